@@ -2,7 +2,12 @@
 //!
 //! It is used through its command line and its file formats; see the manual under `docs/`.
 
+mod analysis;
 mod audit;
+mod exec;
+mod parallel;
+mod privacy;
+mod readings;
 mod capture;
 mod cli;
 mod cohort;
@@ -18,7 +23,6 @@ mod plan;
 mod provenance;
 mod replay;
 mod report;
-mod results;
 mod run;
 mod scheduler;
 mod source;

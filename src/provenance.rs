@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use crate::capture::study::Study;
+use crate::exec::study::Study;
 use crate::cohort::format::{
     Artifact, ArtifactRole, Audit, Blob, Content, Provenance, Results, SourceSummary, Stage, Task,
     Version, Work,

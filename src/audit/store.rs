@@ -10,7 +10,7 @@ use super::findings::{Checked, Findings, Trouble, demand, wrong};
 use crate::cohort::format::{Artifact, Blob};
 use crate::cohort::tree::{self, NodeKind};
 use crate::cohort::{Cohort, Digest, hash_file};
-use crate::sys::parallel;
+use crate::parallel;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;

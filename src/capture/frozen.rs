@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::keep::is_scratch;
 use super::label;
-use super::study::Study;
+use crate::exec::study::Study;
 use crate::cohort::format::{Task, Work};
 use crate::cohort::tree;
-use crate::sys::parallel;
+use crate::parallel;
 
 /// More would bury the first, which is the one to mend.
 const MOST_NAMED: usize = 10;

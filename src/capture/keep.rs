@@ -9,7 +9,7 @@ use memchr::memmem::Finder;
 
 use crate::cohort::format::{Content, Step, TreeEntry};
 use crate::cohort::tree;
-use crate::sys::parallel;
+use crate::parallel;
 
 pub struct Kept {
     pub files: Vec<TreeEntry>,

@@ -1,17 +1,11 @@
 //! The first stage: export the sources, run the steps, and freeze what they made.
 
-pub mod command;
-pub mod desk;
 pub mod frozen;
 mod keep;
-pub mod ledger;
-pub mod patterns;
 pub mod reuse;
 mod sources;
-pub mod step;
+mod step;
 mod steps;
-pub mod study;
-pub mod toolbox;
 
 pub use keep::drop_scratch;
 pub use sources::export_sources;
@@ -25,7 +19,7 @@ use anyhow::{Context, Result};
 
 use crate::cohort::format::{Finished, LedgerItem, Receipt, Task, TaskStatus, Work};
 use crate::cohort::{task_log_path, tree};
-use study::Study;
+use crate::exec::study::Study;
 
 /// "step build (knob.opt = -O2)".
 pub fn label(task: &Task) -> String {

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::command::{passed_env_digest, passes_everything};
-use super::study::Study;
+use crate::exec::command::{passed_env_digest, passes_everything};
+use crate::exec::study::Study;
 use crate::cohort::format::{
     Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Step, Task, TaskStatus, Work,
 };

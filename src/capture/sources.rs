@@ -5,8 +5,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::reuse::Donor;
-use super::step::blame;
-use super::study::Study;
+use crate::exec::blame;
+use crate::exec::study::Study;
 use super::{commit, failed, label, start_afresh};
 use crate::cohort::format::{Finished, Receipt, Source, Task, TaskStatus, Work};
 use crate::cohort::tree;

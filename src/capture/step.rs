@@ -5,14 +5,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::command::Place;
-use super::desk::{Desk, DeskFiles, has_bytes};
+use crate::exec::command::Place;
+use crate::exec::desk::{Desk, DeskFiles, has_bytes};
 use super::keep::keep;
-use super::study::Study;
-use super::{failed, label, patterns};
+use crate::exec::study::Study;
+use crate::exec::patterns;
+use super::{failed, label};
 use crate::cohort::format::{Blob, Finished, Named, Receipt, Step, Task};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, hash_file, task_log_path};
+use crate::exec::blame;
 use crate::sys::disk;
 use crate::sys::launcher::{Ending, Process};
 
@@ -97,12 +99,6 @@ pub fn run(study: &Study, desk: &mut Desk, task: &Task, step: &Step) -> Result<F
     receipt.sha256 = Some(tree::digest(&kept.files));
     receipt.embeds_path = kept.embeds_path;
     Ok(Finished { receipt, files: kept.files })
-}
-
-/// The words of an error that is the task's fault. A full disk or a signal is not.
-pub fn blame(error: anyhow::Error) -> Result<String> {
-    crate::sys::signals::check()?;
-    if disk::lacks_room(&error) { Err(error) } else { Ok(format!("{error:#}")) }
 }
 
 /// What is wrong with the step's stdout, if anything is demanded of it.

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 
-use super::desk::Desk;
+use crate::exec::desk::Desk;
 use super::reuse::Donor;
-use super::study::Study;
+use crate::exec::study::Study;
 use super::{commit, discard, label, start_afresh, step};
 use crate::cohort::format::{Finished, Receipt, Task, TaskStatus, Work};
 use crate::scheduler::{self, Graph, Job};
@@ -39,7 +39,7 @@ pub fn try_reuse(study: &Study, donor: &Donor, task: &Task) -> Result<Result<Fin
                 };
                 return Ok(Ok(Finished { receipt, files: found.files.clone() }));
             }
-            Err(error) => step::blame(error)?,
+            Err(error) => crate::exec::blame(error)?,
         },
     };
     discard(study, task)?;

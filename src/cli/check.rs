@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::load::{Loaded, Selection, load};
-use crate::capture::command::locate_tool;
+use crate::exec::command::locate_tool;
 use crate::cohort::format::{Origin, Plan, Work};
 use crate::error::Code;
-use crate::sys::privacy::locate;
+use crate::privacy::locate;
 use crate::text::{count, plain};
 
 /// Report every error in a manifest, with its line and a remedy

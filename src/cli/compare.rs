@@ -10,7 +10,7 @@ use toml_edit::{Key, Value};
 use super::load::{Loaded, Selection, plan_of};
 use crate::error::{Code, refuse};
 use crate::manifest::{Part, Template, Unsplittable, split_words};
-use crate::sys::privacy::{mask, replace_home};
+use crate::privacy::{mask, replace_home};
 use crate::text::{count, plain};
 
 /// Time commands against the first one, with no manifest

@@ -13,6 +13,7 @@ mod man;
 mod pack;
 mod pin;
 mod plan;
+pub(crate) mod preview;
 mod report;
 mod run;
 mod schema;

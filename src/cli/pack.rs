@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::cohort::{Cohort, MANIFEST};
 use crate::error::Code;
 use crate::pack::{self, Contents, Omit};
-use crate::sys::privacy::without_credentials;
+use crate::privacy::without_credentials;
 use crate::text::{count, plain, quantity};
 
 /// Put a sealed cohort into one file, to share

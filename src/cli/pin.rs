@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::load::{Loaded, Selection, load_unpinned};
-use crate::capture::command::locate_tool;
-use crate::capture::toolbox::hash_tool;
+use crate::exec::command::locate_tool;
+use crate::exec::toolbox::hash_tool;
 use crate::cohort::is_cohort;
 use crate::error::{Code, refuse};
 use crate::pin::pin;

@@ -48,9 +48,9 @@ pub fn run(args: Args) -> Result<Code> {
     let reuse = donor.map(|donor| (donor, plan.clone()));
     plan::make_storable(&mut plan);
     match args.format {
-        Format::Text => super::print_styled(&report::preview::text(&plan, args.all))?,
+        Format::Text => super::print_styled(&super::preview::text(&plan, args.all))?,
         Format::Json => super::print(to_json(&plan)?)?,
-        Format::Dot => super::print(report::preview::dot(&plan))?,
+        Format::Dot => super::print(super::preview::dot(&plan))?,
     }
     if let Some((donor, typed)) = reuse {
         let lines = run::foresee_reuse(typed, &dir, &donor)?;

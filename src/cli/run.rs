@@ -12,7 +12,8 @@ use crate::cohort::{self, Cohort};
 use crate::error::{Code, Damaged, Interrupted, Remedy, Usage};
 use crate::report;
 use crate::run::{self, Founding, Held, Settings, Until};
-use crate::sys::{disk, privacy};
+use crate::privacy;
+use crate::sys::{disk};
 use crate::text::{plain, shell_word};
 
 /// Run a study: build, check, time and audit it, and seal the evidence in a cohort

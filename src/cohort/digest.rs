@@ -90,49 +90,22 @@ impl JsonSchema for Digest {
 
 /// Hashes and counts a stream of bytes.
 pub struct Hasher {
-    engine: Engine,
+    state: sha2::Sha256,
     bytes: u64,
-}
-
-enum Engine {
-    Sha2(sha2::Sha256),
-    /// On x86 CPUs with no SHA instructions `sha2` is scalar, and ring's vector code is quicker.
-    #[cfg(target_arch = "x86_64")]
-    Ring(ring::digest::Context),
-}
-
-impl Engine {
-    fn new() -> Engine {
-        #[cfg(target_arch = "x86_64")]
-        if !is_x86_feature_detected!("sha") {
-            return Engine::Ring(ring::digest::Context::new(&ring::digest::SHA256));
-        }
-        Engine::Sha2(sha2::Sha256::new())
-    }
 }
 
 impl Hasher {
     pub fn new() -> Hasher {
-        Hasher { engine: Engine::new(), bytes: 0 }
+        Hasher { state: sha2::Sha256::new(), bytes: 0 }
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
         self.bytes += bytes.len() as u64;
-        match &mut self.engine {
-            Engine::Sha2(state) => state.update(bytes),
-            #[cfg(target_arch = "x86_64")]
-            Engine::Ring(state) => state.update(bytes),
-        }
+        self.state.update(bytes);
     }
 
     pub fn finish(self) -> Blob {
-        let mut digest = [0; 32];
-        match self.engine {
-            Engine::Sha2(state) => digest.copy_from_slice(&state.finalize()),
-            #[cfg(target_arch = "x86_64")]
-            Engine::Ring(state) => digest.copy_from_slice(state.finish().as_ref()),
-        }
-        Blob { sha256: Digest(digest), bytes: self.bytes }
+        Blob { sha256: Digest(self.state.finalize().into()), bytes: self.bytes }
     }
 }
 
@@ -181,7 +154,7 @@ mod tests {
     }
 
     #[test]
-    fn every_engine_agrees_with_sha2() {
+    fn a_stream_hashes_like_its_bytes() {
         let bytes: Vec<u8> = (0..300_000u32).map(|i| (i % 251) as u8).collect();
         let blob = hash_stream(&bytes[..], |_| Ok(())).unwrap();
         assert_eq!(blob.sha256.0[..], sha2::Sha256::digest(&bytes)[..]);

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use super::format::{Content, TreeEntry};
 use super::{Digest, Hasher, hash_stream, stays_inside};
-use crate::sys::parallel;
+use crate::parallel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeKind {

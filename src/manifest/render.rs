@@ -3,7 +3,7 @@
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::problem::{Problem, Problems, Span};
-use crate::sys::privacy::without_credentials;
+use crate::privacy::without_credentials;
 use crate::text::{count, plain, plain_lines};
 
 /// More than this many come from a generator, and repeat one mistake.

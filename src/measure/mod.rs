@@ -2,10 +2,7 @@
 
 pub mod native;
 mod program;
-pub mod readings;
 mod service;
-pub mod store;
-pub mod validity;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -13,28 +10,14 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use crate::capture::desk::{Desk, Trouble};
-use crate::capture::study::Study;
+use crate::exec::desk::{Desk, Trouble};
+use crate::exec::study::Study;
 use crate::cohort::format::{MetricOrigin, Plan, Setup, Subject, Visit};
 use crate::sys::launcher::{Ending, Exit, Process};
 use crate::sys::perf;
 use service::Service;
-use store::Store;
-
-/// Why a visit failed, with what to show the user beyond what is recorded.
-pub struct Failed {
-    pub trouble: Trouble,
-    pub details: String,
-}
-
-impl From<Trouble> for Failed {
-    fn from(trouble: Trouble) -> Failed {
-        Failed { trouble, details: String::new() }
-    }
-}
-
-/// The outer error is the runner's own trouble, and the inner one the visit's.
-pub type Outcome<T = ()> = Result<Result<T, Failed>>;
+use crate::exec::store::Store;
+use crate::exec::{Failed, Outcome};
 
 /// Where the visits of one case take place. Every arm gets the same directories.
 pub struct Station<'a> {

@@ -8,10 +8,12 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::readings::{self, Inputs, Readings, Started};
-use super::{Failed, Outcome, Station, note_ending};
-use crate::capture::command::Place;
-use crate::capture::desk::{Trouble, has_bytes};
+use crate::readings::{self, Inputs, Readings, Started};
+use crate::exec::Failed;
+use crate::exec::Outcome;
+use super::{Station, note_ending};
+use crate::exec::command::Place;
+use crate::exec::desk::{Trouble, has_bytes};
 use crate::cohort::format::{
     Command, Kind, MetricOrigin, Outputs, Program, Setup, Stage, Visit, VisitStatus,
 };

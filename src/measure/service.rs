@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::{Failed, Outcome};
-use crate::capture::command::Place;
-use crate::capture::desk::{Desk, DeskFiles, Trouble, has_bytes};
-use crate::capture::patterns;
-use crate::capture::study::Study;
+use crate::exec::Failed;
+use crate::exec::Outcome;
+use crate::exec::command::Place;
+use crate::exec::desk::{Desk, DeskFiles, Trouble, has_bytes};
+use crate::exec::patterns;
+use crate::exec::study::Study;
 use crate::cohort::format::{self, Ready, VisitStatus};
 use crate::sys::launcher::{Ending, Launch, Process};
 use crate::sys::signals;

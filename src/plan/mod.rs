@@ -25,7 +25,7 @@ pub use settings::reserved_by_us;
 
 use crate::cohort::format::{Case, Origin, Plan, Task, Version, Work};
 use crate::manifest::{Manifest, Problems, Span, limits};
-use crate::sys::privacy::mask;
+use crate::privacy::mask;
 
 /// What a plan needs beyond its manifest.
 #[derive(Clone, Copy)]

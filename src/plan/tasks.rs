@@ -12,7 +12,7 @@ use super::values::weight;
 use crate::cohort::Digest;
 use crate::cohort::format::{Case, Named, Origin, Qualification, Source, Step, Task, Value, Work};
 use crate::manifest::{self, At, Problems, Varying, limits};
-use crate::sys::privacy::without_credentials;
+use crate::privacy::without_credentials;
 
 /// For each arm or case, the first one that a node cannot tell from it.
 struct Classes {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::history::History;
+use crate::analysis::history::History;
 use crate::cohort::format::{Abandon, Blob, Event, Plan, Record, Stage};
 use crate::cohort::lines::Appender;
 use crate::cohort::{Cohort, VISITS};

@@ -1,15 +1,14 @@
 //! The visits of each case: once to verify it, and then round after round to time it.
 
-pub mod history;
 pub mod journal;
 mod round;
-pub mod schedule;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::cohort::format::{CaseSchedule, Event, Plan, Qualification, Schedule, Stage};
+use crate::analysis::schedule;
 use crate::measure::Station;
 use crate::plan::order;
 use crate::sys::signals;

@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 
-use super::history::History;
+use crate::analysis::history::History;
 use super::journal::Journal;
-use crate::capture::desk::Trouble;
+use crate::exec::desk::Trouble;
 use crate::cohort::format::{Against, Case, Record, Series, Stage, Visit, VisitStatus};
-use crate::measure::{Failed, Station, validity};
+use crate::exec::Failed;
+use crate::analysis::validity;
+use crate::measure::{Station};
 use crate::sys::{disk, signals};
 use crate::verify::{Judge, Precedents};
 

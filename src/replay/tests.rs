@@ -1,7 +1,7 @@
 //! Error rates of whole seeded studies, with recorded times standing in for the clock.
 
-use super::history::History;
-use super::schedule;
+use crate::analysis::history::History;
+use crate::analysis::schedule;
 use crate::cohort::format::{Record, Stage, Verdict, Visit};
 use crate::plan::tests::{ARMS, ECHO, plan};
 

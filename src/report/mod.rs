@@ -9,15 +9,14 @@ mod export;
 mod html;
 mod listing;
 mod markdown;
-pub mod preview;
-mod screen;
+pub mod screen;
 mod sealed;
 mod series;
 pub mod show;
-mod table;
+pub mod table;
 mod terminal;
 mod view;
-mod words;
+pub mod words;
 
 pub use diff::diff;
 pub use sealed::Sealed;

@@ -12,7 +12,7 @@ use crate::cohort::format::{
 };
 use crate::cohort::{self, Cohort, Digest, hash_stream};
 use crate::error::{Damaged, refuse};
-use crate::sys::privacy::unmask;
+use crate::privacy::unmask;
 use crate::text::shell_word;
 
 const RECORDS: [&str; 8] = [

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Held;
-use crate::capture::command::{fresh_environment, passed_env_digest};
+use crate::exec::command::{fresh_environment, passed_env_digest};
 use crate::capture::reuse::Donor;
 use crate::cohort::format::{ExecutorKind, Plan, RunInfo, Runner, Version};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{self, Cohort, Digest, is_cohort, to_json, write_file};
 use crate::error::refuse;
-use crate::sys::{disk, host, lock, privacy};
+use crate::privacy;
+use crate::sys::{disk, host, lock};
 use crate::{plan, provenance};
 
 /// All that a new cohort starts from.

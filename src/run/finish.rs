@@ -4,14 +4,15 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
-use crate::capture::study::Study;
+use crate::exec::study::Study;
 use crate::capture::{discard, drop_scratch};
 use crate::cohort::format::{Provenance, RunStatus, Schedule, Work};
 use crate::cohort::{self, tree};
 use crate::error::Code;
 use crate::replay::journal::Journal;
 use crate::sys::signals;
-use crate::{provenance, results};
+use crate::analysis;
+use crate::{provenance};
 
 /// A run that lacks only its audit.
 pub struct Concluded {
@@ -25,7 +26,7 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<C
     study.record([])?;
     drop_unclaimed_outputs(study, &journal)?;
     drop_unclaimed_results(study)?;
-    let results = results::compute(study, &schedule, &journal.cases)?;
+    let results = analysis::compute(study, &schedule, &journal.cases)?;
     let stored = journal.into_stored();
     drop(schedule);
     tree::remove(&study.cohort.path(cohort::WORK)).context("cannot remove the work directory")?;

@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::{Executor, claim};
 use crate::capture::reuse::Donor;
-use crate::capture::{run_steps, study::Study};
+use crate::exec::study::Study;
+use crate::capture::{run_steps};
 use crate::cohort::format::{Schedule, Task};
 use crate::measure::Station;
 use crate::replay::{journal::Journal, time_case, verify_case};

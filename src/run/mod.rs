@@ -18,8 +18,9 @@ use std::fs::File;
 use anyhow::{Context, Result};
 
 use crate::capture::reuse::Donor;
-use crate::capture::study::Study;
-use crate::capture::{self, frozen, toolbox};
+use crate::exec::study::Study;
+use crate::exec::toolbox;
+use crate::capture::{self, frozen};
 use crate::cohort::format::{
     ArmRole, Case, ExecutorKind, MetricOrigin, Plan, RunInfo, Schedule, Task,
 };
@@ -27,10 +28,11 @@ use crate::cohort::{Cohort, SCHEDULE};
 use crate::error::{Code, refuse};
 use crate::measure::{counters, native};
 use crate::replay::journal::Journal;
-use crate::replay::schedule;
-use crate::scheduler::progress::Progress;
+use crate::analysis::schedule;
+use crate::exec::progress::Progress;
 use crate::sys::lock::{Machine, Purpose};
-use crate::sys::{parallel, perf, signals};
+use crate::parallel;
+use crate::sys::{perf, signals};
 use crate::text::count;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -6,14 +6,15 @@ use anyhow::{Context, Result};
 
 use super::Held;
 use super::create::location;
-use crate::capture::command::passed_env_digest;
+use crate::exec::command::passed_env_digest;
 use crate::capture::reuse::Donor;
-use crate::capture::study::{ALIVE, OWN_WORK};
+use crate::exec::study::{ALIVE, OWN_WORK};
 use crate::cohort::format::{LedgerItem, Plan, RunInfo};
 use crate::cohort::lines::Appender;
 use crate::cohort::{self, Cohort, Digest, tree};
 use crate::error::{Damaged, refuse};
-use crate::sys::{host, lock, privacy};
+use crate::privacy;
+use crate::sys::{host, lock};
 
 pub fn reopen(path: &Path) -> Result<Held> {
     let (cohort, shown) = (Cohort::open(path)?, path.display());

@@ -5,14 +5,14 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::create::run_info;
-use crate::capture::ledger::Ledger;
+use crate::exec::ledger::Ledger;
 use crate::capture::reuse::Donor;
-use crate::capture::study::{OWN_WORK, Study};
+use crate::exec::study::{OWN_WORK, Study};
 use crate::capture::{export_sources, label, try_reuse};
 use crate::cohort::format::{LedgerItem, Plan, Work};
 use crate::cohort::{Cohort, TASKS};
-use crate::scheduler::progress::Progress;
-use crate::sys::parallel;
+use crate::exec::progress::Progress;
+use crate::parallel;
 
 /// A line for each step. The sources are exported to a temporary directory, since only their
 /// bytes tell whether a step's inputs are the same. No step runs.

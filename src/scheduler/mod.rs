@@ -1,6 +1,5 @@
 //! Runs a graph of tasks on several threads, each once all that it needs has been committed.
 
-pub mod progress;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::mpsc::{self, Receiver};

@@ -12,7 +12,7 @@ use super::once::OncePerKey;
 use super::{Exported, Places, check_hash, child, lfs};
 use crate::cohort::format::Pinned;
 use crate::cohort::{Digest, hash_stream};
-use crate::sys::privacy::without_credentials;
+use crate::privacy::without_credentials;
 
 #[derive(Default)]
 pub struct Archives {

@@ -10,7 +10,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use anyhow::{Result, anyhow};
 
 use crate::sys::launcher::{Ending, Launch, Launcher, Process};
-use crate::sys::privacy::without_credentials;
+use crate::privacy::without_credentials;
 
 /// Starts a program that works on local files and whose output is read. If the runner dies, the
 /// closed pipes end it.

@@ -21,7 +21,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use crate::cohort::format::{Origin, Pinned, Source, TreeEntry};
 use crate::cohort::{Digest, is_cohort};
 use crate::error::Interrupted;
-use crate::sys::{disk, privacy, signals};
+use crate::privacy;
+use crate::sys::{disk, signals};
 use once::OncePerKey;
 
 /// A source as it lies in its directory.

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::{Exported, Places, child, git};
 use crate::cohort::format::Patch;
 use crate::cohort::{Digest, tree};
-use crate::sys::{disk, privacy};
+use crate::privacy;
+use crate::sys::{disk};
 
 /// These outrank the source's own `.gitattributes`, which would have git convert what it patches.
 const NO_CONVERSIONS: &str = "* -text -eol -ident -filter -working-tree-encoding\n";

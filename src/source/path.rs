@@ -14,7 +14,7 @@ use super::{Exported, Places, check_hash, lfs};
 use crate::cohort::Digest;
 use crate::cohort::format::{Pinned, TreeEntry};
 use crate::cohort::tree::{self, NodeKind};
-use crate::sys::parallel;
+use crate::parallel;
 
 /// What a `path` names.
 struct Listing {

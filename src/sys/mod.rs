@@ -6,8 +6,6 @@ pub mod host;
 pub mod launcher;
 pub mod loader;
 pub mod lock;
-pub mod parallel;
 pub mod perf;
-pub mod privacy;
 pub mod signals;
 pub mod usage;

@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 
 use super::numeric::{self, Array};
 use super::{Judge, Ruling, Side, listing};
-use crate::capture::command::Place;
-use crate::capture::desk::Desk;
-use crate::capture::patterns;
-use crate::capture::step::blame;
+use crate::exec::command::Place;
+use crate::exec::desk::Desk;
+use crate::exec::patterns;
+use crate::exec::blame;
 use crate::cohort::format::{Against, Check, Command, Found, Rule, Target};
 use crate::cohort::tree;
-use crate::measure::store::Store;
+use crate::exec::store::Store;
 use crate::sys::launcher::Ending;
 use crate::text::count;
 

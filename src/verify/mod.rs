@@ -9,15 +9,16 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::capture::desk::{Desk, Trouble};
-use crate::capture::study::Study;
+use crate::exec::desk::{Desk, Trouble};
+use crate::exec::study::Study;
 use crate::cohort::format::{
     Against, Blob, Check, Dtype, Finding, Found, Outputs, Rule, Setup, Stage, Target, Visit,
     VisitStatus,
 };
 use crate::cohort::{Digest, hash_stream};
-use crate::measure::store::Store;
-use crate::measure::{Failed, Outcome};
+use crate::exec::store::Store;
+use crate::exec::Failed;
+use crate::exec::Outcome;
 
 /// The visits that a rule may look back on. Each is the judged visit itself where it is absent.
 #[derive(Clone, Copy)]

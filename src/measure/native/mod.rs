@@ -15,9 +15,11 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 
 use super::program::add_outputs;
-use super::{Failed, Outcome, Station, note_ending};
-use crate::capture::command::Place;
-use crate::capture::desk::{Trouble, has_bytes};
+use crate::exec::Failed;
+use crate::exec::Outcome;
+use super::{Station, note_ending};
+use crate::exec::command::Place;
+use crate::exec::desk::{Trouble, has_bytes};
 use crate::cohort::format::{Arg, Entry, Outputs, Setup, Stage, Visit, VisitStatus};
 use crate::cohort::tree;
 use crate::sys::launcher::{Exit, Launch, Process, own_executable};

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::value::{Error as NameError, StrDeserializer};
 
 use super::job::{Job, MOST_ARGS, Payload};
-use crate::capture::study::Study;
+use crate::exec::study::Study;
 use crate::cohort::format::{
     Arg, Buffer, Call, CallFrom, Check, Dtype, Entry, MetricOrigin, Plan, Rule, Subject, Target,
 };

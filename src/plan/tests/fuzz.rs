@@ -196,7 +196,7 @@ proptest! {
         if let Some(plan) = plan {
             let stored = crate::cohort::to_json(&plan).unwrap();
             prop_assert_eq!(&serde_json::from_slice::<Plan>(&stored).unwrap(), &plan, "{}", text);
-            let shown = crate::report::preview::text(&plan, false);
+            let shown = crate::cli::preview::text(&plan, false);
             prop_assert!(shown.contains(&plan.name), "{}", shown);
         }
     }

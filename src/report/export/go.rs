@@ -11,7 +11,6 @@ use crate::cohort::format::{Series, Visit};
 use crate::report::sealed::Sealed;
 use crate::report::series::Catalog;
 use crate::report::view;
-use crate::stats::median;
 use crate::text::{nanoseconds_in, plain};
 
 pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
@@ -113,4 +112,11 @@ mod tests {
             "BenchmarkStudy_7z/a%20b%0A/arm%3Dx/arm=threads%2D8"
         );
     }
+}
+
+/// A visit's value. `samples` must not be empty.
+fn median(samples: &[f64]) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_unstable_by(f64::total_cmp);
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }

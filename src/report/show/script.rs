@@ -15,10 +15,10 @@ use crate::cohort::format::{
     shell_variable,
 };
 use crate::error::refuse;
-use crate::measure::readings;
+use crate::readings;
 use crate::report::sealed::Sealed;
 use crate::report::words::some_of;
-use crate::sys::privacy::{locate, unmask};
+use crate::privacy::{locate, unmask};
 use crate::text::{plain, shell_word};
 
 pub fn script(

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 
 use super::batch::{Batch, Kind, patience};
 use super::job;
-use crate::capture::study::Study;
+use crate::exec::study::Study;
 use crate::cohort::format::Slurm;
 use crate::error::refuse;
 use crate::plan::reserved_by_us;

@@ -10,16 +10,17 @@ use anyhow::{Context, Result};
 use super::batch::{
     Batch, END, Extent, Item, Kind, await_blob, await_file, await_json, await_result,
 };
-use crate::capture::ledger::Ledger;
-use crate::capture::study::Study;
-use crate::capture::{run_steps, toolbox};
+use crate::exec::ledger::Ledger;
+use crate::exec::study::Study;
+use crate::exec::toolbox;
+use crate::capture::{run_steps};
 use crate::cohort::format::{
     ExecutorKind, LedgerItem, LedgerLine, Node, Placement, Record, Schedule, Task,
 };
 use crate::cohort::{self, Cohort, TASKS, VISITS, lines, to_json, write_file};
 use crate::measure::Station;
 use crate::replay::{journal::Journal, time_case, verify_case};
-use crate::scheduler::progress::Progress;
+use crate::exec::progress::Progress;
 use crate::sys::{host, signals};
 
 /// As the first argument, makes oneknob a job.

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::batch::{await_blob, await_result};
 use super::queue::Job;
 use crate::capture::label;
-use crate::capture::study::Study;
+use crate::exec::study::Study;
 use crate::cohort::format::{LedgerItem, LedgerLine, Record, Task};
 use crate::cohort::{TASKS, VISITS, lines};
 use crate::replay::journal::Journal;

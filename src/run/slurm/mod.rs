@@ -17,10 +17,12 @@ use anyhow::Result;
 
 use super::Executor;
 use crate::capture::reuse::Donor;
-use crate::capture::{commit, reuse_step, study::Study};
+use crate::exec::study::Study;
+use crate::capture::{commit, reuse_step};
 use crate::cohort::SCHEDULE;
 use crate::cohort::format::{Schedule, Stage, Task, Work};
-use crate::replay::{journal::Journal, schedule::round_ns};
+use crate::analysis::schedule::round_ns;
+use crate::replay::{journal::Journal};
 use crate::scheduler::Graph;
 use batch::{Batch, Item, Kind};
 use queue::{Job, Queue};

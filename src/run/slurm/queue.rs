@@ -9,7 +9,8 @@ use anyhow::{Context, Error, Result, anyhow};
 
 use super::batch::{Batch, END, Extent, Item, Kind, await_file, patience, read_json};
 use super::client::{self, ARGS_VARIABLE, Listing, Row};
-use crate::capture::{label, study::Study};
+use crate::exec::study::Study;
+use crate::capture::{label};
 use crate::error::Interrupted;
 use crate::sys::signals;
 use crate::text::count;

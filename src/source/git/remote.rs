@@ -11,7 +11,7 @@ use super::{command, init_bare};
 use crate::error::Interrupted;
 use crate::source::once::OncePerKey;
 use crate::source::{Places, child};
-use crate::sys::privacy::without_credentials;
+use crate::privacy::without_credentials;
 
 #[derive(Clone, Debug)]
 pub struct Remote {

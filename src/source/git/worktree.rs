@@ -15,7 +15,7 @@ use super::{Export, fields, records, submodule};
 use crate::cohort::tree::NodeKind;
 use crate::source::path::copy;
 use crate::source::writer::utf8;
-use crate::sys::parallel;
+use crate::parallel;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Listed {

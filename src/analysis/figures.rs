@@ -6,15 +6,15 @@ use std::fs;
 use anyhow::{Result, anyhow};
 
 use super::Timed;
-use crate::capture::patterns;
-use crate::capture::study::Study;
+use crate::exec::patterns;
+use crate::exec::study::Study;
 use crate::cohort::format::{
     ArmRole, ArmValue, Better, Comparison, GeometricMean, Pair, Plan, Prediction, Presence, Series,
     Unmatched, Verdict,
 };
 use crate::cohort::task_log_path;
 use crate::plan::order;
-use crate::replay::schedule::least_rounds;
+use super::schedule::least_rounds;
 use crate::stats;
 use crate::text::{change, percent};
 

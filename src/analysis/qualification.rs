@@ -2,7 +2,7 @@
 
 use super::Timed;
 use super::figures::{and_more, role_of, subject};
-use crate::capture::study::Study;
+use crate::exec::study::Study;
 use crate::cohort::format::{
     ArmRole, Comparison, HOST_SLACK_NS, HostLimits, HostUse, Qualification, Verdict, Warning,
     WarningKind,

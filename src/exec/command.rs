@@ -9,7 +9,8 @@ use crate::cohort::format::{Command, Invocation, Late, Plan, RunInfo, Text, shel
 use crate::cohort::{Cohort, Digest};
 use crate::sys::launcher::Process;
 use crate::sys::loader::{find_program, is_program};
-use crate::sys::{lock, privacy};
+use crate::privacy;
+use crate::sys::{lock};
 
 const SHELL: &str = "/bin/sh";
 

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 
-use crate::capture::study::Study;
+use super::study::Study;
 use crate::cohort::format::Blob;
 use crate::cohort::{Digest, hash_file, hash_stream, output_path, tree, visit_log_path};
 

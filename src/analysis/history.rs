@@ -6,7 +6,7 @@ use crate::cohort::format::{
     ArmRole, CaseSchedule, Event, Failure, Found, HostUse, Look, Offset, Pair, Plan, Record,
     Series, Stage, Verdict, Visit, VisitStatus,
 };
-use crate::measure::readings::{self, entry};
+use crate::readings::{self, entry};
 use crate::plan::order;
 use crate::stats::{self, Method, Paired};
 
@@ -60,7 +60,7 @@ impl History {
     }
 
     /// `None` if the record names an arm that the plan does not have.
-    pub(super) fn learn(&mut self, plan: &Plan, record: Record) -> Option<()> {
+    pub fn learn(&mut self, plan: &Plan, record: Record) -> Option<()> {
         self.records += 1;
         match record {
             Record::Visit(visit) => self.add(plan.arm_index(&visit.arm)?, *visit),

@@ -6,7 +6,7 @@ use super::history::History;
 use crate::cohort::format::{
     Case, CaseSchedule, Plan, Schedule, Series, Version, Visit, VisitStatus,
 };
-use crate::measure::validity::describe;
+use super::validity::describe;
 use crate::plan::order;
 
 /// About what the runner adds to each visit.

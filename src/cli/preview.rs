@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::screen::{BOLD, DIM, PLAIN, Screen};
-use super::table::Tone;
-use super::words;
+use crate::report::screen::BOLD;
+use crate::report::screen::DIM;
+use crate::report::screen::PLAIN;
+use crate::report::screen::Screen;
+use crate::report::table::Tone;
+use crate::report::words;
 use crate::cohort::format::{
     Against, Arg, Arm, ArmRole, CallFrom, Case, Check, Invocation, Kind, Order, Origin, Plan, Rule,
     Setup, Stop, Subject, Target, Task, Work,

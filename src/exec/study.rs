@@ -10,7 +10,7 @@ use super::ledger::Ledger;
 use super::toolbox::Toolbox;
 use crate::cohort::format::{LedgerItem, Placement, Plan, RunInfo};
 use crate::cohort::{Cohort, TASKS};
-use crate::scheduler::progress::Progress;
+use super::progress::Progress;
 
 /// The file in a work directory that launchers hold a lock on.
 pub const ALIVE: &str = "alive";

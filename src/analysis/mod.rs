@@ -2,16 +2,19 @@
 
 mod clocks;
 mod figures;
+pub mod history;
 mod qualification;
+pub mod schedule;
+pub mod validity;
 mod warnings;
 
 use anyhow::Result;
 
-use crate::capture::study::Study;
+use crate::exec::study::Study;
 use crate::cohort::format::{
     Case, CaseSchedule, Failure, Look, Qualification, Results, RunStatus, Schedule, Version,
 };
-use crate::replay::history::History;
+use history::History;
 
 /// One case with all that is known of it.
 struct Timed<'a> {

@@ -12,7 +12,9 @@ use super::study::Study;
 use crate::cohort::format::{Fingerprint, Named, Tool};
 use crate::cohort::{Cohort, Digest, hash_file, tree};
 use crate::sys::launcher::Process;
-use crate::sys::{loader, parallel, privacy};
+use crate::parallel;
+use crate::privacy;
+use crate::sys::{loader};
 
 pub struct Toolbox {
     cohort: PathBuf,

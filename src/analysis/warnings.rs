@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::figures::{and_more, subject};
 use super::{Timed, clocks};
-use crate::capture::study::Study;
+use crate::exec::study::Study;
 use crate::cohort::format::{
     ArmRole, Comparison, Format, Order, Pair, Plan, Schedule, Series, Task, TreeEntry, Warning,
     WarningKind, Work,
 };
-use crate::replay::schedule::least_rounds;
+use super::schedule::least_rounds;
 use crate::stats::shape;
 use crate::text::{change, count, quantity};
 
