@@ -1,42 +1,127 @@
-//! Exit codes, and the errors that choose one.
+//! Exit codes, and errors as data. Only the edges turn an error into text: the terminal, and the
+//! records of a cohort.
 
-/// Every exit code but the 128+N that follows a signal. A higher one wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+use std::process::ExitCode;
+
+use serde::{Deserialize, Serialize};
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Code {
-    Done = 0,
+    Done,
     /// A verdict tripped `fail_if` or `fail_beyond`.
-    Gate = 1,
+    Gate,
     /// Wrong usage or manifest; nothing ran.
-    Usage = 2,
-    /// A source, step, check or visit failed. Any error without a type below ends this way.
-    Failed = 3,
-    Audit = 4,
+    Usage,
+    /// A source, step, check or visit failed. Any error of another type ends this way.
+    #[default]
+    Failed,
+    /// A cohort's files are not what oneknob wrote.
+    Audit,
+    Signal(i32),
 }
 
-/// A request that is refused before anything runs.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
+impl From<Code> for ExitCode {
+    fn from(code: Code) -> ExitCode {
+        ExitCode::from(match code {
+            Code::Done => 0,
+            Code::Gate => 1,
+            Code::Usage => 2,
+            Code::Failed => 3,
+            Code::Audit => 4,
+            Code::Signal(signal) => 128 + signal as u8,
+        })
+    }
+}
 
-/// A cohort whose files are not what oneknob wrote.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Damaged(pub String);
+/// What went wrong, what to do about it, and the exit code that it calls for. It displays as its
+/// message alone, so that it can stand inside a longer one; [`Error::rendered`] has the remedies.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    pub help: Vec<String>,
+}
+
+impl Error {
+    /// Gathers the messages of an error's causes, and the remedies and the code of the one among
+    /// them that is an `Error`.
+    pub fn of(error: &anyhow::Error) -> Error {
+        let typed = error.downcast_ref::<Error>().cloned().unwrap_or_default();
+        let code = error.downcast_ref().map_or(typed.code, |it: &Interrupted| Code::Signal(it.0));
+        Error { code, message: format!("{error:#}"), help: typed.help }
+    }
+
+    pub fn help(mut self, remedy: impl Into<String>) -> Error {
+        self.help.push(remedy.into());
+        self
+    }
+
+    pub fn code(self, code: Code) -> Error {
+        Error { code, ..self }
+    }
+
+    /// Puts words before the message.
+    pub fn after(self, words: impl std::fmt::Display) -> Error {
+        Error { message: format!("{words}{}", self.message), ..self }
+    }
+
+    /// Rewrites the message and every remedy, as to hide what is private.
+    pub fn map(self, rewrite: impl Fn(&str) -> String) -> Error {
+        let help = self.help.iter().map(|remedy| rewrite(remedy)).collect();
+        Error { message: rewrite(&self.message), help, ..self }
+    }
+
+    /// The message, and a line for each remedy.
+    pub fn rendered(&self) -> String {
+        self.help.iter().fold(self.message.clone(), |text, help| text + "\nhelp: " + help)
+    }
+}
+
+impl From<String> for Error {
+    fn from(message: String) -> Error {
+        Error { code: Code::Failed, message, help: Vec::new() }
+    }
+}
+
+impl From<&str> for Error {
+    fn from(message: &str) -> Error {
+        message.to_owned().into()
+    }
+}
 
 /// The runner got this signal, and its children have been ended.
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted by signal {0}")]
 pub struct Interrupted(pub i32);
 
-/// As the outermost context of an error, what to do about it. It is shown last.
-#[derive(Debug, thiserror::Error)]
-#[error("help: {0}")]
-pub struct Remedy(pub String);
-
-/// Returns a [`Usage`] error. Put the remedy on a line of its own that starts with `help: `.
-macro_rules! refuse {
-    ($($message:tt)*) => {
-        return Err($crate::error::Usage(format!($($message)*)).into())
+/// Makes an [`Error`]: `error!("cannot read {}", path; help: "name a file")`.
+macro_rules! error {
+    ($text:literal $(, $value:expr)* $(,)? $(; help: $($help:tt)+)?) => {
+        $crate::error::Error::from(format!($text $(, $value)*))$(.help(format!($($help)+)))?
     };
 }
-pub(crate) use refuse;
+
+/// Makes an [`Error`] about a cohort whose files are not what oneknob wrote.
+macro_rules! damaged {
+    ($($error:tt)+) => {
+        $crate::error::error!($($error)+).code($crate::error::Code::Audit)
+    };
+}
+
+/// Returns an [`Error`] about work that failed.
+macro_rules! fail {
+    ($($error:tt)+) => {
+        return Err($crate::error::error!($($error)+).into())
+    };
+}
+
+/// Returns an [`Error`] about a request that is refused before anything runs.
+macro_rules! refuse {
+    ($($error:tt)+) => {
+        return Err($crate::error::error!($($error)+).code($crate::error::Code::Usage).into())
+    };
+}
+
+pub(crate) use {damaged, error, fail, refuse};

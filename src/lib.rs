@@ -4,23 +4,23 @@
 
 mod analysis;
 mod audit;
-mod exec;
-mod parallel;
-mod privacy;
-mod readings;
 mod capture;
 mod cli;
 mod cohort;
 mod doctor;
 mod error;
+mod exec;
 mod manifest;
 mod measure;
 #[cfg(test)]
 mod mutation;
 mod pack;
+mod parallel;
 mod pin;
 mod plan;
+mod privacy;
 mod provenance;
+mod readings;
 mod replay;
 mod report;
 mod run;

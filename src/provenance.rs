@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use crate::exec::study::Study;
 use crate::cohort::format::{
     Artifact, ArtifactRole, Audit, Blob, Content, Provenance, Results, SourceSummary, Stage, Task,
     Version, Work,
 };
 use crate::cohort::{self, Cohort, Digest, hash_file, task_log_path};
+use crate::exec::study::Study;
 
 /// The files at the top of a cohort, and the stage that writes each.
 const RECORDS: [(&str, &str); 8] = [

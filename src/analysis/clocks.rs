@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::Timed;
 use super::figures::subject;
+use super::{Facts, Timed};
 use crate::cohort::format::{
     Comparison, Counter, Metric, MetricOrigin, Offset, Plan, Resolution, Verdict, Visit, Warning,
     WarningKind,
 };
-use crate::sys::host;
 use crate::text::{nanoseconds_in, quantity};
 
-pub(super) fn resolutions(plan: &Plan, cases: &[Timed]) -> Vec<Resolution> {
+pub(super) fn resolutions(facts: &Facts, cases: &[Timed]) -> Vec<Resolution> {
+    let plan = facts.plan;
     let compared =
         cases.iter().flat_map(|timed| &timed.schedule.series).filter(|series| series.compared);
     let units: BTreeMap<&str, &str> =
@@ -29,7 +29,7 @@ pub(super) fn resolutions(plan: &Plan, cases: &[Timed]) -> Vec<Resolution> {
             overhead: None,
         };
         match &metric.from {
-            MetricOrigin::BuiltIn => Some(built_in(whole, visits())),
+            MetricOrigin::BuiltIn => Some(built_in(facts, whole, visits())),
             MetricOrigin::SizeOf(_) => Some(whole),
             _ if visits().any(|visit| visit.readings.contains_key(name)) => {
                 let counter = &metric.counter;
@@ -44,14 +44,18 @@ pub(super) fn resolutions(plan: &Plan, cases: &[Timed]) -> Vec<Resolution> {
     units.into_iter().filter_map(resolution).collect()
 }
 
-fn built_in<'a>(whole: Resolution, mut visits: impl Iterator<Item = &'a Visit>) -> Resolution {
+fn built_in<'a>(
+    facts: &Facts,
+    whole: Resolution,
+    mut visits: impl Iterator<Item = &'a Visit>,
+) -> Resolution {
     let named = |clock: &str| Some(clock.to_owned());
     match whole.metric.as_str() {
         "wall" => {
-            Resolution { step: host::clock_step_ns() as f64, clock: named("monotonic"), ..whole }
+            Resolution { step: facts.clock_step_ns as f64, clock: named("monotonic"), ..whole }
         }
         "user" | "sys" => Resolution { step: 1000.0, ..whole },
-        "max_rss" => Resolution { step: host::page_bytes() as f64, ..whole },
+        "max_rss" => Resolution { step: facts.page_bytes as f64, ..whole },
         "tsc" => {
             let tsc = visits.find_map(|visit| visit.native.as_ref()?.tsc);
             let (frequency, overhead) = (tsc.map(|it| it.frequency), tsc.map(|it| it.overhead));

@@ -1,20 +1,15 @@
 //! The rows of `results.json` that the audit computes again.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 
-use anyhow::{Result, anyhow};
-
+use super::Facts;
 use super::Timed;
-use crate::exec::patterns;
-use crate::exec::study::Study;
+use super::schedule::least_rounds;
 use crate::cohort::format::{
     ArmRole, ArmValue, Better, Comparison, GeometricMean, Pair, Plan, Prediction, Presence, Series,
     Unmatched, Verdict,
 };
-use crate::cohort::task_log_path;
 use crate::plan::order;
-use super::schedule::least_rounds;
 use crate::stats;
 use crate::text::{change, percent};
 
@@ -173,19 +168,18 @@ pub(super) fn unmatched(plan: &Plan, timed: &Timed) -> Vec<Unmatched> {
     rows
 }
 
-pub(super) fn predictions(study: &Study, cases: &[Timed]) -> Result<Vec<Prediction>> {
-    let (plan, mut rows) = (&study.plan, Vec::new());
-    let Some(model) = &plan.model else { return Ok(rows) };
+pub(super) fn predictions(facts: &Facts, cases: &[Timed]) -> Vec<Prediction> {
+    let (plan, mut rows) = (facts.plan, Vec::new());
+    let Some(model) = &plan.model else { return rows };
     for timed in cases {
         for value in
             arm_values(plan, timed).into_iter().filter(|value| value.metric == model.metric)
         {
             let setup = timed.case.setups.iter().find(|setup| setup.arm == value.arm);
             let task = setup.and_then(|setup| setup.model.as_ref());
-            let Some(task) = task.filter(|task| study.ledger.succeeded(task)) else { continue };
-            let printed = fs::read(study.cohort.path(task_log_path(task, "stdout")))?;
-            let predicted =
-                patterns::prediction(model, &printed).map_err(|why| anyhow!("{task} {why}"))?;
+            let Some(&predicted) = task.and_then(|task| facts.predicted.get(task)) else {
+                continue;
+            };
             let ArmValue { case, benchmark, arm, metric, unit, median: measured, .. } = value;
             let (residual, tolerance) = (measured - predicted, model.tolerance);
             let within = residual.abs() <= tolerance * predicted.abs();
@@ -203,5 +197,5 @@ pub(super) fn predictions(study: &Study, cases: &[Timed]) -> Result<Vec<Predicti
             });
         }
     }
-    Ok(rows)
+    rows
 }

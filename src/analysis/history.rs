@@ -6,8 +6,8 @@ use crate::cohort::format::{
     ArmRole, CaseSchedule, Event, Failure, Found, HostUse, Look, Offset, Pair, Plan, Record,
     Series, Stage, Verdict, Visit, VisitStatus,
 };
-use crate::readings::{self, entry};
 use crate::plan::order;
+use crate::readings::{self, entry};
 use crate::stats::{self, Method, Paired};
 
 #[derive(Default)]

@@ -8,13 +8,29 @@ pub mod schedule;
 pub mod validity;
 mod warnings;
 
-use anyhow::Result;
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use crate::exec::study::Study;
 use crate::cohort::format::{
-    Case, CaseSchedule, Failure, Look, Qualification, Results, RunStatus, Schedule, Version,
+    Case, CaseSchedule, Failure, Finished, Look, Node, Plan, Qualification, RULES, Results,
+    RunStatus, Schedule, Version,
 };
 use history::History;
+
+/// All that the results follow from, but for the schedule and the visits.
+pub struct Facts<'a> {
+    pub plan: &'a Plan,
+    /// By id.
+    pub tasks: HashMap<String, Arc<Finished>>,
+    pub nodes: Vec<Node>,
+    /// What has voided the whole run.
+    pub failures: Vec<String>,
+    /// What each task of the model printed, by its id.
+    pub predicted: HashMap<String, f64>,
+    /// One step of the host's monotonic clock.
+    pub clock_step_ns: u64,
+    pub page_bytes: u64,
+}
 
 /// One case with all that is known of it.
 struct Timed<'a> {
@@ -25,9 +41,9 @@ struct Timed<'a> {
     ending: Option<Look>,
 }
 
-pub fn compute(study: &Study, schedule: &Schedule, histories: &[History]) -> Result<Results> {
-    let plan = &study.plan;
-    let voided = !study.ledger.failures().is_empty();
+pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Results {
+    let plan = facts.plan;
+    let voided = !facts.failures.is_empty();
     let cases = plan.cases.iter().zip(&schedule.cases).zip(histories);
     let cases: Vec<Timed> = cases
         .map(|((case, planned), history)| {
@@ -36,19 +52,20 @@ pub fn compute(study: &Study, schedule: &Schedule, histories: &[History]) -> Res
         })
         .collect();
 
-    let failures = failures(study, histories);
+    let failures = failures(facts, histories);
     let comparisons: Vec<_> =
         cases.iter().flat_map(|case| figures::comparisons(plan, schedule.m, case)).collect();
     let arms: Vec<_> = cases.iter().flat_map(|case| figures::arm_values(plan, case)).collect();
-    let mut warnings = qualification::doubts(study, &cases, &comparisons);
+    let mut warnings = qualification::doubts(facts, &cases, &comparisons);
     let mut downgrades = Vec::new();
     if plan.qualification == Qualification::Qualified {
         downgrades.extend((!failures.is_empty()).then(|| "the run failed".to_owned()));
         downgrades.extend(warnings.drain(..).map(|doubt| doubt.message));
     }
-    warnings.extend(warnings::find(study, schedule, &cases, &comparisons));
-    Ok(Results {
+    warnings.extend(warnings::find(facts, schedule, &cases, &comparisons));
+    Results {
         schema: Version,
+        rules: RULES,
         status: if failures.is_empty() { RunStatus::Complete } else { RunStatus::Failed },
         qualification: if downgrades.is_empty() {
             plan.qualification
@@ -66,22 +83,19 @@ pub fn compute(study: &Study, schedule: &Schedule, histories: &[History]) -> Res
         },
         failures,
         unmatched: cases.iter().flat_map(|case| figures::unmatched(plan, case)).collect(),
-        predictions: figures::predictions(study, &cases)?,
-        resolutions: clocks::resolutions(plan, &cases),
+        predictions: figures::predictions(facts, &cases),
+        resolutions: clocks::resolutions(facts, &cases),
         offsets: cases.iter().flat_map(clocks::widest_offsets).collect(),
         comparisons,
         arms,
-    })
+    }
 }
 
-fn failures(study: &Study, histories: &[History]) -> Vec<Failure> {
-    let of_run = study
-        .ledger
-        .failures()
-        .into_iter()
-        .map(|message| Failure { message, ..Failure::default() });
-    let of_tasks = study.plan.tasks.iter().filter_map(|task| {
-        let message = study.ledger.task(&task.id)?.receipt.error.clone()?;
+fn failures(facts: &Facts, histories: &[History]) -> Vec<Failure> {
+    let of_run =
+        facts.failures.iter().cloned().map(|message| Failure { message, ..Failure::default() });
+    let of_tasks = facts.plan.tasks.iter().filter_map(|task| {
+        let message = facts.tasks.get(&task.id)?.receipt.error.clone()?;
         Some(Failure { task: Some(task.id.clone()), message, ..Failure::default() })
     });
     let of_visits = histories.iter().flat_map(|history| history.failures.iter().cloned());

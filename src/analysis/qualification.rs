@@ -1,16 +1,16 @@
 //! What keeps a run from counting as qualified. In a diagnostic run the same things are warnings.
 
+use super::Facts;
 use super::Timed;
 use super::figures::{and_more, role_of, subject};
-use crate::exec::study::Study;
 use crate::cohort::format::{
     ArmRole, Comparison, HOST_SLACK_NS, HostLimits, HostUse, Qualification, Verdict, Warning,
     WarningKind,
 };
 use crate::text::{count, percent};
 
-pub(super) fn doubts(study: &Study, cases: &[Timed], comparisons: &[Comparison]) -> Vec<Warning> {
-    let (plan, mut doubts) = (&study.plan, Vec::new());
+pub(super) fn doubts(facts: &Facts, cases: &[Timed], comparisons: &[Comparison]) -> Vec<Warning> {
+    let (plan, mut doubts) = (facts.plan, Vec::new());
     let mut doubt = |kind, case: Option<&String>, message| {
         doubts.push(Warning { kind, case: case.cloned(), message })
     };
@@ -25,7 +25,7 @@ pub(super) fn doubts(study: &Study, cases: &[Timed], comparisons: &[Comparison])
         }
     }
     for task in &plan.tasks {
-        let done = study.ledger.task(&task.id);
+        let done = facts.tasks.get(&task.id);
         let links = done
             .as_ref()
             .and_then(|done| done.receipt.source.as_ref())

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::history::History;
+use super::validity::describe;
 use crate::cohort::format::{
     Case, CaseSchedule, Plan, Schedule, Series, Version, Visit, VisitStatus,
 };
-use super::validity::describe;
 use crate::plan::order;
 
 /// About what the runner adds to each visit.

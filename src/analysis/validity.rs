@@ -1,6 +1,7 @@
 //! Whether the samples of a visit can be believed, taken by themselves.
 
 use crate::cohort::format::{ArmRole, Described, MetricOrigin, Plan, Visit};
+use crate::error::{Error, error};
 use crate::text::nanoseconds_in;
 
 /// A metric as the plan describes it, with what it leaves open taken from the harness.
@@ -21,7 +22,7 @@ pub fn describe(plan: &Plan, metric: &str, told: Option<&Described>) -> Describe
 }
 
 /// Says what is wrong with a visit's samples, if anything is.
-pub fn flaw(plan: &Plan, role: ArmRole, visit: &Visit) -> Option<String> {
+pub fn flaw(plan: &Plan, role: ArmRole, visit: &Visit) -> Option<Error> {
     for (_, metric, values) in visit.series() {
         let Some(value) = values.iter().find(|value| **value <= 0.0) else { continue };
         let built_in = plan.metrics.get(metric).is_some_and(|it| it.from == MetricOrigin::BuiltIn);
@@ -31,9 +32,9 @@ pub fn flaw(plan: &Plan, role: ArmRole, visit: &Visit) -> Option<String> {
         }
         let unit = describe(plan, metric, visit.units.get(metric)).unit;
         if nanoseconds_in(&unit).is_some() || unit.is_empty() && matches!(metric, "time" | "wall") {
-            return Some(format!(
-                "gave {value} for `{metric}`, and nothing takes no time\n\
-                 help: time more work in each sample, or use a finer clock"
+            return Some(error!(
+                "gave {value} for `{metric}`, and nothing takes no time";
+                help: "time more work in each sample, or use a finer clock"
             ));
         }
     }
@@ -46,5 +47,5 @@ pub fn flaw(plan: &Plan, role: ArmRole, visit: &Visit) -> Option<String> {
     let mut reported: Vec<&str> = visit.series().map(|(_, metric, _)| metric).collect();
     reported.sort_unstable();
     reported.dedup();
-    Some(format!("reported no `{missing}`\nhelp: it reported {}", reported.join(", ")))
+    Some(error!("reported no `{missing}`"; help: "it reported {}", reported.join(", ")))
 }

@@ -2,42 +2,42 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::Facts;
 use super::figures::{and_more, subject};
+use super::schedule::least_rounds;
 use super::{Timed, clocks};
-use crate::exec::study::Study;
 use crate::cohort::format::{
     ArmRole, Comparison, Format, Order, Pair, Plan, Schedule, Series, Task, TreeEntry, Warning,
     WarningKind, Work,
 };
-use super::schedule::least_rounds;
 use crate::stats::shape;
 use crate::text::{change, count, quantity};
 
 pub(super) fn find(
-    study: &Study,
+    facts: &Facts,
     schedule: &Schedule,
     cases: &[Timed],
     comparisons: &[Comparison],
 ) -> Vec<Warning> {
-    let (plan, m) = (&study.plan, schedule.m);
+    let (plan, m) = (facts.plan, schedule.m);
     let timed = || cases.iter().filter_map(|timed| Some((timed, timed.ending?)));
     let mut found = Vec::new();
     let mut general = |kind, message: Option<String>| {
         found.extend(message.map(|message| Warning { kind, case: None, message }))
     };
-    for message in identical_builds(study) {
+    for message in identical_builds(facts) {
         general(WarningKind::IdenticalArtifacts, Some(message));
     }
     for Pair { arm, against, .. } in schedule.idle_pairs(plan) {
         let message = format!("{arm} and {against} report no benchmark and metric in common");
         general(WarningKind::NothingCompared, Some(message));
     }
-    for message in source_notes(study) {
+    for message in source_notes(facts) {
         general(WarningKind::Source, Some(message));
     }
     general(WarningKind::NoRatio, without_ratio(comparisons));
     general(WarningKind::Abandoned, abandoned(cases));
-    general(WarningKind::UnlikeNodes, unlike_nodes(study, cases));
+    general(WarningKind::UnlikeNodes, unlike_nodes(facts, cases));
     let fixed = "the order is fixed, so a host that changes with time can pass for an effect; \
                  only `mirrored` guards against that";
     let any_timed = timed().next().is_some();
@@ -87,10 +87,10 @@ pub(super) fn find(
 }
 
 /// What exporting had to say, but for unpinned links, which are a matter of qualification.
-fn source_notes(study: &Study) -> BTreeSet<String> {
+fn source_notes(facts: &Facts) -> BTreeSet<String> {
     let mut notes = BTreeSet::new();
-    for task in study.plan.tasks.iter().filter(|task| matches!(task.work, Work::Source(_))) {
-        let Some(done) = study.ledger.task(&task.id) else { continue };
+    for task in facts.plan.tasks.iter().filter(|task| matches!(task.work, Work::Source(_))) {
+        let Some(done) = facts.tasks.get(&task.id) else { continue };
         let has_links =
             done.receipt.source.as_ref().is_some_and(|it| !it.unpinned_links.is_empty());
         let others = done.receipt.notes.iter().rev().skip(usize::from(has_links));
@@ -166,8 +166,8 @@ fn patterns(plan: &Plan, timed: &Timed, series: &Series) -> Vec<(WarningKind, St
 }
 
 /// A knob that reaches a step and changes nothing in what it makes was probably not applied.
-fn identical_builds(study: &Study) -> BTreeSet<String> {
-    let plan = &study.plan;
+fn identical_builds(facts: &Facts) -> BTreeSet<String> {
+    let plan = facts.plan;
     let tasks: HashMap<&str, &Task> = plan.tasks.iter().map(|task| (&*task.id, task)).collect();
     let mut twins = BTreeSet::new();
     for pair in plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant) {
@@ -188,7 +188,7 @@ fn identical_builds(study: &Study) -> BTreeSet<String> {
         }
     }
     let same = |ours: &str, theirs: &str| {
-        let made = |id| made_by(study, tasks[id]);
+        let made = |id| made_by(facts, tasks[id]);
         made(ours).is_some_and(|ours| !ours.is_empty() && Some(ours) == made(theirs))
     };
     let identical = twins.iter().filter(|(_, _, ours, theirs)| {
@@ -205,10 +205,10 @@ fn identical_builds(study: &Study) -> BTreeSet<String> {
 }
 
 /// What a task kept, less what it only copied from its source.
-fn made_by(study: &Study, task: &Task) -> Option<Vec<TreeEntry>> {
-    let mut files = study.ledger.task(&task.id)?.files.clone();
+fn made_by(facts: &Facts, task: &Task) -> Option<Vec<TreeEntry>> {
+    let mut files = facts.tasks.get(&task.id)?.files.clone();
     if let Work::Step(step) = &task.work
-        && let Some(source) = step.source.as_ref().and_then(|id| study.ledger.task(id))
+        && let Some(source) = step.source.as_ref().and_then(|id| facts.tasks.get(id))
     {
         let copied = |file: &TreeEntry| {
             let found = source.files.binary_search_by(|other| other.path.cmp(&file.path));
@@ -224,10 +224,10 @@ fn made_by(study: &Study, task: &Task) -> Option<Vec<TreeEntry>> {
     Some(files)
 }
 
-fn unlike_nodes(study: &Study, cases: &[Timed]) -> Option<String> {
+fn unlike_nodes(facts: &Facts, cases: &[Timed]) -> Option<String> {
     let used: BTreeSet<&String> = cases.iter().flat_map(|timed| &timed.history.nodes).collect();
     let mut kinds: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    for node in study.ledger.nodes().into_iter().filter(|node| used.contains(&node.name)) {
+    for node in facts.nodes.iter().cloned().filter(|node| used.contains(&node.name)) {
         let (host, gigabytes) =
             (&node.host, (node.host.memory_bytes as f64 / 1073741824.0).round());
         let kind = format!("{} x {}, {gigabytes} GiB, kernel {}", host.cpus, host.cpu, host.kernel);

@@ -10,7 +10,7 @@ use crate::cohort::format::{
     RunInfo, Schedule, TaskStatus,
 };
 use crate::cohort::{Cohort, Digest, PLAN, RESULTS, RUN, SCHEDULE, TASKS, tree};
-use crate::error::Damaged;
+use crate::error::damaged;
 
 /// The plan is known to be consistent: its setups line up with its arms, and names are unique.
 pub struct Evidence {
@@ -60,7 +60,7 @@ impl Ledger {
                 LedgerItem::Task(task) => {
                     let (id, hash) = (task.receipt.id.clone(), tree::digest(&task.files));
                     if ledger.tasks.insert(id.clone(), (task, hash)).is_some() {
-                        return Err(Damaged(format!("{TASKS}: {id} has two receipts")).into());
+                        return Err(damaged!("{TASKS}: {id} has two receipts").into());
                     }
                 }
                 LedgerItem::Tool(tool) => ledger.tools.push(tool),

@@ -41,7 +41,7 @@ impl Store {
         let mut nodes = tree::walk(root, |_, _| false)
             .map_err(|error| {
                 let message = format!("{error:#}").replace(&*root.to_string_lossy(), ".");
-                findings.problem(message.split("\nhelp: ").next().unwrap_or_default());
+                findings.problem(message);
             })
             .ok()?;
         nodes.retain(|(_, kind)| *kind != NodeKind::EmptyDirectory);

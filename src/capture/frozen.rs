@@ -4,9 +4,10 @@ use anyhow::Result;
 
 use super::keep::is_scratch;
 use super::label;
-use crate::exec::study::Study;
 use crate::cohort::format::{Task, Work};
 use crate::cohort::tree;
+use crate::error::{Error, error};
+use crate::exec::study::Study;
 use crate::parallel;
 
 /// More would bury the first, which is the one to mend.
@@ -14,7 +15,7 @@ const MOST_NAMED: usize = 10;
 
 /// Hashes every frozen file and every tool again, and fails the run if one is not what it was.
 pub fn check(study: &Study) -> Result<()> {
-    let mut changes = study.tools.changes();
+    let mut changes = Vec::from_iter(study.tools.changes().into_iter().map(Error::from));
     // A large tree spreads over the CPUs by its files, and small ones by being many.
     let is_large = |task: &&Task| {
         let size = |file: &crate::cohort::format::TreeEntry| {
@@ -28,10 +29,10 @@ pub fn check(study: &Study) -> Result<()> {
     let (large, small): (Vec<&Task>, Vec<&Task>) = frozen.partition(is_large);
     changes.extend(large.iter().flat_map(|task| changes_in(study, task)));
     changes.extend(parallel::map(&small, |task| changes_in(study, task)).into_iter().flatten());
-    changes.iter().take(MOST_NAMED).try_for_each(|change| study.fail(change))
+    changes.into_iter().take(MOST_NAMED).try_for_each(|change| study.fail(change))
 }
 
-fn changes_in(study: &Study, task: &Task) -> Vec<String> {
+fn changes_in(study: &Study, task: &Task) -> Vec<Error> {
     let Some(done) = study.ledger.task(&task.id) else { return Vec::new() };
     let (skip, remedy): (&dyn Fn(&str) -> bool, _) = match &task.work {
         Work::Step(step) => {
@@ -42,15 +43,18 @@ fn changes_in(study: &Study, task: &Task) -> Vec<String> {
     let now = match tree::snapshot(&study.cohort.path(&task.id), |path, _| skip(path)) {
         Ok(now) => now,
         Err(error) => {
-            return vec![format!("the frozen {} changed under the run: {error:#}", label(task))];
+            return vec![
+                Error::of(&error)
+                    .after(format!("the frozen {} changed under the run: ", label(task))),
+            ];
         }
     };
     let describe = |(path, difference): &(&str, tree::Difference)| {
-        format!(
-            "{}/{path} was {difference} under the run, in the frozen {}\n\
-             help: let commands write in their own directories, or {remedy}",
+        error!(
+            "{}/{path} was {difference} under the run, in the frozen {}",
             task.id,
-            label(task)
+            label(task);
+            help: "let commands write in their own directories, or {remedy}"
         )
     };
     tree::differences(&done.files, &now).iter().take(MOST_NAMED).map(describe).collect()

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobMatcher};
 use memchr::memmem::Finder;
 
 use crate::cohort::format::{Content, Step, TreeEntry};
 use crate::cohort::tree;
+use crate::error::fail;
 use crate::parallel;
 
 pub struct Kept {
@@ -24,9 +25,10 @@ pub fn keep(step: &Step, dir: &Path, cohort: &Path) -> Result<Kept> {
         prune(step, dir, Path::new(""), &mut wanted)
             .context("cannot drop what is not an output")?;
         if let Some(missing) = wanted.iter().find(|wanted| !wanted.found) {
-            bail!(
-                "it made no `{}`\nhelp: `outputs` start at the step's own directory",
-                missing.text
+            fail!(
+                "it made no `{}`",
+                missing.text;
+                help: "`outputs` start at the step's own directory"
             );
         }
     }

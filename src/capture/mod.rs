@@ -19,6 +19,7 @@ use anyhow::{Context, Result};
 
 use crate::cohort::format::{Finished, LedgerItem, Receipt, Task, TaskStatus, Work};
 use crate::cohort::{task_log_path, tree};
+use crate::error::Error;
 use crate::exec::study::Study;
 
 /// "step build (knob.opt = -O2)".
@@ -70,15 +71,15 @@ fn failed(
     study: &Study,
     task: &Task,
     receipt: Receipt,
-    problem: &str,
-    details: &str,
+    problem: Error,
+    details: &Error,
 ) -> Result<Finished> {
     study.rule_out_cancellation()?;
-    let message = format!("{} {problem}", label(task));
-    study.progress.error(format!("{message}\n{details}").trim_end());
+    let error = problem.after(label(task) + " ");
+    study.progress.failure(&error, details);
     tree::remove(&study.cohort.path(&task.id))
         .with_context(|| format!("cannot remove {}", task.id))?;
-    let error = Some(study.surroundings.impersonal(&message));
+    let error = Some(study.surroundings.impersonal(&error.rendered()));
     Ok(Finished {
         receipt: Receipt { status: TaskStatus::Failed, error, ..receipt },
         files: Vec::new(),

@@ -7,14 +7,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::exec::command::{passed_env_digest, passes_everything};
-use crate::exec::study::Study;
 use crate::cohort::format::{
     Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Step, Task, TaskStatus, Work,
 };
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Cohort, Digest, PLAN, PROVENANCE, RUN, TASKS, hash_stream, task_log_path};
-use crate::error::{Damaged, refuse};
+use crate::error::{damaged, refuse};
+use crate::exec::command::{passed_env_digest, passes_everything};
+use crate::exec::study::Study;
 
 /// A sealed cohort whose records are what its provenance says.
 pub struct Donor {
@@ -71,7 +71,7 @@ impl Donor {
         let cohort = Cohort::open(path)?;
         if !cohort.is_sealed() {
             let path = path.display();
-            refuse!("{path} is not sealed\nhelp: finish it with `oneknob resume {path}`");
+            refuse!("{path} is not sealed"; help: "finish it with `oneknob resume {path}`");
         }
         let provenance: Provenance = cohort.read(PROVENANCE)?;
         for name in [PLAN, RUN, TASKS] {
@@ -79,10 +79,10 @@ impl Donor {
             if found.ok().map(|blob| blob.sha256)
                 != provenance.artifacts.get(name).map(|it| it.sha256)
             {
-                return Err(Damaged(format!(
+                return Err(damaged!(
                     "{name} of {} has changed since it was sealed",
                     path.display()
-                ))
+                )
                 .into());
             }
         }

@@ -5,11 +5,12 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::reuse::Donor;
-use crate::exec::blame;
-use crate::exec::study::Study;
 use super::{commit, failed, label, start_afresh};
 use crate::cohort::format::{Finished, Receipt, Source, Task, TaskStatus, Work};
 use crate::cohort::tree;
+use crate::error::Error;
+use crate::exec::blame;
+use crate::exec::study::Study;
 use crate::scheduler::{self, Graph, Job};
 use crate::source::{Exported, Exporter};
 use crate::sys::signals;
@@ -71,7 +72,13 @@ impl Job for Sources<'_> {
         let Exported { files, pinned, notes } = match exported {
             Ok(exported) => exported,
             Err(error) => {
-                return failed(study, task, receipt, &format!("failed: {}", blame(error)?), "");
+                return failed(
+                    study,
+                    task,
+                    receipt,
+                    blame(error)?.after("failed: "),
+                    &Error::default(),
+                );
             }
         };
         for note in &notes {

@@ -5,16 +5,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::exec::command::Place;
-use crate::exec::desk::{Desk, DeskFiles, has_bytes};
 use super::keep::keep;
-use crate::exec::study::Study;
-use crate::exec::patterns;
 use super::{failed, label};
 use crate::cohort::format::{Blob, Finished, Named, Receipt, Step, Task};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, hash_file, task_log_path};
+use crate::error::{Error, error};
 use crate::exec::blame;
+use crate::exec::command::Place;
+use crate::exec::desk::{Desk, DeskFiles, has_bytes};
+use crate::exec::patterns;
+use crate::exec::study::Study;
 use crate::sys::disk;
 use crate::sys::launcher::{Ending, Process};
 
@@ -57,8 +58,8 @@ pub fn run(study: &Study, desk: &mut Desk, task: &Task, step: &Step) -> Result<F
                 study,
                 task,
                 receipt,
-                &format!("could not start: {}", blame(error)?),
-                "",
+                blame(error)?.after("could not start: "),
+                &Error::default(),
             );
         }
     }
@@ -73,25 +74,26 @@ pub fn run(study: &Study, desk: &mut Desk, task: &Task, step: &Step) -> Result<F
     }
 
     let problem = match trouble {
-        Some(trouble) => Some(trouble.message),
+        Some(trouble) => Some(trouble.error),
         // Some commands ignore a failed write.
-        None if disk::is_full(&dir) => Some("filled the disk".to_owned()),
+        None if disk::is_full(&dir) => Some("filled the disk".into()),
         None => misprinted(study, task, step, &desk.files)?,
     };
     let kept = match problem {
         Some(problem) => Err(problem),
         None => match keep(step, &dir, study.cohort.root()) {
             Ok(kept) => Ok(kept),
-            Err(error) => Err(format!("failed: {}", blame(error)?)),
+            Err(error) => Err(blame(error)?.after("failed: ")),
         },
     };
-    let details = if kept.is_err() { desk.files.explain(study, &process)? } else { String::new() };
+    let details =
+        if kept.is_err() { desk.files.explain(study, &process)? } else { Error::default() };
     receipt.stdout = keep_log(study, task, &desk.files.stdout, "stdout")?;
     receipt.stderr = keep_log(study, task, &desk.files.stderr, "stderr")?;
     tree::make_empty(&desk.files.tmp)?;
     let kept = match kept {
         Ok(kept) => kept,
-        Err(problem) => return failed(study, task, receipt, &problem, &details),
+        Err(problem) => return failed(study, task, receipt, problem, &details),
     };
     for note in &receipt.notes {
         study.progress.note(&format!("{}: {note}", label(task)));
@@ -102,19 +104,14 @@ pub fn run(study: &Study, desk: &mut Desk, task: &Task, step: &Step) -> Result<F
 }
 
 /// What is wrong with the step's stdout, if anything is demanded of it.
-fn misprinted(
-    study: &Study,
-    task: &Task,
-    step: &Step,
-    files: &DeskFiles,
-) -> Result<Option<String>> {
+fn misprinted(study: &Study, task: &Task, step: &Step, files: &DeskFiles) -> Result<Option<Error>> {
     let model = study.plan.model.as_ref().filter(|_| task.name == "model");
     if model.is_none() && step.stdout_contains.is_empty() && step.stdout_lacks.is_empty() {
         return Ok(None);
     }
     let stdout = fs::read(&files.stdout)?;
     let unmet = patterns::unmet(&[&stdout], &step.stdout_contains, &step.stdout_lacks)?;
-    let unmet = unmet.map(|unmet| format!("failed: its stdout {unmet}"));
+    let unmet = unmet.map(|unmet| error!("failed: its stdout {unmet}"));
     Ok(unmet.or_else(|| patterns::prediction(model?, &stdout).err()))
 }
 

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 
-use crate::exec::desk::Desk;
 use super::reuse::Donor;
-use crate::exec::study::Study;
 use super::{commit, discard, label, start_afresh, step};
 use crate::cohort::format::{Finished, Receipt, Task, TaskStatus, Work};
+use crate::exec::desk::Desk;
+use crate::exec::study::Study;
 use crate::scheduler::{self, Graph, Job};
 use crate::sys::signals;
 
@@ -39,7 +39,7 @@ pub fn try_reuse(study: &Study, donor: &Donor, task: &Task) -> Result<Result<Fin
                 };
                 return Ok(Ok(Finished { receipt, files: found.files.clone() }));
             }
-            Err(error) => crate::exec::blame(error)?,
+            Err(error) => crate::exec::blame(error)?.message,
         },
     };
     discard(study, task)?;

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::load::{Loaded, Selection, load};
-use crate::exec::command::locate_tool;
 use crate::cohort::format::{Origin, Plan, Work};
-use crate::error::Code;
+use crate::error::{Code, error};
+use crate::exec::command::locate_tool;
 use crate::privacy::locate;
 use crate::text::{count, plain};
 
@@ -27,11 +27,14 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Code> {
     let Loaded { plan, dir, .. } = load(&args.manifest, &args.selection)?;
     for (what, written) in missing(&plan, &dir) {
-        super::warn(&format!(
-            "{what} names {}, which is not there, so a run here would fail\n\
-             help: paths start at the manifest, and a tool may also be on PATH",
-            plain(written)
-        ));
+        super::warn(
+            &error!(
+                "{what} names {}, which is not there, so a run here would fail",
+                plain(written);
+                help: "paths start at the manifest, and a tool may also be on PATH"
+            )
+            .rendered(),
+        );
     }
     super::print(format!(
         "{} is valid: {}, {}, {}\n",

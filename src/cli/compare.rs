@@ -8,7 +8,7 @@ use clap::ArgAction;
 use toml_edit::{Key, Value};
 
 use super::load::{Loaded, Selection, plan_of};
-use crate::error::{Code, refuse};
+use crate::error::{Code, Error, error, refuse};
 use crate::manifest::{Part, Template, Unsplittable, split_words};
 use crate::privacy::{mask, replace_home};
 use crate::text::{count, plain};
@@ -76,7 +76,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Code> {
     let dir = std::env::current_dir().context("cannot find the current directory")?;
     let Some(cwd) = dir.to_str() else {
-        refuse!("the path {} is not UTF-8\nhelp: run this in another directory", dir.display());
+        refuse!("the path {} is not UTF-8", dir.display(); help: "run this in another directory");
     };
     args.validate()?;
     let text = args.manifest(&mask(cwd))?.into_bytes();
@@ -85,25 +85,34 @@ pub fn run(args: Args) -> Result<Code> {
     super::run::launch(Loaded { plan, text, dir }, args.out, args.quiet)
 }
 
-const OTHER_SHELL: &str = "`--shell` takes no value: it runs `sh`\nhelp: for another shell, leave \
-                           it out and write each command as \"bash -c '...'\"";
+fn other_shell() -> Error {
+    error!(
+        "`--shell` takes no value: it runs `sh`";
+        help: "for another shell, leave it out and write each command as \"bash -c '...'\""
+    )
+}
 
 /// What to tell someone whose arguments were refused, if they are in hyperfine's habits.
-pub fn advice(arguments: &[String]) -> Option<&'static str> {
+pub fn advice(arguments: &[String]) -> Option<Error> {
     let (first, rest) = arguments.split_first()?;
     if first != "compare" {
-        let help = "a command comes first\nhelp: to time commands, write `oneknob compare CMD CMD`";
+        let help = error!(
+            "a command comes first";
+            help: "to time commands, write `oneknob compare CMD CMD`"
+        );
         return first.contains([' ', '/']).then_some(help).filter(|_| !rest.is_empty());
     }
     rest.iter().find_map(|argument| match argument.split('=').next()? {
-        "--shell" if argument.contains('=') => Some(OTHER_SHELL),
-        "-P" | "--parameter-scan" => {
-            Some("`compare` scans no range\nhelp: list the values, as in `-L n 1,2,4,8`")
-        }
-        flag if flag.starts_with("--export-") => Some(
-            "`compare` exports nothing itself\nhelp: afterwards run `oneknob report COHORT --format \
-             json`, or `csv`, `markdown` or `html`",
-        ),
+        "--shell" if argument.contains('=') => Some(other_shell()),
+        "-P" | "--parameter-scan" => Some(error!(
+            "`compare` scans no range";
+            help: "list the values, as in `-L n 1,2,4,8`"
+        )),
+        flag if flag.starts_with("--export-") => Some(error!(
+            "`compare` exports nothing itself";
+            help: "afterwards run `oneknob report COHORT --format json`, or `csv`, \
+             `markdown` or `html`"
+        )),
         _ => None,
     })
 }
@@ -144,33 +153,36 @@ impl Args {
     fn validate(&self) -> Result<()> {
         let first = self.commands[0].rsplit('/').next().unwrap_or_default();
         if self.shell && ["sh", "bash", "zsh", "dash", "fish", "none", "default"].contains(&first) {
-            refuse!("{OTHER_SHELL}");
+            return Err(other_shell().code(Code::Usage).into());
         }
         if self.commands.len() < 2 {
             refuse!(
-                "there is nothing to compare one command with\nhelp: add a second; the same one \
-                 twice measures the noise"
+                "there is nothing to compare one command with";
+                help: "add a second; the same one twice measures the noise"
             );
         }
         if let Some(rounds) = self.rounds.filter(|rounds| *rounds == 0 || rounds % 2 == 1) {
             refuse!(
-                "--rounds must be even and not 0, since each order is also run in reverse\n\
-                 help: take {}",
+                "--rounds must be even and not 0, since each order is also run in reverse";
+                help: "take {}",
                 u64::from(rounds) + 2 - u64::from(rounds % 2)
             );
         }
         if self.name.len() > self.commands.len() {
             let (names, commands) = (self.name.len(), count(self.commands.len(), "command"));
-            refuse!("there are {names} names for {commands}\nhelp: give each at most one --name");
+            refuse!(
+                "there are {names} names for {commands}";
+                help: "give each at most one --name"
+            );
         }
         for (index, name) in self.name.iter().enumerate() {
             if self.name[..index].contains(name) {
-                refuse!("two commands are named `{name}`\nhelp: give each a name of its own");
+                refuse!("two commands are named `{name}`"; help: "give each a name of its own");
             }
         }
         let fixed_input = self.input.as_ref().filter(|input| !input.contains('{'));
         if let Some((input, Err(error))) = fixed_input.map(|input| (input, fs::metadata(input))) {
-            refuse!("cannot read {input}: {error}\nhelp: --input takes the path of a file");
+            refuse!("cannot read {input}: {error}"; help: "--input takes the path of a file");
         }
         self.parameters().enumerate().try_for_each(|(index, (name, _))| self.usable(name, index))
     }
@@ -178,16 +190,20 @@ impl Args {
     fn usable(&self, parameter: &str, index: usize) -> Result<()> {
         let in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
         if parameter.is_empty() || !parameter.chars().all(in_name) {
-            refuse!("`{parameter}` cannot name a parameter\nhelp: write, say, `-L size 10,1000`");
+            refuse!(
+                "`{parameter}` cannot name a parameter";
+                help: "write, say, `-L size 10,1000`"
+            );
         }
         if self.parameters().take(index).any(|(earlier, _)| earlier == parameter) {
-            refuse!("the parameter `{parameter}` has two lists\nhelp: join them with a comma");
+            refuse!("the parameter `{parameter}` has two lists"; help: "join them with a comma");
         }
         let mark = format!("{{{parameter}}}");
         let mut texts = self.commands.iter().chain(&self.prepare).chain(&self.input);
         if !texts.any(|text| text.contains(&mark)) {
             refuse!(
-                "no command uses the parameter `{parameter}`\nhelp: write {mark} where it goes"
+                "no command uses the parameter `{parameter}`";
+                help: "write {mark} where it goes"
             );
         }
         Ok(())
@@ -210,7 +226,10 @@ impl Args {
     /// A command as a TOML value: a script, or a list of words.
     fn value(&self, command: &str) -> Result<String> {
         if command.trim().is_empty() {
-            refuse!("one of the commands is empty\nhelp: `true` is a command that does nothing");
+            refuse!(
+                "one of the commands is empty";
+                help: "`true` is a command that does nothing"
+            );
         }
         if self.shell {
             return Ok(quoted(&self.template(command)));
@@ -219,18 +238,21 @@ impl Args {
         let split = match split_words(&line) {
             Ok(split) => split,
             Err(error @ Unsplittable::OpenQuote(_)) => {
-                refuse!("{command}: {error}\nhelp: close it")
+                refuse!("{command}: {error}"; help: "close it")
             }
             Err(error) => {
-                refuse!("{command}: {error}\nhelp: pass --shell to run the commands in sh")
+                refuse!("{command}: {error}"; help: "pass --shell to run the commands in sh")
             }
         };
         if let Some(c) = split.unexpanded {
-            super::warn(&format!(
-                "{}: no shell runs this, so its `{c}` is not expanded\nhelp: pass --shell, or \
-                 quote it to keep it",
-                plain(command)
-            ));
+            super::warn(
+                &error!(
+                    "{}: no shell runs this, so its `{c}` is not expanded",
+                    plain(command);
+                    help: "pass --shell, or quote it to keep it"
+                )
+                .rendered(),
+            );
         }
         let words = split.words.iter().filter_map(Template::literal);
         Ok(list(&words.map(|word| self.template(word)).collect::<Vec<_>>()))

@@ -34,9 +34,9 @@ pub fn run(args: Args) -> Result<Code> {
     });
     let path = path.to_string_lossy();
     match written {
-        Err(error) => refuse!("cannot write {path}: {error}\nhelp: name a writable directory"),
+        Err(error) => refuse!("cannot write {path}: {error}"; help: "name a writable directory"),
         Ok((false, _)) => {
-            refuse!("{path} exists already\nhelp: move it, or name another directory")
+            refuse!("{path} exists already"; help: "move it, or name another directory")
         }
         Ok((true, with_schema)) => {
             let schema = if with_schema { "and" } else { "beside the existing" };

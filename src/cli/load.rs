@@ -69,7 +69,7 @@ fn load_for(purpose: Purpose, path: &Path, selection: &Selection) -> Result<Load
                 io::ErrorKind::IsADirectory => "name the .toml file in it",
                 _ => "check the path; `oneknob init` writes a manifest to start from",
             };
-            refuse!("cannot read {}: {error}\nhelp: {help}", path.display());
+            refuse!("cannot read {}: {error}", path.display(); help: "{help}");
         }
     };
     Ok(Loaded { plan: plan_for(purpose, &text, path, selection)?, text, dir })

@@ -33,14 +33,18 @@ pub fn run(args: Args) -> Result<Code> {
         };
         let mut commands = [&root].into_iter().chain(root.get_subcommands());
         if let Err(error) = fs::create_dir_all(&dir).and_then(|()| commands.try_for_each(write)) {
-            refuse!("cannot write to {}: {error}\nhelp: name a writable directory", dir.display());
+            refuse!(
+                "cannot write to {}: {error}",
+                dir.display();
+                help: "name a writable directory"
+            );
         }
         return Ok(Code::Done);
     }
     let name = args.command.unwrap_or_default();
     let Some(command) = root.find_subcommand(&name).or(name.is_empty().then_some(&root)) else {
         let names: Vec<&str> = root.get_subcommands().map(Command::get_name).collect();
-        refuse!("there is no command `{name}`\nhelp: {}", suggest(&name, "commands", names));
+        refuse!("there is no command `{name}`"; help: "{}", suggest(&name, "commands", names));
     };
     super::print(page(command)?)?;
     Ok(Code::Done)

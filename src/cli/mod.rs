@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::error::{Code, Damaged, Interrupted, Remedy, Usage, refuse};
+use crate::error::{Code, Error};
 use crate::text::plain_lines;
 
 /// Did this one change make it faster? Runs an experiment and leaves evidence that others can check.
@@ -92,8 +92,8 @@ impl Command {
 
 pub fn main() -> ExitCode {
     match job::run_if_asked().unwrap_or_else(|| parse()?.run()) {
-        Ok(code) => ExitCode::from(code as u8),
-        Err(error) => ExitCode::from(explain(&error)),
+        Ok(code) => code.into(),
+        Err(error) => explain(&error).into(),
     }
 }
 
@@ -104,7 +104,7 @@ fn parse() -> Result<Command> {
     };
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     match compare::advice(&arguments.collect::<Vec<_>>()).filter(|_| error.use_stderr()) {
-        Some(advice) => refuse!("{advice}"),
+        Some(advice) => Err(advice.code(Code::Usage).into()),
         None => error.exit(),
     }
 }
@@ -134,17 +134,10 @@ fn warn(message: &str) {
 }
 
 /// Tells the user of an error, and returns its exit code.
-fn explain(error: &anyhow::Error) -> u8 {
+fn explain(error: &anyhow::Error) -> Code {
     let style = anstyle::AnsiColor::Red.on_default().bold();
-    let remedy = error.downcast_ref::<Remedy>();
-    let causes = error.chain().skip(usize::from(remedy.is_some())).map(ToString::to_string);
-    let mut message = causes.collect::<Vec<_>>().join(": ");
-    message.extend(remedy.map(|remedy| format!("\n{remedy}")));
+    let told = Error::of(error);
+    let message = told.rendered();
     let _ = writeln!(anstream::stderr(), "{style}error{style:#}: {}", plain_lines(&message));
-    match error.downcast_ref() {
-        Some(Interrupted(signal)) => 128 + *signal as u8,
-        None if error.is::<Usage>() => Code::Usage as u8,
-        None if error.is::<Damaged>() => Code::Audit as u8,
-        None => Code::Failed as u8,
-    }
+    told.code
 }

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::load::{Loaded, Selection, load_unpinned};
+use crate::cohort::is_cohort;
+use crate::error::{Code, fail, refuse};
 use crate::exec::command::locate_tool;
 use crate::exec::toolbox::hash_tool;
-use crate::cohort::is_cohort;
-use crate::error::{Code, refuse};
 use crate::pin::pin;
 use crate::source::Exporter;
 use crate::text::plain;
@@ -30,7 +30,7 @@ pub fn run(Args { manifest }: Args) -> Result<Code> {
     let shown = manifest.display();
     let found = manifest.metadata()?;
     if !found.is_file() || found.permissions().readonly() || is_cohort(&dir) {
-        refuse!("{shown} is read-only or part of a cohort\nhelp: pin a copy of it");
+        refuse!("{shown} is read-only or part of a cohort"; help: "pin a copy of it");
     }
 
     let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
@@ -49,7 +49,7 @@ pub fn run(Args { manifest }: Args) -> Result<Code> {
         return Ok(Code::Done);
     }
     if fs::read(&manifest)? != text.as_bytes() {
-        anyhow::bail!("{shown} was edited meanwhile, and is left as it is\nhelp: pin it again");
+        fail!("{shown} was edited meanwhile, and is left as it is"; help: "pin it again");
     }
     replace(&manifest, &outcome.text).with_context(|| format!("cannot write {shown}"))?;
     let changes: String =

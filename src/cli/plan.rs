@@ -9,7 +9,7 @@ use crate::capture::reuse::Donor;
 use crate::cohort::to_json;
 use crate::error::Code;
 use crate::text::plain;
-use crate::{plan, report, run};
+use crate::{plan, run};
 
 /// Show each arm's one difference, the tasks and the orders, and run nothing
 #[derive(clap::Args)]

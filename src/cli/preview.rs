@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use crate::cohort::format::{
+    Against, Arg, Arm, ArmRole, CallFrom, Case, Check, Invocation, Kind, Order, Origin, Plan, Rule,
+    Setup, Stop, Subject, Target, Task, Work,
+};
+use crate::plan::{self, order};
 use crate::report::screen::BOLD;
 use crate::report::screen::DIM;
 use crate::report::screen::PLAIN;
 use crate::report::screen::Screen;
 use crate::report::table::Tone;
 use crate::report::words;
-use crate::cohort::format::{
-    Against, Arg, Arm, ArmRole, CallFrom, Case, Check, Invocation, Kind, Order, Origin, Plan, Rule,
-    Setup, Stop, Subject, Target, Task, Work,
-};
-use crate::plan::{self, order};
 use crate::text::{count, plain, quantity};
 
 /// The items shown of a long list, unless all are asked for.

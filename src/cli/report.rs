@@ -54,8 +54,8 @@ fn by_extension(path: &Path) -> Result<Format> {
         "json" => Format::Json,
         "csv" => Format::Csv,
         other => refuse!(
-            "no format goes by `.{other}`\nhelp: name the file .html, .md, .json, .csv or .txt, or \
-             give --format"
+            "no format goes by `.{other}`";
+            help: "name the file .html, .md, .json, .csv or .txt, or give --format"
         ),
     })
 }
@@ -83,15 +83,21 @@ fn to_file(sealed: &Sealed, format: Format, path: &Path, force: bool) -> Result<
     let real =
         absolute.canonicalize().or_else(|_| absolute.parent().unwrap_or(path).canonicalize());
     if real.is_ok_and(|real| real.ancestors().any(cohort::is_cohort)) {
-        refuse!("{shown} is inside a cohort, which must not change\nhelp: write it somewhere else");
+        refuse!(
+            "{shown} is inside a cohort, which must not change";
+            help: "write it somewhere else"
+        );
     }
     if !force && fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0) {
-        refuse!("{shown} is not empty\nhelp: name another file, or replace it with --force");
+        refuse!("{shown} is not empty"; help: "name another file, or replace it with --force");
     }
     let file = match File::create(path) {
         Ok(file) => file,
         Err(error) => {
-            refuse!("cannot create {shown}: {error}\nhelp: name a file in a directory that exists")
+            refuse!(
+                "cannot create {shown}: {error}";
+                help: "name a file in a directory that exists"
+            )
         }
     };
     // Half a report must not pass for a whole one.

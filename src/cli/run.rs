@@ -9,11 +9,11 @@ use super::load::{Loaded, Selection, load};
 use crate::capture::reuse::Donor;
 use crate::cohort::format::{ExecutorKind, RunInfo};
 use crate::cohort::{self, Cohort};
-use crate::error::{Code, Damaged, Interrupted, Remedy, Usage};
+use crate::error::{Code, Error, damaged, error};
+use crate::privacy;
 use crate::report;
 use crate::run::{self, Founding, Held, Settings, Until};
-use crate::privacy;
-use crate::sys::{disk};
+use crate::sys::disk;
 use crate::text::{plain, shell_word};
 
 /// Run a study: build, check, time and audit it, and seal the evidence in a cohort
@@ -118,7 +118,8 @@ pub fn launch(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<Code>
     }
     let name = loaded.plan.name.clone();
     let aside = tempfile::Builder::new().prefix("oneknob-").tempdir();
-    let aside = aside.context("cannot make a temporary directory\nhelp: name one with --out")?;
+    let aside =
+        aside.context(error!("cannot make a temporary directory"; help: "name one with --out"))?;
     let (held, path) =
         New { out: Some(aside.path().into()), ..New::default() }.found(loaded, None)?;
     let _ = aside.keep();
@@ -138,9 +139,9 @@ impl Rerun {
         let problems = crate::audit::sealed(&parent.cohort, None).problems;
         if let Some(problem) = problems.first() {
             let path = self.cohort.display();
-            return Err(Damaged(format!(
-                "{path} fails its audit, so it is not rerun: {problem}\n\
-                 help: `oneknob audit {path}` lists all that is wrong"
+            return Err((damaged!(
+                "{path} fails its audit, so it is not rerun: {problem}";
+                help: "`oneknob audit {path}` lists all that is wrong"
             ))
             .into());
         }
@@ -194,11 +195,12 @@ fn carry_out(held: Held, path: &Path, settings: Settings, move_as: Option<&str>)
         let _ = writeln!(anstream::stderr(), "Stopped as asked. Go on with {}", plain(&resume));
         return Ok(ending.code);
     }
-    let moved = move_as.filter(|_| ending.code <= Code::Gate).and_then(|name| {
-        let stays =
-            |error: &_| super::warn(&plain(&format!("cannot write under runs/: {error:#}")));
-        run::move_under_runs(&cohort, name).inspect_err(stays).ok()
-    });
+    let moved =
+        move_as.filter(|_| matches!(ending.code, Code::Done | Code::Gate)).and_then(|name| {
+            let stays =
+                |error: &_| super::warn(&plain(&format!("cannot write under runs/: {error:#}")));
+            run::move_under_runs(&cohort, name).inspect_err(stays).ok()
+        });
     let path = moved.as_deref().unwrap_or(path);
     let cohort = Cohort::at(path)?;
     super::print_styled(&report::summary(&cohort, path)?)?;
@@ -210,13 +212,14 @@ fn carry_out(held: Held, path: &Path, settings: Settings, move_as: Option<&str>)
 
 /// Says how to go on after the runner's own trouble.
 fn with_remedy(error: anyhow::Error, resume: &str) -> anyhow::Error {
+    let told = Error::of(&error);
     let first = match () {
-        () if error.is::<Usage>() || error.is::<Damaged>() => return error,
-        () if error.is::<Interrupted>() => "",
+        () if matches!(told.code, Code::Signal(_)) => "",
+        () if told.code != Code::Failed => return error,
         () if disk::lacks_room(&error) => "make room on the disk, and ",
         () => "mend that, and ",
     };
-    error.context(Remedy(format!("finished work is kept; {first}go on with {resume}")))
+    told.help(format!("finished work is kept; {first}go on with {resume}")).into()
 }
 
 /// The cohort that this one reran, unless it has gone since.

@@ -17,7 +17,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Damaged, refuse};
+use crate::error::{damaged, refuse};
 use format::{LedgerItem, LedgerLine, Record};
 
 pub const MANIFEST: &str = "manifest.toml";
@@ -76,7 +76,7 @@ impl Cohort {
                 true => "open a pack first, with `oneknob unpack FILE --out DIR`",
                 false => "name a directory that `oneknob run` or `oneknob unpack` wrote",
             };
-            refuse!("{} {problem}\nhelp: {help}", path.display());
+            refuse!("{} {problem}", path.display(); help: "{help}");
         }
         Ok(Cohort::at(path)?)
     }
@@ -151,5 +151,5 @@ impl Cohort {
 }
 
 fn damaged(name: &str, error: impl std::fmt::Display) -> anyhow::Error {
-    Damaged(format!("{name} cannot be read: {error}")).into()
+    damaged!("{name} cannot be read: {error}").into()
 }

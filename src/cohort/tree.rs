@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 
 use super::format::{Content, TreeEntry};
 use super::{Digest, Hasher, hash_stream, stays_inside};
+use crate::error::fail;
 use crate::parallel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ pub fn walk(
             continue;
         }
         let Some(path) = path.to_str() else {
-            bail!("the name {path:?} is not UTF-8\nhelp: rename it, or leave it out");
+            fail!("the name {path:?} is not UTF-8"; help: "rename it, or leave it out");
         };
         // The walk is depth-first, so a directory that has anything in it is followed by that.
         if let Some((last, NodeKind::EmptyDirectory)) = nodes.last()

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use crate::cohort::format::{Command, Invocation, Late, Plan, RunInfo, Text, shell_variable};
 use crate::cohort::{Cohort, Digest};
+use crate::privacy;
 use crate::sys::launcher::Process;
 use crate::sys::loader::{find_program, is_program};
-use crate::privacy;
-use crate::sys::{lock};
+use crate::sys::lock;
 
 const SHELL: &str = "/bin/sh";
 

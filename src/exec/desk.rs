@@ -11,6 +11,7 @@ use super::command::Place;
 use super::study::Study;
 use crate::cohort::format::VisitStatus;
 use crate::cohort::tree;
+use crate::error::{Error, error};
 use crate::sys::disk;
 use crate::sys::launcher::{Ending, Exit, Launch, Launcher, Part, Process};
 use crate::text::{quantity, shell_word};
@@ -78,7 +79,7 @@ impl DeskFiles {
     }
 
     /// The lines that go under a failure: the command, its directory and the ends of its logs.
-    pub fn explain(&self, study: &Study, process: &Process) -> Result<String> {
+    pub fn explain(&self, study: &Study, process: &Process) -> Result<Error> {
         let is_value = |name: &OsString| name.as_encoded_bytes().starts_with(b"ONEKNOB_");
         let values = process.env.iter().filter(|(name, _)| is_value(name)).map(|(_, value)| value);
         let texts = process.argv.iter().chain(values).filter_map(|text| text.to_str());
@@ -86,12 +87,7 @@ impl DeskFiles {
     }
 
     /// Like `explain`, where only `inputs` can name a file that the command has missed.
-    pub fn explain_with(
-        &self,
-        study: &Study,
-        process: &Process,
-        inputs: &[&str],
-    ) -> Result<String> {
+    pub fn explain_with(&self, study: &Study, process: &Process, inputs: &[&str]) -> Result<Error> {
         let words =
             process.argv.iter().map(|word| shell_word(&word.to_string_lossy()).into_owned());
         let mut lines = vec![
@@ -111,14 +107,14 @@ impl DeskFiles {
             ));
         }
         let advice = undeclared_file(&study.surroundings.origin, process, inputs);
-        Ok(self.with_logs(lines)? + &advice.unwrap_or_default())
+        Ok(advice.into_iter().fold(self.with_logs(lines)?, Error::help))
     }
 
     /// These lines, and then the ends of the logs.
     ///
     /// A command that failed for lack of room says nothing about the study, so that is an error
     /// instead, after which the run can resume.
-    pub fn with_logs(&self, mut lines: Vec<String>) -> Result<String> {
+    pub fn with_logs(&self, mut lines: Vec<String>) -> Result<Error> {
         let mut lacked_room = false;
         for (name, log) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {
             let end = tail(log).unwrap_or_default();
@@ -137,7 +133,7 @@ impl DeskFiles {
             let full = io::Error::from(io::ErrorKind::StorageFull);
             return Err(full).context(format!("a command ran out of room\n{explanation}\ncause"));
         }
-        Ok(explanation)
+        Ok(explanation.into())
     }
 }
 
@@ -168,7 +164,7 @@ fn undeclared_file(origin: &Path, process: &Process, texts: &[&str]) -> Option<S
     let name = Path::new(word).file_name()?.to_str()?;
     let inside = if origin.join(word).is_dir() { String::new() } else { format!("/{name}") };
     Some(format!(
-        "\nhelp: `{word}` lies beside the manifest, but a command runs in a directory of its own. \
+        "`{word}` lies beside the manifest, but a command runs in a directory of its own. \
          Declare it:\n    [sources.input]\n    path = {word:?}\n  \
          and write {{{{source.input}}}}{inside} in its place"
     ))
@@ -178,65 +174,66 @@ fn undeclared_file(origin: &Path, process: &Process, texts: &[&str]) -> Option<S
 #[derive(Clone, Debug)]
 pub struct Trouble {
     pub status: VisitStatus,
-    pub message: String,
+    pub error: Error,
 }
 
 impl Trouble {
-    pub fn new(status: VisitStatus, message: impl Into<String>) -> Trouble {
-        Trouble { status, message: message.into() }
+    pub fn new(status: VisitStatus, error: impl Into<Error>) -> Trouble {
+        Trouble { status, error: error.into() }
     }
 
     /// Judges how a process ended. Whether it left others running is for the caller to judge.
     pub fn with(process: &Process, exit: &Exit, accepted: &[i32]) -> Option<Trouble> {
-        let (status, message) = match exit.ending {
+        let (status, error) = match exit.ending {
             Ending::Exited(code) if accepted.contains(&code) => return None,
-            Ending::Exited(code) => (VisitStatus::Exited, format!("exited with code {code}")),
+            Ending::Exited(code) => (VisitStatus::Exited, error!("exited with code {code}")),
             Ending::Signaled(signal) => {
                 let name = signal_hook::low_level::signal_name(signal);
                 let name = name.map_or(format!("signal {signal}"), str::to_owned);
-                (VisitStatus::Crashed, format!("was killed by {name}"))
+                (VisitStatus::Crashed, error!("was killed by {name}"))
             }
-            Ending::Stopped => (VisitStatus::Crashed, "was stopped".to_owned()),
+            Ending::Stopped => (VisitStatus::Crashed, "was stopped".into()),
             Ending::TimedOut => {
                 let limit = process.timeout.unwrap_or_default().as_nanos() as f64;
-                (VisitStatus::Timeout, format!("passed its timeout of {}", quantity(limit, "ns")))
+                (VisitStatus::Timeout, error!("passed its timeout of {}", quantity(limit, "ns")))
             }
-            Ending::NotStarted(part, errno) => (
-                VisitStatus::NotStarted,
-                format!("could not start: {}", obstacle(process, part, errno)),
-            ),
+            Ending::NotStarted(part, errno) => {
+                (VisitStatus::NotStarted, obstacle(process, part, errno).after("could not start: "))
+            }
         };
-        Some(Trouble { status, message })
+        Some(Trouble { status, error })
     }
 }
 
-fn obstacle(process: &Process, part: Part, errno: i32) -> String {
+fn obstacle(process: &Process, part: Part, errno: i32) -> Error {
     let error = io::Error::from_raw_os_error(errno);
     let name = process.argv.first().map(|name| name.to_string_lossy()).unwrap_or_default();
     match part {
-        Part::Directory => format!("its directory {}: {error}", process.cwd.display()),
-        Part::Stdin => format!("its `stdin`: {error}"),
-        Part::Logs => format!("its logs: {error}"),
-        Part::Counters => format!("its perf events: {error}"),
-        Part::Cpus => "it cannot be pinned to its `cpus`\n\
-                       help: name CPUs that this host lets you use; pinning needs Linux"
-            .to_owned(),
+        Part::Directory => error!("its directory {}: {error}", process.cwd.display()),
+        Part::Stdin => error!("its `stdin`: {error}"),
+        Part::Logs => error!("its logs: {error}"),
+        Part::Counters => error!("its perf events: {error}"),
+        Part::Cpus => error!(
+            "it cannot be pinned to its `cpus`";
+            help: "name CPUs that this host lets you use; pinning needs Linux"
+        ),
         Part::Program if process.program.as_os_str().is_empty() => {
-            format!("`{name}` is not on PATH\nhelp: install it, or give its path")
+            error!("`{name}` is not on PATH"; help: "install it, or give its path")
         }
         Part::Program => match errno {
             libc::ENOEXEC => {
-                format!("`{name}` is not a program\nhelp: start a script with a #! line")
+                error!("`{name}` is not a program"; help: "start a script with a #! line")
             }
             libc::EACCES => {
-                format!("`{name}` may not be run\nhelp: make it executable with chmod +x")
+                error!("`{name}` may not be run"; help: "make it executable with chmod +x")
             }
             libc::ENOENT if process.program.exists() => {
-                format!(
-                    "the interpreter of `{name}` is missing\nhelp: check its #! line, and its line ends"
+                error!(
+                    "the interpreter of `{name}` is missing";
+                    help: "check its #! line, and its line ends"
                 )
             }
-            _ => format!("`{name}`: {error}"),
+            _ => error!("`{name}`: {error}"),
         },
     }
 }

@@ -65,6 +65,10 @@ impl Ledger {
         self.known().tasks.get(id).cloned()
     }
 
+    pub fn tasks(&self) -> HashMap<String, Arc<Finished>> {
+        self.known().tasks.clone()
+    }
+
     pub fn succeeded(&self, id: &str) -> bool {
         self.task(id).is_some_and(|task| task.receipt.status == TaskStatus::Ok)
     }

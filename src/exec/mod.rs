@@ -11,18 +11,19 @@ pub mod toolbox;
 
 use anyhow::Result;
 
+use crate::error::Error;
 use crate::sys::disk;
 use desk::Trouble;
 
 /// Why a visit failed, with what to show the user beyond what is recorded.
 pub struct Failed {
     pub trouble: Trouble,
-    pub details: String,
+    pub details: Error,
 }
 
 impl From<Trouble> for Failed {
     fn from(trouble: Trouble) -> Failed {
-        Failed { trouble, details: String::new() }
+        Failed { trouble, details: Error::default() }
     }
 }
 
@@ -30,8 +31,7 @@ impl From<Trouble> for Failed {
 pub type Outcome<T = ()> = Result<Result<T, Failed>>;
 
 /// The words of an error that is the task's fault. A full disk or a signal is not.
-pub fn blame(error: anyhow::Error) -> Result<String> {
+pub fn blame(error: anyhow::Error) -> Result<Error> {
     crate::sys::signals::check()?;
-    if disk::lacks_room(&error) { Err(error) } else { Ok(format!("{error:#}")) }
+    if disk::lacks_room(&error) { Err(error) } else { Ok(Error::of(&error)) }
 }
-

@@ -4,6 +4,7 @@ use anyhow::Result;
 use regex::bytes::{Regex, RegexBuilder};
 
 use crate::cohort::format::Model;
+use crate::error::{Error, error};
 
 /// `^` and `$` match at every line.
 pub fn compile(pattern: &str) -> Result<Regex> {
@@ -31,7 +32,7 @@ pub fn unmet(texts: &[&[u8]], contains: &[String], lacks: &[String]) -> Result<O
 }
 
 /// The number that a model printed.
-pub fn prediction(model: &Model, stdout: &[u8]) -> Result<f64, String> {
+pub fn prediction(model: &Model, stdout: &[u8]) -> Result<f64, Error> {
     let number = match &model.pattern {
         None => stdout,
         Some(pattern) => {
@@ -42,8 +43,9 @@ pub fn prediction(model: &Model, stdout: &[u8]) -> Result<f64, String> {
     let text = String::from_utf8_lossy(number.trim_ascii());
     text.parse().ok().filter(|value: &f64| value.is_finite()).ok_or_else(|| {
         let start: String = text.chars().take(60).collect();
-        format!(
-            "printed {start:?}, which is not a number\nhelp: a `pattern` can pick the number out"
+        error!(
+            "printed {start:?}, which is not a number";
+            help: "a `pattern` can pick the number out"
         )
     })
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use crate::error::Error;
 use crate::text::{plain, plain_lines};
 
 /// Plain output names this many items of a stage, and after that one a second.
@@ -97,6 +98,11 @@ impl Progress {
 
     pub fn error(&self, message: &str) {
         self.labelled(AnsiColor::Red.on_default(), "error", message);
+    }
+
+    /// An error, and under it what helps to understand it.
+    pub fn failure(&self, error: &Error, details: &Error) {
+        self.error(format!("{}\n{}", error.rendered(), details.rendered()).trim_end());
     }
 
     fn labelled(&self, style: Style, label: &str, message: &str) {

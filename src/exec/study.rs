@@ -7,10 +7,11 @@ use anyhow::{Context, Result};
 
 use super::command::Surroundings;
 use super::ledger::Ledger;
+use super::progress::Progress;
 use super::toolbox::Toolbox;
 use crate::cohort::format::{LedgerItem, Placement, Plan, RunInfo};
 use crate::cohort::{Cohort, TASKS};
-use super::progress::Progress;
+use crate::error::Error;
 
 /// The file in a work directory that launchers hold a lock on.
 pub const ALIVE: &str = "alive";
@@ -86,7 +87,8 @@ impl Study {
     }
 
     /// Reports and records something that voids the whole run.
-    pub fn fail(&self, message: &str) -> Result<()> {
+    pub fn fail(&self, error: impl Into<Error>) -> Result<()> {
+        let message = &error.into().rendered();
         self.progress.error(message);
         self.record([LedgerItem::Failure(self.surroundings.impersonal(message))])
     }

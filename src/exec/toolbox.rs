@@ -11,10 +11,11 @@ use super::desk::Desk;
 use super::study::Study;
 use crate::cohort::format::{Fingerprint, Named, Tool};
 use crate::cohort::{Cohort, Digest, hash_file, tree};
-use crate::sys::launcher::Process;
+use crate::error::{Error, fail};
 use crate::parallel;
 use crate::privacy;
-use crate::sys::{loader};
+use crate::sys::launcher::Process;
+use crate::sys::loader;
 
 pub struct Toolbox {
     cohort: PathBuf,
@@ -151,19 +152,19 @@ pub fn declare(study: &Study) -> Result<()> {
         if study.tools.seen().hashes.contains_key(&privacy::mask(&path.to_string_lossy())) {
             // Known from before a resume, or under another name; only the pin is left to check.
             if let Some(problem) = mismatch(name, tool, path).err() {
-                study.fail(&format!("{problem:#}"))?;
+                study.fail(Error::of(&problem))?;
             }
             continue;
         }
         let version = match mismatch(name, tool, path) {
             Ok(()) => version(study, name, tool)?,
-            Err(problem) => Err(format!("{problem:#}")),
+            Err(problem) => Err(Error::of(&problem)),
         };
         match version {
             Ok(version) => drop(study.tools.first_use(&mut study.tools.seen(), path, |new| {
                 (new.name, new.version) = (Some(name.clone()), version);
             })),
-            Err(problem) => study.rule_out_cancellation().and_then(|()| study.fail(&problem))?,
+            Err(problem) => study.rule_out_cancellation().and_then(|()| study.fail(problem))?,
         }
     }
     study.record([])
@@ -174,27 +175,26 @@ fn mismatch(name: &str, tool: &Tool, path: &Path) -> Result<()> {
     path.metadata().with_context(unreadable)?;
     let Some(pinned) = tool.sha256 else { return Ok(()) };
     let found = hash_tool(path).with_context(|| format!("tool {name} cannot be read"))?;
-    anyhow::ensure!(
-        found == pinned,
-        "tool {name} at {} has the hash {found}, and is pinned to {pinned}\n\
-         help: install the pinned one, or change `sha256` in [tools.{name}]",
-        path.display()
-    );
+    if found != pinned {
+        fail!(
+            "tool {name} at {} has the hash {found}, and is pinned to {pinned}",
+            path.display();
+            help: "install the pinned one, or change `sha256` in [tools.{name}]"
+        );
+    }
     Ok(())
 }
 
 /// What the tool's `version` command prints, or why it failed.
-fn version(study: &Study, name: &str, tool: &Tool) -> Result<Result<Option<String>, String>> {
+fn version(study: &Study, name: &str, tool: &Tool) -> Result<Result<Option<String>, Error>> {
     const LONGEST: usize = 2000;
     let Some(command) = &tool.version else { return Ok(Ok(None)) };
     let mut desk = Desk::open(study, "version")?;
     let process = study.surroundings.process(command, &desk.files.place());
     if let (_, Some(trouble)) = desk.run(&process)? {
         let details = desk.files.explain(study, &process)?;
-        return Ok(Err(format!(
-            "the version command of tool {name} {}\n{details}",
-            trouble.message
-        )));
+        let failed = trouble.error.after(format!("the version command of tool {name} "));
+        return Ok(Err(details.after(failed.rendered() + "\n")));
     }
     let printed = [std::fs::read(&desk.files.stdout)?, std::fs::read(&desk.files.stderr)?].concat();
     let printed = String::from_utf8_lossy(&printed[..printed.len().min(LONGEST)]);

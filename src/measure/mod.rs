@@ -10,14 +10,14 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use crate::exec::desk::{Desk, Trouble};
-use crate::exec::study::Study;
 use crate::cohort::format::{MetricOrigin, Plan, Setup, Subject, Visit};
+use crate::exec::desk::{Desk, Trouble};
+use crate::exec::store::Store;
+use crate::exec::study::Study;
+use crate::exec::{Failed, Outcome};
 use crate::sys::launcher::{Ending, Exit, Process};
 use crate::sys::perf;
 use service::Service;
-use crate::exec::store::Store;
-use crate::exec::{Failed, Outcome};
 
 /// Where the visits of one case take place. Every arm gets the same directories.
 pub struct Station<'a> {

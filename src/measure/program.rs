@@ -8,20 +8,25 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use crate::readings::{self, Inputs, Readings, Started};
-use crate::exec::Failed;
-use crate::exec::Outcome;
 use super::{Station, note_ending};
-use crate::exec::command::Place;
-use crate::exec::desk::{Trouble, has_bytes};
 use crate::cohort::format::{
     Command, Kind, MetricOrigin, Outputs, Program, Setup, Stage, Visit, VisitStatus,
 };
 use crate::cohort::tree;
+use crate::error::{Error, error};
+use crate::exec::Failed;
+use crate::exec::Outcome;
+use crate::exec::command::Place;
+use crate::exec::desk::{Trouble, has_bytes};
+use crate::readings::{self, Inputs, Readings, Started};
 use crate::sys::launcher::{Ending, Exit, Launch, Part, Process};
 
-const LEFTOVER: &str = "left a process running, which was ended\n\
-                        help: wait for background jobs, or make a server the [measure.service]";
+fn leftover() -> Error {
+    error!(
+        "left a process running, which was ended";
+        help: "wait for background jobs, or make a server the [measure.service]"
+    )
+}
 
 pub fn visit(
     station: &mut Station,
@@ -69,8 +74,8 @@ pub fn visit(
     Ok(readings::resample(&plan.metrics, visit).map_err(|why| unusable(why).into()))
 }
 
-fn unusable(why: String) -> Trouble {
-    Trouble::new(VisitStatus::BadReading, format!("gave no usable reading: {why}"))
+fn unusable(why: Error) -> Trouble {
+    Trouble::new(VisitStatus::BadReading, why.after("gave no usable reading: "))
 }
 
 /// The arm's command, whose programs and libraries are fingerprinted when it is first asked for.
@@ -139,7 +144,7 @@ impl Run<'_> {
             Trouble::new(VisitStatus::MissingOutput, format!("did not write the file `{name}`"))
         });
         let trouble = Trouble::with(process, &exit, &self.program.exit_codes)
-            .or_else(|| exit.leftover.then(|| Trouble::new(VisitStatus::Leftover, LEFTOVER)))
+            .or_else(|| exit.leftover.then(|| Trouble::new(VisitStatus::Leftover, leftover())))
             .or(missing);
         let read = match trouble {
             Some(trouble) => Err(trouble),
@@ -169,7 +174,8 @@ impl Run<'_> {
         let details = match (exit.ending, &self.program.stdin) {
             (Ending::NotStarted(Part::Stdin, _), Some(stdin)) => {
                 let stdin = stdin.to_string();
-                trouble.message = trouble.message.replace("`stdin`", &format!("`stdin` {stdin}"));
+                trouble.error =
+                    trouble.error.map(|it| it.replace("`stdin`", &format!("`stdin` {stdin}")));
                 files.explain_with(study, self.process, &[&stdin])?
             }
             _ if trouble.status == VisitStatus::MissingOutput => {
@@ -178,8 +184,9 @@ impl Run<'_> {
             (Ending::Exited(1), _)
                 if trouble.status == VisitStatus::Exited && !has_bytes(&files.stderr) =>
             {
-                files.explain(study, self.process)?
-                    + "\nhelp: if that is no failure, list it in `exit_codes`, or pass `compare -i`"
+                files
+                    .explain(study, self.process)?
+                    .help("if that is no failure, list it in `exit_codes`, or pass `compare -i`")
             }
             _ => files.explain(study, self.process)?,
         };
@@ -191,9 +198,9 @@ impl Run<'_> {
         let launch = Launch { extra_env: &self.env, ..station.desk.files.launch(prepare) };
         let exit = station.desk.launcher.run(&launch)?;
         visit.elapsed_ns += exit.wall_ns;
-        let problem = Trouble::with(prepare, &exit, &[0]).map(|trouble| trouble.message);
-        if let Some(problem) = problem.or_else(|| exit.leftover.then(|| LEFTOVER.to_owned())) {
-            let message = format!("was not run, since its `prepare` {problem}");
+        let problem = Trouble::with(prepare, &exit, &[0]).map(|trouble| trouble.error);
+        if let Some(problem) = problem.or_else(|| exit.leftover.then(leftover)) {
+            let message = problem.after("was not run, since its `prepare` ");
             return Ok(Err(
                 station.failed(prepare, Trouble::new(VisitStatus::PrepareFailed, message))?
             ));
@@ -203,7 +210,7 @@ impl Run<'_> {
     }
 
     /// What the command reported, with what the launcher measured.
-    fn read(&self, station: &Station, exit: &Exit, started: &Started) -> Result<Readings, String> {
+    fn read(&self, station: &Station, exit: &Exit, started: &Started) -> Result<Readings, Error> {
         let (plan, files) = (&station.study.plan, &station.desk.files);
         let has_pattern =
             plan.metrics.values().any(|metric| matches!(metric.from, MetricOrigin::Pattern(_)));
@@ -234,8 +241,9 @@ impl Run<'_> {
             for measured in own.into_iter().map(Ok::<_, String>).chain(counted) {
                 let (name, value) = measured?;
                 if readings.samples.insert(name.to_owned(), vec![value as f64]).is_some() {
-                    return Err(format!(
-                        "it reports `{name}`, which oneknob measures\nhelp: rename it"
+                    return Err(error!(
+                        "it reports `{name}`, which oneknob measures";
+                        help: "rename it"
                     ));
                 }
             }

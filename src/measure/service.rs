@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use crate::cohort::format::{self, Ready, VisitStatus};
+use crate::error::{Error, error};
 use crate::exec::Failed;
 use crate::exec::Outcome;
 use crate::exec::command::Place;
 use crate::exec::desk::{Desk, DeskFiles, Trouble, has_bytes};
 use crate::exec::patterns;
 use crate::exec::study::Study;
-use crate::cohort::format::{self, Ready, VisitStatus};
 use crate::sys::launcher::{Ending, Launch, Process};
 use crate::sys::signals;
 use crate::text::quantity;
@@ -63,8 +64,8 @@ impl<'a> Service<'a> {
                     }
                     _ => "check `ready`, or raise its `timeout`",
                 };
-                let problem = format!("was not ready after {waited}\nhelp: {help}");
-                return Ok(Err(failed(study, &service.desk.files, &service.process, &problem)?));
+                let problem = error!("was not ready after {waited}"; help: "{help}");
+                return Ok(Err(failed(study, &service.desk.files, &service.process, problem)?));
             }
             if service.is_ready(&spec.ready, left, &mut prober)? {
                 return Ok(Ok(service));
@@ -111,18 +112,17 @@ impl<'a> Service<'a> {
         let problem = match exit.ending {
             Ending::Stopped => return Ok(Ok(())),
             Ending::Exited(0) => {
-                "ended before the visit did\nhelp: keep it in the foreground".to_owned()
+                error!("ended before the visit did"; help: "keep it in the foreground")
             }
-            _ => Trouble::with(&process, &exit, &[])
-                .map(|trouble| trouble.message)
-                .unwrap_or_default(),
+            _ => {
+                Trouble::with(&process, &exit, &[]).map(|trouble| trouble.error).unwrap_or_default()
+            }
         };
-        Ok(Err(failed(study, &files, &process, &problem)?))
+        Ok(Err(failed(study, &files, &process, problem)?))
     }
 }
 
-fn failed(study: &Study, files: &DeskFiles, process: &Process, problem: &str) -> Result<Failed> {
-    let trouble =
-        Trouble::new(VisitStatus::ServiceFailed, format!("failed: its service {problem}"));
+fn failed(study: &Study, files: &DeskFiles, process: &Process, problem: Error) -> Result<Failed> {
+    let trouble = Trouble::new(VisitStatus::ServiceFailed, problem.after("failed: its service "));
     Ok(Failed { trouble, details: files.explain(study, process)? })
 }

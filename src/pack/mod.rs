@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 
 use crate::cohort::format::{Artifact, ArtifactRole, Content, Omitted, Provenance, TreeEntry};
 use crate::cohort::{Cohort, Digest, OMITTED, PROVENANCE, tree};
-use crate::error::{Damaged, refuse};
+use crate::error::{damaged, refuse};
 use crate::source::extract::extract;
 use crate::sys::disk;
 use crate::text::{count, shell_word};
@@ -38,7 +38,8 @@ pub fn pack(cohort: &Cohort, omit: Omit, out: &Path) -> Result<Contents> {
     let shown = cohort.root().to_string_lossy();
     if !cohort.is_sealed() {
         refuse!(
-            "{shown} is not sealed\nhelp: finish it with `oneknob resume {}`",
+            "{shown} is not sealed";
+            help: "finish it with `oneknob resume {}`",
             shell_word(&shown)
         );
     }
@@ -63,12 +64,16 @@ pub fn pack(cohort: &Cohort, omit: Omit, out: &Path) -> Result<Contents> {
 pub fn unpack(pack: &Path, out: &Path) -> Result<Contents> {
     let file = match File::open(pack) {
         Ok(file) if !pack.is_dir() => file,
-        Ok(_) => refuse!("{} is a directory\nhelp: name a file that `pack` wrote", pack.display()),
+        Ok(_) => refuse!(
+            "{} is a directory",
+            pack.display();
+            help: "name a file that `pack` wrote"
+        ),
         Err(error) => refuse!("cannot read {}: {error}", pack.display()),
     };
     let existed = out.symlink_metadata().is_ok();
     if existed && !fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_none()) {
-        refuse!("{} is not empty\nhelp: name a new or empty directory", out.display());
+        refuse!("{} is not empty", out.display(); help: "name a new or empty directory");
     }
     if let Err(error) = fs::create_dir_all(out) {
         refuse!("cannot create {}: {error}", out.display());
@@ -102,13 +107,17 @@ impl Omit {
 /// A file beside `out` that takes its name once it is whole.
 fn draft_of(out: &Path, cohort: &Cohort) -> Result<tempfile::NamedTempFile> {
     if out.symlink_metadata().is_ok() {
-        refuse!("{} exists\nhelp: remove it, or name another file", out.display());
+        refuse!("{} exists", out.display(); help: "remove it, or name another file");
     }
     let absolute = std::path::absolute(out)?;
     let dir = absolute.parent().unwrap_or(&absolute);
     let existing = dir.ancestors().find_map(|dir| dir.canonicalize().ok());
     if existing.is_some_and(|dir| dir.starts_with(cohort.root())) {
-        refuse!("{} lies in the cohort, which is sealed\nhelp: name a file outside", out.display());
+        refuse!(
+            "{} lies in the cohort, which is sealed",
+            out.display();
+            help: "name a file outside"
+        );
     }
     let create =
         || tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(dir);
@@ -163,7 +172,5 @@ fn as_damage(error: anyhow::Error, what: &str, remedy: &str) -> anyhow::Error {
         return error;
     }
     // A remedy for the author of a source is of no use to someone who was handed a cohort.
-    let message = format!("{error:#}");
-    let problem = message.split("\nhelp: ").next().unwrap_or_default();
-    Damaged(format!("{what} is damaged: {problem}\nhelp: {remedy}")).into()
+    (damaged!("{what} is damaged: {error:#}"; help: "{remedy}")).into()
 }

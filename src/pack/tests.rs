@@ -61,7 +61,10 @@ fn unpacked(bytes: &[u8]) -> Option<Vec<TreeEntry>> {
     let result = unpack(&pack, &out);
     assert_eq!(tree::snapshot(dir, |path, _| path == "out").unwrap(), before);
     if let Err(error) = &result {
-        assert!(error.is::<Damaged>() && !out.exists(), "{error:#}");
+        assert!(
+            crate::error::Error::of(&error).code == crate::error::Code::Audit && !out.exists(),
+            "{error:#}"
+        );
     }
     result.ok().map(|_| files_in(&out))
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::{Readings, Result, counter, quote, units};
 use crate::cohort::format::{Better, Described, Metric, MetricOrigin, Reading, RoundTrip};
+use crate::error::error;
 
 /// The most samples and round trips that one run of a command may report.
 pub const MAX_READINGS: usize = 5_000_000;
@@ -67,9 +68,9 @@ impl<'a> Collector<'a> {
         self.series += usize::from(series.is_empty());
         series.push(value);
         if self.series > MAX_SERIES {
-            return Err(format!(
-                "more than {MAX_SERIES} benchmarks and metrics, which is the limit for one run\n\
-                 help: split the benchmarks into cases"
+            return Err(error!(
+                "more than {MAX_SERIES} benchmarks and metrics, which is the limit for one run";
+                help: "split the benchmarks into cases"
             ));
         }
         Ok(())
@@ -105,10 +106,10 @@ impl<'a> Collector<'a> {
             described.better = match (self.metrics.get(name).map(|metric| metric.better), stated) {
                 // `lower` is also what a declaration without `better` says, so it may be an oversight.
                 (Some(Better::Lower), Some(Better::Higher)) => {
-                    return Err(format!(
-                        "more of {} is better, says the harness, but its declaration says less\n\
-                         help: add `better = \"higher\"` to the metric",
-                        quote(name)
+                    return Err(error!(
+                        "more of {} is better, says the harness, but its declaration says less",
+                        quote(name);
+                        help: "add `better = \"higher\"` to the metric"
                     ));
                 }
                 (declared, stated) => declared.or(stated).unwrap_or(described.better),
@@ -123,9 +124,10 @@ impl<'a> Collector<'a> {
         let undeclared = Metric::default();
         for (name, readings) in &pairs {
             if self.readings.units.contains_key(name) {
-                return Err(format!(
-                    "{} has both values and pairs of readings\nhelp: report it in one way",
-                    quote(name)
+                return Err(error!(
+                    "{} has both values and pairs of readings",
+                    quote(name);
+                    help: "report it in one way"
                 ));
             }
             let metric = self.metrics.get(name).unwrap_or(&undeclared);
@@ -155,25 +157,25 @@ impl<'a> Collector<'a> {
         let shown = |unit: &str| if unit.is_empty() { "no unit".to_owned() } else { quote(unit) };
         match units::convert(value, unit, kept) {
             Some(value) if value.is_finite() => Ok(value),
-            Some(_) => Err(format!("{value:e} is out of range for {}", quote(column.metric))),
-            None => Err(format!(
-                "{} is kept in {}, and a reading in {} does not convert to that\n\
-                 help: report the metric in one unit, and declare that as its `unit`",
+            Some(_) => Err(error!("{value:e} is out of range for {}", quote(column.metric))),
+            None => Err(error!(
+                "{} is kept in {}, and a reading in {} does not convert to that",
                 quote(column.metric),
                 shown(kept),
-                shown(unit)
+                shown(unit);
+                help: "report the metric in one unit, and declare that as its `unit`"
             )),
         }
     }
 
     fn check_reportable(&self, metric: &str) -> Result<()> {
         match self.metrics.get(metric).map(|metric| &metric.from) {
-            _ if metric.is_empty() => Err("a metric needs a name".to_owned()),
+            _ if metric.is_empty() => Err("a metric needs a name".into()),
             None | Some(MetricOrigin::Reported) => Ok(()),
-            Some(_) => Err(format!(
-                "oneknob takes {} itself, so the command cannot report it\n\
-                 help: give the command's metric another name",
-                quote(metric)
+            Some(_) => Err(error!(
+                "oneknob takes {} itself, so the command cannot report it",
+                quote(metric);
+                help: "give the command's metric another name"
             )),
         }
     }
@@ -186,9 +188,9 @@ impl<'a> Collector<'a> {
 
 pub fn check_count(readings: usize) -> Result<()> {
     if readings > MAX_READINGS {
-        return Err(format!(
-            "more than {MAX_READINGS} readings, which is the limit for one run\n\
-             help: report fewer; more rounds sharpen a verdict, and more samples do not"
+        return Err(error!(
+            "more than {MAX_READINGS} readings, which is the limit for one run";
+            help: "report fewer; more rounds sharpen a verdict, and more samples do not"
         ));
     }
     Ok(())

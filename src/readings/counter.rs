@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use super::number::EXACT_UP_TO;
 use super::{Result, quote};
 use crate::cohort::format::{Counter, Metric, Reading, RoundTrip, Visit};
+use crate::error::error;
 use crate::text::nanoseconds_in;
 
 /// How far clock `to` is ahead of clock `from`, in raw counts.
@@ -27,11 +28,11 @@ pub fn offsets(trips: &[RoundTrip]) -> Result<Vec<ClockOffset>> {
         let [a0, b1, b2, a3] = [trip.a0, trip.b1, trip.b2, trip.a3].map(i128::from);
         let (from, to) = (&trip.from, &trip.to);
         if from == to || a3 < a0 || b2 < b1 {
-            return Err(format!(
-                "the round trip from {} to {} at {a0}, {b1}, {b2} and {a3} is impossible\n\
-                 help: it needs two clocks, a0 <= a3 on the first and b1 <= b2 on the second",
+            return Err(error!(
+                "the round trip from {} to {} at {a0}, {b1}, {b2} and {a3} is impossible",
                 quote(from),
-                quote(to)
+                quote(to);
+                help: "it needs two clocks, a0 <= a3 on the first and b1 <= b2 on the second"
             ));
         }
         let [low, high] = bounds.entry((from, to)).or_insert([i128::MIN, i128::MAX]);
@@ -39,11 +40,12 @@ pub fn offsets(trips: &[RoundTrip]) -> Result<Vec<ClockOffset>> {
     }
     let offset = |((from, to), [low, high]): ((&String, &String), [i128; 2])| {
         if low > high {
-            return Err(format!(
+            return Err(error!(
                 "no one offset fits the round trips from {} to {}: it is at least {low} and at \
-                 most {high}\nhelp: the two clocks must run at the same rate",
+                 most {high}",
                 quote(from),
-                quote(to)
+                quote(to);
+                help: "the two clocks must run at the same rate"
             ));
         }
         let estimate = (low + high).div_euclid(2);
@@ -84,17 +86,18 @@ pub fn sample(
     offsets: &[ClockOffset],
 ) -> Result<f64> {
     in_unit(metric, reading, offsets)
-        .map_err(|problem| format!("a reading of {} {problem}", quote(name)))
+        .map_err(|problem| problem.after(format!("a reading of {} ", quote(name))))
 }
 
 fn in_unit(metric: &Metric, reading: &Reading, offsets: &[ClockOffset]) -> Result<f64> {
     let steps = steps(&metric.counter, reading, offset(&metric.counter, reading, offsets)?)?;
     match (metric.counter.frequency, nanoseconds_in(&metric.unit)) {
         (Some(frequency), Some(unit)) => Ok(steps as f64 * 1e9 / frequency / unit),
-        _ if steps > EXACT_UP_TO.into() => Err(format!(
-            "spans {steps} steps, from {} to {}, and a sample is exact only up to 2^53\n\
-             help: check that both ends come from one counter, and in this order",
-            reading.start, reading.end
+        _ if steps > EXACT_UP_TO.into() => Err(error!(
+            "spans {steps} steps, from {} to {}, and a sample is exact only up to 2^53",
+            reading.start,
+            reading.end;
+            help: "check that both ends come from one counter, and in this order"
         )),
         _ => Ok(steps as f64),
     }
@@ -116,11 +119,11 @@ fn offset(counter: &Counter, reading: &Reading, offsets: &[ClockOffset]) -> Resu
         clock.map_or("an unnamed clock".to_owned(), |name| format!("clock {}", quote(name)))
     };
     between(start, end).or_else(|| Some(-between(end, start)?)).ok_or_else(|| {
-        format!(
-            "starts on {} and ends on {}: different clocks, with no measured offset between them\n\
-             help: read both ends from one clock, or report round trips between the two",
+        error!(
+            "starts on {} and ends on {}: different clocks, with no measured offset between them",
             name(start),
-            name(end)
+            name(end);
+            help: "read both ends from one clock, or report round trips between the two"
         )
     })
 }
@@ -131,24 +134,25 @@ fn steps(counter: &Counter, reading: &Reading, offset: i128) -> Result<i128> {
     let mut steps = ((i128::from(end) - offset) >> shift) - (i128::from(start) >> shift);
     if let Some(bits) = counter.bits.map(|bits| bits.min(64)) {
         if i128::from(start.max(end)) >> bits != 0 {
-            return Err(format!(
-                "is {}, which does not fit in {bits} bits\nhelp: correct the metric's `bits`",
-                start.max(end)
+            return Err(error!(
+                "is {}, which does not fit in {bits} bits",
+                start.max(end);
+                help: "correct the metric's `bits`"
             ));
         }
         steps = steps.rem_euclid(1 << bits.saturating_sub(shift));
     }
     if steps < 0 {
-        return Err(format!(
-            "is negative: it ends at {end}, before its start at {start}\n\
-             help: if the counter wraps, declare its width as `bits`"
+        return Err(error!(
+            "is negative: it ends at {end}, before its start at {start}";
+            help: "if the counter wraps, declare its width as `bits`"
         ));
     }
     let overhead = i128::from(counter.overhead);
     if steps < overhead {
-        return Err(format!(
-            "is negative: from {start} to {end} is {steps}, less than the overhead of {overhead}\n\
-             help: `overhead` is what two readings in a row differ by, after the shift"
+        return Err(error!(
+            "is negative: from {start} to {end} is {steps}, less than the overhead of {overhead}";
+            help: "`overhead` is what two readings in a row differ by, after the shift"
         ));
     }
     Ok(steps - overhead)

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use super::collect::{Collector, Column};
 use super::number::Number;
 use super::{Result, find, json, quote};
+use crate::error::error;
 
 /// `benchmark.json`. The directory's own name is shortened, and has lost its punctuation.
 #[derive(Deserialize)]
@@ -29,7 +30,7 @@ pub fn read(sample_file: &Path, out: &mut Collector) -> Result<()> {
     out.keep(&name_file);
     let Sample { iters, times } = document(sample_file)?;
     if times.is_empty() || iters.len() != times.len() || iters.iter().any(|count| count.0 < 1.0) {
-        return Err(format!(
+        return Err(error!(
             "the samples of {} do not pair each time with a count of iterations",
             quote(&full_id)
         ));
@@ -40,5 +41,5 @@ pub fn read(sample_file: &Path, out: &mut Collector) -> Result<()> {
 
 fn document<T: DeserializeOwned>(file: &Path) -> Result<T> {
     let mut documents = json::documents(&find::load(file)?, "Criterion")?;
-    documents.pop().ok_or_else(|| "Criterion left an empty file".to_owned())
+    documents.pop().ok_or_else(|| "Criterion left an empty file".into())
 }

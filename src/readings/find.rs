@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 
 use super::{Inputs, Result, json};
 use crate::cohort::format::Format;
+use crate::error::{Error, error};
 use crate::text::{plain, shell_word};
 
 /// The largest file of results that is read whole. Traces are streamed, and have their own limit.
@@ -111,10 +112,11 @@ pub fn results(inputs: &Inputs) -> Result<Vec<PathBuf>> {
         Some(place) => {
             let name = place.strip_prefix(inputs.cwd).unwrap_or(place).to_string_lossy();
             let problem = if found > 0 { "only stale results, from before it" } else { "none" };
-            Err(format!(
+            Err(error!(
                 "the command reported nothing: {} should hold this run's results, and has \
-                 {problem}\nhelp: set `readings` to the place that the command writes to",
-                plain(&name)
+                 {problem}",
+                plain(&name);
+                help: "set `readings` to the place that the command writes to"
             ))
         }
         None if may_hold_results(format, inputs.stdout) => Ok(vec![inputs.stdout.to_owned()]),
@@ -138,18 +140,19 @@ fn may_hold_results(format: Format, stdout: &Path) -> bool {
 pub fn load(file: &Path) -> Result<Vec<u8>> {
     let name = || plain(&file.file_name().unwrap_or_default().to_string_lossy()).into_owned();
     match fs::metadata(file) {
-        Ok(metadata) if metadata.len() > MAX_BYTES => Err(format!(
-            "{} holds {} bytes, and the limit for readings is {} MiB\nhelp: report less in a run",
+        Ok(metadata) if metadata.len() > MAX_BYTES => Err(error!(
+            "{} holds {} bytes, and the limit for readings is {} MiB",
             name(),
             metadata.len(),
-            MAX_BYTES >> 20
+            MAX_BYTES >> 20;
+            help: "report less in a run"
         )),
-        _ => fs::read(file).map_err(|error| format!("cannot read {}: {error}", name())),
+        _ => fs::read(file).map_err(|error| error!("cannot read {}: {error}", name())),
     }
 }
 
 /// Why a run may have given no sample at all.
-pub fn nothing(format: Format) -> String {
+pub fn nothing(format: Format) -> Error {
     let help = match format {
         Format::Lines => {
             r#"append lines such as {"metric": "time", "value": 12.5} to the file $ONEKNOB_READINGS"#
@@ -168,5 +171,5 @@ pub fn nothing(format: Format) -> String {
         Format::Regex => "declare a metric with a `pattern`",
         Format::ChromeTrace => "write the trace to $ONEKNOB_READINGS, or name it in `readings`",
     };
-    format!("the command reported nothing in the format `{format}`\nhelp: {help}")
+    error!("the command reported nothing in the format `{format}`"; help: "{help}")
 }

@@ -3,6 +3,7 @@
 use super::collect::{Collector, Column};
 use super::{Result, number, quote};
 use crate::cohort::format::Better;
+use crate::error::error;
 
 pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
     let text = String::from_utf8_lossy(text);
@@ -10,7 +11,7 @@ pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
     for line in text.lines() {
         let mut fields = line.split_whitespace();
         if line.contains("--- FAIL") || line == "FAIL" || line.starts_with("FAIL\t") {
-            return Err(format!("go test failed: {}", quote(line)));
+            return Err(error!("go test failed: {}", quote(line)));
         } else if line.starts_with(char::is_whitespace) || line.contains("--- SKIP") {
             continue;
         }
@@ -22,7 +23,7 @@ pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
                 let key =
                     if package.is_empty() { name.into() } else { format!("{package}.{name}") };
                 result(&key, fields.collect(), out)
-                    .map_err(|problem| format!("in {}: {problem}", quote(line)))?;
+                    .map_err(|problem| problem.after(format!("in {}: ", quote(line))))?;
             }
             _ => {}
         }
@@ -59,13 +60,14 @@ fn metadata<'a>(mut fields: impl Iterator<Item = &'a str>, out: &mut Collector) 
 fn result(key: &str, fields: Vec<&str>, out: &mut Collector) -> Result<()> {
     let Some((iterations, values)) = fields.split_first() else { return Ok(()) };
     if iterations.parse::<u64>().is_err() {
-        return Err(format!(
-            "{} is not a count of iterations\nhelp: a benchmark must not print to stdout; use b.Log",
-            quote(iterations)
+        return Err(error!(
+            "{} is not a count of iterations",
+            quote(iterations);
+            help: "a benchmark must not print to stdout; use b.Log"
         ));
     }
     if values.is_empty() || values.len() % 2 != 0 {
-        return Err("each value needs a unit".to_owned());
+        return Err("each value needs a unit".into());
     }
     for pair in values.chunks(2) {
         if pair[1] == "MB/s" {

@@ -9,6 +9,7 @@ use super::collect::{Collector, Column};
 use super::number::Number;
 use super::{Result, json, quote};
 use crate::cohort::format::Better;
+use crate::error::error;
 
 /// The fields of a row that are no measurements. All its other numbers are counters.
 const BOOKKEEPING: [&str; 7] = [
@@ -66,15 +67,16 @@ pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
     }
     for row in timed {
         if !row.numbers.contains_key("real_time") || row.time_unit.is_empty() {
-            return Err(format!("benchmark {} has no time", quote(row.key())));
+            return Err(error!("benchmark {} has no time", quote(row.key())));
         }
         for (field, value) in &row.numbers {
             let needed = matches!(field.as_str(), "real_time" | "cpu_time")
                 || out.metrics.contains_key(field);
             let spare = BOOKKEEPING.contains(&&**field) || unusable.contains(&(row.key(), field));
             if needed || !spare {
-                take(row, field, value, out)
-                    .map_err(|problem| format!("{field} of {}: {problem}", quote(row.key())))?;
+                take(row, field, value, out).map_err(|problem| {
+                    problem.after(format!("{field} of {}: ", quote(row.key())))
+                })?;
             }
         }
     }
@@ -84,26 +86,23 @@ pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
 /// Error rows and skipped rows carry times too, which measure nothing.
 fn timed_rows(rows: &[Row]) -> Result<Vec<&Row>> {
     if let Some(row) = rows.iter().find(|row| row.error_occurred) {
-        return Err(format!(
-            "benchmark {} failed: {}",
-            quote(row.key()),
-            quote(&row.error_message)
-        ));
+        return Err(error!("benchmark {} failed: {}", quote(row.key()), quote(&row.error_message)));
     }
     let iterations = || rows.iter().filter(|row| row.is_iteration());
     let names: BTreeSet<_> = iterations().map(Row::key).collect();
     // The rows of a complexity fit are named after the family, and have no real_time.
     let summed = |row: &&Row| row.name.ends_with("_mean") && !names.contains(row.key());
     if let Some(row) = rows.iter().find(summed) {
-        return Err(format!(
-            "benchmark {} has only aggregates\nhelp: turn off report_aggregates_only; \
-             --benchmark_display_aggregates_only keeps the console short",
-            quote(row.key())
+        return Err(error!(
+            "benchmark {} has only aggregates",
+            quote(row.key());
+            help: "turn off report_aggregates_only; --benchmark_display_aggregates_only keeps \
+             the console short"
         ));
     }
     let timed: Vec<_> = iterations().filter(|row| !row.skipped).collect();
     match iterations().next() {
-        Some(row) if timed.is_empty() => Err(format!(
+        Some(row) if timed.is_empty() => Err(error!(
             "every benchmark was skipped; {} says {}",
             quote(row.key()),
             quote(&row.error_message)

@@ -9,6 +9,7 @@ use super::collect::{Collector, Column};
 use super::number::Number;
 use super::{Result, json, quote};
 use crate::cohort::format::Better;
+use crate::error::error;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,7 +55,7 @@ pub fn check_log(stdout: &[u8]) -> Result<()> {
     let mut lines = stdout.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
     if lines.any(|line| line.ends_with(b"<failure>")) {
         let cause = lines.find(|line| !line.is_empty()).unwrap_or_default();
-        return Err(format!("a JMH benchmark failed: {}", quote(cause)));
+        return Err(error!("a JMH benchmark failed: {}", quote(cause)));
     }
     Ok(())
 }
@@ -64,7 +65,7 @@ pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
         let params = row.params.iter().map(|(name, value)| format!(" {name}={value}"));
         let params: String = params.collect();
         let key = format!("{} {}{params} threads={}", row.benchmark, row.mode, row.threads);
-        take(&key, row, out).map_err(|problem| format!("{}: {problem}", quote(&key)))?;
+        take(&key, row, out).map_err(|problem| problem.after(format!("{}: ", quote(&key))))?;
     }
     Ok(())
 }

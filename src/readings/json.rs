@@ -18,7 +18,7 @@ pub fn documents<T: DeserializeOwned>(text: &[u8], harness: &str) -> Result<Vec<
     let parsed: Result<_, _> = serde_json::Deserializer::from_slice(&text).into_iter().collect();
     parsed.map_err(|error| {
         let line = text.split(|&byte| byte == b'\n').nth(error.line().saturating_sub(1));
-        unreadable(harness, &error, line.unwrap_or_default())
+        unreadable(harness, &error, line.unwrap_or_default()).into()
     })
 }
 

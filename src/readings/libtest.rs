@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use super::collect::{Collector, Column};
 use super::{Result, number, quote};
 use crate::cohort::format::Better;
+use crate::error::error;
 
 pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
     let text = String::from_utf8_lossy(text);
@@ -14,7 +15,7 @@ pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
     for line in text.lines() {
         let Some(rest) = line.strip_prefix("test ") else { continue };
         if rest.ends_with("... FAILED") || rest.starts_with("result: FAILED") {
-            return Err(format!("a benchmark failed: {}", quote(line)));
+            return Err(error!("a benchmark failed: {}", quote(line)));
         }
         let Some((name, figures)) = rest.rsplit_once(" ... bench:") else { continue };
         // `cargo bench` runs several binaries, whose benchmarks may share a name and nothing else.
@@ -23,16 +24,17 @@ pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
             1 => name.to_owned(),
             times => format!("{name} #{times}"),
         };
-        result(&key, figures, out).map_err(|problem| format!("in {}: {problem}", quote(line)))?;
+        result(&key, figures, out)
+            .map_err(|problem| problem.after(format!("in {}: ", quote(line))))?;
     }
     Ok(())
 }
 
 fn result(key: &str, figures: &str, out: &mut Collector) -> Result<()> {
     let fields: Vec<_> = figures.split_whitespace().collect();
-    let [time, unit, rest @ ..] = &fields[..] else { return Err("it has no time".to_owned()) };
+    let [time, unit, rest @ ..] = &fields[..] else { return Err("it has no time".into()) };
     if !super::units::is_time(unit) {
-        return Err(format!("{} is not a unit of time", quote(unit)));
+        return Err(error!("{} is not a unit of time", quote(unit)));
     }
     out.report(Some(key), Column::time(unit), grouped(time)?)?;
     if let [.., "=", rate, unit @ "MB/s"] = rest {

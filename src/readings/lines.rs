@@ -6,6 +6,7 @@ use super::collect::{Collector, Column, check_count};
 use super::number::{Count, EXACT_UP_TO, Number};
 use super::{Result, json, quote};
 use crate::cohort::format::{Counter, Reading, RoundTrip};
+use crate::error::error;
 
 const SHAPES: &str = "a line has `metric` and `value`, or `metric`, `start` and `end`, or \
                       `from`, `to`, `a0`, `b1`, `b2` and `a3`";
@@ -40,7 +41,7 @@ pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
     for (index, line) in json::without_bom(text).split(|&byte| byte == b'\n').enumerate() {
         if !line.trim_ascii().is_empty() {
             take(line, out).map_err(|problem| {
-                format!("line {} of the readings, {}: {problem}", index + 1, quote(line))
+                problem.after(format!("line {} of the readings, {}: ", index + 1, quote(line)))
             })?;
         }
     }
@@ -48,7 +49,7 @@ pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
 }
 
 fn take(text: &[u8], out: &mut Collector) -> Result<()> {
-    let unreadable = |error| format!("{}\nhelp: {SHAPES}, as JSON", json::reason(&error));
+    let unreadable = |error| error!("{}", json::reason(&error); help: "{SHAPES}, as JSON");
     match serde_json::from_slice(text) {
         Ok(line) => take_sample(line, out),
         Err(_) if memchr::memmem::find(text, b"\"from\"").is_some() => {
@@ -65,7 +66,7 @@ fn take_sample(line: Line, out: &mut Collector) -> Result<()> {
     match (line.metric, line.value, line.start, line.end) {
         (Some(metric), Some(Number(value)), None, None) => {
             if start_clock.is_some() || end_clock.is_some() {
-                return Err("a value has no start or end clock\nhelp: report both ends".to_owned());
+                return Err(error!("a value has no start or end clock"; help: "report both ends"));
             }
             check_value(&metric, value, out)?;
             let column = Column::new(&metric, line.unit.as_deref().unwrap_or_default());
@@ -73,14 +74,15 @@ fn take_sample(line: Line, out: &mut Collector) -> Result<()> {
         }
         (Some(metric), None, Some(Count(start)), Some(Count(end))) => {
             if line.unit.is_some() {
-                return Err("a counter's unit belongs to its metric\n\
-                            help: declare `unit`, and `frequency` for a time, in the manifest"
-                    .to_owned());
+                return Err(error!(
+                    "a counter's unit belongs to its metric";
+                    help: "declare `unit`, and `frequency` for a time, in the manifest"
+                ));
             }
             let (start_clock, end_clock) = (start_clock.or(clock.clone()), end_clock.or(clock));
             out.pair(&metric, Reading { start, end, start_clock, end_clock, benchmark })
         }
-        _ => Err(format!("it is no reading\nhelp: {SHAPES}")),
+        _ => Err(error!("it is no reading"; help: "{SHAPES}")),
     }
 }
 
@@ -89,12 +91,13 @@ fn check_value(name: &str, value: f64, out: &Collector) -> Result<()> {
     let Some(metric) = out.metrics.get(name) else { return Ok(()) };
     let Counter { overhead, bits, shift, frequency, .. } = metric.counter;
     if overhead != 0 || bits.is_some() || shift != 0 || frequency.is_some() {
-        return Err("the metric is declared as a counter, and a value has no raw readings\n\
-                    help: report `start` and `end`"
-            .to_owned());
+        return Err(error!(
+            "the metric is declared as a counter, and a value has no raw readings";
+            help: "report `start` and `end`"
+        ));
     }
     if metric.exact && value.abs() >= EXACT_UP_TO as f64 {
-        return Err("a value is exact only below 2^53\nhelp: report `start` and `end`".to_owned());
+        return Err(error!("a value is exact only below 2^53"; help: "report `start` and `end`"));
     }
     Ok(())
 }

@@ -31,7 +31,7 @@ use crate::cohort::format::{Described, Format, Metric, Reading, RoundTrip, Sampl
 use collect::Collector;
 pub use collect::entry;
 
-type Result<T, E = String> = std::result::Result<T, E>;
+type Result<T, E = crate::error::Error> = std::result::Result<T, E>;
 
 /// What one run of a command left behind.
 pub struct Inputs<'a> {

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 use super::{Result, quote};
+use crate::error::{Error, error};
 
 /// Every integer up to here is an `f64`.
 pub const EXACT_UP_TO: u64 = 1 << 53;
@@ -13,8 +14,8 @@ pub fn parse(text: &str) -> Result<f64> {
     text.parse().ok().filter(|value: &f64| value.is_finite()).ok_or_else(|| malformed(text))
 }
 
-pub fn malformed(text: impl AsRef<[u8]>) -> String {
-    format!("{} is not a finite number", quote(text))
+pub fn malformed(text: impl AsRef<[u8]>) -> Error {
+    error!("{} is not a finite number", quote(text))
 }
 
 /// A finite number in JSON, bare or in a string.

@@ -8,6 +8,7 @@ use regex::bytes::{Captures, Match, Regex, RegexBuilder};
 use super::collect::{Collector, Column};
 use super::{Result, find, number, quote, units};
 use crate::cohort::format::{Metric, MetricOrigin};
+use crate::error::error;
 
 /// How far from a captured number its neighbours are looked at.
 const REACH: usize = 40;
@@ -25,7 +26,7 @@ pub fn read(files: &[impl AsRef<Path>], out: &mut Collector) -> Result<()> {
     for (name, metric, pattern) in patterns {
         Pattern::new(name, metric, pattern)
             .and_then(|pattern| pattern.search(&texts, out))
-            .map_err(|problem| format!("the pattern of {}: {problem}", quote(name)))?;
+            .map_err(|problem| problem.after(format!("the pattern of {}: ", quote(name))))?;
     }
     Ok(())
 }
@@ -68,13 +69,13 @@ impl<'a> Pattern<'a> {
         let seen = printed.map_or("the command printed nothing".to_owned(), |text| {
             format!("the output ends with {}", quote(&text[text.len().saturating_sub(120)..]))
         });
-        Err(format!("{} matches nothing; {seen}", quote(self.regex.as_str())))
+        Err(error!("{} matches nothing; {seen}", quote(self.regex.as_str())))
     }
 
     fn take(&self, text: &[u8], found: &Captures, out: &mut Collector) -> Result<()> {
         let whole = found.get_match();
         let value = found.get(self.value);
-        let value = value.ok_or_else(|| format!("{} has no number", quote(whole.as_bytes())))?;
+        let value = value.ok_or_else(|| error!("{} has no number", quote(whole.as_bytes())))?;
         let lossy = |part: Match| String::from_utf8_lossy(part.as_bytes()).trim().to_owned();
         let number = number::parse(&lossy(value))?;
         let attached = self.attached_unit(text, whole, value)?;
@@ -83,9 +84,10 @@ impl<'a> Pattern<'a> {
         let unit = unit.map(lossy).filter(|unit| !unit.is_empty()).unwrap_or(attached);
         // Kept as it is, `Kops` in one arm would be compared with `Mops` in another.
         if self.metric.unit.is_empty() && !unit.is_empty() && !units::is_known(&unit) {
-            return Err(format!(
-                "the unit in {} is none that oneknob converts\nhelp: declare it as the metric's `unit`",
-                quote(whole.as_bytes())
+            return Err(error!(
+                "the unit in {} is none that oneknob converts",
+                quote(whole.as_bytes());
+                help: "declare it as the metric's `unit`"
             ));
         }
         let benchmark = found.name("benchmark").map(lossy);
@@ -120,11 +122,11 @@ impl<'a> Pattern<'a> {
         {
             return Ok(unit.into_owned());
         }
-        Err(format!(
-            "it captures {}, which is only a part of {}\n\
-             help: print a plain number, or let the pattern match what stands beside it",
+        Err(error!(
+            "it captures {}, which is only a part of {}",
             quote(value.as_bytes()),
-            quote([leading, value.as_bytes(), trailing].concat())
+            quote([leading, value.as_bytes(), trailing].concat());
+            help: "print a plain number, or let the pattern match what stands beside it"
         ))
     }
 }

@@ -9,7 +9,7 @@ use crate::analysis::history::History;
 use crate::cohort::format::{Abandon, Blob, Event, Plan, Record, Stage};
 use crate::cohort::lines::Appender;
 use crate::cohort::{Cohort, VISITS};
-use crate::error::Damaged;
+use crate::error::damaged;
 
 pub struct Journal<'a> {
     plan: &'a Plan,
@@ -50,9 +50,7 @@ impl<'a> Journal<'a> {
         }
         let history = self.index.get(record.case()).map(|index| &mut self.cases[*index]);
         let known = history.and_then(|history| history.learn(self.plan, record));
-        Ok(known.ok_or_else(|| {
-            Damaged(format!("{VISITS} names a case or an arm that is not planned"))
-        })?)
+        Ok(known.ok_or_else(|| damaged!("{VISITS} names a case or an arm that is not planned"))?)
     }
 
     /// The files that the records name must be on the disk already.

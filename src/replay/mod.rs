@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::cohort::format::{CaseSchedule, Event, Plan, Qualification, Schedule, Stage};
 use crate::analysis::schedule;
+use crate::cohort::format::{CaseSchedule, Event, Plan, Qualification, Schedule, Stage};
 use crate::measure::Station;
 use crate::plan::order;
 use crate::sys::signals;

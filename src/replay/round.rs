@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 
-use crate::analysis::history::History;
 use super::journal::Journal;
-use crate::exec::desk::Trouble;
-use crate::cohort::format::{Against, Case, Record, Series, Stage, Visit, VisitStatus};
-use crate::exec::Failed;
+use crate::analysis::history::History;
 use crate::analysis::validity;
-use crate::measure::{Station};
+use crate::cohort::format::{Against, Case, Record, Series, Stage, Visit, VisitStatus};
+use crate::error::{Error, error};
+use crate::exec::Failed;
+use crate::exec::desk::Trouble;
+use crate::measure::Station;
 use crate::sys::{disk, signals};
 use crate::verify::{Judge, Precedents};
 
@@ -157,11 +158,11 @@ impl<'v, 'a> Visitor<'v, 'a> {
             Stage::Replay => format!("round {}", visit.round),
             stage => stage.to_string(),
         };
-        let message =
-            format!("arm {} on case {} ({when}) {}", visit.arm, visit.case, trouble.message);
-        study.progress.error(format!("{message}\n{details}").trim_end());
+        let error =
+            trouble.error.after(format!("arm {} on case {} ({when}) ", visit.arm, visit.case));
+        study.progress.failure(&error, &details);
         visit.status = trouble.status;
-        visit.error = Some(study.surroundings.impersonal(&message));
+        visit.error = Some(study.surroundings.impersonal(&error.rendered()));
         // No time from a failed visit may pass for a sample.
         visit.samples.clear();
         visit.benchmarks.clear();
@@ -169,7 +170,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
     }
 }
 
-fn other_unit(history: &History, visit: &Visit) -> Option<String> {
+fn other_unit(history: &History, visit: &Visit) -> Option<Error> {
     let measured = |unit: &str| {
         if unit.is_empty() { "with no unit".to_owned() } else { format!("in {unit:?}") }
     };
@@ -177,40 +178,40 @@ fn other_unit(history: &History, visit: &Visit) -> Option<String> {
         let mut earlier =
             history.verified.iter().filter_map(|it| Some((it, it.units.get(metric)?)));
         let (other, theirs) = earlier.find(|(_, theirs)| theirs.unit != ours.unit)?;
-        Some(format!(
-            "reported `{metric}` {}, and the verify visit of arm {} did {}\n\
-             help: report it in one unit, or declare a `unit` that both convert to",
+        Some(error!(
+            "reported `{metric}` {}, and the verify visit of arm {} did {}",
             measured(&ours.unit),
             other.arm,
-            measured(&theirs.unit)
+            measured(&theirs.unit);
+            help: "report it in one unit, or declare a `unit` that both convert to"
         ))
     })
 }
 
 /// A benchmark that the arm's verify visit lacked, and that would so go unreported.
-fn newcomer(history: &History, arm: usize, visit: &Visit) -> Option<String> {
+fn newcomer(history: &History, arm: usize, visit: &Visit) -> Option<Error> {
     let known = &history.verified.get(arm)?.benchmarks;
     let name = visit.benchmarks.keys().find(|name| !known.contains_key(*name))?;
-    Some(format!(
-        "reported the benchmark {name}, which its verify visit did not\n\
-         help: give each benchmark a name that is the same in every run"
+    Some(error!(
+        "reported the benchmark {name}, which its verify visit did not";
+        help: "give each benchmark a name that is the same in every run"
     ))
 }
 
-fn inconstancy(history: &History, arm: usize, series: &Series, visit: &Visit) -> Option<String> {
+fn inconstancy(history: &History, arm: usize, series: &Series, visit: &Visit) -> Option<Error> {
     let name = || match &series.benchmark {
         Some(benchmark) => format!("`{}` of {benchmark}", series.metric),
         None => format!("`{}`", series.metric),
     };
     let Some(values) = visit.samples_of(series.benchmark.as_deref(), &series.metric) else {
-        return Some(format!("reported no {}, which its verify visit did", name()));
+        return Some(error!("reported no {}, which its verify visit did", name()));
     };
     let earlier = || history.column(arm, series)?.samples.first();
     let first = series.exact.then(|| earlier().unwrap_or(&values[0]))?;
     let other = values.iter().find(|value| *value != first)?;
-    Some(format!(
-        "gave {other} for {} after {first}, though it is declared exact\n\
-         help: take `exact` off a metric that varies",
-        name()
+    Some(error!(
+        "gave {other} for {} after {first}, though it is declared exact",
+        name();
+        help: "take `exact` off a metric that varies"
     ))
 }

@@ -11,7 +11,7 @@ use crate::cohort::format::{
     RunInfo, RunStatus, Setup, Stage, Verdict, Visit, VisitStatus,
 };
 use crate::cohort::{self, Cohort, Digest, hash_stream};
-use crate::error::{Damaged, refuse};
+use crate::error::{damaged, refuse};
 use crate::privacy::unmask;
 use crate::text::shell_word;
 
@@ -53,9 +53,9 @@ impl Sealed {
         let root = cohort.root().to_string_lossy();
         if !cohort.is_sealed() {
             refuse!(
-                "{root} is not sealed: it has no {}\n\
-                 help: if its run was interrupted, finish it with `oneknob resume {}`",
-                cohort::PROVENANCE,
+                "{root} is not sealed: it has no {}",
+                cohort::PROVENANCE;
+                help: "if its run was interrupted, finish it with `oneknob resume {}`",
                 shell_word(&root)
             );
         }
@@ -64,7 +64,7 @@ impl Sealed {
             vouch(cohort, &provenance, name, hash(cohort, name))?;
         }
         if let Some(path) = provenance.artifacts.keys().find(|path| !cohort::stays_inside(path)) {
-            return Err(Damaged(format!("the provenance lists {path}, outside the cohort")).into());
+            return Err(damaged!("the provenance lists {path}, outside the cohort").into());
         }
         let mut omitted = match cohort.path(cohort::OMITTED).exists() {
             true => cohort.read::<Omitted>(cohort::OMITTED)?.paths,
@@ -213,6 +213,6 @@ fn vouch(
         (Err(error), _) => format!("cannot be read: {error}"),
     };
     let root = cohort.root().to_string_lossy();
-    let help = format!("help: `oneknob audit {}` lists all that is wrong", shell_word(&root));
-    Err(Damaged(format!("{path} {problem}\n{help}")).into())
+    let help = format!("`oneknob audit {}` lists all that is wrong", shell_word(&root));
+    Err(damaged!("{path} {problem}"; help: "{help}").into())
 }

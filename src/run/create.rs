@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Held;
-use crate::exec::command::{fresh_environment, passed_env_digest};
 use crate::capture::reuse::Donor;
 use crate::cohort::format::{ExecutorKind, Plan, RunInfo, Runner, Version};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{self, Cohort, Digest, is_cohort, to_json, write_file};
 use crate::error::refuse;
+use crate::exec::command::{fresh_environment, passed_env_digest};
 use crate::privacy;
 use crate::sys::{disk, host, lock};
 use crate::{plan, provenance};
@@ -40,8 +40,9 @@ pub fn create(founding: Founding, out: Option<&Path>) -> Result<(Held, PathBuf)>
     let path = match made {
         Ok(path) => path,
         Err(error) => refuse!(
-            "cannot create {}: {error}\nhelp: name a new directory that you may write with --out",
-            wanted.display()
+            "cannot create {}: {error}",
+            wanted.display();
+            help: "name a new directory that you may write with --out"
         ),
     };
     let cohort = Cohort::at(&path)?;
@@ -78,16 +79,17 @@ fn check_place(out: &Path) -> Result<()> {
     let existing = absolute.ancestors().find_map(|dir| Some((dir, dir.canonicalize().ok()?)));
     let Some((found, real)) = existing else { return Ok(()) };
     if absolute.to_str().and(real.to_str()).is_none() {
-        refuse!("the path {} is not UTF-8\nhelp: name another with --out", absolute.display());
+        refuse!("the path {} is not UTF-8", absolute.display(); help: "name another with --out");
     }
     // A run that a step or a visit starts lies in an unsealed cohort, and rightly so.
     let mut around = real.ancestors().skip(usize::from(found == absolute));
     if let Some(other) = around.find(|dir| is_cohort(dir) && dir.join(cohort::PROVENANCE).exists())
     {
         refuse!(
-            "{} lies in the sealed cohort {}, which never changes\nhelp: name a directory outside it with --out",
+            "{} lies in the sealed cohort {}, which never changes",
             out.display(),
-            other.display()
+            other.display();
+            help: "name a directory outside it with --out"
         );
     }
     Ok(())
@@ -122,14 +124,17 @@ fn claim_empty(cohort: &Cohort, shown: &Path) -> Result<File> {
     match claimed {
         Ok(Some(lock)) => return Ok(lock),
         Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-            refuse!("cannot write in {shown}: {error}\nhelp: name another directory with --out")
+            refuse!(
+                "cannot write in {shown}: {error}";
+                help: "name another directory with --out"
+            )
         }
         _ => {}
     }
     let resumable = is_cohort(cohort.root()) && !cohort.is_sealed();
     let or =
         if resumable { format!(", or go on with `oneknob resume {shown}`") } else { String::new() };
-    refuse!("{shown} is not empty\nhelp: name a new directory with --out{or}")
+    refuse!("{shown} is not empty"; help: "name a new directory with --out{or}")
 }
 
 /// The plan comes last, since it is what makes the directory a cohort.

@@ -1,18 +1,21 @@
 //! The end of a run: tidy the cohort, write the results, audit it and seal it.
 
+use std::collections::HashMap;
 use std::fs;
 
 use anyhow::{Context, Result};
 
-use crate::exec::study::Study;
+use crate::analysis;
+use crate::analysis::Facts;
 use crate::capture::{discard, drop_scratch};
 use crate::cohort::format::{Provenance, RunStatus, Schedule, Work};
 use crate::cohort::{self, tree};
 use crate::error::Code;
+use crate::exec::patterns;
+use crate::exec::study::Study;
+use crate::provenance;
 use crate::replay::journal::Journal;
-use crate::sys::signals;
-use crate::analysis;
-use crate::{provenance};
+use crate::sys::{host, signals};
 
 /// A run that lacks only its audit.
 pub struct Concluded {
@@ -26,7 +29,7 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<C
     study.record([])?;
     drop_unclaimed_outputs(study, &journal)?;
     drop_unclaimed_results(study)?;
-    let results = analysis::compute(study, &schedule, &journal.cases)?;
+    let results = analysis::compute(&facts(study)?, &schedule, &journal.cases);
     let stored = journal.into_stored();
     drop(schedule);
     tree::remove(&study.cohort.path(cohort::WORK)).context("cannot remove the work directory")?;
@@ -37,6 +40,29 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<C
         () => Code::Done,
     };
     Ok(Concluded { provenance: provenance::draft(study, &stored, &results), code })
+}
+
+fn facts(study: &Study) -> Result<Facts<'_>> {
+    let (plan, ledger) = (&study.plan, &study.ledger);
+    let mut predicted = HashMap::new();
+    if let Some(model) = &plan.model {
+        let tasks = plan.tasks.iter().filter(|task| task.name == "model");
+        let steps = tasks.filter(|task| matches!(task.work, Work::Step(_)));
+        for id in steps.map(|task| &task.id).filter(|id| ledger.succeeded(id)) {
+            let printed = fs::read(study.cohort.path(cohort::task_log_path(id, "stdout")))?;
+            let number = patterns::prediction(model, &printed).context(id.clone())?;
+            predicted.insert(id.clone(), number);
+        }
+    }
+    Ok(Facts {
+        plan,
+        tasks: ledger.tasks(),
+        nodes: ledger.nodes(),
+        failures: ledger.failures(),
+        predicted,
+        clock_step_ns: host::clock_step_ns(),
+        page_bytes: host::page_bytes(),
+    })
 }
 
 /// The audit reads everything anew, so the run first lets go of its own copy.

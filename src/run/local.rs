@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::{Executor, claim};
 use crate::capture::reuse::Donor;
-use crate::exec::study::Study;
-use crate::capture::{run_steps};
+use crate::capture::run_steps;
 use crate::cohort::format::{Schedule, Task};
+use crate::exec::study::Study;
 use crate::measure::Station;
 use crate::replay::{journal::Journal, time_case, verify_case};
 use crate::sys::lock::{Machine, Purpose};

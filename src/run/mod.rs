@@ -17,21 +17,21 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 
+use crate::analysis::schedule;
 use crate::capture::reuse::Donor;
-use crate::exec::study::Study;
-use crate::exec::toolbox;
 use crate::capture::{self, frozen};
 use crate::cohort::format::{
     ArmRole, Case, ExecutorKind, MetricOrigin, Plan, RunInfo, Schedule, Task,
 };
 use crate::cohort::{Cohort, SCHEDULE};
-use crate::error::{Code, refuse};
-use crate::measure::{counters, native};
-use crate::replay::journal::Journal;
-use crate::analysis::schedule;
+use crate::error::{Code, error};
 use crate::exec::progress::Progress;
-use crate::sys::lock::{Machine, Purpose};
+use crate::exec::study::Study;
+use crate::exec::toolbox;
+use crate::measure::{counters, native};
 use crate::parallel;
+use crate::replay::journal::Journal;
+use crate::sys::lock::{Machine, Purpose};
 use crate::sys::{perf, signals};
 use crate::text::count;
 
@@ -108,7 +108,7 @@ pub fn admit(plan: &Plan, executor: ExecutorKind) -> Result<()> {
             if let Some(why) =
                 perf.chain(own.filter_map(|(name, _)| native::unavailable(name))).next()
             {
-                refuse!("{why}");
+                return Err(why.code(Code::Usage).into());
             }
             Ok(())
         }
@@ -260,21 +260,22 @@ impl Run<'_> {
         if let Some(rounds) = plan.replay.rounds.filter(|rounds| gated && *rounds < least)
             && !self.is_stopped()
         {
-            study.fail(&format!(
-                "{} cannot give an interval for each of {}, so no gate could trip\n\
-                 help: set `rounds` to at least {least}, or leave it out",
+            study.fail(error!(
+                "{} cannot give an interval for each of {}, so no gate could trip",
                 count(rounds, "round"),
-                count(m, "comparison")
+                count(m, "comparison");
+                help: "set `rounds` to at least {least}, or leave it out"
             ))?;
         }
         if let Some(pair) = schedule.idle_pairs(plan).find(|pair| pair.role == ArmRole::Variant)
             && gated
             && !self.is_stopped()
         {
-            study.fail(&format!(
-                "{} and {} report no benchmark and metric in common, so no gate could trip\n\
-                 help: name them alike in both arms, as by `cwd` for pytest or `-cpu` for Go",
-                pair.arm, pair.against
+            study.fail(error!(
+                "{} and {} report no benchmark and metric in common, so no gate could trip",
+                pair.arm,
+                pair.against;
+                help: "name them alike in both arms, as by `cwd` for pytest or `-cpu` for Go"
             ))?;
         }
         if !self.is_stopped() {

@@ -6,13 +6,13 @@ use anyhow::{Context, Result};
 
 use super::Held;
 use super::create::location;
-use crate::exec::command::passed_env_digest;
 use crate::capture::reuse::Donor;
-use crate::exec::study::{ALIVE, OWN_WORK};
 use crate::cohort::format::{LedgerItem, Plan, RunInfo};
 use crate::cohort::lines::Appender;
 use crate::cohort::{self, Cohort, Digest, tree};
-use crate::error::{Damaged, refuse};
+use crate::error::{damaged, refuse};
+use crate::exec::command::passed_env_digest;
+use crate::exec::study::{ALIVE, OWN_WORK};
 use crate::privacy;
 use crate::sys::{host, lock};
 
@@ -21,20 +21,21 @@ pub fn reopen(path: &Path) -> Result<Held> {
     let refuse_sealed = || -> Result<()> {
         if cohort.is_sealed() {
             refuse!(
-                "{shown} is sealed, and never changes\n\
-                 help: run it again with `oneknob rerun {shown} --out DIR`"
+                "{shown} is sealed, and never changes";
+                help: "run it again with `oneknob rerun {shown} --out DIR`"
             );
         }
         Ok(())
     };
     refuse_sealed()?;
     let ledger = cohort.path(cohort::TASKS);
-    cohort
-        .open_file(cohort::TASKS)
-        .map_err(|error| Damaged(format!("{}: {error}", ledger.display())))?;
+    cohort.open_file(cohort::TASKS).map_err(|error| damaged!("{}: {error}", ledger.display()))?;
     let locked = lock::try_exclusive(&ledger).with_context(|| format!("cannot lock {shown}"))?;
     let Some(_lock) = locked else {
-        refuse!("another oneknob is writing {shown}\nhelp: wait for it to end, or stop it first");
+        refuse!(
+            "another oneknob is writing {shown}";
+            help: "wait for it to end, or stop it first"
+        );
     };
     // The runner that held the lock may just have finished.
     refuse_sealed()?;
@@ -44,21 +45,21 @@ pub fn reopen(path: &Path) -> Result<Held> {
         [(cohort::PLAN, info.plan_sha256), (cohort::MANIFEST, info.manifest_sha256)]
     {
         if Digest::of(cohort.bytes(name)?) != sha256 {
-            let help = "help: put it back, or run the changed manifest into a new directory";
-            return Err(Damaged(format!("{name} has changed since the run began\n{help}")).into());
+            let help = "put it back, or run the changed manifest into a new directory";
+            return Err(damaged!("{name} has changed since the run began"; help: "{help}").into());
         }
     }
     let plan: Plan = cohort.read(cohort::PLAN)?;
     if host::describe().id != info.host.id {
         refuse!(
-            "{shown} was begun on another host, and times from two hosts do not mix\n\
-             help: resume it there, or start a new run here"
+            "{shown} was begun on another host, and times from two hosts do not mix";
+            help: "resume it there, or start a new run here"
         );
     }
     if passed_env_digest(&plan, &info.started) != info.passed_env {
         refuse!(
-            "the variables in `pass_env` are not what they were when the run began\n\
-             help: give {} the same values again",
+            "the variables in `pass_env` are not what they were when the run began";
+            help: "give {} the same values again",
             plan.pass_env.join(", ")
         );
     }
@@ -72,8 +73,9 @@ pub fn reopen(path: &Path) -> Result<Held> {
         let LedgerItem::Task(task) = item? else { continue };
         if moved && task.receipt.embeds_path {
             refuse!(
-                "{shown} has moved, and {} holds its old path\nhelp: move it back, and resume there",
-                task.receipt.id
+                "{shown} has moved, and {} holds its old path",
+                task.receipt.id;
+                help: "move it back, and resume there"
             );
         }
     }
@@ -98,8 +100,8 @@ fn parent(info: &RunInfo) -> Result<Option<Donor>> {
     let found = Donor::open(path.as_ref()).ok().filter(|donor| Some(donor.id) == info.parent);
     if found.is_none() {
         refuse!(
-            "this rerun still needs its parent, which is no longer at {path}\n\
-             help: put the parent back, or rerun it into a new directory"
+            "this rerun still needs its parent, which is no longer at {path}";
+            help: "put the parent back, or rerun it into a new directory"
         );
     }
     Ok(found)

@@ -5,13 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::create::run_info;
-use crate::exec::ledger::Ledger;
 use crate::capture::reuse::Donor;
-use crate::exec::study::{OWN_WORK, Study};
 use crate::capture::{export_sources, label, try_reuse};
 use crate::cohort::format::{LedgerItem, Plan, Work};
 use crate::cohort::{Cohort, TASKS};
+use crate::exec::ledger::Ledger;
 use crate::exec::progress::Progress;
+use crate::exec::study::{OWN_WORK, Study};
 use crate::parallel;
 
 /// A line for each step. The sources are exported to a temporary directory, since only their

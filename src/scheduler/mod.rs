@@ -1,6 +1,5 @@
 //! Runs a graph of tasks on several threads, each once all that it needs has been committed.
 
-
 use std::collections::{HashMap, VecDeque};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};

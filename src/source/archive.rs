@@ -5,13 +5,14 @@ use std::io::Seek;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::extract::extract;
 use super::once::OncePerKey;
 use super::{Exported, Places, check_hash, child, lfs};
 use crate::cohort::format::Pinned;
 use crate::cohort::{Digest, hash_stream};
+use crate::error::fail;
 use crate::privacy::without_credentials;
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ impl Archives {
         let shown = without_credentials(location);
         let (mut file, hash) = self.open(places, location)?;
         if expected.is_none() {
-            bail!("{shown} has no `sha256`\nhelp: `oneknob pin` writes it into the manifest");
+            fail!("{shown} has no `sha256`"; help: "`oneknob pin` writes it into the manifest");
         }
         check_hash(&shown, hash, expected)?;
         file.rewind()?;
@@ -51,8 +52,9 @@ impl Archives {
             places.locate(location)
         };
         if !path.is_file() {
-            bail!(
-                "there is no file {location}\nhelp: the path of an archive starts at the manifest"
+            fail!(
+                "there is no file {location}";
+                help: "the path of an archive starts at the manifest"
             );
         }
         let hashed = File::open(path).and_then(|file| {

@@ -9,8 +9,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Result, anyhow};
 
-use crate::sys::launcher::{Ending, Launch, Launcher, Process};
+use crate::error::error;
 use crate::privacy::without_credentials;
+use crate::sys::launcher::{Ending, Launch, Launcher, Process};
 
 /// Starts a program that works on local files and whose output is read. If the runner dies, the
 /// closed pipes end it.
@@ -93,5 +94,5 @@ fn failure(ending: &str, stderr: &[u8]) -> anyhow::Error {
 
 fn cannot_start(command: &Command, error: io::Error) -> anyhow::Error {
     let program = command.get_program().display();
-    anyhow!("cannot run {program}: {error}\nhelp: this source needs {program} on PATH")
+    error!("cannot run {program}: {error}"; help: "this source needs {program} on PATH").into()
 }

@@ -8,6 +8,7 @@ use tar::{Archive, Entry, EntryType};
 
 use super::writer::{TreeWriter, utf8};
 use crate::cohort::format::TreeEntry;
+use crate::error::fail;
 
 /// Formats that people will try, by their first bytes.
 const UNSUPPORTED: [(&[u8], &str); 3] =
@@ -30,9 +31,9 @@ fn decompressed<'a>(packed: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     let mut packed = BufReader::with_capacity(128 << 10, packed);
     let start = packed.fill_buf()?;
     if let Some((_, name)) = UNSUPPORTED.iter().find(|(magic, _)| start.starts_with(magic)) {
-        bail!(
-            "it is in the {name} format, not a plain, gzip or zstd tar\nhelp: make the file a \
-             `path` source, and unpack it in a step"
+        fail!(
+            "it is in the {name} format, not a plain, gzip or zstd tar";
+            help: "make the file a `path` source, and unpack it in a step"
         );
     }
     Ok(match start {
@@ -69,7 +70,10 @@ fn place(mut entry: Entry<impl Read>, writer: &TreeWriter) -> Result<()> {
         EntryType::Link => writer.duplicate(&path, &tidy(&target)?),
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
             if is_pax_sparse(&mut entry)? {
-                bail!("{path} is a sparse file in the pax format\nhelp: pack it without --sparse");
+                fail!(
+                    "{path} is a sparse file in the pax format";
+                    help: "pack it without --sparse"
+                );
             }
             let executable = entry.header().mode().map_err(not_a_tar)? & 0o100 != 0;
             if entry.size() != writer.file(&path, executable, &mut entry)? {

@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::writer::write_frozen;
 use crate::cohort::format::{Blob, Content, TreeEntry};
+use crate::error::fail;
 
 /// From the shortest text with the three required lines to the limit that the format sets.
 const POINTER_BYTES: Range<u64> = 120..1024;
@@ -30,15 +31,15 @@ pub fn resolve(
         let (name, path) = (&entry.path, root.join(&entry.path));
         let Some(wanted) = parse(&fs::read(&path)?) else { continue };
         let Some(data) = stores.iter().find_map(|store| open_object(store, wanted)) else {
-            bail!("{name} is a Git LFS pointer, and its data is not here\nhelp: {remedy}");
+            fail!("{name} is a Git LFS pointer, and its data is not here"; help: "{remedy}");
         };
         fs::remove_file(&path)?;
         entry.is = write_frozen(&path, matches!(entry.is, Content::Executable(_)), data)
             .with_context(|| format!("cannot copy {name}"))?;
         if entry.is.blob() != Some(wanted) {
-            bail!(
-                "the Git LFS data of {name} does not match its pointer\nhelp: run `git lfs fsck`, \
-                 then fetch it again"
+            fail!(
+                "the Git LFS data of {name} does not match its pointer";
+                help: "run `git lfs fsck`, then fetch it again"
             );
         }
     }

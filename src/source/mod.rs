@@ -16,11 +16,11 @@ pub use git::WORKTREE;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 
 use crate::cohort::format::{Origin, Pinned, Source, TreeEntry};
 use crate::cohort::{Digest, is_cohort};
-use crate::error::Interrupted;
+use crate::error::{Error, Interrupted, fail};
 use crate::privacy;
 use crate::sys::{disk, signals};
 use once::OncePerKey;
@@ -124,10 +124,10 @@ impl Exporter {
         };
         let hash = exported.pinned.origin_sha256;
         if self.first_hash(&source.origin, hash) != hash {
-            bail!(
-                "its files have changed since this run first copied them, so the arms would differ \
-                 in more than their knob\nhelp: start a new run, and leave the files alone until \
-                 capture is over"
+            fail!(
+                "its files have changed since this run first copied them, so the arms would \
+                 differ in more than their knob";
+                help: "start a new run, and leave the files alone until capture is over"
             );
         }
         patch::apply_all(places, &source.patches, dest, &mut exported)?;
@@ -160,10 +160,11 @@ impl Places {
 /// Holds the hash of a file or tree against the manifest's.
 fn check_hash(what: &str, actual: Digest, expected: Option<Digest>) -> Result<()> {
     match expected {
-        Some(expected) if expected != actual => bail!(
+        Some(expected) if expected != actual => fail!(
             "{what} does not have the sha256 that the manifest gives\n  expected {expected}\n  \
-             found    {actual}\nhelp: if the change is meant, `oneknob pin` writes the \
-             new hash; if a stray file made it, such as a report, list that in `exclude`"
+             found    {actual}";
+            help: "if the change is meant, `oneknob pin` writes the new hash; if a stray file \
+             made it, such as a report, list that in `exclude`"
         ),
         _ => Ok(()),
     }
@@ -179,7 +180,7 @@ fn masked(error: anyhow::Error) -> anyhow::Error {
     if error.is::<Interrupted>() || disk::lacks_room(&error) {
         return error;
     }
-    anyhow!(privacy::mask(&format!("{error:#}")))
+    Error::of(&error).map(privacy::mask).into()
 }
 
 /// "a, b, c and 2 more".

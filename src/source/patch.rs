@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 
 use super::{Exported, Places, child, git};
 use crate::cohort::format::Patch;
 use crate::cohort::{Digest, tree};
+use crate::error::{error, fail};
 use crate::privacy;
-use crate::sys::{disk};
+use crate::sys::disk;
 
 /// These outrank the source's own `.gitattributes`, which would have git convert what it patches.
 const NO_CONVERSIONS: &str = "* -text -eol -ident -filter -working-tree-encoding\n";
@@ -26,8 +27,9 @@ pub fn apply_all(
     let patcher = Patcher::new(places, dest)?;
     for written in patches {
         let bytes = fs::read(places.locate(written)).map_err(|error| {
-            anyhow!(
-                "cannot read the patch {written}: {error}\nhelp: its path starts at the manifest"
+            error!(
+                "cannot read the patch {written}: {error}";
+                help: "its path starts at the manifest"
             )
         })?;
         patcher.apply(written, &bytes)?;
@@ -35,7 +37,7 @@ pub fn apply_all(
         let differences = tree::differences(&exported.files, &after);
         let changed: Vec<String> = differences.iter().map(|(path, _)| (*path).to_owned()).collect();
         if changed.is_empty() {
-            bail!("the patch {written} changes nothing\nhelp: take it out of `patches`");
+            fail!("the patch {written} changes nothing"; help: "take it out of `patches`");
         }
         let mut rewritten = after.iter().filter(|entry| changed.binary_search(&entry.path).is_ok());
         rewritten.try_for_each(|entry| tree::freeze(&dest.join(&entry.path)))?;
@@ -69,9 +71,10 @@ impl Patcher {
         git.env("GIT_DIR", &self.repository).env("GIT_WORK_TREE", &self.tree);
         git.args(["apply", "--whitespace=nowarn", "--no-ignore-whitespace"]).arg(&copy);
         match child::output(&mut git) {
-            Err(error) if !disk::lacks_room(&error) => bail!(
-                "the patch {name} does not apply: {error:#}\nhelp: make it with `git diff \
-                 --relative` at the top of the source, or with `diff -ru a b`"
+            Err(error) if !disk::lacks_room(&error) => fail!(
+                "the patch {name} does not apply: {error:#}";
+                help: "make it with `git diff --relative` at the top of the source, or with \
+                 `diff -ru a b`"
             ),
             applied => applied.map(drop),
         }

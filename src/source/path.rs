@@ -14,6 +14,7 @@ use super::{Exported, Places, check_hash, lfs};
 use crate::cohort::Digest;
 use crate::cohort::format::{Pinned, TreeEntry};
 use crate::cohort::tree::{self, NodeKind};
+use crate::error::fail;
 use crate::parallel;
 
 /// What a `path` names.
@@ -82,9 +83,9 @@ pub fn copy(from: &Path, kind: NodeKind, name: &str, writer: &TreeWriter) -> Res
             writer.link(name, target.with_context(|| format!("the target of the link {name}"))?)
         }
         NodeKind::EmptyDirectory => writer.directory(name),
-        NodeKind::Special => bail!(
-            "{name} is a FIFO, a socket or a device, which cannot be frozen\nhelp: remove it, or \
-             list it in `exclude`"
+        NodeKind::Special => fail!(
+            "{name} is a FIFO, a socket or a device, which cannot be frozen";
+            help: "remove it, or list it in `exclude`"
         ),
     }
 }
@@ -94,8 +95,9 @@ impl Listing {
         let named = places.locate(written);
         let real = match named.canonicalize() {
             Ok(real) => real,
-            Err(error) => bail!(
-                "cannot read {written}: {error}\nhelp: the path of a source starts at the manifest"
+            Err(error) => fail!(
+                "cannot read {written}: {error}";
+                help: "the path of a source starts at the manifest"
             ),
         };
         if real.is_dir() {
@@ -103,7 +105,10 @@ impl Listing {
             return Ok(Listing { root: real, nodes, file_name: None });
         }
         if !real.is_file() {
-            bail!("{written} is a FIFO, a socket or a device\nhelp: name a file or a directory");
+            fail!(
+                "{written} is a FIFO, a socket or a device";
+                help: "name a file or a directory"
+            );
         }
         let name =
             |path: &Path| utf8(path.file_name().unwrap_or_default().as_bytes()).map(str::to_owned);

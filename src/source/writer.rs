@@ -7,12 +7,13 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 
 use super::once::lock;
 use crate::cohort::format::{Content, TreeEntry};
 use crate::cohort::hash_stream;
 use crate::cohort::tree::Access;
+use crate::error::error;
 use crate::sys::signals;
 
 /// Writes files into an empty directory and hashes them on the way.
@@ -144,6 +145,12 @@ pub fn write_frozen(path: &Path, executable: bool, bytes: impl Read) -> Result<C
 
 /// A name as text, since JSON could hold no other.
 pub fn utf8(name: &[u8]) -> Result<&str> {
-    std::str::from_utf8(name)
-        .map_err(|_| anyhow!("the name \"{}\" is not UTF-8\nhelp: rename it", name.escape_ascii()))
+    std::str::from_utf8(name).map_err(|_| {
+        error!(
+            "the name \"{}\" is not UTF-8",
+            name.escape_ascii();
+            help: "rename it"
+        )
+        .into()
+    })
 }

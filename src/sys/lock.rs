@@ -7,9 +7,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::signals;
+use crate::error::fail;
 
 /// Names another lock file, or holds [`INHERITED`].
 pub const VARIABLE: &str = "ONEKNOB_LOCK";
@@ -90,9 +91,10 @@ fn own_directory() -> Result<PathBuf> {
     let path = PathBuf::from(format!("/tmp/oneknob-{user}"));
     let _ = fs::DirBuilder::new().mode(0o700).create(&path);
     if !fs::symlink_metadata(&path).is_ok_and(|found| found.is_dir() && found.uid() == user) {
-        bail!(
-            "{} is not a directory of yours\nhelp: set {VARIABLE} to a file to lock",
-            path.display()
+        fail!(
+            "{} is not a directory of yours",
+            path.display();
+            help: "set {VARIABLE} to a file to lock"
         );
     }
     Ok(path)

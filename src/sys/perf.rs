@@ -1,5 +1,6 @@
 //! The CPU's own event counters, through Linux's perf events. They count user mode only.
 
+use crate::error::{Error, error};
 use std::fs::File;
 use std::io::{self, Read};
 
@@ -84,7 +85,7 @@ impl Counter {
 }
 
 /// Says why this host cannot count `metric`, if it cannot.
-pub fn unavailable(metric: &str) -> Option<String> {
+pub fn unavailable(metric: &str) -> Option<Error> {
     let error = Counter::open(Event::named(metric)?, Scope::Own).err()?;
     let (cause, remedy) = match error.kind() {
         io::ErrorKind::PermissionDenied => {
@@ -98,8 +99,9 @@ pub fn unavailable(metric: &str) -> Option<String> {
             "use a host that has one",
         ),
     };
-    Some(format!(
-        "this host cannot count `{metric}`: {cause}\nhelp: {remedy}, or take `{metric}` out of `metrics`"
+    Some(error!(
+        "this host cannot count `{metric}`: {cause}";
+        help: "{remedy}, or take `{metric}` out of `metrics`"
     ))
 }
 

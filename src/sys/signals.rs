@@ -4,10 +4,9 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use crate::error::Interrupted;
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
-
-use crate::error::Interrupted;
 
 struct Watch {
     signal: Arc<AtomicUsize>,

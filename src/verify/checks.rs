@@ -8,12 +8,13 @@ use anyhow::{Context, Result};
 
 use super::numeric::{self, Array};
 use super::{Judge, Ruling, Side, listing};
+use crate::cohort::format::{Against, Check, Command, Found, Rule, Target};
+use crate::cohort::tree;
+use crate::error::{Error, error};
+use crate::exec::blame;
 use crate::exec::command::Place;
 use crate::exec::desk::Desk;
 use crate::exec::patterns;
-use crate::exec::blame;
-use crate::cohort::format::{Against, Check, Command, Found, Rule, Target};
-use crate::cohort::tree;
 use crate::exec::store::Store;
 use crate::sys::launcher::Ending;
 use crate::text::count;
@@ -38,7 +39,7 @@ impl Judge<'_> {
             (Check::Bytes, Some(against)) => unequal(rule, target, against)?,
             (Check::Different, Some(against)) => plain(
                 (target.blob == against.blob)
-                    .then(|| format!("is the same as {}, and must differ", against.label)),
+                    .then(|| error!("is the same as {}, and must differ", against.label)),
             ),
             (Check::Numeric { atol, rtol, actual, expected }, Some(against)) => {
                 let array = |side: &Side, encoding| Array {
@@ -55,10 +56,9 @@ impl Judge<'_> {
                     )?;
                 Ruling {
                     found: Some(Found::Numeric { elements, mismatches, max_error }),
-                    ..plain(
-                        problem
-                            .map(|problem| format!("does not match {}: {problem}", against.label)),
-                    )
+                    ..plain(problem.map(|problem| {
+                        problem.after(format!("does not match {}: ", against.label))
+                    }))
                 }
             }
             (Check::MaxChangedLines(most), Some(against)) => {
@@ -110,10 +110,10 @@ impl Judge<'_> {
             details: if trouble.is_some() {
                 desk.files.explain(study, &process)?
             } else {
-                String::new()
+                Error::default()
             },
             problem: trouble
-                .map(|trouble| format!("was refused by the checker, which {}", trouble.message)),
+                .map(|trouble| trouble.error.after("was refused by the checker, which ")),
         })
     }
 }
@@ -126,17 +126,17 @@ fn search(
     lacks: &[String],
 ) -> Result<Ruling> {
     let bytes = fs::read(&target.path)?;
-    let problem = patterns::unmet(&[&bytes], contains, lacks)?;
+    let problem = patterns::unmet(&[&bytes], contains, lacks)?.map(Error::from);
     if !listing::is_code(&bytes) || problem.is_none() && lacks.is_empty() {
         return Ok(Ruling { problem, ..Ruling::default() });
     }
     let (found, problem) = match listing::text_of(&target.path, true) {
         Ok(text) => {
             let text = text.unwrap_or_default();
-            let problem = patterns::unmet(&[&text, &bytes], contains, lacks)?;
+            let problem = patterns::unmet(&[&text, &bytes], contains, lacks)?.map(Error::from);
             (Some(Found::Disassembly(store.bytes(&text)?)), problem)
         }
-        Err(error) => (None, Some(format!("cannot be searched: {}", blame(error)?))),
+        Err(error) => (None, Some(blame(error)?.after("cannot be searched: "))),
     };
     Ok(Ruling { found, problem, ..Ruling::default() })
 }
@@ -145,10 +145,10 @@ fn changed_lines(store: &mut Store, most: u64, target: &Side, against: &Side) ->
     let (found, problem) = match listings(store, target, against, true) {
         Ok(found @ Some(Found::Listing { changed_lines, .. })) if changed_lines > most => {
             let lines = count(changed_lines, "line");
-            (found, Some(format!("differs from {} in {lines}, and may in {most}", against.label)))
+            (found, Some(error!("differs from {} in {lines}, and may in {most}", against.label)))
         }
         Ok(found) => (found, None),
-        Err(error) => (None, Some(format!("has no listing: {}", blame(error)?))),
+        Err(error) => (None, Some(blame(error)?.after("has no listing: "))),
     };
     Ok(Ruling { found, problem, ..Ruling::default() })
 }
@@ -191,12 +191,13 @@ fn unequal(rule: &Rule, target: &Side, against: &Side) -> Result<Ruling> {
         Against::Own => "an output that may change between calls needs a rule with `varies = true`",
         _ => "if that is as it should be, a [[verify]] rule can compare in another way",
     };
-    let details = format!(
-        "{shown}  files:      {}\n              {}\nhelp: {remedy}",
+    let details = error!(
+        "{shown}  files:      {}\n              {}",
         target.path.display(),
-        against.path.display()
+        against.path.display();
+        help: "{remedy}"
     );
-    let problem = format!("differs from {}, first at {place}", against.label);
+    let problem = error!("differs from {}, first at {place}", against.label);
     Ok(Ruling { found: None, problem: Some(problem), details })
 }
 

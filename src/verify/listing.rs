@@ -6,9 +6,10 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use similar::{Algorithm, DiffOp};
 
+use crate::error::{Error, error};
 use crate::text::{plain, plain_lines};
 
 const DISASSEMBLERS: [&str; 2] = ["objdump", "llvm-objdump"];
@@ -33,7 +34,7 @@ pub fn text_of(path: &Path, demanded: bool) -> Result<Option<Vec<u8>>> {
         .with_context(|| format!("cannot read {name}"))?;
     match listing(path, bytes, &limit, &DISASSEMBLERS) {
         Ok(text) => Ok(Some(text)),
-        Err(reason) if demanded => bail!("{name} has no listing: {reason}"),
+        Err(reason) if demanded => Err(reason.after(format!("{name} has no listing: ")).into()),
         Err(_) => Ok(None),
     }
 }
@@ -59,13 +60,13 @@ fn also_in<'a>(lines: &[&'a [u8]], others: &[&[u8]]) -> Vec<&'a [u8]> {
     lines.iter().copied().filter(|line| others.contains(line)).collect()
 }
 
-fn listing(path: &Path, bytes: Vec<u8>, limit: &Limit, tools: &[&str]) -> Result<Vec<u8>, String> {
+fn listing(path: &Path, bytes: Vec<u8>, limit: &Limit, tools: &[&str]) -> Result<Vec<u8>, Error> {
     let too_large = || {
-        format!(
-            "it is over the limit of {} MiB or {} lines\n\
-             help: name the one object file that changes, or list one function in a step",
+        error!(
+            "it is over the limit of {} MiB or {} lines",
             limit.bytes >> 20,
-            limit.lines
+            limit.lines;
+            help: "name the one object file that changes, or list one function in a step"
         )
     };
     let text = if bytes.len() as u64 > limit.bytes {
@@ -75,9 +76,10 @@ fn listing(path: &Path, bytes: Vec<u8>, limit: &Limit, tools: &[&str]) -> Result
     } else if !bytes.contains(&0) && str::from_utf8(&bytes).is_ok() {
         bytes
     } else {
-        return Err("it is neither UTF-8 text nor ELF or Mach-O code\n\
-                    help: turn it into text in a step, and name that file"
-            .to_owned());
+        return Err(error!(
+            "it is neither UTF-8 text nor ELF or Mach-O code";
+            help: "turn it into text in a step, and name that file"
+        ));
     };
     if lines(&text).count() > limit.lines { Err(too_large()) } else { Ok(text) }
 }
@@ -88,9 +90,10 @@ pub fn is_code(bytes: &[u8]) -> bool {
 }
 
 /// Tries each tool in turn, since GNU objdump usually knows only its host's architecture.
-fn disassemble(path: &Path, tools: &[&str]) -> Result<String, String> {
-    let mut problem = format!(
-        "no disassembler is on PATH\nhelp: install {} (binutils or LLVM)",
+fn disassemble(path: &Path, tools: &[&str]) -> Result<String, Error> {
+    let mut problem = error!(
+        "no disassembler is on PATH";
+        help: "install {} (binutils or LLVM)",
         DISASSEMBLERS.join(" or ")
     );
     for tool in tools {
@@ -110,10 +113,10 @@ fn disassemble(path: &Path, tools: &[&str]) -> Result<String, String> {
             Err(error) => error.to_string(),
         };
         let said = said.replace(&*path.to_string_lossy(), "the file");
-        problem = format!(
-            "{tool} cannot disassemble it: {}\n\
-             help: write the listing in a step, with the target's own tools, and name that file",
-            plain_lines(said.lines().find(|line| !line.trim().is_empty()).unwrap_or_default())
+        problem = error!(
+            "{tool} cannot disassemble it: {}",
+            plain_lines(said.lines().find(|line| !line.trim().is_empty()).unwrap_or_default());
+            help: "write the listing in a step, with the target's own tools, and name that file"
         );
     }
     Err(problem)

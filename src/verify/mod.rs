@@ -9,16 +9,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::exec::desk::{Desk, Trouble};
-use crate::exec::study::Study;
 use crate::cohort::format::{
     Against, Blob, Check, Dtype, Finding, Found, Outputs, Rule, Setup, Stage, Target, Visit,
     VisitStatus,
 };
 use crate::cohort::{Digest, hash_stream};
-use crate::exec::store::Store;
+use crate::error::Error;
 use crate::exec::Failed;
 use crate::exec::Outcome;
+use crate::exec::desk::{Desk, Trouble};
+use crate::exec::store::Store;
+use crate::exec::study::Study;
 
 /// The visits that a rule may look back on. Each is the judged visit itself where it is absent.
 #[derive(Clone, Copy)]
@@ -46,8 +47,8 @@ struct Side {
 struct Ruling {
     found: Option<Found>,
     /// Why the rule does not hold, in words that follow the target's label.
-    problem: Option<String>,
-    details: String,
+    problem: Option<Error>,
+    details: Error,
 }
 
 /// Judges the visits of one case. The same bytes get the same ruling, so each is made once.
@@ -111,16 +112,15 @@ impl<'a> Judge<'a> {
                 let finding = |found| Finding { rule: index as u32, sha256, against_sha256, found };
                 findings.extend(ruling.found.map(finding));
                 let Some(problem) = ruling.problem else { continue };
-                let problem = format!("{} {problem}", target.label);
+                let problem = problem.after(format!("{} ", target.label));
                 if !rule.warn {
-                    let trouble = Trouble::new(
-                        VisitStatus::CheckFailed,
-                        format!("failed a check: {problem}"),
-                    );
+                    let trouble =
+                        Trouble::new(VisitStatus::CheckFailed, problem.after("failed a check: "));
                     return Ok(Err(Failed { trouble, details: ruling.details }));
                 }
-                findings
-                    .push(finding(Found::Warning(self.study.surroundings.impersonal(&problem))));
+                findings.push(finding(Found::Warning(
+                    self.study.surroundings.impersonal(&problem.rendered()),
+                )));
             }
         }
         Ok(Ok(()))

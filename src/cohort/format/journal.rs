@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Better, BufferRole, Dtype, Placement, Version, is_default};
+use super::{Better, BufferRole, Caution, Dtype, Placement, Version, is_default};
 use crate::cohort::{Digest, output_path, visit_log_path};
 
 /// One line of the journal.
@@ -99,6 +99,8 @@ pub struct Visit {
     /// What checks found that the hashes alone do not show.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Finding>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cautions: Vec<Caution>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, Named, Version, is_default};
+use super::{Blob, Caution, Named, Version, is_default};
 use crate::cohort::Digest;
 
 /// How this run of the plan began. In its paths `~` is the home directory and `<user>` the user's name.
@@ -132,6 +132,8 @@ pub struct Receipt {
     pub source: Option<Box<Pinned>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cautions: Vec<Caution>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
 }

@@ -9,6 +9,10 @@ use super::{Better, Qualification, Version};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Results {
     pub schema: Version,
+    /// The rules by which these results were worked out, and are audited. Under 1, the default, a
+    /// gate has no state and a value of 0 leaves no verdict. The present rules are 2.
+    #[serde(default = "first_rules")]
+    pub rules: u32,
     /// `failed` if a task or a visit failed, or the ledger holds a failure.
     pub status: RunStatus,
     /// The declared one, unless there are `downgrades`.
@@ -36,6 +40,13 @@ pub struct Results {
     pub offsets: Vec<Offset>,
 }
 
+/// The `rules` of the results that this release writes.
+pub const RULES: u32 = 2;
+
+fn first_rules() -> u32 {
+    1
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
@@ -56,6 +67,14 @@ pub struct Warning {
     pub kind: WarningKind,
     pub case: Option<String>,
     /// Whole in itself: it names its case and arm.
+    pub message: String,
+}
+
+/// What a visit or a task noticed, and a reader should know. It becomes a warning.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Caution {
+    pub kind: WarningKind,
+    /// It follows the name of the arm or the task, as in "left a process running".
     pub message: String,
 }
 

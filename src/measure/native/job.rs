@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::cohort::format::{Arg, BufferRole, Dtype, NativeSeen, Reading, VisitStatus};
+use crate::error::Error;
 
 pub const JOB: &str = "job.json";
 /// Written last, so a worker that leaves none did not finish.
@@ -71,15 +72,15 @@ pub struct Report {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Fault {
     pub status: VisitStatus,
-    pub why: String,
+    pub why: Error,
 }
 
 impl Fault {
-    pub fn new(status: VisitStatus, why: impl Into<String>) -> Fault {
+    pub fn new(status: VisitStatus, why: impl Into<Error>) -> Fault {
         Fault { status, why: why.into() }
     }
 
-    pub fn not_started(why: impl Into<String>) -> Fault {
+    pub fn not_started(why: impl Into<Error>) -> Fault {
         Fault::new(VisitStatus::NotStarted, why)
     }
 }

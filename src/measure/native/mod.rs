@@ -15,18 +15,19 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 
 use super::program::add_outputs;
-use crate::exec::Failed;
-use crate::exec::Outcome;
 use super::{Station, note_ending};
-use crate::exec::command::Place;
-use crate::exec::desk::{Trouble, has_bytes};
 use crate::cohort::format::{Arg, Entry, Outputs, Setup, Stage, Visit, VisitStatus};
 use crate::cohort::tree;
+use crate::error::{Error, error};
+use crate::exec::Failed;
+use crate::exec::Outcome;
+use crate::exec::command::Place;
+use crate::exec::desk::{Trouble, has_bytes};
 use crate::sys::launcher::{Exit, Launch, Process, own_executable};
 use job::{JOB, Job, REPORT, Report, TROUBLE};
 
 /// Says why this CPU has no such built-in metric, if it has none.
-pub fn unavailable(metric: &str) -> Option<String> {
+pub fn unavailable(metric: &str) -> Option<Error> {
     (metric == "tsc").then(worker::Stamper::new)?.err()
 }
 
@@ -44,7 +45,7 @@ pub fn visit(
     let job = match resolve::job(study, &visit.case, entry, &setup.rules, library.into()) {
         Ok(job) => job,
         Err(why) => {
-            let message = format!("could not start: {why:#}");
+            let message = Error::of(&why).after("could not start: ");
             return Ok(Err(Trouble::new(VisitStatus::NotStarted, message).into()));
         }
     };
@@ -104,27 +105,30 @@ fn finished(
             .context(format!("the worker cannot keep its files in {}", dir.display()));
     }
     let entry = &job.entry;
-    let ended = |Trouble { status, message }| {
-        let remedy = match status {
-            VisitStatus::Crashed => {
-                "\nhelp: check that `args` match the function's parameters, and that each buffer \
-                 is large enough"
-            }
-            VisitStatus::Timeout => "\nhelp: if it is only slow, raise `timeout` in [measure]",
-            _ => "",
+    let ended = |Trouble { status, error }| {
+        let error = match status {
+            VisitStatus::Crashed => error.help(
+                "check that `args` match the function's parameters, and that each buffer is large \
+                 enough",
+            ),
+            VisitStatus::Timeout => error.help("if it is only slow, raise `timeout` in [measure]"),
+            _ => error,
         };
-        Trouble::new(status, format!("failed: the worker that calls `{entry}` {message}{remedy}"))
+        Trouble::new(status, error.after(format!("failed: the worker that calls `{entry}` ")))
     };
     let report = fs::read(dir.join(REPORT)).ok();
     Ok(match (Trouble::with(process, exit, &[0]), report) {
         (Some(trouble), _) => Err(ended(trouble)),
         (None, None) => Err(ended(Trouble::new(
             VisitStatus::Exited,
-            "exited with code 0 before its work was done\nhelp: an entry must return",
+            error!("exited with code 0 before its work was done"; help: "an entry must return"),
         ))),
         (None, Some(_)) if exit.leftover => Err(ended(Trouble::new(
             VisitStatus::Leftover,
-            "left a process running, which was ended\nhelp: wait for it inside the entry",
+            error!(
+                "left a process running, which was ended";
+                help: "wait for it inside the entry"
+            ),
         ))),
         (None, Some(report)) => {
             Ok(serde_json::from_slice(&report).context("cannot read the worker's report")?)
@@ -147,7 +151,7 @@ fn keep(station: &mut Station, mut report: Report, visit: &mut Visit) -> Result<
     };
     visit.native = report.seen.map(Box::new);
     let verb = if visit.native.is_some() { "failed" } else { "could not start" };
-    Ok(Some(Trouble::new(fault.status, format!("{verb}: {}", fault.why))))
+    Ok(Some(Trouble::new(fault.status, fault.why.after(format!("{verb}: ")))))
 }
 
 fn record(report: Report, visit: &mut Visit) {

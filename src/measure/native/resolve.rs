@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::value::{Error as NameError, StrDeserializer};
 
 use super::job::{Job, MOST_ARGS, Payload};
-use crate::exec::study::Study;
 use crate::cohort::format::{
     Arg, Buffer, Call, CallFrom, Check, Dtype, Entry, MetricOrigin, Plan, Rule, Subject, Target,
 };
 use crate::cohort::stays_inside;
+use crate::error::{error, fail};
+use crate::exec::study::Study;
 use crate::verify::numeric::{Layout, npy};
 
 pub fn job(
@@ -26,9 +27,12 @@ pub fn job(
     let (plan, cohort) = (&study.plan, study.cohort.root());
     ensure!(
         library.is_absolute(),
-        "the library {} is a relative path, and a worker runs in a directory of its own\n\
-        help: name it under a {{{{step.NAME}}}} or a {{{{source.NAME}}}}, or as a {{{{tool.NAME}}}}",
-        library.display()
+        error!(
+            "the library {} is a relative path, and a worker runs in a directory of its own",
+            library.display();
+            help: "name it under a {{{{step.NAME}}}} or a {{{{source.NAME}}}}, or as a \
+             {{{{tool.NAME}}}}"
+        )
     );
     let (call, call_dir) = match &entry.call {
         CallFrom::Manifest(call) => (call.clone(), cohort.to_owned()),
@@ -45,9 +49,9 @@ pub fn job(
         call.args.len()
     );
     if let Some(name) = call.buffers.keys().find(|name| entry.buffers.contains_key(*name)) {
-        bail!(
-            "the manifest and the call file both declare the buffer `{name}`\n\
-            help: list only the extra buffers in the call file"
+        fail!(
+            "the manifest and the call file both declare the buffer `{name}`";
+            help: "list only the extra buffers in the call file"
         );
     }
     // Every arm numbers the declared buffers alike and puts them first, so that neither the ones
@@ -68,10 +72,12 @@ pub fn job(
                 !payload.is_result()
                     || entry.buffers.contains_key(name)
                     || rules_on(name, rules).next().is_some(),
-                "nothing would check `{name}`, which the call file adds as an {}\n\
-                help: declare it in the manifest, name it in a [[verify]] rule, or give it the \
-                role \"scratch\"",
-                payload.role
+                error!(
+                    "nothing would check `{name}`, which the call file adds as an {}",
+                    payload.role;
+                    help: "declare it in the manifest, name it in a [[verify]] rule, or give it \
+                     the role \"scratch\""
+                )
             );
             buffers.insert(name.clone(), payload);
         }
@@ -80,8 +86,10 @@ pub fn job(
         if let Arg::Buffer(name) = arg {
             ensure!(
                 buffers.contains_key(name),
-                "the argument `{name}` is not a buffer\n\
-                help: declare it as [buffers.{name}], or under \"buffers\" in the call file"
+                error!(
+                    "the argument `{name}` is not a buffer";
+                    help: "declare it as [buffers.{name}], or under \"buffers\" in the call file"
+                )
             );
         }
     }
@@ -112,13 +120,15 @@ fn read_call(path: &Path) -> Result<Call> {
     const EXAMPLE: &str = r#"{"entry": "kernel", "args": ["x", "out", 64]}"#;
     let call: Call = match serde_json::from_slice(&fs::read(path)?) {
         Ok(call) => call,
-        Err(error) => bail!("{error}\nhelp: a call file looks like {EXAMPLE}"),
+        Err(error) => fail!("{error}"; help: "a call file looks like {EXAMPLE}"),
     };
     for file in call.buffers.values().filter_map(|buffer| buffer.file.as_ref()) {
         ensure!(
             stays_inside(file),
-            "the file {file} is not under its directory\n\
-            help: declare that buffer in the manifest, where it can name any source or step"
+            error!(
+                "the file {file} is not under its directory";
+                help: "declare that buffer in the manifest, where it can name any source or step"
+            )
         );
     }
     Ok(call)
@@ -142,7 +152,7 @@ fn payload(buffer: &Buffer, dir: &Path, slot: usize, partial: bool) -> Result<Pa
             let bytes = shape.iter().try_fold(dtype.bytes() as u64, |n, &by| n.checked_mul(by));
             payload.bytes = bytes.with_context(|| format!("the shape {shape:?} is too large"))?;
         }
-        _ => bail!("it has no size\nhelp: give it a `file`, or a `dtype` and a `shape`"),
+        _ => fail!("it has no size"; help: "give it a `file`, or a `dtype` and a `shape`"),
     }
     Ok(payload)
 }
@@ -157,7 +167,7 @@ fn size_from_file(payload: &mut Payload, path: PathBuf) -> Result<()> {
         let named = Dtype::deserialize(StrDeserializer::<NameError>::new(extension)).ok();
         ensure!(
             payload.dtype.zip(named).is_none_or(|(declared, named)| declared == named),
-            "its name gives another type\nhelp: leave out `dtype`, or rename the file"
+            error!("its name gives another type"; help: "leave out `dtype`, or rename the file")
         );
         payload.dtype.or(named).map(|dtype| Layout::raw(dtype, payload.shape.clone()))
     };
@@ -176,15 +186,18 @@ fn size_from_file(payload: &mut Payload, path: PathBuf) -> Result<()> {
 fn npy_layout(path: &Path, declared: &Payload) -> Result<Layout> {
     let layout = npy::read_header(&mut File::open(path)?)?;
     // The entry gets the stored bytes, and would silently misread these.
-    ensure!(!layout.column_major, "it is in Fortran order\nhelp: save numpy.ascontiguousarray(a)");
+    ensure!(
+        !layout.column_major,
+        error!("it is in Fortran order"; help: "save numpy.ascontiguousarray(a)")
+    );
     ensure!(
         !layout.big_endian,
-        "it is big-endian\nhelp: save a.astype(a.dtype.newbyteorder(\"<\"))"
+        error!("it is big-endian"; help: "save a.astype(a.dtype.newbyteorder(\"<\"))")
     );
     ensure!(
         declared.dtype.is_none_or(|dtype| dtype == layout.dtype)
             && (declared.shape.is_none() || declared.shape == layout.shape),
-        "its header gives another type or shape\nhelp: leave out `dtype` and `shape`"
+        error!("its header gives another type or shape"; help: "leave out `dtype` and `shape`")
     );
     Ok(layout)
 }

@@ -101,7 +101,7 @@ fn fuzz_gives_an_inert_error_or_finite_samples() {
                 let values: Vec<_> = series.flatten().collect();
                 assert!(!values.is_empty() && values.iter().all(|value| value.is_finite()));
             }
-            Err(error) => assert_eq!(crate::text::plain_lines(&error), error),
+            Err(error) => assert_eq!(crate::text::plain_lines(&error.rendered()), error.rendered()),
         }
     });
 }

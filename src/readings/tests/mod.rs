@@ -89,7 +89,7 @@ impl Run {
 
 #[track_caller]
 fn refused(readings: Result<Readings>, words: &str) {
-    let error = readings.unwrap_err();
+    let error = readings.unwrap_err().rendered();
     assert!(error.contains(words), "no {words:?} in: {error}");
 }
 

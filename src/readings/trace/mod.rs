@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::collect::{Collector, Column, check_count};
 use super::{Result, quote};
 use crate::cohort::format::MetricOrigin;
+use crate::error::error;
 use stream::Event;
 
 /// How many names of events or tracks an error suggests.
@@ -53,16 +54,17 @@ pub fn read(files: &[PathBuf], out: &mut Collector) -> Result<()> {
     let traces = files.iter().map(|file| Trace::load(file, &wanted)).collect::<Result<Vec<_>>>()?;
     let Some(first) = traces.first() else { return Ok(()) };
     if picks.is_empty() {
-        return Err(format!("no metric names an `event`\nhelp: {}", first.suggest("")));
+        return Err(error!("no metric names an `event`"; help: "{}", first.suggest("")));
     }
     for (metric, name, track) in picks {
         let mut spans = traces.iter().flat_map(|trace| trace.pick(name, track)).peekable();
         if spans.peek().is_none() {
             let place = track.map(|track| format!(" on track {}", quote(track)));
-            return Err(format!(
-                "the trace has no event {}{} with a duration\nhelp: {}",
+            return Err(error!(
+                "the trace has no event {}{} with a duration",
                 quote(name),
-                place.unwrap_or_default(),
+                place.unwrap_or_default();
+                help: "{}",
                 first.suggest(name)
             ));
         }
@@ -78,7 +80,7 @@ impl Trace {
         stream::events(file, &mut |event| trace.take(event, wanted))?;
         trace.join_edges()?;
         match trace.spans.iter().find(|span| span.microseconds < 0.0) {
-            Some(span) => Err(format!("event {} has a negative duration", quote(&span.name))),
+            Some(span) => Err(error!("event {} has a negative duration", quote(&span.name))),
             None => Ok(trace),
         }
     }
@@ -132,9 +134,10 @@ impl Trace {
                 }
             }
             if let Some((name, _)) = open.into_iter().find_map(|edge| edge.wanted) {
-                return Err(format!(
-                    "event {} begins and never ends\nhelp: wait for it before stopping the trace",
-                    quote(name)
+                return Err(error!(
+                    "event {} begins and never ends",
+                    quote(name);
+                    help: "wait for it before stopping the trace"
                 ));
             }
         }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::super::number::Number;
 use super::super::{Result, json, quote};
+use crate::error::{Error, error};
 
 /// The limit on a trace, after decompression.
 const MAX_BYTES: u64 = 1 << 30;
@@ -49,7 +50,7 @@ impl Event {
     }
 
     fn number(&self, field: &str, value: &Value) -> Result<f64> {
-        let problem = |error| format!("{field} of {}: {}", quote(&self.name), json::reason(&error));
+        let problem = |error| error!("{field} of {}: {}", quote(&self.name), json::reason(&error));
         Number::deserialize(value).map(|number| number.0).map_err(problem)
     }
 }
@@ -59,13 +60,17 @@ fn text(value: &Value) -> String {
 }
 
 pub fn events(file: &Path, take: &mut dyn FnMut(Event) -> Result<()>) -> Result<()> {
-    let cannot_read = |error| format!("cannot read the trace: {error}");
+    let cannot_read = |error| error!("cannot read the trace: {error}");
     let mut reader = open(file).map_err(cannot_read)?.take(MAX_BYTES);
     let mut events = Events { take, refusal: None };
     let mut parser = serde_json::Deserializer::from_reader(BufReader::new(&mut reader));
     let parsed = (&mut events).deserialize(&mut parser).and_then(|()| parser.end());
     let too_large = || {
-        format!("the trace is over the limit of {} GiB\nhelp: trace less in a run", MAX_BYTES >> 30)
+        error!(
+            "the trace is over the limit of {} GiB",
+            MAX_BYTES >> 30;
+            help: "trace less in a run"
+        )
     };
     match (events.refusal, parsed) {
         (Some(refusal), _) => Err(refusal),
@@ -75,7 +80,7 @@ pub fn events(file: &Path, take: &mut dyn FnMut(Event) -> Result<()>) -> Result<
         (None, Err(error)) if error.is_eof() && is_open_array(file).map_err(cannot_read)? => Ok(()),
         (None, Err(error)) => {
             let around = surroundings(file, &error).map_err(cannot_read)?;
-            Err(json::unreadable("the profiler", &error, &around))
+            Err(json::unreadable("the profiler", &error, &around).into())
         }
     }
 }
@@ -115,7 +120,7 @@ fn surroundings(file: &Path, error: &serde_json::Error) -> io::Result<Vec<u8>> {
 /// Visits an array of events, or an object that has one as `traceEvents`.
 struct Events<'a> {
     take: &'a mut dyn FnMut(Event) -> Result<()>,
-    refusal: Option<String>,
+    refusal: Option<Error>,
 }
 
 impl<'de> DeserializeSeed<'de> for &mut Events<'_> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::cohort::format::{Arg, Buffer, Call, CallFrom, Entry, Setup, Text};
-use crate::error::{Damaged, refuse};
+use crate::error::{damaged, refuse};
 use crate::report::sealed::Sealed;
 use crate::report::words::joined;
 use crate::text::plain;
@@ -52,10 +52,10 @@ fn call<'a>(sealed: &Sealed, from: &'a CallFrom) -> Result<(Call, &'a Path)> {
     };
     let made = sealed.provenance.artifacts.contains_key(path);
     let Some(bytes) = made.then(|| sealed.read(path)).transpose()?.flatten() else {
-        refuse!("the call is in {path}, which this cohort lacks\nhelp: use a complete cohort");
+        refuse!("the call is in {path}, which this cohort lacks"; help: "use a complete cohort");
     };
     let call = serde_json::from_slice(&bytes);
-    let call = call.map_err(|error| Damaged(format!("{path} is not a call: {error}")))?;
+    let call = call.map_err(|error| damaged!("{path} is not a call: {error}"))?;
     Ok((call, Path::new(path).parent().unwrap_or(Path::new(""))))
 }
 

@@ -69,12 +69,13 @@ fn locate(sealed: &Sealed, written: &Path) -> Result<String> {
     match matches[..] {
         [path] => Ok(path.clone()),
         [] => refuse!(
-            "the cohort has no file {wanted}\n\
-             help: `oneknob report COHORT --format sha256sum` lists its files"
+            "the cohort has no file {wanted}";
+            help: "`oneknob report COHORT --format sha256sum` lists its files"
         ),
         _ => refuse!(
-            "{} end in {wanted}\nhelp: name one of {}",
-            count(matches.len(), "path"),
+            "{} end in {wanted}",
+            count(matches.len(), "path");
+            help: "name one of {}",
             some_of(matches, MOST)
         ),
     }

@@ -15,10 +15,10 @@ use crate::cohort::format::{
     shell_variable,
 };
 use crate::error::refuse;
+use crate::privacy::{locate, unmask};
 use crate::readings;
 use crate::report::sealed::Sealed;
 use crate::report::words::some_of;
-use crate::privacy::{locate, unmask};
 use crate::text::{plain, shell_word};
 
 pub fn script(
@@ -29,13 +29,13 @@ pub fn script(
 ) -> Result<String> {
     let setup = choose(sealed, case, arm)?;
     let Some(wrapper) = shlex::split(under.unwrap_or_default()) else {
-        refuse!("--under has an unclosed quote\nhelp: write it as in `--under 'perf stat -d'`");
+        refuse!("--under has an unclosed quote"; help: "write it as in `--under 'perf stat -d'`");
     };
     match &setup.subject {
         Subject::Program(program) => Script::new(sealed, setup, program)?.write(program, wrapper),
         Subject::Entry(_) if under.is_some() => refuse!(
-            "a native entry is a function, so there is no command to start under another\n\
-             help: without --under, this shows its library, arguments and buffers"
+            "a native entry is a function, so there is no command to start under another";
+            help: "without --under, this shows its library, arguments and buffers"
         ),
         Subject::Entry(native) => entry::describe(sealed, setup, native),
     }
@@ -46,14 +46,17 @@ fn choose<'a>(sealed: &'a Sealed, case: Option<&str>, arm: Option<&str>) -> Resu
     let cases = some_of(plan.cases.iter().map(|case| &case.id), 20);
     let case = match (case, &plan.cases[..]) {
         (None, [only]) => &only.id,
-        (None, _) => refuse!("the cohort has several cases\nhelp: give --case one of {cases}"),
+        (None, _) => refuse!("the cohort has several cases"; help: "give --case one of {cases}"),
         (Some(id), all) if all.iter().any(|case| case.id == id) => id,
-        (Some(id), _) => refuse!("the cohort has no case {id}\nhelp: give --case one of {cases}"),
+        (Some(id), _) => refuse!(
+            "the cohort has no case {id}";
+            help: "give --case one of {cases}"
+        ),
     };
     let arm = arm.or(plan.arms.first().map(|baseline| &*baseline.name)).unwrap_or_default();
     let Some(setup) = sealed.setup(case, arm) else {
         let arms = some_of(plan.arms.iter().map(|arm| &arm.name), 20);
-        refuse!("the cohort has no arm {arm}\nhelp: give --arm one of {arms}");
+        refuse!("the cohort has no arm {arm}"; help: "give --arm one of {arms}");
     };
     Ok(setup)
 }
@@ -86,7 +89,8 @@ impl<'a> Script<'a> {
         };
         if let Some(path) = tasks.iter().find_map(|task| lacking(&task.id)) {
             refuse!(
-                "the command may need {path}, which a pack left out\nhelp: use the whole cohort"
+                "the command may need {path}, which a pack left out";
+                help: "use the whole cohort"
             );
         }
         let service = setup.service.as_ref().map(|service| &service.command);

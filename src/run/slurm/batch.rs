@@ -12,13 +12,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cohort::format::{Blob, Finished};
 use crate::cohort::{self, Cohort, Digest, to_json, write_file};
-use crate::error::refuse;
+use crate::error::{fail, refuse};
 use crate::sys::signals;
 
 const BATCHES: &str = "work/slurm";
@@ -144,7 +144,10 @@ pub fn patience() -> Result<Duration> {
     };
     match text.to_str().and_then(|text| text.parse::<u32>().ok()) {
         Some(seconds) => Ok(Duration::from_secs(seconds.into())),
-        None => refuse!("{PATIENCE_VARIABLE} is {text:?}\nhelp: set it to whole seconds, as in 90"),
+        None => refuse!(
+            "{PATIENCE_VARIABLE} is {text:?}";
+            help: "set it to whole seconds, as in 90"
+        ),
     }
 }
 
@@ -157,11 +160,11 @@ pub fn await_file<T>(path: &Path, mut look: impl FnMut() -> Option<T>) -> Result
         }
         signals::check()?;
         if started.elapsed() >= patience()? {
-            bail!(
-                "{} has not shown up whole on this machine\n\
-                 help: keep the cohort on a file system that all nodes share, and if that is slow, \
-                 raise {PATIENCE_VARIABLE} from {} seconds",
-                path.display(),
+            fail!(
+                "{} has not shown up whole on this machine",
+                path.display();
+                help: "keep the cohort on a file system that all nodes share, and if that is \
+                 slow, raise {PATIENCE_VARIABLE} from {} seconds",
                 patience()?.as_secs()
             );
         }

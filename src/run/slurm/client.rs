@@ -11,9 +11,9 @@ use anyhow::{Context, Result, bail};
 
 use super::batch::{Batch, Kind, patience};
 use super::job;
-use crate::exec::study::Study;
 use crate::cohort::format::Slurm;
 use crate::error::refuse;
+use crate::exec::study::Study;
 use crate::plan::reserved_by_us;
 use crate::sys::loader::find_program;
 
@@ -26,14 +26,15 @@ pub fn check(settings: &Slurm) -> Result<()> {
     for program in ["sbatch", "squeue", "scancel"] {
         if find_program(program.as_ref(), &search, Path::new(".")).is_none() {
             refuse!(
-                "the Slurm executor needs `{program}`, which is not on PATH\n\
-                 help: run oneknob on a login node of the cluster, or leave out `--executor slurm`"
+                "the Slurm executor needs `{program}`, which is not on PATH";
+                help: "run oneknob on a login node of the cluster, or leave out `--executor \
+                 slurm`"
             );
         }
     }
     for word in options(settings)? {
         if let Some(why) = reserved_by_us(&word) {
-            refuse!("{why}\nhelp: take it out of {ARGS_VARIABLE}");
+            refuse!("{why}"; help: "take it out of {ARGS_VARIABLE}");
         }
     }
     patience().map(drop)
@@ -53,7 +54,7 @@ fn options(settings: &Slurm) -> Result<Vec<String>> {
         named.iter().filter_map(|(key, value)| Some(format!("--{key}={}", value.as_ref()?)));
     let further = std::env::var_os(ARGS_VARIABLE).unwrap_or_default();
     let Some(further) = further.to_str().and_then(shlex::split) else {
-        refuse!("{ARGS_VARIABLE} cannot be split into words\nhelp: close its quotes");
+        refuse!("{ARGS_VARIABLE} cannot be split into words"; help: "close its quotes");
     };
     Ok(named.chain(settings.args.iter().cloned()).chain(further).collect())
 }

@@ -10,17 +10,17 @@ use anyhow::{Context, Result};
 use super::batch::{
     Batch, END, Extent, Item, Kind, await_blob, await_file, await_json, await_result,
 };
-use crate::exec::ledger::Ledger;
-use crate::exec::study::Study;
-use crate::exec::toolbox;
-use crate::capture::{run_steps};
+use crate::capture::run_steps;
 use crate::cohort::format::{
     ExecutorKind, LedgerItem, LedgerLine, Node, Placement, Record, Schedule, Task,
 };
 use crate::cohort::{self, Cohort, TASKS, VISITS, lines, to_json, write_file};
+use crate::exec::ledger::Ledger;
+use crate::exec::progress::Progress;
+use crate::exec::study::Study;
+use crate::exec::toolbox;
 use crate::measure::Station;
 use crate::replay::{journal::Journal, time_case, verify_case};
-use crate::exec::progress::Progress;
 use crate::sys::{host, signals};
 
 /// As the first argument, makes oneknob a job.
@@ -55,7 +55,7 @@ pub fn serve(root: &Path, batch: &str) -> Result<()> {
     let worked = open(cohort, &batch, &dir, placement).and_then(|study| {
         let worked = work(&study, &batch, items, &dir);
         // What a job finished before it was stopped counts, so its tools are checked then too.
-        study.tools.changes().iter().try_for_each(|change| study.fail(change))?;
+        study.tools.changes().into_iter().try_for_each(|change| study.fail(change))?;
         worked
     });
     write_file(&dir.join(END), &to_json(&Extent::of(&dir))?)?;

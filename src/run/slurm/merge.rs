@@ -10,9 +10,10 @@ use anyhow::Result;
 use super::batch::{await_blob, await_result};
 use super::queue::Job;
 use crate::capture::label;
-use crate::exec::study::Study;
 use crate::cohort::format::{LedgerItem, LedgerLine, Record, Task};
 use crate::cohort::{TASKS, VISITS, lines};
+use crate::error::error;
+use crate::exec::study::Study;
 use crate::replay::journal::Journal;
 
 /// The lines of one of a job's files. That of a job which was lost may end in anything.
@@ -47,7 +48,7 @@ pub fn ledger(study: &Study, job: &Job) -> Result<Vec<String>> {
                         let message =
                             format!("{place}, {path} changed under the run, from {from} to {to}");
                         if !known_failures.contains(&message) {
-                            study.fail(&message)?;
+                            study.fail(message)?;
                         }
                     }
                     Some(_) => {}
@@ -113,11 +114,11 @@ pub fn check_tools_agree(study: &Study) -> Result<()> {
             let key = (&task.name, case.clone(), path.clone());
             let (other, theirs) = *first.entry(key).or_insert((task, sha256));
             if theirs != sha256 && study.ledger.failures().is_empty() {
-                return study.fail(&format!(
-                    "{} and {} ran with two different {path}, so more than the knob differs\n\
-                     help: keep to nodes with the same software, with `constraint` in [slurm]",
+                return study.fail(error!(
+                    "{} and {} ran with two different {path}, so more than the knob differs",
                     label(other),
-                    label(task)
+                    label(task);
+                    help: "keep to nodes with the same software, with `constraint` in [slurm]"
                 ));
             }
         }

@@ -16,13 +16,13 @@ use std::collections::{HashMap, VecDeque};
 use anyhow::Result;
 
 use super::Executor;
+use crate::analysis::schedule::round_ns;
 use crate::capture::reuse::Donor;
-use crate::exec::study::Study;
 use crate::capture::{commit, reuse_step};
 use crate::cohort::SCHEDULE;
 use crate::cohort::format::{Schedule, Stage, Task, Work};
-use crate::analysis::schedule::round_ns;
-use crate::replay::{journal::Journal};
+use crate::exec::study::Study;
+use crate::replay::journal::Journal;
 use crate::scheduler::Graph;
 use batch::{Batch, Item, Kind};
 use queue::{Job, Queue};

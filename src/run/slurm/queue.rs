@@ -9,9 +9,9 @@ use anyhow::{Context, Error, Result, anyhow};
 
 use super::batch::{Batch, END, Extent, Item, Kind, await_file, patience, read_json};
 use super::client::{self, ARGS_VARIABLE, Listing, Row};
+use crate::capture::label;
+use crate::error::{Interrupted, error};
 use crate::exec::study::Study;
-use crate::capture::{label};
-use crate::error::Interrupted;
 use crate::sys::signals;
 use crate::text::count;
 
@@ -175,7 +175,8 @@ impl<'a> Queue<'a> {
         }
     }
 
-    fn halt_for(&mut self, trouble: Error) {
+    fn halt_for(&mut self, trouble: impl Into<Error>) {
+        let trouble = trouble.into();
         self.trouble.get_or_insert(trouble);
         self.halt();
     }
@@ -204,9 +205,10 @@ impl<'a> Queue<'a> {
                 ));
             }
         } else if left.len() == job.items().len() {
-            return self.halt_for(anyhow!(
-                "{fate} before {name} was done\n\
-                 help: raise `time_limit` in [slurm], or for this cohort set {ARGS_VARIABLE}=--time=MINUTES"
+            return self.halt_for(error!(
+                "{fate} before {name} was done";
+                help: "raise `time_limit` in [slurm], or for this cohort set \
+                 {ARGS_VARIABLE}=--time=MINUTES"
             ));
         }
         self.study.progress.note(&format!("{fate}, so {name} starts again"));
@@ -231,10 +233,11 @@ impl<'a> Queue<'a> {
                 self.follow(batch, refusal.is_some());
                 (self.submitted, self.answered) = (Instant::now(), Instant::now());
                 if let Some(refusal) = refusal {
-                    self.halt_for(anyhow!(
-                        "Slurm refused the jobs: {refusal:#}\n\
-                         help: correct [slurm] in the manifest, or for this cohort put other sbatch \
-                         arguments in {ARGS_VARIABLE}; lower --jobs if you may only queue a few"
+                    self.halt_for(error!(
+                        "Slurm refused the jobs: {refusal:#}";
+                        help: "correct [slurm] in the manifest, or for this cohort put other \
+                         sbatch arguments in {ARGS_VARIABLE}; lower --jobs if you may only \
+                         queue a few"
                     ));
                 }
             }
@@ -294,9 +297,10 @@ impl<'a> Queue<'a> {
             let _ = client::cancel_jobs(&requeued);
         }
         if let Some(reason) = too_long.filter(|_| !self.is_halted) {
-            self.halt_for(anyhow!(
-                "the jobs ask for more time than Slurm allows ({reason}), and would never start\n\
-                 help: lower `time_limit` in [slurm], or for this cohort set {ARGS_VARIABLE}=--time=MINUTES"
+            self.halt_for(error!(
+                "the jobs ask for more time than Slurm allows ({reason}), and would never start";
+                help: "lower `time_limit` in [slurm], or for this cohort set \
+                 {ARGS_VARIABLE}=--time=MINUTES"
             ));
         }
         Ok(())
@@ -312,10 +316,13 @@ impl<'a> Queue<'a> {
     fn cancel(&self, only_pending: bool) {
         for name in self.names() {
             if let Err(error) = client::cancel_batch(name, only_pending) {
-                self.study.progress.note(&format!(
-                    "some jobs may still be in the queue: {error:#}\n\
-                     help: cancel them with `scancel --name={name}`"
-                ));
+                self.study.progress.note(
+                    &error!(
+                        "some jobs may still be in the queue: {error:#}";
+                        help: "cancel them with `scancel --name={name}`"
+                    )
+                    .rendered(),
+                );
             }
         }
     }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::repository::Repository;
 use super::{Export, fields, records};
+use crate::error::fail;
 use crate::source::child;
 use crate::source::writer::{TreeWriter, utf8};
 
@@ -103,7 +104,10 @@ fn write_blob(
     answers.read_line(&mut header)?;
     let Some(Ok(size)) = header.trim_end().split_once(" blob ").map(|(_, size)| size.parse())
     else {
-        bail!("the repository lacks the content of {path}\nhelp: `git fsck` tells what is damaged");
+        fail!(
+            "the repository lacks the content of {path}";
+            help: "`git fsck` tells what is damaged"
+        );
     };
     let read = if mode == LINK {
         let mut target = Vec::new();

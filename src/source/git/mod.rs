@@ -10,13 +10,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::once::OncePerKey;
 use super::writer::TreeWriter;
 use super::{Exported, Places, child, lfs, some_of};
 use crate::cohort::format::Pinned;
 use crate::cohort::tree;
+use crate::error::fail;
 use remote::{Remote, Remotes};
 use repository::Repository;
 
@@ -110,7 +111,10 @@ impl Repositories {
         let remote = Remote::named(places, location);
         if rev == WORKTREE {
             if remote.is_some() {
-                bail!("{location} has no work tree\nhelp: WORKTREE needs the path of a checkout");
+                fail!(
+                    "{location} has no work tree";
+                    help: "WORKTREE needs the path of a checkout"
+                );
             }
             let repository = self.local(places, location)?;
             export.work_tree(&repository, "")?;
@@ -128,9 +132,9 @@ impl Repositories {
     fn local(&self, places: &Places, location: &str) -> Result<Repository> {
         let dir = places.locate(location);
         if !dir.is_dir() {
-            bail!(
-                "there is no directory {location}\nhelp: `git` takes a URL, or a path that starts \
-                 at the manifest"
+            fail!(
+                "there is no directory {location}";
+                help: "`git` takes a URL, or a path that starts at the manifest"
             );
         }
         self.local.get(dir.clone(), || {

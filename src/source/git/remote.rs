@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use super::repository::Repository;
 use super::{command, init_bare};
 use crate::error::Interrupted;
+use crate::privacy::without_credentials;
 use crate::source::once::OncePerKey;
 use crate::source::{Places, child};
-use crate::privacy::without_credentials;
 
 #[derive(Clone, Debug)]
 pub struct Remote {

@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::remote::Remote;
 use super::{command, is_object_id, records};
+use crate::error::fail;
 use crate::source::child;
 use crate::source::writer::utf8;
 
@@ -76,9 +77,10 @@ impl Repository {
         let end = |rev: &str| self.require(if rev.is_empty() { "HEAD" } else { rev });
         match self.object_id(&["merge-base", &end(left)?, &end(right)?])? {
             Some(commit) => Ok(commit),
-            None => bail!(
-                "{left} and {right} have no common ancestor in {}\nhelp: {}",
-                self.name,
+            None => fail!(
+                "{left} and {right} have no common ancestor in {}",
+                self.name;
+                help: "{}",
                 self.remedy(rev)
             ),
         }
@@ -101,16 +103,16 @@ impl Repository {
         if name != "HEAD" && !is_object_id(name) && child::output(&mut git).is_ok() {
             let [branch, tag] = both.map(|name| self.find(&name));
             if branch? != tag? {
-                bail!(
-                    "{} has both a branch and a tag named {name:?}\n\
-                     help: write \"heads/{name}\" or \"tags/{name}\"",
-                    self.name
+                fail!(
+                    "{} has both a branch and a tag named {name:?}",
+                    self.name;
+                    help: "write \"heads/{name}\" or \"tags/{name}\""
                 );
             }
         }
         match self.find(rev)? {
             Some(commit) => Ok(commit),
-            None => bail!("{} has no revision {rev:?}\nhelp: {}", self.name, self.remedy(rev)),
+            None => fail!("{} has no revision {rev:?}", self.name; help: "{}", self.remedy(rev)),
         }
     }
 

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::repository::Repository;
 use super::{Export, records};
 use crate::cohort::stays_inside;
+use crate::error::fail;
 
 /// The `.gitmodules` of one commit.
 struct Declarations(Vec<(String, String)>);
@@ -35,9 +36,10 @@ impl Export<'_> {
         let mut candidates = checkout(parent, path, shown).into_iter().chain(kept);
         match candidates.find(|candidate| matches!(candidate.find(wanted), Ok(Some(_)))) {
             Some(found) => Ok(found),
-            None => bail!(
-                "the submodule {shown} is missing, or lacks its recorded commit {wanted}\nhelp: \
-                 with this revision checked out, run `git submodule update --init --recursive`"
+            None => fail!(
+                "the submodule {shown} is missing, or lacks its recorded commit {wanted}";
+                help: "with this revision checked out, run `git submodule update --init \
+                 --recursive`"
             ),
         }
     }

@@ -7,15 +7,16 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::commit::SUBMODULE;
 use super::repository::Repository;
 use super::{Export, fields, records, submodule};
 use crate::cohort::tree::NodeKind;
+use crate::error::fail;
+use crate::parallel;
 use crate::source::path::copy;
 use crate::source::writer::utf8;
-use crate::parallel;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Listed {
@@ -29,7 +30,7 @@ impl Export<'_> {
     /// `under` is empty or ends in a slash.
     pub fn work_tree(&mut self, repository: &Repository, under: &str) -> Result<()> {
         if !repository.has_work_tree {
-            bail!("{} has no work tree\nhelp: name a commit, or a checkout", repository.name);
+            fail!("{} has no work tree", repository.name; help: "name a commit, or a checkout");
         }
         let (files, nested): (Vec<_>, Vec<_>) =
             self.list(repository)?.into_iter().partition(|(_, listed)| *listed == Listed::File);
@@ -43,9 +44,9 @@ impl Export<'_> {
         for (path, listed) in nested {
             let full = format!("{under}{path}");
             let Some(inner) = submodule::checkout(repository, &path, &full) else {
-                bail!(
-                    "the submodule {full} is missing\nhelp: run `git submodule update --init \
-                     --recursive`"
+                fail!(
+                    "the submodule {full} is missing";
+                    help: "run `git submodule update --init --recursive`"
                 );
             };
             self.work_tree(&inner, &format!("{full}/"))?;

@@ -99,11 +99,14 @@ fn a_file_without_a_listing_is_an_error_only_on_demand() {
     ] {
         fs::write(&file, bytes).unwrap();
         assert_eq!(text_of(file.path(), false).unwrap(), None);
-        let error = text_of(file.path(), true).unwrap_err().to_string();
+        let error = crate::error::Error::of(&text_of(file.path(), true).unwrap_err()).rendered();
         assert!(error.contains(words) && error.contains("\nhelp: "), "{error}");
     }
     assert!(
-        disassemble(file.path(), &["no-such-objdump"]).unwrap_err().contains("install objdump")
+        disassemble(file.path(), &["no-such-objdump"])
+            .unwrap_err()
+            .rendered()
+            .contains("install objdump")
     );
 }
 

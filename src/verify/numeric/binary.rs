@@ -9,6 +9,7 @@ use half::{bf16, f16};
 use super::Trouble;
 use super::tally::Number;
 use crate::cohort::format::Dtype;
+use crate::error::error;
 use crate::text::count;
 
 /// The elements in memory at once.
@@ -47,7 +48,7 @@ impl Layout {
             None if bytes.is_multiple_of(width) => return Ok(bytes / width),
             None => format!("which is not a whole number of {dtype} elements"),
         };
-        Err(Trouble::Content(format!("it has {} of data, {demand}", count(bytes, "byte"))))
+        Err(Trouble::Content(error!("it has {} of data, {demand}", count(bytes, "byte"))))
     }
 
     pub(super) fn decode(&self, bytes: &[u8]) -> Number {

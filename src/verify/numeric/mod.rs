@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::cohort::format::{Dtype, Encoding};
+use crate::error::{Error, error};
 use crate::text::count;
 use binary::Elements;
 pub use binary::Layout;
@@ -36,15 +37,15 @@ pub struct Comparison {
     pub mismatches: u64,
     pub max_error: f64,
     /// Why the rule does not hold, if it does not.
-    pub problem: Option<String>,
+    pub problem: Option<Error>,
 }
 
 /// What keeps two files from being compared.
 #[derive(Debug, thiserror::Error)]
 pub enum Trouble {
     /// The fault of what the files hold, so a failed check.
-    #[error("{0}")]
-    Content(String),
+    #[error(transparent)]
+    Content(Error),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -82,9 +83,9 @@ impl Side {
         let mut file = File::open(&array.path)?;
         let layout = match (array.encoding, &array.buffer) {
             (Encoding::Text, _) if is_binary(&file)? => {
-                return Err(Trouble::Content(format!(
-                    "{name} is not text, since it holds a NUL byte\n\
-                     help: name an array after its type, as in `.f32`, or save it as `.npy`"
+                return Err(Trouble::Content(error!(
+                    "{name} is not text, since it holds a NUL byte";
+                    help: "name an array after its type, as in `.f32`, or save it as `.npy`"
                 )));
             }
             (Encoding::Text, _) => return Ok(Side::Text(Tokens::new(file))),
@@ -94,12 +95,12 @@ impl Side {
                 Ok(Layout::raw(*dtype, Some(shape.clone())))
             }
             (Encoding::Buffer, None) => Err(Trouble::Content(
-                "it has no element type\nhelp: give the buffer a `dtype` and a `shape`".into(),
+                error!("it has no element type"; help: "give the buffer a `dtype` and a `shape`"),
             )),
         };
         match layout.and_then(|layout| Elements::new(file, layout)) {
             Err(Trouble::Content(why)) => {
-                Err(Trouble::Content(format!("{name} cannot be read as an array: {why}")))
+                Err(Trouble::Content(why.after(format!("{name} cannot be read as an array: "))))
             }
             other => other.map(Side::Binary),
         }
@@ -149,7 +150,7 @@ fn pair(mut actual: Side, mut expected: Side, mut tally: Tally) -> Result<Compar
     if let (Some(got), Some(wanted)) = (actual.shape(), expected.shape())
         && got != wanted
     {
-        return Err(Trouble::Content(format!("the shape is {got:?}, expected {wanted:?}")));
+        return Err(Trouble::Content(error!("the shape is {got:?}, expected {wanted:?}")));
     }
     loop {
         match (actual.next_number()?, expected.next_number()?) {
@@ -160,7 +161,7 @@ fn pair(mut actual: Side, mut expected: Side, mut tally: Tally) -> Result<Compar
                 let wanted =
                     tally.elements() + u64::from(wanted.is_some()) + expected.count_the_rest()?;
                 let got = count(got, "element");
-                return Err(Trouble::Content(format!("the output has {got}, expected {wanted}")));
+                return Err(Trouble::Content(error!("the output has {got}, expected {wanted}")));
             }
         }
     }
@@ -183,7 +184,7 @@ fn pair_texts(
                     token.map_or("the end of the text".to_owned(), |token| format!("`{token}`"))
                 };
                 let (line, got, wanted) = (actual.line(), show(got), show(wanted));
-                return Err(Trouble::Content(format!("line {line} has {got}, expected {wanted}")));
+                return Err(Trouble::Content(error!("line {line} has {got}, expected {wanted}")));
             }
         }
     }

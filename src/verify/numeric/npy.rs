@@ -8,6 +8,7 @@ use regex::Regex;
 use super::Trouble;
 use super::binary::Layout;
 use crate::cohort::format::Dtype;
+use crate::error::{Error, error};
 use crate::text::plain;
 
 /// Far above what NumPy writes for an array of numbers, which has at most 64 dimensions.
@@ -24,11 +25,13 @@ pub fn read_header(reader: &mut impl Read) -> Result<Layout, Trouble> {
             _ => return bad(format!("it has .npy version {major}.{minor}; 1 to 3 can be read")),
         },
         [b'P', b'K', ..] => {
-            return bad("it is an .npz archive\nhelp: write one array with numpy.save");
+            return bad(error!("it is an .npz archive"; help: "write one array with numpy.save"));
         }
         _ => {
-            return bad("it does not start as a .npy file does\n\
-                help: name a file with no header after its type, such as .f32");
+            return bad(error!(
+                "it does not start as a .npy file does";
+                help: "name a file with no header after its type, such as .f32"
+            ));
         }
     };
     let mut length = [0; 4];
@@ -57,7 +60,7 @@ fn parse(header: &str, offset: u64) -> Result<Layout, Trouble> {
         let found = FIELD.captures_iter(header).find(|field| &field[1] == key);
         found.and_then(|field| field.get(2)).map(|value| value.as_str())
     };
-    let malformed = |key| Trouble::Content(format!("its .npy header has no valid `{key}`"));
+    let malformed = |key| Trouble::Content(error!("its .npy header has no valid `{key}`"));
     let descr = field("descr").ok_or_else(|| malformed("descr"))?.trim_matches(['\'', '"']);
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let dtype = dtype(code)?;
@@ -104,9 +107,10 @@ fn dtype(code: &str) -> Result<Dtype, Trouble> {
             _ => &format!("elements of the type `{}`", plain(code)),
         },
     };
-    bad(format!(
-        "it holds {kind}\nhelp: save floats of 2, 4 or 8 bytes, integers or booleans; \
-         `astype` and `view` convert an array"
+    bad(error!(
+        "it holds {kind}";
+        help: "save floats of 2, 4 or 8 bytes, integers or booleans; `astype` and `view` \
+         convert an array"
     ))
 }
 
@@ -125,6 +129,6 @@ fn fill(reader: &mut impl Read, bytes: &mut [u8]) -> Result<(), Trouble> {
     }
 }
 
-fn bad<T>(why: impl Into<String>) -> Result<T, Trouble> {
+fn bad<T>(why: impl Into<Error>) -> Result<T, Trouble> {
     Err(Trouble::Content(why.into()))
 }

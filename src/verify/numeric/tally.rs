@@ -87,7 +87,7 @@ impl Tally {
     }
 
     pub fn finish(self, shape: Option<&[u64]>) -> Comparison {
-        let problem = self.worst.as_ref().map(|worst| self.describe(worst, shape));
+        let problem = self.worst.as_ref().map(|worst| self.describe(worst, shape).into());
         Comparison { problem, ..self.so_far }
     }
 

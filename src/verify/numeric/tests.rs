@@ -46,7 +46,7 @@ fn equal(actual: &Data, expected: &Data, elements: u64) {
 
 #[track_caller]
 fn fails(actual: &Data, expected: &Data, why: &str) {
-    let problem = within(actual, expected, 0.0, 0.0).problem.expect("a problem");
+    let problem = within(actual, expected, 0.0, 0.0).problem.expect("a problem").rendered();
     assert!(problem.contains(why), "{problem}");
 }
 
@@ -56,7 +56,7 @@ fn a_failure_gives_the_count_the_worst_index_and_both_values() {
     let found = within(&actual, &text("1 1000 3 4"), 0.125, 0.001);
     let problem = "2 of 4 elements are out of tolerance (atol 0.125, rtol 0.001); \
         the worst is element 2 at [1, 0]: 3.5, expected 3";
-    let problem = Some(problem.to_owned());
+    let problem = Some(problem.into());
     assert_eq!(found, Comparison { elements: 4, mismatches: 2, max_error: 1.0, problem });
 }
 
@@ -168,13 +168,16 @@ fn is_consistent(actual: &Data, expected: &Data) {
     for found in [within(actual, expected, 0.5, 0.5), within(expected, actual, 0.0, 0.0)] {
         assert!(found.mismatches <= found.elements && found.max_error.is_finite());
         assert!(found.mismatches == 0 || found.problem.is_some());
-        let problem = found.problem.unwrap_or_default();
+        let problem = found.problem.unwrap_or_default().rendered();
         assert_eq!(crate::text::plain_lines(&problem), problem);
     }
     let itself = within(actual, actual, 0.0, 0.0);
     let excused =
         |why: &str| ["not finite", "cannot be read", "not text"].iter().any(|it| why.contains(it));
-    assert!(itself.max_error == 0.0 && itself.problem.as_deref().is_none_or(excused), "{itself:?}");
+    assert!(
+        itself.max_error == 0.0 && itself.problem.as_ref().is_none_or(|it| excused(&it.message)),
+        "{itself:?}"
+    );
 }
 
 #[test]

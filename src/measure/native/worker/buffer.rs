@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use super::memory::{Region, Side};
 use crate::cohort::Digest;
 use crate::cohort::format::{BufferRole, BufferSeen, Dtype, VisitStatus, guard_pattern};
+use crate::error::error;
 use crate::measure::native::job::{Fault, Payload};
 use crate::text::count;
 
@@ -105,9 +106,9 @@ impl<'a> Buffer<'a> {
         if self.spec.role == BufferRole::Input && self.region.payload() != self.initial {
             let first =
                 differences(self.region.payload(), &self.initial).next().unwrap_or(0) / width;
-            let why = format!(
-                "changed the input `{name}`, first at element {first}\n\
-                help: if it is meant to, give that buffer the role \"inout\""
+            let why = error!(
+                "changed the input `{name}`, first at element {first}";
+                help: "if it is meant to, give that buffer the role \"inout\""
             );
             return Err(Fault::new(VisitStatus::ChangedInput, why));
         }

@@ -9,6 +9,7 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use object::{Object, ObjectSymbol};
 
 use crate::cohort::format::VisitStatus;
+use crate::error::error;
 use crate::measure::native::job::{Fault, name_of};
 
 /// Loads `path` for good, with every symbol bound now and not inside a timed call.
@@ -31,7 +32,7 @@ pub fn find(path: &Path, entry: &str) -> Result<*const c_void, Fault> {
         None => String::new(),
     };
     let why =
-        format!("{} does not export `{entry}`{why}\nhelp: {}", name_of(path), hint(path, entry));
+        error!("{} does not export `{entry}`{why}", name_of(path); help: "{}", hint(path, entry));
     Err(Fault::new(VisitStatus::MissingSymbol, why))
 }
 
@@ -45,7 +46,7 @@ fn cannot_load(path: &Path, cause: &str) -> Fault {
                 "`library` must be a shared library (cc -shared -fPIC) that finds its dependencies";
             (VisitStatus::NotStarted, remedy)
         };
-    Fault::new(status, format!("cannot load {}: {cause}\nhelp: {remedy}", name_of(path)))
+    Fault::new(status, error!("cannot load {}: {cause}", name_of(path); help: "{remedy}"))
 }
 
 /// The file that `address` was loaded from.

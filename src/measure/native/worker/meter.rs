@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::calls::Bound;
 use super::tsc::Stamper;
 use crate::cohort::format::{NativeSeen, Reading, VisitStatus};
+use crate::error::error;
 use crate::measure::native::job::{Fault, Report};
 use crate::sys::perf::{self, Counter, Event, Scope};
 
@@ -23,7 +24,7 @@ impl<'a> Meter<'a> {
             let Some(event) = Event::named(metric) else { continue };
             let counter = Counter::open(event, Scope::Own).map_err(|error| {
                 let why = perf::unavailable(metric);
-                Fault::not_started(why.unwrap_or(format!("cannot count `{metric}`: {error}")))
+                Fault::not_started(why.unwrap_or(error!("cannot count `{metric}`: {error}")))
             })?;
             counters.push((metric.as_str(), counter));
         }
@@ -57,11 +58,11 @@ impl<'a> Meter<'a> {
         let read = |(metric, counter): &(&str, Counter)| {
             let why = match counter.read() {
                 Ok(Some(count)) => return Ok(count),
-                Ok(None) => format!(
-                    "the kernel did not keep `{metric}` counting all the time\n\
-                    help: stop other users of the CPU's counters, such as a profiler"
+                Ok(None) => error!(
+                    "the kernel did not keep `{metric}` counting all the time";
+                    help: "stop other users of the CPU's counters, such as a profiler"
                 ),
-                Err(error) => format!("cannot read `{metric}`: {error}"),
+                Err(error) => error!("cannot read `{metric}`: {error}"),
             };
             Err(Fault::new(VisitStatus::BadReading, why))
         };

@@ -11,6 +11,7 @@ use super::calls::Bound;
 use super::meter::Meter;
 use super::{library, pace};
 use crate::cohort::format::{Arg, BufferRole, NativeSeen, VisitStatus};
+use crate::error::error;
 use crate::measure::native::job::{Fault, Job, Report};
 use crate::text::count;
 
@@ -162,13 +163,14 @@ impl<'a> Visit<'a> {
             let again = buffer.poisoned(Poison::Other);
             let mut unwritten = (0..before.len()).filter(|&index| before[index] && again[index]);
             let first = unwritten.next()?;
-            let why = format!(
+            let why = error!(
                 "left {} of {} of `{}` unwritten; element {first} is the first that still holds \
-                its poison (NaN for floats)\n\
-                help: if it is meant to read that buffer or to fill only a part, use the role \"inout\"",
+                 its poison (NaN for floats)",
                 1 + unwritten.count(),
                 count(before.len(), "element"),
-                buffer.name,
+                buffer.name;
+                help: "if it is meant to read that buffer or to fill only a part, use the role \
+                 \"inout\""
             );
             Some(Fault::new(VisitStatus::MissingOutput, why))
         })

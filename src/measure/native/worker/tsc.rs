@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::cohort::format::Tsc;
+use crate::error::{Error, error};
 
 /// Its existence proves that this CPU has the counter.
 pub struct Stamper {
@@ -11,12 +12,12 @@ pub struct Stamper {
 }
 
 impl Stamper {
-    pub fn new() -> Result<Stamper, String> {
+    pub fn new() -> Result<Stamper, Error> {
         let read = READ.ok_or_else(|| {
-            format!(
-                "`tsc` is the timestamp counter of x86-64, and this CPU is {}\n\
-                help: take `tsc` out of `metrics`; `wall` works everywhere",
-                std::env::consts::ARCH
+            error!(
+                "`tsc` is the timestamp counter of x86-64, and this CPU is {}",
+                std::env::consts::ARCH;
+                help: "take `tsc` out of `metrics`; `wall` works everywhere"
             )
         })?;
         Ok(Stamper { read, began: both_clocks(read) })
