@@ -158,7 +158,7 @@ pub fn check_receipts(evidence: &Evidence, contents: &Contents, findings: &mut F
 fn check_receipt(
     evidence: &Evidence,
     task: &Task,
-    Finished { receipt, files }: &Finished,
+    Finished { receipt, files, .. }: &Finished,
     tree: Digest,
     contents: &Contents,
 ) -> Checked {

@@ -1,5 +1,6 @@
 //! The first stage: export the sources, run the steps, and freeze what they made.
 
+mod dating;
 pub mod frozen;
 mod keep;
 pub mod reuse;
@@ -18,7 +19,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::cohort::format::{Finished, LedgerItem, Receipt, Task, TaskStatus, Work};
-use crate::cohort::{task_log_path, tree};
+use crate::cohort::{task_log_path, times, tree};
 use crate::error::Error;
 use crate::exec::study::Study;
 
@@ -82,15 +83,16 @@ fn failed(
     let error = Some(study.surroundings.impersonal(&error.rendered()));
     Ok(Finished {
         receipt: Receipt { status: TaskStatus::Failed, error, ..receipt },
-        files: Vec::new(),
+        ..Finished::default()
     })
 }
 
 /// Flushes what the tasks made, and only then writes their receipts.
-pub fn commit(study: &Study, finished: Vec<Finished>) -> Result<()> {
+pub fn commit(study: &Study, mut finished: Vec<Finished>) -> Result<()> {
     let mut files: Vec<PathBuf> = Vec::new();
-    for Finished { receipt, files: kept } in &finished {
+    for Finished { receipt, files: kept, times } in &mut finished {
         let dir = study.cohort.path(&receipt.id);
+        *times = times::of(&dir, kept);
         files.extend(kept.iter().map(|entry| dir.join(&entry.path)));
         for (stream, blob) in [("stdout", receipt.stdout), ("stderr", receipt.stderr)] {
             files.extend(blob.map(|_| study.cohort.path(task_log_path(&receipt.id, stream))));

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use crate::cohort::format::{
     Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Step, Task, TaskStatus, Work,
 };
+use crate::cohort::times;
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Cohort, Digest, PLAN, PROVENANCE, RUN, TASKS, hash_stream, task_log_path};
 use crate::error::{damaged, refuse};
@@ -177,7 +178,12 @@ impl Donor {
         let from = self.cohort.path(&theirs.id).canonicalize().unwrap_or_default();
         let inside = found.files.is_empty() || from.starts_with(self.cohort.root());
         anyhow::ensure!(inside, "{} is missing", theirs.id);
-        tree::copy(&from, &found.files, &study.cohort.path(id), Access::Frozen)?;
+        let to = study.cohort.path(id);
+        tree::copy(&from, &found.files, &to, Access::Frozen)?;
+        match &found.times[..] {
+            [] => times::restore(&to, &found.files, &times::of(&from, &found.files))?,
+            recorded => times::restore(&to, &found.files, recorded)?,
+        }
         for (stream, blob) in [("stdout", theirs.stdout), ("stderr", theirs.stderr)] {
             let Some(blob) = blob else { continue };
             let (from, to) =

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::reuse::Donor;
-use super::{commit, failed, label, start_afresh};
+use super::{commit, dating, failed, label, start_afresh};
 use crate::cohort::format::{Finished, Receipt, Source, Task, TaskStatus, Work};
 use crate::cohort::tree;
 use crate::error::Error;
@@ -24,10 +24,11 @@ pub fn export_sources(
 ) -> Result<()> {
     let scratch = study.work.join("export");
     tree::make_empty(&scratch)?;
-    let exporter = Exporter::new(&study.surroundings.origin, &scratch, study.cohort.root());
+    let mut exporter = Exporter::new(&study.surroundings.origin, &scratch, study.cohort.root());
     let mut pending = Vec::new();
     for task in tasks {
         let Work::Source(source) = &task.work else { continue };
+        exporter.expect(source);
         match study.ledger.task(&task.id) {
             None => pending.push(task),
             Some(done) => {
@@ -45,14 +46,23 @@ struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    fn export(&self, task: &Task, source: &Source) -> Result<Exported> {
-        let Some(parent) = self.parent else {
-            return self.exporter.export(source, &self.study.cohort.path(&task.id));
+    fn export(&self, task: &Task, source: &Source) -> Result<Finished> {
+        let dir = self.study.cohort.path(&task.id);
+        let Exported { files, times, pinned, notes } = match self.parent {
+            None => self.exporter.export(source, &dir)?,
+            Some(parent) => {
+                let frozen = parent.result(&task.id).context("the parent does not hold it")?;
+                parent.copy(frozen, self.study, &task.id)?;
+                let Finished { receipt, files, times } = frozen.clone();
+                let pinned = *receipt.source.unwrap_or_default();
+                Exported { files, times, pinned, notes: receipt.notes }
+            }
         };
-        let frozen = parent.result(&task.id).context("the parent does not hold it")?;
-        parent.copy(frozen, self.study, &task.id)?;
-        let pinned = frozen.receipt.source.as_deref().cloned().unwrap_or_default();
-        Ok(Exported { files: frozen.files.clone(), pinned, notes: frozen.receipt.notes.clone() })
+        let (sha256, source) = (Some(tree::digest(&files)), Some(pinned.into()));
+        let receipt = Receipt { id: task.id.clone(), sha256, source, notes, ..Receipt::default() };
+        let finished = Finished { receipt, files, times };
+        dating::date_source(&dir, &finished)?;
+        Ok(finished)
     }
 }
 
@@ -68,24 +78,19 @@ impl Job for Sources<'_> {
         start_afresh(study, task)?;
         let exported = self.export(task, source);
         let elapsed_ns = started.elapsed().as_nanos() as u64;
-        let receipt = Receipt { id: task.id.clone(), elapsed_ns, ..Receipt::default() };
-        let Exported { files, pinned, notes } = match exported {
-            Ok(exported) => exported,
+        let mut finished = match exported {
+            Ok(finished) => finished,
             Err(error) => {
-                return failed(
-                    study,
-                    task,
-                    receipt,
-                    blame(error)?.after("failed: "),
-                    &Error::default(),
-                );
+                let receipt = Receipt { id: task.id.clone(), elapsed_ns, ..Receipt::default() };
+                let problem = blame(error)?.after("failed: ");
+                return failed(study, task, receipt, problem, &Error::default());
             }
         };
-        for note in &notes {
+        for note in &finished.receipt.notes {
             study.progress.note(&format!("{}: {note}", label(task)));
         }
-        let (sha256, source) = (Some(tree::digest(&files)), Some(pinned.into()));
-        Ok(Finished { receipt: Receipt { sha256, source, notes, ..receipt }, files })
+        finished.receipt.elapsed_ns = elapsed_ns;
+        Ok(finished)
     }
 
     fn succeeded(finished: &Finished) -> bool {

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::keep::keep;
-use super::{failed, label};
+use super::{dating, failed, label};
 use crate::cohort::format::{Blob, Finished, Named, Receipt, Step, Task};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, hash_file, task_log_path};
@@ -51,7 +51,8 @@ pub fn run(study: &Study, desk: &mut Desk, task: &Task, step: &Step) -> Result<F
     let dir = study.cohort.path(&task.id);
     if let Some(source) = step.source.as_ref().and_then(|id| study.ledger.task(id)) {
         let from = study.cohort.path(&source.receipt.id);
-        if let Err(error) = tree::copy(&from, &source.files, &dir, Access::Writable) {
+        let copied = tree::copy(&from, &source.files, &dir, Access::Writable);
+        if let Err(error) = copied.and_then(|()| dating::date_copy(study, &dir, &source)) {
             let receipt =
                 Receipt { id: task.id.clone(), inputs: inputs(study, task), ..Receipt::default() };
             return failed(
@@ -100,7 +101,7 @@ pub fn run(study: &Study, desk: &mut Desk, task: &Task, step: &Step) -> Result<F
     }
     receipt.sha256 = Some(tree::digest(&kept.files));
     receipt.embeds_path = kept.embeds_path;
-    Ok(Finished { receipt, files: kept.files })
+    Ok(Finished { receipt, files: kept.files, ..Finished::default() })
 }
 
 /// What is wrong with the step's stdout, if anything is demanded of it.

@@ -37,7 +37,7 @@ pub fn try_reuse(study: &Study, donor: &Donor, task: &Task) -> Result<Result<Fin
                     placement: None,
                     ..found.receipt.clone()
                 };
-                return Ok(Ok(Finished { receipt, files: found.files.clone() }));
+                return Ok(Ok(Finished { receipt, ..found.clone() }));
             }
             Err(error) => crate::exec::blame(error)?.message,
         },

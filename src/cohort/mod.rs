@@ -3,6 +3,7 @@
 mod digest;
 pub mod format;
 pub mod lines;
+pub mod times;
 pub mod tree;
 mod write;
 

@@ -90,7 +90,7 @@ pub fn unpack(pack: &Path, out: &Path) -> Result<Contents> {
 }
 
 fn restore(pack: File, out: &Path) -> Result<Contents> {
-    let files = extract(pack, out)?;
+    let files = extract(pack, out)?.files;
     let cohort = Cohort::at(out)?;
     let (_, omitted) = check(&cohort, &files)?;
     Ok(Contents { id: cohort.id()?, omitted: omitted.len() })

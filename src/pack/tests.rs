@@ -143,7 +143,7 @@ proptest! {
         let outside = || tree::snapshot(dir.path(), |path, _| path.ends_with("8/out")).unwrap();
         let before = outside();
         if let Ok(listed) = extract(&raw_tar(&entries)[..], &out) {
-            prop_assert_eq!(listed, files_in(&out));
+            prop_assert_eq!(listed.files, files_in(&out));
         }
         prop_assert_eq!(outside(), before);
     }

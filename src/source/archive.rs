@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use super::extract::extract;
 use super::once::OncePerKey;
+use super::writer::Written;
 use super::{Exported, Places, check_hash, child, lfs};
 use crate::cohort::format::Pinned;
 use crate::cohort::{Digest, hash_stream};
@@ -35,10 +36,11 @@ impl Archives {
         }
         check_hash(&shown, hash, expected)?;
         file.rewind()?;
-        let mut files = extract(file, dest).with_context(|| format!("cannot unpack {shown}"))?;
+        let Written { mut files, times } =
+            extract(file, dest).with_context(|| format!("cannot unpack {shown}"))?;
         lfs::resolve(dest, &mut files, &[], "use a clone that has the data as a `git` source")?;
         let pinned = Pinned { origin_sha256: Some(hash), ..Pinned::default() };
-        Ok(Exported { files, pinned, notes: Vec::new() })
+        Ok(Exported { files, times, pinned, notes: Vec::new() })
     }
 
     pub fn hash(&self, places: &Places, location: &str) -> Result<Digest> {

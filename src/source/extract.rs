@@ -6,8 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use tar::{Archive, Entry, EntryType};
 
-use super::writer::{TreeWriter, utf8};
-use crate::cohort::format::TreeEntry;
+use super::writer::{TreeWriter, Written, utf8};
 use crate::error::fail;
 
 /// Formats that people will try, by their first bytes.
@@ -15,8 +14,8 @@ const UNSUPPORTED: [(&[u8], &str); 3] =
     [(b"\xfd7zXZ\0", "xz"), (b"BZh91AY&SY", "bzip2"), (b"PK\x03\x04", "zip")];
 
 /// Unpacks a plain, gzip or zstd tar into the empty directory `dest`, frozen. Nothing lands outside
-/// it. Of an entry's owner, time and mode, only the right to execute is kept.
-pub fn extract(packed: impl Read, dest: &Path) -> Result<Vec<TreeEntry>> {
+/// it. Of an entry's owner and mode, only the right to execute is kept.
+pub fn extract(packed: impl Read, dest: &Path) -> Result<Written> {
     let writer = TreeWriter::new(dest)?;
     let mut archive = Archive::new(decompressed(packed)?);
     for entry in archive.entries()? {
@@ -65,6 +64,8 @@ fn place(mut entry: Entry<impl Read>, writer: &TreeWriter) -> Result<()> {
     if kind.is_dir() || kind.is_file() && entry.path_bytes().ends_with(b"/") {
         return if path.is_empty() { Ok(()) } else { writer.directory(&path) };
     }
+    let seconds = entry.header().mtime().ok().and_then(|time| time.try_into().ok());
+    writer.date(&path, seconds.unwrap_or(0));
     match kind {
         EntryType::Symlink => writer.link(&path, utf8(&target)?),
         EntryType::Link => writer.duplicate(&path, &tidy(&target)?),

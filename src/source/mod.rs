@@ -30,6 +30,8 @@ use once::OncePerKey;
 pub struct Exported {
     /// Sorted by path. The files are frozen.
     pub files: Vec<TreeEntry>,
+    /// Of each file at its origin, before patches. Only their order means anything.
+    pub times: Vec<i64>,
     pub pinned: Pinned,
     pub notes: Vec<String>,
 }
@@ -64,6 +66,13 @@ impl Exporter {
             repositories: git::Repositories::default(),
             archives: archive::Archives::default(),
             bases: OncePerKey::default(),
+        }
+    }
+
+    /// Takes note of a source of the run, before any is exported.
+    pub fn expect(&mut self, source: &Source) {
+        if let Origin::Git { repository, rev } = &source.origin {
+            self.repositories.expect(&self.places, repository, rev);
         }
     }
 

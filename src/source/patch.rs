@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{Exported, Places, child, git};
-use crate::cohort::format::Patch;
+use crate::cohort::format::{Patch, TreeEntry};
 use crate::cohort::{Digest, tree};
 use crate::error::{error, fail};
 use crate::privacy;
@@ -43,6 +43,11 @@ pub fn apply_all(
         rewritten.try_for_each(|entry| tree::freeze(&dest.join(&entry.path)))?;
         let path = privacy::mask(written);
         exported.pinned.patches.push(Patch { path, sha256: Digest::of(&bytes), changed });
+        let time = |entry: &TreeEntry| {
+            let before = exported.files.binary_search_by(|other| other.path.cmp(&entry.path));
+            before.map_or(0, |index| exported.times[index])
+        };
+        exported.times = after.iter().map(time).collect();
         exported.files = after;
     }
     Ok(())

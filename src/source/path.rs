@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use super::writer::{TreeWriter, utf8};
+use super::writer::{TreeWriter, Written, utf8};
 use super::{Exported, Places, check_hash, lfs};
-use crate::cohort::Digest;
 use crate::cohort::format::{Pinned, TreeEntry};
 use crate::cohort::tree::{self, NodeKind};
+use crate::cohort::{Digest, times};
 use crate::error::fail;
 use crate::parallel;
 
@@ -38,12 +38,12 @@ pub fn export(
         copy(&listing.root.join(path), *kind, listing.file_name.as_ref().unwrap_or(path), &writer)
     });
     copied.into_iter().collect::<Result<()>>()?;
-    let mut files = writer.finish()?;
+    let Written { mut files, times } = writer.finish()?;
     lfs::resolve(dest, &mut files, &[], "run `git lfs pull`, or list the file in `exclude`")?;
     let hash = listing.hash(&files);
     check_hash(written, hash, expected)?;
     let pinned = Pinned { origin_sha256: Some(hash), ..Pinned::default() };
-    Ok(Exported { files, pinned, notes: Vec::new() })
+    Ok(Exported { files, times, pinned, notes: Vec::new() })
 }
 
 pub fn hash(places: &Places, written: &str, exclude: &[String]) -> Result<Digest> {
@@ -74,8 +74,9 @@ pub fn copy(from: &Path, kind: NodeKind, name: &str, writer: &TreeWriter) -> Res
     match kind {
         NodeKind::File => {
             let file = File::open(from).with_context(unreadable)?;
-            let executable = file.metadata()?.permissions().mode() & 0o100 != 0;
-            writer.file(name, executable, file).map(drop)
+            let found = file.metadata()?;
+            writer.date(name, times::modified(&found));
+            writer.file(name, found.permissions().mode() & 0o100 != 0, file).map(drop)
         }
         NodeKind::Link => {
             let target = fs::read_link(from).with_context(unreadable)?;

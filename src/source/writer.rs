@@ -1,6 +1,6 @@
 //! Building a frozen tree from names that nobody has vouched for.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File, OpenOptions};
 use std::io::{Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
@@ -30,6 +30,15 @@ struct State {
     entries: BTreeMap<String, Content>,
     /// The directories that have something in them. They exist on the disk.
     parents: HashSet<String>,
+    times: HashMap<String, i64>,
+}
+
+/// A tree that has been written.
+pub struct Written {
+    /// Sorted by path.
+    pub files: Vec<TreeEntry>,
+    /// What [`TreeWriter::date`] was told of each, or else 0.
+    pub times: Vec<i64>,
 }
 
 impl<'a> TreeWriter<'a> {
@@ -79,16 +88,23 @@ impl<'a> TreeWriter<'a> {
         Ok(())
     }
 
-    /// Makes the links, and lists the tree by path.
-    pub fn finish(self) -> Result<Vec<TreeEntry>> {
-        let entries = std::mem::take(&mut lock(&self.state).entries);
+    /// Takes note of when a file was last written at its origin.
+    pub fn date(&self, path: &str, time: i64) {
+        lock(&self.state).times.insert(path.to_owned(), time);
+    }
+
+    /// Makes the links, and lists the tree.
+    pub fn finish(self) -> Result<Written> {
+        let State { entries, times, .. } = std::mem::take(&mut *lock(&self.state));
         for (path, is) in &entries {
             if let Content::Link(target) = is {
                 symlink(target, self.root.join(path))
                     .with_context(|| format!("cannot make the link {path}"))?;
             }
         }
-        Ok(entries.into_iter().map(|(path, is)| TreeEntry { path, is }).collect())
+        let times = entries.keys().map(|path| times.get(path).copied().unwrap_or(0)).collect();
+        let files = entries.into_iter().map(|(path, is)| TreeEntry { path, is }).collect();
+        Ok(Written { files, times })
     }
 
     /// Checks a path and makes its directory. As in tar, an entry replaces an earlier one.

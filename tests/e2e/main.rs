@@ -10,6 +10,7 @@ mod compare;
 mod counters;
 mod diff;
 mod examples;
+mod file_times;
 mod format_1;
 mod interruption;
 mod listings;

@@ -90,12 +90,15 @@ pub enum LedgerItem {
     Failure(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finished {
     pub receipt: Receipt,
     /// All that is kept in the task's directory, by path from there. Nothing for a failed task.
     #[serde(deserialize_with = "super::exact")]
     pub files: Vec<TreeEntry>,
+    /// When each of the `files` was last written, in nanoseconds since 1970. No hash covers them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "super::exact")]
+    pub times: Vec<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -153,6 +156,12 @@ pub struct Pinned {
     /// For `WORKTREE`, the commit that it was based on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// The start of that commit's message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// For `WORKTREE`, how it differs from that commit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edits: Option<Edits>,
     /// The commit of each submodule, by path.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub submodules: BTreeMap<String, String>,
@@ -165,6 +174,15 @@ pub struct Pinned {
     /// Links whose targets lie outside the source, and so are not pinned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unpinned_links: Vec<String>,
+}
+
+/// Both are 0 for a clean work tree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Edits {
+    /// How many tracked files and submodules were changed, added or removed.
+    pub changed: u64,
+    /// How many untracked files were taken.
+    pub untracked: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

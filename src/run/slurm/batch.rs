@@ -187,7 +187,7 @@ pub fn await_blob(path: &Path, blob: Option<Blob>) -> Result<()> {
 }
 
 /// Waits for all that a task kept.
-pub fn await_result(cohort: &Cohort, Finished { receipt, files }: &Finished) -> Result<()> {
+pub fn await_result(cohort: &Cohort, Finished { receipt, files, .. }: &Finished) -> Result<()> {
     let dir = cohort.path(&receipt.id);
     if receipt.sha256.is_some() {
         await_blob(&dir, None)?;

@@ -6,16 +6,16 @@ mod repository;
 mod submodule;
 mod worktree;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use super::once::OncePerKey;
-use super::writer::TreeWriter;
+use super::writer::{TreeWriter, Written};
 use super::{Exported, Places, child, lfs, some_of};
-use crate::cohort::format::Pinned;
+use crate::cohort::format::{Edits, Pinned};
 use crate::cohort::tree;
 use crate::error::fail;
 use remote::{Remote, Remotes};
@@ -68,6 +68,8 @@ pub struct Repositories {
     remotes: Remotes,
     /// By repository and revision, as the manifest writes them.
     commits: OncePerKey<(String, String), String>,
+    /// The directories that some source takes as they are on the disk.
+    work_trees: BTreeSet<PathBuf>,
 }
 
 /// One export in the making.
@@ -78,9 +80,19 @@ struct Export<'a> {
     submodules: BTreeMap<String, String>,
     /// Every repository that gave files.
     visited: Vec<Repository>,
+    /// Of a work tree, the paths that are not as they were committed.
+    changed: HashSet<String>,
+    untracked: HashSet<String>,
+    notes: Vec<String>,
 }
 
 impl Repositories {
+    pub fn expect(&mut self, places: &Places, location: &str, rev: &str) {
+        if rev == WORKTREE {
+            self.work_trees.extend(places.locate(location).canonicalize());
+        }
+    }
+
     pub fn remember(&self, location: &str, rev: &str, commit: &str) {
         self.commits.first((location.to_owned(), rev.to_owned()), commit.to_owned());
     }
@@ -107,6 +119,9 @@ impl Repositories {
             writer: TreeWriter::new(dest)?,
             submodules: BTreeMap::new(),
             visited: Vec::new(),
+            changed: HashSet::new(),
+            untracked: HashSet::new(),
+            notes: Vec::new(),
         };
         let remote = Remote::named(places, location);
         if rev == WORKTREE {
@@ -118,7 +133,11 @@ impl Repositories {
             }
             let repository = self.local(places, location)?;
             export.work_tree(&repository, "")?;
-            return export.finish(dest, repository.find("HEAD")?, None);
+            let [changed, untracked] =
+                [&export.changed, &export.untracked].map(|paths| paths.len() as u64);
+            let mut exported = export.finish(dest, &repository, repository.find("HEAD")?)?;
+            exported.pinned.edits = Some(Edits { changed, untracked });
+            return Ok(exported);
         }
         let commit = self.commit(places, location, rev)?;
         let repository = match &remote {
@@ -126,7 +145,10 @@ impl Repositories {
             None => self.local(places, location)?,
         };
         export.commit(&repository, &commit, "")?;
-        export.finish(dest, Some(commit), unused_edits(&repository))
+        if !self.work_trees.iter().any(|dir| repository.dir.starts_with(dir)) {
+            export.notes.extend(unused_edits(&repository));
+        }
+        export.finish(dest, &repository, Some(commit))
     }
 
     fn local(&self, places: &Places, location: &str) -> Result<Repository> {
@@ -145,21 +167,24 @@ impl Repositories {
 }
 
 impl Export<'_> {
-    fn finish(self, dest: &Path, commit: Option<String>, note: Option<String>) -> Result<Exported> {
-        let mut files = self.writer.finish()?;
+    fn finish(self, dest: &Path, top: &Repository, commit: Option<String>) -> Result<Exported> {
+        let Written { mut files, times } = self.writer.finish()?;
+        let is_own = |path: &String| self.changed.contains(path) || self.untracked.contains(path);
+        let times = worktree::ranks(&times, files.iter().map(|file| is_own(&file.path)));
         let stores: Vec<PathBuf> = self.visited.iter().map(Repository::lfs_store).collect();
         let remedy = "run `git lfs fetch` for this revision in a clone, and name that clone's path";
         lfs::resolve(dest, &mut files, &stores, remedy)?;
         let origin_sha256 = Some(tree::digest(&files));
-        let pinned =
-            Pinned { commit, submodules: self.submodules, origin_sha256, ..Pinned::default() };
-        Ok(Exported { files, pinned, notes: Vec::from_iter(note) })
+        let subject = commit.as_deref().map(|commit| top.subject(commit)).transpose()?;
+        let submodules = self.submodules;
+        let pinned = Pinned { commit, subject, submodules, origin_sha256, ..Pinned::default() };
+        Ok(Exported { files, times, pinned, notes: self.notes })
     }
 }
 
 /// A checkout too broken to have a status is no reason to refuse its commits.
 fn unused_edits(repository: &Repository) -> Option<String> {
-    let edited = repository.edited().ok().filter(|edited| !edited.is_empty())?;
+    let edited = repository.edited("untracked").ok().filter(|edited| !edited.is_empty())?;
     Some(format!(
         "local edits in {} were not used ({}); `rev = \"{WORKTREE}\"` would take them",
         repository.name,

@@ -10,8 +10,12 @@ use anyhow::Result;
 use super::remote::Remote;
 use super::{command, is_object_id, records};
 use crate::error::fail;
+use crate::privacy;
 use crate::source::child;
 use crate::source::writer::utf8;
+
+/// In characters.
+const LONGEST_SUBJECT: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct Repository {
@@ -140,21 +144,31 @@ impl Repository {
         Ok(Some(answer.trim().to_owned()).filter(|answer| is_object_id(answer)))
     }
 
-    /// The tracked files under `dir` that differ from HEAD.
-    pub fn edited(&self) -> Result<Vec<String>> {
+    /// The tracked files that differ from HEAD, by path from `dir`. `unseen` is what does not count in
+    /// a submodule: "untracked" files, or all that makes it "dirty".
+    pub fn edited(&self, unseen: &str) -> Result<Vec<String>> {
         if !self.has_work_tree {
             return Ok(Vec::new());
         }
-        let status = self.ask(&[
-            "status",
-            "--porcelain",
-            "-z",
-            "--untracked-files=no",
-            "--no-renames",
-            ".",
-        ])?;
-        let paths = records(&status).filter_map(|record| record.get("XY ".len()..));
+        let mut git = self.git();
+        git.args(["status", "--porcelain", "-z", "--untracked-files=no", "--no-renames"]);
+        let status = child::output(git.arg(format!("--ignore-submodules={unseen}")).arg("."))?;
+        let start = "XY ".len() + self.prefix.len();
+        let paths = records(&status).filter_map(|record| record.get(start..));
         Ok(paths.map(|path| String::from_utf8_lossy(path).into_owned()).collect())
+    }
+
+    /// What `git log --oneline` says of a commit, cut to fit a report.
+    pub fn subject(&self, commit: &str) -> Result<String> {
+        let format = ["--format=%s", "--encoding=UTF-8"];
+        let answer = self.ask(&["rev-list", "--no-walk", format[0], format[1], commit, "--"])?;
+        // The first line names the commit.
+        let subject = String::from_utf8_lossy(&answer);
+        let mut subject = privacy::mask(subject.lines().nth(1).unwrap_or_default());
+        if let Some((end, _)) = subject.char_indices().nth(LONGEST_SUBJECT) {
+            subject.replace_range(end.., "…");
+        }
+        Ok(subject)
     }
 
     pub fn lfs_store(&self) -> PathBuf {

@@ -21,6 +21,7 @@ use crate::source::writer::utf8;
 #[derive(Clone, Copy, PartialEq)]
 enum Listed {
     File,
+    Untracked,
     Submodule,
     /// An untracked clone, which git lists without looking inside.
     Repository,
@@ -32,8 +33,16 @@ impl Export<'_> {
         if !repository.has_work_tree {
             fail!("{} has no work tree", repository.name; help: "name a commit, or a checkout");
         }
-        let (files, nested): (Vec<_>, Vec<_>) =
-            self.list(repository)?.into_iter().partition(|(_, listed)| *listed == Listed::File);
+        let listing = self.list(repository)?;
+        let untracked = listing
+            .iter()
+            .filter(|(_, listed)| matches!(listed, Listed::Untracked | Listed::Repository));
+        self.untracked.extend(untracked.map(|(path, _)| format!("{under}{path}")));
+        let changed = repository.edited("dirty")?;
+        self.changed.extend(changed.iter().map(|path| format!("{under}{path}")));
+        let is_file =
+            |(_, listed): &(_, Listed)| matches!(listed, Listed::File | Listed::Untracked);
+        let (files, nested): (Vec<_>, Vec<_>) = listing.into_iter().partition(is_file);
         let copied = parallel::map(&files, |(path, _)| {
             let from = repository.dir.join(path);
             let Some(kind) = kind_of(&from)? else { return Ok(()) };
@@ -76,11 +85,22 @@ impl Export<'_> {
             let path = utf8(path)?;
             match path.strip_suffix('/') {
                 Some(dir) => listed.insert(dir.to_owned(), Listed::Repository),
-                None => listed.insert(path.to_owned(), Listed::File),
+                None => listed.insert(path.to_owned(), Listed::Untracked),
             };
         }
         Ok(listed)
     }
+}
+
+/// Orders files by their `times`, but tells two committed ones apart only where one of the user's own
+/// lies between them. A checkout writes in no meaningful order, and the other arm's commit has none.
+pub fn ranks(times: &[i64], is_own: impl Iterator<Item = bool>) -> Vec<i64> {
+    let mut own: Vec<i64> =
+        times.iter().zip(is_own).filter_map(|(time, is_own)| is_own.then_some(*time)).collect();
+    own.sort_unstable();
+    own.dedup();
+    let rank = |time| own.binary_search(time).map_or_else(|gap| 2 * gap, |at| 2 * at + 1);
+    times.iter().map(|time| rank(time) as i64).collect()
 }
 
 /// Nothing for a tracked file that was deleted, or that gave way to a directory.
