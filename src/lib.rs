@@ -21,6 +21,7 @@ mod plan;
 mod privacy;
 mod provenance;
 mod readings;
+mod remarks;
 mod replay;
 mod report;
 mod run;

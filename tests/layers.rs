@@ -7,7 +7,7 @@ use regex::Regex;
 
 /// From the bottom up. A module may use those before it, in its own layer too.
 const LAYERS: [(&str, &[&str]); 7] = [
-    ("format", &["text", "error", "parallel", "privacy", "cohort", "readings"]),
+    ("format", &["text", "error", "parallel", "privacy", "cohort", "readings", "remarks"]),
     ("readers", &["audit", "report"]),
     ("design", &["stats", "manifest", "plan", "analysis"]),
     ("execution", &["sys", "source", "exec"]),

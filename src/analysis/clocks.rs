@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::figures::subject;
 use super::{Facts, Timed};
 use crate::cohort::format::{
     Comparison, Counter, Metric, MetricOrigin, Offset, Plan, Resolution, Verdict, Visit, Warning,
-    WarningKind,
 };
-use crate::text::{nanoseconds_in, quantity};
+use crate::remarks;
+use crate::text::nanoseconds_in;
 
 pub(super) fn resolutions(facts: &Facts, cases: &[Timed]) -> Vec<Resolution> {
     let plan = facts.plan;
@@ -83,17 +82,7 @@ pub(super) fn within_bounds(
         let width = widest_offsets(timed).iter().map(|it| it.bound[1] - it.bound[0]).max()?;
         let slack = (width >> counter.shift) as f64 * step(&counter, &row.unit);
         let is_decided = matches!(row.verdict, Verdict::Better | Verdict::Worse);
-        (is_decided && row.difference?.abs() <= slack).then(|| Warning {
-            kind: WarningKind::ClockOffset,
-            case: Some(row.case.clone()),
-            message: format!(
-                "{}: {} and {} differ by less than the {} that the clocks' offsets leave open",
-                subject(&row.case, row.benchmark.as_deref(), &row.metric),
-                row.arm,
-                row.against,
-                quantity(slack, &row.unit)
-            ),
-        })
+        (is_decided && row.difference?.abs() <= slack).then(|| remarks::within_offset(row, slack))
     };
     comparisons.iter().filter_map(doubt).collect()
 }

@@ -109,11 +109,6 @@ pub(super) fn subject(case: &str, benchmark: Option<&str>, metric: &str) -> Stri
     format!("{metric} of {benchmark}case {case}")
 }
 
-/// What follows the one that is named of several.
-pub(super) fn and_more(others: usize) -> String {
-    if others == 0 { String::new() } else { format!(" and {others} more") }
-}
-
 pub(super) fn gates(plan: &Plan, comparisons: &[Comparison]) -> Vec<String> {
     let tripped = |row: &Comparison| {
         let beyond = plan.analysis.fail_beyond.filter(|limit| match (row.interval, row.better) {

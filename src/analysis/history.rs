@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::conduct::Conduct;
 use crate::cohort::format::{
     ArmRole, CaseSchedule, Event, Failure, Found, HostUse, Look, Offset, Pair, Plan, Record,
     Series, Stage, Verdict, Visit, VisitStatus,
@@ -24,6 +25,7 @@ pub struct History {
     pub warnings: BTreeMap<String, String>,
     /// Why attempts were abandoned.
     pub abandoned: BTreeSet<String>,
+    pub conduct: Conduct,
     pub host: HostUse,
     /// The offsets that scored visits measured, each with its round.
     pub offsets: Vec<(u32, Offset)>,
@@ -35,8 +37,6 @@ pub struct History {
 #[derive(Default)]
 pub struct Scored {
     pub positions: Vec<u32>,
-    /// Those other than 0.
-    pub exit_codes: BTreeSet<i32>,
     plain: BTreeMap<String, Column>,
     benchmarks: BTreeMap<String, BTreeMap<String, Column>>,
 }
@@ -76,6 +76,7 @@ impl History {
     }
 
     fn add(&mut self, arm: usize, visit: Visit) {
+        self.conduct.add(arm, &visit);
         for finding in &visit.checks {
             if let Found::Warning(warning) = &finding.found {
                 self.warnings.entry(visit.arm.clone()).or_insert_with(|| warning.clone());
@@ -99,7 +100,6 @@ impl History {
     fn score(&mut self, arm: usize, visit: &Visit) {
         let scored = &mut self.scored[arm];
         scored.positions.push(visit.position);
-        scored.exit_codes.extend(visit.exit_code);
         for (benchmark, metric, values) in visit.series().filter(|(.., values)| !values.is_empty())
         {
             let columns = match benchmark {
@@ -136,6 +136,7 @@ impl History {
                 column.medians.truncate(kept);
             }
         }
+        self.conduct.take_back(round);
         self.offsets.retain(|(at, _)| *at < round);
         if round == 0 {
             self.nodes.clear();

@@ -1,6 +1,7 @@
 //! From the journals to figures and verdicts.
 
 mod clocks;
+mod conduct;
 mod figures;
 pub mod history;
 mod qualification;
@@ -59,7 +60,7 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
     let mut warnings = qualification::doubts(facts, &cases, &comparisons);
     let mut downgrades = Vec::new();
     if plan.qualification == Qualification::Qualified {
-        downgrades.extend((!failures.is_empty()).then(|| "the run failed".to_owned()));
+        downgrades.extend((!failures.is_empty()).then(|| crate::remarks::RUN_FAILED.to_owned()));
         downgrades.extend(warnings.drain(..).map(|doubt| doubt.message));
     }
     warnings.extend(warnings::find(facts, schedule, &cases, &comparisons));

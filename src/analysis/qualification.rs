@@ -1,58 +1,27 @@
 //! What keeps a run from counting as qualified. In a diagnostic run the same things are warnings.
 
-use super::Facts;
-use super::Timed;
-use super::figures::{and_more, role_of, subject};
+use super::figures::role_of;
+use super::{Facts, Timed};
 use crate::cohort::format::{
     ArmRole, Comparison, HOST_SLACK_NS, HostLimits, HostUse, Qualification, Verdict, Warning,
-    WarningKind,
 };
-use crate::text::{count, percent};
+use crate::remarks::{self, Excess};
 
 pub(super) fn doubts(facts: &Facts, cases: &[Timed], comparisons: &[Comparison]) -> Vec<Warning> {
-    let (plan, mut doubts) = (facts.plan, Vec::new());
-    let mut doubt = |kind, case: Option<&String>, message| {
-        doubts.push(Warning { kind, case: case.cloned(), message })
-    };
-    for row in comparisons.iter().filter(|row| role_of(plan, row) == Some(ArmRole::Control)) {
-        if matches!(row.verdict, Verdict::Better | Verdict::Worse) {
-            let subject = subject(&row.case, row.benchmark.as_deref(), &row.metric);
-            let message = format!(
-                "{subject}: the control {} came out {} than {}, which it is the same as",
-                row.arm, row.verdict, row.against
-            );
-            doubt(WarningKind::Control, Some(&row.case), message);
-        }
-    }
-    for task in &plan.tasks {
-        let done = facts.tasks.get(&task.id);
-        let links = done
-            .as_ref()
-            .and_then(|done| done.receipt.source.as_ref())
-            .map(|it| &it.unpinned_links);
-        if let Some(links) = links.filter(|links| !links.is_empty()) {
-            let message = format!(
-                "source {} has links to what is not pinned: {}",
-                task.name,
-                links.join(", ")
-            );
-            doubt(WarningKind::Source, None, message);
-        }
-    }
+    let plan = facts.plan;
+    let controls = comparisons.iter().filter(|row| role_of(plan, row) == Some(ArmRole::Control));
+    let differing = controls.filter(|row| matches!(row.verdict, Verdict::Better | Verdict::Worse));
+    let mut doubts: Vec<_> = differing.map(remarks::control_differs).collect();
+    doubts.extend(plan.tasks.iter().filter_map(|task| {
+        let links = &facts.tasks.get(&task.id)?.receipt.source.as_ref()?.unpinned_links;
+        (!links.is_empty()).then(|| remarks::unpinned_links(&task.name, links))
+    }));
     if plan.qualification == Qualification::Qualified {
-        if let Some(cwd) =
-            plan.commands().find(|it| it.runs_outside()).and_then(|it| it.cwd.as_ref())
-        {
-            doubt(
-                WarningKind::Source,
-                None,
-                format!("a command runs in {cwd}, which is not pinned"),
-            );
-        }
-        for timed in cases.iter().filter(|it| it.ending.is_some() && it.history.host.cpu_ns == 0) {
-            let message = format!("the host did not tell its CPU use in case {}", timed.case.id);
-            doubt(WarningKind::Host, Some(&timed.case.id), message);
-        }
+        let outside = plan.commands().find(|it| it.runs_outside()).and_then(|it| it.cwd.as_ref());
+        doubts.extend(outside.map(remarks::unpinned_directory));
+        let unwatched =
+            cases.iter().filter(|it| it.ending.is_some() && it.history.host.cpu_ns == 0);
+        doubts.extend(unwatched.map(|timed| remarks::unwatched(&timed.case.id)));
     }
     let used: Vec<_> = cases.iter().map(|timed| (&*timed.case.id, &timed.history.host)).collect();
     doubts.extend(disturbances(&plan.host, &used));
@@ -65,51 +34,30 @@ fn disturbances(limits: &HostLimits, cases: &[(&str, &HostUse)]) -> Vec<Warning>
     let mut whole = HostUse::default();
     cases.iter().for_each(|(_, used)| whole.add(used));
     let by_case: Vec<_> = cases.iter().map(|(id, used)| (*id, excesses(limits, used))).collect();
-    let of_limit = |(limit, overall): (usize, Option<Excess>)| {
-        let over = by_case.iter().filter_map(|(id, all)| Some((*id, all[limit].as_ref()?)));
-        let (case, message) = match over.clone().max_by(|a, b| a.1.size.total_cmp(&b.1.size)) {
-            Some((id, worst)) if cases.len() == 1 => (Some(id), worst.words.clone()),
-            Some((id, worst)) => {
-                (Some(id), format!("{}: in case {id}{}", worst.words, and_more(over.count() - 1)))
-            }
-            None => (None, overall?.words),
-        };
-        Some(Warning { kind: WarningKind::Host, case: case.map(str::to_owned), message })
+    let of_limit = |(limit, overall): (usize, Option<(f64, Excess)>)| {
+        let over = by_case.iter().filter_map(|(id, all)| Some((*id, all[limit]?)));
+        let worst = over.clone().max_by(|(_, (a, _)), (_, (b, _))| a.total_cmp(b));
+        let (_, excess) = worst.map(|(_, excess)| excess).or(overall)?;
+        Some(remarks::disturbed(excess, worst.map(|(id, _)| id), over.count(), cases.len()))
     };
     excesses(limits, &whole).into_iter().enumerate().filter_map(of_limit).collect()
 }
 
-struct Excess {
-    size: f64,
-    words: String,
-}
-
-/// One place for each limit.
-fn excesses(limits: &HostLimits, used: &HostUse) -> [Option<Excess>; 5] {
-    let share = |what: &str, ns: f64, key: &str, limit: f64| {
-        (ns > limit * used.cpu_ns as f64 + HOST_SLACK_NS).then(|| {
-            let (size, limit) = (100.0 * ns / used.cpu_ns as f64, percent(limit));
-            Excess {
-                size,
-                words: format!("{what} {size:.0}% of all CPU time (`{key}` is {limit})"),
-            }
-        })
+/// One place for each limit, with the size of an excess.
+fn excesses(limits: &HostLimits, used: &HostUse) -> [Option<(f64, Excess)>; 5] {
+    let share = |excess: fn(f64, f64) -> Excess, ns: f64, limit: f64| {
+        let size = 100.0 * ns / used.cpu_ns as f64;
+        (ns > limit * used.cpu_ns as f64 + HOST_SLACK_NS).then(|| (size, excess(size, limit)))
     };
-    let total = |what: &str, noun, found: u64, key: &str, limit: u64| {
-        (found > limit).then(|| Excess {
-            size: found as f64,
-            words: format!("{what} {} (`{key}` is {limit})", count(found, noun)),
-        })
+    let total = |excess: fn(u64, u64) -> Excess, found: u64, limit: u64| {
+        (found > limit).then(|| (found as f64, excess(found, limit)))
     };
-    let (other, throttled) = (used.other_cpu_ns as f64, used.throttle_events);
-    let most_throttled = limits.max_throttle_events;
     [
-        share("other processes used", other, "max_other_cpu", limits.max_other_cpu),
-        share("the hypervisor took", used.steal_ns as f64, "max_steal", limits.max_steal),
-        total("the host swapped", "page", used.swap_pages, "max_swap_pages", limits.max_swap_pages),
-        total("the CPU was throttled", "time", throttled, "max_throttle_events", most_throttled),
-        (used.on_battery && !limits.allow_battery)
-            .then(|| Excess { size: 1.0, words: "the host ran on its battery".to_owned() }),
+        share(Excess::OtherCpu, used.other_cpu_ns as f64, limits.max_other_cpu),
+        share(Excess::Steal, used.steal_ns as f64, limits.max_steal),
+        total(Excess::Swap, used.swap_pages, limits.max_swap_pages),
+        total(Excess::Throttled, used.throttle_events, limits.max_throttle_events),
+        (used.on_battery && !limits.allow_battery).then_some((1.0, Excess::Battery)),
     ]
 }
 

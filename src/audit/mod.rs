@@ -15,6 +15,7 @@ mod files;
 mod findings;
 mod forgery;
 mod journal;
+mod layout;
 mod listings;
 mod native;
 mod numeric;

@@ -7,24 +7,24 @@ use anyhow::Result;
 use super::evidence::Evidence;
 use super::files::Claims;
 use super::findings::Findings;
+use super::layout;
 use super::store::Store;
 use crate::cohort::format::{
     ArtifactRole, Audit, Omitted, Provenance, Receipt, SourceSummary, Task, TaskStatus, Work,
 };
-use crate::cohort::{
-    AUDIT, Cohort, Digest, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, TASKS, to_json,
-};
+use crate::cohort::{AUDIT, Cohort, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, TASKS, to_json};
 
 pub struct Seal {
     provenance: Provenance,
-    /// The hash that the file has if it holds what was read from it and not a byte more.
-    canonical: Digest,
+    /// What the file holds beyond that.
+    surplus: Option<String>,
 }
 
 impl Seal {
     pub fn read(cohort: &Cohort) -> Result<Seal> {
         let provenance = cohort.read(PROVENANCE)?;
-        Ok(Seal { canonical: Digest::of(to_json(&provenance)?), provenance })
+        let surplus = layout::check(&cohort.bytes(PROVENANCE)?, &to_json(&provenance)?).err();
+        Ok(Seal { provenance, surplus })
     }
 
     /// Accepts the files that a pack left out as unchecked, where they would count as removed.
@@ -69,9 +69,10 @@ impl Seal {
                     findings.file(path, format!("was changed: it is not what {PROVENANCE} lists"));
                 }
                 None if path == OMITTED => {}
-                None if path == PROVENANCE && file.blob.sha256 == self.canonical => {}
                 None if path == PROVENANCE => {
-                    findings.file(path, "was changed: it is not as oneknob writes it");
+                    if let Some(why) = &self.surplus {
+                        findings.file(path, format!("was changed: {why}"));
+                    }
                 }
                 None => findings.file(path, format!("was added: {PROVENANCE} does not list it")),
             }

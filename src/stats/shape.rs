@@ -34,7 +34,8 @@ fn rank_score(from: &[f64], to: &[f64]) -> f64 {
 /// 2% apart, and have more room between them than they take up together.
 pub fn two_modes(samples: &[f64]) -> Option<[f64; 2]> {
     let sorted = sorted(samples);
-    let least = (sorted.len() / 5).max(5);
+    // In fewer samples, chance alone often leaves such a gap.
+    let least = Some(sorted.len()).filter(|n| *n >= 10)?.div_ceil(5).max(3);
     // Each cluster is judged without its outer tenths, so that strays hide nothing.
     let core = |cluster: &[f64]| {
         [cluster[cluster.len() / 10], cluster[cluster.len() - 1 - cluster.len() / 10]]
@@ -71,6 +72,20 @@ mod tests {
         let series: Vec<f64> = (0..40).map(|i| 100.0 + i as f64 + jitter(i)).collect();
         assert!((drift(&series).unwrap() - 1.18).abs() < 0.01);
         assert_eq!(two_modes(&series), None);
+    }
+
+    #[test]
+    fn a_fifth_of_a_small_sample_is_a_mode_and_two_strays_are_none() {
+        let series = |n: usize, slow: usize| -> Vec<f64> {
+            (0..n).map(|i| if i < slow { 200.0 } else { 100.0 } + jitter(i)).collect()
+        };
+        for (n, slow) in [(10, 3), (12, 3), (12, 4), (12, 9), (20, 4)] {
+            let modes = two_modes(&series(n, slow)).map(|modes| modes.map(f64::floor));
+            assert_eq!(modes, Some([100.0, 200.0]), "{slow} of {n}");
+        }
+        for (n, slow) in [(8, 4), (12, 1), (12, 2), (40, 4)] {
+            assert_eq!(two_modes(&series(n, slow)), None, "{slow} of {n}");
+        }
     }
 
     #[test]

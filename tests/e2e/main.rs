@@ -43,3 +43,4 @@ mod sources_http;
 mod steps;
 mod support;
 mod verdicts;
+mod warnings;

@@ -86,6 +86,8 @@ pub enum WarningKind {
     NothingCompared,
     Control,
     ExitCodes,
+    Stderr,
+    Unverified,
     IdenticalArtifacts,
     Output,
     NoRatio,
