@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Readings, Result, counter, quote, units};
-use crate::cohort::format::{Better, Described, Metric, MetricOrigin, Reading, RoundTrip};
+use super::{Readings, Result, counter, find, log, quote, units};
+use crate::cohort::format::{
+    Better, Caution, Described, Metric, MetricOrigin, Reading, RoundTrip, WarningKind,
+};
 use crate::error::error;
 
 /// The most samples and round trips that one run of a command may report.
 pub const MAX_READINGS: usize = 5_000_000;
 /// The most pairs of a benchmark and a metric.
 pub const MAX_SERIES: usize = 100_000;
+const MAX_CAUTIONS: usize = 10;
 
 /// A metric as a harness reports it.
 #[derive(Clone, Copy)]
@@ -35,6 +38,9 @@ impl<'a> Column<'a> {
 
 pub struct Collector<'a> {
     pub metrics: &'a BTreeMap<String, Metric>,
+    /// Off only to read again what the first rules read: they pooled or numbered benchmarks of one
+    /// name, and passed over what they could not place.
+    pub strict: bool,
     readings: Readings,
     /// The directions that the harness states, as against those guessed from a unit.
     stated: BTreeMap<String, Better>,
@@ -43,9 +49,9 @@ pub struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(metrics: &'a BTreeMap<String, Metric>) -> Self {
+    pub fn new(metrics: &'a BTreeMap<String, Metric>, strict: bool) -> Self {
         let (readings, stated) = Default::default();
-        Collector { metrics, readings, stated, count: 0, series: 0 }
+        Collector { metrics, strict, readings, stated, count: 0, series: 0 }
     }
 
     /// Takes a sample that the harness reports under a name of its own choosing.
@@ -92,9 +98,32 @@ impl<'a> Collector<'a> {
         self.stated.insert(metric.to_owned(), better);
     }
 
-    /// Records a file that was read beside the results themselves.
-    pub fn keep(&mut self, file: &Path) {
-        self.readings.raw.push(file.to_owned());
+    pub fn has(&self, benchmark: &str) -> bool {
+        self.readings.benchmarks.contains_key(benchmark)
+    }
+
+    /// Every visit's record repeats these, so only the first few are kept.
+    pub fn caution(&mut self, message: String) {
+        let is_full = self.readings.cautions.len() >= MAX_CAUTIONS;
+        let message = if is_full { "has more warnings of this kind".to_owned() } else { message };
+        self.readings.cautions.insert(Caution { kind: WarningKind::Harness, message });
+    }
+
+    /// Notes a metric that the harness still reports, though with no usable value this time.
+    pub fn leave_empty(&mut self, benchmark: &str, metric: &str) {
+        if self.strict {
+            entry(entry(&mut self.readings.benchmarks, benchmark), metric);
+        }
+    }
+
+    /// A file of a harness's own text.
+    pub fn text_of(&self, file: &Path) -> Result<String> {
+        let bytes = find::load(file)?;
+        Ok(if self.strict {
+            log::uncoloured(&bytes)
+        } else {
+            String::from_utf8_lossy(&bytes).into()
+        })
     }
 
     pub fn finish(mut self) -> Result<Readings> {

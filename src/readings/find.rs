@@ -27,10 +27,15 @@ pub fn environment(format: Format, readings_file: &Path) -> Vec<(&'static str, O
         Format::Criterion => vec![("CRITERION_HOME", readings_file.into())],
         Format::PytestBenchmark => {
             let word = |path: &Path| shell_word(&path.to_string_lossy()).into_owned();
-            // A cache and a directory for saved runs would otherwise appear in the frozen source.
+            let desk = readings_file.parent().unwrap_or(readings_file);
+            // A cache and a directory for saved runs would otherwise appear in the frozen source. The
+            // desk's `tmp` is emptied for each run, so no arm finds what another has cached. Where a
+            // project turns the cache off, `cache_dir` is unknown, and that must be no error.
             let options = format!(
-                "-p no:cacheprovider --benchmark-storage=file://{} --benchmark-json={}",
-                word(readings_file.parent().unwrap_or(readings_file)),
+                "-o cache_dir={} -o strict_config=false -W 'ignore:Unknown config option' \
+                 --benchmark-storage=file://{} --benchmark-json={}",
+                word(&desk.join("tmp/pytest-cache")),
+                word(desk),
                 word(readings_file)
             );
             vec![("PYTEST_ADDOPTS", options.into())]
@@ -119,9 +124,13 @@ pub fn results(inputs: &Inputs) -> Result<Vec<PathBuf>> {
                 help: "set `readings` to the place that the command writes to"
             ))
         }
-        None if may_hold_results(format, inputs.stdout) => Ok(vec![inputs.stdout.to_owned()]),
-        None => Ok(files),
+        None => Ok(printed(format, inputs.stdout)),
     }
+}
+
+/// Stdout, if the results may be there.
+pub fn printed(format: Format, stdout: &Path) -> Vec<PathBuf> {
+    Vec::from_iter(may_hold_results(format, stdout).then(|| stdout.to_owned()))
 }
 
 fn may_hold_results(format: Format, stdout: &Path) -> bool {

@@ -13,6 +13,7 @@ mod jmh;
 mod json;
 mod libtest;
 mod lines;
+mod log;
 mod number;
 mod pattern;
 mod pytest;
@@ -23,15 +24,18 @@ mod units;
 
 pub use counter::{ClockOffset, offsets, resample};
 pub use find::{Started, environment};
+pub use units::convert;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::cohort::format::{Described, Format, Metric, Reading, RoundTrip, Samples};
+use crate::cohort::format::{Caution, Described, Format, Metric, Reading, RoundTrip, Samples};
+use crate::error::{Error, error};
 use collect::Collector;
 pub use collect::entry;
+use log::Log;
 
-type Result<T, E = crate::error::Error> = std::result::Result<T, E>;
+type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What one run of a command left behind.
 pub struct Inputs<'a> {
@@ -47,6 +51,18 @@ pub struct Inputs<'a> {
     pub started: &'a Started,
 }
 
+/// What a cohort keeps of one run of a command.
+pub struct Stored<'a> {
+    pub format: Format,
+    pub metrics: &'a BTreeMap<String, Metric>,
+    /// The files of [`Readings::raw`], in that order, under any names.
+    pub raw: &'a [PathBuf],
+    pub stdout: &'a Path,
+    pub stderr: &'a Path,
+    /// The rules that the cohort was sealed by.
+    pub rules: u32,
+}
+
 #[derive(Debug, Default)]
 pub struct Readings {
     pub samples: Samples,
@@ -57,44 +73,84 @@ pub struct Readings {
     pub round_trips: Vec<RoundTrip>,
     /// The files that were read, but for stdout and stderr.
     pub raw: Vec<PathBuf>,
+    /// What a reader of the results must be told, though the visit counts.
+    pub cautions: BTreeSet<Caution>,
 }
 
-/// Reads at least one sample, or says why there is none.
+/// Reads all that a run reported, which is at least one sample, or says why it cannot.
 pub fn read(inputs: &Inputs) -> Result<Readings> {
-    let mut out = Collector::new(inputs.metrics);
-    let files = find::results(inputs)?;
-    match inputs.format {
-        Format::Lines => each(&files, &mut out, lines::parse)?,
-        Format::GoogleBenchmark => each(&files, &mut out, google::parse)?,
-        Format::Go => each(&files, &mut out, go::parse)?,
-        Format::Libtest => each(&files, &mut out, libtest::parse)?,
-        Format::PytestBenchmark => each(&files, &mut out, pytest::parse)?,
-        Format::Jmh => {
-            jmh::check_log(&find::load(inputs.stdout)?)?;
-            each(&files, &mut out, jmh::parse)?;
-        }
-        Format::Criterion => files.iter().try_for_each(|file| criterion::read(file, &mut out))?,
-        Format::ChromeTrace => trace::read(&files, &mut out)?,
-        Format::Regex => {}
+    let Inputs { format, metrics, stdout, stderr, .. } = *inputs;
+    let log = match format {
+        Format::Lines | Format::Regex | Format::ChromeTrace => Log::default(),
+        _ => Log::load(stdout, stderr)?,
+    };
+    // A failure is the cause of any results that are missing, so it is told first.
+    match format {
+        Format::Go => go::check_failures(&log)?,
+        Format::Criterion => criterion::check_failures(&log)?,
+        Format::PytestBenchmark => pytest::check_failures(&log)?,
+        Format::Jmh => jmh::check_failures(&log)?,
+        _ => {}
     }
-    match inputs.format {
-        Format::Regex if !files.is_empty() => pattern::read(&files, &mut out)?,
-        _ => pattern::read(&[inputs.stdout, inputs.stderr], &mut out)?,
+    let mut files = find::results(inputs)?;
+    if format == Format::Criterion {
+        criterion::check_fresh(&files, inputs.readings_file, &log)?;
+        files = criterion::with_names(files);
     }
-    let mut readings = out.finish()?;
-    if readings.units.is_empty() {
-        return Err(find::nothing(inputs.format));
-    }
-    readings.raw.extend(files.into_iter().filter(|file| file != inputs.stdout));
+    let mut readings =
+        parse(format, &files, [stdout, stderr], &log, Collector::new(metrics, true))?;
+    files.retain(|file| file != stdout);
+    readings.raw = files;
     Ok(readings)
 }
 
-fn each(
+/// The samples that [`read`] took from what is now stored. Whether the run was whole is not judged.
+#[cfg_attr(not(test), allow(dead_code))]
+pub fn reread(stored: &Stored) -> Result<Readings> {
+    let Stored { format, metrics, raw, stdout, stderr, rules } = *stored;
+    let files = if raw.is_empty() { find::printed(format, stdout) } else { raw.to_vec() };
+    parse(format, &files, [stdout, stderr], &Log::default(), Collector::new(metrics, rules > 1))
+}
+
+fn parse(
+    format: Format,
     files: &[PathBuf],
-    out: &mut Collector,
-    parse: fn(&[u8], &mut Collector) -> Result<()>,
-) -> Result<()> {
-    files.iter().try_for_each(|file| parse(&find::load(file)?, out))
+    printed: [&Path; 2],
+    log: &Log,
+    mut out: Collector,
+) -> Result<Readings> {
+    match format {
+        Format::Lines => {
+            files.iter().try_for_each(|it| lines::parse(&find::load(it)?, &mut out))?
+        }
+        Format::GoogleBenchmark => google::read(files, log, &mut out)?,
+        Format::Go => go::read(files, &mut out)?,
+        Format::Libtest => libtest::read(files, log, &mut out)?,
+        Format::PytestBenchmark => pytest::read(files, log, &mut out)?,
+        Format::Jmh => jmh::read(files, log, &mut out)?,
+        Format::Criterion => criterion::read(files, log, &mut out)?,
+        Format::ChromeTrace => trace::read(files, &mut out)?,
+        Format::Regex => {}
+    }
+    match format {
+        Format::Regex if !files.is_empty() => pattern::read(files, &mut out)?,
+        _ => pattern::read(&printed, &mut out)?,
+    }
+    let readings = out.finish()?;
+    if readings.units.is_empty() { Err(find::nothing(format)) } else { Ok(readings) }
+}
+
+/// Their samples must not be pooled, and their order is no way to pair them between arms.
+fn shared_name(name: &str, help: &str) -> Error {
+    error!("more than one benchmark has the same name, {}", quote(name); help: "{help}")
+}
+
+fn overwritten(harness: &str, flag: &str) -> Error {
+    error!(
+        "{harness} ran more than once, and an earlier run's results were overwritten";
+        help: "give each run a case of its own, or `mkdir \"$ONEKNOB_READINGS\"` and name a file in it \
+               with each run's {flag}"
+    )
 }
 
 /// A piece of a command's output for a message: short, inert and in backticks.

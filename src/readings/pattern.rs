@@ -1,5 +1,7 @@
 //! Metrics that a regular expression picks out of what a command prints.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -31,6 +33,18 @@ pub fn read(files: &[impl AsRef<Path>], out: &mut Collector) -> Result<()> {
     Ok(())
 }
 
+/// Compiling takes longer than searching, and every visit has the same few patterns.
+fn compiled(pattern: &str) -> Result<Regex> {
+    thread_local!(static KNOWN: RefCell<HashMap<String, Regex>> = RefCell::default());
+    KNOWN.with_borrow_mut(|known| {
+        if !known.contains_key(pattern) {
+            let regex = RegexBuilder::new(pattern).multi_line(true).crlf(true).build();
+            known.insert(pattern.to_owned(), regex.map_err(|error| error.to_string())?);
+        }
+        Ok(known[pattern].clone())
+    })
+}
+
 struct Pattern<'a> {
     name: &'a str,
     metric: &'a Metric,
@@ -43,8 +57,7 @@ struct Pattern<'a> {
 
 impl<'a> Pattern<'a> {
     fn new(name: &'a str, metric: &'a Metric, pattern: &str) -> Result<Self> {
-        let regex = RegexBuilder::new(pattern).multi_line(true).crlf(true).build();
-        let regex = regex.map_err(|error| error.to_string())?;
+        let regex = compiled(pattern)?;
         let names: Vec<_> = regex.capture_names().collect();
         let named = |name| names.iter().position(|group| *group == Some(name));
         let mut unnamed = (1..names.len()).filter(|&group| names[group].is_none());

@@ -99,6 +99,7 @@ pub enum WarningKind {
     FixedOrder,
     TooFewRounds,
     Tracing,
+    Harness,
     Drift,
     TwoModes,
     Position,

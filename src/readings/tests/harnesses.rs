@@ -114,8 +114,8 @@ fn libtest_groups_thousands_and_allows_spaces() {
     assert_eq!(read.benchmarks["sums::large"]["time"], [37920.2]);
     assert_eq!(read.benchmarks["sums::large"]["MB/s"], [2109.0]);
     assert_eq!(described(&read, "MB/s"), ("MB/s", Higher, false));
-    let read = run.prints("test a b   ... bench: 1,234,567 ns/iter (+/- 1)\r\n".repeat(2)).unwrap();
-    assert_eq!(names(&read), ["a b", "a b #2"]);
+    let read = run.prints("test a b   ... bench: 1,234,567 ns/iter (+/- 1)\r\n").unwrap();
+    assert_eq!(names(&read), ["a b"]);
     assert_eq!(read.benchmarks["a b"]["time"], [1234567.0]);
     refused(run.prints(fixture("libtest-error.txt")), "test broken");
 }
@@ -146,42 +146,4 @@ fn jmh_keys_by_mode_params_and_threads() {
     assert_eq!(described(&read, "throughput"), ("ops/s", Higher, true));
     assert_eq!(described(&read, "time"), ("ns", Lower, true));
     refused(run.prints("Iteration   1: <failure>\n\njava.lang.Error: no\n"), "java.lang.Error: no");
-}
-
-#[test]
-fn a_gzipped_trace_gives_complete_events_by_name_and_track() {
-    let trace = fixture("pytorch.trace.json.gz");
-    let read = |name, track| Run::of(Format::ChromeTrace).event(name, track).reports(&trace);
-    for track in [None, Some("CPU"), Some("python"), Some("CPU/thread 19228 (python)")] {
-        let times = &read("step", track).unwrap().samples["time"];
-        assert_eq!((times.len(), times[2].round()), (3, 66957.0));
-    }
-    refused(read("step", Some("GPU 0")), "it is on `CPU/thread 19228 (python)`");
-    refused(read("stpe", None), "`step`");
-    refused(Run::of(Format::ChromeTrace).reports(&trace), "no metric names an `event`");
-}
-
-#[test]
-fn begin_and_end_events_pair_up() {
-    let trace = fixture("node.trace.json");
-    let read = |name| {
-        let run = Run::of(Format::ChromeTrace).event(name, Some("JavaScriptMainThread"));
-        run.write("readings/profile/1/a.trace.json", &trace).write("readings/a.xplane.pb", "?");
-        run.read().unwrap().samples.remove("time").unwrap()
-    };
-    assert_eq!(read("fs.sync.stat"), [19e3, 12e3, 18e3]);
-    assert_eq!(read("time::sort"), [14771e3, 937e3, 6653e3]);
-}
-
-#[test]
-fn nameless_ends_nest_on_their_own_thread_in_order_of_time() {
-    let events = r#"[{"ph":"E","ts":9,"tid":1}, {"ph":"B","name":"k","ts":1,"tid":1},
-        {"ph":"B","name":"inner","ts":2,"tid":1}, {"ph":"E","ts":3,"tid":2}, {"ph":"E","ts":4,"tid":1}"#;
-    let run = Run::of(Format::ChromeTrace).event("k", None);
-    for end in ["]", "", ",\n"] {
-        assert_eq!(run.reports(format!("{events}{end}")).unwrap().samples["time"], [8000.0]);
-    }
-    refused(run.reports(format!(r#"{events}, {{"ph":"X""#)), "cannot be read");
-    refused(run.reports(r#"[{"ph":"B","name":"k","ts":1}]"#), "never ends");
-    refused(run.reports(r#"[{"ph":"X","name":"k","ts":1,"dur":-1}]"#), "negative");
 }

@@ -5,6 +5,8 @@ mod damage;
 mod harnesses;
 mod places;
 mod text;
+mod traces;
+mod whole;
 
 use std::fs;
 
@@ -95,6 +97,10 @@ fn refused(readings: Result<Readings>, words: &str) {
 
 fn names(readings: &Readings) -> Vec<&str> {
     readings.benchmarks.keys().map(String::as_str).collect()
+}
+
+fn cautions(readings: &Readings) -> String {
+    readings.cautions.iter().map(|caution| caution.message.as_str()).collect()
 }
 
 fn described<'a>(readings: &'a Readings, metric: &str) -> (&'a str, Better, bool) {

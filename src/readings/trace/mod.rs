@@ -1,5 +1,6 @@
 //! Durations of named events in Chrome's trace format, which XProf and the PyTorch profiler export.
 
+mod spans;
 mod stream;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,7 +9,8 @@ use std::path::{Path, PathBuf};
 use super::collect::{Collector, Column, check_count};
 use super::{Result, quote};
 use crate::cohort::format::MetricOrigin;
-use crate::error::error;
+use crate::error::fail;
+use spans::Edges;
 use stream::Event;
 
 /// How many names of events or tracks an error suggests.
@@ -19,24 +21,17 @@ type Track = (String, String);
 
 struct Span {
     name: String,
+    /// Where it began.
     track: Track,
+    /// It belongs to its process, and to no one thread.
+    is_async: bool,
     microseconds: f64,
-}
-
-/// A `B` or `E` event, or their asynchronous `b` or `e`.
-struct Edge {
-    at: f64,
-    begins: bool,
-    /// The span that it begins, if that is wanted.
-    wanted: Option<(String, Track)>,
 }
 
 #[derive(Default)]
 struct Trace {
     spans: Vec<Span>,
-    /// By what they nest within: a track, or for asynchronous events a process, a name and an id.
-    edges: BTreeMap<(Track, String), Vec<Edge>>,
-    edge_count: usize,
+    edges: Edges,
     processes: BTreeMap<String, String>,
     /// PyTorch gives all processes one name, and tells `CPU` from `GPU 0` by these.
     labels: BTreeMap<String, String>,
@@ -51,22 +46,23 @@ pub fn read(files: &[PathBuf], out: &mut Collector) -> Result<()> {
     });
     let picks: Vec<_> = picks.collect();
     let wanted = picks.iter().map(|(_, name, _)| *name).collect();
-    let traces = files.iter().map(|file| Trace::load(file, &wanted)).collect::<Result<Vec<_>>>()?;
+    let traces = files.iter().map(|file| Trace::load(file, &wanted, out.strict));
+    let traces = traces.collect::<Result<Vec<_>>>()?;
     let Some(first) = traces.first() else { return Ok(()) };
     if picks.is_empty() {
-        return Err(error!("no metric names an `event`"; help: "{}", first.suggest("")));
+        fail!("no metric names an `event`"; help: "{}", first.suggest(""));
     }
     for (metric, name, track) in picks {
         let mut spans = traces.iter().flat_map(|trace| trace.pick(name, track)).peekable();
         if spans.peek().is_none() {
             let place = track.map(|track| format!(" on track {}", quote(track)));
-            return Err(error!(
-                "the trace has no event {}{} with a duration",
-                quote(name),
-                place.unwrap_or_default();
-                help: "{}",
-                first.suggest(name)
-            ));
+            fail!(
+                "the trace has no event {}{} with a duration", quote(name), place.unwrap_or_default();
+                help: "{}", first.suggest(name)
+            );
+        }
+        if out.strict {
+            check_one_track(&traces, name, track, out)?;
         }
         let column = Column { main: true, ..Column::new(metric, "us") };
         spans.try_for_each(|span| out.add(None, column, span.microseconds))?;
@@ -74,20 +70,67 @@ pub fn read(files: &[PathBuf], out: &mut Collector) -> Result<()> {
     Ok(())
 }
 
+/// A host's `step` and a device's are two things, and their pooled median is neither. Ids change from
+/// file to file, so between files, and once `track` has chosen, tracks are told apart by their names.
+fn check_one_track(
+    traces: &[Trace],
+    name: &str,
+    on: Option<&str>,
+    out: &mut Collector,
+) -> Result<()> {
+    let (mut named, mut most) = (BTreeSet::new(), 0);
+    for trace in traces {
+        let tracks = trace.pick(name, on).map(|span| (&span.track, span.is_async));
+        let mut ids = BTreeSet::new();
+        for (track, is_async) in tracks.collect::<BTreeSet<_>>() {
+            let [process, label, thread] = trace.names(track);
+            ids.insert((&track.0, (!is_async).then_some(&track.1)));
+            named.insert(((process, label), (!is_async).then_some(thread)));
+        }
+        most = most.max(ids.len());
+    }
+    let processes: BTreeSet<_> = named.iter().map(|(process, _)| process).collect();
+    let shown = || {
+        let each = named.iter().map(|((_, label), thread)| match thread {
+            Some(thread) => format!("{label}/{thread}"),
+            None => (*label).to_owned(),
+        });
+        list(&each.collect())
+    };
+    match on {
+        _ if named.len() == 1 && (most == 1 || on.is_some()) => {}
+        Some(on) if processes.len() == 1 => out.caution(format!(
+            "track {} has event {} on several threads, whose durations count together; \
+             `PROCESS/THREAD` picks one",
+            quote(on),
+            quote(name)
+        )),
+        _ => fail!(
+            "event {} is on more than one track: {}", quote(name), shown();
+            help: "set the metric's `track` to one of them, or to the part before a `/`"
+        ),
+    }
+    Ok(())
+}
+
+fn list(names: &BTreeSet<String>) -> String {
+    names.iter().take(SUGGESTED).map(quote).collect::<Vec<_>>().join(", ")
+}
+
 impl Trace {
-    fn load(file: &Path, wanted: &BTreeSet<&str>) -> Result<Trace> {
+    fn load(file: &Path, wanted: &BTreeSet<&str>, strict: bool) -> Result<Trace> {
         let mut trace = Trace::default();
-        stream::events(file, &mut |event| trace.take(event, wanted))?;
-        trace.join_edges()?;
+        stream::events(file, &mut |event| trace.take(event, wanted, strict))?;
+        trace.spans.extend(std::mem::take(&mut trace.edges).join(strict)?);
         match trace.spans.iter().find(|span| span.microseconds < 0.0) {
-            Some(span) => Err(error!("event {} has a negative duration", quote(&span.name))),
+            Some(span) => fail!("event {} has a negative duration", quote(&span.name)),
             None => Ok(trace),
         }
     }
 
-    fn take(&mut self, event: Event, wanted: &BTreeSet<&str>) -> Result<()> {
+    fn take(&mut self, event: Event, wanted: &BTreeSet<&str>, strict: bool) -> Result<()> {
         let is_wanted = wanted.contains(event.name.as_str());
-        if matches!(&*event.ph, "X" | "B" | "b") && self.other_names.len() < SUGGESTED {
+        if matches!(&*event.ph, "X" | "B" | "b" | "S") && self.other_names.len() < SUGGESTED {
             self.other_names.insert(event.name.clone());
         }
         match (&*event.ph, &*event.name) {
@@ -100,48 +143,11 @@ impl Trace {
             ("M", "thread_name") => drop(self.threads.insert(event.track(), event.arg("name"))),
             ("X", _) if is_wanted => {
                 let (track, microseconds) = (event.track(), event.duration()?);
-                self.spans.push(Span { name: event.name, track, microseconds });
+                self.spans.push(Span { name: event.name, track, is_async: false, microseconds });
             }
-            // An `E` need not have a name, so every `B` takes part in the nesting.
-            ("B" | "E", _) => self.edge((event.track(), String::new()), event, is_wanted)?,
-            ("b" | "e", name) if is_wanted => {
-                let within = ((event.track().0, String::new()), format!("{name} {}", event.id));
-                self.edge(within, event, true)?;
-            }
-            _ => {}
+            _ => self.edges.take(event, is_wanted, strict)?,
         }
-        check_count(self.spans.len() + self.edge_count / 2)
-    }
-
-    fn edge(&mut self, within: (Track, String), event: Event, is_wanted: bool) -> Result<()> {
-        let (at, begins, track) = (event.time()?, matches!(&*event.ph, "B" | "b"), event.track());
-        let wanted = (begins && is_wanted).then_some((event.name, track));
-        self.edges.entry(within).or_default().push(Edge { at, begins, wanted });
-        self.edge_count += 1;
-        Ok(())
-    }
-
-    /// An end with no beginning is from before tracing started, and is ignored.
-    fn join_edges(&mut self) -> Result<()> {
-        for mut edges in std::mem::take(&mut self.edges).into_values() {
-            edges.sort_by(|a, b| a.at.total_cmp(&b.at));
-            let mut open = Vec::new();
-            for edge in edges {
-                if edge.begins {
-                    open.push(edge);
-                } else if let Some(Edge { at, wanted: Some((name, track)), .. }) = open.pop() {
-                    self.spans.push(Span { name, track, microseconds: edge.at - at });
-                }
-            }
-            if let Some((name, _)) = open.into_iter().find_map(|edge| edge.wanted) {
-                return Err(error!(
-                    "event {} begins and never ends",
-                    quote(name);
-                    help: "wait for it before stopping the trace"
-                ));
-            }
-        }
-        Ok(())
+        check_count(self.spans.len() + self.edges.count / 2)
     }
 
     /// The process's name, its label, and the thread's name. Ids stand in for what is missing.
@@ -167,9 +173,6 @@ impl Trace {
         let tracks = self.pick(name, None).map(|span| self.names(&span.track));
         let tracks: BTreeSet<_> =
             tracks.map(|[_, label, thread]| format!("{label}/{thread}")).collect();
-        let list = |names: &BTreeSet<String>| {
-            names.iter().take(SUGGESTED).map(quote).collect::<Vec<_>>().join(", ")
-        };
         match (tracks.is_empty(), self.other_names.is_empty()) {
             (false, _) => format!("it is on {}", list(&tracks)),
             (true, false) => format!("the first events in it are {}", list(&self.other_names)),

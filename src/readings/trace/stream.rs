@@ -24,6 +24,10 @@ pub struct Event {
     /// The phase: what kind of event this is.
     pub ph: String,
     pub id: Value,
+    /// `{"local": ID}` or `{"global": ID}`, which Chromium writes in place of `id`.
+    id2: Value,
+    cat: Value,
+    scope: Value,
     ts: Value,
     dur: Value,
     /// The PyTorch profiler uses strings as well as numbers.
@@ -35,6 +39,19 @@ pub struct Event {
 impl Event {
     pub fn track(&self) -> (String, String) {
         (text(&self.pid), text(&self.tid))
+    }
+
+    /// An asynchronous event's id, and whether that holds only within its process.
+    pub fn id(&self) -> (String, bool) {
+        match (&self.id2["local"], &self.id2["global"]) {
+            (Value::Null, Value::Null) => (text(&self.id), false),
+            (Value::Null, global) => (text(global), false),
+            (local, _) => (text(local), true),
+        }
+    }
+
+    pub fn category_and_scope(&self) -> (String, String) {
+        (text(&self.cat), text(&self.scope))
     }
 
     pub fn arg(&self, key: &str) -> String {
