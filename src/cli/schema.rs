@@ -1,7 +1,9 @@
 //! `oneknob schema`
 
 use anyhow::Result;
-use schemars::schema_for;
+use schemars::transform::{RecursiveTransform, Transform};
+use schemars::{Schema, schema_for};
+use serde_json::{Value, json};
 
 use crate::cohort::format::{
     Audit, Call, LedgerLine, Omitted, Plan, Provenance, Record, Results, RunInfo, Schedule,
@@ -61,8 +63,34 @@ impl Name {
             Name::Omitted => schema_for!(Omitted).to_value(),
             Name::Call => schema_for!(Call).to_value(),
         };
-        format!("{schema:#}\n")
+        let mut schema = Schema::try_from(schema).expect("a schema is an object");
+        RecursiveTransform(make_strict).transform(&mut schema);
+        format!("{:#}\n", schema.as_value())
     }
+}
+
+/// Ajv's strict mode refuses the formats that name Rust's integers, and a list of several types.
+fn make_strict(schema: &mut Schema) {
+    let format = schema.get("format").and_then(Value::as_str);
+    if format.is_some_and(|format| format.contains("int") && !matches!(format, "int32" | "int64")) {
+        schema.remove("format");
+    }
+    let types = schema.get("type").and_then(Value::as_array).cloned().unwrap_or_default();
+    if types.iter().filter(|name| *name != "null").count() < 2 {
+        return;
+    }
+    schema.remove("type");
+    let alone = |name: Value| {
+        let mut alone = json!({ "type": name });
+        for key in ["items", "minItems"].into_iter().filter(|_| name == "array") {
+            if let Some(value) = schema.remove(key) {
+                alone[key] = value;
+            }
+        }
+        alone
+    };
+    let choices = types.into_iter().map(alone).collect();
+    schema.insert("anyOf".to_owned(), choices);
 }
 
 pub fn run(args: Args) -> Result<Code> {

@@ -104,6 +104,7 @@ impl Toolbox {
             name: None,
             path: path.clone(),
             sha256,
+            directory: file.is_dir(),
             library: false,
             version: None,
             node,

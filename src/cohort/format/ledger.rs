@@ -226,6 +226,9 @@ pub struct Fingerprint {
     pub name: Option<String>,
     pub path: String,
     pub sha256: Digest,
+    /// It is a directory, and `sha256` is its tree hash.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub directory: bool,
     /// A measured program loads it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub library: bool,

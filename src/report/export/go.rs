@@ -7,7 +7,8 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use crate::cohort::format::{Series, Visit};
+use crate::cohort::format::{Plan, Series, Visit};
+use crate::readings;
 use crate::report::sealed::Sealed;
 use crate::report::series::Catalog;
 use crate::report::view;
@@ -25,36 +26,87 @@ pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     for (key, value) in configuration {
         writeln!(out, "{key}: {}", plain(value))?;
     }
+    let mut lines = Vec::new();
+    sealed.timed_visits(|visit| {
+        if finished.contains(&*visit.case) {
+            lines.extend(lines_of(&sealed.plan, &catalog, visit));
+        }
+        Ok(())
+    })?;
+    // benchstat takes the first arm that it sees for its base.
+    lines.sort_by_key(|line| line.arm);
+    let zeros = lines.iter().flat_map(|line| &line.values).filter(|(_, value)| *value == 0.0);
+    let with_zeros: HashSet<&String> = zeros.map(|(unit, _)| unit).collect();
+    // benchstat turns `ns` into `sec` and `MB` into `B`, but not beside a 0, which so lands in
+    // another table. A unit that has one is written as benchstat would have it.
+    let written = |unit: &String| match with_zeros.contains(unit) {
+        true => tidied(unit),
+        false => (unit.clone(), 1.0),
+    };
     let mut units = BTreeMap::new();
     for series in sealed.plan.cases.iter().flat_map(|case| catalog.of_case(&case.id)) {
-        units.entry(unit(&catalog, series).0).or_insert(series);
+        units.entry(written(&unit(&catalog, series).0).0).or_insert(series);
     }
     for (unit, series) in units {
         let exact = if series.exact { " assume=exact" } else { "" };
         writeln!(out, "Unit {unit} better={}{exact}", series.better)?;
     }
-    sealed.timed_visits(|visit| match finished.contains(&*visit.case) {
-        true => write_visit(&sealed.plan.name, &catalog, visit, out),
-        false => Ok(()),
-    })
-}
-
-fn write_visit(study: &str, catalog: &Catalog, visit: &Visit, out: &mut dyn Write) -> Result<()> {
-    let mut lines: BTreeMap<Option<&str>, Vec<_>> = BTreeMap::new();
-    for (series, samples) in catalog.in_visit(visit) {
-        let (unit, scale) = unit(catalog, series);
-        let value = format!("{} {unit}", median(samples) * scale);
-        lines.entry(series.benchmark.as_deref()).or_default().push((unit != "ns/op", value));
-    }
-    let iterations = visit.native.as_ref().map_or(1, |native| native.calls.max(1));
-    for (benchmark, mut values) in lines {
-        // Some readers look only at the first value, and expect the time there.
-        values.sort_by_key(|(later, _)| *later);
-        let values: Vec<String> = values.into_iter().map(|(_, value)| value).collect();
-        let name = name(study, &visit.case, benchmark, &visit.arm);
-        writeln!(out, "{name}\t{iterations}\t{}", values.join("\t"))?;
+    for Line { name, iterations, values, .. } in &lines {
+        write!(out, "{name}\t{iterations}")?;
+        for (unit, value) in values {
+            let (unit, divisor) = written(unit);
+            write!(out, "\t{} {unit}", value / divisor)?;
+        }
+        writeln!(out)?;
     }
     Ok(())
+}
+
+/// One benchmark in one visit.
+struct Line {
+    /// Its place in the plan, where the baseline is first.
+    arm: Option<usize>,
+    name: String,
+    iterations: u64,
+    /// Each with its unit.
+    values: Vec<(String, f64)>,
+}
+
+fn lines_of(plan: &Plan, catalog: &Catalog, visit: &Visit) -> Vec<Line> {
+    let mut benchmarks: BTreeMap<Option<&str>, Vec<_>> = BTreeMap::new();
+    for (series, samples) in catalog.in_visit(visit) {
+        let (unit, scale) = unit(catalog, series);
+        benchmarks
+            .entry(series.benchmark.as_deref())
+            .or_default()
+            .push((unit, median(samples) * scale));
+    }
+    let iterations = visit.native.as_ref().map_or(1, |native| native.calls.max(1));
+    let line = |(benchmark, mut values): (_, Vec<(String, f64)>)| {
+        // Some readers look only at the first value, and expect the time there.
+        values.sort_by_key(|(unit, _)| unit != "ns/op");
+        let name = name(&plan.name, &visit.case, benchmark, &visit.arm);
+        Line { arm: plan.arm_index(&visit.arm), name, iterations, values }
+    };
+    benchmarks.into_iter().map(line).collect()
+}
+
+/// A unit with `sec` for each `ns` and `B` for each `MB` above the line, and what its values are
+/// divided by.
+fn tidied(unit: &str) -> (String, f64) {
+    let (mut tidied, mut divisor, mut below) = (String::new(), 1.0, false);
+    for part in unit.split_inclusive(['-', '*', '/']) {
+        let word = part.trim_end_matches(['-', '*', '/']);
+        let (new, by) = match word {
+            "ns" if !below => ("sec", 1e9),
+            "MB" if !below => ("B", 1e-6),
+            _ => (word, 1.0),
+        };
+        tidied.extend([new, &part[word.len()..]]);
+        divisor *= by;
+        below = part.ends_with('/') || below && !part.ends_with('*');
+    }
+    (tidied, divisor)
 }
 
 fn name(study: &str, case: &str, benchmark: Option<&str>, arm: &str) -> String {
@@ -82,7 +134,12 @@ fn unit(catalog: &Catalog, series: &Series) -> (String, f64) {
     match (nanoseconds_in(&series.unit), series.unit.as_str()) {
         (Some(scale), _) if catalog.is_main_time(&series.metric) => ("ns/op".to_owned(), scale),
         (Some(scale), _) => (format!("{metric}-ns/op"), scale),
-        (None, unit) if unit.is_empty() || unit == metric || metric.contains('/') => (metric, 1.0),
+        // Go names a metric by its unit, which the manifest may have changed.
+        (None, unit) if metric.contains('/') => {
+            let scale = readings::convert(1.0, unit, &metric).unwrap_or(1.0);
+            (metric, scale)
+        }
+        (None, unit) if unit.is_empty() || unit == metric => (metric, 1.0),
         (None, "bytes") => (format!("{metric}-B/op"), 1.0),
         (None, unit) => (format!("{metric}-{}", word(unit)), 1.0),
     }
@@ -100,9 +157,22 @@ fn word(text: &str) -> String {
     word
 }
 
+/// A visit's value. `samples` must not be empty.
+fn median(samples: &[f64]) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_unstable_by(f64::total_cmp);
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_what_stands_above_the_line_is_tidied() {
+        assert_eq!(tidied("sys-ns/op"), ("sys-sec/op".to_owned(), 1e9));
+        assert_eq!(tidied("runs-MB/ns"), ("runs-B/ns".to_owned(), 1e-6));
+    }
 
     #[test]
     fn a_name_is_one_field_with_one_arm() {
@@ -112,11 +182,4 @@ mod tests {
             "BenchmarkStudy_7z/a%20b%0A/arm%3Dx/arm=threads%2D8"
         );
     }
-}
-
-/// A visit's value. `samples` must not be empty.
-fn median(samples: &[f64]) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort_unstable_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }

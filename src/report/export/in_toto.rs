@@ -1,22 +1,22 @@
 //! An in-toto Statement v1 with a SLSA provenance predicate, ready to be signed.
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::cohort::format::{ArtifactRole, Origin, SourceSummary};
+use crate::cohort::format::{ArtifactRole, Fingerprint, Origin, SourceSummary};
 use crate::cohort::{MANIFEST, PROVENANCE};
+use crate::privacy::unmask;
 use crate::report::sealed::Sealed;
 use crate::report::view;
 
 pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     let provenance = &sealed.provenance;
-    let tools = provenance
-        .tools
-        .iter()
-        .map(|tool| json!({ "name": tool.path, "digest": { "sha256": tool.sha256 } }));
-    let dependencies: Vec<Value> = provenance.sources.iter().map(source).chain(tools).collect();
+    let tools = provenance.tools.iter().map(|each| tool(each, sealed.results.rules));
+    let dependencies: Vec<Value> =
+        provenance.sources.iter().flat_map(source).chain(tools).collect();
     let statement = json!({
         "_type": "https://in-toto.io/Statement/v1",
         "subject": subjects(sealed),
@@ -71,16 +71,38 @@ fn subjects(sealed: &Sealed) -> Vec<Value> {
     [seal].into_iter().chain(records).collect()
 }
 
-fn source(source: &SourceSummary) -> Value {
-    // A tree hash is not the SHA-256 of any file, so it goes under a name of its own.
-    let mut digest = json!({ "oneknobTree": source.sha256 });
-    match (&source.origin, &source.pinned.commit, source.pinned.origin_sha256) {
-        (Origin::Git { rev, .. }, Some(commit), _) if rev != "WORKTREE" => {
+/// A tree hash is not the SHA-256 of any file, so it goes under a name of its own.
+const TREE: &str = "oneknobTree";
+
+fn tool(tool: &Fingerprint, rules: u32) -> Value {
+    // The first rules did not record which declared tools are directories.
+    let is_tree = tool.directory
+        || rules == 1 && tool.name.is_some() && Path::new(&unmask(&tool.path)).is_dir();
+    let algorithm = if is_tree { TREE } else { "sha256" };
+    json!({ "name": tool.path, "digest": { algorithm: tool.sha256 } })
+}
+
+/// The frozen tree, and what it was made from. A verifier accepts a set of digests if any one matches,
+/// so a set names one thing: a patched tree is not its commit, and no tree is its archive.
+fn source(source: &SourceSummary) -> Vec<Value> {
+    let SourceSummary { task, origin, pinned, .. } = source;
+    let (mut digest, mut parts) = (json!({ TREE: source.sha256 }), Vec::new());
+    let mut part = |name: &str, digest| {
+        parts.push(json!({ "name": format!("{task}#{name}"), "digest": digest }));
+    };
+    match (origin, &pinned.commit, pinned.origin_sha256) {
+        (Origin::Git { rev, .. }, ..) if rev == "WORKTREE" => {}
+        (Origin::Git { .. }, Some(commit), _) if pinned.patches.is_empty() => {
             digest["gitCommit"] = json!(commit);
         }
-        (Origin::Archive { .. }, _, Some(sha256)) => digest["sha256"] = json!(sha256),
+        (Origin::Git { .. }, Some(commit), _) => part("commit", json!({ "gitCommit": commit })),
+        (Origin::Archive { .. }, _, Some(sha256)) => part("archive", json!({ "sha256": sha256 })),
         _ => {}
     }
-    let annotations = json!({ "origin": source.origin, "patches": source.pinned.patches });
-    json!({ "name": source.task, "digest": digest, "annotations": annotations })
+    for (number, patch) in (1..).zip(&pinned.patches) {
+        part(&format!("patch-{number}"), json!({ "sha256": patch.sha256 }));
+    }
+    let annotations = json!({ "origin": origin, "patches": pinned.patches });
+    parts.insert(0, json!({ "name": task, "digest": digest, "annotations": annotations }));
+    parts
 }

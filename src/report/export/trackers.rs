@@ -89,12 +89,13 @@ pub fn bencher(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     Ok(out.write_all(&to_json(&benchmarks)?)?)
 }
 
-/// Shortens a name to Bencher's limit, and keeps it distinct by a hash.
+/// Bencher limits a name's length, and refuses white space at a measure's ends. A hash keeps a name
+/// that is cut distinct.
 fn within(name: String, bytes: usize) -> String {
-    if name.len() <= bytes {
+    if name.len() <= bytes && name == name.trim() {
         return name;
     }
-    let hash = Digest::of(&name).short();
+    let (hash, name) = (Digest::of(&name).short(), name.trim());
     let end = (0..bytes - hash.len()).rfind(|&end| name.is_char_boundary(end)).unwrap_or(0);
     format!("{}-{hash}", &name[..end])
 }
@@ -131,5 +132,6 @@ mod tests {
     fn long_names_fit_and_stay_distinct() {
         let [a, b] = ["a", "b"].map(|end| within("é".repeat(40) + end, 64));
         assert!(a.len() <= 64 && a != b, "{a} {b}");
+        assert!(within(" size ".to_owned(), 64).starts_with("size-"));
     }
 }
