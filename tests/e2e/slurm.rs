@@ -146,6 +146,20 @@ fn a_case_that_passes_the_time_limit_is_an_error_and_can_resume() {
 }
 
 #[test]
+fn a_job_that_slurm_forgets_has_reached_its_time_limit_only_if_that_was_due() {
+    for (last_seen, code, reason) in [
+        ("RUNNING|0|n0|None|0:00", 3, "time limit before case default"),
+        ("COMPLETING|0|n0|TimeLimit|INVALID", 3, "time limit before case default"),
+        ("RUNNING|0|n0|None|59:00", 0, "was lost"),
+    ] {
+        let space = mocked(&study(&once_in_round_2(END_JOB), ""));
+        let row = format!("echo \"$name|$number|$id|{last_seen}|\" > $MOCK/fleeting");
+        space.write("mock/after", format!("[ $state = COMPLETED ] || {{ {row}; exit 0; }}"));
+        oneknob(&space, &RUN).exits(code).says(reason);
+    }
+}
+
+#[test]
 fn a_job_that_vanishes_restarts_its_case() {
     let space = mocked(&study(&once_in_round_2(KILL_JOB), ""));
     space.write("mock/after", "[ $state = COMPLETED ] || exit 0");

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
@@ -94,9 +95,19 @@ pub struct Row {
     /// Empty unless it has started.
     pub node: String,
     pub reason: String,
+    /// When a running job reaches its time limit, if it has one.
+    pub deadline: Option<Instant>,
 }
 
 impl Row {
+    /// Tells the end of a job that Slurm has forgotten since this row, as it does after `MinJobAge`.
+    pub fn conclude(&mut self) {
+        let ran_out = self.deadline.take().is_some_and(|deadline| deadline <= Instant::now());
+        if !self.has_ended() && (ran_out || self.reason == "TimeLimit") {
+            self.state = "TIMEOUT".to_owned();
+        }
+    }
+
     /// A job that is `COMPLETING` may still be writing.
     pub fn has_ended(&self) -> bool {
         const ENDS: [&str; 9] = [
@@ -123,7 +134,7 @@ impl Listing {
         squeue.args(["--noheader", "--all", "--array", "--states=all", &own_jobs()]);
         squeue.arg(format!("--name={}", batches.join(",")));
         squeue.arg(
-            "--Format=Name:|,ArrayTaskID:|,ArrayJobID:|,State:|,RestartCnt:|,NodeList:|,Reason:|",
+            "--Format=Name:|,ArrayTaskID:|,ArrayJobID:|,State:|,RestartCnt:|,NodeList:|,Reason:|,TimeLeft:|",
         );
         let mut rows = HashMap::new();
         for line in output(&mut squeue)?.lines().filter(|line| line.contains('|')) {
@@ -132,9 +143,14 @@ impl Listing {
                 bail!("squeue printed a line that oneknob cannot read: {line}");
             };
             let was_requeued = restarts != "0";
+            let left = fields.get(7).filter(|_| state == "RUNNING").and_then(|it| time_left(it));
+            let deadline = left.and_then(|left| Instant::now().checked_add(left));
             let [name, id, state, node, reason] =
                 [name, id, state, node, reason].map(str::to_owned);
-            rows.insert((name, number.parse().ok()), Row { id, state, was_requeued, node, reason });
+            rows.insert(
+                (name, number.parse().ok()),
+                Row { id, state, was_requeued, node, reason, deadline },
+            );
         }
         Ok(Listing(rows))
     }
@@ -143,6 +159,17 @@ impl Listing {
     pub fn row(&self, batch: &str, number: usize) -> Option<&Row> {
         [Some(number), None].into_iter().find_map(|number| self.0.get(&(batch.to_owned(), number)))
     }
+}
+
+/// Reads `[[DAYS-]HOURS:]MINUTES:SECONDS`. Slurm looks for overdue jobs only twice a minute, and until
+/// then calls their time "INVALID".
+fn time_left(text: &str) -> Option<Duration> {
+    if text == "INVALID" {
+        return Some(Duration::ZERO);
+    }
+    let parts = text.rsplit([':', '-']).zip([1, 60, 3600, 86400]);
+    let seconds = parts.map(|(part, unit)| Some(u64::from(part.parse::<u32>().ok()?) * unit));
+    seconds.sum::<Option<u64>>().map(Duration::from_secs)
 }
 
 /// Cancels the jobs of a batch, or only those that have not started.
@@ -186,4 +213,14 @@ fn output(command: &mut Command) -> Result<String> {
         }
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_time_left_is_read_in_every_form() {
+        let texts = ["0:07", "1:02:03", "2-00:00:01", "INVALID", "UNLIMITED", "NOT_SET", ""];
+        let seconds = texts.map(|text| super::time_left(text).map(|left| left.as_secs()));
+        assert_eq!(seconds, [Some(7), Some(3723), Some(172_801), Some(0), None, None, None]);
+    }
 }

@@ -266,7 +266,10 @@ impl<'a> Queue<'a> {
         let (mut too_long, mut is_over) = (None, Vec::new());
         for job in &mut self.live {
             let row = listing.row(&job.batch.name, job.number);
-            job.row = row.cloned().or(job.row.take());
+            match row {
+                Some(row) => job.row = Some(row.clone()),
+                None => job.row.iter_mut().for_each(Row::conclude),
+            }
             let active = row.filter(|row| !row.has_ended());
             let has_settled = active.is_none() && job.has_settled()?;
             is_over.push(has_settled);
