@@ -82,9 +82,13 @@ fn apply(
     let recorded: Vec<&Found> = bound.map(|finding| &finding.found).collect();
     let (mut basis, mut changed) = (Basis::Rechecked, None);
     for found in &recorded {
-        let Found::Listing { listing, against: theirs, changed_lines } = found else { continue };
+        let Found::Listing { listing, against: theirs, changed_lines, at_least } = found else {
+            continue;
+        };
         let sides = [(target.item, *listing), (against.clone()?.item, *theirs)];
-        let disassembled = listings::check(contents, sides, *changed_lines)?;
+        let disassembled = listings::check(contents, sides, *changed_lines, *at_least)?;
+        let is_past = matches!(rule.check, Check::MaxChangedLines(most) if *changed_lines > most);
+        demand!(is_past || !at_least, "its changed lines were not counted to their end");
         if disassembled && matches!(rule.check, Check::MaxChangedLines(_)) {
             basis = Basis::Attested;
         }

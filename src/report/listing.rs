@@ -21,6 +21,8 @@ pub struct Listing {
     own: Blob,
     against: Blob,
     pub changed_lines: u64,
+    /// Counting stopped there.
+    pub at_least: bool,
 }
 
 pub struct Diff {
@@ -36,7 +38,8 @@ pub fn find(sealed: &Sealed) -> Result<Vec<Listing>> {
     let mut known = HashMap::new();
     sealed.verify_visits(|visit| {
         for finding in &visit.checks {
-            let Found::Listing { listing: own, against, changed_lines } = finding.found else {
+            let Found::Listing { listing: own, against, changed_lines, at_least } = finding.found
+            else {
                 continue;
             };
             // The baseline is held against itself, which shows nothing.
@@ -49,7 +52,15 @@ pub fn find(sealed: &Sealed) -> Result<Vec<Listing>> {
                 let rule = setup.and_then(|setup| setup.rules.get(finding.rule as usize));
                 let artifact = rule.map(|rule| name(&rule.target)).unwrap_or_default();
                 let (arms, cases) = Default::default();
-                listings.push(Listing { artifact, arms, cases, own, against, changed_lines });
+                listings.push(Listing {
+                    artifact,
+                    arms,
+                    cases,
+                    own,
+                    against,
+                    changed_lines,
+                    at_least,
+                });
                 listings.len() - 1
             });
             let listing = &mut listings[index];
@@ -89,7 +100,8 @@ impl Listing {
         if self.cases.len() < sealed.plan.cases.len() {
             title += &format!(" ({})", some_of(&self.cases, 3));
         }
-        let changed = format!("{} changed", count(self.changed_lines, "line"));
+        let floor = if self.at_least { "at least " } else { "" };
+        let changed = format!("{floor}{} changed", count(self.changed_lines, "line"));
         let (Some(old), Some(new)) = (text(sealed, self.against)?, text(sealed, self.own)?) else {
             let about = format!("{changed}; the pack left the listings out");
             return Ok(Diff { title, about, lines: Vec::new() });

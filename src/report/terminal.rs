@@ -21,8 +21,9 @@ pub fn summary(sealed: &Sealed, path: &str) -> Result<String> {
     let listings = listing::find(sealed)?;
     if let Some(most) = listings.iter().map(|listing| listing.changed_lines).max() {
         let (pairs, lines) = (count(listings.len(), "pair"), count(most, "line"));
-        let text =
-            format!("{pairs}, with at most {lines} changed; `oneknob report` shows the diff");
+        let is_floor = listings.iter().any(|listing| listing.at_least);
+        let bound = if is_floor { "one with at least" } else { "with at most" };
+        let text = format!("{pairs}, {bound} {lines} changed; `oneknob report` shows the diff");
         screen.fact("listings", &text, Tone::Plain);
     }
     facts(&mut screen, &view);

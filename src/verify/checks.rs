@@ -68,7 +68,7 @@ impl Judge<'_> {
         if let Some(against) = against
             .filter(|against| is_artifact && against.path != target.path && ruling.found.is_none())
         {
-            ruling.found = listings(store, target, against, false)?;
+            ruling.found = listings(store, target, against, None)?;
         }
         Ok(ruling)
     }
@@ -142,9 +142,11 @@ fn search(
 }
 
 fn changed_lines(store: &mut Store, most: u64, target: &Side, against: &Side) -> Result<Ruling> {
-    let (found, problem) = match listings(store, target, against, true) {
-        Ok(found @ Some(Found::Listing { changed_lines, .. })) if changed_lines > most => {
-            let lines = count(changed_lines, "line");
+    let (found, problem) = match listings(store, target, against, Some(most)) {
+        Ok(found @ Some(Found::Listing { changed_lines, at_least, .. }))
+            if changed_lines > most =>
+        {
+            let lines = count(changed_lines, "line") + if at_least { " or more" } else { "" };
             (found, Some(error!("differs from {} in {lines}, and may in {most}", against.label)))
         }
         Ok(found) => (found, None),
@@ -153,19 +155,24 @@ fn changed_lines(store: &mut Store, most: u64, target: &Side, against: &Side) ->
     Ok(Ruling { found, problem, ..Ruling::default() })
 }
 
+/// `bound` is the `max_changed_lines` of the rule, past which counting stops.
 fn listings(
     store: &mut Store,
     target: &Side,
     against: &Side,
-    demanded: bool,
+    bound: Option<u64>,
 ) -> Result<Option<Found>> {
-    let Some(ours) = listing::text_of(&target.path, demanded)? else { return Ok(None) };
-    let Some(theirs) = listing::text_of(&against.path, demanded)? else { return Ok(None) };
-    let changed_lines = listing::changed_lines(&theirs, &ours);
+    /// So few cost next to nothing to count, and the figure tells a near miss from a far one.
+    const ALWAYS_COUNTED: u64 = 999;
+    let Some(ours) = listing::text_of(&target.path, bound.is_some())? else { return Ok(None) };
+    let Some(theirs) = listing::text_of(&against.path, bound.is_some())? else { return Ok(None) };
+    let most = bound.unwrap_or(u64::MAX).max(ALWAYS_COUNTED);
+    let counted = listing::changed_lines(&theirs, &ours, most)?;
     Ok(Some(Found::Listing {
         listing: store.bytes(&ours)?,
         against: store.bytes(&theirs)?,
-        changed_lines,
+        changed_lines: counted.unwrap_or(most.saturating_add(1)),
+        at_least: counted.is_none(),
     }))
 }
 

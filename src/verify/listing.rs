@@ -1,20 +1,23 @@
 //! Listings: an artifact as text that two arms can be compared by, line for line.
 
 mod disassembly;
+mod distance;
+
+pub use distance::changed_lines;
 
 use std::io::{self, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use similar::{Algorithm, DiffOp};
 
 use crate::error::{Error, error};
 use crate::text::{plain, plain_lines};
+use distance::lines;
 
 const DISASSEMBLERS: [&str; 2] = ["objdump", "llvm-objdump"];
 
-/// A minimal diff takes quadratic time at worst, so a listing that no rule demands stays short.
+/// A listing is stored for each arm, so one that no rule demands stays short.
 struct Limit {
     bytes: u64,
     lines: usize,
@@ -37,27 +40,6 @@ pub fn text_of(path: &Path, demanded: bool) -> Result<Option<Vec<u8>>> {
         Err(reason) if demanded => Err(reason.after(format!("{name} has no listing: ")).into()),
         Err(_) => Ok(None),
     }
-}
-
-/// The larger of the lines removed and the lines added in a minimal diff.
-pub fn changed_lines(old: &[u8], new: &[u8]) -> u64 {
-    let (old, new): (Vec<_>, Vec<_>) = (lines(old).collect(), lines(new).collect());
-    let longer = old.len().max(new.len());
-    // Lines that only one side has are in no common subsequence, and would slow the search.
-    let (old, new) = (also_in(&old, &new), also_in(&new, &old));
-    // Plain `Myers` gives up minimality on hard inputs, and the audit must get the same count.
-    let diff = similar::capture_diff_slices(Algorithm::RawMyers, &old, &new);
-    let kept = diff.iter().map(|op| if let DiffOp::Equal { len, .. } = op { *len } else { 0 });
-    (longer - kept.sum::<usize>()) as u64
-}
-
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split_inclusive(|&byte| byte == b'\n')
-}
-
-fn also_in<'a>(lines: &[&'a [u8]], others: &[&[u8]]) -> Vec<&'a [u8]> {
-    let others: std::collections::HashSet<_> = others.iter().copied().collect();
-    lines.iter().copied().filter(|line| others.contains(line)).collect()
 }
 
 fn listing(path: &Path, bytes: Vec<u8>, limit: &Limit, tools: &[&str]) -> Result<Vec<u8>, Error> {

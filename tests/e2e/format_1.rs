@@ -57,3 +57,11 @@ fn a_native_cohort_is_built_and_timed_again() {
     let space = opened("native", id);
     assert_eq!(space.json("new/results.json")["comparisons"][0]["rounds"], 2);
 }
+
+#[test]
+fn listings_that_were_counted_past_their_bound_still_audit() {
+    let id = "6886a19a4a754050cfaf7a9f83a303b6cc945753e60f2e4a8febdcacc870d244";
+    let space = opened("listings", id);
+    space.oneknob(&["report", "old"]).says("2646 lines changed").never_says("at least");
+    space.oneknob(&["report", "new"]).says("2646 lines changed").says("at least 1000 lines");
+}

@@ -100,3 +100,14 @@ fn the_study_of_one_instruction_proves_its_change_and_has_predictions() {
     let [imul, lea] = [0, 1].map(|arm| predictions[arm]["predicted"].as_f64().unwrap());
     assert!(1.0 < lea && lea <= imul, "{predictions}");
 }
+
+#[test]
+fn counting_stops_past_the_bound_and_the_audit_takes_that_for_a_floor() {
+    let space = Space::new();
+    let build = "if [ $k = a ]; then seq 5000; else seq 5000 | sort -rn; fi > code";
+    run(&space, build, &format!("{ONE_LINE}\nwarn = true")).exits(0).says("1000 lines or more");
+    space.oneknob(&["report", "out"]).exits(0).says("at least 1000 lines changed");
+    space.oneknob(&["audit", "out"]).exits(0);
+    space.sh("rm -rf out");
+    run(&space, build, &format!("{ONE_LINE}0000")).exits(0).says("at most 4999 lines changed");
+}

@@ -294,7 +294,14 @@ pub enum Found {
     },
     /// Both sides as text, stored like outputs: a text file as it is, an object file disassembled.
     /// Recorded for `max_changed_lines`, and for any artifact that has a listing and a counterpart.
-    Listing { listing: Blob, against: Blob, changed_lines: u64 },
+    Listing {
+        listing: Blob,
+        against: Blob,
+        changed_lines: u64,
+        /// Counting stopped at `changed_lines`, which is past the rule's bound.
+        #[serde(default, skip_serializing_if = "super::is_default")]
+        at_least: bool,
+    },
     /// The listing of machine code in which patterns were searched, stored like an output.
     Disassembly(Blob),
     /// A rule that only warns did not hold, for this reason.

@@ -3,6 +3,10 @@ use std::fs;
 use super::disassembly::normalise;
 use super::*;
 
+fn changed(old: &str, new: &str) -> u64 {
+    changed_lines(old.as_bytes(), new.as_bytes(), u64::MAX).unwrap().unwrap()
+}
+
 /// Builds `source` as `name` with these flags, and lists it.
 fn listed(name: &str, source: &str, flags: &[&str], tool: &str) -> String {
     let dir = tempfile::tempdir().unwrap();
@@ -35,7 +39,7 @@ fn only_the_changed_instruction_differs(tool: &str) {
     for flags in [["-c"], ["-shared"]] {
         let list = |step| listed("a.s", &source.replace("STEP", step), &flags, tool);
         let (short, long) = (list("inc %eax"), list("movabs $0x1122334455667788, %rax"));
-        assert_eq!(changed_lines(short.as_bytes(), long.as_bytes()), 1, "{short}\n{long}");
+        assert_eq!(changed(&short, &long), 1, "{short}\n{long}");
         assert!(
             short.lines().all(|line| line.starts_with("    ") != line.ends_with(':')),
             "{short}"
@@ -46,7 +50,7 @@ fn only_the_changed_instruction_differs(tool: &str) {
         assert!(!short.contains("built"));
         // What an instruction refers to is part of it, and a nop that runs is no padding.
         for (one, other) in [("call puts@PLT", "call helper"), ("jz 1b", "jz 2f"), ("", "nop")] {
-            assert_eq!(changed_lines(list(one).as_bytes(), list(other).as_bytes()), 1);
+            assert_eq!(changed(&list(one), &list(other)), 1);
         }
     }
 }
@@ -112,7 +116,6 @@ fn a_file_without_a_listing_is_an_error_only_on_demand() {
 
 #[test]
 fn changed_lines_is_the_larger_side_of_a_minimal_diff() {
-    let changed = |old: &str, new: &str| changed_lines(old.as_bytes(), new.as_bytes());
     assert_eq!(changed("a\nb\nc\n", "a\nb\nc\n"), 0);
     assert_eq!(changed("a\nb\nc\n", "a\nx\ny\nc\n"), 2);
     assert_eq!(changed("a\nb\nc\nd\n", "b\nc\nd\na\n"), 1);
@@ -122,7 +125,7 @@ fn changed_lines_is_the_larger_side_of_a_minimal_diff() {
 
 #[test]
 fn the_diff_keeps_a_longest_common_subsequence() {
-    let lines = || proptest::collection::vec(b'a'..b'f', 0..300);
+    let lines = || proptest::collection::vec(b'a'..b'z', 0..600);
     let config = proptest::test_runner::Config {
         cases: 40,
         rng_seed: proptest::test_runner::RngSeed::Fixed(5),
@@ -139,6 +142,18 @@ fn the_diff_keeps_a_longest_common_subsequence() {
         }
         let text = |lines: &[u8]| lines.iter().flat_map(|&line| [line, b'\n']).collect::<Vec<_>>();
         let expected = old.len().max(new.len()) - common[new.len()];
-        assert_eq!(changed_lines(&text(&old), &text(&new)), expected as u64);
+        let within = |most: usize| changed_lines(&text(&old), &text(&new), most as u64).unwrap();
+        assert_eq!([within(usize::MAX), within(expected)], [Some(expected as u64); 2]);
+        assert!(expected == 0 || within(expected - 1).is_none());
     });
+}
+
+#[test]
+fn a_block_that_moved_far_is_found_at_the_edge_of_the_band() {
+    let lines: Vec<String> = (0..6000).map(|line| format!("{line}\n")).collect();
+    for moved in [127, 128, 129, 2500] {
+        let (old, new) = (lines.concat(), [&lines[moved..], &lines[..moved]].concat().concat());
+        assert_eq!([changed(&old, &new), changed(&new, &old)], [moved as u64; 2]);
+        assert_eq!(changed_lines(old.as_bytes(), new.as_bytes(), moved as u64 - 1).unwrap(), None);
+    }
 }
