@@ -1,11 +1,10 @@
 //! From a manifest's path to its plan, for every command that takes one.
 
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::cohort::format::Plan;
 use crate::error::refuse;
@@ -76,8 +75,8 @@ fn load_for(purpose: Purpose, path: &Path, selection: &Selection) -> Result<Load
 }
 
 fn plan_for(purpose: Purpose, text: &[u8], path: &Path, selection: &Selection) -> Result<Plan> {
-    // The standard library keys its hasher from the system's randomness.
-    let random = RandomState::new().hash_one(()) >> 11;
+    // Any reader of JSON holds 53 bits exactly.
+    let random = getrandom::u64().map_err(|error| anyhow!("cannot draw a seed: {error}"))? >> 11;
     let request = Request {
         stem: &path.file_stem().unwrap_or_default().to_string_lossy(),
         overrides: &selection.set,

@@ -33,10 +33,9 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hex: [u8; 64] = std::array::from_fn(|i| {
-            b"0123456789abcdef"[usize::from(self.0[i / 2] >> (4 - i % 2 * 4) & 15)]
-        });
-        f.pad(std::str::from_utf8(&hex).map_err(|_| fmt::Error)?)
+        let mut text = [0; 64];
+        hex::encode_to_slice(self.0, &mut text).map_err(|_| fmt::Error)?;
+        f.pad(std::str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -53,16 +52,8 @@ pub struct NotADigest;
 impl FromStr for Digest {
     type Err = NotADigest;
 
-    fn from_str(hex: &str) -> Result<Digest, NotADigest> {
-        if hex.len() != 64 {
-            return Err(NotADigest);
-        }
-        let mut bytes = [0; 32];
-        for (i, digit) in hex.bytes().enumerate() {
-            let nibble = char::from(digit).to_digit(16).ok_or(NotADigest)?;
-            bytes[i / 2] = bytes[i / 2] << 4 | nibble as u8;
-        }
-        Ok(Digest(bytes))
+    fn from_str(text: &str) -> Result<Digest, NotADigest> {
+        hex::FromHex::from_hex(text).map(Digest).map_err(|_| NotADigest)
     }
 }
 
