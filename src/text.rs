@@ -32,6 +32,11 @@ fn escape_unless(text: &str, keep: fn(char) -> bool) -> Cow<'_, str> {
     safe.into()
 }
 
+/// A file's text without the byte order mark that some editors put first.
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
 /// Quotes one word for a POSIX shell, where it needs quoting.
 pub fn shell_word(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or_else(|_| plain(word))
@@ -88,6 +93,25 @@ fn four_figures(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// `K`, `M` and `G` alone are powers of 1024, as they are to `ls` and `du`.
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "kb" => Some(1_000),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        "k" | "kib" => Some(1 << 10),
+        "m" | "mib" => Some(1 << 20),
+        "g" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    match (number.trim().parse::<f64>(), unit) {
+        (Ok(number), Some(unit)) if number >= 0.0 => Ok((number * f64::from(unit)) as u64),
+        _ => Err("write a size as 4096, 500kB, 10MiB or 1.5GB"),
+    }
+}
+
 /// A ratio as a signed change: 0.982 is "-1.8%".
 pub fn change(ratio: f64) -> String {
     let percent = (ratio - 1.0) * 100.0;
@@ -108,6 +132,16 @@ mod tests {
     fn control_characters_are_spelled_out() {
         assert_eq!(plain("a\x1b[31m\nb\u{202e}"), "a\\u{1b}[31m\\nb\\u{202e}");
         assert_eq!(plain_lines("a\r\n\tb"), "a\\r\n\tb");
+    }
+
+    #[test]
+    fn sizes_take_decimal_and_binary_units() {
+        let sizes =
+            ["4096", "500kB", "10 MiB", "1.5GB", "2K"].map(|text| parse_size(text).unwrap());
+        assert_eq!(sizes, [4096, 500_000, 10 << 20, 1_500_000_000, 2048]);
+        assert!(
+            ["", "MB", "-1", "1e3", "nan", "1 mile"].iter().all(|text| parse_size(text).is_err())
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! `oneknob init`
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::schema::Name;
 use crate::error::{Code, refuse};
+use crate::sys::replace::draft_in;
 use crate::text::{plain, shell_word};
 
 const MANIFEST: &str = "oneknob.toml";
@@ -50,8 +51,10 @@ pub fn run(args: Args) -> Result<Code> {
 
 /// Whether the file was new. One that exists is left as it is.
 fn create(path: &Path, text: &str) -> io::Result<bool> {
-    match File::create_new(path) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-        file => file?.write_all(text.as_bytes()).map(|()| true),
+    if path.symlink_metadata().is_ok() {
+        return Ok(false);
     }
+    let draft = draft_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
+    draft.as_file().write_all(text.as_bytes())?;
+    draft.persist_noclobber(path).map(|_| true).map_err(|failed| failed.error)
 }

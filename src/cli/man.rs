@@ -9,6 +9,8 @@ use clap::{Command, CommandFactory};
 
 use crate::error::{Code, refuse};
 use crate::manifest::suggest;
+use crate::sys::replace::replace;
+use crate::sys::signals;
 
 /// Print a man page, or write all of them to a directory
 #[derive(clap::Args)]
@@ -29,10 +31,12 @@ pub fn run(args: Args) -> Result<Code> {
     if let Some(dir) = args.out {
         let write = |command: &Command| {
             let name = command.get_display_name().unwrap_or(command.get_name());
-            fs::write(dir.join(format!("{name}.1")), page(command)?)
+            replace(&dir.join(format!("{name}.1")), page(command)?)
         };
         let mut commands = [&root].into_iter().chain(root.get_subcommands());
-        if let Err(error) = fs::create_dir_all(&dir).and_then(|()| commands.try_for_each(write)) {
+        let made = fs::create_dir_all(&dir).map_err(Into::into);
+        if let Err(error) = made.and_then(|()| commands.try_for_each(write)) {
+            signals::check()?;
             refuse!(
                 "cannot write to {}: {error}",
                 dir.display();

@@ -26,7 +26,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::error::{Code, Error};
-use crate::text::plain_lines;
+use crate::text::{parse_size, plain_lines};
 
 /// Did this one change make it faster? Runs an experiment and leaves evidence that others can check.
 #[derive(Parser)]
@@ -41,6 +41,9 @@ Exit codes: 0 done; 1 a verdict tripped a gate; 2 wrong usage or manifest;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// How large a cohort's JSON file, or a line of its journals, may be [default: 256MiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size, display_order = 900)]
+    max_record: Option<u64>,
 }
 
 #[derive(Subcommand)]
@@ -99,7 +102,10 @@ pub fn main() -> ExitCode {
 
 fn parse() -> Result<Command> {
     let error = match Cli::try_parse() {
-        Ok(cli) => return Ok(cli.command),
+        Ok(cli) => {
+            cli.max_record.into_iter().for_each(crate::cohort::limit::set_record_bytes);
+            return Ok(cli.command);
+        }
         Err(error) => error,
     };
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());

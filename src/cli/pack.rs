@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::cohort::format::Expansion;
 use crate::cohort::{Cohort, MANIFEST};
 use crate::error::Code;
 use crate::pack::{self, Contents, Omit};
 use crate::privacy::without_credentials;
-use crate::text::{count, plain, quantity};
+use crate::text::{count, parse_size, plain, quantity};
 
 /// Put a sealed cohort into one file, to share
 #[derive(clap::Args)]
@@ -22,7 +23,7 @@ pub struct Pack {
     #[arg(short, long, value_name = "FILE")]
     out: PathBuf,
     /// Leave out artifacts over this size, such as 500kB or 10MiB, and keep their hashes
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     omit_larger_than: Option<u64>,
     /// Leave out the logs, which may hold local paths, and keep their hashes
     #[arg(long)]
@@ -39,6 +40,12 @@ pub struct Unpack {
     /// A new or empty directory
     #[arg(short, long, value_name = "DIR")]
     out: PathBuf,
+    /// How much the pack may expand to [default: 2GiB, or 100 times its own size]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// How many files, links and directories it may hold [default: 500000]
+    #[arg(long, value_name = "N")]
+    max_entries: Option<u64>,
 }
 
 impl Pack {
@@ -60,7 +67,8 @@ impl Pack {
 
 impl Unpack {
     pub fn run(self) -> Result<Code> {
-        tell("Unpacked", &self.out, &pack::unpack(&self.file, &self.out)?)
+        let limits = Expansion { max_size: self.max_size, max_entries: self.max_entries };
+        tell("Unpacked", &self.out, &pack::unpack(&self.file, limits, &self.out)?)
     }
 }
 
@@ -73,35 +81,4 @@ fn tell(done: &str, out: &Path, contents: &Contents) -> Result<Code> {
     }
     super::print(text)?;
     Ok(Code::Done)
-}
-
-/// `K`, `M` and `G` alone are powers of 1024, as they are to `ls` and `du`.
-fn size(text: &str) -> Result<u64, &'static str> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = match unit.to_ascii_lowercase().as_str() {
-        "" | "b" => Some(1),
-        "kb" => Some(1_000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        "k" | "kib" => Some(1 << 10),
-        "m" | "mib" => Some(1 << 20),
-        "g" | "gib" => Some(1 << 30),
-        _ => None,
-    };
-    match (number.trim().parse::<f64>(), unit) {
-        (Ok(number), Some(unit)) if number >= 0.0 => Ok((number * f64::from(unit)) as u64),
-        _ => Err("write a size as 4096, 500kB, 10MiB or 1.5GB"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::size;
-
-    #[test]
-    fn sizes_take_decimal_and_binary_units() {
-        let sizes = ["4096", "500kB", "10 MiB", "1.5GB", "2K"].map(|text| size(text).unwrap());
-        assert_eq!(sizes, [4096, 500_000, 10 << 20, 1_500_000_000, 2048]);
-        assert!(["", "MB", "-1", "1e3", "nan", "1 mile"].iter().all(|text| size(text).is_err()));
-    }
 }

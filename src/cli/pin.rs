@@ -1,8 +1,7 @@
 //! `oneknob pin`
 
 use std::fs;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
@@ -13,6 +12,7 @@ use crate::exec::command::locate_tool;
 use crate::exec::toolbox::hash_tool;
 use crate::pin::pin;
 use crate::source::Exporter;
+use crate::sys::replace::replace;
 use crate::text::plain;
 
 /// Write commits and hashes into a manifest, keeping its comments
@@ -56,15 +56,4 @@ pub fn run(Args { manifest }: Args) -> Result<Code> {
         outcome.changes.iter().map(|line| format!("  {}\n", plain(line))).collect();
     super::print(format!("Pinned {}\n{changes}", plain(&shown.to_string())))?;
     Ok(Code::Done)
-}
-
-/// Replaces a file's text in one step, through any link to it, and keeps its mode.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let path = path.canonicalize()?;
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().set_permissions(path.metadata()?.permissions())?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    Ok(())
 }

@@ -1,6 +1,6 @@
 //! `oneknob report`.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use crate::cohort::{self, Cohort};
 use crate::error::{Code, refuse};
 use crate::report::{self, Format, Sealed};
+use crate::sys::replace::Replacement;
 use crate::text::plain_lines;
 
 /// Print a cohort's results, for people or for other tools
@@ -91,17 +92,16 @@ fn to_file(sealed: &Sealed, format: Format, path: &Path, force: bool) -> Result<
     if !force && fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0) {
         refuse!("{shown} is not empty"; help: "name another file, or replace it with --force");
     }
-    let file = match File::create(path) {
+    let file = match Replacement::of(path) {
         Ok(file) => file,
         Err(error) => {
             refuse!(
                 "cannot create {shown}: {error}";
-                help: "name a file in a directory that exists"
+                help: "name a file that you may write, in a directory that you may write"
             )
         }
     };
-    // Half a report must not pass for a whole one.
-    let written = stream(sealed, format, &file).inspect_err(|_| drop(file.set_len(0)));
+    let written = file.write(|out| report::write(sealed, format, out));
     written.with_context(|| format!("cannot write {shown}"))
 }
 

@@ -8,10 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-/// Streams the lines of `file`. A line that does not parse, or has no end, is the last item.
+/// Streams the lines of `file`. A line that does not parse, has no end or is over `most` bytes long
+/// is the last item.
 pub fn read<T>(
     file: impl Read,
     name: &'static str,
+    most: u64,
     parse: fn(&[u8]) -> serde_json::Result<T>,
 ) -> impl Iterator<Item = Result<T>> {
     let mut reader = Some(BufReader::with_capacity(64 << 10, file));
@@ -20,8 +22,13 @@ pub fn read<T>(
     std::iter::from_fn(move || {
         line.clear();
         number += 1;
-        let problem = match reader.as_mut()?.read_until(b'\n', &mut line) {
+        let what = || format!("line {number} of {name}");
+        let problem = match reader.as_mut()?.take(most).read_until(b'\n', &mut line) {
             Ok(0) => return None,
+            Ok(length) if length as u64 == most && !line.ends_with(b"\n") => {
+                reader = None;
+                return Some(Err(super::limit::exceeded(&what(), most).into()));
+            }
             Ok(_) if !line.ends_with(b"\n") => "it is cut short".to_owned(),
             Ok(_) => match parse(&line) {
                 Ok(item) => return Some(Ok(item)),
@@ -30,7 +37,7 @@ pub fn read<T>(
             Err(error) => error.to_string(),
         };
         reader = None;
-        Some(Err(super::damaged(&format!("line {number} of {name}"), problem)))
+        Some(Err(super::damaged(&what(), problem)))
     })
 }
 
@@ -96,7 +103,8 @@ mod tests {
     use super::*;
 
     fn numbers(path: &Path) -> Vec<Result<u32>> {
-        read(File::open(path).unwrap(), "log", |line| serde_json::from_slice(line)).collect()
+        read(File::open(path).unwrap(), "log", u64::MAX, |line| serde_json::from_slice(line))
+            .collect()
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod digest;
 pub mod format;
+pub mod limit;
 pub mod lines;
 pub mod times;
 pub mod tree;
@@ -66,6 +67,8 @@ pub fn is_cohort(dir: &Path) -> bool {
 #[derive(Clone, Debug)]
 pub struct Cohort {
     root: PathBuf,
+    /// How long a line of its journals may be.
+    most_bytes: u64,
 }
 
 impl Cohort {
@@ -79,12 +82,29 @@ impl Cohort {
             };
             refuse!("{} {problem}", path.display(); help: "{help}");
         }
-        Ok(Cohort::at(path)?)
+        Cohort::at(path)?.limited()
     }
 
-    /// Takes an existing directory as a cohort, whatever it holds so far.
+    /// Holds the records to the [`limit`], before any is hashed or read.
+    pub fn limited(self) -> Result<Cohort> {
+        let most_bytes = limit::record_bytes();
+        let journals = [TASKS, VISITS];
+        let whole = [MANIFEST, PLAN, RUN, SCHEDULE, RESULTS, AUDIT, PROVENANCE, OMITTED];
+        for name in whole.into_iter().chain(journals) {
+            let Ok(file) = self.open_file(name) else { continue };
+            let length = file.metadata()?.len();
+            if length > most_bytes && whole.contains(&name) {
+                return Err(limit::exceeded(name, most_bytes).into());
+            } else if length > most_bytes && limit::has_hole(&file, length) {
+                return Err(limit::exceeded(&format!("{name} is sparse, and"), most_bytes).into());
+            }
+        }
+        Ok(Cohort { most_bytes, ..self })
+    }
+
+    /// Takes an existing directory as this process's own cohort, whatever it holds so far.
     pub fn at(path: &Path) -> io::Result<Cohort> {
-        Ok(Cohort { root: path.canonicalize()? })
+        Ok(Cohort { root: path.canonicalize()?, most_bytes: u64::MAX })
     }
 
     /// The absolute path, free of links.
@@ -140,14 +160,14 @@ impl Cohort {
     /// Streams `visits.jsonl`.
     pub fn records(&self) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
         let file = self.open_file(VISITS).map_err(|error| damaged(VISITS, error))?;
-        Ok(lines::read(file, VISITS, Record::parse))
+        Ok(lines::read(file, VISITS, self.most_bytes, Record::parse))
     }
 
     /// Streams `tasks.jsonl`.
     pub fn ledger(&self) -> Result<impl Iterator<Item = Result<LedgerItem>> + use<>> {
         let file = self.open_file(TASKS).map_err(|error| damaged(TASKS, error))?;
         let parse = |line: &[u8]| serde_json::from_slice(line).map(|line: LedgerLine| line.item);
-        Ok(lines::read(file, TASKS, parse))
+        Ok(lines::read(file, TASKS, self.most_bytes, parse))
     }
 }
 

@@ -1,27 +1,27 @@
 //! Writing whole files: durably, and in JSON that reads and diffs well.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::ser::Formatter;
+use tempfile::{NamedTempFile, TempPath};
 
 /// Replaces `path` in one step, and returns once the new bytes and their name are on the disk.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let draft = draft_of(path);
     let write = || -> io::Result<()> {
-        let mut file = File::create(&draft)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-        File::open(parent.unwrap_or(Path::new(".")))?.sync_all()
+        // The draft has a fixed name, by which a resume finds one that a crash has left.
+        let name = std::path::absolute(draft_of(path))?;
+        let mut draft =
+            NamedTempFile::from_parts(File::create(&name)?, TempPath::try_from_path(&name)?);
+        draft.as_file_mut().write_all(bytes)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        File::open(name.parent().unwrap_or(&name))?.sync_all()
     };
-    write()
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
-        .with_context(|| format!("cannot write {}", path.display()))
+    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Where [`write_file`] puts the bytes first.

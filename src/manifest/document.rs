@@ -7,6 +7,7 @@ use toml::de::{DeTable, DeValue};
 use super::limits;
 use super::problem::{Problems, Span, suggest};
 use crate::text::shell_word;
+use crate::text::without_bom;
 
 #[derive(Debug)]
 pub struct Node {
@@ -63,26 +64,19 @@ fn decode(bytes: &[u8], problems: &mut Problems) -> Option<String> {
         problems.error(Span::Whole, format!("the manifest is over the limit of {limit} MiB"), help);
         return None;
     }
-    if matches!(
-        bytes,
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, ..]
-    ) {
-        let help = "save it as UTF-8, which TOML requires; `iconv -f UTF-16 -t UTF-8` converts it";
-        problems.error(Span::Whole, "the manifest is encoded as UTF-16", help);
-        return None;
-    }
-    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-    match std::str::from_utf8(bytes) {
-        // Otherwise a script in a multi-line string would keep its carriage returns.
-        Ok(text) => Some(text.replace("\r\n", "\n")),
-        Err(error) => {
-            problems.text = String::from_utf8_lossy(bytes).into_owned();
-            let at = error.valid_up_to();
-            let help = "save it as UTF-8, which TOML requires";
-            problems.error((at..at + 3).into(), "the manifest is not UTF-8", help);
-            None
-        }
-    }
+    let bytes = without_bom(bytes);
+    let at = match std::str::from_utf8(bytes) {
+        Ok(text) => match text.find('\0') {
+            // Otherwise a script in a multi-line string would keep its carriage returns.
+            None => return Some(text.replace("\r\n", "\n")),
+            Some(at) => at..at + 1,
+        },
+        Err(error) => error.valid_up_to()..error.valid_up_to() + 3,
+    };
+    problems.text = String::from_utf8_lossy(bytes).into_owned();
+    let help = "save it as UTF-8, which TOML requires, and not as UTF-16 or Latin-1";
+    problems.error(at.into(), "the manifest is not UTF-8 text", help);
+    None
 }
 
 /// Reports the first error of each line, since the parser's later ones there follow from it.

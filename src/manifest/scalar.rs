@@ -110,6 +110,9 @@ fn parse_or<T: std::str::FromStr>(text: &str, help: &str) -> Result<T, String> {
 /// In nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Duration(pub u64);
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub u64);
 /// A finite number that is not negative.
 #[derive(Clone, Copy, Debug)]
 pub struct Amount(pub f64);
@@ -153,6 +156,7 @@ scalar!(Arg, Word, "a buffer's name or an integer", |text: &str| {
     Ok(text.parse().map_or_else(|_| Arg::Buffer(text.to_owned()), Arg::Integer))
 });
 scalar!(Duration, Quoted, "a duration", duration);
+scalar!(Size, Word, "a size", |text| crate::text::parse_size(text).map(Size).map_err(String::from));
 scalar!(Cpus, Word, "a set of CPUs", cpus);
 scalar!(Pattern, Quoted, "a regular expression", pattern);
 scalar!(Inside, Quoted, "a path inside the directory", inside);

@@ -6,7 +6,7 @@ use super::document::{Item, Node};
 use super::problem::{At, Problems, suggest};
 use super::read::{Fields, Keys, Map, Read, described, mismatch, section};
 use super::scalar::{
-    Amount, Compare, Cpus, Duration, Exclusion, ExitCodes, Glob, Inside, Pattern, Word,
+    Amount, Compare, Cpus, Duration, Exclusion, ExitCodes, Glob, Inside, Pattern, Size, Word,
 };
 use super::script::Script;
 use super::template::{Template, Use, Varying};
@@ -112,6 +112,10 @@ section! {
         sha256: Option<Varying<Digest>>,
         /// path: globs to leave out, as in .gitignore.
         exclude: Vec<Varying<Exclusion>>,
+        /// archive: how much it may expand to, such as "10GiB". By default 2 GiB, or 100 times its own size.
+        max_size: Option<Size>,
+        /// archive: how many files, links and directories it may hold. By default 500,000.
+        max_entries: Option<u64>,
         /// Patch files, from the manifest, applied in this order.
         patches: Vec<Varying<String>>,
     }

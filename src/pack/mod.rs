@@ -5,17 +5,22 @@ mod tests;
 mod write;
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::cohort::format::{Artifact, ArtifactRole, Content, Omitted, Provenance, TreeEntry};
+use crate::cohort::format::{
+    Artifact, ArtifactRole, Content, Expansion, Omitted, Provenance, TreeEntry,
+};
 use crate::cohort::{Cohort, Digest, OMITTED, PROVENANCE, tree};
-use crate::error::{damaged, refuse};
+use crate::error::{Code, damaged, error, refuse};
+use crate::parallel;
+use crate::source::expansion::TooLarge;
 use crate::source::extract::extract;
-use crate::sys::disk;
+use crate::sys::replace::draft_in;
+use crate::sys::{disk, signals};
 use crate::text::{count, shell_word};
 
 /// What a pack leaves out. Records and links are always kept.
@@ -43,25 +48,27 @@ pub fn pack(cohort: &Cohort, omit: Omit, out: &Path) -> Result<Contents> {
             shell_word(&shown)
         );
     }
-    let draft = draft_of(out, cohort)?;
+    let (_made, draft) = draft_of(out, cohort)?;
     let damaged = |error| as_damage(error, &shown, "`oneknob audit` lists all that is wrong");
-    let mut files = tree::snapshot(cohort.root(), |_, _| false).map_err(damaged)?;
+    let mut files = snapshot(cohort.root()).map_err(damaged)?;
     let (provenance, mut omitted) = check(cohort, &files).map_err(damaged)?;
 
     let left_out = provenance.artifacts.into_iter().filter(|(_, artifact)| omit.covers(artifact));
     omitted.extend(left_out.map(|(path, _)| path));
     files.retain(|file| file.path != OMITTED && !omitted.contains(&file.path));
     let omitted = Omitted { paths: omitted.into_iter().collect(), ..Omitted::default() };
-    write::tar_zst(cohort.root(), &files, &omitted, draft.as_file())
-        .and_then(|()| Ok(draft.as_file().sync_all()?))
+    let written = write::tar_zst(cohort.root(), &files, &omitted, draft.as_file())
+        .and_then(|()| Ok(draft.as_file().sync_all()?));
+    signals::check()?;
+    written
         .and_then(|()| Ok(draft.persist_noclobber(out).map_err(|failed| failed.error)?))
         .with_context(|| format!("cannot write {}", out.display()))?;
     Ok(Contents { id: cohort.id()?, omitted: omitted.paths.len() })
 }
 
-/// Restores a cohort in `out`, and holds every file against its provenance. After a failure `out`
-/// is as it was.
-pub fn unpack(pack: &Path, out: &Path) -> Result<Contents> {
+/// Restores a cohort in `out`, and holds every file against its provenance. After a failure or
+/// a signal `out` is as it was.
+pub fn unpack(pack: &Path, limits: Expansion, out: &Path) -> Result<Contents> {
     let file = match File::open(pack) {
         Ok(file) if !pack.is_dir() => file,
         Ok(_) => refuse!(
@@ -75,25 +82,59 @@ pub fn unpack(pack: &Path, out: &Path) -> Result<Contents> {
     if existed && !fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_none()) {
         refuse!("{} is not empty", out.display(); help: "name a new or empty directory");
     }
-    if let Err(error) = fs::create_dir_all(out) {
-        refuse!("cannot create {}: {error}", out.display());
-    }
-    restore(file, out).map_err(|error| {
+    let _made = match Made::up_to(out) {
+        Ok(made) => made,
+        Err(error) => refuse!("cannot create {}: {error}", out.display()),
+    };
+    restore(&file, &pack.to_string_lossy(), limits, out).inspect_err(|_| {
         for entry in fs::read_dir(out).into_iter().flatten().flatten() {
             let _ = tree::remove(&entry.path());
         }
-        if !existed {
-            let _ = fs::remove_dir(out);
-        }
-        as_damage(error, &pack.to_string_lossy(), "get another copy; nothing was unpacked")
     })
 }
 
-fn restore(pack: File, out: &Path) -> Result<Contents> {
-    let files = extract(pack, out)?.files;
-    let cohort = Cohort::at(out)?;
-    let (_, omitted) = check(&cohort, &files)?;
+fn restore(pack: &File, shown: &str, limits: Expansion, out: &Path) -> Result<Contents> {
+    let damaged = |error| as_damage(error, shown, "get another copy; nothing was unpacked");
+    let written = extract(pack, limits, out).map_err(|error| {
+        let flag = match error.downcast_ref() {
+            Some(TooLarge::Bytes(_)) => "--max-size",
+            Some(TooLarge::Entries(_)) => "--max-entries",
+            None => return damaged(error),
+        };
+        let refusal =
+            error!("cannot unpack {shown}: {error}"; help: "if you trust it, raise {flag}");
+        refusal.code(Code::Usage).into()
+    })?;
+    let cohort = Cohort::at(out)?.limited()?;
+    let (_, omitted) = check(&cohort, &written.files).map_err(damaged)?;
+    signals::check()?;
     Ok(Contents { id: cohort.id()?, omitted: omitted.len() })
+}
+
+fn snapshot(root: &Path) -> Result<Vec<TreeEntry>> {
+    let inspect = |node: &_| {
+        signals::check()?;
+        tree::inspect(root, node, |_| signals::check().map_err(io::Error::other))
+    };
+    parallel::map(&tree::walk(root, |_, _| false)?, inspect).into_iter().collect()
+}
+
+/// The directories that had to be made for a path. Those that are still empty go when this does.
+struct Made(Vec<PathBuf>);
+
+impl Made {
+    fn up_to(dir: &Path) -> io::Result<Made> {
+        signals::watch()?;
+        let missing = dir.ancestors().take_while(|dir| dir.symlink_metadata().is_err());
+        let made = Made(missing.map(Path::to_owned).collect());
+        fs::create_dir_all(dir).map(|()| made)
+    }
+}
+
+impl Drop for Made {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|dir| drop(fs::remove_dir(dir)));
+    }
 }
 
 impl Omit {
@@ -105,7 +146,7 @@ impl Omit {
 }
 
 /// A file beside `out` that takes its name once it is whole.
-fn draft_of(out: &Path, cohort: &Cohort) -> Result<tempfile::NamedTempFile> {
+fn draft_of(out: &Path, cohort: &Cohort) -> Result<(Made, tempfile::NamedTempFile)> {
     if out.symlink_metadata().is_ok() {
         refuse!("{} exists", out.display(); help: "remove it, or name another file");
     }
@@ -119,9 +160,7 @@ fn draft_of(out: &Path, cohort: &Cohort) -> Result<tempfile::NamedTempFile> {
             help: "name a file outside"
         );
     }
-    let create =
-        || tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(dir);
-    match fs::create_dir_all(dir).and_then(|()| create()) {
+    match Made::up_to(dir).and_then(|made| Ok((made, draft_in(dir)?))) {
         Ok(draft) => Ok(draft),
         Err(error) => refuse!("cannot create {}: {error}", out.display()),
     }
@@ -168,6 +207,9 @@ fn is_as_listed(is: &Content, artifact: &Artifact) -> bool {
 }
 
 fn as_damage(error: anyhow::Error, what: &str, remedy: &str) -> anyhow::Error {
+    if let Err(interrupted) = signals::check() {
+        return interrupted.into();
+    }
     if disk::lacks_room(&error) {
         return error;
     }

@@ -58,7 +58,7 @@ fn unpacked(bytes: &[u8]) -> Option<Vec<TreeEntry>> {
     let (pack, out) = (dir.join("pack"), dir.join("out"));
     fs::write(&pack, bytes).unwrap();
     let before = files_in(dir);
-    let result = unpack(&pack, &out);
+    let result = unpack(&pack, Expansion::default(), &out);
     assert_eq!(tree::snapshot(dir, |path, _| path == "out").unwrap(), before);
     if let Err(error) = &result {
         assert!(
@@ -142,7 +142,9 @@ proptest! {
         fs::write(out.join("../kept"), "kept").unwrap();
         let outside = || tree::snapshot(dir.path(), |path, _| path.ends_with("8/out")).unwrap();
         let before = outside();
-        if let Ok(listed) = extract(&raw_tar(&entries)[..], &out) {
+        let mut packed = tempfile::tempfile().unwrap();
+        io::Write::write_all(&mut packed, &raw_tar(&entries)).unwrap();
+        if let Ok(listed) = extract(&packed, Expansion::default(), &out) {
             prop_assert_eq!(listed.files, files_in(&out));
         }
         prop_assert_eq!(outside(), before);

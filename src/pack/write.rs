@@ -10,6 +10,7 @@ use tar::{Builder, EntryType, Header};
 use crate::cohort::format::{Content, Omitted, TreeEntry};
 use crate::cohort::tree::Access;
 use crate::cohort::{OMITTED, to_json};
+use crate::sys::stoppable::Stoppable;
 
 const LEVEL: i32 = 9;
 
@@ -28,7 +29,7 @@ pub fn tar_zst(root: &Path, files: &[TreeEntry], omitted: &Omitted, out: &File) 
             Content::File(blob) | Content::Executable(blob) => {
                 let executable = matches!(is, Content::Executable(_));
                 File::open(root.join(path))
-                    .and_then(|file| tar.file(path, executable, blob.bytes, file))
+                    .and_then(|file| tar.file(path, executable, blob.bytes, Stoppable(&file)))
             }
             Content::Link(target) => tar.link(path, target),
             Content::EmptyDirectory => {

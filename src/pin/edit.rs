@@ -7,23 +7,24 @@ use toml_edit::{
     Array, DocumentMut, Formatted, InlineTable, Item, Key, KeyMut, Table, TableLike, Value,
 };
 
-const BOM: &str = "\u{feff}";
+use crate::text::without_bom;
 
 pub struct Editor {
     document: DocumentMut,
     // toml_edit keeps neither of these.
-    has_bom: bool,
+    bom: String,
     has_crlf: bool,
 }
 
 impl Editor {
     pub fn parse(text: &str) -> Result<Editor> {
-        let document = text.trim_start_matches(BOM).replace("\r\n", "\n").parse()?;
-        Ok(Editor { document, has_bom: text.starts_with(BOM), has_crlf: text.contains("\r\n") })
+        let (bom, text) = text.split_at(text.len() - without_bom(text.as_bytes()).len());
+        let document = text.replace("\r\n", "\n").parse()?;
+        Ok(Editor { document, bom: bom.to_owned(), has_crlf: text.contains("\r\n") })
     }
 
     pub fn finish(&self) -> String {
-        let text = format!("{}{}", if self.has_bom { BOM } else { "" }, self.document);
+        let text = format!("{}{}", self.bom, self.document);
         if self.has_crlf { text.replace('\n', "\r\n") } else { text }
     }
 

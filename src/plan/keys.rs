@@ -135,6 +135,9 @@ fn check_source(source: &Source, problems: &mut Problems) {
     } else if keys.has("path") || keys.has("archive") {
         keys.forbid(&["rev"], "this source", &only("git"), problems);
     }
+    if !keys.has("archive") {
+        keys.forbid(&["max_size", "max_entries"], "this source", &only("archive"), problems);
+    }
     if !keys.has("path") {
         keys.forbid(&["exclude"], "this source", &only("path"), problems);
     }

@@ -10,7 +10,9 @@ use super::fill::Filler;
 use super::graph::{Body, Graph};
 use super::values::weight;
 use crate::cohort::Digest;
-use crate::cohort::format::{Case, Named, Origin, Qualification, Source, Step, Task, Value, Work};
+use crate::cohort::format::{
+    Case, Expansion, Named, Origin, Qualification, Source, Step, Task, Value, Work,
+};
 use crate::manifest::{self, At, Problems, Varying, limits};
 use crate::privacy::without_credentials;
 
@@ -201,7 +203,12 @@ impl Filler<'_> {
         if !allow_unpinned {
             self.check_pinned(&origin, written);
         }
-        Some(Source { origin, patches })
+        let max_size = written.max_size.map(|size| size.0);
+        Some(Source {
+            origin,
+            patches,
+            limits: Expansion { max_size, max_entries: written.max_entries },
+        })
     }
 
     fn check_pinned(&mut self, origin: &Origin, written: &manifest::Source) {

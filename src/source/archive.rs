@@ -1,19 +1,19 @@
 //! `archive` sources: a tar on the disk or behind a URL.
 
 use std::fs::File;
-use std::io::Seek;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::expansion::TooLarge;
 use super::extract::extract;
 use super::once::OncePerKey;
 use super::writer::Written;
 use super::{Exported, Places, check_hash, child, lfs};
-use crate::cohort::format::Pinned;
+use crate::cohort::format::{Expansion, Pinned};
 use crate::cohort::{Digest, hash_stream};
-use crate::error::fail;
+use crate::error::{error, fail};
 use crate::privacy::without_credentials;
 
 #[derive(Default)]
@@ -27,17 +27,26 @@ impl Archives {
         places: &Places,
         location: &str,
         expected: Option<Digest>,
+        limits: Expansion,
         dest: &Path,
     ) -> Result<Exported> {
         let shown = without_credentials(location);
-        let (mut file, hash) = self.open(places, location)?;
+        let (file, hash) = self.open(places, location)?;
         if expected.is_none() {
             fail!("{shown} has no `sha256`"; help: "`oneknob pin` writes it into the manifest");
         }
         check_hash(&shown, hash, expected)?;
-        file.rewind()?;
+        let extracted = extract(&file, limits, dest).map_err(|error| {
+            let key = match error.downcast_ref() {
+                Some(TooLarge::Bytes(_)) => "max_size",
+                Some(TooLarge::Entries(_)) => "max_entries",
+                None => return error,
+            };
+            error!("{error}"; help: "if that is as it should be, raise `{key}` in this source")
+                .into()
+        });
         let Written { mut files, times } =
-            extract(file, dest).with_context(|| format!("cannot unpack {shown}"))?;
+            extracted.with_context(|| format!("cannot unpack {shown}"))?;
         lfs::resolve(dest, &mut files, &[], "use a clone that has the data as a `git` source")?;
         let pinned = Pinned { origin_sha256: Some(hash), ..Pinned::default() };
         Ok(Exported { files, times, pinned, notes: Vec::new() })

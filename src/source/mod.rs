@@ -3,6 +3,7 @@
 
 mod archive;
 mod child;
+pub mod expansion;
 pub mod extract;
 mod git;
 mod lfs;
@@ -128,7 +129,7 @@ impl Exporter {
                 self.repositories.export(places, repository, rev, dest)?
             }
             Origin::Archive { location, sha256 } => {
-                self.archives.export(places, location, *sha256, dest)?
+                self.archives.export(places, location, *sha256, source.limits, dest)?
             }
         };
         let hash = exported.pinned.origin_sha256;

@@ -7,5 +7,7 @@ pub mod launcher;
 pub mod loader;
 pub mod lock;
 pub mod perf;
+pub mod replace;
 pub mod signals;
+pub mod stoppable;
 pub mod usage;

@@ -281,6 +281,18 @@ pub struct Source {
     /// Applied in this order. Paths start at the manifest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub patches: Vec<String>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub limits: Expansion,
+}
+
+/// What a tar may expand to, where that is not the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Expansion {
+    /// In bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_entries: Option<u64>,
 }
 
 /// Where a source comes from. Paths start at the manifest. In a stored plan the home directory is

@@ -75,7 +75,7 @@ fn open(cohort: Cohort, batch: &Batch, dir: &Path, placement: Placement) -> Resu
     await_file(&root.join(TASKS), || known.has_arrived(root).then_some(()))?;
     let ledger = Ledger::open(&dir.join(TASKS))?;
     let parse = |line: &[u8]| serde_json::from_slice::<LedgerLine>(line);
-    for line in lines::read(cohort.open_file(TASKS)?.take(known.tasks), TASKS, parse) {
+    for line in lines::read(cohort.open_file(TASKS)?.take(known.tasks), TASKS, u64::MAX, parse) {
         if let task @ LedgerItem::Task(_) = line?.item {
             ledger.learn(task);
         }
@@ -128,7 +128,7 @@ fn recall<'a>(study: &'a Study, batch: &Batch, items: &[Item], dir: &Path) -> Re
     let ours: HashSet<&str> = items.iter().map(|it| &*study.plan.cases[it.index].id).collect();
     let mut journal = Journal::at(&dir.join(VISITS), &study.plan)?;
     let known = study.cohort.open_file(VISITS)?.take(batch.order.known.visits);
-    for record in lines::read(known, VISITS, Record::parse) {
+    for record in lines::read(known, VISITS, u64::MAX, Record::parse) {
         let record = record?;
         if ours.contains(record.case()) {
             journal.learn(record)?;

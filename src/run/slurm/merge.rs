@@ -23,7 +23,7 @@ fn read<T>(
     parse: fn(&[u8]) -> serde_json::Result<T>,
 ) -> Result<Vec<T>> {
     let file = File::open(job.batch.job_dir(job.number).join(name)).ok();
-    let lines = file.into_iter().flat_map(|file| lines::read(file, name, parse));
+    let lines = file.into_iter().flat_map(|file| lines::read(file, name, u64::MAX, parse));
     if job.is_whole { lines.collect() } else { Ok(lines.map_while(Result::ok).collect()) }
 }
 
