@@ -3,6 +3,7 @@
 //! [`sealed`] reads a cohort and checks its records against their hashes. [`view`] puts it into
 //! words once, and the terminal, Markdown and HTML reports each lay those out.
 
+mod commits;
 mod contrast;
 mod diff;
 mod export;

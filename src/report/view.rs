@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 
+use super::commits;
 use super::sealed::Sealed;
 use super::table::{self, Table, Tone};
 use super::words::{self, first_line, joined, some_of};
@@ -129,11 +130,13 @@ fn warnings(sealed: &Sealed) -> Vec<String> {
 
 pub fn facts(sealed: &Sealed) -> Vec<Fact> {
     let plain = |label, text| Fact { label, text, tone: Tone::Plain };
-    let mut facts = vec![
+    let mut facts =
+        Vec::from_iter(commits::lines(sealed).into_iter().map(|it| plain("commit", it)));
+    facts.extend([
         plain("boundary", sealed.results.boundary.clone()),
         plain("resolution", resolution(sealed)),
         plain("method", method(sealed)),
-    ];
+    ]);
     let overrides = sealed.plan.overrides.iter().map(|setting| format!("--set {setting}"));
     let filters = sealed.plan.case_filters.iter().map(|filter| format!("--case {filter}"));
     let flags = joined(overrides.chain(filters));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::cohort::format::{
-    Better, Comparison, Host, Named, Origin, Receipt, Resolution, SourceSummary, Task, Text, Value,
-    Verdict,
+    Better, Comparison, Edits, Host, Named, Origin, Receipt, Resolution, SourceSummary, Task, Text,
+    Value, Verdict,
 };
 use crate::text::{count, nanoseconds_in, percent, quantity, shell_word};
 
@@ -151,10 +151,30 @@ pub fn source(of: &SourceSummary) -> String {
         Origin::Git { repository, rev } => format!("git {repository} at {rev}"),
         Origin::Archive { location, .. } => format!("archive {location}"),
     };
-    let commit = of.pinned.commit.iter().map(|commit| format!("commit {commit:.12}"));
+    let commit = of.pinned.commit.iter().map(|_| format!("commit {}", revision(of)));
     let patches = of.pinned.patches.iter().map(|patch| format!("patch {}", patch.path));
     let tree = format!("tree {}", of.sha256.short());
     joined([origin].into_iter().chain(commit).chain(patches).chain([tree]))
+}
+
+/// The commit of a git source with its subject, and for a work tree whether it had edits.
+pub fn revision(of: &SourceSummary) -> String {
+    let commit = match (&of.pinned.commit, &of.pinned.subject) {
+        (Some(commit), Some(subject)) => format!("{commit:.12} {subject}"),
+        (Some(commit), None) => format!("{commit:.12}"),
+        (None, _) => "no commit".to_owned(),
+    };
+    let is_work_tree = matches!(&of.origin, Origin::Git { rev, .. } if rev == "WORKTREE");
+    match of.pinned.edits {
+        Some(Edits { changed: 0, untracked: 0 }) => format!("{commit} (clean work tree)"),
+        Some(Edits { changed, untracked }) => {
+            let files = [(changed, "changed file"), (untracked, "untracked file")].into_iter();
+            let files = joined(files.filter(|(n, _)| *n > 0).map(|(n, noun)| count(n, noun)));
+            format!("{commit} (work tree with uncommitted edits: {files})")
+        }
+        None if is_work_tree => format!("{commit} (work tree, which may have had edits)"),
+        None => commit,
+    }
 }
 
 /// How a task ended, which one with no receipt never did.

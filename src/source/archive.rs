@@ -87,7 +87,7 @@ fn download(places: &Places, url: &str) -> Result<PathBuf> {
     // A server that has gone silent must not hold the run for ever.
     curl.args(["--connect-timeout", "60", "--speed-limit", "1", "--speed-time", "120"]);
     curl.arg("--output").arg(&file).arg("--url").arg(url);
-    child::supervised(&curl, &dir)
+    child::supervised(&curl, &dir, None)
         .with_context(|| format!("cannot download {}", without_credentials(url)))?;
     Ok(file)
 }

@@ -29,7 +29,7 @@ pub fn output(command: &mut Command) -> Result<Vec<u8>> {
 
 /// Runs a program that may wait on a network, in the directory `dir`. No closed pipe would end it, so
 /// a launcher does.
-pub fn supervised(command: &Command, dir: &Path) -> Result<()> {
+pub fn supervised(command: &Command, dir: &Path, stdin: Option<&Path>) -> Result<()> {
     let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
     for (name, value) in command.get_envs() {
         match value {
@@ -52,7 +52,7 @@ pub fn supervised(command: &Command, dir: &Path) -> Result<()> {
     let launch = Launch {
         process: &process,
         extra_env: &[],
-        stdin: None,
+        stdin,
         stdout,
         stderr,
         cpus: &[],

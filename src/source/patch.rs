@@ -21,10 +21,6 @@ pub fn apply_all(
     dest: &Path,
     exported: &mut Exported,
 ) -> Result<()> {
-    if patches.is_empty() {
-        return Ok(());
-    }
-    let patcher = Patcher::new(places, dest)?;
     for written in patches {
         let bytes = fs::read(places.locate(written)).map_err(|error| {
             error!(
@@ -32,7 +28,7 @@ pub fn apply_all(
                 help: "its path starts at the manifest"
             )
         })?;
-        patcher.apply(written, &bytes)?;
+        Patcher::new(places, dest, hash_of(&bytes))?.apply(written, &bytes)?;
         let after = tree::snapshot(dest, |_, _| false)?;
         let differences = tree::differences(&exported.files, &after);
         let changed: Vec<String> = differences.iter().map(|(path, _)| (*path).to_owned()).collect();
@@ -53,6 +49,13 @@ pub fn apply_all(
     Ok(())
 }
 
+/// A binary patch names its files by their objects, which git works out with the repository's hash.
+fn hash_of(patch: &[u8]) -> git::Hash {
+    let names = patch.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"index "));
+    let mut lengths = names.map(|names| names.iter().take_while(|c| c.is_ascii_hexdigit()).count());
+    if lengths.any(|length| length > 40) { git::Hash::Sha256 } else { git::Hash::Sha1 }
+}
+
 /// `git apply`, with an empty repository of its own. Left to find one, git would take any that the
 /// cohort lies in, skip every file as outside the current directory, and report success.
 struct Patcher {
@@ -61,8 +64,8 @@ struct Patcher {
 }
 
 impl Patcher {
-    fn new(places: &Places, tree: &Path) -> Result<Patcher> {
-        let repository = git::init_bare(places)?;
+    fn new(places: &Places, tree: &Path, hash: git::Hash) -> Result<Patcher> {
+        let repository = git::init_bare(places, hash)?;
         fs::create_dir_all(repository.join("info"))?;
         fs::write(repository.join("info/attributes"), NO_CONVERSIONS)?;
         Ok(Patcher { repository, tree: tree.canonicalize()? })

@@ -40,6 +40,7 @@ mod slurm;
 mod slurm_cluster;
 mod sources;
 mod sources_archive;
+mod sources_clones;
 mod sources_git;
 mod sources_http;
 mod steps;

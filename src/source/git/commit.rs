@@ -7,7 +7,7 @@ use std::thread;
 use anyhow::{Context, Result, bail};
 
 use super::repository::Repository;
-use super::{Export, fields, records};
+use super::{Export, fields, promisor, records};
 use crate::error::fail;
 use crate::source::child;
 use crate::source::writer::{TreeWriter, utf8};
@@ -29,20 +29,26 @@ impl Export<'_> {
     /// Writes what `commit` has in the repository's directory. `under` is empty or ends in a slash.
     pub fn commit(&mut self, repository: &Repository, commit: &str, under: &str) -> Result<()> {
         let Repository { name, prefix, .. } = repository;
-        let listing = repository
-            .ask(&["ls-tree", "-r", "-z", "--full-tree", &format!("{commit}:{prefix}")])
-            .with_context(|| match prefix.as_str() {
-                "" => format!("cannot list commit {commit} of {name}"),
-                _ => format!("{name} is no repository, and the one around it lacks {prefix}"),
+        let tree = format!("{commit}:{prefix}");
+        let listing =
+            repository.ask(&["ls-tree", "-r", "-z", "--full-tree", &tree]).with_context(|| {
+                match prefix.as_str() {
+                    "" => format!("cannot list commit {commit} of {name}"),
+                    _ => format!("{name} is no repository, and the one around it lacks {prefix}"),
+                }
             })?;
         let entries = records(&listing).map(parse).collect::<Result<Vec<_>>>()?;
         let (submodules, blobs): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|entry| entry.mode == SUBMODULE);
+        promisor::fetch_missing(self.places, repository, &tree)?;
         write_blobs(repository, &blobs, under, &self.writer)?;
         self.visited.push(repository.clone());
         for Entry { object, path, .. } in submodules {
             let full = format!("{under}{path}");
-            let submodule = self.submodule(repository, commit, path, object, &full)?;
+            let Some(submodule) = self.submodule(repository, commit, path, object, &full)? else {
+                self.leave_empty(&full)?;
+                continue;
+            };
             self.commit(&submodule, object, &format!("{full}/"))?;
             self.submodules.insert(full, object.to_owned());
         }

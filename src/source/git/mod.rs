@@ -1,6 +1,7 @@
 //! `git` sources. The user's repository is only ever read.
 
 mod commit;
+mod promisor;
 mod remote;
 mod repository;
 mod submodule;
@@ -54,10 +55,26 @@ pub fn command(dir: &Path) -> Command {
     git
 }
 
+/// What a repository names its objects by.
+#[derive(Clone, Copy)]
+pub enum Hash {
+    Sha1,
+    Sha256,
+}
+
 /// A new repository in the scratch directory.
-pub fn init_bare(places: &Places) -> Result<PathBuf> {
+pub fn init_bare(places: &Places, hash: Hash) -> Result<PathBuf> {
     let dir = places.fresh_dir()?;
-    child::output(command(&dir).args(["init", "--quiet", "--bare", "--template="]))?;
+    let name = match hash {
+        Hash::Sha1 => "sha1",
+        Hash::Sha256 => "sha256",
+    };
+    child::output(command(&dir).env("GIT_DEFAULT_HASH", name).args([
+        "init",
+        "--quiet",
+        "--bare",
+        "--template=",
+    ]))?;
     Ok(dir)
 }
 
@@ -83,6 +100,8 @@ struct Export<'a> {
     /// Of a work tree, the paths that are not as they were committed.
     changed: HashSet<String>,
     untracked: HashSet<String>,
+    /// git could not tell which files have changed.
+    is_blind: bool,
     notes: Vec<String>,
 }
 
@@ -121,6 +140,7 @@ impl Repositories {
             visited: Vec::new(),
             changed: HashSet::new(),
             untracked: HashSet::new(),
+            is_blind: false,
             notes: Vec::new(),
         };
         let remote = Remote::named(places, location);
@@ -135,8 +155,9 @@ impl Repositories {
             export.work_tree(&repository, "")?;
             let [changed, untracked] =
                 [&export.changed, &export.untracked].map(|paths| paths.len() as u64);
+            let edits = (!export.is_blind).then_some(Edits { changed, untracked });
             let mut exported = export.finish(dest, &repository, repository.find("HEAD")?)?;
-            exported.pinned.edits = Some(Edits { changed, untracked });
+            exported.pinned.edits = edits;
             return Ok(exported);
         }
         let commit = self.commit(places, location, rev)?;
@@ -169,9 +190,11 @@ impl Repositories {
 impl Export<'_> {
     fn finish(self, dest: &Path, top: &Repository, commit: Option<String>) -> Result<Exported> {
         let Written { mut files, times } = self.writer.finish()?;
-        let is_own = |path: &String| self.changed.contains(path) || self.untracked.contains(path);
+        let is_own = |path: &String| {
+            self.is_blind || self.changed.contains(path) || self.untracked.contains(path)
+        };
         let times = worktree::ranks(&times, files.iter().map(|file| is_own(&file.path)));
-        let stores: Vec<PathBuf> = self.visited.iter().map(Repository::lfs_store).collect();
+        let stores: Vec<PathBuf> = self.visited.iter().flat_map(Repository::lfs_stores).collect();
         let remedy = "run `git lfs fetch` for this revision in a clone, and name that clone's path";
         lfs::resolve(dest, &mut files, &stores, remedy)?;
         let origin_sha256 = Some(tree::digest(&files));

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::repository::Repository;
-use super::{command, init_bare};
+use super::{Hash, command, init_bare};
 use crate::error::Interrupted;
 use crate::privacy::without_credentials;
 use crate::source::once::OncePerKey;
@@ -77,16 +77,22 @@ impl Remote {
         if !is_name {
             return Ok(None);
         }
-        let repository = Repository::bare(init_bare(places)?, &self.name(), Some(self.clone()));
-        let mut git = repository.git();
-        git.args(["fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", "--"]);
-        git.args([&self.name(), rev]);
-        match self.connect(git, &repository.dir) {
-            Ok(()) => Ok(repository.find("FETCH_HEAD")?.map(|commit| (repository, commit))),
-            Err(error) if error.is::<Interrupted>() => Err(error),
-            // If the trouble is not the name, fetching everything reports it.
-            Err(_) => Ok(None),
+        // Only a repository with the server's hash can fetch from it, and git says so only then.
+        for hash in [Hash::Sha1, Hash::Sha256] {
+            let dir = init_bare(places, hash)?;
+            let repository = Repository::bare(dir, &self.name(), Some(self.clone()));
+            let mut git = repository.git();
+            git.args(["fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules"]);
+            git.args(["--", &self.name(), rev]);
+            match self.connect(git, &repository.dir) {
+                Ok(()) => return Ok(repository.find("FETCH_HEAD")?.map(|id| (repository, id))),
+                Err(error) if error.is::<Interrupted>() => return Err(error),
+                Err(error) if rev.len() == 64 || error.to_string().contains("mismatched") => {}
+                // If the trouble is not the name, fetching everything reports it.
+                Err(_) => break,
+            }
         }
+        Ok(None)
     }
 
     fn fetch_all(&self, places: &Places) -> Result<Repository> {
@@ -114,14 +120,24 @@ impl Remote {
         if !self.trusted {
             git.env("GIT_PROTOCOL_FROM_USER", "0");
         }
-        // ssh asks on the terminal, whatever git is told.
-        let has_own_ssh = ["GIT_SSH", "GIT_SSH_COMMAND"].iter().any(|v| env::var_os(v).is_some())
-            || child::output(command(dir).args(["config", "core.sshCommand"])).is_ok();
-        if !has_own_ssh {
-            git.env("GIT_SSH_COMMAND", "ssh -o BatchMode=yes");
-        }
-        child::supervised(&git, dir)
+        connect(git, dir, dir, None)
     }
+}
+
+/// Runs a git that may reach a server, with the settings of `repository` and its own files in `scratch`.
+pub fn connect(
+    mut git: Command,
+    repository: &Path,
+    scratch: &Path,
+    stdin: Option<&Path>,
+) -> Result<()> {
+    // ssh asks on the terminal, whatever git is told.
+    let has_own_ssh = ["GIT_SSH", "GIT_SSH_COMMAND"].iter().any(|v| env::var_os(v).is_some())
+        || child::output(command(repository).args(["config", "core.sshCommand"])).is_ok();
+    if !has_own_ssh {
+        git.env("GIT_SSH_COMMAND", "ssh -o BatchMode=yes");
+    }
+    child::supervised(&git, scratch, stdin)
 }
 
 /// Resolves a URL that starts with `./` or `../` as git does: `base` counts as a directory.

@@ -1,6 +1,7 @@
 //! Questions to one repository on the disk.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -171,7 +172,16 @@ impl Repository {
         Ok(subject)
     }
 
-    pub fn lfs_store(&self) -> PathBuf {
-        self.git_dirs[1].join("lfs")
+    /// Where Git LFS looks for data: in its own store, and in that of each repository which lends
+    /// this one its objects.
+    pub fn lfs_stores(&self) -> Vec<PathBuf> {
+        let common = &self.git_dirs[1];
+        let setting = self.ask(&["config", "--path", "--get", "lfs.storage"]).unwrap_or_default();
+        let set = Some(setting.trim_ascii_end()).filter(|path| !path.is_empty());
+        let set = set.map(|path| common.join(OsStr::from_bytes(path)));
+        let objects = common.join("objects");
+        let lenders = fs::read_to_string(objects.join("info/alternates")).unwrap_or_default();
+        let lent = lenders.lines().map(|lender| objects.join(lender).join("../lfs"));
+        set.into_iter().chain([common.join("lfs")]).chain(lent).collect()
     }
 }

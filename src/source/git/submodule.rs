@@ -7,11 +7,12 @@ use super::{Export, records};
 use crate::cohort::stays_inside;
 use crate::error::fail;
 
-/// The `.gitmodules` of one commit.
+/// The `.gitmodules` of one commit or work tree.
 struct Declarations(Vec<(String, String)>);
 
 impl Export<'_> {
     /// `commit` of `parent` records the commit `wanted` at `path`, which messages call `shown`.
+    /// Nothing if git would skip it, and the user has not fetched it all the same.
     pub fn submodule(
         &self,
         parent: &Repository,
@@ -19,23 +20,31 @@ impl Export<'_> {
         path: &str,
         wanted: &str,
         shown: &str,
-    ) -> Result<Repository> {
+    ) -> Result<Option<Repository>> {
         let declared = Declarations::of(parent, commit);
         let name = declared.name_at(&format!("{}{path}", parent.prefix));
+        let is_skipped = || name.is_some_and(|name| declared.skips(parent, name));
         if let Some(remote) = &parent.remote {
-            let Some(url) = name.and_then(|name| declared.url_of(name)) else {
+            if is_skipped() {
+                return Ok(None);
+            }
+            let Some(url) = name.and_then(|name| declared.setting(name, "url")) else {
                 bail!("the submodule {shown} has no URL in .gitmodules");
             };
             let fetched = self.remotes.fetch(self.places, &remote.submodule(url), wanted);
-            return Ok(fetched.with_context(|| format!("the submodule {shown}"))?.0);
+            return Ok(Some(fetched.with_context(|| format!("the submodule {shown}"))?.0));
         }
         let kept = name.filter(|name| stays_inside(name)).into_iter().flat_map(|name| {
             let dirs = parent.git_dirs.iter().map(move |dir| dir.join("modules").join(name));
             dirs.filter(|dir| dir.is_dir()).map(|dir| Repository::bare(dir, shown, None))
         });
-        let mut candidates = checkout(parent, path, shown).into_iter().chain(kept);
+        let mut candidates = checkout(parent, path, shown).into_iter().chain(kept).peekable();
+        // One that is here and lacks the commit is an error, or only some arms would have it.
+        if candidates.peek().is_none() && is_skipped() {
+            return Ok(None);
+        }
         match candidates.find(|candidate| matches!(candidate.find(wanted), Ok(Some(_)))) {
-            Some(found) => Ok(found),
+            Some(found) => Ok(Some(found)),
             None => fail!(
                 "the submodule {shown} is missing, or lacks its recorded commit {wanted}";
                 help: "with this revision checked out, run `git submodule update --init \
@@ -43,6 +52,22 @@ impl Export<'_> {
             ),
         }
     }
+
+    /// Stands in for a submodule that git skips, as git does.
+    pub fn leave_empty(&mut self, path: &str) -> Result<()> {
+        self.notes
+            .push(format!("the submodule {path} is left empty, since it has `update = none`"));
+        self.writer.directory(path)
+    }
+}
+
+/// Whether git skips the submodule at `path` of a work tree.
+pub fn is_skipped_on_disk(parent: &Repository, path: &str) -> bool {
+    let top = "../".repeat(parent.prefix.matches('/').count());
+    let declared =
+        Declarations::read(parent, &format!("--file={}/{top}.gitmodules", parent.dir.display()));
+    let name = declared.name_at(&format!("{}{path}", parent.prefix));
+    name.is_some_and(|name| declared.skips(parent, name))
 }
 
 /// The repository that is checked out at `path`. Asked in an empty directory, git would answer
@@ -57,8 +82,11 @@ pub fn checkout(parent: &Repository, path: &str, shown: &str) -> Option<Reposito
 impl Declarations {
     /// A commit may record a submodule and declare none.
     fn of(repository: &Repository, commit: &str) -> Declarations {
-        let blob = format!("--blob={commit}:.gitmodules");
-        let listing = repository.ask(&["config", "--no-includes", "-z", "--list", &blob]);
+        Declarations::read(repository, &format!("--blob={commit}:.gitmodules"))
+    }
+
+    fn read(repository: &Repository, place: &str) -> Declarations {
+        let listing = repository.ask(&["config", "--no-includes", "-z", "--list", place]);
         let listing = listing.unwrap_or_default();
         let settings = records(&listing).filter_map(|record| {
             let (key, value) = std::str::from_utf8(record).ok()?.split_once('\n')?;
@@ -72,8 +100,16 @@ impl Declarations {
         naming.find_map(|(key, _)| key.strip_suffix(".path"))
     }
 
-    fn url_of(&self, name: &str) -> Option<&str> {
-        let setting = self.0.iter().find(|(key, _)| key.strip_suffix(".url") == Some(name));
-        setting.map(|(_, url)| url.as_str())
+    fn setting(&self, name: &str, key: &str) -> Option<&str> {
+        let key = format!("{name}.{key}");
+        self.0.iter().rfind(|(found, _)| *found == key).map(|(_, value)| value.as_str())
+    }
+
+    /// The repository's own settings outrank those that were committed.
+    fn skips(&self, repository: &Repository, name: &str) -> bool {
+        match repository.ask(&["config", "--get", &format!("submodule.{name}.update")]) {
+            Ok(own) => own.trim_ascii() == b"none",
+            Err(_) => self.setting(name, "update") == Some("none"),
+        }
     }
 }

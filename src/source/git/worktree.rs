@@ -38,8 +38,11 @@ impl Export<'_> {
             .iter()
             .filter(|(_, listed)| matches!(listed, Listed::Untracked | Listed::Repository));
         self.untracked.extend(untracked.map(|(path, _)| format!("{under}{path}")));
-        let changed = repository.edited("dirty")?;
-        self.changed.extend(changed.iter().map(|path| format!("{under}{path}")));
+        match repository.edited("dirty") {
+            Ok(paths) => self.changed.extend(paths.iter().map(|path| format!("{under}{path}"))),
+            // A filter that is not installed is no reason to refuse the files.
+            Err(_) => self.is_blind = true,
+        }
         let is_file =
             |(_, listed): &(_, Listed)| matches!(listed, Listed::File | Listed::Untracked);
         let (files, nested): (Vec<_>, Vec<_>) = listing.into_iter().partition(is_file);
@@ -53,6 +56,10 @@ impl Export<'_> {
         for (path, listed) in nested {
             let full = format!("{under}{path}");
             let Some(inner) = submodule::checkout(repository, &path, &full) else {
+                if submodule::is_skipped_on_disk(repository, &path) {
+                    self.leave_empty(&full)?;
+                    continue;
+                }
                 fail!(
                     "the submodule {full} is missing";
                     help: "run `git submodule update --init --recursive`"
