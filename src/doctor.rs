@@ -88,7 +88,7 @@ pub fn examine(
             note(format!("{what} is {}", if is_on { "on" } else { "off" }), !is_on, remedy);
         }
     }
-    if let Some(slow) = setting("/sys/devices/cpu_atom/cpus") {
+    if let Some(slow) = efficiency_cores(host, setting) {
         let seen =
             format!("CPUs {slow} are efficiency cores, and a command may land on either kind");
         note(seen, false, "keep to one kind with `cpus` in [measure]");
@@ -105,13 +105,26 @@ pub fn examine(
     findings
 }
 
+/// Intel's have counters of their own. On Arm they are those with far less than the top capacity.
+fn efficiency_cores(host: &Host, setting: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+    setting("/sys/devices/cpu_atom/cpus").or_else(|| {
+        let capacity =
+            |cpu| Some((cpu, setting(&format!("{CPU}/cpu{cpu}/cpu_capacity"))?.parse().ok()?));
+        let capacities: Vec<(u32, u32)> = (0..host.cpus).filter_map(capacity).collect();
+        let top = capacities.iter().map(|(_, capacity)| *capacity).max()?;
+        let slow = capacities.iter().filter(|(_, capacity)| *capacity < top / 10 * 9);
+        let slow: Vec<String> = slow.map(|(cpu, _)| cpu.to_string()).collect();
+        (!slow.is_empty()).then(|| slow.join(","))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn troubles(governor: &str, used: HostUse, files: &[(&str, &str)]) -> Vec<String> {
         let governor = Some(governor.to_owned());
-        let host = Host { governor, virtualized: true, ..crate::sys::host::describe() };
+        let host = Host { governor, virtualized: true, cpus: 4, ..crate::sys::host::describe() };
         let setting =
             |path: &str| Some(files.iter().find(|(end, _)| path.ends_with(end))?.1.to_owned());
         let findings = examine(&host, &HostUse { cpu_ns: 1000, ..used }, &setting).into_iter();
@@ -122,6 +135,10 @@ mod tests {
     fn only_what_disturbs_gets_a_remedy() {
         let tuned = [("no_turbo", "1"), ("smt/active", "0"), ("current_clocksource", "tsc")];
         assert_eq!(troubles("performance", HostUse::default(), &tuned), [""; 0]);
+
+        let arm =
+            [("cpu0/cpu_capacity", "446"), ("cpu1/cpu_capacity", "446"), ("cpu_capacity", "1024")];
+        assert!(troubles("performance", HostUse::default(), &arm)[0].starts_with("CPUs 0,1 are"));
 
         let laptop = [
             ("boost", "1"),

@@ -1,4 +1,7 @@
-//! Keeping the user's name, home directory and passwords out of what oneknob writes.
+//! Keeping the user's name, home directory and secrets out of what oneknob writes.
+
+pub mod secrets;
+pub mod urls;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -24,7 +27,7 @@ static IDENTITY: LazyLock<Identity> = LazyLock::new(|| {
 /// Writes the home directory as `~` and a directory named after the user as `<user>`, and takes
 /// the credentials out of URLs, wherever they stand in `text`.
 pub fn mask(text: &str) -> String {
-    IDENTITY.mask(&without_credentials(text))
+    IDENTITY.mask(&secrets::conceal_urls(&without_credentials(text)))
 }
 
 /// Writes the home directory as `mark` wherever it stands in `text`.
@@ -34,6 +37,7 @@ pub fn replace_home(text: &str, mark: &str) -> String {
 
 /// Turns a masked path, or a list of them like `PATH`, back into this user's.
 pub fn unmask(text: &str) -> String {
+    let text = secrets::reveal(text);
     let paths = text.split(':').map(|path| match (path.strip_prefix('~'), &IDENTITY.home) {
         (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with('/') => {
             format!("{home}{rest}")

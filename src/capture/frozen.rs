@@ -1,12 +1,16 @@
 //! Noticing that something changed under the run.
 
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use anyhow::Result;
 
 use super::keep::is_scratch;
 use super::label;
-use crate::cohort::format::{Task, Work};
+use crate::cohort::format::{Step, Task, Work};
 use crate::cohort::tree;
 use crate::error::{Error, error};
+use crate::exec::desk::{DeskFiles, tail};
 use crate::exec::study::Study;
 use crate::parallel;
 
@@ -30,6 +34,50 @@ pub fn check(study: &Study) -> Result<()> {
     changes.extend(large.iter().flat_map(|task| changes_in(study, task)));
     changes.extend(parallel::map(&small, |task| changes_in(study, task)).into_iter().flatten());
     changes.into_iter().take(MOST_NAMED).try_for_each(|change| study.fail(change))
+}
+
+/// Says so if a step that began at `started` has written into something that it needs. After a
+/// quick step that succeeded, a large tree is left to [`check`], or many such steps would crawl.
+pub fn spoiled_since(
+    study: &Study,
+    task: &Task,
+    started: SystemTime,
+    failed: bool,
+) -> Option<Error> {
+    const FILES_A_SECOND: f64 = 100_000.0;
+    let affordable = started.elapsed().unwrap_or_default().as_secs_f64().max(0.05) * FILES_A_SECOND;
+    // The clock that stamps files lags by up to a tick.
+    let since = started.duration_since(UNIX_EPOCH).ok()?.saturating_sub(Duration::from_millis(10));
+    task.needs.iter().find_map(|id| {
+        let done =
+            study.ledger.task(id).filter(|it| failed || it.files.len() as f64 <= affordable)?;
+        let dir = study.cohort.path(id);
+        let is_touched = |path: &String| {
+            let stamp = |file: std::fs::Metadata| {
+                Duration::new(file.ctime() as u64, file.ctime_nsec() as u32)
+            };
+            dir.join(path).symlink_metadata().map_or(true, |file| stamp(file) >= since)
+        };
+        let found = tree::walk(&dir, |_, _| false).unwrap_or_default();
+        if found.len() == done.files.len() && !found.iter().any(|(path, _)| is_touched(path)) {
+            return None;
+        }
+        let needed = study.plan.tasks.iter().find(|it| it.id == *id)?;
+        let change = changes_in(study, needed).into_iter().next()?;
+        Some(change.after("failed, since "))
+    })
+}
+
+/// Adds the likely cause to the failure of a step that may have tried to write a frozen file.
+pub fn advise(task: &Task, step: &Step, files: &DeskFiles, error: Error) -> Error {
+    let names_frozen = task.needs.iter().any(|id| Some(id) != step.source.as_ref());
+    match names_frozen && tail(&files.stderr).is_ok_and(|end| end.contains("Permission denied")) {
+        true => error.help(
+            "sources and the results of other steps are frozen; to build in one, give the step a \
+             private copy with `source`",
+        ),
+        false => error,
+    }
 }
 
 fn changes_in(study: &Study, task: &Task) -> Vec<Error> {

@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 
 use super::reuse::Donor;
 use super::{commit, dating, failed, label, start_afresh};
-use crate::cohort::format::{Finished, Receipt, Source, Task, TaskStatus, Work};
+use crate::cohort::format::{Finished, Origin, Receipt, Source, Task, TaskStatus, Work};
 use crate::cohort::tree;
 use crate::error::Error;
 use crate::exec::blame;
 use crate::exec::study::Study;
+use crate::privacy::secrets;
 use crate::scheduler::{self, Graph, Job};
 use crate::source::{Exported, Exporter};
 use crate::sys::signals;
@@ -25,8 +26,10 @@ pub fn export_sources(
     let scratch = study.work.join("export");
     tree::make_empty(&scratch)?;
     let mut exporter = Exporter::new(&study.surroundings.origin, &scratch, study.cohort.root());
+    let sources = tasks.iter().filter(|task| matches!(task.work, Work::Source(_)));
+    let tasks: Vec<Task> = sources.map(with_secrets).collect();
     let mut pending = Vec::new();
-    for task in tasks {
+    for task in &tasks {
         let Work::Source(source) = &task.work else { continue };
         exporter.expect(source);
         match study.ledger.task(&task.id) {
@@ -37,6 +40,19 @@ pub fn export_sources(
         }
     }
     scheduler::run(Graph::new(&pending), jobs, true, &Sources { study, exporter, parent })
+}
+
+/// A source's task, with the secrets back in its URL.
+fn with_secrets(task: &Task) -> Task {
+    let mut task = task.clone();
+    if let Work::Source(Source {
+        origin: Origin::Git { repository: url, .. } | Origin::Archive { location: url, .. },
+        ..
+    }) = &mut task.work
+    {
+        *url = secrets::reveal(url);
+    }
+    task
 }
 
 struct Sources<'a> {
@@ -58,6 +74,7 @@ impl Sources<'_> {
                 Exported { files, times, pinned, notes: receipt.notes }
             }
         };
+        let notes = notes.iter().map(|note| secrets::conceal(note)).collect();
         let (sha256, source) = (Some(tree::digest(&files)), Some(pinned.into()));
         let receipt = Receipt { id: task.id.clone(), sha256, source, notes, ..Receipt::default() };
         let finished = Finished { receipt, files, times };

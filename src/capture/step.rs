@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
 use super::keep::keep;
-use super::{dating, failed, label};
+use super::{dating, failed, frozen, label};
 use crate::cohort::format::{Blob, Finished, Named, Receipt, Step, Task};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, hash_file, task_log_path};
@@ -14,6 +15,7 @@ use crate::error::{Error, error};
 use crate::exec::blame;
 use crate::exec::command::Place;
 use crate::exec::desk::{Desk, DeskFiles, has_bytes};
+use crate::exec::environment::outranked;
 use crate::exec::patterns;
 use crate::exec::study::Study;
 use crate::sys::disk;
@@ -65,7 +67,11 @@ pub fn run(study: &Study, desk: &mut Desk, task: &Task, step: &Step) -> Result<F
         }
     }
     let (process, mut receipt) = prepare(study, task, step, &desk.files.tmp);
+    let started = SystemTime::now();
     let (exit, trouble) = desk.run(&process)?;
+    disk::open_up(&dir);
+    receipt.cautions.extend(desk.cautions(study, &[0]));
+    receipt.cautions.extend(outranked(&step.command.env, &process));
     receipt.elapsed_ns = exit.wall_ns;
     if let Ending::Exited(code) = exit.ending {
         receipt.exit_code = Some(code);
@@ -74,8 +80,9 @@ pub fn run(study: &Study, desk: &mut Desk, task: &Task, step: &Step) -> Result<F
         receipt.notes.push("it left processes running, which were ended".to_owned());
     }
 
-    let problem = match trouble {
-        Some(trouble) => Some(trouble.error),
+    let trouble = trouble.map(|trouble| frozen::advise(task, step, &desk.files, trouble.error));
+    let problem = match frozen::spoiled_since(study, task, started, trouble.is_some()).or(trouble) {
+        Some(problem) => Some(problem),
         // Some commands ignore a failed write.
         None if disk::is_full(&dir) => Some("filled the disk".into()),
         None => misprinted(study, task, step, &desk.files)?,

@@ -10,6 +10,7 @@ use crate::cohort::format::Plan;
 use crate::error::refuse;
 use crate::manifest::{self, Problems, limits};
 use crate::plan::{self, Request};
+use crate::privacy::secrets;
 use crate::text::count;
 
 #[derive(clap::Args, Clone, Default)]
@@ -90,7 +91,10 @@ fn plan_for(purpose: Purpose, text: &[u8], path: &Path, selection: &Selection) -
     let path = path.to_string_lossy();
     let _ = write!(anstream::stderr(), "{}", manifest::render(&problems, &path));
     match plan {
-        Some(plan) => Ok(plan),
+        Some(plan) => {
+            let overrides = plan.overrides.iter().map(|it| secrets::hide_setting(it)).collect();
+            Ok(Plan { overrides, ..plan })
+        }
         None => refuse!("{path} has {}", count(problems.errors(), "error")),
     }
 }

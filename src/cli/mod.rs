@@ -26,6 +26,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::error::{Code, Error};
+use crate::privacy::secrets::conceal;
 use crate::text::{parse_size, plain_lines};
 
 /// Did this one change make it faster? Runs an experiment and leaves evidence that others can check.
@@ -136,14 +137,14 @@ fn print_styled(text: &str) -> Result<()> {
 /// Prints a warning, in which the caller has made user text inert.
 fn warn(message: &str) {
     let style = anstyle::AnsiColor::Yellow.on_default().bold();
-    let _ = writeln!(anstream::stderr(), "{style}warning{style:#}: {message}");
+    let _ = writeln!(anstream::stderr(), "{style}warning{style:#}: {}", conceal(message));
 }
 
 /// Tells the user of an error, and returns its exit code.
 fn explain(error: &anyhow::Error) -> Code {
     let style = anstyle::AnsiColor::Red.on_default().bold();
     let told = Error::of(error);
-    let message = told.rendered();
+    let message = conceal(&told.rendered());
     let _ = writeln!(anstream::stderr(), "{style}error{style:#}: {}", plain_lines(&message));
     told.code
 }

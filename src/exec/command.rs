@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::cohort::format::{Command, Invocation, Late, Plan, RunInfo, Text, shell_variable};
 use crate::cohort::{Cohort, Digest};
-use crate::privacy;
+use crate::privacy::{self, secrets};
 use crate::sys::launcher::Process;
 use crate::sys::loader::{find_program, is_program};
 use crate::sys::lock;
@@ -20,9 +20,9 @@ const EVERYTHING: &str = "*";
 /// What every command of a new run starts with, as it is recorded.
 pub fn fresh_environment() -> BTreeMap<String, String> {
     let locale = if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" };
-    // Python would write its caches into frozen sources.
-    let fixed =
-        [("LANG", locale), ("LC_ALL", locale), ("TZ", "UTC"), ("PYTHONDONTWRITEBYTECODE", "1")];
+    // LC_ALL would outrank the LANG or LC_CTYPE that a command sets. Python would write its caches
+    // into frozen sources.
+    let fixed = [("LANG", locale), ("TZ", "UTC"), ("PYTHONDONTWRITEBYTECODE", "1")];
     let mut environment: BTreeMap<String, String> =
         fixed.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     environment.insert("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into());
@@ -135,14 +135,15 @@ impl Surroundings {
     pub fn fill(&self, text: &Text, place: &Place) -> String {
         let path =
             |path: Option<&Path>| path.unwrap_or(Path::new("")).to_string_lossy().into_owned();
-        text.fill(|late| match late {
+        let filled = text.fill(|late| match late {
             Late::Cohort => self.root.clone(),
             Late::Home => privacy::unmask("~"),
             Late::Tool(name) => path(self.tools.get(name).map(PathBuf::as_path)),
             Late::Port => place.port.map(|port| port.to_string()).unwrap_or_default(),
             Late::Output => path(place.judged.map(|[output, _]| output)),
             Late::Baseline => path(place.judged.map(|[_, baseline]| baseline)),
-        })
+        });
+        secrets::reveal(&filled)
     }
 
     /// The common environment with a command's own changes.
@@ -177,7 +178,7 @@ impl Surroundings {
                 for (index, value) in values.iter().enumerate() {
                     env.insert(shell_variable(index).into(), self.fill(value, place).into());
                 }
-                [SHELL, "-e", "-c", "--", script].map(OsString::from).into()
+                [SHELL, "-e", "-c", "--", &secrets::reveal(script)].map(OsString::from).into()
             }
         };
         let mut process = Process {
@@ -214,8 +215,9 @@ impl Surroundings {
         &self.unnamed
     }
 
-    /// Makes a message fit to be stored: it names neither the cohort's place nor the user's.
+    /// Makes a message fit to be stored: it names no secret, and neither the cohort's place nor the
+    /// user's.
     pub fn impersonal(&self, message: &str) -> String {
-        privacy::mask(&message.replace(&format!("{}/", self.root), ""))
+        privacy::mask(&secrets::conceal(&message.replace(&format!("{}/", self.root), "")))
     }
 }

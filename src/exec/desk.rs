@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::command::Place;
+use super::pipes::Watched;
 use super::study::Study;
-use crate::cohort::format::VisitStatus;
+use crate::cohort::format::{Caution, VisitStatus, WarningKind};
 use crate::cohort::tree;
 use crate::error::{Error, error};
-use crate::sys::disk;
 use crate::sys::launcher::{Ending, Exit, Launch, Launcher, Part, Process};
+use crate::sys::{disk, perf};
 use crate::text::{quantity, shell_word};
 
 /// How much of the end of a log a failure shows.
@@ -23,6 +24,8 @@ const TAIL_LINES: usize = 20;
 pub struct Desk {
     pub launcher: Launcher,
     pub files: DeskFiles,
+    /// The heads of pipes that failed in the last command that was watched, with their exit codes.
+    failed_heads: Vec<(String, i32)>,
 }
 
 pub struct DeskFiles {
@@ -33,6 +36,17 @@ pub struct DeskFiles {
     pub tmp: PathBuf,
     pub stdout: PathBuf,
     pub stderr: PathBuf,
+    max_output: u64,
+}
+
+/// What a visit adds to the start of a process. [`Launch`] describes each.
+#[derive(Clone, Copy, Default)]
+pub struct Extras<'a> {
+    pub env: &'a [(OsString, OsString)],
+    pub stdin: Option<&'a Path>,
+    pub cpus: &'a [u32],
+    pub counters: &'a [perf::Event],
+    pub outputs: &'a [PathBuf],
 }
 
 impl Desk {
@@ -42,15 +56,43 @@ impl Desk {
         tree::make_empty(&root)?;
         let [cwd, tmp, stdout, stderr] =
             ["cwd", "tmp", "stdout", "stderr"].map(|name| root.join(name));
-        let files = DeskFiles { root, cwd, tmp, stdout, stderr };
+        let max_output = study.plan.max_output_bytes.unwrap_or(u64::MAX);
+        let files = DeskFiles { root, cwd, tmp, stdout, stderr, max_output };
         files.clear()?;
-        Ok(Desk { launcher: Launcher::start(&study.alive())?, files })
+        Ok(Desk { launcher: Launcher::start(&study.alive())?, files, failed_heads: Vec::new() })
     }
 
     /// Runs a process with nothing on stdin, and returns what went wrong, if anything did.
     pub fn run(&mut self, process: &Process) -> Result<(Exit, Option<Trouble>)> {
-        let exit = self.launcher.run(&self.files.launch(process))?;
+        let exit = self.run_with(process, Extras::default(), true)?;
         Ok((exit, Trouble::with(process, &exit, &[0])))
+    }
+
+    /// With `watch`, which slows it a little, [`Desk::cautions`] then tells what failed in its pipes.
+    pub fn run_with(&mut self, process: &Process, extras: Extras, watch: bool) -> Result<Exit> {
+        let watched = watch.then(|| Watched::new(process, self.files.root.join("pipes"))).flatten();
+        let process = watched.as_ref().map_or(process, |watched| &watched.process);
+        let Extras { env: extra_env, stdin, cpus, counters, outputs } = extras;
+        let launch =
+            Launch { extra_env, stdin, cpus, counters, outputs, ..self.files.launch(process) };
+        let exit = self.launcher.run(&launch)?;
+        self.failed_heads = watched.map_or_else(Vec::new, |watched| {
+            watched.failures(&tail(&self.files.stderr).unwrap_or_default())
+        });
+        Ok(exit)
+    }
+
+    /// What a reader should know of the last command, though it has not failed.
+    pub fn cautions(&self, study: &Study, accepted: &[i32]) -> Vec<Caution> {
+        let failed = self.failed_heads.iter().filter(|(_, code)| !accepted.contains(code));
+        let caution = |(head, code): &(String, i32)| Caution {
+            kind: WarningKind::Pipe,
+            message: study.surroundings.impersonal(&format!(
+                "ran `{head}` at the head of a pipe, where it exited with code {code} and the \
+                 shell went on; if that is no failure, write `{{ ... || true; }} |`"
+            )),
+        };
+        failed.map(caution).collect()
     }
 }
 
@@ -60,8 +102,17 @@ impl DeskFiles {
     }
 
     pub fn launch<'a>(&'a self, process: &'a Process) -> Launch<'a> {
-        let (stdout, stderr) = (&self.stdout, &self.stderr);
-        Launch { process, extra_env: &[], stdin: None, stdout, stderr, cpus: &[], counters: &[] }
+        Launch {
+            process,
+            extra_env: &[],
+            stdin: None,
+            stdout: &self.stdout,
+            stderr: &self.stderr,
+            cpus: &[],
+            counters: &[],
+            max_output: self.max_output,
+            outputs: &[],
+        }
     }
 
     /// Takes away all that the last command left.
@@ -80,10 +131,7 @@ impl DeskFiles {
 
     /// The lines that go under a failure: the command, its directory and the ends of its logs.
     pub fn explain(&self, study: &Study, process: &Process) -> Result<Error> {
-        let is_value = |name: &OsString| name.as_encoded_bytes().starts_with(b"ONEKNOB_");
-        let values = process.env.iter().filter(|(name, _)| is_value(name)).map(|(_, value)| value);
-        let texts = process.argv.iter().chain(values).filter_map(|text| text.to_str());
-        self.explain_with(study, process, &texts.collect::<Vec<_>>())
+        self.explain_with(study, process, &texts_of(process))
     }
 
     /// Like `explain`, where only `inputs` can name a file that the command has missed.
@@ -141,7 +189,8 @@ pub fn has_bytes(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.len() > 0)
 }
 
-fn tail(log: &Path) -> io::Result<String> {
+/// The end of a log.
+pub fn tail(log: &Path) -> io::Result<String> {
     let mut file = File::open(log)?;
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
     let mut bytes = Vec::new();
@@ -149,11 +198,22 @@ fn tail(log: &Path) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// A process's arguments, and the values of its script's placeholders.
+pub fn texts_of(process: &Process) -> Vec<&str> {
+    let is_value = |name: &OsString| name.as_encoded_bytes().starts_with(b"ONEKNOB_");
+    let values = process.env.iter().filter(|(name, _)| is_value(name)).map(|(_, value)| value);
+    process.argv.iter().chain(values).filter_map(|text| text.to_str()).collect()
+}
+
+/// All in these texts that could be the name of a file.
+pub fn words_in<'t>(texts: &[&'t str]) -> impl Iterator<Item = &'t str> {
+    let separates = |c: char| c.is_whitespace() || "'\"<>|&;()=".contains(c);
+    texts.iter().flat_map(move |&text| [text].into_iter().chain(text.split(separates)))
+}
+
 /// Advice for a command that names a file which lies beside the manifest, and not where it runs.
 fn undeclared_file(origin: &Path, process: &Process, texts: &[&str]) -> Option<String> {
-    let separates = |c: char| c.is_whitespace() || "'\"<>|&;()=".contains(c);
-    let mut words = texts.iter().flat_map(|&text| [text].into_iter().chain(text.split(separates)));
-    let word = words.find(|word| {
+    let word = words_in(texts).find(|word| {
         let on_path = !word.contains('/') && process.find(word.as_ref()).is_some();
         Path::new(word).file_name().is_some()
             && Path::new(word).is_relative()
@@ -197,6 +257,14 @@ impl Trouble {
                 let limit = process.timeout.unwrap_or_default().as_nanos() as f64;
                 (VisitStatus::Timeout, error!("passed its timeout of {}", quantity(limit, "ns")))
             }
+            Ending::Overflowed(limit) => (
+                VisitStatus::TooMuchOutput,
+                error!(
+                    "passed the limit of {} on its output", quantity(limit as f64, "bytes");
+                    help: "if that much is meant, raise `max_output` at the top of the manifest, \
+                           or pass `--set max_output=16GiB`"
+                ),
+            ),
             Ending::NotStarted(part, errno) => {
                 (VisitStatus::NotStarted, obstacle(process, part, errno).after("could not start: "))
             }

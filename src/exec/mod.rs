@@ -2,8 +2,10 @@
 
 pub mod command;
 pub mod desk;
+pub mod environment;
 pub mod ledger;
 pub mod patterns;
+mod pipes;
 pub mod progress;
 pub mod store;
 pub mod study;

@@ -8,6 +8,7 @@ use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::error::Error;
+use crate::privacy::secrets::conceal;
 use crate::text::{plain, plain_lines};
 
 /// Plain output names this many items of a stage, and after that one a second.
@@ -107,9 +108,9 @@ impl Progress {
 
     fn labelled(&self, style: Style, label: &str, message: &str) {
         let style = style.bold();
-        self.stage()
-            .bar
-            .suspend(|| say(&format!("{style}{label}{style:#}: {}", plain_lines(message))));
+        self.stage().bar.suspend(|| {
+            say(&format!("{style}{label}{style:#}: {}", plain_lines(&conceal(message))))
+        });
     }
 }
 

@@ -12,7 +12,7 @@ use super::study::Study;
 use crate::cohort::format::Blob;
 use crate::cohort::{Digest, hash_file, hash_stream, output_path, tree, visit_log_path};
 
-static EMPTY: LazyLock<Blob> = LazyLock::new(|| Blob { sha256: Digest::of(""), bytes: 0 });
+pub static EMPTY: LazyLock<Blob> = LazyLock::new(|| Blob { sha256: Digest::of(""), bytes: 0 });
 
 pub struct Store<'a> {
     study: &'a Study,

@@ -9,9 +9,10 @@ use super::command::Surroundings;
 use super::ledger::Ledger;
 use super::progress::Progress;
 use super::toolbox::Toolbox;
-use crate::cohort::format::{LedgerItem, Placement, Plan, RunInfo};
-use crate::cohort::{Cohort, TASKS};
-use crate::error::Error;
+use crate::cohort::format::{LedgerItem, Placement, Plan, RunInfo, Work};
+use crate::cohort::{Cohort, MANIFEST, PLAN, TASKS};
+use crate::error::{Error, refuse};
+use crate::privacy::secrets;
 
 /// The file in a work directory that launchers hold a lock on.
 pub const ALIVE: &str = "alive";
@@ -55,6 +56,7 @@ impl Study {
     ) -> Result<Study> {
         let prepare = fs::create_dir_all(&work).and_then(|()| File::create(work.join(ALIVE)));
         prepare.with_context(|| format!("cannot create {}", work.display()))?;
+        recall_secrets(&cohort, &plan)?;
         let surroundings = Surroundings::new(&cohort, &plan, &info);
         let node = placement.as_ref().map(|placement| placement.node.clone());
         let tools = Toolbox::new(&cohort, node, &ledger.tools());
@@ -99,4 +101,28 @@ impl Study {
         crate::sys::disk::sync(root, files)
             .with_context(|| format!("cannot flush {}", root.display()))
     }
+}
+
+/// Learns the secrets that the plan's commands need and may print.
+fn recall_secrets(cohort: &Cohort, plan: &Plan) -> Result<()> {
+    let manifest = cohort.bytes(MANIFEST)?;
+    secrets::learn_variables(&plan.pass_env, &manifest);
+    let is_set = plan.overrides.iter().any(|setting| secrets::is_marked(setting));
+    if !is_set && plan.pass_env.is_empty() && memchr::memmem::find(&manifest, b"://").is_none() {
+        return Ok(());
+    }
+    secrets::recall(&cohort.bytes(PLAN)?, &manifest);
+    let steps =
+        plan.tasks.iter().map(|task| &task.work).filter(|it| !matches!(it, Work::Source(_)));
+    let setups = plan.cases.iter().map(|case| &case.setups);
+    if is_set {
+        let commands = serde_json::to_string(&(Vec::from_iter(steps), Vec::from_iter(setups)))?;
+        if secrets::is_marked(&secrets::reveal(&commands)) {
+            refuse!(
+                "a command needs a secret that was given with --set, and no cohort keeps those";
+                help: "start a new run, in which the secret is a variable that `pass_env` names"
+            );
+        }
+    }
+    Ok(())
 }

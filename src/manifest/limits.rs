@@ -22,3 +22,5 @@ pub const VISITS: usize = 20_000_000;
 pub const CPUS: u32 = 1024;
 /// The arguments of a native entry.
 pub const ARGS: usize = 16;
+/// What a command may write to one stream or output file, unless `max_output` says otherwise.
+pub const OUTPUT_BYTES: u64 = 1 << 30;

@@ -5,11 +5,13 @@
 
 mod document;
 pub mod limits;
+mod pipes;
 mod problem;
 mod read;
 mod render;
 mod scalar;
 mod script;
+mod secrets;
 mod sections;
 mod template;
 mod words;
@@ -29,6 +31,7 @@ pub fn parse(bytes: &[u8], overrides: &[String], problems: &mut Problems) -> Opt
     for setting in overrides {
         document::apply(&mut root, setting, problems);
     }
+    secrets::hide(&mut root, bytes);
     Manifest::read(&root, "the manifest", problems)
 }
 

@@ -3,7 +3,7 @@
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::problem::{Problem, Problems, Span};
-use crate::privacy::without_credentials;
+use crate::privacy::{secrets, without_credentials};
 use crate::text::{count, plain, plain_lines};
 
 /// More than this many come from a generator, and repeat one mistake.
@@ -27,18 +27,18 @@ pub fn render(problems: &Problems, path: &str) -> String {
 
 fn group<'a>(problem: &Problem, problems: &Problems, path: &'a str) -> Group<'a> {
     let level = if problem.fatal { Level::ERROR } else { Level::WARNING };
-    let title = level.primary_title(plain(&without_credentials(&problem.message)).into_owned());
+    let title = level.primary_title(plain(&shown(&problem.message)).into_owned());
     let group = match problem.span {
         Span::Text(start, end) => {
             title.element(excerpt(&problems.text, start as usize, end as usize).path(path))
         }
         Span::Flag(index) => {
-            let flag = without_credentials(&problems.flags[index as usize]);
+            let flag = shown(&problems.flags[index as usize]);
             title.element(Origin::path(plain(&flag).into_owned()))
         }
         Span::Whole => title.element(Origin::path(path)),
     };
-    group.element(Level::HELP.message(plain_lines(&problem.help).into_owned()))
+    group.element(Level::HELP.message(plain_lines(&shown(&problem.help)).into_owned()))
 }
 
 /// The line on which a span starts, with the span marked and no password shown.
@@ -52,9 +52,12 @@ fn excerpt<'a>(
     let first = text[..start].rfind('\n').map_or(0, |at| at + 1);
     let last = text[start..].find('\n').map_or(text.len(), |at| start + at);
     let end = boundary(end.clamp(start, last));
-    let line = without_credentials(&text[first..last]);
-    let marked =
-        if line.len() == last - first { start - first..end - first } else { 0..line.len() };
+    let line = shown(&text[first..last]);
+    let marked = if line == text[first..last] { start - first..end - first } else { 0..line.len() };
     let number = 1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..first]).count();
     Snippet::source(line).line_start(number).annotation(AnnotationKind::Primary.span(marked))
+}
+
+fn shown(text: &str) -> String {
+    secrets::conceal(&without_credentials(text))
 }

@@ -4,20 +4,24 @@
 //! A value never becomes part of the script, only a reference to its variable does. So a script
 //! that this lexer misreads can split a value into words, but cannot run it.
 
+use std::ops::Range;
+
 use serde_json::{Value as Json, json};
 
 use super::document::Node;
 use super::limits;
+use super::pipes::Pipes;
 use super::problem::{Problems, Span};
 use super::read::Read;
 use super::scalar::spelling;
-use super::template::{Atom, Template, Use};
+use super::template::{Atom, Part, Template, Use};
 
 #[derive(Debug, Default)]
 pub struct Script {
     pub parts: Vec<ScriptPart>,
     /// The words in command position, where they are known before the script runs.
     pub programs: Vec<Template>,
+    heads: Vec<Range<usize>>,
 }
 
 #[derive(Debug)]
@@ -64,6 +68,16 @@ enum Expect {
     InOrDo,
 }
 
+impl Expect {
+    /// Whether the shell would take this word, here, for a reserved one, if it is one.
+    fn reserves(self, word: &str) -> bool {
+        matches!(
+            (self, word),
+            (Expect::Command, _) | (Expect::Pattern, "esac") | (Expect::InOrDo, "do")
+        )
+    }
+}
+
 /// What a `)` would close.
 #[derive(PartialEq)]
 enum Open {
@@ -76,6 +90,13 @@ struct Word {
     text: Template,
     /// The shell expands something in it.
     dynamic: bool,
+}
+
+impl Word {
+    /// Its text, if nothing in it is quoted or expanded.
+    fn bare(&self) -> Option<&str> {
+        self.text.literal().filter(|_| !self.text.quoted && !self.dynamic)
+    }
 }
 
 struct Lexer<'a> {
@@ -141,11 +162,17 @@ impl<'a> Lexer<'a> {
     /// Lexes commands to the end, or to the `)` of a command substitution.
     fn commands(&mut self, substitution: bool) {
         let (mut expect, mut open) = (Expect::Command, Vec::new());
+        let mut pipes = Pipes::default();
         while let Some(atom) = self.peek() {
+            let at = self.at;
             let operator = match atom {
                 Atom::Char(c) if ends_word(c) || c == '#' => c,
                 _ => {
                     let word = self.word();
+                    pipes.part(at);
+                    if let Some(word) = word.bare().filter(|word| expect.reserves(word)) {
+                        pipes.keyword(word);
+                    }
                     expect = self.after_word(word, expect, &mut open);
                     continue;
                 }
@@ -154,8 +181,12 @@ impl<'a> Lexer<'a> {
             match operator {
                 ' ' | '\t' => {}
                 '#' => self.comment(),
-                '<' | '>' => self.redirection(operator),
+                '<' | '>' => {
+                    pipes.part(at);
+                    self.redirection(operator);
+                }
                 '\n' => {
+                    pipes.end();
                     self.here_document_bodies();
                     if expect == Expect::Argument {
                         expect = Expect::Command;
@@ -169,10 +200,17 @@ impl<'a> Lexer<'a> {
                 ')' if open.is_empty() && substitution => return,
                 _ => {
                     expect = Expect::Command;
-                    if operator == '(' {
-                        open.push(Open::Subshell);
-                    } else if operator == ')' {
-                        open.pop_if(|open| *open == Open::Subshell);
+                    match operator {
+                        '(' => {
+                            open.push(Open::Subshell);
+                            pipes.part(at);
+                            pipes.enter();
+                        }
+                        ')' if open.pop_if(|open| *open == Open::Subshell).is_some() => {
+                            pipes.leave()
+                        }
+                        '|' if !self.eat('|') => self.script.heads.extend(pipes.head(at)),
+                        _ => pipes.end(),
                     }
                 }
             }
@@ -183,7 +221,7 @@ impl<'a> Lexer<'a> {
     }
 
     fn after_word(&mut self, word: Word, expect: Expect, open: &mut Vec<Open>) -> Expect {
-        let bare = word.text.literal().filter(|_| !word.text.quoted && !word.dynamic);
+        let bare = word.bare();
         let descriptor = matches!(self.peek(), Some(Atom::Char('<' | '>')))
             && bare.is_some_and(|word| word.parse::<u8>().is_ok());
         match (expect, bare) {
@@ -409,6 +447,13 @@ impl Script {
         };
         lexer.commands(false);
         lexer.script
+    }
+
+    /// The commands before each `|` of a script without placeholders, as ranges of its characters.
+    pub fn heads_of(script: &str) -> Vec<Range<usize>> {
+        let template =
+            Template { parts: vec![Part::Literal(script.into())], ..Template::default() };
+        Script::lex(&template, &mut Problems::default()).heads
     }
 }
 

@@ -31,6 +31,8 @@ section! {
         qualification: Qualification,
         /// Variables that commands take from the caller; `*` is all. Values are never stored.
         pass_env: Vec<At<String>>,
+        /// The most that a command may write to one stream or output file. Default: "1GiB".
+        max_output: Option<Size>,
         /// Knobs whose values hold placeholders of their own.
         templates: Vec<At<String>>,
         /// Variables for every command. An empty list unsets one.

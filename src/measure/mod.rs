@@ -1,107 +1,230 @@
 //! Taking the readings of one visit.
+//!
+//! Each kind of measurement is a [`Fixture`], and [`start`] is the one place that tells them apart.
 
+mod inputs;
 pub mod native;
 mod program;
 mod service;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::rc::Rc;
 
 use anyhow::Result;
 
-use crate::cohort::format::{MetricOrigin, Plan, Setup, Subject, Visit};
+use crate::cohort::format::{
+    Caution, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
+};
+use crate::error::{Error, error};
 use crate::exec::desk::{Desk, Trouble};
 use crate::exec::store::Store;
 use crate::exec::study::Study;
-use crate::exec::{Failed, Outcome};
+use crate::exec::{Failed, Outcome, environment};
+use crate::privacy::secrets;
 use crate::sys::launcher::{Ending, Exit, Process};
-use crate::sys::perf;
+use crate::sys::{cpus, perf};
 use service::Service;
 
-/// Where the visits of one case take place. Every arm gets the same directories.
+/// One arm, ready to be measured. It is started for the arm's first visit, and lives until the arm
+/// needs a setup that it cannot turn to, or the station stops.
+trait Fixture<'a> {
+    /// Takes up the setup of the arm's next visit, if it can serve that.
+    fn turn_to(&mut self, setup: &'a Setup) -> bool;
+
+    /// Fills in what one visit observes.
+    fn visit(
+        &mut self,
+        station: &mut Station<'a>,
+        occasion: Occasion,
+        visit: &mut Visit,
+    ) -> Outcome;
+
+    /// Ends what it keeps running between visits, if anything.
+    fn stop(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn start<'a>(
+    station: &Station<'a>,
+    case: &str,
+    setup: &'a Setup,
+) -> Outcome<Box<dyn Fixture<'a> + 'a>> {
+    let unstarted = |why: Error| {
+        Ok(Err(Trouble::new(VisitStatus::NotStarted, why.after("could not start: ")).into()))
+    };
+    let served = setup.service.iter().flat_map(|service| &service.cpus);
+    if let Some(why) = cpus::beyond_allocation(setup.cpus.iter().chain(served).copied()) {
+        return unstarted(why);
+    }
+    Ok(Ok(match &setup.subject {
+        Subject::Program(program) => Box::new(program::Started::new(station, setup, program)),
+        Subject::Entry(entry) => match native::Started::new(station, case, setup, entry) {
+            Ok(started) => Box::new(started),
+            Err(why) => return unstarted(Error::of(&why)),
+        },
+    }))
+}
+
+/// What differs between two visits of one setup.
+struct Occasion {
+    env: Vec<(OsString, OsString)>,
+    /// Of the service.
+    port: Option<u16>,
+}
+
+/// Where visits take place. Every arm gets the same directories.
 pub struct Station<'a> {
     pub study: &'a Study,
-    pub desk: Desk,
     pub store: Store<'a>,
+    desk: Desk,
     /// The built-in metrics that perf events count.
-    pub counters: Vec<(&'a str, perf::Event)>,
-    /// Each arm's command in the present case, so that it is looked up and fingerprinted once.
-    processes: HashMap<String, Rc<Process>>,
-    case: String,
+    counters: Vec<(&'a str, perf::Event)>,
+    /// Variables for every visit.
+    env: Vec<(OsString, OsString)>,
+    /// By arm.
+    fixtures: HashMap<&'a str, Box<dyn Fixture<'a> + 'a>>,
 }
 
 /// The built-in metrics of a plan that need perf events.
-pub fn counters(plan: &Plan) -> Vec<(&str, perf::Event)> {
+fn counters(plan: &Plan) -> Vec<(&str, perf::Event)> {
     let built_in = plan.metrics.iter().filter(|(_, metric)| metric.from == MetricOrigin::BuiltIn);
     built_in.filter_map(|(name, _)| Some((name.as_str(), perf::Event::named(name)?))).collect()
+}
+
+/// Says why this host cannot measure what a plan asks for, if it cannot.
+pub fn unavailable(plan: &Plan) -> Option<Error> {
+    let mut built_in = plan.metrics.iter().filter(|(_, it)| it.from == MetricOrigin::BuiltIn);
+    built_in.find_map(|(name, _)| perf::unavailable(name).or_else(|| native::unavailable(name)))
 }
 
 impl<'a> Station<'a> {
     pub fn open(study: &'a Study) -> Result<Station<'a>> {
         Ok(Station {
             study,
-            desk: Desk::open(study, "visit")?,
             store: Store::new(study),
+            desk: Desk::open(study, "visit")?,
             counters: counters(&study.plan),
-            processes: HashMap::new(),
-            case: String::new(),
+            env: environment::for_caches(study),
+            fixtures: HashMap::new(),
         })
     }
 
     /// Makes the visit whose stage, case, arm and round are set, and fills in what it observes.
-    pub fn visit(&mut self, setup: &Setup, padding: u32, visit: &mut Visit) -> Outcome {
-        if self.case != visit.case {
-            self.case.clone_from(&visit.case);
-            self.processes.clear();
-        }
-        let round =
-            if visit.stage == crate::cohort::format::Stage::Replay { visit.round } else { 0 };
-        let env: Vec<(OsString, OsString)> = vec![
+    pub fn visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
+        let mut fixture = match self.fixture(&visit.case, setup)? {
+            Ok(fixture) => fixture,
+            Err(failed) => return Ok(Err(failed)),
+        };
+        let round = if visit.stage == Stage::Replay { visit.round } else { 0 };
+        let mut env = self.env.clone();
+        env.extend([
             ("ONEKNOB_STAGE".into(), visit.stage.to_string().into()),
             ("ONEKNOB_ROUND".into(), round.to_string().into()),
             ("ONEKNOB_PAD".into(), "x".repeat(padding as usize).into()),
-        ];
+        ]);
+        let outcome = self.serve(setup, fixture.as_mut(), env, visit);
+        self.fixtures.insert(&setup.arm, fixture);
+        let kept = keep_secrets(self.study, visit);
+        Ok(outcome?.and(kept))
+    }
+
+    /// Stops every arm. A later visit starts its own again.
+    pub fn stop(&mut self) -> Result<()> {
+        self.fixtures.drain().try_for_each(|(_, fixture)| fixture.stop())
+    }
+
+    fn fixture(&mut self, case: &str, setup: &'a Setup) -> Outcome<Box<dyn Fixture<'a> + 'a>> {
+        if let Some(mut fixture) = self.fixtures.remove(setup.arm.as_str()) {
+            if fixture.turn_to(setup) {
+                return Ok(Ok(fixture));
+            }
+            fixture.stop()?;
+        }
+        start(self, case, setup)
+    }
+
+    /// Makes a visit, with the setup's service running around it if it has one.
+    fn serve(
+        &mut self,
+        setup: &Setup,
+        fixture: &mut dyn Fixture<'a>,
+        env: Vec<(OsString, OsString)>,
+        visit: &mut Visit,
+    ) -> Outcome {
         let Some(service) = &setup.service else {
-            return self.measure(setup, env, None, visit);
+            return fixture.visit(self, Occasion { env, port: None }, visit);
         };
         let started = std::time::Instant::now();
         let running = match Service::start(self.study, service, &env)? {
             Ok(running) => running,
             Err(failed) => return Ok(Err(failed)),
         };
-        let measured = self.measure(setup, env, Some(running.port), visit)?;
+        let measured = fixture.visit(self, Occasion { env, port: Some(running.port) }, visit)?;
         let served = running.stop()?;
         visit.elapsed_ns = started.elapsed().as_nanos() as u64;
         // A server that died explains a client that failed.
         Ok(served.and(measured))
     }
 
-    fn measure(
-        &mut self,
-        setup: &Setup,
-        env: Vec<(OsString, OsString)>,
-        port: Option<u16>,
-        visit: &mut Visit,
-    ) -> Outcome {
-        match &setup.subject {
-            Subject::Program(program) => program::visit(self, setup, program, env, port, visit),
-            Subject::Entry(entry) => native::visit(self, setup, entry, env, port, visit),
-        }
-    }
-
     /// A failure of the command that was run last at the desk, with the ends of its logs.
-    pub fn failed(&self, process: &Process, trouble: Trouble) -> Result<Failed> {
+    fn failed(&self, process: &Process, trouble: Trouble) -> Result<Failed> {
         Ok(Failed { trouble, details: self.desk.files.explain(self.study, process)? })
     }
 }
 
+/// Keeps secrets out of what a command had a hand in. A name cannot be rewritten, since the audit
+/// reads it again from the command's own output.
+fn keep_secrets(study: &Study, visit: &mut Visit) -> Result<(), Failed> {
+    for caution in &mut visit.cautions {
+        caution.message = study.surroundings.impersonal(&caution.message);
+    }
+    let series = visit.series().flat_map(|(benchmark, metric, _)| [benchmark, Some(metric)]);
+    let units = visit.units.iter().flat_map(|(metric, described)| [metric, &described.unit]);
+    let readings = visit.readings.values().flatten();
+    let clocks = readings.flat_map(|it| [&it.start_clock, &it.end_clock]).flatten();
+    let trips = visit.round_trips.iter().flat_map(|trip| [&trip.from, &trip.to]);
+    let others = units.chain(clocks).chain(trips).map(String::as_str);
+    let Some(name) = series.flatten().chain(others).find(|name| secrets::is_in(name)) else {
+        return Ok(());
+    };
+    let error = error!(
+        "reported the name `{}`, which holds a secret", secrets::conceal(name);
+        help: "leave it out of the name, which goes into every report"
+    );
+    (visit.units, visit.readings, visit.round_trips) = Default::default();
+    Err(Trouble::new(VisitStatus::BadReading, error).into())
+}
+
+fn add_cautions(visit: &mut Visit, cautions: impl IntoIterator<Item = Caution>) {
+    for caution in cautions {
+        if !visit.cautions.contains(&caution) {
+            visit.cautions.push(caution);
+        }
+    }
+}
+
 /// Notes in a visit how its process ended, unless that was in the usual way.
-pub fn note_ending(visit: &mut Visit, exit: &Exit) {
+fn note_ending(visit: &mut Visit, exit: &Exit) {
     visit.elapsed_ns += exit.wall_ns;
     match exit.ending {
         Ending::Exited(code) if code != 0 => visit.exit_code = Some(code),
         Ending::Signaled(signal) => visit.signal = Some(signal),
         _ => {}
+    }
+}
+
+fn add_outputs(station: &Station, visit: &mut Visit, outputs: Outputs, first: bool) {
+    for (name, metric) in &station.study.plan.metrics {
+        if let MetricOrigin::SizeOf(output) = &metric.from
+            && let Some(blob) = outputs.get(output)
+        {
+            visit.samples.entry(name.clone()).or_default().push(blob.bytes as f64);
+        }
+    }
+    if first {
+        visit.outputs = outputs;
+    } else if outputs != visit.outputs && !visit.other_outputs.contains(&outputs) {
+        visit.other_outputs.push(outputs);
     }
 }

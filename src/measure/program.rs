@@ -4,22 +4,21 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::{Station, note_ending};
+use super::{Fixture, Occasion, Station, add_cautions, add_outputs, inputs, note_ending};
 use crate::cohort::format::{
-    Command, Kind, MetricOrigin, Outputs, Program, Setup, Stage, Visit, VisitStatus,
+    Kind, MetricOrigin, Outputs, Program, Setup, Stage, Visit, VisitStatus,
 };
 use crate::cohort::tree;
 use crate::error::{Error, error};
-use crate::exec::Failed;
-use crate::exec::Outcome;
 use crate::exec::command::Place;
-use crate::exec::desk::{Trouble, has_bytes};
-use crate::readings::{self, Inputs, Readings, Started};
-use crate::sys::launcher::{Ending, Exit, Launch, Part, Process};
+use crate::exec::desk::{Extras, Trouble, has_bytes};
+use crate::exec::{Failed, Outcome, environment, store};
+use crate::readings::{self, Inputs, Readings};
+use crate::sys::launcher::{Ending, Exit, Part, Process};
+use crate::sys::perf;
 
 fn leftover() -> Error {
     error!(
@@ -28,111 +27,143 @@ fn leftover() -> Error {
     )
 }
 
-pub fn visit(
-    station: &mut Station,
-    setup: &Setup,
-    program: &Program,
-    mut env: Vec<(OsString, OsString)>,
-    port: Option<u16>,
-    visit: &mut Visit,
-) -> Outcome {
-    let plan = &station.study.plan;
-    let process = process_of(station, setup, &program.command, port);
-    let readings_file = station.desk.files.root.join("readings");
-    let steering = readings::environment(plan.measure.format, &readings_file).into_iter();
-    let steering = steering.filter(|(name, _)| !program.command.env.contains_key(*name));
-    env.extend(steering.map(|(name, value)| (name.into(), value)));
-    env.push(("ONEKNOB_READINGS".into(), readings_file.clone().into()));
-
-    let place = Place { port, ..station.desk.files.place() };
-    let surroundings = &station.study.surroundings;
-    let locate = |text| process.cwd.join(surroundings.fill(text, &place));
-    let run = Run {
-        setup,
-        program,
-        process: &process,
-        prepare: program.prepare.as_ref().map(|prepare| surroundings.process(prepare, &place)),
-        env,
-        stdin: program.stdin.as_ref().map(locate),
-        declared_readings: program.readings.as_ref().map(locate),
-        readings_file,
-    };
-    if let (Some(command), Some(process), Stage::Verify) =
-        (&program.prepare, &run.prepare, visit.stage)
-    {
-        station.study.tools.programs(&surroundings.programs(command, process, &place), process);
-    }
-    for sample in 0..plan.replay.samples {
-        let outcome = run.once(station, sample == 0, visit)?;
-        if outcome.is_err() {
-            // Whatever it got as far as writing is not the next command's.
-            tree::remove(&run.readings_file)?;
-            run.keep_log(station, visit)?;
-            return Ok(outcome);
-        }
-    }
-    Ok(readings::resample(&plan.metrics, visit).map_err(|why| unusable(why).into()))
-}
-
 fn unusable(why: Error) -> Trouble {
     Trouble::new(VisitStatus::BadReading, why.after("gave no usable reading: "))
 }
 
-/// The arm's command, whose programs and libraries are fingerprinted when it is first asked for.
-fn process_of(
-    station: &mut Station,
-    setup: &Setup,
-    command: &Command,
-    port: Option<u16>,
-) -> Rc<Process> {
-    let known = station.processes.get(&setup.arm);
-    if let (Some(process), None) = (known, port) {
-        return process.clone();
-    }
-    let (study, place) = (station.study, Place { port, ..station.desk.files.place() });
-    let process = Rc::new(study.surroundings.process(command, &place));
-    if known.is_none() {
-        for program in study.surroundings.programs(command, &process, &place) {
-            study.tools.measured(&program, &process);
-        }
-        station.processes.insert(setup.arm.clone(), process.clone());
-    }
-    process
-}
-
-struct Run<'a> {
+/// An arm's command on one case, with nothing left to look up.
+pub struct Started<'a> {
     setup: &'a Setup,
     program: &'a Program,
-    process: &'a Process,
+    process: Process,
     prepare: Option<Process>,
-    env: Vec<(OsString, OsString)>,
     stdin: Option<PathBuf>,
     declared_readings: Option<PathBuf>,
     readings_file: PathBuf,
+    /// The declared outputs, and then wherever else readings are expected.
+    written: Vec<PathBuf>,
+    /// What tells a harness where and how to report.
+    steering: Vec<(OsString, OsString)>,
 }
 
-impl Run<'_> {
-    /// Runs the command once, and adds its samples and outputs to the visit.
-    fn once(&self, station: &mut Station, first: bool, visit: &mut Visit) -> Outcome {
-        let (plan, process) = (&station.study.plan, self.process);
-        station.desk.files.clear()?;
-        let outputs: Vec<PathBuf> =
-            self.program.outputs.iter().map(|name| process.cwd.join(name)).collect();
+impl<'a> Started<'a> {
+    /// Also fingerprints the programs and libraries that the command will use.
+    pub fn new(station: &Station, setup: &'a Setup, program: &'a Program) -> Started<'a> {
+        let started = Started::at(station, setup, program, None);
+        let (study, place) = (station.study, station.desk.files.place());
+        for file in study.surroundings.programs(&program.command, &started.process, &place) {
+            study.tools.measured(&file, &started.process);
+        }
+        if let (Some(command), Some(process)) = (&program.prepare, &started.prepare) {
+            study.tools.programs(&study.surroundings.programs(command, process, &place), process);
+        }
+        started
+    }
+
+    fn at(station: &Station, setup: &'a Setup, program: &'a Program, port: Option<u16>) -> Self {
+        let (study, place) = (station.study, Place { port, ..station.desk.files.place() });
+        let process = study.surroundings.process(&program.command, &place);
+        let locate = |text| process.cwd.join(study.surroundings.fill(text, &place));
+        let declared_readings = program.readings.as_ref().map(locate);
+        let readings_file = station.desk.files.root.join("readings");
+        let outputs = program.outputs.iter().map(|name| process.cwd.join(name));
+        let reports = study.plan.measure.kind == Kind::Reported;
+        let steering = readings::environment(study.plan.measure.format, &readings_file).into_iter();
+        let steering = steering.filter(|(name, _)| !program.command.env.contains_key(*name));
+        Started {
+            setup,
+            program,
+            prepare: program.prepare.as_ref().map(|it| study.surroundings.process(it, &place)),
+            stdin: program.stdin.as_ref().map(locate),
+            written: outputs
+                .chain(declared_readings.clone())
+                .chain(reports.then(|| readings_file.clone()))
+                .collect(),
+            steering: steering
+                .map(|(name, value)| (name.into(), value))
+                .chain([("ONEKNOB_READINGS".into(), readings_file.clone().into())])
+                .collect(),
+            declared_readings,
+            readings_file,
+            process,
+        }
+    }
+}
+
+impl<'a> Fixture<'a> for Started<'a> {
+    fn turn_to(&mut self, setup: &'a Setup) -> bool {
+        std::ptr::eq(self.setup, setup)
+    }
+
+    fn visit(
+        &mut self,
+        station: &mut Station<'a>,
+        occasion: Occasion,
+        visit: &mut Visit,
+    ) -> Outcome {
+        let (plan, Occasion { mut env, port }) = (&station.study.plan, occasion);
+        if port.is_some() {
+            *self = Started::at(station, self.setup, self.program, port);
+        }
+        env.extend_from_slice(&self.steering);
+        for sample in 0..plan.replay.samples {
+            let outcome = self.once(station, &env, sample == 0, visit)?;
+            if outcome.is_err() {
+                // Whatever it got as far as writing is not the next command's.
+                tree::remove(&self.readings_file)?;
+                if has_bytes(&station.desk.files.stderr) {
+                    keep_log(station, visit)?;
+                }
+                station.desk.files.clear_logs()?;
+                return Ok(outcome);
+            }
+        }
+        Ok(readings::resample(&plan.metrics, visit).map_err(|why| unusable(why).into()))
+    }
+}
+
+impl Started<'_> {
+    /// Runs the command once, and adds its samples and outputs to the visit. It finds the desk's
+    /// logs empty, and unless it fails it leaves them so.
+    fn once(
+        &self,
+        station: &mut Station,
+        env: &[(OsString, OsString)],
+        first: bool,
+        visit: &mut Visit,
+    ) -> Outcome {
+        let (study, process) = (station.study, &self.process);
+        // A `cwd` of its own holds for its `prepare` too, and then nothing sees the fresh one.
+        if process.cwd == station.desk.files.cwd {
+            tree::make_empty(&station.desk.files.cwd)?;
+        }
+        tree::make_empty(&station.desk.files.tmp)?;
+        let outputs = &self.written[..self.program.outputs.len()];
         let before: Vec<_> = outputs.iter().map(|output| stamp(output)).collect();
-        if let Err(failed) = self.prepare(station, visit)? {
+        if let Err(failed) = self.prepare(station, env, visit)? {
             return Ok(Err(failed));
         }
-        let started =
-            Started::now(plan.measure.format, self.declared_readings.as_deref(), &process.cwd);
+        let verifies = visit.stage == Stage::Verify;
+        if verifies && let Some(why) = self.stdin.as_deref().and_then(inputs::read_only_once) {
+            return Ok(Err(Trouble::new(VisitStatus::NotStarted, why).into()));
+        }
+        if verifies {
+            add_cautions(visit, inputs::pipe_named(process));
+            add_cautions(visit, environment::outranked(&self.program.command.env, process));
+        }
+        let (format, declared) = (study.plan.measure.format, self.declared_readings.as_deref());
+        let started = readings::Started::now(format, declared, &process.cwd);
         let counters: Vec<_> = station.counters.iter().map(|(_, event)| *event).collect();
-        let exit = station.desk.launcher.run(&Launch {
-            extra_env: &self.env,
+        let extras = Extras {
+            env,
             stdin: self.stdin.as_deref(),
             cpus: &self.setup.cpus,
             counters: &counters,
-            ..station.desk.files.launch(process)
-        })?;
+            outputs: &self.written,
+        };
+        let exit = station.desk.run_with(process, extras, verifies)?;
         note_ending(visit, &exit);
+        add_cautions(visit, station.desk.cautions(study, &self.program.exit_codes));
 
         // In a directory that is not fresh, an untouched file is left from some earlier run.
         let unwritten = outputs.iter().zip(&before).position(|(output, before)| {
@@ -146,25 +177,29 @@ impl Run<'_> {
         let trouble = Trouble::with(process, &exit, &self.program.exit_codes)
             .or_else(|| exit.leftover.then(|| Trouble::new(VisitStatus::Leftover, leftover())))
             .or(missing);
+        let reported = fs::symlink_metadata(&self.readings_file).ok().map(|file| file.len());
         let read = match trouble {
             Some(trouble) => Err(trouble),
-            None => self.read(station, &exit, &started).map_err(unusable),
+            None => self
+                .read(station, &exit, &started, reported.is_some_and(|bytes| bytes > 0))
+                .map_err(unusable),
         };
         let readings = match read {
             Ok(readings) => readings,
             Err(trouble) => return Ok(Err(self.failed(station, &exit, trouble)?)),
         };
-        let reported = !readings.raw.is_empty() || self.readings_file.exists();
         for file in &readings.raw {
             visit.raw.push(station.store.copy(file)?);
         }
-        if reported {
+        if reported.is_some() {
             tree::remove(&self.readings_file)?;
         }
         add_readings(visit, readings);
-        let stored = self.store_outputs(station, &outputs)?;
+        let stored = self.store_outputs(station, &exit, outputs)?;
         add_outputs(station, visit, stored, first);
-        self.keep_log(station, visit)?;
+        if exit.has_stderr {
+            keep_log(station, visit)?;
+        }
         Ok(Ok(()))
     }
 
@@ -176,27 +211,31 @@ impl Run<'_> {
                 let stdin = stdin.to_string();
                 trouble.error =
                     trouble.error.map(|it| it.replace("`stdin`", &format!("`stdin` {stdin}")));
-                files.explain_with(study, self.process, &[&stdin])?
+                files.explain_with(study, &self.process, &[&stdin])?
             }
             _ if trouble.status == VisitStatus::MissingOutput => {
-                files.explain_with(study, self.process, &[])?
+                files.explain_with(study, &self.process, &[])?
             }
-            (Ending::Exited(1), _)
-                if trouble.status == VisitStatus::Exited && !has_bytes(&files.stderr) =>
-            {
+            (Ending::Exited(1), _) if trouble.status == VisitStatus::Exited && !exit.has_stderr => {
                 files
-                    .explain(study, self.process)?
+                    .explain(study, &self.process)?
                     .help("if that is no failure, list it in `exit_codes`, or pass `compare -i`")
             }
-            _ => files.explain(study, self.process)?,
+            _ => files.explain(study, &self.process)?,
         };
         Ok(Failed { trouble, details })
     }
 
-    fn prepare(&self, station: &mut Station, visit: &mut Visit) -> Outcome {
+    fn prepare(
+        &self,
+        station: &mut Station,
+        env: &[(OsString, OsString)],
+        visit: &mut Visit,
+    ) -> Outcome {
         let Some(prepare) = &self.prepare else { return Ok(Ok(())) };
-        let launch = Launch { extra_env: &self.env, ..station.desk.files.launch(prepare) };
-        let exit = station.desk.launcher.run(&launch)?;
+        let extras = Extras { env, ..Extras::default() };
+        let exit = station.desk.run_with(prepare, extras, visit.stage == Stage::Verify)?;
+        add_cautions(visit, station.desk.cautions(station.study, &[0]));
         visit.elapsed_ns += exit.wall_ns;
         let problem = Trouble::with(prepare, &exit, &[0]).map(|trouble| trouble.error);
         if let Some(problem) = problem.or_else(|| exit.leftover.then(leftover)) {
@@ -210,12 +249,18 @@ impl Run<'_> {
     }
 
     /// What the command reported, with what the launcher measured.
-    fn read(&self, station: &Station, exit: &Exit, started: &Started) -> Result<Readings, Error> {
+    fn read(
+        &self,
+        station: &Station,
+        exit: &Exit,
+        started: &readings::Started,
+        reported: bool,
+    ) -> Result<Readings, Error> {
         let (plan, files) = (&station.study.plan, &station.desk.files);
         let has_pattern =
             plan.metrics.values().any(|metric| matches!(metric.from, MetricOrigin::Pattern(_)));
         let mut readings = Readings::default();
-        if plan.measure.kind == Kind::Reported || has_pattern || has_bytes(&self.readings_file) {
+        if plan.measure.kind == Kind::Reported || has_pattern || reported {
             readings = readings::read(&Inputs {
                 format: plan.measure.format,
                 metrics: &plan.metrics,
@@ -230,15 +275,11 @@ impl Run<'_> {
         if plan.measure.kind == Kind::Process {
             let Exit { wall_ns, user_ns, sys_ns, max_rss, .. } = *exit;
             let own = [("wall", wall_ns), ("user", user_ns), ("sys", sys_ns), ("max_rss", max_rss)];
-            let counted = station.counters.iter().zip(exit.counts).map(|((name, _), count)| {
-                let why = || {
-                    format!(
-                        "`{name}` was not counted all the time, since others use the CPU's counters"
-                    )
-                };
-                Ok((*name, count.ok_or_else(why)?))
-            });
-            for measured in own.into_iter().map(Ok::<_, String>).chain(counted) {
+            let counted =
+                station.counters.iter().zip(exit.counts).map(|((name, _), count)| {
+                    Ok((*name, count.ok_or_else(|| perf::missed(name))?))
+                });
+            for measured in own.into_iter().map(Ok::<_, Error>).chain(counted) {
                 let (name, value) = measured?;
                 if readings.samples.insert(name.to_owned(), vec![value as f64]).is_some() {
                     return Err(error!(
@@ -251,25 +292,30 @@ impl Run<'_> {
         Ok(readings)
     }
 
-    fn store_outputs(&self, station: &mut Station, files: &[PathBuf]) -> Result<Outputs> {
-        let mut stored = Outputs::from([(
-            "stdout".to_owned(),
-            station.store.output(&station.desk.files.stdout)?,
-        )]);
+    fn store_outputs(
+        &self,
+        station: &mut Station,
+        exit: &Exit,
+        files: &[PathBuf],
+    ) -> Result<Outputs> {
+        let stdout = match exit.has_stdout {
+            true => station.store.output(&station.desk.files.stdout)?,
+            false => *store::EMPTY,
+        };
+        let mut stored = Outputs::from([("stdout".to_owned(), stdout)]);
         for (name, file) in self.program.outputs.iter().zip(files) {
             stored.insert(name.clone(), station.store.output(file)?);
             tree::remove(file)?;
         }
         Ok(stored)
     }
+}
 
-    fn keep_log(&self, station: &mut Station, visit: &mut Visit) -> Result<()> {
-        if has_bytes(&station.desk.files.stderr) {
-            let log = station.store.log(&station.desk.files.stderr)?;
-            visit.logs.extend((!visit.logs.contains(&log)).then_some(log));
-        }
-        Ok(())
-    }
+/// Stores stderr, which is not empty.
+fn keep_log(station: &mut Station, visit: &mut Visit) -> Result<()> {
+    let log = station.store.log(&station.desk.files.stderr)?;
+    visit.logs.extend((!visit.logs.contains(&log)).then_some(log));
+    Ok(())
 }
 
 /// What changes when a regular file is written. `None` if there is no such file.
@@ -294,19 +340,5 @@ fn add_readings(visit: &mut Visit, readings: Readings) {
     }
     visit.round_trips.extend(readings.round_trips);
     visit.units.extend(readings.units);
-}
-
-pub(super) fn add_outputs(station: &Station, visit: &mut Visit, outputs: Outputs, first: bool) {
-    for (name, metric) in &station.study.plan.metrics {
-        if let MetricOrigin::SizeOf(output) = &metric.from
-            && let Some(blob) = outputs.get(output)
-        {
-            visit.samples.entry(name.clone()).or_default().push(blob.bytes as f64);
-        }
-    }
-    if first {
-        visit.outputs = outputs;
-    } else if outputs != visit.outputs && !visit.other_outputs.contains(&outputs) {
-        visit.other_outputs.push(outputs);
-    }
+    add_cautions(visit, readings.cautions);
 }

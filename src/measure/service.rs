@@ -107,7 +107,7 @@ impl<'a> Service<'a> {
 
     /// Ends the server. It has failed if it did not last until now.
     pub fn stop(self) -> Outcome {
-        let Service { study, desk: Desk { launcher, files }, process, .. } = self;
+        let Service { study, desk: Desk { launcher, files, .. }, process, .. } = self;
         let exit = launcher.stop()?;
         let problem = match exit.ending {
             Ending::Stopped => return Ok(Ok(())),

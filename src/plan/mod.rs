@@ -69,6 +69,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         slurm: settings::slurm(&manifest.slurm, problems),
         model,
         pass_env: manifest.pass_env.iter().map(|name| name.value.clone()).collect(),
+        max_output_bytes: Some(manifest.max_output.map_or(limits::OUTPUT_BYTES, |size| size.0)),
         tools: Default::default(),
         cases: Vec::new(),
         tasks: Vec::new(),

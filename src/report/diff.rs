@@ -9,6 +9,7 @@ use super::table::Tone;
 use super::words::{joined, some_of};
 use crate::cohort::format::ArtifactRole;
 use crate::cohort::{MANIFEST, PLAN};
+use crate::privacy::secrets;
 use crate::text::count;
 
 /// How many things of each kind are listed, unless all are asked for.
@@ -68,9 +69,12 @@ fn manifest(screen: &mut Screen, both: Both, most: usize) -> Result<()> {
     let [a, b] = both.map(|sealed| sealed.read(MANIFEST));
     let (a, b) = (a?.unwrap_or_default(), b?.unwrap_or_default());
     screen.heading("Manifest", if a == b { "identical" } else { "different" });
+    for (sealed, manifest) in both.into_iter().zip([&a, &b]) {
+        secrets::recall(&sealed.cohort.bytes(PLAN)?, manifest);
+    }
     let (a, b) = (String::from_utf8_lossy(&a), String::from_utf8_lossy(&b));
     for line in listing::unified(&a, &b, 1, most.saturating_mul(2)) {
-        screen.verbatim(2, &line, listing::tone(&line).style());
+        screen.verbatim(2, &secrets::conceal(&line), listing::tone(&line).style());
     }
     Ok(())
 }

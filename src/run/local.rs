@@ -55,6 +55,7 @@ impl Executor for Local<'_> {
         for &case in cases {
             time_case(self.station()?, journal, schedule, case)?;
         }
+        self.station()?.stop()?;
         claim(self.study, self.machine, Purpose::Work)
     }
 }

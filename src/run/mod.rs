@@ -20,19 +20,17 @@ use anyhow::{Context, Result};
 use crate::analysis::schedule;
 use crate::capture::reuse::Donor;
 use crate::capture::{self, frozen};
-use crate::cohort::format::{
-    ArmRole, Case, ExecutorKind, MetricOrigin, Plan, RunInfo, Schedule, Task,
-};
+use crate::cohort::format::{ArmRole, Case, ExecutorKind, Plan, RunInfo, Schedule, Task};
 use crate::cohort::{Cohort, SCHEDULE};
 use crate::error::{Code, error};
 use crate::exec::progress::Progress;
 use crate::exec::study::Study;
 use crate::exec::toolbox;
-use crate::measure::{counters, native};
+use crate::measure;
 use crate::parallel;
 use crate::replay::journal::Journal;
 use crate::sys::lock::{Machine, Purpose};
-use crate::sys::{perf, signals};
+use crate::sys::{disk, signals};
 use crate::text::count;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -102,21 +100,21 @@ pub trait Executor {
 pub fn admit(plan: &Plan, executor: ExecutorKind) -> Result<()> {
     match executor {
         ExecutorKind::Local => {
-            let perf = counters(plan).into_iter().filter_map(|(name, _)| perf::unavailable(name));
-            let own =
-                plan.metrics.iter().filter(|(_, metric)| metric.from == MetricOrigin::BuiltIn);
-            if let Some(why) =
-                perf.chain(own.filter_map(|(name, _)| native::unavailable(name))).next()
-            {
-                return Err(why.code(Code::Usage).into());
-            }
-            Ok(())
+            measure::unavailable(plan).map_or(Ok(()), |why| Err(why.code(Code::Usage).into()))
         }
         ExecutorKind::Slurm => slurm::check(&plan.slurm),
     }
 }
 
-pub fn drive(held: Held, mut settings: Settings) -> Result<Ending> {
+pub fn drive(held: Held, settings: Settings) -> Result<Ending> {
+    let root = held.cohort.root().to_owned();
+    let ending = take_through_stages(held, settings);
+    // However the run ended, and whatever its commands locked, its owner must be able to delete it.
+    disk::open_up(&root);
+    ending
+}
+
+fn take_through_stages(held: Held, mut settings: Settings) -> Result<Ending> {
     signals::watch().context("cannot watch for signals")?;
     let Held { cohort, plan, info, typed, parent, _lock } = held;
     let study = Study::open(cohort, plan, info, Progress::new(settings.quiet))?;

@@ -57,6 +57,8 @@ pub fn supervised(command: &Command, dir: &Path, stdin: Option<&Path>) -> Result
         stderr,
         cpus: &[],
         counters: &[],
+        max_output: u64::MAX,
+        outputs: &[],
     };
     match Launcher::start(&alive)?.run(&launch)?.ending {
         Ending::Exited(0) => Ok(()),

@@ -1,8 +1,9 @@
-//! Getting data onto the disk, and telling when the disk is full.
+//! Getting data onto the disk, telling when the disk is full, and keeping data deletable.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// Returns once these files under `root`, and the names that lead to them, are on the disk.
@@ -34,4 +35,22 @@ pub fn lacks_room(error: &anyhow::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+}
+
+/// Gives the owner every right to each directory from `root` down, with no link followed. Go's
+/// module cache, for one, takes them away, and `rm -rf` then fails.
+pub fn open_up(root: &Path) {
+    let mut unseen = vec![root.to_owned()];
+    while let Some(dir) = unseen.pop() {
+        let Some(found) = fs::symlink_metadata(&dir).ok().filter(fs::Metadata::is_dir) else {
+            continue;
+        };
+        let mode = found.permissions().mode();
+        if mode & 0o700 != 0o700 {
+            let _ = fs::set_permissions(&dir, Permissions::from_mode(mode | 0o700));
+        }
+        let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
+        let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        unseen.extend(dirs.map(|entry| entry.path()));
+    }
 }

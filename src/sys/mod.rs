@@ -1,6 +1,7 @@
 //! The operating system: processes, signals, locks and the host. Apart from the native worker, all
 //! `unsafe` and all Linux-only calls live here.
 
+pub mod cpus;
 pub mod disk;
 pub mod host;
 pub mod launcher;

@@ -34,37 +34,25 @@ impl Counter {
     pub fn open(event: Event, scope: Scope) -> io::Result<Counter> {
         use std::os::fd::FromRawFd;
 
-        /// The first published version of `perf_event_attr`, which every kernel takes.
-        #[repr(C)]
-        #[derive(Default)]
-        struct Attributes {
-            kind: u32,
-            size: u32,
-            config: u64,
-            sampling: [u64; 2],
-            read_format: u64,
-            flags: u64,
-            unused: [u64; 2],
-        }
-        const TIME_ENABLED_AND_RUNNING: u64 = 0b11;
-        const CLOSE_ON_EXEC: libc::c_ulong = 8;
-        let flag = |bit: u32| 1u64 << if cfg!(target_endian = "little") { bit } else { 63 - bit };
-        let [disabled, inherit, exclude_kernel, exclude_hypervisor, enable_on_exec] =
-            [0, 1, 5, 6, 12].map(flag);
-        let later = if scope == Scope::Children { disabled | enable_on_exec } else { 0 };
-        let attributes = Attributes {
-            kind: (event.0 >> 32) as u32,
-            size: size_of::<Attributes>() as u32,
-            config: event.0 & 0xffff_ffff,
-            read_format: TIME_ENABLED_AND_RUNNING,
-            flags: inherit | exclude_kernel | exclude_hypervisor | later,
-            ..Attributes::default()
-        };
+        use perf_event_open_sys::{bindings, perf_event_open};
+
+        let mut attributes = bindings::perf_event_attr::default();
+        attributes.size = size_of::<bindings::perf_event_attr>() as u32;
+        (attributes.type_, attributes.config) = ((event.0 >> 32) as u32, event.0 & 0xffff_ffff);
+        attributes.read_format = u64::from(
+            bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
+        );
+        attributes.set_inherit(1);
+        attributes.set_exclude_kernel(1);
+        attributes.set_exclude_hv(1);
+        attributes.set_disabled((scope == Scope::Children).into());
+        attributes.set_enable_on_exec((scope == Scope::Children).into());
         // SAFETY: the attributes outlive the call, and the descriptor that it returns is ours alone.
         unsafe {
-            match libc::syscall(libc::SYS_perf_event_open, &attributes, 0, -1, -1, CLOSE_ON_EXEC) {
-                -1 => Err(io::Error::last_os_error()),
-                descriptor => Ok(Counter(File::from_raw_fd(descriptor as i32))),
+            match perf_event_open(&mut attributes, 0, -1, -1, bindings::PERF_FLAG_FD_CLOEXEC.into())
+            {
+                ..0 => Err(io::Error::last_os_error()),
+                descriptor => Ok(Counter(File::from_raw_fd(descriptor))),
             }
         }
     }
@@ -81,6 +69,23 @@ impl Counter {
         let [count, enabled, running] =
             std::array::from_fn(|i| u64::from_ne_bytes(bytes.as_chunks().0[i]));
         Ok((running == enabled).then_some(count))
+    }
+}
+
+/// Says why a counter did not run all the time. On a CPU with two kinds of core each kind has
+/// counters of its own, and an event is counted by one kind only.
+pub fn missed(metric: &str) -> Error {
+    let units = std::fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten().flatten();
+    let cores = units.filter_map(|unit| std::fs::read_to_string(unit.path().join("cpus")).ok());
+    let kinds: Vec<String> = cores.map(|cpus| cpus.trim().to_owned()).collect();
+    let error = error!("the kernel did not keep `{metric}` counting all the time");
+    match kinds.len() {
+        0 | 1 => error.help("stop other users of the CPU's counters, such as a profiler"),
+        _ => error.help(format!(
+            "CPUs {} are of different kinds, and only one kind counts it (on Intel's, the \
+             performance cores); keep to that kind with `cpus` in [measure]",
+            kinds.join(" and ")
+        )),
     }
 }
 

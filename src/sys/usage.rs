@@ -1,7 +1,8 @@
 //! Running totals of what the host has been doing. No process but our own is looked at.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
@@ -101,7 +102,7 @@ fn sum(text: &str, names: &[&str]) -> u64 {
     fields.filter(|(name, _)| names.contains(name)).filter_map(|(_, n)| n.parse::<u64>().ok()).sum()
 }
 
-/// The files that count throttling: by heat on each core, and by the quota of our control group.
+/// The files that count throttling: by heat on each core, and by the quotas of our control groups.
 static THROTTLE_COUNTS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let cores = fs::read_dir("/sys/devices/system/cpu").into_iter().flatten().flatten();
     let thermal = cores.flat_map(|core| {
@@ -109,12 +110,28 @@ static THROTTLE_COUNTS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
             .map(|part| core.path().join(format!("thermal_throttle/{part}_throttle_count")))
     });
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let quotas = groups.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        Some(PathBuf::from(format!("/sys/fs/cgroup/{controllers}{group}/cpu.stat")))
-    });
-    thermal.chain(quotas).filter(|path| path.exists()).collect()
+    // One hierarchy can be reached by several names.
+    let found = thermal.chain(quota_counts(&groups)).filter_map(|path| path.canonicalize().ok());
+    found.collect::<BTreeSet<_>>().into_iter().collect()
 });
+
+/// Where `cpu.stat` may lie for each line of `/proc/self/cgroup`. A group counts only what its own
+/// quota does, and a container of cgroup v1 sees its group at the top of the hierarchy.
+fn quota_counts(groups: &str) -> impl Iterator<Item = PathBuf> {
+    let lines = groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    lines.flat_map(|(controllers, group)| {
+        let hierarchies = match controllers {
+            "" => vec![""],
+            _ if controllers.split(',').any(|name| name == "cpu") => vec![controllers, "cpu"],
+            _ => Vec::new(),
+        };
+        hierarchies.into_iter().flat_map(|hierarchy| {
+            let top = Path::new("/sys/fs/cgroup").join(hierarchy);
+            let around = Path::new(group.trim_start_matches('/')).ancestors();
+            around.map(move |group| top.join(group).join("cpu.stat"))
+        })
+    })
+}
 
 fn on_battery() -> bool {
     if cfg!(target_os = "macos") {
@@ -132,6 +149,19 @@ fn on_battery() -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_quota_is_looked_for_in_every_group_around_ours() {
+        let looked = |groups| {
+            let dirs = quota_counts(groups).map(|file| file.display().to_string());
+            dirs.map(|file| file.replace("/sys/fs/cgroup", "")).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(looked("0::/a/b\n"), "/a/b/cpu.stat /a/cpu.stat /cpu.stat");
+        assert_eq!(
+            looked("4:cpuset:/docker\n3:cpuacct,cpu:/docker\n"),
+            "/cpuacct,cpu/docker/cpu.stat /cpuacct,cpu/cpu.stat /cpu/docker/cpu.stat /cpu/cpu.stat"
+        );
+    }
 
     #[test]
     fn what_is_neither_idle_nor_stolen_nor_ours_is_others() {

@@ -172,6 +172,8 @@ pub enum VisitStatus {
     Exited,
     Crashed,
     Timeout,
+    /// It wrote more than `max_output_bytes` to one place.
+    TooMuchOutput,
     /// It left a process running.
     Leftover,
     PrepareFailed,

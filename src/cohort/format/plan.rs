@@ -36,6 +36,9 @@ pub struct Plan {
     pub model: Option<Model>,
     /// Variables that commands take from the caller; `*` stands for all. Values are not stored.
     pub pass_env: Vec<String>,
+    /// The most that a command may write to one stream or output file. Absent for no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_output_bytes: Option<u64>,
     pub tools: BTreeMap<String, Tool>,
     /// In the order in which they are timed.
     pub cases: Vec<Case>,

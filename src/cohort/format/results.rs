@@ -102,6 +102,10 @@ pub enum WarningKind {
     Harness,
     Drift,
     TwoModes,
+    /// A command failed at the head of a pipe, or names one.
+    Pipe,
+    /// A variable that a command sets is overridden by another.
+    Environment,
     Position,
 }
 

@@ -7,81 +7,94 @@ mod worker;
 
 pub use worker::serve_if_asked;
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use super::program::add_outputs;
-use super::{Station, note_ending};
+use super::{Fixture, Occasion, Station, add_cautions, add_outputs, note_ending};
 use crate::cohort::format::{Arg, Entry, Outputs, Setup, Stage, Visit, VisitStatus};
 use crate::cohort::tree;
 use crate::error::{Error, error};
 use crate::exec::Failed;
 use crate::exec::Outcome;
 use crate::exec::command::Place;
-use crate::exec::desk::{Trouble, has_bytes};
-use crate::sys::launcher::{Exit, Launch, Process, own_executable};
+use crate::exec::desk::{Extras, Trouble, has_bytes};
+use crate::exec::environment;
+use crate::sys::launcher::{Exit, Process, own_executable};
 use job::{JOB, Job, REPORT, Report, TROUBLE};
 
 /// Says why this CPU has no such built-in metric, if it has none.
-pub fn unavailable(metric: &str) -> Option<Error> {
+pub(super) fn unavailable(metric: &str) -> Option<Error> {
     (metric == "tsc").then(worker::Stamper::new)?.err()
 }
 
-pub fn visit(
-    station: &mut Station,
-    setup: &Setup,
-    entry: &Entry,
-    env: Vec<(OsString, OsString)>,
-    port: Option<u16>,
-    visit: &mut Visit,
-) -> Outcome {
-    let (study, files) = (station.study, &station.desk.files);
-    let place = Place { port, ..files.place() };
-    let library = study.surroundings.fill(&entry.library, &place);
-    let job = match resolve::job(study, &visit.case, entry, &setup.rules, library.into()) {
-        Ok(job) => job,
-        Err(why) => {
-            let message = Error::of(&why).after("could not start: ");
-            return Ok(Err(Trouble::new(VisitStatus::NotStarted, message).into()));
+/// An arm's call on one case. Each visit has a worker of its own.
+pub(super) struct Started<'a> {
+    setup: &'a Setup,
+    entry: &'a Entry,
+    job: Job,
+}
+
+impl<'a> Started<'a> {
+    pub fn new(station: &Station, case: &str, setup: &'a Setup, entry: &'a Entry) -> Result<Self> {
+        let library = station.study.surroundings.fill(&entry.library, &station.desk.files.place());
+        let job = resolve::job(station.study, case, entry, &setup.rules, library.into())?;
+        Ok(Started { setup, entry, job })
+    }
+}
+
+impl<'a> Fixture<'a> for Started<'a> {
+    fn turn_to(&mut self, setup: &'a Setup) -> bool {
+        std::ptr::eq(self.setup, setup)
+    }
+
+    fn visit(
+        &mut self,
+        station: &mut Station<'a>,
+        occasion: Occasion,
+        visit: &mut Visit,
+    ) -> Outcome {
+        let Started { setup, entry, job } = &*self;
+        let (study, files) = (station.study, &station.desk.files);
+        files.clear()?;
+        let dir = files.root.join("worker");
+        tree::make_empty(&dir)?;
+        fs::write(dir.join(JOB), serde_json::to_vec(job)?)
+            .context("cannot write the worker's job")?;
+
+        let program = own_executable().context("cannot start the worker")?;
+        let place = Place { port: occasion.port, ..files.place() };
+        let process = Process {
+            argv: vec![program.clone().into(), worker::ARGUMENT.into(), dir.clone().into()],
+            program,
+            env: study.surroundings.environment(&entry.env, &place).into_iter().collect(),
+            cwd: files.cwd.clone(),
+            timeout: Some(entry.timeout_ns.map_or(default_timeout(job), Duration::from_nanos)),
+        };
+        if visit.stage == Stage::Verify {
+            study.tools.measured(&job.library, &process);
+            add_cautions(visit, environment::outranked(&entry.env, &process));
         }
-    };
-    files.clear()?;
-    let dir = files.root.join("worker");
-    tree::make_empty(&dir)?;
-    fs::write(dir.join(JOB), serde_json::to_vec(&job)?).context("cannot write the worker's job")?;
+        let extras = Extras { env: &occasion.env, cpus: &setup.cpus, ..Extras::default() };
+        let exit = station.desk.run_with(&process, extras, false)?;
+        note_ending(visit, &exit);
 
-    let program = own_executable().context("cannot start the worker")?;
-    let process = Process {
-        argv: vec![program.clone().into(), worker::ARGUMENT.into(), dir.clone().into()],
-        program,
-        env: study.surroundings.environment(&entry.env, &place).into_iter().collect(),
-        cwd: files.cwd.clone(),
-        timeout: Some(entry.timeout_ns.map_or(default_timeout(&job), Duration::from_nanos)),
-    };
-    if visit.stage == Stage::Verify {
-        study.tools.measured(&job.library, &process);
+        let trouble = match finished(job, &dir, &process, &exit)? {
+            Ok(report) => keep(station, report, visit)?,
+            Err(trouble) => Some(trouble),
+        };
+        let files = &station.desk.files;
+        let outcome = match trouble {
+            Some(trouble) => Err(Failed { trouble, details: files.with_logs(describe(job))? }),
+            None => Ok(()),
+        };
+        for log in [&files.stdout, &files.stderr].into_iter().filter(|log| has_bytes(log)) {
+            visit.logs.push(station.store.log(log)?);
+        }
+        Ok(outcome)
     }
-    let launch = Launch { extra_env: &env, cpus: &setup.cpus, ..files.launch(&process) };
-    let exit = station.desk.launcher.run(&launch)?;
-    note_ending(visit, &exit);
-
-    let trouble = match finished(&job, &dir, &process, &exit)? {
-        Ok(report) => keep(station, report, visit)?,
-        Err(trouble) => Some(trouble),
-    };
-    let files = &station.desk.files;
-    let outcome = match trouble {
-        Some(trouble) => Err(Failed { trouble, details: files.with_logs(describe(&job))? }),
-        None => Ok(()),
-    };
-    for log in [&files.stdout, &files.stderr].into_iter().filter(|log| has_bytes(log)) {
-        visit.logs.push(station.store.log(log)?);
-    }
-    Ok(outcome)
 }
 
 /// Long enough for a slow entry on a busy host, and yet a hang always ends.

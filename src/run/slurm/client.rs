@@ -16,6 +16,7 @@ use crate::cohort::format::Slurm;
 use crate::error::refuse;
 use crate::exec::study::Study;
 use crate::plan::reserved_by_us;
+use crate::privacy::secrets;
 use crate::sys::loader::find_program;
 
 /// Further arguments of `sbatch`, which unlike the manifest's can change when a run is resumed.
@@ -57,7 +58,7 @@ fn options(settings: &Slurm) -> Result<Vec<String>> {
     let Some(further) = further.to_str().and_then(shlex::split) else {
         refuse!("{ARGS_VARIABLE} cannot be split into words"; help: "close its quotes");
     };
-    Ok(named.chain(settings.args.iter().cloned()).chain(further).collect())
+    Ok(named.chain(settings.args.iter().map(|arg| secrets::reveal(arg))).chain(further).collect())
 }
 
 pub fn submit(study: &Study, batch: &Batch) -> Result<()> {

@@ -117,7 +117,7 @@ fn work(study: &Study, batch: &Batch, items: &[Item], dir: &Path) -> Result<()> 
                 break;
             }
         }
-        Ok(())
+        station.stop()
     };
     let visited = visit();
     journal.sync().and(visited)

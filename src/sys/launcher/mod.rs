@@ -8,6 +8,7 @@ mod serve;
 mod slim;
 mod spawn;
 mod sweep;
+mod tether;
 mod wire;
 
 pub use serve::serve_if_asked;
@@ -66,6 +67,9 @@ pub struct Launch<'a> {
     pub cpus: &'a [u32],
     /// At most two.
     pub counters: &'a [perf::Event],
+    /// The bytes that stdout, stderr and each of `outputs` may grow to.
+    pub max_output: u64,
+    pub outputs: &'a [PathBuf],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +77,8 @@ pub enum Ending {
     Exited(i32),
     Signaled(i32),
     TimedOut,
+    /// It wrote more than this many bytes to one place. What it wrote there has been cut short.
+    Overflowed(u64),
     /// Ended at our request.
     Stopped,
     /// With the `errno` of the part that failed.
@@ -96,9 +102,12 @@ pub struct Exit {
     /// It left processes running, which have been ended.
     pub leftover: bool,
     pub wall_ns: u64,
+    /// These three take in every descendant, whether its parent waited for it or not.
     pub user_ns: u64,
     pub sys_ns: u64,
     pub max_rss: u64,
+    pub has_stdout: bool,
+    pub has_stderr: bool,
     /// For each counter; `None` if the kernel did not keep it running all the time.
     pub counts: [Option<u64>; 2],
 }

@@ -1,16 +1,21 @@
 //! The launcher's own life: take a request, run it, wait, clean up, reply.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::mem::{ManuallyDrop, zeroed};
 use std::os::fd::FromRawFd;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Mode, OFlags};
+
+use super::spawn::{self, Child};
+use super::sweep::{self, Reaper};
+use super::tether::Tethers;
 use super::wire::{self, Request};
-use super::{ARGUMENT, Ending, Exit, slim, spawn, sweep};
-use crate::sys::usage::{cpu_ns, nanoseconds};
+use super::{ARGUMENT, Ending, Exit, slim};
+use crate::sys::usage::cpu_ns;
 
 /// The runner's socket, and its lifeline.
 const SOCKET: i32 = 0;
@@ -18,6 +23,12 @@ const LIFELINE: i32 = 1;
 
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
+
+/// How often a running command's output is held against its limit.
+const TICK: Duration = Duration::from_millis(50);
+
+/// How much is kept of output that passed the limit.
+const SAMPLE_BYTES: u64 = 64 << 10;
 
 static TOLD_TO_STOP: AtomicBool = AtomicBool::new(false);
 
@@ -43,9 +54,14 @@ pub fn serve_if_asked() {
                 sweep::adopt_orphans();
                 let _ = serve();
             }
-            copy => while libc::waitpid(copy, null_mut(), 0) < 0 && errno() == libc::EINTR {},
+            copy => {
+                // Whoever kills all that is named oneknob then leaves this one to clean up.
+                #[cfg(target_os = "linux")]
+                let _ = rustix::thread::set_name(c"knob-sweeper");
+                while libc::waitpid(copy, null_mut(), 0) < 0 && errno() == libc::EINTR {}
+            }
         }
-        sweep::kill_all(None);
+        Reaper::default().kill_all(None);
         libc::_exit(0);
     }
 }
@@ -76,22 +92,24 @@ fn catch_signals() {
 
 fn serve() -> io::Result<()> {
     // SAFETY: descriptor 0 is open for the life of the process, and is never closed through this.
-    let mut socket = ManuallyDrop::new(unsafe { File::from_raw_fd(SOCKET) });
-    let mut bytes = Vec::new();
+    let socket = ManuallyDrop::new(unsafe { File::from_raw_fd(SOCKET) });
+    let (mut requests, mut bytes) = (BufReader::with_capacity(32 << 10, &*socket), Vec::new());
+    let mut tethers = Tethers::new();
     let mut reported_ns = 0;
     loop {
         let mut length = [0; 8];
-        socket.read_exact(&mut length)?;
+        requests.read_exact(&mut length)?;
         bytes.resize(u64::from_ne_bytes(length) as usize, 0);
-        socket.read_exact(&mut bytes)?;
-        let exit = run(&wire::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?);
-        let used_ns = cpu_ns(libc::RUSAGE_SELF) + cpu_ns(libc::RUSAGE_CHILDREN);
-        socket.write_all(&wire::encode_reply(&exit, used_ns.saturating_sub(reported_ns)))?;
-        reported_ns = used_ns;
+        requests.read_exact(&mut bytes)?;
+        let exit = run(&wire::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?, &mut tethers);
+        let own_ns = cpu_ns(libc::RUSAGE_SELF);
+        let used_ns = own_ns.saturating_sub(reported_ns) + exit.user_ns + exit.sys_ns;
+        (&*socket).write_all(&wire::encode_reply(&exit, used_ns))?;
+        reported_ns = own_ns;
     }
 }
 
-fn run(request: &Request) -> Exit {
+fn run(request: &Request, tethers: &mut Tethers) -> Exit {
     let mut exit = Exit {
         ending: Ending::Stopped,
         leftover: false,
@@ -99,80 +117,122 @@ fn run(request: &Request) -> Exit {
         user_ns: 0,
         sys_ns: 0,
         max_rss: 0,
+        has_stdout: false,
+        has_stderr: false,
         counts: [None; 2],
     };
     let child = match spawn::start(request) {
         Ok(child) => child,
         Err((part, errno)) => return Exit { ending: Ending::NotStarted(part, errno), ..exit },
     };
-    let deadline = request.timeout.and_then(|timeout| child.started.checked_add(timeout));
-    loop {
-        let runner_spoke = pause(deadline, true);
-        let now = Instant::now();
-        exit.wall_ns = (now - child.started).as_nanos() as u64;
-        let told_to_stop = TOLD_TO_STOP.load(Ordering::Relaxed);
-        if !told_to_stop && reap(child.pid, &mut exit) {
-            // A process that was already on its way out is no leftover.
-            exit.leftover = !sweep::all_gone_within(Duration::from_millis(2), child.pid);
-            break;
-        } else if runner_spoke || told_to_stop {
-            break;
-        } else if deadline.is_some_and(|deadline| now >= deadline) {
-            exit.ending = Ending::TimedOut;
-            break;
-        }
+    tethers.tie(child.pid);
+    let mut reaper = Reaper::default();
+    let (ending, ended) = await_end(request, &child, &mut reaper, tethers);
+    (exit.ending, exit.wall_ns) = (ending, (ended - child.started).as_nanos() as u64);
+    let by_itself = matches!(ending, Ending::Exited(_) | Ending::Signaled(_));
+    // A process that was already on its way out is no leftover.
+    exit.leftover = by_itself && !reaper.all_gone_within(Duration::from_millis(2), child.pid);
+    match ending {
+        // Time to end in peace would be time to fill the disk.
+        Ending::Overflowed(_) => reaper.kill_all(Some(child.pid)),
+        _ if exit.leftover || !by_itself => reaper.end_all(child.pid, GRACE),
+        _ => {}
     }
-    if exit.leftover || matches!(exit.ending, Ending::Stopped | Ending::TimedOut) {
-        sweep::end_all(child.pid, GRACE);
+    let printed = printed(&child);
+    [exit.has_stdout, exit.has_stderr] = printed.map(|bytes| bytes > 0);
+    if overflows(request, printed) {
+        exit.ending = Ending::Overflowed(request.max_output);
+        cut_short(request);
     }
     for (count, counter) in exit.counts.iter_mut().zip(&child.counters) {
         *count = counter.read().ok().flatten();
     }
-    exit
+    Exit { user_ns: reaper.user_ns, sys_ns: reaper.sys_ns, max_rss: reaper.max_rss, ..exit }
 }
 
-/// Fills in how the child ended, if it has.
-fn reap(pid: i32, exit: &mut Exit) -> bool {
-    let mut status = 0;
-    // SAFETY: rusage is plain data, and both pointers are to locals.
-    let (reaped, usage) = unsafe {
-        let mut usage: libc::rusage = zeroed();
-        (libc::wait4(pid, &mut status, libc::WNOHANG, &mut usage), usage)
-    };
-    if reaped != pid {
-        return false;
+/// How and when the command ended, or why and when it must.
+fn await_end(
+    request: &Request,
+    child: &Child,
+    reaper: &mut Reaper,
+    tethers: &mut Tethers,
+) -> (Ending, Instant) {
+    let deadline = request.timeout.and_then(|timeout| child.started.checked_add(timeout));
+    let mut tick = child.started + TICK;
+    loop {
+        let woken = pause(deadline.map_or(tick, |deadline| deadline.min(tick)), true);
+        let now = Instant::now();
+        let is_late = deadline.is_some_and(|deadline| now >= deadline);
+        if TOLD_TO_STOP.load(Ordering::Relaxed) {
+            return (Ending::Stopped, now);
+        }
+        // After a mere tick, a child that is found to have ended may have done so after `now`.
+        let status = (woken != Woken::Time || is_late).then(|| reaper.status_of(child.pid));
+        let ending = match status.flatten() {
+            Some(status) if libc::WIFEXITED(status) => Ending::Exited(libc::WEXITSTATUS(status)),
+            Some(status) => Ending::Signaled(libc::WTERMSIG(status)),
+            None if woken == Woken::Runner => Ending::Stopped,
+            None if is_late => Ending::TimedOut,
+            None if now < tick => continue,
+            None if overflows(request, printed(child)) => Ending::Overflowed(request.max_output),
+            None => {
+                tethers.tie_strays(child.pid);
+                tick = now + TICK;
+                continue;
+            }
+        };
+        return (ending, now);
     }
-    exit.ending = if libc::WIFEXITED(status) {
-        Ending::Exited(libc::WEXITSTATUS(status))
-    } else {
-        Ending::Signaled(libc::WTERMSIG(status))
-    };
-    exit.user_ns = nanoseconds(usage.ru_utime);
-    exit.sys_ns = nanoseconds(usage.ru_stime);
-    exit.max_rss = usage.ru_maxrss as u64 * if cfg!(target_os = "macos") { 1 } else { 1024 };
-    true
 }
 
-/// Sleeps until a signal comes or `deadline` passes, or with `listen` until the runner speaks, is
-/// told to stop or dies. Returns whether it was the runner.
-pub(super) fn pause(deadline: Option<Instant>, listen: bool) -> bool {
-    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+/// The sizes of stdout and stderr.
+fn printed(child: &Child) -> [u64; 2] {
+    [1, 2].map(|at| rustix::fs::fstat(&child.streams[at]).map_or(0, |file| file.st_size as u64))
+}
+
+fn is_too_large(request: &Request, file: &std::ffi::CStr) -> bool {
+    rustix::fs::stat(file).is_ok_and(|file| file.st_size as u64 > request.max_output)
+}
+
+fn overflows(request: &Request, printed: [u64; 2]) -> bool {
+    printed.iter().any(|bytes| *bytes > request.max_output)
+        || request.outputs.iter().any(|file| is_too_large(request, file))
+}
+
+/// Leaves enough of the logs to show what the command was doing. Its other files are its own.
+fn cut_short(request: &Request) {
+    for log in [request.stdout, request.stderr].into_iter().filter(|it| is_too_large(request, it)) {
+        let opened = rustix::fs::open(log, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+        let kept = SAMPLE_BYTES.min(request.max_output);
+        let _ = opened.and_then(|log| rustix::fs::ftruncate(log, kept));
+    }
+}
+
+#[derive(PartialEq)]
+pub(super) enum Woken {
+    Signal,
+    /// It spoke, was told to stop or died.
+    Runner,
+    Time,
+}
+
+/// Sleeps until a signal comes or `deadline` passes, or with `listen` until the runner stirs.
+pub(super) fn pause(deadline: Instant, listen: bool) -> Woken {
+    let left = deadline.saturating_duration_since(Instant::now());
     // SAFETY: the sets and the time are plain data that outlive the call.
     unsafe {
-        let time = left.map(|left| {
-            let mut time: libc::timespec = zeroed();
-            // macOS refuses waits of more than a hundred million seconds.
-            time.tv_sec = left.as_secs().min(86_400) as _;
-            time.tv_nsec = left.subsec_nanos() as _;
-            time
-        });
+        let mut time: libc::timespec = zeroed();
+        (time.tv_sec, time.tv_nsec) = (left.as_secs() as _, left.subsec_nanos() as _);
         let (mut readable, mut unblocked) = (zeroed(), zeroed());
         libc::sigemptyset(&mut unblocked);
         if listen {
             libc::FD_SET(SOCKET, &mut readable);
             libc::FD_SET(LIFELINE, &mut readable);
         }
-        let time = time.as_ref().map_or(null(), std::ptr::from_ref);
-        libc::pselect(2, &mut readable, null_mut(), null_mut(), time, &unblocked) > 0
+        match libc::pselect(2, &mut readable, null_mut(), null_mut(), &time, &unblocked) {
+            ..0 => Woken::Signal,
+            0 => Woken::Time,
+            1.. => Woken::Runner,
+        }
     }
 }

@@ -18,7 +18,7 @@ pub struct Child {
     pub started: Instant,
     pub counters: Vec<Counter>,
     /// Held so that the cost of the last close falls outside the timed interval.
-    _streams: [OwnedFd; 3],
+    pub streams: [OwnedFd; 3],
 }
 
 pub fn start(request: &Request) -> Result<Child, (Part, i32)> {
@@ -40,7 +40,7 @@ pub fn start(request: &Request) -> Result<Child, (Part, i32)> {
     // The child inherits the CPUs, and so never runs an instruction elsewhere.
     let _pinned = Pinned::to(&request.cpus).map_err(failed(Part::Cpus))?;
     let (pid, started) = spawn(request, &streams).map_err(|errno| (Part::Program, errno))?;
-    Ok(Child { pid, started, counters, _streams: streams })
+    Ok(Child { pid, started, counters, streams })
 }
 
 fn spawn(request: &Request, streams: &[OwnedFd; 3]) -> Result<(i32, Instant), i32> {

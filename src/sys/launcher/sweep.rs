@@ -3,51 +3,111 @@
 //! On Linux every orphan becomes the launcher's child, so its children are all there is to find,
 //! even after `setsid`. Elsewhere only the command's process group can be reached.
 
-use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use super::serve::{errno, pause};
+use crate::sys::usage::nanoseconds;
 
 pub fn adopt_orphans() {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
 
-/// Reaps what has ended, and waits for a while for the rest.
-pub fn all_gone_within(patience: Duration, group: i32) -> bool {
-    let deadline = Instant::now() + patience;
-    while has_children() || !cfg!(target_os = "linux") && signal(-group, 0) {
-        let now = Instant::now();
-        if now >= deadline {
-            return false;
+/// Reaps a command's processes, and adds up what they used. Each one's figures take in those that
+/// it has waited for.
+#[derive(Default)]
+pub struct Reaper {
+    pub user_ns: u64,
+    pub sys_ns: u64,
+    pub max_rss: u64,
+}
+
+enum Reaped {
+    Child { pid: i32, status: i32 },
+    NoneYet,
+    NoneLeft,
+}
+
+impl Reaper {
+    fn reap(&mut self) -> Reaped {
+        let mut status = 0;
+        // SAFETY: rusage is plain data, and both pointers are to locals.
+        let (pid, usage) = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            (libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage), usage)
+        };
+        match pid {
+            1.. => {}
+            -1 if errno() != libc::EINTR => return Reaped::NoneLeft,
+            _ => return Reaped::NoneYet,
         }
-        pause(Some(deadline.min(now + Duration::from_millis(20))), false);
+        self.user_ns += nanoseconds(usage.ru_utime);
+        self.sys_ns += nanoseconds(usage.ru_stime);
+        let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
+        self.max_rss = self.max_rss.max(usage.ru_maxrss as u64 * unit);
+        Reaped::Child { pid, status }
     }
-    true
-}
 
-/// Asks the command's processes to end, and kills those that have not after `grace`.
-pub fn end_all(group: i32, grace: Duration) {
-    signal_all(Some(group), libc::SIGTERM);
-    if !all_gone_within(grace, group) {
-        kill_all(Some(group));
+    /// The wait status of this child, if it has ended.
+    pub fn status_of(&mut self, child: i32) -> Option<i32> {
+        while let Reaped::Child { pid, status } = self.reap() {
+            if pid == child {
+                return Some(status);
+            }
+        }
+        None
     }
-}
 
-pub fn kill_all(group: Option<i32>) {
-    signal_all(group, libc::SIGKILL);
-    // Each death hands us that process's own children.
-    while has_children() {
+    fn has_children(&mut self) -> bool {
+        loop {
+            match self.reap() {
+                Reaped::Child { .. } => {}
+                Reaped::NoneYet => return true,
+                Reaped::NoneLeft => return false,
+            }
+        }
+    }
+
+    /// Reaps what has ended, and waits for a while for the rest.
+    pub fn all_gone_within(&mut self, patience: Duration, group: i32) -> bool {
+        let deadline = Instant::now() + patience;
+        while self.has_children() || !cfg!(target_os = "linux") && signal(-group, 0) {
+            let now = Instant::now();
+            if now >= deadline {
+                return false;
+            }
+            pause(deadline.min(now + Duration::from_millis(20)), false);
+        }
+        true
+    }
+
+    /// Asks the command's processes to end, and kills those that have not after `grace`.
+    pub fn end_all(&mut self, group: i32, grace: Duration) {
+        signal_all(Some(group), libc::SIGTERM);
+        if !self.all_gone_within(grace, group) {
+            self.kill_all(Some(group));
+        }
+    }
+
+    pub fn kill_all(&mut self, group: Option<i32>) {
         signal_all(group, libc::SIGKILL);
-        pause(Some(Instant::now() + Duration::from_millis(20)), false);
+        // Each death hands us that process's own children.
+        while self.has_children() {
+            signal_all(group, libc::SIGKILL);
+            pause(Instant::now() + Duration::from_millis(20), false);
+        }
     }
+}
+
+pub fn group_of(pid: i32) -> Option<i32> {
+    // SAFETY: getpgid takes any number.
+    Some(unsafe { libc::getpgid(pid) }).filter(|group| *group > 0)
 }
 
 fn signal_all(group: Option<i32>, number: i32) {
     let children = children();
-    // SAFETY: getpgid takes any number.
     let (inside, outside): (Vec<i32>, Vec<i32>) =
-        children.iter().partition(|child| Some(unsafe { libc::getpgid(**child) }) == group);
+        children.iter().partition(|child| group.is_some() && group_of(**child) == group);
     // While a child of ours is in the group, its number cannot have passed to a stranger.
     let group = group.filter(|_| !inside.is_empty() || !cfg!(target_os = "linux"));
     for target in group.map(|group| -group).into_iter().chain(outside) {
@@ -55,26 +115,19 @@ fn signal_all(group: Option<i32>, number: i32) {
     }
 }
 
-fn signal(target: i32, number: i32) -> bool {
+pub fn signal(target: i32, number: i32) -> bool {
     // SAFETY: kill takes any numbers.
     unsafe { libc::kill(target, number) == 0 }
 }
 
-fn has_children() -> bool {
-    loop {
-        // SAFETY: a null status is allowed.
-        match unsafe { libc::waitpid(-1, null_mut(), libc::WNOHANG) } {
-            0 => return true,
-            -1 if errno() != libc::EINTR => return false,
-            _ => {}
-        }
-    }
+pub fn pids(list: &str) -> Vec<i32> {
+    list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
-fn children() -> Vec<i32> {
+pub fn children() -> Vec<i32> {
     let me = std::process::id().to_string();
     if let Ok(list) = std::fs::read_to_string(format!("/proc/{me}/task/{me}/children")) {
-        return list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect();
+        return pids(&list);
     }
     // Some kernels are built without that list.
     let child = |entry: std::fs::DirEntry| {

@@ -12,7 +12,7 @@ use super::{Ending, Exit, Launch, Part};
 use crate::sys::perf;
 
 const WORD: usize = size_of::<u64>();
-pub const REPLY_BYTES: usize = 11 * WORD;
+pub const REPLY_BYTES: usize = 13 * WORD;
 const NONE: u64 = u64::MAX;
 const PARTS: [Part; 6] =
     [Part::Directory, Part::Stdin, Part::Logs, Part::Cpus, Part::Counters, Part::Program];
@@ -20,6 +20,7 @@ const PARTS: [Part; 6] =
 /// A [`Launch`] as the launcher sees it.
 pub struct Request<'a> {
     pub timeout: Option<Duration>,
+    pub max_output: u64,
     pub cpus: Vec<u32>,
     pub counters: Vec<perf::Event>,
     pub cwd: &'a CStr,
@@ -27,6 +28,7 @@ pub struct Request<'a> {
     pub stdout: &'a CStr,
     pub stderr: &'a CStr,
     pub program: &'a CStr,
+    pub outputs: Vec<&'a CStr>,
     pub argv: Vec<&'a CStr>,
     pub env: Vec<&'a CStr>,
 }
@@ -35,8 +37,9 @@ pub struct Request<'a> {
 pub fn encode(launch: &Launch, out: &mut Vec<u8>) -> Result<()> {
     let process = launch.process;
     let timeout = process.timeout.map_or(NONE, |timeout| timeout.as_nanos() as u64);
-    let lengths = [launch.cpus.len(), launch.counters.len(), process.argv.len()];
-    let words = [0, timeout]
+    let lengths =
+        [launch.cpus.len(), launch.counters.len(), launch.outputs.len(), process.argv.len()];
+    let words = [0, timeout, launch.max_output]
         .into_iter()
         .chain(lengths.map(|length| length as u64))
         .chain(launch.cpus.iter().map(|cpu| u64::from(*cpu)))
@@ -61,6 +64,9 @@ pub fn encode(launch: &Launch, out: &mut Vec<u8>) -> Result<()> {
     for path in [&process.cwd, stdin, launch.stdout, launch.stderr, &process.program] {
         string(&[path.as_os_str().as_bytes()])?;
     }
+    for path in launch.outputs {
+        string(&[path.as_os_str().as_bytes()])?;
+    }
     for word in &process.argv {
         string(&[word.as_bytes()])?;
     }
@@ -81,7 +87,8 @@ pub fn decode(mut bytes: &[u8]) -> Option<Request<'_>> {
         bytes = rest;
         Some(u64::from_ne_bytes(*word))
     };
-    let [timeout, cpus, counters, argv] = [word()?, word()?, word()?, word()?];
+    let [timeout, max_output] = [word()?, word()?];
+    let [cpus, counters, outputs, argv] = [word()?, word()?, word()?, word()?];
     let cpus = (0..cpus).map(|_| Some(word()? as u32)).collect::<Option<_>>()?;
     let counters = (0..counters).map(|_| word().map(perf::Event)).collect::<Option<_>>()?;
     let mut strings = std::iter::from_fn(|| {
@@ -91,6 +98,7 @@ pub fn decode(mut bytes: &[u8]) -> Option<Request<'_>> {
     });
     Some(Request {
         timeout: (timeout != NONE).then(|| Duration::from_nanos(timeout)),
+        max_output,
         cpus,
         counters,
         cwd: strings.next()?,
@@ -98,6 +106,7 @@ pub fn decode(mut bytes: &[u8]) -> Option<Request<'_>> {
         stdout: strings.next()?,
         stderr: strings.next()?,
         program: strings.next()?,
+        outputs: strings.by_ref().take(outputs as usize).collect(),
         argv: strings.by_ref().take(argv as usize).collect(),
         env: strings.collect(),
     })
@@ -105,31 +114,46 @@ pub fn decode(mut bytes: &[u8]) -> Option<Request<'_>> {
 
 /// `cpu_ns` is what the launcher and its descendants have used since the last reply.
 pub fn encode_reply(exit: &Exit, cpu_ns: u64) -> [u8; REPLY_BYTES] {
-    let (kind, number, part) = match exit.ending {
-        Ending::Exited(code) => (0, code, 0),
-        Ending::Signaled(signal) => (1, signal, 0),
-        Ending::TimedOut => (2, 0, 0),
-        Ending::Stopped => (3, 0, 0),
-        Ending::NotStarted(part, errno) => (4, errno, part as u64),
+    let ending = match exit.ending {
+        Ending::Exited(code) => [0, code as u64, 0],
+        Ending::Signaled(signal) => [1, signal as u64, 0],
+        Ending::TimedOut => [2, 0, 0],
+        Ending::Stopped => [3, 0, 0],
+        Ending::Overflowed(limit) => [4, limit, 0],
+        Ending::NotStarted(part, errno) => [5, errno as u64, part as u64],
     };
-    let [first, second] = exit.counts.map(|count| count.unwrap_or(NONE));
-    let Exit { wall_ns, user_ns, sys_ns, max_rss, leftover, .. } = *exit;
-    let (number, leftover) = (number as u64, u64::from(leftover));
-    let words =
-        [kind, number, part, leftover, wall_ns, user_ns, sys_ns, max_rss, first, second, cpu_ns];
+    let flags = [exit.leftover, exit.has_stdout, exit.has_stderr].map(u64::from);
+    let figures = [exit.wall_ns, exit.user_ns, exit.sys_ns, exit.max_rss, cpu_ns];
+    let counts = exit.counts.map(|count| count.unwrap_or(NONE));
+    let words = [&ending[..], &flags, &figures, &counts].concat();
     std::array::from_fn(|i| words[i / WORD].to_ne_bytes()[i % WORD])
 }
 
 pub fn decode_reply(bytes: &[u8; REPLY_BYTES]) -> (Exit, u64) {
-    let [kind, number, part, leftover, wall_ns, user_ns, sys_ns, max_rss, first, second, cpu_ns] =
+    let words: [u64; REPLY_BYTES / WORD] =
         std::array::from_fn(|i| u64::from_ne_bytes(bytes.as_chunks().0[i]));
+    let [kind, number, part, leftover, has_stdout, has_stderr, figures @ ..] = words;
+    let [wall_ns, user_ns, sys_ns, max_rss, cpu_ns, counts @ ..] = figures;
     let ending = match kind {
         0 => Ending::Exited(number as i32),
         1 => Ending::Signaled(number as i32),
         2 => Ending::TimedOut,
         3 => Ending::Stopped,
+        4 => Ending::Overflowed(number),
         _ => Ending::NotStarted(PARTS[part as usize], number as i32),
     };
-    let counts = [first, second].map(|count| (count != NONE).then_some(count));
-    (Exit { ending, leftover: leftover != 0, wall_ns, user_ns, sys_ns, max_rss, counts }, cpu_ns)
+    let [leftover, has_stdout, has_stderr] = [leftover, has_stdout, has_stderr].map(|it| it != 0);
+    let counts = counts.map(|count| (count != NONE).then_some(count));
+    let exit = Exit {
+        ending,
+        leftover,
+        wall_ns,
+        user_ns,
+        sys_ns,
+        max_rss,
+        has_stdout,
+        has_stderr,
+        counts,
+    };
+    (exit, cpu_ns)
 }

@@ -58,10 +58,7 @@ impl<'a> Meter<'a> {
         let read = |(metric, counter): &(&str, Counter)| {
             let why = match counter.read() {
                 Ok(Some(count)) => return Ok(count),
-                Ok(None) => error!(
-                    "the kernel did not keep `{metric}` counting all the time";
-                    help: "stop other users of the CPU's counters, such as a profiler"
-                ),
+                Ok(None) => perf::missed(metric),
                 Err(error) => error!("cannot read `{metric}`: {error}"),
             };
             Err(Fault::new(VisitStatus::BadReading, why))

@@ -1,0 +1,151 @@
+//! Noticing a failure at the head of a pipe, which a shell passes over.
+//!
+//! `pipefail` would not do: dash lacks it, and it fails `yes | head`. Instead each command before a
+//! `|` gets a trap that writes down its exit code. That costs a fork, so timed runs go without.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::manifest::Script;
+use crate::sys::launcher::Process;
+use crate::text::shell_word;
+
+/// How a shell reports a command that SIGPIPE ended, since its reader had read enough.
+const CUT_OFF: i32 = 128 + libc::SIGPIPE;
+
+/// What programs that ignore SIGPIPE, and `xargs`, say when the same happens to them.
+const CUT_OFF_WORDS: [&str; 3] = ["broken pipe", "epipe", "signal 13"];
+
+pub struct Watched {
+    pub process: Process,
+    heads: Vec<String>,
+    notes: PathBuf,
+}
+
+impl Watched {
+    /// `None` unless the process is a shell whose script has a pipe. `notes` must not exist.
+    pub fn new(process: &Process, notes: PathBuf) -> Option<Watched> {
+        let index = script_index(process)?;
+        let script = process.argv[index].to_str()?;
+        // Such a script sees to the exit codes itself.
+        if script.contains("pipefail") || script.contains("PIPESTATUS") {
+            return None;
+        }
+        let (script, heads) = with_traps(script, &notes)?;
+        // The lexer knows POSIX alone, so the shell has the last word on what was made of it.
+        let mut check = Command::new(&process.program);
+        check.args(["-n", "-c", &script]).env_clear().stdin(Stdio::null()).stderr(Stdio::null());
+        check.status().ok().filter(|status| status.success())?;
+        let mut process = process.clone();
+        process.argv[index] = script.into();
+        Some(Watched { process, heads, notes })
+    }
+
+    /// Each head that failed, with its exit code. `stderr` is the end of what the run wrote there.
+    pub fn failures(self, stderr: &str) -> Vec<(String, i32)> {
+        let notes = fs::read_to_string(&self.notes).unwrap_or_default();
+        let _ = fs::remove_file(&self.notes);
+        let stderr = stderr.to_lowercase();
+        if CUT_OFF_WORDS.iter().any(|words| stderr.contains(words)) {
+            return Vec::new();
+        }
+        let noted = notes.lines().filter_map(|line| {
+            let (head, code) = line.split_once(' ')?;
+            Some((self.heads.get(head.parse::<usize>().ok()?)?.clone(), code.parse().ok()?))
+        });
+        let failed: BTreeMap<String, i32> = noted.filter(|(_, code)| *code != CUT_OFF).collect();
+        failed.into_iter().collect()
+    }
+}
+
+/// Where the script is among the words of `sh -e -c -- SCRIPT` or `bash -c SCRIPT`.
+fn script_index(process: &Process) -> Option<usize> {
+    let name = process.program.file_name().and_then(OsStr::to_str)?;
+    let words = process.argv.iter().skip(1).map_while(|word| word.to_str());
+    let flags: Vec<&str> = words.take_while(|word| word.starts_with('-')).collect();
+    let takes_script = flags.iter().any(|flag| !flag.starts_with("--") && flag.contains('c'));
+    let index = 1 + flags.len();
+    (["sh", "dash", "bash"].contains(&name) && takes_script && index < process.argv.len())
+        .then_some(index)
+}
+
+/// The script with a trap in each head, and the heads' text. Its lines keep their numbers, and each
+/// head starts with the `$?` that it would have had.
+fn with_traps(script: &str, notes: &Path) -> Option<(String, Vec<String>)> {
+    let heads = Some(script).filter(|script| script.contains('|')).map(Script::heads_of)?;
+    let chars: Vec<char> = script.chars().collect();
+    let mut inserts: BTreeMap<usize, String> = BTreeMap::new();
+    for (number, head) in heads.iter().enumerate() {
+        *inserts.entry(head.start).or_default() += &format!("{{ _oneknob_watch {number} && :; ");
+        *inserts.entry(head.end).or_default() += " ;}";
+    }
+    let mut watched = format!(
+        "_oneknob_note() {{ [ $2 = 0 ] || echo $1 $2 >>{}; }}; \
+         _oneknob_watch() {{ set -- $1 $?; trap \"_oneknob_note $1 \\$?\" EXIT; return $2; }}; ",
+        shell_word(notes.to_str()?)
+    );
+    for (at, c) in chars.iter().enumerate() {
+        watched.extend(inserts.remove(&at));
+        watched.push(*c);
+    }
+    let text = |head: &std::ops::Range<usize>| {
+        String::from_iter(&chars[head.clone()]).split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    (!heads.is_empty()).then(|| (watched, heads.iter().map(text).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Holds the watched script to what the plain one prints, and returns its failures.
+    fn failures(script: &str) -> Vec<String> {
+        let dir = tempfile::tempdir().unwrap();
+        let argv = ["sh", "-e", "-c", "--", script].map(Into::into).into();
+        let plain = Process { program: "/bin/sh".into(), argv, ..Process::default() };
+        let watched = Watched::new(&plain, dir.path().join("it's noted")).expect(script);
+        let [before, after] = [&plain, &watched.process]
+            .map(|it| Command::new(&it.program).args(&it.argv[1..]).output().unwrap());
+        assert_eq!((before.status, before.stdout), (after.status, after.stdout), "{script}");
+        let failures = watched.failures(&String::from_utf8_lossy(&after.stderr));
+        failures.iter().map(|(head, code)| format!("{head}: {code}")).collect()
+    }
+
+    #[test]
+    fn a_failed_head_is_found_wherever_it_stands() {
+        for (script, expected) in [
+            ("false | true", "false: 1"),
+            ("echo é|sh -c 'exit 3'|cat", "sh -c 'exit 3': 3"),
+            ("true && X=1 false 2>&1 \\\n | cat", "X=1 false 2>&1 \\: 1"),
+            ("x=\"$(false | cat)\"; echo $x", "false: 1"),
+            ("{ echo a; false; echo b; } | cat", "{ echo a; false; echo b; }: 1"),
+            ("(exit 4) | cat", "(exit 4): 4"),
+            ("for i in 1; do false; done | cat", "for i in 1; do false; done: 1"),
+            ("if ! false | cat; then :; fi", "false: 1"),
+            ("case a in b|a) false | cat;; esac", "false: 1"),
+            ("case a in (a) false\nesac | cat", "case a in (a) false esac: 1"),
+            ("f() { false | cat; }; f; f", "false: 1"),
+            ("false <<E | cat # a | b\na | b\nE", "false <<E: 1"),
+            ("sh -c 'kill -9 $$' | cat", "sh -c 'kill -9 $$': 137"),
+        ] {
+            assert_eq!(failures(script), [expected], "{script}");
+        }
+    }
+
+    #[test]
+    fn a_reader_that_has_had_enough_is_no_failure() {
+        for script in [
+            "yes | head -1",
+            "yes | cat | head -1",
+            "while :; do echo y; done | head -1",
+            "trap '' PIPE; yes | head -1",
+            "false || echo $? 'a | b' | cat",
+            "{ false || true; } | cat",
+        ] {
+            assert_eq!(failures(script), [""; 0], "{script}");
+        }
+    }
+}

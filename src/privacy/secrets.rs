@@ -1,0 +1,291 @@
+//! Secrets, and the marks that stand for them in all that oneknob derives or prints.
+//!
+//! A manifest's secrets become marks before it is planned, so nothing that comes of the plan can
+//! hold one. They are put back only where a command starts or a source is fetched. What commands
+//! print is searched for them wherever it is quoted.
+//!
+//! | Mark | Stands for |
+//! |---|---|
+//! | `~secret.120-136~` | These bytes of the manifest |
+//! | `~secret.TOKEN~` | The value of this variable |
+//! | `~secret.1~` | What `--set` gave, which only the process that got it knows |
+//! | `~secret~` | A part of a URL that a command printed |
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
+
+use memchr::memmem;
+use regex::bytes::Regex;
+
+use super::urls::{names_secret, secret_parts};
+
+const OPENING: &str = "~secret";
+
+/// Messages cut what they quote, so this many bytes in a row of a likely secret are hidden too.
+const FRAGMENT: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Odds {
+    /// It may as well be a common word, such as a user's name or a compiler's.
+    Possible,
+    /// It looks random.
+    Likely,
+    /// Its name or its place says what it is.
+    Certain,
+}
+
+struct Secret {
+    text: String,
+    mark: String,
+    odds: Odds,
+    /// It was taken out of a manifest or a `--set`.
+    is_planned: bool,
+}
+
+/// Every message of the process passes by these, so they are not handed around.
+static KNOWN: RwLock<Vec<Secret>> = RwLock::new(Vec::new());
+
+static MARK: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?-u)~secret\.([\w-]+)~").expect("a fixed pattern"));
+
+fn known() -> RwLockReadGuard<'static, Vec<Secret>> {
+    KNOWN.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn learn(text: &str, mark: &str, is_named: bool, is_planned: bool) {
+    let is_word = text.len() < FRAGMENT
+        || text.len() <= 10 && text.bytes().all(|byte| byte.is_ascii_lowercase());
+    let looks_random = text.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
+        run.len() >= 16 && run.contains(char::is_numeric) && run.contains(char::is_alphabetic)
+    });
+    let odds = match () {
+        () if is_named && !is_word => Odds::Certain,
+        () if looks_random => Odds::Likely,
+        () => Odds::Possible,
+    };
+    let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
+    known.retain(|it| (&*it.text, &*it.mark, it.is_planned) != (text, mark, is_planned));
+    known.push(Secret { text: text.to_owned(), mark: mark.to_owned(), odds, is_planned });
+}
+
+/// Learns the values that `pass_env` passes. Of a whole environment, only those that are named like
+/// a secret count, and the secret parts of its URLs.
+pub fn learn_variables(pass_env: &[String], manifest: &[u8]) {
+    let everything = pass_env.iter().any(|name| name == "*");
+    for (name, value) in std::env::vars_os() {
+        let (Some(name), value) = (name.to_str(), value.to_string_lossy()) else { continue };
+        let (is_listed, is_named) = (pass_env.iter().any(|it| it == name), names_secret(name));
+        if !is_listed && !everything {
+            continue;
+        }
+        for (number, part) in (1..).zip(secret_parts(&value, false)) {
+            learn(&value[part], &format!("{OPENING}.{name}-{number}~"), true, false);
+        }
+        let is_path =
+            value.starts_with('/') && std::env::split_paths(&*value).any(|path| path.exists());
+        let is_setting = value.len() < 6 || memmem::find(manifest, value.as_bytes()).is_some();
+        if !is_path && (is_named || is_listed && !is_setting) {
+            learn(&value, &format!("{OPENING}.{name}~"), is_named, false);
+        }
+    }
+}
+
+/// Marks the secrets in one string of a manifest, and learns them. See [`secret_parts`] for
+/// `any_parameter`.
+pub fn hide(text: &str, manifest: &[u8], any_parameter: bool) -> String {
+    let mut parts = literal_parts(text, any_parameter);
+    let mut named = literal_parts(text, false);
+    for secret in known().iter().filter(|it| it.odds == Odds::Certain && !it.is_planned) {
+        named.extend(places(text, &secret.text));
+    }
+    parts.extend(named.iter().cloned());
+    replace(text, parts, |part| mark_of(&text[part.clone()], manifest, named.contains(&part)))
+}
+
+/// Learns a secret of a manifest, and returns its mark.
+pub fn mark_of(secret: &str, manifest: &[u8], is_named: bool) -> String {
+    let mark = match memmem::find(manifest, secret.as_bytes()) {
+        Some(start) => format!("{OPENING}.{start}-{}~", start + secret.len()),
+        None => {
+            let known = known();
+            let same =
+                known.iter().find(|it| it.text == secret && span(name_in(&it.mark)).is_none());
+            same.map_or(format!("{OPENING}.{}~", known.len() + 1), |it| it.mark.clone())
+        }
+    };
+    learn(secret, &mark, is_named, true);
+    mark
+}
+
+/// Marks the secrets in a `--set` as they were marked in the manifest that it was applied to.
+pub fn hide_setting(setting: &str) -> String {
+    let (known, mut parts) = (known(), literal_parts(setting, false));
+    let planned = || known.iter().filter(|secret| secret.is_planned);
+    for secret in planned().filter(|secret| secret.text.len() >= FRAGMENT / 2) {
+        parts.extend(places(setting, &secret.text));
+    }
+    replace(setting, parts, |part| {
+        let secret = planned().rfind(|secret| secret.text == setting[part.clone()]);
+        secret.map_or(format!("{OPENING}~"), |secret| secret.mark.clone())
+    })
+}
+
+fn literal_parts(text: &str, any_parameter: bool) -> Vec<Range<usize>> {
+    let mut parts = secret_parts(text, any_parameter);
+    parts.retain(|part| is_literal(&text[part.clone()]));
+    parts
+}
+
+fn name_in(mark: &str) -> &str {
+    &mark[OPENING.len() + 1..mark.len() - 1]
+}
+
+/// Whether this is a value, and neither a mark nor a reference to one.
+fn is_literal(part: &str) -> bool {
+    !part.starts_with('$') && !["${", "{{", OPENING].iter().any(|it| part.contains(it))
+}
+
+fn span(name: &str) -> Option<Range<usize>> {
+    let (start, end) = name.split_once('-')?;
+    Some(start.parse().ok()?..end.parse().ok()?)
+}
+
+fn written<'m>(name: &str, manifest: &'m [u8]) -> Option<&'m str> {
+    std::str::from_utf8(manifest.get(span(name)?)?).ok()
+}
+
+/// Each mark in `text`, with what stands between its `.` and its end.
+fn marks(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &str)> {
+    let found = memmem::find(text, OPENING.as_bytes()).map(|_| MARK.find_iter(text));
+    found.into_iter().flatten().filter_map(|mark| {
+        let name = &text[mark.start() + OPENING.len() + 1..mark.end() - 1];
+        Some((mark.range(), std::str::from_utf8(name).ok()?))
+    })
+}
+
+/// Learns again the secrets that a stored plan took from its manifest.
+pub fn recall(plan: &[u8], manifest: &[u8]) {
+    let written_text = String::from_utf8_lossy(manifest);
+    let named = literal_parts(&written_text, false).into_iter().map(|part| &written_text[part]);
+    let named: HashSet<&str> = named.collect();
+    for name in marks(plan).map(|(_, name)| name).collect::<HashSet<_>>() {
+        if let Some(text) = written(name, manifest) {
+            learn(text, &format!("{OPENING}.{name}~"), named.contains(text), true);
+        }
+    }
+}
+
+pub fn is_marked(text: &str) -> bool {
+    marks(text.as_bytes()).next().is_some()
+}
+
+fn fill(text: &str, value: impl Fn(&str, &str) -> Option<String>) -> String {
+    let places = marks(text.as_bytes()).map(|(place, _)| place).collect();
+    replace(text, places, |place| {
+        let mark = &text[place];
+        value(mark, name_in(mark)).unwrap_or(mark.to_owned())
+    })
+}
+
+/// Puts back every secret that is known.
+pub fn reveal(text: &str) -> String {
+    fill(text, |mark, _| Some(known().iter().rfind(|it| it.mark == mark)?.text.clone()))
+}
+
+/// Puts back the secrets that stand in this manifest, whatever is known.
+pub fn restored(text: &str, manifest: &[u8]) -> String {
+    fill(text, |_, name| written(name, manifest).map(str::to_owned))
+}
+
+/// Makes any text fit to be printed or recorded.
+pub fn conceal(text: &str) -> String {
+    let known = known();
+    let mut found: Vec<(Range<usize>, &str)> = Vec::new();
+    for secret in known.iter().rev().filter(|secret| secret.text.len() >= FRAGMENT / 2) {
+        let places = match secret.odds {
+            Odds::Possible => places(text, &secret.text).collect(),
+            Odds::Likely | Odds::Certain => fragments(text, &secret.text),
+        };
+        found.extend(places.into_iter().map(|place| (place, &*secret.mark)));
+    }
+    let marked: Vec<_> = marks(text.as_bytes()).map(|(place, _)| place).collect();
+    found.retain(|(it, _)| !marked.iter().any(|at| at.start <= it.start && it.end <= at.end));
+    let mark_at = |place: Range<usize>| {
+        let first = found.iter().find(|(it, _)| it.start == place.start);
+        first.map(|(_, mark)| mark.to_string()).unwrap_or_default()
+    };
+    let text = replace(text, found.iter().map(|(place, _)| place.clone()).collect(), mark_at);
+    conceal_urls(&text).into_owned()
+}
+
+/// Hides the secret parts of URLs, known or not.
+pub fn conceal_urls(text: &str) -> Cow<'_, str> {
+    let parts = literal_parts(text, false);
+    match parts.is_empty() {
+        true => text.into(),
+        false => replace(text, parts, |_| format!("{OPENING}~")).into(),
+    }
+}
+
+/// Whether a name that a command made up holds what is very likely a secret.
+pub fn is_in(name: &str) -> bool {
+    known().iter().any(|secret| secret.odds > Odds::Possible && name.contains(&secret.text))
+}
+
+fn places<'t>(text: &'t str, secret: &'t str) -> impl Iterator<Item = Range<usize>> + 't {
+    text.match_indices(secret).map(|(start, _)| start..start + secret.len())
+}
+
+fn fragments(text: &str, secret: &str) -> Vec<Range<usize>> {
+    let pieces: HashSet<&[u8]> = secret.as_bytes().windows(FRAGMENT).collect();
+    let hits = text.as_bytes().windows(FRAGMENT).enumerate().filter(|it| pieces.contains(it.1));
+    let whole_chars = |(at, _)| {
+        let start = (0..=at).rfind(|at| text.is_char_boundary(*at))?;
+        Some(start..(at + FRAGMENT..).find(|at| text.is_char_boundary(*at))?)
+    };
+    hits.filter_map(whole_chars).collect()
+}
+
+/// Replaces each of `places`. Those that overlap count as one.
+fn replace(
+    text: &str,
+    mut places: Vec<Range<usize>>,
+    mut by: impl FnMut(Range<usize>) -> String,
+) -> String {
+    places.sort_by_key(|place| place.start);
+    places.dedup_by(|next, kept| {
+        let overlaps = next.start < kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
+    let (mut replaced, mut copied) = (String::new(), 0);
+    for place in places {
+        replaced += &text[copied..place.start];
+        copied = place.end;
+        replaced += &by(place);
+    }
+    replaced + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_hidden_comes_back_and_stays_hidden_when_it_is_cut() {
+        let line = "get https://al:Zq7é-w8Jx3kLp@h/a?n=1&token=$T&sig=Rt55mN0pQ";
+        let hidden = hide(line, line.as_bytes(), false);
+        assert_eq!(
+            hidden,
+            "get https://~secret.12-14~:~secret.15-29~@h/a?n=1&token=$T&sig=~secret.51-60~"
+        );
+        assert_eq!([reveal(&hidden), restored(&hidden, line.as_bytes())], [line, line]);
+        assert_eq!(conceal(&hidden), hidden);
+        assert_eq!(conceal("also \"Zq7é-w8Jx…\""), "also \"~secret.15-29~…\"");
+        assert_eq!(conceal("at ftp://a:b@h"), "at ftp://~secret~:~secret~@h");
+    }
+}
