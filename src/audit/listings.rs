@@ -102,6 +102,17 @@ mod tests {
     use crate::cohort::Digest;
 
     #[test]
+    fn a_block_that_moved_is_found_at_the_edge_of_the_band() {
+        let lines: Vec<String> = (0..3000).map(|line| format!("{line}\n")).collect();
+        for moved in [1, 128, 700] {
+            let (a, b) = (lines.concat(), [&lines[moved..], &lines[..moved]].concat().concat());
+            let (a, b, moved) = (a.as_bytes(), b.as_bytes(), moved as u64);
+            assert_eq!([changed_lines(a, b, moved), changed_lines(b, a, moved)], [moved; 2]);
+            assert!(changed_lines(a, b, moved - 1) >= moved);
+        }
+    }
+
+    #[test]
     fn the_count_is_that_of_a_table_of_common_subsequences() {
         for seed in 0..100 {
             let [a, b] = ["a", "b"].map(|side| {

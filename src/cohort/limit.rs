@@ -22,7 +22,7 @@ pub fn set_record_bytes(bytes: u64) {
 
 pub(super) fn exceeded(what: &str, limit: u64) -> Error {
     let limit = quantity(limit as f64, "bytes");
-    damaged!("{what} is over the limit of {limit}"; help: "if you trust it, raise --max-record")
+    damaged!("{what} is over the limit of {limit} (--max-record)"; help: "if you trust it, raise --max-record")
 }
 
 /// A sparse file costs its sender nothing, however long it takes to hash.

@@ -121,4 +121,12 @@ fn every_report_names_the_commits_and_the_edits_and_a_subject_stays_text() {
 
     git(&space, "rm -rf out; cd app; commit");
     space.run(&manifest).exits(0).says("clean work tree").never_says("edits");
+    for flag in ["assume-unchanged", "skip-worktree"] {
+        git(
+            &space,
+            &format!("rm -rf out; cd app; git update-index --{flag} file; echo hidden > file"),
+        );
+        space.run(&manifest).exits(0).says("may have had edits");
+        git(&space, &format!("git -C app update-index --no-{flag} file"));
+    }
 }

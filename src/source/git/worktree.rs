@@ -38,6 +38,7 @@ impl Export<'_> {
             .iter()
             .filter(|(_, listed)| matches!(listed, Listed::Untracked | Listed::Repository));
         self.untracked.extend(untracked.map(|(path, _)| format!("{under}{path}")));
+        self.is_blind |= has_unwatched(repository)?;
         match repository.edited("dirty") {
             Ok(paths) => self.changed.extend(paths.iter().map(|path| format!("{under}{path}"))),
             // A filter that is not installed is no reason to refuse the files.
@@ -97,6 +98,17 @@ impl Export<'_> {
         }
         Ok(listed)
     }
+}
+
+/// Whether git has been told not to look at some file that is there, and so would miss an edit to it.
+fn has_unwatched(repository: &Repository) -> Result<bool> {
+    let listing = repository.ask(&["ls-files", "-z", "-v"])?;
+    Ok(records(&listing).any(|record| match record {
+        // With skip-worktree, which a sparse checkout sets on the files that it leaves out.
+        [b'S' | b's', b' ', path @ ..] => repository.dir.join(OsStr::from_bytes(path)).exists(),
+        // With assume-unchanged.
+        _ => record[0].is_ascii_lowercase(),
+    }))
 }
 
 /// Orders files by their `times`, but tells two committed ones apart only where one of the user's own
