@@ -62,7 +62,7 @@ fn unpacked(bytes: &[u8]) -> Option<Vec<TreeEntry>> {
     assert_eq!(tree::snapshot(dir, |path, _| path == "out").unwrap(), before);
     if let Err(error) = &result {
         assert!(
-            crate::error::Error::of(&error).code == crate::error::Code::Audit && !out.exists(),
+            crate::error::Error::of(error).code == crate::error::Code::Audit && !out.exists(),
             "{error:#}"
         );
     }

@@ -108,6 +108,10 @@ fn counting_stops_past_the_bound_and_the_audit_takes_that_for_a_floor() {
     run(&space, build, &format!("{ONE_LINE}\nwarn = true")).exits(0).says("1000 lines or more");
     space.oneknob(&["report", "out"]).exits(0).says("at least 1000 lines changed");
     space.oneknob(&["audit", "out"]).exits(0);
+    let journal = |from, to| space.forge().replace("visits.jsonl", from, to);
+    journal(",\"at_least\":true", "").gets_caught("do not differ in 1000 lines");
+    journal("_lines\":1000", "_lines\":5000").gets_caught("do not differ in 5000 lines");
+    journal("_lines\":1000", "_lines\":1").gets_caught("not counted to their end");
     space.sh("rm -rf out");
     run(&space, build, &format!("{ONE_LINE}0000")).exits(0).says("at most 4999 lines changed");
 }

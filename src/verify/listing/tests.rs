@@ -125,7 +125,7 @@ fn changed_lines_is_the_larger_side_of_a_minimal_diff() {
 
 #[test]
 fn the_diff_keeps_a_longest_common_subsequence() {
-    let lines = || proptest::collection::vec(b'a'..b'z', 0..600);
+    let lines = || proptest::collection::vec(b'a'..=b'z', 0..600);
     let config = proptest::test_runner::Config {
         cases: 40,
         rng_seed: proptest::test_runner::RngSeed::Fixed(5),
