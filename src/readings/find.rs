@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use walkdir::WalkDir;
 
-use super::{Inputs, Result, json};
+use super::{Inputs, Result};
 use crate::cohort::format::Format;
 use crate::error::{Error, error};
-use crate::text::{plain, shell_word};
+use crate::text::{plain, shell_word, without_bom};
 
 /// The largest file of results that is read whole. Traces are streamed, and have their own limit.
 pub const MAX_BYTES: u64 = 256 << 20;
@@ -140,7 +140,7 @@ fn may_hold_results(format: Format, stdout: &Path) -> bool {
         Format::GoogleBenchmark | Format::PytestBenchmark | Format::Jmh | Format::ChromeTrace => {
             let mut head = Vec::new();
             let read = File::open(stdout).and_then(|file| file.take(256).read_to_end(&mut head));
-            let head = json::without_bom(&head).trim_ascii_start();
+            let head = without_bom(&head).trim_ascii_start();
             read.is_ok() && matches!(head, [b'{' | b'[', ..] | [0x1f, 0x8b, ..])
         }
     }

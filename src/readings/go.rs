@@ -33,7 +33,13 @@ fn parse(text: &str, runs: &mut Runs, out: &mut Collector) -> Result<()> {
         // What b.Log writes may look like anything, and its later lines are indented further.
         logging = fixed!(r"^ +\S+\.go:[0-9]+: ").is_match(line)
             || logging && line.starts_with("        ");
-        if logging || line.contains("--- SKIP") {
+        if logging {
+            continue;
+        } else if let Some((_, name)) = line.split_once("--- SKIP") {
+            let name = name.trim_start_matches([':', ' ']);
+            if is_benchmark(name) {
+                out.caution(format!("benchmark {} was skipped", quote(name)));
+            }
             continue;
         }
         let fields: Vec<_> = line.split_whitespace().collect();

@@ -7,10 +7,7 @@ use regex::bytes::{Captures, Regex};
 use serde::de::DeserializeOwned;
 
 use super::{Result, quote};
-
-pub fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)
-}
+use crate::text::without_bom;
 
 /// Every document in `text`: several runs of a harness may have been appended to one file.
 pub fn documents<T: DeserializeOwned>(text: &[u8], harness: &str) -> Result<Vec<T>> {

@@ -7,6 +7,7 @@ use super::number::{Count, EXACT_UP_TO, Number};
 use super::{Result, json, quote};
 use crate::cohort::format::{Counter, Reading, RoundTrip};
 use crate::error::error;
+use crate::text::without_bom;
 
 const SHAPES: &str = "a line has `metric` and `value`, or `metric`, `start` and `end`, or \
                       `from`, `to`, `a0`, `b1`, `b2` and `a3`";
@@ -38,7 +39,7 @@ struct Trip {
 
 pub fn parse(text: &[u8], out: &mut Collector) -> Result<()> {
     check_count(memchr::memchr_iter(b'\n', text).count())?;
-    for (index, line) in json::without_bom(text).split(|&byte| byte == b'\n').enumerate() {
+    for (index, line) in without_bom(text).split(|&byte| byte == b'\n').enumerate() {
         if !line.trim_ascii().is_empty() {
             take(line, out).map_err(|problem| {
                 problem.after(format!("line {} of the readings, {}: ", index + 1, quote(line)))

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use regex::Regex;
 
-use super::{Result, find, json};
+use super::{Result, find};
+use crate::text::without_bom;
 
 /// A pattern of our own, compiled once. `^` and `$` match at every line.
 macro_rules! fixed {
@@ -47,6 +48,6 @@ impl Log {
 
 /// Only whole sequences go, so that a stray escape character cannot swallow a result.
 pub fn uncoloured(text: &[u8]) -> String {
-    let text = String::from_utf8_lossy(json::without_bom(text));
+    let text = String::from_utf8_lossy(without_bom(text));
     fixed!(r"\x1b\[[0-9;]*[mK]|\x1b\(B|\x0f").replace_all(&text, "").into_owned()
 }

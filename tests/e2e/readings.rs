@@ -66,6 +66,13 @@ fn the_verify_visits_fix_the_set_of_benchmarks() {
 }
 
 #[test]
+fn a_benchmark_that_skips_itself_is_named_in_a_warning() {
+    let script = r#"echo '{"benchmarks": [{"name": "a", "real_time": 7, "time_unit": "ns"},
+        {"name": "b", "skipped": true, "skip_message": "no device"}]}'"#;
+    Space::new().run(&harness("google-benchmark", script, "")).exits(0).says("no device");
+}
+
+#[test]
 fn a_rate_is_better_when_higher() {
     let space = Space::new();
     let script = "case $k in a) r=100;; b) r=200;; esac; echo BenchmarkA 1 5 ns/op $r MB/s";
@@ -169,8 +176,8 @@ fn a_failed_prepare_stops_the_visit() {
 #[ignore = "needs pytest-benchmark"]
 fn real_pytest_benchmark_runs_in_a_frozen_source() {
     let space = Space::new();
-    let test =
-        "def test_sum(benchmark):\n    benchmark.pedantic(sum, args=(range(99),), rounds=3)\n";
+    let test = "def test_sum(benchmark, cache):\n    assert cache.get('n', 0) == 0\n    \
+                cache.set('n', 1)\n    benchmark.pedantic(sum, args=(range(99),), rounds=3)\n";
     space.write("my tests/test_sum.py", test);
     let more = "cwd = '{{source.tests}}'\n[sources.tests]\npath = 'my tests'";
     space.manifest(&harness("pytest-benchmark", "python3 -m pytest -q", more));
@@ -178,4 +185,28 @@ fn real_pytest_benchmark_runs_in_a_frozen_source() {
         .oneknob(&["run", "study.toml", "--out", "it's out"])
         .exits(0)
         .says("test_sum.py::test_sum");
+}
+
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn real_google_benchmark_is_read_whole_or_refused() {
+    let built = Space::new();
+    built.write(
+        "b.cc",
+        r#"#include <benchmark/benchmark.h>
+        static void one(benchmark::State& s) { for (auto _ : s) s.counters["skipped"] = 3; }
+        BENCHMARK(one)->Name("alone")->Iterations(99);
+        BENCHMARK(one)->Name("other")->Iterations(99);
+        BENCHMARK(one)->Name("twin")->Iterations(99);
+        BENCHMARK(one)->Name("twin")->Iterations(99);
+        BENCHMARK_MAIN();"#,
+    );
+    built.sh("c++ b.cc -o b -lbenchmark -pthread");
+    let program = built.path("b").display().to_string();
+    for (filters, code, words) in
+        [("alone", 0, "alone"), ("twin", 3, "the same name"), ("alone other", 3, "overwritten")]
+    {
+        let script = format!("for f in {filters}; do '{program}' --benchmark_filter=$f; done");
+        Space::new().run(&harness("google-benchmark", &script, "")).exits(code).says(words);
+    }
 }

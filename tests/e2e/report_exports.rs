@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 use crate::report::{FORMATS, id, reads, report, scripted};
-use crate::support::Space;
+use crate::sources_git::git;
+use crate::support::{Space, TWO_ARMS};
 
 pub const AWKWARD: [&str; 7] = [
     "a|b,c",
@@ -99,6 +100,69 @@ fn exports_carry_the_figures_in_each_tools_units() {
     }
     let started = statement["predicate"]["runDetails"]["metadata"]["startedOn"].as_str().unwrap();
     assert!(started.ends_with('Z') && started.parse::<jiff::Timestamp>().is_ok(), "{started}");
+}
+
+#[test]
+fn the_go_export_starts_with_the_baseline_and_keeps_zeros_in_their_table() {
+    let space = Space::new();
+    let study = "[replay]\nrounds = 2\norder = [['on', 'off'], ['off', 'on']]\n\
+        [measure]\nkind = 'reported'\nboundary = 'scripted'\nformat = 'go'\nmetrics = ['time']\n\
+        shell = '[ {{knob.k}} = a ] && r=0 || r=3; echo BenchmarkA 1 5 ns/op $r MB/s 2048 B/op'\n\
+        [metrics.'B/op']\nunit = 'KiB'";
+    space.run(&format!("{TWO_ARMS}{study}")).exits(0);
+    let go = report(&space, "go");
+    let results: Vec<_> = go.lines().filter_map(|line| Some(line.split_once("/arm=")?.1)).collect();
+    let off = "off\t1\t5 ns/op\t2048 B/op\t0 B/s";
+    let on = "on\t1\t5 ns/op\t2048 B/op\t3000000 B/s";
+    assert_eq!(results, [off, off, on, on]);
+    assert!(go.contains("\nUnit B/s better=higher\n"), "{go}");
+}
+
+/// A study of a commit, the same with a patch, and a tool that is a directory.
+fn run_patched(space: &Space) {
+    git(space, "repository app; echo two > file; git diff > ../p.patch; git checkout -q file");
+    space.write("sdk/x", "x");
+    let study = "[sources]\nplain = { git = 'app', rev = 'HEAD' }\n\
+        patched = { git = 'app', rev = 'HEAD', patches = ['p.patch'] }\n\
+        [tools.sdk]\npath = './sdk'\n[replay]\nrounds = 2\n\
+        [measure]\ncommand = ['true', '{{knob.k}}', '{{source.plain}}', '{{source.patched}}']";
+    space.run(&format!("{TWO_ARMS}{study}")).exits(0);
+}
+
+#[test]
+fn an_in_toto_digest_set_names_one_thing() {
+    let space = Space::new();
+    run_patched(&space);
+    let statement = parsed(&space, "in-toto");
+    let all = statement["predicate"]["buildDefinition"]["resolvedDependencies"].as_array().unwrap();
+    let algorithms = |part: &str| -> Vec<String> {
+        let named = all.iter().filter(|it| it["name"].as_str().unwrap().contains(part));
+        let keys = named.map(|it| it["digest"].as_object().unwrap().keys().cloned());
+        keys.map(|keys| keys.collect::<Vec<_>>().join(" ")).collect()
+    };
+    assert_eq!(algorithms("sources/plain/"), ["gitCommit oneknobTree"]);
+    assert_eq!(algorithms("sources/patched/"), ["oneknobTree", "gitCommit", "sha256"]);
+    assert_eq!(algorithms("/sdk"), ["oneknobTree"]);
+    assert_eq!(algorithms("/true"), ["sha256"]);
+}
+
+#[test]
+#[ignore = "needs in-toto-attestation"]
+fn in_totos_own_validator_accepts_the_statement() {
+    let space = Space::new();
+    run_patched(&space);
+    space.write("statement.json", report(&space, "in-toto"));
+    space.write(
+        "validate.py",
+        "import json
+from google.protobuf.json_format import ParseDict
+from in_toto_attestation.predicates.provenance.v1.provenance_pb2 import Provenance
+from in_toto_attestation.v1 import statement, statement_pb2
+read = json.load(open('statement.json'))
+statement.Statement.copy_from_pb(ParseDict(read, statement_pb2.Statement())).validate()
+print(ParseDict(read['predicate'], Provenance()).build_definition.build_type)",
+    );
+    assert_eq!(space.sh("python3 validate.py"), "urn:oneknob:cohort:1\n");
 }
 
 #[test]

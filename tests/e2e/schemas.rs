@@ -47,6 +47,24 @@ fn stored_schemas_are_current() {
 }
 
 #[test]
+#[ignore = "needs ajv and ajv-formats on NODE_PATH"]
+fn every_schema_compiles_in_ajvs_strict_mode() {
+    let space = Space::new();
+    for name in [&DOCUMENTS[..], &JOURNALS, &["manifest", "omitted", "call"]].concat() {
+        space.write(&format!("{name}.json"), space.oneknob(&["schema", name]).exits(0).stdout);
+    }
+    space.write(
+        "compile.cjs",
+        "for (const file of process.argv.slice(2)) {
+            const schema = require(`./${file}`);
+            const Ajv = require(schema.$schema.includes('2020') ? 'ajv/dist/2020' : 'ajv');
+            require('ajv-formats')(new Ajv({ strict: true })).compile(schema);
+        }",
+    );
+    space.sh("node compile.cjs *.json");
+}
+
+#[test]
 fn complete_and_failed_cohorts_conform() {
     for (script, code) in [("cat in", 0), ("false", 3)] {
         let space = Space::new();

@@ -68,6 +68,7 @@ fn go_keys_by_package_and_takes_repeats_as_samples() {
     assert_eq!(described(&read, "B/op"), ("bytes", Lower, false));
     assert_eq!(described(&read, "hit-rate"), ("hit-rate", Lower, false));
     assert!(read.raw.is_empty());
+    assert_eq!(cautions(&read), "benchmark `BenchmarkSkipped` was skipped");
 }
 
 #[test]
