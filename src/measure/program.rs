@@ -68,7 +68,9 @@ impl<'a> Started<'a> {
         let readings_file = station.desk.files.root.join("readings");
         let outputs = program.outputs.iter().map(|name| process.cwd.join(name));
         let reports = study.plan.measure.kind == Kind::Reported;
-        let steering = readings::environment(study.plan.measure.format, &readings_file).into_iter();
+        let steering =
+            readings::environment(study.plan.measure.format, &program.command, &readings_file)
+                .into_iter();
         let steering = steering.filter(|(name, _)| !program.command.env.contains_key(*name));
         Started {
             setup,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use walkdir::WalkDir;
 
 use super::{Inputs, Result};
-use crate::cohort::format::Format;
+use crate::cohort::format::{Command, Format, Invocation};
 use crate::error::{Error, error};
 use crate::text::{plain, shell_word, without_bom};
 
@@ -19,7 +19,11 @@ use crate::text::{plain, shell_word, without_bom};
 pub const MAX_BYTES: u64 = 256 << 20;
 
 /// Variables that steer a harness's results to `$ONEKNOB_READINGS`.
-pub fn environment(format: Format, readings_file: &Path) -> Vec<(&'static str, OsString)> {
+pub fn environment(
+    format: Format,
+    command: &Command,
+    readings_file: &Path,
+) -> Vec<(&'static str, OsString)> {
     match format {
         Format::GoogleBenchmark => {
             vec![("BENCHMARK_OUT", readings_file.into()), ("BENCHMARK_OUT_FORMAT", "json".into())]
@@ -29,18 +33,31 @@ pub fn environment(format: Format, readings_file: &Path) -> Vec<(&'static str, O
             let word = |path: &Path| shell_word(&path.to_string_lossy()).into_owned();
             let desk = readings_file.parent().unwrap_or(readings_file);
             // A cache and a directory for saved runs would otherwise appear in the frozen source. The
-            // desk's `tmp` is emptied for each run, so no arm finds what another has cached. Where a
-            // project turns the cache off, `cache_dir` is unknown, and that must be no error.
+            // desk's `tmp` is emptied for each run, so no arm finds what another has cached. With the
+            // cache turned off, `cache_dir` is unknown, which strict settings make an error. Those
+            // of a project's files are overridden here, and those of a command line cannot be.
+            let cache = match mentions(command, "no:cacheprovider") {
+                true => String::new(),
+                false => format!(
+                    "-o cache_dir={} -o strict_config=false -W 'ignore:Unknown config option' ",
+                    word(&desk.join("tmp/pytest-cache"))
+                ),
+            };
             let options = format!(
-                "-o cache_dir={} -o strict_config=false -W 'ignore:Unknown config option' \
-                 --benchmark-storage=file://{} --benchmark-json={}",
-                word(&desk.join("tmp/pytest-cache")),
+                "{cache}--benchmark-storage=file://{} --benchmark-json={}",
                 word(desk),
                 word(readings_file)
             );
             vec![("PYTEST_ADDOPTS", options.into())]
         }
         _ => Vec::new(),
+    }
+}
+
+fn mentions(command: &Command, text: &str) -> bool {
+    match &command.run {
+        Invocation::Argv(words) => words.iter().any(|word| word.to_string().contains(text)),
+        Invocation::Shell { script, .. } => script.contains(text),
     }
 }
 

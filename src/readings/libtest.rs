@@ -127,5 +127,5 @@ fn grouped(text: &str) -> Result<f64> {
     let regular = !whole.contains(',') || leads && groups.all(|group| group.len() == 3);
     let value = number::parse(&text.replace(',', "")).ok();
     let value = value.filter(|_| regular && !fraction.contains(','));
-    Ok(value.ok_or_else(|| number::malformed(text))?)
+    value.ok_or_else(|| number::malformed(text))
 }

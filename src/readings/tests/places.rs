@@ -52,9 +52,20 @@ fn stdout_serves_when_no_file_was_written() {
     refused(run.reports(fixture("google-benchmark-error.json")), "no such device");
 }
 
+fn pytest_options(script: &str) -> Vec<String> {
+    let command = serde_json::json!({ "run": { "shell": { "script": script } } });
+    let command = serde_json::from_value(command).unwrap();
+    let variables = environment(Format::PytestBenchmark, &command, Path::new("/it's a/r"));
+    shlex::split(variables[0].1.to_str().unwrap()).unwrap()
+}
+
 #[test]
 fn pytest_gets_a_path_with_spaces_as_one_word() {
-    let variables = environment(Format::PytestBenchmark, Path::new("/it's a/r"));
-    let words = shlex::split(variables[0].1.to_str().unwrap()).unwrap();
-    assert_eq!(words.last().unwrap(), "--benchmark-json=/it's a/r");
+    assert_eq!(pytest_options("pytest").last().unwrap(), "--benchmark-json=/it's a/r");
+}
+
+#[test]
+fn pytests_cache_is_moved_unless_the_command_turns_it_off() {
+    assert_eq!(pytest_options("pytest")[..2], ["-o", "cache_dir=/it's a/tmp/pytest-cache"]);
+    assert!(!pytest_options("pytest -p no:cacheprovider").concat().contains("cache_dir"));
 }

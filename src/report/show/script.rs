@@ -208,7 +208,8 @@ impl<'a> Script<'a> {
         let mut variables: BTreeMap<_, _> =
             recorded.map(|(name, value)| (name.clone(), Some(unmask(value)))).collect();
         let readings = format!("{}/readings", self.work);
-        let steering = readings::environment(self.sealed.plan.measure.format, Path::new(&readings));
+        let steering =
+            readings::environment(self.sealed.plan.measure.format, command, Path::new(&readings));
         let steering = steering.into_iter().map(|(name, to)| (name, to.to_string_lossy().into()));
         let own = [
             ("TMPDIR", format!("{}/tmp", self.work)),
