@@ -6,8 +6,7 @@ use crate::scripted::assert_near;
 use crate::support::{REPOSITORY, Space};
 
 fn rows(name: &str) -> Vec<Vec<String>> {
-    let data = std::env::var("ONEKNOB_TEST_DATA").expect("ONEKNOB_TEST_DATA names the timings");
-    let path = std::path::Path::new(REPOSITORY).join(data).join("published").join(name);
+    let path = std::path::Path::new(REPOSITORY).join("tests/data/published").join(name);
     let text = std::fs::read_to_string(path).unwrap();
     text.lines().skip(1).map(|line| line.split(',').map(str::to_owned).collect()).collect()
 }
@@ -63,7 +62,6 @@ fn check(dataset: &str, results: &serde_json::Value) {
 }
 
 #[test]
-#[ignore = "needs recorded timings in ONEKNOB_TEST_DATA"]
 fn samples_give_the_published_medians_ratios_ranges_and_wins() {
     let rows = rows("samples.csv");
     let samples: Vec<[&str; 4]> = rows.iter().map(|row| [0, 1, 3, 5].map(|i| &*row[i])).collect();
@@ -73,7 +71,6 @@ fn samples_give_the_published_medians_ratios_ranges_and_wins() {
 }
 
 #[test]
-#[ignore = "needs recorded timings in ONEKNOB_TEST_DATA"]
 fn round_ratios_give_the_published_summaries() {
     let rows = rows("round_ratios.csv");
     let both = rows
