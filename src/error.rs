@@ -18,6 +18,8 @@ pub enum Code {
     Failed,
     /// A cohort's files are not what oneknob wrote.
     Audit,
+    /// A gate or a search ended undecided, and that was to fail.
+    Undecided,
     Signal(i32),
 }
 
@@ -29,6 +31,7 @@ impl From<Code> for ExitCode {
             Code::Usage => 2,
             Code::Failed => 3,
             Code::Audit => 4,
+            Code::Undecided => 5,
             Code::Signal(signal) => 128 + signal as u8,
         })
     }

@@ -4,72 +4,45 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Facts;
 use super::Timed;
-use super::schedule::least_rounds;
 use crate::cohort::format::{
-    ArmRole, ArmValue, Better, Comparison, GeometricMean, Pair, Plan, Prediction, Presence, Series,
-    Unmatched, Verdict,
+    ArmRole, ArmValue, Comparison, GeometricMean, Interaction, Pair, Plan, Prediction, Presence,
+    Unmatched, UnmatchedMetric,
 };
-use crate::plan::order;
 use crate::stats;
-use crate::text::{change, percent};
 
-pub(super) fn comparisons(plan: &Plan, m: u64, timed: &Timed) -> Vec<Comparison> {
-    let row = |(series, pair): (&Series, &Pair)| {
-        let paired =
-            timed.ending.and_then(|look| timed.history.compare(plan, m, look, series, pair));
-        let ratios = paired.as_ref().and_then(|paired| paired.ratios.as_ref());
-        let rounds = timed.ending.map_or(0, |look| look.rounds);
-        let verdict = paired.as_ref().map_or(Verdict::Failed, |paired| paired.verdict);
-        let needed = ratios.filter(|_| verdict == Verdict::Inconclusive).and_then(|ratios| {
-            match ratios.interval {
-                Some(interval) => {
-                    stats::rounds_to_settle(rounds, ratios.estimate, interval, plan.analysis.margin)
-                }
-                None => Some(least_rounds(plan, m).into()),
-            }
-        });
-        let cycle = order::cycle_rounds(&plan.replay.order, plan.arms.len());
-        Comparison {
-            case: timed.case.id.clone(),
-            benchmark: series.benchmark.clone(),
-            metric: series.metric.clone(),
-            unit: series.unit.clone(),
-            better: series.better,
-            exact: series.exact,
-            arm: pair.arm.clone(),
-            against: pair.against.clone(),
-            rounds,
-            difference: paired.as_ref().map(|paired| paired.difference),
-            median_ratio: ratios.map(|ratios| ratios.median),
-            min_ratio: ratios.map(|ratios| ratios.range[0]),
-            max_ratio: ratios.map(|ratios| ratios.range[1]),
-            wins: paired.as_ref().map_or(0, |paired| paired.wins),
-            estimate: ratios.map(|ratios| ratios.estimate),
-            interval: ratios.and_then(|ratios| ratios.interval),
-            verdict,
-            rounds_needed: needed.and_then(|rounds| rounds.checked_next_multiple_of(cycle.into())),
-        }
-    };
+pub(super) fn comparisons(plan: &Plan, timed: &Timed) -> Vec<Comparison> {
+    let row = |(series, pair)| timed.judge.comparison(series, pair, timed.look(series));
     timed.schedule.comparisons(plan).map(row).collect()
+}
+
+pub(super) fn interactions(plan: &Plan, timed: &Timed) -> Vec<Interaction> {
+    let row = |(series, square)| timed.judge.interaction(series, square, timed.look(series));
+    timed.schedule.squares(plan).map(row).collect()
 }
 
 pub(super) fn arm_values(plan: &Plan, timed: &Timed) -> Vec<ArmValue> {
     let mut rows = Vec::new();
-    for series in timed.schedule.series.iter().filter(|_| timed.ending.is_some()) {
+    for series in &timed.schedule.series {
+        let Some(look) = timed.look(series) else { continue };
         for arm in &series.arms {
             let Some(column) =
                 plan.arm_index(arm).and_then(|arm| timed.history.column(arm, series))
             else {
                 continue;
             };
-            let [min, max] = stats::range(&column.medians);
+            let values = column.medians.iter().take(look.rounds as usize).filter(|it| !it.is_nan());
+            let values = Vec::from_iter(values.copied());
+            if values.is_empty() {
+                continue;
+            }
+            let [min, max] = stats::range(&values);
             rows.push(ArmValue {
                 case: timed.case.id.clone(),
                 benchmark: series.benchmark.clone(),
                 arm: arm.clone(),
                 metric: series.metric.clone(),
                 unit: series.unit.clone(),
-                median: stats::median(&column.medians),
+                median: stats::median(&values),
                 min,
                 max,
             });
@@ -109,34 +82,6 @@ pub(super) fn subject(case: &str, benchmark: Option<&str>, metric: &str) -> Stri
     format!("{metric} of {benchmark}case {case}")
 }
 
-pub(super) fn gates(plan: &Plan, comparisons: &[Comparison]) -> Vec<String> {
-    let tripped = |row: &Comparison| {
-        let beyond = plan.analysis.fail_beyond.filter(|limit| match (row.interval, row.better) {
-            (Some([low, _]), Better::Lower) => low > 1.0 + limit,
-            (Some([_, high]), Better::Higher) => high < 1.0 - limit,
-            // Any loss from nothing, or to nothing, is beyond every fraction.
-            (None, _) => row.verdict == Verdict::Worse,
-        });
-        let why = match beyond {
-            _ if plan.analysis.fail_if.contains(&row.verdict) => {
-                format!("is {}, which `fail_if` lists", row.verdict)
-            }
-            Some(limit) => {
-                format!("loses more than the {} of `fail_beyond`", percent(limit))
-            }
-            None => return None,
-        };
-        let size = row.estimate.map(|ratio| format!(" ({})", change(ratio))).unwrap_or_default();
-        let subject = subject(&row.case, row.benchmark.as_deref(), &row.metric);
-        Some(format!("{subject}: {} against {}{size} {why}", row.arm, row.against))
-    };
-    comparisons
-        .iter()
-        .filter(|row| role_of(plan, row) == Some(ArmRole::Variant))
-        .filter_map(tripped)
-        .collect()
-}
-
 pub(super) fn unmatched(plan: &Plan, timed: &Timed) -> Vec<Unmatched> {
     let mut arms_of: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
     for series in &timed.schedule.series {
@@ -158,6 +103,33 @@ pub(super) fn unmatched(plan: &Plan, timed: &Timed) -> Vec<Unmatched> {
                 against: pair.against.clone(),
                 change: if arms.contains(&pair.arm) { Presence::Added } else { Presence::Removed },
             });
+        }
+    }
+    rows
+}
+
+pub(super) fn unmatched_metrics(plan: &Plan, timed: &Timed) -> Vec<UnmatchedMetric> {
+    let mut rows = Vec::new();
+    for of_benchmark in timed.schedule.series.chunk_by(|a, b| a.benchmark == b.benchmark) {
+        let has_any = |arm| of_benchmark.iter().any(|series| series.arms.contains(arm));
+        for series in of_benchmark {
+            let variants = plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant);
+            for Pair { arm, against, .. } in variants {
+                let is_added = series.arms.contains(arm);
+                // A whole benchmark that one arm lacks is listed as such.
+                if is_added != series.arms.contains(against)
+                    && (series.benchmark.is_none() || has_any(arm) && has_any(against))
+                {
+                    rows.push(UnmatchedMetric {
+                        case: timed.case.id.clone(),
+                        benchmark: series.benchmark.clone(),
+                        metric: series.metric.clone(),
+                        arm: arm.clone(),
+                        against: against.clone(),
+                        change: if is_added { Presence::Added } else { Presence::Removed },
+                    });
+                }
+            }
         }
     }
     rows

@@ -4,22 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::conduct::Conduct;
 use crate::cohort::format::{
-    ArmRole, CaseSchedule, Event, Failure, Found, HostUse, Look, Offset, Pair, Plan, Record,
-    Series, Stage, Verdict, Visit, VisitStatus,
+    AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, Offset, Plan, Record, Series, Stage, Visit,
+    VisitStatus,
 };
 use crate::plan::order;
 use crate::readings::{self, entry};
-use crate::stats::{self, Method, Paired};
+use crate::stats;
 
 #[derive(Default)]
 pub struct History {
     pub attempt: u32,
     /// How many lines of the journal are about this case.
     pub records: usize,
-    /// The verify visits, in the order of the plan's arms.
+    /// The verify visits, in the order of the plan's arms, for one replica after another.
     pub verified: Vec<Visit>,
     /// What counts of the replay, by arm.
     pub scored: Vec<Scored>,
+    /// The same for the steps' own binaries; empty unless they were timed.
+    as_built: Vec<Scored>,
+    replicas: usize,
     pub failures: Vec<Failure>,
     /// The first warning of a rule, by arm.
     pub warnings: BTreeMap<String, String>,
@@ -43,7 +46,7 @@ pub struct Scored {
 
 #[derive(Default)]
 pub struct Column {
-    /// The value of each visit.
+    /// The value of each visit; NaN for one that had none, and nothing after the last that had.
     pub medians: Vec<f64>,
     pub samples: Vec<f64>,
     /// For each visit, the number of samples before it.
@@ -55,6 +58,7 @@ impl History {
         History {
             scored: plan.arms.iter().map(|_| Scored::default()).collect(),
             verified: Vec::with_capacity(plan.arms.len()),
+            replicas: plan.replay.replicas.unwrap_or(1) as usize,
             ..History::default()
         }
     }
@@ -93,24 +97,19 @@ impl History {
         match visit.stage {
             Stage::Verify => self.verified.push(visit),
             Stage::Replay if visit.status == VisitStatus::Ok => self.score(arm, &visit),
-            Stage::Replay | Stage::Warmup => {}
+            Stage::AsBuilt if visit.status == VisitStatus::Ok => {
+                if (visit.round, visit.position) == (0, 0) || self.as_built.is_empty() {
+                    self.as_built = self.scored.iter().map(|_| Scored::default()).collect();
+                }
+                self.as_built[arm].add(&visit);
+            }
+            Stage::Replay | Stage::AsBuilt | Stage::Warmup => {}
         }
     }
 
     fn score(&mut self, arm: usize, visit: &Visit) {
         let scored = &mut self.scored[arm];
-        scored.positions.push(visit.position);
-        for (benchmark, metric, values) in visit.series().filter(|(.., values)| !values.is_empty())
-        {
-            let columns = match benchmark {
-                Some(name) => entry(&mut scored.benchmarks, name),
-                None => &mut scored.plain,
-            };
-            let column = entry(columns, metric);
-            column.medians.push(stats::median(values));
-            column.starts.push(column.samples.len());
-            column.samples.extend(values);
-        }
+        scored.add(visit);
         for found in readings::offsets(&visit.round_trips).unwrap_or_default() {
             let readings::ClockOffset { from, to, bound, estimate } = found;
             self.offsets.push((
@@ -149,8 +148,14 @@ impl History {
 
     /// Whether every arm has passed its verify visit.
     pub fn is_verified(&self) -> bool {
-        self.verified.len() == self.scored.len()
+        self.verified.len() == self.scored.len() * self.replicas
             && self.verified.iter().all(|it| it.status == VisitStatus::Ok)
+    }
+
+    /// The verify visits of one replica so far, or of a study that has none.
+    pub fn verified_in(&self, replica: Option<u32>) -> &[Visit] {
+        let mut rounds = self.verified.chunks(self.scored.len());
+        rounds.nth(replica.map_or(0, |replica| replica as usize - 1)).unwrap_or_default()
     }
 
     /// The rounds in the blocks that are finished.
@@ -165,59 +170,41 @@ impl History {
     }
 
     pub fn column(&self, arm: usize, series: &Series) -> Option<&Column> {
-        let scored = &self.scored[arm];
-        let columns = series
-            .benchmark
-            .as_ref()
-            .map_or(Some(&scored.plain), |name| scored.benchmarks.get(name));
-        columns?.get(&series.metric)
+        self.scored[arm].column(series)
     }
 
-    /// Compares a pair on the rounds up to a look, all of which must be there.
-    pub fn compare(
-        &self,
-        plan: &Plan,
-        m: u64,
-        look: Look,
-        series: &Series,
-        pair: &Pair,
-    ) -> Option<Paired> {
-        let values =
-            |arm| self.column(plan.arm_index(arm)?, series)?.medians.get(..look.rounds as usize);
-        let method = Method {
-            block: order::block_rounds(&plan.replay.order) as usize,
-            level: look.alpha / m.max(1) as f64,
-            margin: plan.analysis.margin,
-            better: series.better,
-            exact: series.exact,
-        };
-        Some(stats::compare(values(&pair.arm)?, values(&pair.against)?, &method))
+    /// An arm's value in each round as built, once all of those are made.
+    pub fn as_built(&self, arm: usize, series: &Series) -> Option<&[f64]> {
+        Some(&self.as_built.get(arm).filter(|_| self.has_as_built())?.column(series)?.medians)
     }
 
-    /// The look at which the case has ended, if it has come to its end without a failure.
-    pub fn ending(&self, plan: &Plan, m: u64, schedule: &CaseSchedule) -> Option<Look> {
-        let rounds = self.finished_rounds(plan);
-        let look = *schedule
-            .looks
-            .iter()
-            .find(|look| look.rounds == rounds)
-            .filter(|_| !self.has_failed())?;
-        let only_controls =
-            schedule.comparisons(plan).all(|(_, pair)| pair.role == ArmRole::Control);
-        let mut awaited = schedule
-            .comparisons(plan)
-            .filter(|(_, pair)| only_controls || pair.role != ArmRole::Control);
-        let is_decided = |(series, pair)| {
-            self.compare(plan, m, look, series, pair)
-                .is_some_and(|it| it.verdict != Verdict::Inconclusive)
-        };
-        (rounds as usize == schedule.rounds.len() || awaited.all(is_decided)).then_some(look)
+    pub fn has_as_built(&self) -> bool {
+        let is_whole = |arm: &Scored| arm.positions.len() == AS_BUILT_ROUNDS as usize;
+        !self.as_built.is_empty() && self.as_built.iter().all(is_whole)
+    }
+}
+
+impl Scored {
+    fn column(&self, series: &Series) -> Option<&Column> {
+        let named = |name| self.benchmarks.get(name);
+        series.benchmark.as_ref().map_or(Some(&self.plain), named)?.get(&series.metric)
     }
 
-    /// Whether the case has rounds that are still to be timed.
-    pub fn is_open(&self, plan: &Plan, m: u64, schedule: &CaseSchedule) -> bool {
-        !schedule.rounds.is_empty()
-            && !self.has_failed()
-            && self.ending(plan, m, schedule).is_none()
+    fn add(&mut self, visit: &Visit) {
+        let round = self.positions.len();
+        self.positions.push(visit.position);
+        for (benchmark, metric, values) in visit.series().filter(|(.., values)| !values.is_empty())
+        {
+            let columns = match benchmark {
+                Some(name) => entry(&mut self.benchmarks, name),
+                None => &mut self.plain,
+            };
+            let column = entry(columns, metric);
+            column.medians.resize(round, f64::NAN);
+            column.starts.resize(round, column.samples.len());
+            column.medians.push(stats::median(values));
+            column.starts.push(column.samples.len());
+            column.samples.extend(values);
+        }
     }
 }

@@ -1,10 +1,14 @@
 //! From the journals to figures and verdicts.
 
+mod advice;
 mod clocks;
 mod conduct;
 mod figures;
+mod gate;
 pub mod history;
+pub mod judge;
 mod qualification;
+mod rankings;
 pub mod schedule;
 pub mod validity;
 mod warnings;
@@ -14,9 +18,10 @@ use std::sync::Arc;
 
 use crate::cohort::format::{
     Case, CaseSchedule, Failure, Finished, Look, Node, Plan, Qualification, RULES, Results,
-    RunStatus, Schedule, Version,
+    RunStatus, Schedule, Series, Version,
 };
 use history::History;
+use judge::{Endings, Judge};
 
 /// All that the results follow from, but for the schedule and the visits.
 pub struct Facts<'a> {
@@ -38,8 +43,17 @@ struct Timed<'a> {
     case: &'a Case,
     schedule: &'a CaseSchedule,
     history: &'a History,
-    /// Absent if the case has no results.
+    judge: Judge<'a>,
+    endings: Endings<'a>,
+    /// Its last look; absent if the case has no results.
     ending: Option<Look>,
+}
+
+impl Timed<'_> {
+    /// The look at which a series ended, if the case has results.
+    fn look(&self, series: &Series) -> Option<Look> {
+        self.ending.and(*self.endings.get(&self.judge.stops_with(series))?)
+    }
 }
 
 pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Results {
@@ -48,14 +62,19 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
     let cases = plan.cases.iter().zip(&schedule.cases).zip(histories);
     let cases: Vec<Timed> = cases
         .map(|((case, planned), history)| {
-            let ending = history.ending(plan, schedule.m, planned).filter(|_| !voided);
-            Timed { case, schedule: planned, history, ending }
+            let judge = Judge { plan, m: schedule.m, schedule: planned, history };
+            let endings = judge.endings();
+            let has_results =
+                !voided && !history.has_failed() && endings.values().all(Option::is_some);
+            let last = endings.values().flatten().copied().max_by_key(|look| look.rounds);
+            let ending = last.filter(|_| has_results);
+            Timed { case, schedule: planned, history, judge, endings, ending }
         })
         .collect();
 
     let failures = failures(facts, histories);
     let comparisons: Vec<_> =
-        cases.iter().flat_map(|case| figures::comparisons(plan, schedule.m, case)).collect();
+        cases.iter().flat_map(|case| figures::comparisons(plan, case)).collect();
     let arms: Vec<_> = cases.iter().flat_map(|case| figures::arm_values(plan, case)).collect();
     let mut warnings = qualification::doubts(facts, &cases, &comparisons);
     let mut downgrades = Vec::new();
@@ -75,7 +94,10 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
         },
         downgrades,
         boundary: plan.measure.boundary.clone(),
-        gates: figures::gates(plan, &comparisons),
+        gate: gate::outcome(plan, &cases, &comparisons, !failures.is_empty()),
+        gates: gate::tripped(&plan.analysis, &comparisons),
+        interactions: cases.iter().flat_map(|case| figures::interactions(plan, case)).collect(),
+        rankings: rankings::of(plan, &cases),
         warnings,
         geometric_means: if failures.is_empty() {
             figures::geometric_means(&comparisons)
@@ -84,6 +106,10 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
         },
         failures,
         unmatched: cases.iter().flat_map(|case| figures::unmatched(plan, case)).collect(),
+        unmatched_metrics: cases
+            .iter()
+            .flat_map(|case| figures::unmatched_metrics(plan, case))
+            .collect(),
         predictions: figures::predictions(facts, &cases),
         resolutions: clocks::resolutions(facts, &cases),
         offsets: cases.iter().flat_map(clocks::widest_offsets).collect(),

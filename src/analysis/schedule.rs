@@ -8,6 +8,7 @@ use crate::cohort::format::{
     Case, CaseSchedule, Plan, Schedule, Series, Version, Visit, VisitStatus,
 };
 use crate::plan::order;
+use crate::stats::signed_rank::least_units;
 
 /// About what the runner adds to each visit.
 const VISIT_OVERHEAD_NS: u64 = 100_000;
@@ -18,14 +19,15 @@ const MOST_ROUNDS: u64 = 20_000;
 pub fn untimed(plan: &Plan, histories: &[History]) -> Schedule {
     let case = |(case, history): (&Case, &History)| CaseSchedule {
         case: case.id.clone(),
-        series: series(plan, &history.verified),
+        series: series(plan, history.verified_in(None)),
         looks: Vec::new(),
         rounds: Vec::new(),
         padding: Vec::new(),
     };
     let cases: Vec<CaseSchedule> = plan.cases.iter().zip(histories).map(case).collect();
-    let inexact =
-        cases.iter().flat_map(|case| case.comparisons(plan)).filter(|(series, _)| !series.exact);
+    let paired = cases.iter().flat_map(|case| case.comparisons(plan)).map(|(series, _)| series);
+    let crossed = cases.iter().flat_map(|case| case.squares(plan)).map(|(series, _)| series);
+    let inexact = paired.chain(crossed).filter(|series| series.is_noisy(plan));
     Schedule { schema: Version, seed: plan.replay.seed, m: inexact.count() as u64, cases }
 }
 
@@ -60,20 +62,27 @@ pub fn add_rounds(
 pub fn least_rounds(plan: &Plan, m: u64) -> u32 {
     let (order, arms) = (&plan.replay.order, plan.arms.len());
     match m {
+        _ if plan.replay.replicas.is_some() => order::pass_rounds(plan),
         0 => order::cycle_rounds(order, arms),
         _ => order::least_rounds(order, arms, 1.0 - plan.analysis.confidence, m),
     }
 }
 
+/// The same for replicas.
+pub fn least_replicas(plan: &Plan, m: u64) -> u32 {
+    least_units((1.0 - plan.analysis.confidence) / m.max(1) as f64)
+}
+
 /// About how long one round of a case takes.
 pub fn round_ns(history: &History) -> u64 {
-    history.verified.iter().map(|visit| visit.elapsed_ns + VISIT_OVERHEAD_NS).sum()
+    let total = history.verified.iter().map(|visit| visit.elapsed_ns + VISIT_OVERHEAD_NS);
+    total.sum::<u64>() / history.verified.last().map_or(1, |last| u64::from(last.round) + 1)
 }
 
 fn fill_budget(plan: &Plan, history: &History, m: u64) -> u32 {
     let budget_ns = plan.replay.budget_ns.saturating_mul(plan.arms.len() as u64);
     let rounds = (budget_ns / round_ns(history).max(1)).min(MOST_ROUNDS) as u32;
-    let whole = rounds - rounds % order::cycle_rounds(&plan.replay.order, plan.arms.len());
+    let whole = rounds - rounds % order::pass_rounds(plan);
     whole.max(least_rounds(plan, m))
 }
 

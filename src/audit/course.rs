@@ -11,8 +11,8 @@ use super::schedule::rounds_per_block;
 use super::{counters, native, samples};
 use crate::cohort::VISITS;
 use crate::cohort::format::{
-    Abandon, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset, Record, Stage, Subject,
-    Visit, VisitStatus,
+    AS_BUILT_ROUNDS, Abandon, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset, Record,
+    Setup, Stage, Stop, Subject, Visit, VisitStatus,
 };
 
 /// The drills need the timed visits of so many rounds.
@@ -31,8 +31,11 @@ pub struct Course<'a> {
     warm: usize,
     /// The timed visits that stand.
     timed: usize,
-    /// By series and arm, the value of the visit in each round.
+    /// By series and arm, the value of the visit in each round, or NaN.
     values: Vec<Vec<Vec<f64>>>,
+    /// The same two for the latest visits of the steps' own binaries.
+    built: usize,
+    built_values: Vec<Vec<Vec<f64>>>,
     /// What scored visits measured, each with its round.
     pub offsets: Vec<(u32, Offset)>,
     node: Option<String>,
@@ -61,7 +64,7 @@ struct Opening {
 impl<'a> Course<'a> {
     pub fn new(evidence: &'a Evidence, index: usize) -> Self {
         let case = &evidence.plan.cases[index];
-        let mut rules = case.setups.iter().flat_map(|setup| &setup.rules);
+        let mut rules = case.all_setups().flat_map(|setup| &setup.rules);
         let waits = rules.any(|rule| matches!(rule.against, Against::SameRound(_)));
         Course {
             evidence,
@@ -74,6 +77,8 @@ impl<'a> Course<'a> {
             warm: 0,
             timed: 0,
             values: Vec::new(),
+            built: 0,
+            built_values: Vec::new(),
             offsets: Vec::new(),
             node: None,
             failures: Vec::new(),
@@ -96,8 +101,27 @@ impl<'a> Course<'a> {
         self.case.setups.len()
     }
 
+    fn replicas(&self) -> usize {
+        self.case.replicas.len() + 1
+    }
+
+    /// What a visit that has found its place ran.
+    pub fn setup(&self, visit: &Visit, arm: usize) -> &'a Setup {
+        match visit.stage {
+            Stage::AsBuilt => &self.case.as_built[arm],
+            _ => &self.case.setups_in(visit.replica)[arm],
+        }
+    }
+
+    /// The verify visits of a replica so far, or of a study that has none.
+    pub fn verified_in(&self, replica: Option<u32>) -> &[Visit] {
+        let before = replica.map_or(0, |replica| replica as usize - 1) * self.arms();
+        let own = self.verified.get(before..).unwrap_or_default();
+        &own[..own.len().min(self.arms())]
+    }
+
     pub fn is_verified(&self) -> bool {
-        self.verified.len() == self.arms()
+        self.verified.len() == self.arms() * self.replicas()
             && self.verified.iter().all(|visit| visit.status == VisitStatus::Ok)
     }
 
@@ -110,6 +134,16 @@ impl<'a> Course<'a> {
     pub fn values(&self, series: usize, arm: &str) -> &[f64] {
         let arm = self.evidence.plan.arm_index(arm);
         arm.and_then(|arm| self.values.get(series)?.get(arm)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn as_built(&self, series: usize, arm: &str) -> &[f64] {
+        let arm = self.evidence.plan.arm_index(arm);
+        arm.and_then(|arm| self.built_values.get(series)?.get(arm)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The visits of the steps' own binaries that the case must have.
+    fn built_in_all(&self) -> usize {
+        AS_BUILT_ROUNDS as usize * self.case.as_built.len()
     }
 
     pub fn take(
@@ -150,14 +184,14 @@ impl<'a> Course<'a> {
     fn visit(&mut self, line: usize, visit: Visit, contents: &Contents, findings: &mut Findings) {
         let name = || name_of(line, &visit);
         let Some(arm) = findings.note(self.place(&visit), name) else { return };
-        let (plan, setup) = (&self.evidence.plan, &self.case.setups[arm]);
+        let (plan, setup) = (&self.evidence.plan, self.setup(&visit, arm));
         findings.note(samples::check_files(contents, &visit), name);
         findings.note(samples::check_ending(setup, &visit), name);
         if visit.status == VisitStatus::Ok {
             findings.note(samples::check_times(plan, &visit, &self.verified), name);
             findings.note(samples::check_measured(plan, &visit), name);
             self.check_subject(arm, &visit, &name, contents, findings);
-            if visit.stage == Stage::Replay {
+            if visit.stage >= Stage::AsBuilt {
                 findings.note(self.score(arm, &visit), name);
             }
         } else {
@@ -194,7 +228,7 @@ impl<'a> Course<'a> {
         contents: &Contents,
         findings: &mut Findings,
     ) {
-        let Subject::Entry(entry) = &self.case.setups[arm].subject else {
+        let Subject::Entry(entry) = &self.setup(visit, arm).subject else {
             let readings = findings.note(counters::check(&self.evidence.plan, visit), name);
             return findings.count("raw_readings", readings.unwrap_or(0));
         };
@@ -227,11 +261,12 @@ impl<'a> Course<'a> {
         findings: &mut Findings,
     ) {
         if visit.status == VisitStatus::Ok {
-            let (baseline, own) = (&self.verified[0], &self.verified[arm]);
+            let verified = self.verified_in(visit.replica);
+            let (baseline, own) = (&verified[0], &verified[arm]);
             let trial = Trial { visit, baseline, own, same_round };
             rules::check(
                 contents,
-                &self.case.setups[arm],
+                self.setup(visit, arm),
                 trial,
                 &|| name_of(line, visit),
                 findings,
@@ -248,10 +283,14 @@ impl<'a> Course<'a> {
         demand!(position < arms, "a round has no position {position}");
         let warm_up = plan.replay.warmup_visits as usize;
         let (due, rounds) = match visit.stage {
-            Stage::Verify => (self.verified.len(), 1),
+            Stage::Verify => (self.verified.len(), self.replicas()),
             // Each time that a run takes the case up again, it warms up again.
             Stage::Warmup if (round, position) == (0, 0) => (0, warm_up),
             Stage::Warmup => (self.warm, warm_up),
+            Stage::AsBuilt => {
+                let starts_over = (round, position) == (0, 0) && self.built < self.built_in_all();
+                (if starts_over { 0 } else { self.built }, self.built_in_all() / arms)
+            }
             Stage::Replay => (self.timed, self.schedule.rounds.len()),
         };
         match (round, position).cmp(&(due / arms, due % arms)) {
@@ -263,8 +302,20 @@ impl<'a> Course<'a> {
             }
             Ordering::Equal => demand!(round < rounds, "no such round is scheduled"),
         }
+        let replica = match visit.stage {
+            Stage::Verify => Some(round),
+            Stage::Warmup => Some(0),
+            Stage::AsBuilt => None,
+            Stage::Replay => Some(round / rounds_per_block(&plan.replay.order) % self.replicas()),
+        };
+        let replica = plan.replay.replicas.and(replica).map(|index| index as u32 + 1);
+        demand!(visit.replica == replica, Replica => "another replica is scheduled there");
+        let orders = &self.schedule.rounds;
         let scheduled = match visit.stage {
-            Stage::Replay => &self.schedule.rounds[round][position],
+            Stage::Replay | Stage::AsBuilt if orders.is_empty() => {
+                return Err(wrong!("its case has no rounds"));
+            }
+            Stage::Replay | Stage::AsBuilt => &orders[round % orders.len()][position],
             _ => &plan.arms[position].name,
         };
         demand!(visit.arm == *scheduled, SwappedOrder => "arm {scheduled} is scheduled there");
@@ -272,6 +323,10 @@ impl<'a> Course<'a> {
         match visit.stage {
             Stage::Verify => {}
             Stage::Warmup => self.warm = due + 1,
+            Stage::AsBuilt => {
+                self.built = due + 1;
+                self.built_values.retain(|_| due > 0);
+            }
             Stage::Replay => self.timed = due + 1,
         }
         Ok(arm)
@@ -281,7 +336,8 @@ impl<'a> Course<'a> {
     fn check_turn(&self, arm: usize, visit: &Visit) -> Checked {
         let Evidence { plan, ledger, .. } = self.evidence;
         if visit.stage == Stage::Verify {
-            let setup = &self.case.setups[arm];
+            demand!(self.failures.is_empty() || visit.position > 0, "it follows a failed visit");
+            let setup = self.setup(visit, arm);
             let needs = setup.needs.iter().filter(|need| setup.model.as_ref() != Some(need));
             let mut lacking = needs.filter(|need| !ledger.succeeded(need));
             return lacking.next().map_or(Ok(()), |need| Err(wrong!("{need} was never made")));
@@ -295,6 +351,8 @@ impl<'a> Course<'a> {
         } else {
             let warm = self.warm == plan.replay.warmup_visits as usize * self.arms();
             demand!(warm, MissingVisit => "a warm-up visit is missing before it");
+            let is_due = visit.stage == Stage::AsBuilt || self.built == self.built_in_all();
+            demand!(is_due, MissingVisit => "a visit of the steps' own binaries is missing before it");
         }
         Ok(())
     }
@@ -305,21 +363,36 @@ impl<'a> Course<'a> {
     }
 
     fn score(&mut self, arm: usize, visit: &Visit) -> Checked {
-        if self.values.is_empty() {
-            self.values = vec![vec![Vec::new(); self.arms()]; self.schedule.series.len()];
-        }
-        for (series, values) in self.schedule.series.iter().zip(&mut self.values) {
+        let (plan, arms) = (&self.evidence.plan, self.arms());
+        let all =
+            if visit.stage == Stage::Replay { &mut self.values } else { &mut self.built_values };
+        all.resize_with(self.schedule.series.len(), || vec![Vec::new(); arms]);
+        let first_of_replica =
+            visit.replica.map_or(0, |it| it as usize - 1) * rounds_per_block(&plan.replay.order);
+        for (series, values) in self.schedule.series.iter().zip(all) {
             if !series.arms.contains(&visit.arm) {
                 continue;
             }
-            let metric = &series.metric;
-            let samples = visit.samples_of(series.benchmark.as_deref(), metric);
-            let found = spread(samples.unwrap_or_default().iter().copied());
-            let found = found.ok_or_else(|| wrong!("it has no sample of {metric}"))?;
-            let first = values[arm].first().unwrap_or(&found.min);
+            let (benchmark, metric) = (series.benchmark.as_deref(), &series.metric);
+            let Some(found) =
+                spread(visit.samples_of(benchmark, metric).unwrap_or_default().iter().copied())
+            else {
+                // Whether its benchmark had ended is checked with the looks.
+                let may_have_ended = plan.replay.stop == Stop::Each && visit.stage == Stage::Replay;
+                let may_lapse = !series.compared && visit.mentions(benchmark, metric);
+                demand!(may_have_ended || may_lapse, "it has no sample of {metric}");
+                continue;
+            };
+            values[arm].resize(visit.round as usize, f64::NAN);
+            let earlier =
+                values[arm].get(first_of_replica).filter(|_| visit.stage == Stage::Replay);
+            let first = earlier.filter(|value| !value.is_nan()).unwrap_or(&found.min);
             let repeats = [found.min, found.max] == [*first; 2];
             demand!(repeats || !series.exact, "{metric} varies, though it is declared exact");
             values[arm].push(found.median);
+        }
+        if visit.stage == Stage::AsBuilt {
+            return Ok(());
         }
         for ((from, to), bound) in counters::bounds(&visit.round_trips)? {
             let (case, from, to) = (visit.case.clone(), from.to_owned(), to.to_owned());

@@ -7,10 +7,9 @@
 use super::contents::Contents;
 use super::course::Course;
 use super::evidence::Evidence;
-use super::figures::Reckoner;
 use super::findings::{Fault, Findings};
 use super::forgery::{self, Damage, Forger};
-use super::summary::{check_case, rows_by_case};
+use super::misstate;
 use crate::cohort::format::{Drill, DrillOutcome, Record};
 
 enum Plant {
@@ -20,10 +19,17 @@ enum Plant {
 }
 
 /// Each with what a cohort must have for it to apply.
-const DRILLS: [(&str, Plant, &str); 12] = [
+const DRILLS: [(&str, Plant, &str); 19] = [
     ("zero time", Plant::Journal(forgery::zero_time), "a visit that measured a time"),
     ("wrong median", Plant::Figure(Fault::Median), "a case with results"),
     ("wrong ratio", Plant::Figure(Fault::Ratio), "a comparison with a ratio"),
+    ("wrong loss bound", Plant::Figure(Fault::LossBound), "a comparison with a bound on its loss"),
+    ("wrong gate", Plant::Figure(Fault::Gate), "a gate"),
+    ("wrong replica ratio", Plant::Figure(Fault::Replica), "replicas"),
+    ("relabelled replica", Plant::Journal(forgery::relabelled_replica), "replicas"),
+    ("wrong ratio as built", Plant::Figure(Fault::AsBuilt), "a relinked step"),
+    ("wrong interaction", Plant::Figure(Fault::Interaction), "a grid"),
+    ("wrong ranking", Plant::Figure(Fault::Ranking), "a sweep or a grid"),
     ("missing visit", Plant::Journal(forgery::missing_visit), "two passed visits of one stage"),
     ("duplicate visit", Plant::Journal(forgery::duplicate_visit), "a passed visit"),
     ("swapped order", Plant::Journal(forgery::swapped_order), "two passed visits in one round"),
@@ -40,9 +46,6 @@ const DRILLS: [(&str, Plant, &str); 12] = [
 ];
 
 const COMPARED: &str = "an output that is not empty, under a byte or numeric rule that can fail";
-
-/// Small enough to show that the figures are held tightly.
-const NUDGE: f64 = 1e-6;
 
 fn not_applicable(name: &str, detail: String) -> Drill {
     Drill { name: name.to_owned(), outcome: DrillOutcome::NotApplicable, detail }
@@ -68,7 +71,7 @@ pub fn run(
             Plant::Journal(forge) => {
                 specimens.iter().find_map(|course| with_journal(evidence, course, contents, *forge))
             }
-            Plant::Figure(fault) => with_figure(evidence, courses, *fault),
+            Plant::Figure(fault) => misstate::plant(evidence, courses, *fault),
         };
         let Some((fault, found)) = tried else {
             return not_applicable(name, format!("it needs {needs}{lacking}"));
@@ -105,25 +108,4 @@ fn with_journal(
     }
     // Where a pack left out what the check needs, the audit has said so already.
     (found.is_complete() || found.first(fault).is_some()).then_some((fault, found))
-}
-
-fn with_figure(evidence: &Evidence, courses: &[Course], fault: Fault) -> Option<(Fault, Findings)> {
-    let nudged = |figure: f64| if figure.is_normal() { figure * (1.0 - NUDGE) } else { NUDGE };
-    let results = &evidence.results;
-    let mut arm = results.arms.first()?.clone();
-    let mut ratio = results.comparisons.iter().find(|it| it.median_ratio.is_some()).cloned();
-    let case = if fault == Fault::Median { arm.case.clone() } else { ratio.as_ref()?.case.clone() };
-    let mut rows = rows_by_case(results).remove(case.as_str())?;
-    if fault == Fault::Median {
-        arm.median = nudged(arm.median);
-        rows.arms[0] = &arm;
-    } else {
-        let ratio = ratio.as_mut()?;
-        ratio.median_ratio = ratio.median_ratio.map(nudged);
-        *rows.comparisons.iter_mut().find(|it| it.median_ratio.is_some())? = ratio;
-    }
-    let course = courses.iter().find(|course| course.case.id == case)?;
-    let mut found = Findings::default();
-    check_case(evidence, &mut Reckoner::new(evidence), course, &rows, &mut found);
-    Some((fault, found))
 }

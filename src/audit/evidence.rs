@@ -114,7 +114,10 @@ fn check_plan(plan: &Plan) -> Checked {
     demand!(all_differ(plan.cases.iter().map(|case| &case.id)), "two cases have one id");
     demand!(all_differ(plan.tasks.iter().map(|task| &task.id)), "two tasks have one id");
     for case in &plan.cases {
-        let lined_up = case.setups.iter().map(|setup| &setup.arm).eq(arms());
+        let as_built = [&case.as_built].into_iter().filter(|setups| !setups.is_empty());
+        let mut cells = [&case.setups].into_iter().chain(&case.replicas).chain(as_built);
+        let lined_up = cells.all(|setups| setups.iter().map(|setup| &setup.arm).eq(arms()))
+            && case.replicas.len() + 1 == plan.replay.replicas.unwrap_or(1) as usize;
         demand!(lined_up, "case {} does not have one setup for each arm", case.id);
     }
     let known = arm_positions(plan);
@@ -155,6 +158,11 @@ fn check_pairs(plan: &Plan, known: &HashMap<&str, usize>) -> Checked {
                 demand!(paired, "arm {name} is not paired with the reference {}", reference.name);
             }
         }
+    }
+    for (arm, against) in super::groups::check_shape(plan)? {
+        let is_own = plan.arms[known[arm]].against.as_deref() == Some(against);
+        let paired = is_own || listed.remove(&(arm, against, ArmRole::Variant));
+        demand!(paired, "arm {arm} is not paired with its neighbour {against}");
     }
     demand!(listed.is_empty(), "it lists a pair that its arms do not call for");
     Ok(())

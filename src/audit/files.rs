@@ -77,7 +77,7 @@ impl<'a> Claims<'a> {
     fn claim_task(&mut self, task: &'a Task, finished: &Finished, findings: &mut Findings) {
         let role = match task.work {
             Work::Source(_) => ArtifactRole::Source,
-            Work::Step(_) => ArtifactRole::Step,
+            Work::Step(_) | Work::Layout(_) => ArtifactRole::Step,
         };
         for entry in finished.files.iter().filter(|entry| entry.is != Content::EmptyDirectory) {
             let holds = |file: &Stored| match &entry.is {
@@ -179,6 +179,7 @@ fn check_receipt(
     demand!(receipt.inputs.len() <= task.needs.len(), "it has an input that it does not need");
     match &task.work {
         Work::Source(source) => check_pin(source, receipt, files),
+        Work::Layout(_) => Ok(()),
         Work::Step(step) => {
             let stdout = contents.stdout_of(receipt)?;
             contents.check_patterns(&[stdout], &step.stdout_contains, &step.stdout_lacks)

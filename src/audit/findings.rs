@@ -24,6 +24,12 @@ pub enum Fault {
     Length,
     Median,
     Ratio,
+    LossBound,
+    Gate,
+    Replica,
+    AsBuilt,
+    Interaction,
+    Ranking,
     Other,
 }
 

@@ -26,10 +26,10 @@ pub enum Damage {
     Cut,
 }
 
-/// A warm-up may start over at any time, so its visits are left alone.
+/// What comes between verifying and the replay may start over at any time, so it is left alone.
 fn victim((_, record): &mut (usize, Record)) -> Option<&mut Visit> {
     match record {
-        Record::Visit(visit) if visit.stage != Stage::Warmup => Some(visit),
+        Record::Visit(visit) if matches!(visit.stage, Stage::Verify | Stage::Replay) => Some(visit),
         _ => None,
     }
 }
@@ -82,6 +82,12 @@ pub fn swapped_order(forger: &mut Forger) -> Option<Fault> {
     Some(Fault::SwappedOrder)
 }
 
+pub fn relabelled_replica(forger: &mut Forger) -> Option<Fault> {
+    let replica = victims(forger.records).find_map(|visit| visit.replica.as_mut())?;
+    *replica = if *replica == 1 { 2 } else { 1 };
+    Some(Fault::Replica)
+}
+
 pub fn broken_guard(forger: &mut Forger) -> Option<Fault> {
     let mut seen = victims(forger.records).filter_map(|visit| visit.native.as_mut());
     let buffer = seen.find_map(|seen| seen.buffers.values_mut().next_back())?;
@@ -112,7 +118,7 @@ impl Forger<'_, '_> {
         [true, false].into_iter().find_map(|numeric| {
             victims(self.records).find_map(|visit| {
                 let arm = self.plan.arm_index(&visit.arm)?;
-                let mut rules = self.course.case.setups[arm].rules.iter();
+                let mut rules = self.course.setup(visit, arm).rules.iter();
                 rules.find_map(|rule| {
                     let suits = matches!(rule.check, Check::Numeric { .. }) == numeric;
                     let can_fail = suits && !rule.warn && !is_own_yardstick(rule, arm, visit);

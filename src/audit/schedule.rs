@@ -6,7 +6,7 @@ use super::arithmetic::agree;
 use super::evidence::Evidence;
 use super::findings::{Checked, Findings, demand, wrong};
 use crate::cohort::format::{
-    CaseSchedule, Described, Order, Pair, Plan, Series, Stop, Visit, VisitStatus,
+    CaseSchedule, Described, Order, Pair, Plan, Series, Square, Stop, Visit, VisitStatus,
 };
 use crate::cohort::{Digest, PLAN, SCHEDULE};
 
@@ -30,8 +30,12 @@ pub fn check(Evidence { plan, schedule, .. }: &Evidence, findings: &mut Findings
     }
     let mut m = 0;
     for case in &schedule.cases {
-        let noisy = case.series.iter().filter(|series| series.compared && !series.exact);
-        m += noisy.map(|series| pairs_with(plan, series).count() as u64).sum::<u64>();
+        let noisy = case
+            .series
+            .iter()
+            .filter(|series| series.compared && (!series.exact || plan.replay.replicas.is_some()));
+        let intervals = |it| pairs_with(plan, it).count() + squares_with(plan, it).count();
+        m += noisy.map(intervals).sum::<usize>() as u64;
         if case.rounds.len() + case.looks.len() + case.padding.len() > 0 {
             let outcome = check_rounds(plan, case).and_then(|()| check_looks(plan, case));
             findings.note(outcome, || format!("{SCHEDULE}: case {}", case.case));
@@ -48,6 +52,16 @@ pub fn check(Evidence { plan, schedule, .. }: &Evidence, findings: &mut Findings
 pub fn pairs_with<'a>(plan: &'a Plan, series: &'a Series) -> impl Iterator<Item = &'a Pair> {
     let has = |arm| series.arms.contains(arm);
     plan.pairs.iter().filter(move |pair| has(&pair.arm) && has(&pair.against))
+}
+
+pub fn squares_with<'a>(plan: &'a Plan, series: &'a Series) -> impl Iterator<Item = &'a Square> {
+    let squares = plan.groups.iter().flat_map(|group| &group.squares);
+    squares.filter(|square| square.arms.iter().all(|arm| series.arms.contains(arm)))
+}
+
+/// The fewest units that give an interval at this level.
+pub fn least_units(level: f64) -> u64 {
+    (1..2000).find(|units| 2f64.powi(1 - units) <= level).unwrap_or(2000) as u64
 }
 
 /// The rounds after which every arm has had every place equally often.
@@ -106,7 +120,7 @@ fn check_looks(plan: &Plan, case: &CaseSchedule) -> Checked {
     demand!(last.rounds as usize == case.rounds.len(), "its last look is not after all rounds");
     demand!(early.len() < MAX_LOOKS, "it has more than {MAX_LOOKS} looks");
     demand!(
-        early.is_empty() || plan.replay.stop == Stop::Decided,
+        early.is_empty() || plan.replay.stop != Stop::Fixed,
         "it has early looks, and {PLAN} fixes the rounds"
     );
     let cycle = rounds_per_cycle(plan);
@@ -115,6 +129,8 @@ fn check_looks(plan: &Plan, case: &CaseSchedule) -> Checked {
             && early.iter().all(|at| at.rounds > 0 && (at.rounds as usize).is_multiple_of(cycle)),
         "its looks are not at rising ends of blocks or cycles"
     );
+    let pass = plan.replay.replicas.unwrap_or(1) as usize * rounds_per_block(&plan.replay.order);
+    demand!(case.looks[0].rounds as usize >= pass, "it has a look before each replica had a block");
     let alpha = 1.0 - plan.analysis.confidence;
     let shared = if early.is_empty() { 0.0 } else { alpha / 10.0 };
     demand!(

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use super::contents::Contents;
 use super::course::Course;
 use super::evidence::Evidence;
-use super::figures::{Reckoner, Rows, same_count, same_figures};
+use super::figures::{self, Rows, same_count, same_figures};
 use super::findings::{Checked, Fault, Findings, demand, wrong};
+use super::gates;
+use super::reckon::Reckoner;
 use super::schedule::check_series;
 use crate::cohort::format::{
-    ArmRole, Better, Comparison, Failure, HOST_SLACK_NS, HostLimits, HostUse, Metric, MetricOrigin,
-    Model, Origin, Plan, Prediction, Qualification, Results, RunStatus, Verdict, VisitStatus, Work,
+    ArmRole, Comparison, Failure, HOST_SLACK_NS, HostLimits, HostUse, Metric, MetricOrigin, Model,
+    Origin, Plan, Prediction, Qualification, Results, RunStatus, Verdict, VisitStatus, Work,
 };
 use crate::cohort::{RESULTS, SCHEDULE, VISITS};
 use crate::text::nanoseconds_in;
@@ -23,6 +25,14 @@ pub fn rows_by_case(results: &Results) -> HashMap<&str, Rows<'_>> {
         .for_each(|it| rows.entry(&it.case).or_default().comparisons.push(it));
     results.arms.iter().for_each(|it| rows.entry(&it.case).or_default().arms.push(it));
     results.unmatched.iter().for_each(|it| rows.entry(&it.case).or_default().unmatched.push(it));
+    results
+        .interactions
+        .iter()
+        .for_each(|it| rows.entry(&it.case).or_default().interactions.push(it));
+    results.rankings.iter().for_each(|it| rows.entry(&it.case).or_default().rankings.push(it));
+    for row in &results.unmatched_metrics {
+        rows.entry(&row.case).or_default().unmatched_metrics.push(row);
+    }
     results.offsets.iter().for_each(|it| rows.entry(&it.case).or_default().offsets.push(it));
     rows
 }
@@ -52,7 +62,7 @@ pub fn check(
     let checks = [
         check_failures(evidence, courses),
         check_qualification(evidence, courses),
-        check_gates(evidence),
+        gates::check(evidence, evidence.results.gate),
         check_means(&evidence.results),
         check_resolutions(evidence, courses),
     ];
@@ -70,10 +80,11 @@ pub fn check_case(
     findings: &mut Findings,
 ) -> Option<()> {
     let within = |file: &str| format!("{file}: case {}", course.case.id);
-    let look = findings.note(reckoner.ending(course), || within(VISITS))?;
-    let series = check_series(&evidence.plan, course.schedule, &course.verified);
+    let sights = findings.note(reckoner.endings(course), || within(VISITS))?;
+    let series = check_series(&evidence.plan, course.schedule, course.verified_in(None));
     findings.note(series, || within(SCHEDULE))?;
-    let rows = findings.note(reckoner.check(course, look, stated), || within(RESULTS))?;
+    let rows =
+        findings.note(figures::check(reckoner, course, &sights, stated), || within(RESULTS))?;
     findings.count("results", rows);
     Some(())
 }
@@ -175,20 +186,6 @@ fn exceeded(limits: &HostLimits, used: &HostUse) -> Option<&'static str> {
         ("allow_battery", used.on_battery && !limits.allow_battery),
     ];
     all.into_iter().find(|(_, over)| *over).map(|(limit, _)| limit)
-}
-
-fn check_gates(Evidence { plan, results, .. }: &Evidence) -> Checked {
-    let loses_over = |row: &Comparison, limit: f64| match row.interval {
-        Some([low, _]) if row.better == Better::Lower => low > 1.0 + limit,
-        Some([_, high]) => high < 1.0 - limit,
-        None => row.verdict == Verdict::Worse,
-    };
-    let tripped = results.comparisons.iter().filter(|row| {
-        let beyond = plan.analysis.fail_beyond.is_some_and(|limit| loses_over(row, limit));
-        (beyond || plan.analysis.fail_if.contains(&row.verdict))
-            && has_role(plan, row, ArmRole::Variant)
-    });
-    same_count("`gates`", results.gates.len(), tripped.count())
 }
 
 fn check_means(results: &Results) -> Checked {

@@ -86,6 +86,7 @@ fn changes_in(study: &Study, task: &Task) -> Vec<Error> {
         Work::Step(step) => {
             (&|path| is_scratch(step, path), "list the path in that step's `scratch`")
         }
+        Work::Layout(_) => (&|_| false, "leave out `relink`"),
         Work::Source(_) => (&|_| false, "give the step a private copy with `source`"),
     };
     let now = match tree::snapshot(&study.cohort.path(&task.id), |path, _| skip(path)) {

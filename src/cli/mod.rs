@@ -38,7 +38,7 @@ use crate::text::{parse_size, plain_lines};
   oneknob report runs/COHORT --out report.html
 
 Exit codes: 0 done; 1 a verdict tripped a gate; 2 wrong usage or manifest;
-3 a source, step, check or visit failed; 4 the audit failed.")]
+3 a source, step, check or visit failed; 4 the audit failed; 5 a gate is undecided.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -84,7 +84,7 @@ fn tasks(screen: &mut Screen, plan: &Plan, most: usize) {
             let about = match &task.work {
                 Work::Source(source) => origin(&source.origin, &source.patches),
                 Work::Step(_) if task.bindings.is_empty() => "shared by all".to_owned(),
-                Work::Step(_) => words::settings(&task.bindings),
+                Work::Step(_) | Work::Layout(_) => words::settings(&task.bindings),
             };
             screen.line(4, &format!("{key}: {about}"), PLAIN);
         });
@@ -172,6 +172,9 @@ fn demand(rule: &Rule) -> String {
 }
 
 fn least_rounds(plan: &Plan) -> u32 {
+    if plan.replay.replicas.is_some() {
+        return order::pass_rounds(plan);
+    }
     let (alpha, m) = (1.0 - plan.analysis.confidence, plan::comparisons(plan, plan.cases.len()));
     order::least_rounds(&plan.replay.order, plan.arms.len(), alpha, m)
 }
@@ -188,10 +191,17 @@ fn replay(screen: &mut Screen, plan: &Plan) {
             least_rounds(plan)
         ),
     };
-    if replay.stop == Stop::Decided {
+    if replay.stop != Stop::Fixed {
         rounds += "; fewer once decided";
     }
     screen.fact("  rounds", &rounds, Tone::Plain);
+    if let Some(replicas) = replay.replicas {
+        screen.fact(
+            "  replicas",
+            &format!("{replicas}, which the blocks go through in turn"),
+            Tone::Plain,
+        );
+    }
     screen.fact("  each visit", &count(replay.samples, "sample"), Tone::Plain);
     let warmup = match plan.measure.kind {
         Kind::Native => format!("{} at the start of each visit", time(replay.warmup_ns)),
@@ -230,7 +240,9 @@ pub fn dot(plan: &Plan) -> String {
         }
     }
     let mut edges = BTreeMap::<usize, BTreeSet<usize>>::new();
-    for (arm, setup) in plan.cases.iter().flat_map(|case| case.setups.iter().enumerate()) {
+    for (arm, setup) in
+        plan.cases.iter().flat_map(|case| (0..plan.arms.len()).cycle().zip(case.all_setups()))
+    {
         let needs =
             setup.needs.iter().chain(&setup.model).filter_map(|id| numbers.get(id.as_str()));
         edges.entry(arm).or_default().extend(needs);

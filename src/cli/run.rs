@@ -195,8 +195,9 @@ fn carry_out(held: Held, path: &Path, settings: Settings, move_as: Option<&str>)
         let _ = writeln!(anstream::stderr(), "Stopped as asked. Go on with {}", plain(&resume));
         return Ok(ending.code);
     }
-    let moved =
-        move_as.filter(|_| matches!(ending.code, Code::Done | Code::Gate)).and_then(|name| {
+    let moved = move_as
+        .filter(|_| matches!(ending.code, Code::Done | Code::Gate | Code::Undecided))
+        .and_then(|name| {
             let stays =
                 |error: &_| super::warn(&plain(&format!("cannot write under runs/: {error:#}")));
             run::move_under_runs(&cohort, name).inspect_err(stays).ok()

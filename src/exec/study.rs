@@ -9,7 +9,7 @@ use super::command::Surroundings;
 use super::ledger::Ledger;
 use super::progress::Progress;
 use super::toolbox::Toolbox;
-use crate::cohort::format::{LedgerItem, Placement, Plan, RunInfo, Work};
+use crate::cohort::format::{LedgerItem, Placement, Plan, RunInfo, Stop, Work};
 use crate::cohort::{Cohort, MANIFEST, PLAN, TASKS};
 use crate::error::{Error, refuse};
 use crate::privacy::secrets;
@@ -70,6 +70,11 @@ impl Study {
 
     pub fn alive(&self) -> PathBuf {
         self.work.join(ALIVE)
+    }
+
+    /// The file that tells commands which benchmarks are open, where each stops by itself.
+    pub fn open_benchmarks(&self) -> Option<PathBuf> {
+        (self.plan.replay.stop == Stop::Each).then(|| self.work.join("open"))
     }
 
     /// Appends to the ledger, after the fingerprints of any programs that were used for the first time.

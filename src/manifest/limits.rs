@@ -9,7 +9,8 @@ pub const ARMS: usize = 1_000;
 /// `order = "all"` has n! rounds in a cycle.
 pub const ARMS_IN_ALL_ORDERS: usize = 7;
 pub const CASES: usize = 200_000;
-/// Arms times cases.
+pub const REPLICAS: u32 = 1_000;
+/// Arms times cases times replicas.
 pub const SETUPS: usize = 500_000;
 pub const TASKS: usize = 500_000;
 /// All of a plan's text once its placeholders are filled in.

@@ -7,7 +7,7 @@ use super::limits;
 use super::problem::{Problems, Span, suggest};
 use super::read::{Read, mismatch};
 use crate::cohort::format::{
-    Arg, Better, BufferRole, Dtype, Format, Kind, Qualification, Stop, Verdict,
+    Arg, Better, BufferRole, Dtype, Format, Kind, Qualification, Stop, Undecided, Verdict,
 };
 use crate::cohort::{Digest, stays_inside};
 
@@ -116,6 +116,12 @@ pub struct Size(pub u64);
 /// A finite number that is not negative.
 #[derive(Clone, Copy, Debug)]
 pub struct Amount(pub f64);
+/// An [`Amount`] that may be written as a percentage.
+#[derive(Clone, Copy, Debug)]
+pub struct Fraction {
+    pub value: f64,
+    pub in_percent: bool,
+}
 #[derive(Debug)]
 pub struct Cpus(pub Vec<u32>);
 #[derive(Debug)]
@@ -151,6 +157,13 @@ scalar!(Digest, Quoted, "a SHA-256 hash", |text| {
 scalar!(Amount, Number, "a number of 0 or more", |text: &str| {
     let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
     number.map(Amount).ok_or_else(|| "write it in digits; 5% is 0.05".to_owned())
+});
+scalar!(Fraction, Word, "a fraction or a percentage", |text: &str| {
+    // Moving the point gives the very number that the fraction, written out, would.
+    let hundredths = text.strip_suffix('%').map(|percent| format!("{}e-2", percent.trim()));
+    let Amount(value) = Amount::parse(hundredths.as_deref().unwrap_or(text))
+        .map_err(|_| "write it in digits, as in 0.05 or \"5%\"".to_owned())?;
+    Ok(Fraction { value, in_percent: hundredths.is_some() })
 });
 scalar!(Arg, Word, "a buffer's name or an integer", |text: &str| {
     Ok(text.parse().map_or_else(|_| Arg::Buffer(text.to_owned()), Arg::Integer))
@@ -255,7 +268,8 @@ macro_rules! choice {
 choice!(Qualification, "a qualification", Diagnostic, Qualified);
 choice!(Kind, "a kind of measurement", Process, Reported, Native);
 choice!(Better, "a direction", Lower, Higher);
-choice!(Stop, "a stopping rule", Fixed, Decided);
+choice!(Stop, "a stopping rule", Fixed, Decided, Each);
+choice!(Undecided, "what an undecided gate does", Pass, Fail);
 choice!(Compare, "a way to compare", Bytes, Numeric, Different, None);
 choice!(Verdict, "a verdict", Better, Worse, Equivalent, Inconclusive, Failed);
 choice!(BufferRole, "a buffer's role", Input, Output, Inout, Scratch);

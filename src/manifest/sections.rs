@@ -6,14 +6,16 @@ use super::document::{Item, Node};
 use super::problem::{At, Problems, suggest};
 use super::read::{Fields, Keys, Map, Read, described, mismatch, section};
 use super::scalar::{
-    Amount, Compare, Cpus, Duration, Exclusion, ExitCodes, Glob, Inside, Pattern, Size, Word,
+    Amount, Compare, Cpus, Duration, Exclusion, ExitCodes, Fraction, Glob, Inside, Pattern, Size,
+    Word,
 };
 use super::script::Script;
 use super::template::{Template, Use, Varying};
 use super::words::Words;
 use crate::cohort::Digest;
 use crate::cohort::format::{
-    self, Arg, Better, BufferRole, Dtype, Format, Kind, Qualification, Stop, Value, Verdict,
+    self, Arg, Better, BufferRole, Dtype, Format, Kind, Qualification, Stop, Undecided, Value,
+    Verdict,
 };
 
 /// Each value's words are joined with spaces, and no words unset the variable.
@@ -140,7 +142,9 @@ section! {
         set: Map<Value>,
         /// One knob and a list of values: a variant for each, named `ARM=VALUE`.
         sweep: Map<Value>,
-        /// The arm whose settings this one inherits and is compared with. Default: the baseline.
+        /// Knobs, each with a list of values: a variant for every combination with the base's.
+        grid: Map<Value>,
+        /// The arm, or sweep, that this one inherits from and is compared with. Default: the baseline.
         against: Option<At<String>>,
         /// Run the baseline again, as an A/A check.
         control: bool,
@@ -161,6 +165,8 @@ section! {
         outputs: Option<Vec<Varying<Glob>>>,
         /// Paths that later commands may write, and that are dropped at the end.
         scratch: Vec<Varying<Inside>>,
+        /// Link each program and library that it keeps again for each replica, in another layout.
+        relink: bool,
         /// Run with no other step beside it.
         exclusive: bool,
         /// Regular expressions that stdout must match.
@@ -293,8 +299,10 @@ section! {
         sample_time: Option<Duration>,
         /// Fixes the orders; below 2^53. Default: drawn and recorded.
         seed: Option<At<u64>>,
-        /// With "decided", a case may end early once its verdicts are in. Default: fixed.
+        /// With "decided" a case may end early, and with "each" each benchmark. Default: fixed.
         stop: Stop,
+        /// How often every arm is made. Default: 16 where anything varies by replica.
+        replicas: Option<At<u64>>,
     }
 }
 
@@ -303,11 +311,13 @@ section! {
         /// The confidence of all intervals together. Default: 0.95.
         confidence: Option<At<Amount>>,
         /// Changes within this fraction are equivalent. Default: 0.01.
-        margin: Option<At<Amount>>,
+        margin: Option<At<Fraction>>,
         /// Verdicts of a variant that make the run exit with 1.
         fail_if: Vec<Verdict>,
-        /// Exit with 1 when a variant's loss of more than this fraction is proven.
-        fail_beyond: Option<At<Amount>>,
+        /// Exit with 1 when a variant's loss of more than this, such as "5%", is proven.
+        fail_beyond: Option<At<Fraction>>,
+        /// With "fail", exit with 5 when the gate neither passes nor trips. Default: pass.
+        undecided: Undecided,
     }
 }
 

@@ -19,6 +19,7 @@ pub enum Placeholder {
     Source(String),
     Step(String),
     Tool(String),
+    Replica,
     Home,
     Port,
     Output,
@@ -141,6 +142,7 @@ fn placeholder(written: &str, span: Span, problems: &mut Problems) -> Placeholde
     };
     let (family, name) = inner.split_once('.').unwrap_or((inner, ""));
     match (family, name.to_owned()) {
+        _ if inner == "replica" => Placeholder::Replica,
         _ if inner == "home" => Placeholder::Home,
         _ if inner == "port" => Placeholder::Port,
         _ if inner == "output" => Placeholder::Output,
@@ -169,7 +171,10 @@ fn placeholder(written: &str, span: Span, problems: &mut Problems) -> Placeholde
 
 fn meant(family: &str, name: &str) -> Option<String> {
     Some(match name {
-        "" => format!("{{{{{}}}}}", closest(family, ["home", "port", "output", "baseline"])?),
+        "" => format!(
+            "{{{{{}}}}}",
+            closest(family, ["replica", "home", "port", "output", "baseline"])?
+        ),
         _ => {
             let family = closest(family, ["knob", "case", "source", "step", "tool"])?;
             format!("{{{{{family}.{name}}}}}")

@@ -100,12 +100,13 @@ pub fn unavailable(plan: &Plan) -> Option<Error> {
 
 impl<'a> Station<'a> {
     pub fn open(study: &'a Study) -> Result<Station<'a>> {
+        let open = study.open_benchmarks().map(|path| ("ONEKNOB_OPEN".into(), path.into()));
         Ok(Station {
             study,
             store: Store::new(study),
             desk: Desk::open(study, "visit")?,
             counters: counters(&study.plan),
-            env: environment::for_caches(study),
+            env: environment::for_caches(study).into_iter().chain(open).collect(),
             fixtures: HashMap::new(),
         })
     }

@@ -1,9 +1,10 @@
 //! Arms, their knobs, and the rule that a variant changes exactly one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::values::{check_flat, show, text_of, words_of};
-use crate::cohort::format::{self, ArmRole, Change, Pair, Value};
+use super::values::{check_flat, show, words_of};
+use super::variants::{self, Axis, Point, Settings};
+use crate::cohort::format::{self, ArmRole, Change, Group, Pair, Square, Value};
 use crate::manifest::{
     self, At, Manifest, Placeholder, Problems, Read, Span, Template, Use, limits, listing, suggest,
 };
@@ -11,11 +12,11 @@ use crate::manifest::{
 #[derive(Clone)]
 pub struct Arm<'m> {
     pub planned: format::Arm,
-    /// The name of its table, which the arms of a sweep share.
+    /// The name of its table, which the arms of a sweep or a grid share.
     pub table: &'m str,
     pub written: &'m manifest::Arm,
-    /// Its knobs that `set` or `sweep` gave a value, its own or through `against`.
-    settings: BTreeMap<&'m str, At<&'m Value>>,
+    /// Its knobs that were given a value, its own or through `against`.
+    settings: Settings<'m>,
     /// Where its change was written.
     pub span: Span,
 }
@@ -23,6 +24,9 @@ pub struct Arm<'m> {
 pub struct Arms<'m> {
     /// In the plan's order. Empty if there is no baseline.
     pub all: Vec<Arm<'m>>,
+    pub groups: Vec<Group>,
+    /// The edges of grids, but for those from each arm to its own base.
+    edges: Vec<Pair>,
     manifest: &'m Manifest,
     /// For each knob in `templates`, each word of its values, parsed.
     pub templates: BTreeMap<&'m str, BTreeMap<String, Template>>,
@@ -68,7 +72,7 @@ impl<'m> Arms<'m> {
                     role: ArmRole::Reference,
                 })
             });
-        own.chain(yardsticks).collect()
+        own.chain(self.edges.iter().cloned()).chain(yardsticks).collect()
     }
 }
 
@@ -81,21 +85,35 @@ pub fn resolve<'m>(manifest: &'m Manifest, problems: &mut Problems) -> Arms<'m> 
     for (name, value) in &manifest.knobs {
         check_flat(value, &format!("the knob `{name}`"), value.span, problems);
     }
-    let declared = manifest.arms.iter().flat_map(|(name, arm)| declare(name, arm, problems));
-    let mut all: Vec<Arm> = declared.take(limits::ARMS + 1).collect();
-    all.sort_by(|a, b| (a.planned.role, &a.planned.name).cmp(&(b.planned.role, &b.planned.name)));
-    if all.len() > limits::ARMS {
+    let (all, groups, edges, templates) = Default::default();
+    let mut arms = Arms { all, groups, edges, manifest, templates };
+    let tables = manifest.arms.iter().map(|(table, written)| {
+        let planned = format::Arm {
+            name: table.clone(),
+            role: role_of(written),
+            against: None,
+            change: None,
+        };
+        Arm { planned, table, written, settings: Settings::new(), span: written.keys.span }
+    });
+    let tables: Vec<Arm> = tables.collect();
+    if tables.len() <= limits::ARMS && has_baseline(&tables, manifest, problems) {
+        arms.expand(tables, problems);
+    }
+    if manifest.arms.len().max(arms.all.len()) > limits::ARMS {
         let message = format!("this study is over the limit of {} arms", limits::ARMS);
         let help = "sweep fewer values; what is not compared can be a list in `[[cases]]`";
         problems.error(manifest.keys.span_of("arms"), message, help);
-        all.clear();
-    } else if has_baseline(&all, manifest, problems) {
-        inherit(&mut all, manifest, problems);
-    } else {
-        all.clear();
+        arms.all.clear();
     }
-    let templates = templates(&all, manifest, problems);
-    Arms { all, manifest, templates }
+    arms.all
+        .sort_by(|a, b| (a.planned.role, &a.planned.name).cmp(&(b.planned.role, &b.planned.name)));
+    for twins in arms.all.windows(2).filter(|two| two[0].planned.name == two[1].planned.name) {
+        let message = format!("two arms are named `{}`", twins[1].planned.name);
+        problems.error(twins[1].span, message, "list each value of a sweep once");
+    }
+    arms.templates = self::templates(&arms.all, manifest, problems);
+    arms
 }
 
 fn role_of(arm: &manifest::Arm) -> ArmRole {
@@ -104,55 +122,13 @@ fn role_of(arm: &manifest::Arm) -> ArmRole {
         ArmRole::Reference
     } else if arm.control {
         ArmRole::Control
-    } else if !arm.keys.among(&["set", "sweep", "against"]).is_empty() {
+    } else if !arm.keys.among(&["set", "sweep", "grid", "against"]).is_empty() {
         ArmRole::Variant
     } else if !arm.keys.among(&own).is_empty() {
         // It lacks `reference = true`, which is reported with the keys.
         ArmRole::Reference
     } else {
         ArmRole::Baseline
-    }
-}
-
-/// The arms that one table stands for, each with its own settings only.
-fn declare<'m>(
-    table: &'m str,
-    written: &'m manifest::Arm,
-    problems: &mut Problems,
-) -> Vec<Arm<'m>> {
-    let role = role_of(written);
-    let arm = |name: String, settings, span| Arm {
-        planned: format::Arm { name, role, against: None, change: None },
-        table,
-        written,
-        settings,
-        span,
-    };
-    if role != ArmRole::Variant {
-        return vec![arm(table.to_owned(), BTreeMap::new(), written.keys.span)];
-    }
-    let by_reference = |(knob, at): (&'m String, &'m At<Value>)| {
-        (knob.as_str(), At { value: &at.value, span: at.span })
-    };
-    if !written.keys.has("sweep") {
-        let settings = written.set.iter().map(by_reference).collect();
-        return vec![arm(table.to_owned(), settings, written.keys.span_of("set"))];
-    }
-    let swept: Vec<_> = written.sweep.iter().map(by_reference).collect();
-    match swept[..] {
-        [(knob, At { value: Value::List(values), span })] if !values.is_empty() => {
-            let one = |value| {
-                let settings = BTreeMap::from([(knob, At { value, span })]);
-                arm(format!("{table}={}", text_of(value)), settings, span)
-            };
-            values.iter().take(limits::ARMS + 1).map(one).collect()
-        }
-        _ => {
-            let message = "`sweep` takes one knob with a list of values";
-            let help = "write `sweep = { threads = [2, 4, 8] }`, and another arm for another knob";
-            problems.error(written.keys.span_of("sweep"), message, help);
-            Vec::new()
-        }
     }
 }
 
@@ -178,60 +154,165 @@ fn has_baseline(arms: &[Arm], manifest: &Manifest, problems: &mut Problems) -> b
     true
 }
 
-/// Gives each variant and control the settings of its base, and finds its change.
-fn inherit<'m>(arms: &mut [Arm<'m>], manifest: &'m Manifest, problems: &mut Problems) {
-    let mut index = BTreeMap::new();
-    for (at, arm) in arms.iter().enumerate() {
-        if index.insert(arm.planned.name.clone(), at).is_some() {
-            let message = format!("two arms are named `{}`", arm.planned.name);
-            problems.error(arm.span, message, "list each value of a sweep once");
+impl<'m> Arms<'m> {
+    /// Makes the arms of each table, once those that its `against` names are made.
+    fn expand(&mut self, mut tables: Vec<Arm<'m>>, problems: &mut Problems) {
+        tables.sort_by_key(|table| table.planned.role);
+        let has_base = |table: &mut Arm| table.is(ArmRole::Variant) || table.is(ArmRole::Control);
+        let mut waiting: Vec<Arm> = tables.extract_if(.., has_base).collect();
+        self.all = tables;
+        while let Some(at) = waiting.iter().position(|table| !self.bases(table).is_empty()) {
+            let table = waiting.remove(at);
+            let bases = self.bases(&table);
+            let names_many =
+                table.written.against.iter().any(|it| it.value != bases[0].planned.name);
+            let first = self.all.len();
+            for base in &bases {
+                let suffix =
+                    if names_many { format!("@{}", base.planned.name) } else { String::new() };
+                self.add(&table, base, &suffix, problems);
+                if self.all.len() > limits::ARMS {
+                    return;
+                }
+            }
+            if names_many && table.is(ArmRole::Variant) && table.written.keys.has("set") {
+                self.group_on_sweep(table.table, &bases[0], first);
+            }
         }
+        for table in &waiting {
+            self.report_base(table, &waiting, problems);
+        }
+        self.all.extend(waiting);
     }
-    let bases: Vec<_> = arms.iter().map(|arm| base_of(arm, arms, &index, problems)).collect();
-    let lineage = |arm: usize| std::iter::successors(Some(arm), |arm| bases[*arm]);
-    let count = arms.len();
-    let mut by_depth: Vec<_> =
-        (0..count).map(|arm| (lineage(arm).take(count + 1).count(), arm)).collect();
-    by_depth.sort_unstable();
-    for (depth, arm) in by_depth {
-        let Some(base) = bases[arm] else { continue };
-        if depth > count {
-            let through = lineage(arm).skip(1).take(count).take_while(|next| *next != arm);
-            let names = [arm].into_iter().chain(through).take(8).map(|at| arms[at].table);
+
+    /// The arms that a table's `against` names among those made so far: one, or a whole sweep's.
+    fn bases(&self, table: &Arm) -> Vec<Arm<'m>> {
+        let Some(name) = &table.written.against else { return vec![self.all[0].clone()] };
+        let possible = self.all.iter().filter(|arm| arm.planned.role <= ArmRole::Variant);
+        possible.filter(|arm| arm.answers_to(name)).cloned().collect()
+    }
+
+    fn add(&mut self, table: &Arm<'m>, base: &Arm<'m>, suffix: &str, problems: &mut Problems) {
+        let written = table.written;
+        let is_variant = table.is(ArmRole::Variant);
+        let axes = if is_variant { variants::axes(written, problems) } else { Some(Vec::new()) };
+        let Some(axes) = axes else { return };
+        if !axes.is_empty() {
+            return self.add_many(table, base, suffix, axes, problems);
+        }
+        let own = written.set.iter().filter(|_| is_variant);
+        let own = own.map(|(knob, at)| (knob.as_str(), At { value: &at.value, span: at.span }));
+        let span = if is_variant { written.keys.span_of("set") } else { table.span };
+        let arm = Arm { settings: own.collect(), span, ..table.clone() };
+        self.all.push(self.on_base(arm, format!("{}{suffix}", table.table), base, problems));
+    }
+
+    /// Gives an arm that has only its own settings its name, its change and its base's settings.
+    fn on_base(
+        &self,
+        mut arm: Arm<'m>,
+        name: String,
+        base: &Arm<'m>,
+        problems: &mut Problems,
+    ) -> Arm<'m> {
+        arm.planned.name = name;
+        if arm.is(ArmRole::Variant) {
+            arm.planned.change = change_of(&arm, base, self.manifest, problems);
+        }
+        arm.planned.against = Some(base.planned.name.clone());
+        let own = std::mem::replace(&mut arm.settings, base.settings.clone());
+        arm.settings.extend(own);
+        arm
+    }
+
+    /// Adds the arms of a sweep or a grid. Each is based on the one that lacks its last change.
+    fn add_many(
+        &mut self,
+        table: &Arm<'m>,
+        base: &Arm<'m>,
+        suffix: &str,
+        mut axes: Vec<Axis<'m>>,
+        problems: &mut Problems,
+    ) {
+        let is_grid = !table.written.keys.has("sweep");
+        for axis in axes.iter_mut().filter(|_| is_grid) {
+            let own = knob_of(base, axis.knob, self.manifest);
+            own.filter(|_| axis.values.len() > 1).into_iter().for_each(|own| axis.drop_value(own));
+        }
+        let mut made: HashMap<Point, Arm> = HashMap::from([(vec![0; axes.len()], base.clone())]);
+        let arms = vec![base.planned.name.clone()];
+        let mut group =
+            Group { name: format!("{}{suffix}", table.table), arms, squares: Vec::new() };
+        for point in variants::points(&axes) {
+            let moved = Vec::from_iter(variants::moved(&point));
+            let Some((&last, others)) = moved.split_last() else { continue };
+            let settings = variants::settings(&axes, &variants::without(&point, others));
+            let arm = Arm { span: settings[axes[last].knob].span, settings, ..table.clone() };
+            let name = variants::name(table.table, is_grid, &axes, &point) + suffix;
+            let near = |axes: &[usize]| &made[&variants::without(&point, axes)];
+            let arm = self.on_base(arm, name.clone(), near(&[last]), problems);
+            let named = |axes: &[usize]| near(axes).planned.name.clone();
+            for (at, &first) in others.iter().enumerate() {
+                let against = named(&[first]);
+                self.edges.push(Pair { arm: name.clone(), against, role: ArmRole::Variant });
+                group.squares.extend(moved[at + 1..].iter().map(|&second| Square {
+                    knobs: [first, second].map(|axis| axes[axis].knob.to_owned()),
+                    arms: [
+                        named(&[first, second]),
+                        named(&[second]),
+                        named(&[first]),
+                        name.clone(),
+                    ],
+                }));
+            }
+            group.arms.push(name);
+            self.all.push(arm.clone());
+            made.insert(point, arm);
+        }
+        self.groups.push(group);
+    }
+
+    /// One change on top of each arm of a sweep makes a sweep too, from the same base.
+    fn group_on_sweep(&mut self, table: &str, member: &Arm, first: usize) {
+        let sweep = self.groups.iter().find(|group| group.arms[1..].contains(&member.planned.name));
+        let base = sweep.map_or(&self.all[0].planned.name, |sweep| &sweep.arms[0]);
+        let own = self.all[first..].iter().map(|arm| &arm.planned.name);
+        let arms = [base].into_iter().chain(own).cloned().collect();
+        self.groups.push(Group { name: table.to_owned(), arms, squares: Vec::new() });
+    }
+
+    /// Says why a table's `against` names no arm, unless that only follows from another's.
+    fn report_base(&self, table: &Arm, waiting: &[Arm], problems: &mut Problems) {
+        let Some(name) = &table.written.against else { return };
+        let next = |arm: &&Arm| {
+            let name = arm.written.against.as_ref()?;
+            let is_meant = |other: &&Arm| {
+                let rest = name.strip_prefix(other.table);
+                other.is(ArmRole::Variant)
+                    && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['=', ':', '@']))
+            };
+            waiting.iter().find(is_meant)
+        };
+        let chain =
+            Vec::from_iter(std::iter::successors(Some(table), next).take(waiting.len() + 1));
+        if chain.len() > waiting.len() {
+            let mut seen = BTreeSet::new();
+            let names = chain.iter().map(|arm| arm.table).take_while(|name| seen.insert(*name));
+            let names = Vec::from_iter(names.take(8));
             let message = format!("`against` goes in a circle through {}", listing(names));
             let help = "remove one `against`, so that the chain ends at the baseline";
-            problems.error(arms[arm].written.keys.span_of("against"), message, help);
-            continue;
+            problems.error(name.span, message, help);
+        } else if chain.len() == 1 {
+            let bases = self.all.iter().filter(|arm| arm.planned.role <= ArmRole::Variant);
+            let bases = BTreeSet::from_iter(bases.flat_map(|arm| [&arm.planned.name, arm.table]));
+            let message = format!("`{}` is neither the baseline nor a variant", name.value);
+            problems.error(
+                name.span,
+                message,
+                suggest(name, "possible bases", bases.iter().copied()),
+            );
         }
-        let base = arms[base].clone();
-        let arm = &mut arms[arm];
-        if arm.is(ArmRole::Variant) {
-            arm.planned.change = change_of(arm, &base, manifest, problems);
-        }
-        arm.planned.against = Some(base.planned.name);
-        let own = std::mem::replace(&mut arm.settings, base.settings);
-        arm.settings.extend(own);
     }
-}
-
-fn base_of(
-    arm: &Arm,
-    arms: &[Arm],
-    index: &BTreeMap<String, usize>,
-    problems: &mut Problems,
-) -> Option<usize> {
-    if !arm.is(ArmRole::Variant) && !arm.is(ArmRole::Control) {
-        return None;
-    }
-    let Some(name) = &arm.written.against else { return Some(0) };
-    let can_be_base = |at: &usize| arms[*at].planned.role <= ArmRole::Variant;
-    let base = index.get(name.as_str()).copied().filter(can_be_base);
-    if base.is_none() {
-        let bases = index.iter().filter(|(_, at)| can_be_base(at)).map(|(name, _)| name.as_str());
-        let message = format!("`{}` is neither the baseline nor a variant", name.value);
-        problems.error(name.span, message, suggest(name, "possible bases", bases));
-    }
-    base
 }
 
 fn change_of<'m>(

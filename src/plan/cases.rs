@@ -26,7 +26,7 @@ pub fn expand(manifest: &Manifest, filters: &[String], problems: &mut Problems) 
         }
     }
     if manifest.cases.is_empty() {
-        cases.push(Case { id: "default".into(), values: Default::default(), setups: Vec::new() });
+        cases.push(bare("default".into(), BTreeMap::new()));
     }
     select(cases, filters, problems)
 }
@@ -52,7 +52,12 @@ fn case_at(table: &Map<Value>, mut index: usize) -> Case {
         index /= choices.len();
     }
     let id = values.values().map(text_of).collect::<Vec<_>>().join("/");
-    Case { id, values: values.into_iter().collect(), setups: Vec::new() }
+    bare(id, values)
+}
+
+fn bare(id: String, values: BTreeMap<String, Value>) -> Case {
+    let (setups, replicas, as_built) = Default::default();
+    Case { id, values: values.into_iter().collect(), setups, replicas, as_built }
 }
 
 /// A key that sorts `9` before `10`.

@@ -1,4 +1,4 @@
-//! Filling in placeholders for one arm and case.
+//! Filling in placeholders for one arm, case and replica.
 //!
 //! `None` means that a problem has been reported, here or by an earlier stage.
 
@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use petgraph::graph::NodeIndex;
 
 use super::arms::Arms;
-use super::tasks::FanOut;
+use super::tasks::{Cell, FanOut};
 use super::values::words_of;
 use crate::cohort::format::{
     Case, Command, Invocation, Late, Piece, Text, Tool, Value, shell_variable,
@@ -25,6 +25,8 @@ pub struct Filler<'a> {
     pub problems: &'a mut Problems,
     pub arm: usize,
     pub case: usize,
+    /// From 1; 0 for the steps' own binaries, and in a study without replicas.
+    pub replica: u32,
     /// The tasks that have been named since this was last taken.
     pub needs: BTreeSet<String>,
     /// The bytes of text made so far.
@@ -42,8 +44,20 @@ impl<'a> Filler<'a> {
         problems: &'a mut Problems,
     ) -> Filler<'a> {
         let (needs, valid_patterns) = Default::default();
-        let (arm, case, spent) = (0, 0, 0);
-        Filler { manifest, arms, cases, fan_out, problems, arm, case, needs, spent, valid_patterns }
+        let (arm, case, replica, spent) = (0, 0, 0, 0);
+        Filler {
+            manifest,
+            arms,
+            cases,
+            fan_out,
+            problems,
+            arm,
+            case,
+            replica,
+            needs,
+            spent,
+            valid_patterns,
+        }
     }
 
     /// Counts bytes towards the limit on a plan's size.
@@ -58,9 +72,13 @@ impl<'a> Filler<'a> {
         (self.spent <= limits::PLAN_BYTES).then_some(())
     }
 
-    /// The id of a node's task for this arm and case, which is thereby planned and needed.
+    pub fn cell(&self) -> Cell {
+        Cell { case: self.case, arm: self.arm, replica: self.replica }
+    }
+
+    /// The id of a node's task for this cell, which is thereby planned and needed.
     pub fn task(&mut self, node: NodeIndex) -> String {
-        let id = self.fan_out.demand(node, self.arm, self.case);
+        let id = self.fan_out.demand(node, self.cell());
         self.needs.insert(id.clone());
         id
     }
@@ -87,6 +105,9 @@ impl<'a> Filler<'a> {
                 return Some(vec![text]);
             }
             Placeholder::Tool(name) => return Some(vec![late(Late::Tool(name))]),
+            Placeholder::Replica => {
+                return Some(vec![Text::literal(&self.replica.max(1).to_string())]);
+            }
             Placeholder::Home => return Some(vec![late(Late::Home)]),
             Placeholder::Port => return Some(vec![late(Late::Port)]),
             Placeholder::Output => return Some(vec![late(Late::Output)]),

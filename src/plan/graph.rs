@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{Dfs, Walker};
 
 use super::arms::Arms;
 use crate::manifest::{self, At, Env, Manifest, Placeholder, Problems, Read, Run, Span, Use};
@@ -22,6 +23,9 @@ pub struct Reach<'m> {
     pub keys: BTreeSet<&'m str>,
     /// The controls that want it made afresh.
     pub rebuilds: BTreeSet<usize>,
+    pub replica: bool,
+    /// It needs, at some remove, a step that is relinked.
+    pub layout: bool,
 }
 
 impl<'m> Reach<'m> {
@@ -29,6 +33,8 @@ impl<'m> Reach<'m> {
         self.knobs.extend(&other.knobs);
         self.keys.extend(&other.keys);
         self.rebuilds.extend(&other.rebuilds);
+        self.replica |= other.replica;
+        self.layout |= other.layout;
     }
 }
 
@@ -37,6 +43,12 @@ pub struct Node<'m> {
     pub body: Body<'m>,
     pub span: Span,
     pub reach: Reach<'m>,
+}
+
+impl Node<'_> {
+    pub fn relinks(&self) -> bool {
+        matches!(self.body, Body::Step(step) if step.relink)
+    }
 }
 
 pub struct Graph<'m> {
@@ -82,6 +94,16 @@ impl<'m> Graph<'m> {
         graph.mark_rebuilds(arms, problems);
         graph.spread(problems);
         graph
+    }
+
+    pub fn relinks(&self) -> bool {
+        self.edges.node_weights().any(Node::relinks)
+    }
+
+    /// The relinked steps that a node needs, at any remove.
+    pub fn relinked_before(&self, node: NodeIndex) -> Vec<NodeIndex> {
+        let needed = Dfs::new(&self.edges, node).iter(&self.edges);
+        needed.filter(|other| *other != node && self[*other].relinks()).collect()
     }
 
     /// The node that a placeholder names.
@@ -140,6 +162,7 @@ impl<'m> Graph<'m> {
             match &slot.value {
                 Placeholder::Knob(name) => _ = reach.knobs.insert(name),
                 Placeholder::Case { key, .. } => _ = reach.keys.insert(key),
+                Placeholder::Replica => reach.replica = true,
                 _ if matches!(body, Body::Source(_)) => {}
                 other => needed.extend(self.named_by(other)),
             }
@@ -184,6 +207,7 @@ impl<'m> Graph<'m> {
                 depth = depth.max(usize::from(!matches!(self[*node].body, Body::Source(_))));
                 for needed in self.edges.neighbors(*node) {
                     reach.absorb(&self[needed].reach);
+                    reach.layout |= self[needed].relinks();
                     depth = depth.max(depths[needed.index()] + 1);
                 }
             }

@@ -201,7 +201,7 @@ fn check_arm(arm: &Arm, kind: Kind, problems: &mut Problems) {
     let own = ["command", "shell", "library", "entry", "args", "call", "env", "cwd", "timeout"];
     if arm.reference {
         let help = "a reference has the baseline's knobs, and a command or entry of its own";
-        keys.forbid(&["set", "sweep", "against"], "a reference", help, problems);
+        keys.forbid(&["set", "sweep", "grid", "against"], "a reference", help, problems);
         if arm.control {
             keys.forbid(&["control"], "a reference", "keep one of the two", problems);
         }
@@ -220,13 +220,13 @@ fn check_arm(arm: &Arm, kind: Kind, problems: &mut Problems) {
     }
     if arm.control {
         let help = "a control changes nothing; remove this or `control`";
-        keys.forbid(&["set", "sweep"], "a control", help, problems);
+        keys.forbid(&["set", "sweep", "grid"], "a control", help, problems);
     } else {
         keys.forbid(&["rebuild"], "an arm that is no control", "add `control = true`", problems);
     }
-    if keys.has("sweep") {
+    if let [many, others @ ..] = &keys.among(&["sweep", "grid", "set"])[..] {
         let help = "put the other change in an arm of its own, and name that in `against`";
-        keys.forbid(&["set"], "an arm with a `sweep`", help, problems);
+        keys.forbid(others, &format!("an arm with a `{many}`"), help, problems);
     }
 }
 

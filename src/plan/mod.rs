@@ -11,6 +11,7 @@ mod metrics;
 mod names;
 pub mod order;
 mod reach;
+mod replicas;
 mod rules;
 mod settings;
 mod setup;
@@ -18,6 +19,7 @@ mod tasks;
 #[cfg(test)]
 pub mod tests;
 mod values;
+mod variants;
 
 pub use settings::comparisons;
 
@@ -61,6 +63,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         knobs: manifest.knobs.iter().map(|(name, at)| (name.clone(), at.value.clone())).collect(),
         arms: arms.all.iter().map(|arm| arm.planned.clone()).collect(),
         pairs: arms.pairs(),
+        groups: arms.groups.clone(),
         measure,
         metrics,
         replay,
@@ -74,25 +77,38 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         cases: Vec::new(),
         tasks: Vec::new(),
     };
+    plan.replay.replicas =
+        replicas::count_of(manifest, (&arms, &graph), &plan, cases.len(), problems);
     settings::check_rounds(manifest, &plan, cases.len(), problems);
-    if arms.all.is_empty() || cases.is_empty() || !fits(arms.all.len(), cases.len(), problems) {
+    let replicas = plan.replay.replicas;
+    if arms.all.is_empty()
+        || cases.is_empty()
+        || !fits(arms.all.len(), cases.len(), replicas, problems)
+    {
         return None;
     }
-    let fan_out = tasks::FanOut::new(&graph, &arms, &cases, problems)?;
+    let fan_out = tasks::FanOut::new(&graph, &arms, &cases, replicas, problems)?;
     let mut filler = fill::Filler::new(manifest, &arms, &cases, fan_out, problems);
     plan.tools = filler.tools();
-    let setups: Vec<_> = (0..cases.len()).map(|case| filler.setups(case)).collect::<Option<_>>()?;
+    let setups: Vec<_> = (0..cases.len()).map(|case| filler.cells(case)).collect::<Option<_>>()?;
     plan.tasks = filler.tasks(request.allow_unpinned)?;
-    let whole = |(case, setups): (Case, _)| Case { setups, ..case };
+    let whole = |(case, (setups, replicas, as_built)): (Case, _)| Case {
+        setups,
+        replicas,
+        as_built,
+        ..case
+    };
     plan.cases = cases.into_iter().zip(setups).map(whole).collect();
     (problems.errors() == 0).then_some(plan)
 }
 
-fn fits(arms: usize, cases: usize, problems: &mut Problems) -> bool {
-    let fits = arms * cases <= limits::SETUPS;
+fn fits(arms: usize, cases: usize, replicas: Option<u32>, problems: &mut Problems) -> bool {
+    let fits = arms * cases * replicas.unwrap_or(1) as usize <= limits::SETUPS;
     if !fits {
         let limit = limits::SETUPS;
-        let message = format!("{arms} arms on {cases} cases are over the limit of {limit} in all");
+        let times = replicas.map(|count| format!(" in {count} replicas")).unwrap_or_default();
+        let message =
+            format!("{arms} arms on {cases} cases{times} are over the limit of {limit} in all");
         problems.error(Span::Whole, message, "pick cases with `--case`, or split the study");
     }
     fits

@@ -122,10 +122,12 @@ impl<'m> Names<'m, '_> {
 
 /// The remedy for a placeholder that has no meaning in its place.
 fn misplaced(slot: &Placeholder, place: Place, has_service: bool) -> Option<&'static str> {
-    use Placeholder::{Baseline, Case, Invalid, Knob, Output, Port, Tool};
+    use Placeholder::{Baseline, Case, Invalid, Knob, Output, Port, Replica, Tool};
     Some(match (slot, place) {
-        (Invalid, _) | (Knob(_) | Case { .. }, Place::Source) | (Tool(_), Place::Tool) => None?,
-        (_, Place::Source) => "a source may use only knobs and case keys",
+        (Invalid, _)
+        | (Knob(_) | Case { .. } | Replica, Place::Source)
+        | (Tool(_), Place::Tool) => None?,
+        (_, Place::Source) => "a source may use only knobs, case keys and `{{replica}}`",
         (_, Place::Tool) => "a tool is the same for all arms and cases, so only `{{tool.NAME}}` is",
         (Knob(_), Place::Knob) => "a knob cannot hold another knob",
         (Port, Place::Visit) if has_service => None?,

@@ -18,6 +18,18 @@ pub fn cycle_rounds(order: &Order, arms: usize) -> u32 {
     }
 }
 
+/// The rounds, in whole cycles, after which every replica has had a block.
+pub fn pass_rounds(plan: &Plan) -> u32 {
+    let order = &plan.replay.order;
+    let blocks = plan.replay.replicas.unwrap_or(1);
+    (blocks * block_rounds(order)).next_multiple_of(cycle_rounds(order, plan.arms.len()))
+}
+
+/// The replica of a timed round, from 1.
+pub fn replica(plan: &Plan, round: u32) -> Option<u32> {
+    plan.replay.replicas.map(|count| round / block_rounds(&plan.replay.order) % count + 1)
+}
+
 /// The fewest rounds, in whole cycles, that give each of `m` comparisons an interval.
 pub fn least_rounds(order: &Order, arms: usize, alpha: f64, m: u64) -> u32 {
     let rounds = least_units(alpha / m.max(1) as f64) * block_rounds(order);
@@ -72,14 +84,22 @@ pub fn looks(plan: &Plan, rounds: u32, m: u64) -> Vec<Look> {
     let (order, arms) = (&plan.replay.order, plan.arms.len());
     let alpha = 1.0 - plan.analysis.confidence;
     let mut early = Vec::new();
-    if plan.replay.stop == Stop::Decided {
-        let first = f64::from(least_rounds(order, arms, alpha / 10.0 / f64::from(EARLY), m));
+    if plan.replay.stop != Stop::Fixed {
+        let first = f64::from(match plan.replay.replicas {
+            Some(_) => pass_rounds(plan),
+            None => least_rounds(order, arms, alpha / 10.0 / f64::from(EARLY), m),
+        });
         let growth = libm::pow(f64::from(rounds) / first, 1.0 / f64::from(EARLY)).max(2.0);
         early = (0..EARLY)
             .map(|i| (first * libm::pow(growth, f64::from(i))) as u32)
-            .map(|at| at.next_multiple_of(cycle_rounds(order, arms)))
+            .map(|at| at.next_multiple_of(pass_rounds(plan)))
             .filter(|at| u64::from(*at) * 4 <= u64::from(rounds) * 3)
             .collect();
+    }
+    // More rounds add no units then, so looks that leave the last one without an interval are void.
+    if plan.replay.replicas.is_some_and(|count| count < least_units(alpha * 0.9 / m.max(1) as f64))
+    {
+        early.clear();
     }
     let share = |at: &u32| Look { rounds: *at, alpha: alpha / 10.0 / early.len() as f64 };
     let last = Look { rounds, alpha: if early.is_empty() { alpha } else { alpha * 0.9 } };

@@ -5,12 +5,12 @@ use std::ops::RangeBounds;
 
 use super::arms::Arms;
 use super::keys::kind_of;
-use super::order::{cycle_rounds, least_rounds};
+use super::order::{cycle_rounds, least_rounds, pass_rounds};
 use crate::cohort::format::{Analysis, ArmRole, HostLimits, Kind, Order, Plan, Replay, Slurm};
 use crate::manifest::{
     self, Amount, At, Duration, Manifest, Problems, Span, Warmup, limits, listing, suggest,
 };
-use crate::text::count;
+use crate::text::{count, percent};
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -28,7 +28,7 @@ fn within<T: PartialOrd + std::fmt::Display>(
     Some(value)
 }
 
-fn counted(
+pub fn counted(
     written: Option<At<u64>>,
     least: u64,
     limit: u32,
@@ -69,6 +69,7 @@ pub fn replay(
         sample_time_ns: if native { nanoseconds(written.sample_time, 30 * MILLISECOND) } else { 0 },
         seed: seed.unwrap_or(drawn_seed),
         stop: written.stop,
+        replicas: None,
     }
 }
 
@@ -134,12 +135,29 @@ pub fn analysis(written: &manifest::Analysis, arms: &Arms, problems: &mut Proble
     }
     let help = "write a fraction from 0.5 to below 1, such as 0.95";
     let confidence = within(amount(written.confidence), 0.5..1.0, help, problems);
-    let help = "write a fraction below 1; 2% is 0.02";
+    if let Some(At { value, span }) =
+        written.fail_beyond.filter(|it| !it.in_percent && it.value.value >= 1.0)
+    {
+        let (fraction, shown) = (value.value, percent(value.value));
+        let message = format!("`fail_beyond = {fraction}` allows a loss of {shown}");
+        problems.warn(
+            span,
+            message,
+            format!("write \"{fraction}%\" for so many percent, or \"{shown}\" if it is meant"),
+        );
+    }
+    if written.keys.among(&["fail_if", "fail_beyond"]).is_empty() && written.keys.has("undecided") {
+        let (span, help) = (written.keys.span_of("undecided"), "add `fail_beyond` or `fail_if`");
+        problems.warn(span, "there is no gate that could be undecided", help);
+    }
+    let margin = written.margin.map(|at| At { value: at.value.value, span: at.span });
+    let help = "write a fraction below 1; 2% is 0.02 or \"2%\"";
     Analysis {
         confidence: confidence.unwrap_or(0.95),
-        margin: within(amount(written.margin), ..1.0, help, problems).unwrap_or(0.01),
+        margin: within(margin, ..1.0, help, problems).unwrap_or(0.01),
         fail_if: written.fail_if.clone(),
-        fail_beyond: written.fail_beyond.map(|fraction| fraction.0),
+        fail_beyond: written.fail_beyond.map(|fraction| fraction.value.value),
+        undecided: written.undecided,
     }
 }
 
@@ -185,7 +203,8 @@ pub fn comparisons(plan: &Plan, cases: usize) -> u64 {
     let inexact = |name: &&String| plan.metrics.get(*name).is_none_or(|metric| !metric.exact);
     let listed = &plan.measure.metrics;
     let metrics = if listed.is_empty() { 1 } else { listed.iter().filter(inexact).count() };
-    (cases * metrics * plan.pairs.len()) as u64
+    let squares: usize = plan.groups.iter().map(|group| group.squares.len()).sum();
+    (cases * metrics * (plan.pairs.len() + squares)) as u64
 }
 
 pub fn check_rounds(manifest: &Manifest, plan: &Plan, cases: usize, problems: &mut Problems) {
@@ -208,9 +227,19 @@ pub fn check_rounds(manifest: &Manifest, plan: &Plan, cases: usize, problems: &m
     } else if (arms * cases).saturating_mul(rounds as usize) > limits::VISITS {
         let message = format!("{have} is over the limit of {} visits in all", limits::VISITS);
         problems.error(span, message, "use fewer rounds, or pick cases with `--case`");
+    } else if let Some(replicas) = plan.replay.replicas {
+        let pass = pass_rounds(plan);
+        if rounds < pass {
+            let help = format!("write {pass} for one block of each, or {} for four", 4 * pass);
+            problems.error(
+                span,
+                format!("{have} does not reach each of {replicas} replicas"),
+                help,
+            );
+        }
     } else if m > 0 && rounds < needed {
         let help = format!("{needed} rounds are needed for {}", count(m, "comparison"));
-        if plan.analysis.fail_if.is_empty() && plan.analysis.fail_beyond.is_none() {
+        if !plan.analysis.is_gated() {
             problems.warn(span, format!("{have} gives no interval, and so no verdict"), help);
         } else {
             let message =

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::fill::Filler;
 use super::keys::kind_of;
+use super::tasks::Cell;
 use crate::cohort::format::{
     Arg, ArmRole, Buffer, BufferRole, Call, CallFrom, Entry, Kind, Program, Ready, Service, Setup,
     Subject,
@@ -11,9 +12,21 @@ use crate::cohort::format::{
 use crate::manifest::{self, Cpus, Native, Run, Varying, limits, suggest};
 
 impl<'a> Filler<'a> {
-    /// `None` once the plan has outgrown its limit.
-    pub fn setups(&mut self, case: usize) -> Option<Vec<Setup>> {
+    /// The setups of a case: in the first replica, in the further ones, and as built. `None` once
+    /// the plan has outgrown its limit.
+    pub fn cells(&mut self, case: usize) -> Option<(Vec<Setup>, Vec<Vec<Setup>>, Vec<Setup>)> {
         self.case = case;
+        let Some(replicas) = self.fan_out.replicas else {
+            return Some((self.setups(0)?, Vec::new(), Vec::new()));
+        };
+        let first = self.setups(1)?;
+        let further = (2..=replicas).map(|replica| self.setups(replica)).collect::<Option<_>>()?;
+        let as_built = Some(self.setups(0)?).filter(|as_built| *as_built != first);
+        Some((first, further, as_built.unwrap_or_default()))
+    }
+
+    fn setups(&mut self, replica: u32) -> Option<Vec<Setup>> {
+        self.replica = replica;
         let mut setups: Vec<Setup> = Vec::with_capacity(self.arms.all.len());
         for arm in 0..self.arms.all.len() {
             self.arm = arm;
@@ -39,7 +52,7 @@ impl<'a> Filler<'a> {
             cpus: self.cpus(&measure.cpus),
             service: measure.service.as_ref().map(|service| Box::new(self.service(service))),
             rules: self.rules(&subject, baseline.unwrap_or(&subject)),
-            model: model.map(|node| self.fan_out.demand(node, self.arm, self.case)),
+            model: model.map(|node| self.fan_out.demand(node, Cell { replica: 0, ..self.cell() })),
             needs: std::mem::take(&mut self.needs).into_iter().collect(),
             subject,
         }

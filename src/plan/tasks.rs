@@ -8,10 +8,11 @@ use petgraph::graph::NodeIndex;
 use super::arms::Arms;
 use super::fill::Filler;
 use super::graph::{Body, Graph};
+use super::replicas::layout_seed;
 use super::values::weight;
 use crate::cohort::Digest;
 use crate::cohort::format::{
-    Case, Expansion, Named, Origin, Qualification, Source, Step, Task, Value, Work,
+    Case, Expansion, Layout, Named, Origin, Qualification, Source, Step, Task, Value, Work,
 };
 use crate::manifest::{self, At, Problems, Varying, limits};
 use crate::privacy::without_credentials;
@@ -32,17 +33,30 @@ impl Classes {
     }
 }
 
+/// An arm on a case in a replica.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cell {
+    pub case: usize,
+    pub arm: usize,
+    /// From 1; 0 for the steps' own binaries, and in a study without replicas.
+    pub replica: u32,
+}
+
+/// The first cell that a task is made for, and the replica whose layout it is, if it is one.
+type Class = (Cell, Option<u32>);
+
 struct Fan {
     arms: Rc<Classes>,
     cases: Rc<Classes>,
-    /// The ids of the tasks that something needs, by case and arm.
-    demanded: BTreeMap<(usize, usize), String>,
+    /// The ids of the tasks that something needs.
+    demanded: BTreeMap<Class, String>,
 }
 
 pub struct FanOut<'a> {
     pub graph: &'a Graph<'a>,
     arms: &'a Arms<'a>,
     cases: &'a [Case],
+    pub replicas: Option<u32>,
     fans: Vec<Fan>,
 }
 
@@ -52,6 +66,7 @@ impl<'a> FanOut<'a> {
         graph: &'a Graph<'a>,
         arms: &'a Arms<'a>,
         cases: &'a [Case],
+        replicas: Option<u32>,
         problems: &mut Problems,
     ) -> Option<FanOut<'a>> {
         let (mut by_knobs, mut by_keys) = (HashMap::new(), HashMap::new());
@@ -69,7 +84,9 @@ impl<'a> FanOut<'a> {
             let arms = arms.or_insert_with(|| Classes::of((0..arms_count).map(arm_look))).clone();
             let alike = by_keys.entry(&reach.keys);
             let alike = alike.or_insert_with(|| Classes::of(cases.iter().map(case_look))).clone();
-            tasks += arms.distinct.len() * alike.distinct.len();
+            let varies = reach.replica || reach.layout || node.relinks();
+            let times = replicas.filter(|_| varies).map_or(1, |count| count as usize + 1);
+            tasks += arms.distinct.len() * alike.distinct.len() * times;
             if tasks > limits::TASKS {
                 let (name, limit) = (node.name, limits::TASKS);
                 let message = format!("with `{name}` the plan is over the limit of {limit} tasks");
@@ -80,25 +97,44 @@ impl<'a> FanOut<'a> {
             }
             fans.push(Fan { arms, cases: alike, demanded: BTreeMap::new() });
         }
-        Some(FanOut { graph, arms, cases, fans })
+        Some(FanOut { graph, arms, cases, replicas, fans })
     }
 
-    /// Plans a node's task for an arm and case, and returns its id.
-    pub fn demand(&mut self, node: NodeIndex, arm: usize, case: usize) -> String {
-        let fan = &self.fans[node.index()];
-        let class = (fan.cases.first_alike[case], fan.arms.first_alike[arm]);
-        if let Some(id) = fan.demanded.get(&class) {
-            return id.clone();
-        }
+    /// Plans a node's task for a cell, and returns its id.
+    pub fn demand(&mut self, node: NodeIndex, cell: Cell) -> String {
+        let (fan, of) = (&self.fans[node.index()], &self.graph[node]);
+        let replica = match () {
+            () if of.reach.layout && !of.relinks() => cell.replica,
+            () if of.reach.replica => cell.replica.max(1),
+            () => 0,
+        };
+        let (case, arm) = (fan.cases.first_alike[cell.case], fan.arms.first_alike[cell.arm]);
+        let first = Cell { case, arm, replica };
+        let layout = (of.relinks() && cell.replica > 0).then_some(cell.replica);
+        let mut plan = |class| {
+            let known = self.fans[node.index()].demanded.get(&class).cloned();
+            known.unwrap_or_else(|| {
+                let id = self.id(node, class);
+                self.fans[node.index()].demanded.insert(class, id.clone());
+                id
+            })
+        };
+        let own = plan((first, None));
+        if layout.is_some() { plan((first, layout)) } else { own }
+    }
+
+    fn id(&self, node: NodeIndex, class: Class) -> String {
         let folder =
             if matches!(self.graph[node].body, Body::Source(_)) { "sources" } else { "steps" };
-        let bindings = serde_json::to_vec(&self.bindings(node, arm, case)).unwrap_or_default();
-        let id = format!("{folder}/{}/{}", self.graph[node].name, Digest::of(bindings).short());
-        self.fans[node.index()].demanded.insert(class, id.clone());
-        id
+        let bindings = serde_json::to_vec(&self.bindings(node, class)).unwrap_or_default();
+        format!("{folder}/{}/{}", self.graph[node].name, Digest::of(bindings).short())
     }
 
-    fn bindings(&self, node: NodeIndex, arm: usize, case: usize) -> Named<Value> {
+    fn bindings(
+        &self,
+        node: NodeIndex,
+        (Cell { case, arm, replica }, layout): Class,
+    ) -> Named<Value> {
         let reach = &self.graph[node].reach;
         let knobs = reach
             .knobs
@@ -109,16 +145,33 @@ impl<'a> FanOut<'a> {
         });
         let control = |arm: &usize| Value::String(self.arms.all[*arm].planned.name.clone());
         let rebuild = reach.rebuilds.get(&arm).map(|arm| ("rebuild".to_owned(), control(arm)));
-        knobs.chain(keys).chain(rebuild).collect()
+        let numbers = [
+            ("replica", reach.replica.then_some(replica.max(1))),
+            (
+                "after_layout",
+                (reach.layout && !self.graph[node].relinks() && replica > 0).then_some(replica),
+            ),
+            ("layout", layout),
+        ];
+        let numbers = numbers
+            .into_iter()
+            .filter_map(|(key, number)| Some((key.to_owned(), Value::Integer(number?.into()))));
+        knobs.chain(keys).chain(rebuild).chain(numbers).collect()
     }
 
-    /// A node's tasks. One that nothing needs is a gate, and runs for every arm and case.
-    fn demanded(&mut self, node: NodeIndex) -> BTreeMap<(usize, usize), String> {
+    /// A node's tasks. One that nothing needs is a gate, and runs for every arm and case, on the
+    /// steps' own binaries unless it names the replica.
+    fn demanded(&mut self, node: NodeIndex) -> BTreeMap<Class, String> {
         let fan = &self.fans[node.index()];
         if fan.demanded.is_empty() {
             let (arms, cases) = (fan.arms.clone(), fan.cases.clone());
-            for case in &cases.distinct {
-                arms.distinct.iter().for_each(|arm| _ = self.demand(node, *arm, *case));
+            let replicas = self.replicas.filter(|_| self.graph[node].reach.replica);
+            for (&case, &arm) in
+                cases.distinct.iter().flat_map(|it| arms.distinct.iter().map(move |arm| (it, arm)))
+            {
+                for replica in replicas.map_or(0..=0, |count| 1..=count) {
+                    self.demand(node, Cell { case, arm, replica });
+                }
             }
         }
         std::mem::take(&mut self.fans[node.index()].demanded)
@@ -131,14 +184,15 @@ impl Filler<'_> {
         let graph = self.fan_out.graph;
         let mut tasks = Vec::new();
         for node in graph.order.iter().rev() {
-            for ((case, arm), id) in self.fan_out.demanded(*node).into_iter().rev() {
-                (self.case, self.arm) = (case, arm);
+            for (class @ (cell, layout), id) in self.fan_out.demanded(*node).into_iter().rev() {
+                Cell { case: self.case, arm: self.arm, replica: self.replica } = cell;
                 let work = match graph[*node].body {
+                    _ if layout.is_some() => layout.map(|replica| self.layout(*node, replica)),
                     Body::Source(source) => self.source(source, allow_unpinned).map(Work::Source),
                     Body::Step(step) => Some(Work::Step(self.step(step))),
                     Body::Model(model) => Some(Work::Step(plain_step(self.command(&[&model.run])))),
                 };
-                let bindings = self.fan_out.bindings(*node, arm, case);
+                let bindings = self.fan_out.bindings(*node, class);
                 let needs = Vec::from_iter(std::mem::take(&mut self.needs));
                 self.spend(bindings.values().map(weight).sum::<usize>() + 64 * needs.len())?;
                 let name = graph[*node].name.to_owned();
@@ -147,6 +201,17 @@ impl Filler<'_> {
         }
         tasks.reverse();
         Some(tasks)
+    }
+
+    fn layout(&mut self, node: NodeIndex, replica: u32) -> Work {
+        let of = self.fan_out.id(node, (self.cell(), None));
+        self.needs.insert(of.clone());
+        // The step was built against their own binaries, and each layout is to load its replica's.
+        for other in self.fan_out.graph.relinked_before(node) {
+            let id = self.fan_out.demand(other, Cell { replica, ..self.cell() });
+            self.needs.insert(id);
+        }
+        Work::Layout(Layout { of, seed: layout_seed(self.manifest, replica) })
     }
 
     fn step(&mut self, step: &manifest::Step) -> Step {
@@ -163,6 +228,7 @@ impl Filler<'_> {
             command: self.command(&[&step.run]),
             scratch: self.list(&step.scratch).into_iter().map(|path| path.0).collect(),
             exclusive: step.exclusive,
+            relink: step.relink && self.fan_out.replicas.is_some(),
             stdout_contains: self.patterns(&step.stdout_contains),
             stdout_lacks: self.patterns(&step.stdout_lacks),
         }
@@ -243,6 +309,6 @@ impl Filler<'_> {
 
 fn plain_step(command: crate::cohort::format::Command) -> Step {
     let (scratch, stdout_contains, stdout_lacks) = Default::default();
-    let (source, outputs, exclusive) = (None, None, false);
-    Step { command, source, outputs, scratch, exclusive, stdout_contains, stdout_lacks }
+    let (source, outputs, exclusive, relink) = (None, None, false, false);
+    Step { command, source, outputs, scratch, exclusive, relink, stdout_contains, stdout_lacks }
 }

@@ -3,12 +3,17 @@
 pub mod journal;
 mod round;
 
+use std::fs;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use crate::analysis::judge::Judge;
 use crate::analysis::schedule;
-use crate::cohort::format::{CaseSchedule, Event, Plan, Qualification, Schedule, Stage};
+use crate::cohort::format::{
+    AS_BUILT_ROUNDS, CaseSchedule, Event, Plan, Qualification, Schedule, Series, Stage,
+};
+use crate::exec::study::Study;
 use crate::measure::Station;
 use crate::plan::order;
 use crate::sys::signals;
@@ -26,12 +31,13 @@ const LEAST_WATCH: Duration = Duration::from_millis(500);
 const SUSPENDED: &str = "the runner was suspended";
 const INTERRUPTED: &str = "the run was interrupted";
 
-/// Visits every arm of a case once, and checks all that it made.
+/// Visits every arm of a case once in each replica, and checks all that it made.
 pub fn verify_case(station: &mut Station, journal: &mut Journal, case: usize) -> Result<()> {
     let study = station.study;
     study.progress.working_on(|| study.plan.cases[case].id.clone());
     let arms: Vec<usize> = (0..study.plan.arms.len()).collect();
-    let round = Round { stage: Stage::Verify, number: 0, arms: &arms, padding: 0, series: &[] };
+    let replicas = study.plan.replay.replicas;
+    tell_open(study, &[])?;
     let mut visitor = Visitor::new(station, case);
     let mut reason = INTERRUPTED;
     signals::was_suspended();
@@ -39,7 +45,14 @@ pub fn verify_case(station: &mut Station, journal: &mut Journal, case: usize) ->
         if !journal.cases[case].verified.is_empty() {
             journal.abandon(case, Stage::Verify, 0, reason)?;
         }
-        visitor.round(journal, &round)?;
+        until_trouble(0..replicas.unwrap_or(1), |number| {
+            let replica = replicas.map(|_| number + 1);
+            let stage = Stage::Verify;
+            visitor.round(
+                journal,
+                &Round { stage, number, replica, arms: &arms, padding: 0, series: &[] },
+            )
+        })?;
         reason = SUSPENDED;
     }
     study.progress.advance(1);
@@ -68,7 +81,16 @@ pub fn time_case(
     // Since when the host has been watched; absent until the arms are warm.
     let mut watched = None;
     signals::was_suspended();
-    while journal.cases[case].is_open(plan, schedule.m, planned) {
+    let mut awaited = None;
+    loop {
+        let judge = Judge::of(plan, schedule, &journal.cases, case);
+        if !judge.is_open() {
+            break;
+        }
+        let series = match awaited.take().filter(|_| !judge.is_at_look()) {
+            Some(series) => awaited.insert(series),
+            None => awaited.insert(narrow(study, judge, &planned.series)?),
+        };
         let start = journal.cases[case].finished_rounds(plan);
         if journal.cases[case].has_reached(start) {
             journal.abandon(case, Stage::Replay, start, reason)?;
@@ -76,12 +98,12 @@ pub fn time_case(
         reason = SUSPENDED;
         let since = match &watched {
             Some(since) => since,
-            None if warm_up(&mut visitor, journal, plan)? == Ended::Done => {
+            None if lead_in(&mut visitor, journal, plan, planned, case, series)? == Ended::Done => {
                 watched.insert(Totals::now())
             }
             None => continue,
         };
-        if time_block(&mut visitor, journal, plan, planned, start)? == Ended::Suspended {
+        if time_block(&mut visitor, journal, plan, planned, series, start)? == Ended::Suspended {
             progress.note(&format!("{SUSPENDED}, so the block that it was in starts again"));
             watched = None;
             continue;
@@ -102,14 +124,60 @@ pub fn time_case(
     checkpoint(journal, &since, &planned.case)
 }
 
-fn warm_up(visitor: &mut Visitor, journal: &mut Journal, plan: &Plan) -> Result<Ended> {
-    let arms: Vec<usize> = (0..plan.arms.len()).collect();
-    until_trouble(0..plan.replay.warmup_visits, |number| {
-        visitor.round(
-            journal,
-            &Round { stage: Stage::Warmup, number, arms: &arms, padding: 0, series: &[] },
-        )
+/// The series that are still open. Where each benchmark stops by itself, the commands are told.
+fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a Series>> {
+    let endings = judge.endings();
+    let open = Vec::from_iter(all.iter().filter(|it| endings[&judge.stops_with(it)].is_none()));
+    let names = endings.iter().filter_map(|(name, ending)| name.filter(|_| ending.is_none()));
+    let names = Vec::from_iter(names.filter(|_| open.len() < all.len()));
+    if !names.is_empty() {
+        let (left, of) = (names.len(), count(endings.len(), "benchmark"));
+        study.progress.working_on(|| format!("{}: {left} of {of} still open", judge.schedule.case));
+    }
+    tell_open(study, &names)?;
+    Ok(open)
+}
+
+/// With no names, all benchmarks are open.
+fn tell_open(study: &Study, names: &[&str]) -> Result<()> {
+    let Some(path) = study.open_benchmarks() else { return Ok(()) };
+    let lines = String::from_iter(names.iter().flat_map(|name| [name, "\n"]));
+    fs::write(&path, lines).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Warms the arms up, and times the steps' own binaries if that is still to do.
+fn lead_in(
+    visitor: &mut Visitor,
+    journal: &mut Journal,
+    plan: &Plan,
+    planned: &CaseSchedule,
+    case: usize,
+    series: &[&Series],
+) -> Result<Ended> {
+    let (arms, replica) = (Vec::from_iter(0..plan.arms.len()), order::replica(plan, 0));
+    let warmed = until_trouble(0..plan.replay.warmup_visits, |number| {
+        let stage = Stage::Warmup;
+        visitor
+            .round(journal, &Round { stage, number, replica, arms: &arms, padding: 0, series: &[] })
+    })?;
+    if warmed != Ended::Done
+        || plan.cases[case].as_built.is_empty()
+        || journal.cases[case].has_as_built()
+    {
+        return Ok(warmed);
+    }
+    until_trouble(0..AS_BUILT_ROUNDS, |number| {
+        let (arms, padding) = scheduled(plan, planned, number % planned.rounds.len() as u32);
+        let stage = Stage::AsBuilt;
+        visitor
+            .round(journal, &Round { stage, number, replica: None, arms: &arms, padding, series })
     })
+}
+
+/// The arms of a round, and its padding.
+fn scheduled(plan: &Plan, planned: &CaseSchedule, round: u32) -> (Vec<usize>, u32) {
+    let arms = planned.rounds[round as usize].iter().filter_map(|arm| plan.arm_index(arm));
+    (arms.collect(), planned.padding[(round / order::block_rounds(&plan.replay.order)) as usize])
 }
 
 fn time_block(
@@ -117,15 +185,14 @@ fn time_block(
     journal: &mut Journal,
     plan: &Plan,
     planned: &CaseSchedule,
+    series: &[&Series],
     start: u32,
 ) -> Result<Ended> {
-    let rounds = order::block_rounds(&plan.replay.order);
-    let (padding, series) = (planned.padding[(start / rounds) as usize], &planned.series);
-    until_trouble(start..start + rounds, |number| {
-        let names = &planned.rounds[number as usize];
-        let arms: Vec<usize> = names.iter().filter_map(|arm| plan.arm_index(arm)).collect();
-        visitor
-            .round(journal, &Round { stage: Stage::Replay, number, arms: &arms, padding, series })
+    until_trouble(start..start + order::block_rounds(&plan.replay.order), |number| {
+        let ((arms, padding), replica) =
+            (scheduled(plan, planned, number), order::replica(plan, number));
+        let stage = Stage::Replay;
+        visitor.round(journal, &Round { stage, number, replica, arms: &arms, padding, series })
     })
 }
 

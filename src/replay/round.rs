@@ -5,22 +5,26 @@ use anyhow::Result;
 use super::journal::Journal;
 use crate::analysis::history::History;
 use crate::analysis::validity;
-use crate::cohort::format::{Against, Case, Record, Series, Stage, Visit, VisitStatus};
+use crate::cohort::format::{
+    Against, Case, Plan, Record, Series, Setup, Stage, Visit, VisitStatus,
+};
 use crate::error::{Error, error};
 use crate::exec::Failed;
 use crate::exec::desk::Trouble;
 use crate::measure::Station;
+use crate::plan::order;
 use crate::sys::{disk, signals};
 use crate::verify::{Judge, Precedents};
 
 pub struct Round<'a> {
     pub stage: Stage,
     pub number: u32,
+    pub replica: Option<u32>,
     /// Indices into the plan's arms.
     pub arms: &'a [usize],
     pub padding: u32,
     /// What a scored visit must report.
-    pub series: &'a [Series],
+    pub series: &'a [&'a Series],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +48,7 @@ pub struct Visitor<'v, 'a> {
 impl<'v, 'a> Visitor<'v, 'a> {
     pub fn new(station: &'v mut Station<'a>, index: usize) -> Self {
         let case = &station.study.plan.cases[index];
-        let mut rules = case.setups.iter().flat_map(|setup| &setup.rules);
+        let mut rules = case.all_setups().flat_map(|setup| &setup.rules);
         let deferred = rules.any(|rule| matches!(rule.against, Against::SameRound(_)));
         Visitor { judge: Judge::new(station.study), station, index, case, deferred }
     }
@@ -76,6 +80,11 @@ impl<'v, 'a> Visitor<'v, 'a> {
         Ok(if journal.cases[self.index].has_failed() { Ended::Failed } else { Ended::Done })
     }
 
+    fn setup(&self, stage: Stage, replica: Option<u32>, arm: usize) -> &'a Setup {
+        &(if stage == Stage::AsBuilt { &self.case.as_built } else { self.case.setups_in(replica) })
+            [arm]
+    }
+
     /// Makes one visit, and holds its samples against those before it. `None` if it was disturbed.
     fn measure(
         &mut self,
@@ -84,11 +93,12 @@ impl<'v, 'a> Visitor<'v, 'a> {
         position: u32,
         arm: usize,
     ) -> Result<Option<Visit>> {
-        let (study, setup) = (self.station.study, &self.case.setups[arm]);
+        let (study, setup) = (self.station.study, self.setup(round.stage, round.replica, arm));
         let mut visit = Visit {
             stage: round.stage,
             case: self.case.id.clone(),
             arm: setup.arm.clone(),
+            replica: round.replica,
             round: round.number,
             position,
             attempt: history.attempt,
@@ -104,7 +114,9 @@ impl<'v, 'a> Visitor<'v, 'a> {
             let flaw = validity::flaw(&study.plan, study.plan.arms[arm].role, &visit)
                 .or_else(|| other_unit(history, &visit))
                 .or_else(|| newcomer(history, arm, &visit))
-                .or_else(|| own.find_map(|series| inconstancy(history, arm, series, &visit)));
+                .or_else(|| {
+                    own.find_map(|series| inconstancy(&study.plan, history, arm, series, &visit))
+                });
             flaw.map_or(Ok(()), |flaw| Err(Trouble::new(VisitStatus::BadReading, flaw).into()))
         };
         if let Err(failed) = outcome.and_then(believe) {
@@ -124,7 +136,8 @@ impl<'v, 'a> Visitor<'v, 'a> {
         mut visit: Visit,
         same_round: Option<&Visit>,
     ) -> Result<()> {
-        let verified = &journal.cases[self.index].verified;
+        let verified = journal.cases[self.index].verified_in(visit.replica);
+        let setup = self.setup(visit.stage, visit.replica, arm);
         let before = Precedents { baseline: verified.first(), own: verified.get(arm), same_round };
         let checked = match same_round {
             _ if visit.status != VisitStatus::Ok => Ok(()),
@@ -132,12 +145,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
                 let why = "could not be checked, since the baseline failed";
                 Err(Trouble::new(VisitStatus::CheckFailed, why).into())
             }
-            _ => self.judge.check(
-                &mut self.station.store,
-                &self.case.setups[arm],
-                &mut visit,
-                before,
-            )?,
+            _ => self.judge.check(&mut self.station.store, setup, &mut visit, before)?,
         };
         if let Err(failed) = checked {
             self.fail(&mut visit, failed)?;
@@ -158,6 +166,8 @@ impl<'v, 'a> Visitor<'v, 'a> {
             Stage::Replay => format!("round {}", visit.round),
             stage => stage.to_string(),
         };
+        let when =
+            visit.replica.iter().fold(when, |when, replica| format!("{when}, replica {replica}"));
         let error =
             trouble.error.after(format!("arm {} on case {} ({when}) ", visit.arm, visit.case));
         study.progress.failure(&error, &details);
@@ -198,15 +208,27 @@ fn newcomer(history: &History, arm: usize, visit: &Visit) -> Option<Error> {
     ))
 }
 
-fn inconstancy(history: &History, arm: usize, series: &Series, visit: &Visit) -> Option<Error> {
+fn inconstancy(
+    plan: &Plan,
+    history: &History,
+    arm: usize,
+    series: &Series,
+    visit: &Visit,
+) -> Option<Error> {
     let name = || match &series.benchmark {
         Some(benchmark) => format!("`{}` of {benchmark}", series.metric),
         None => format!("`{}`", series.metric),
     };
     let Some(values) = visit.samples_of(series.benchmark.as_deref(), &series.metric) else {
-        return Some(error!("reported no {}, which its verify visit did", name()));
+        let may_lapse =
+            !series.compared && visit.mentions(series.benchmark.as_deref(), &series.metric);
+        return (!may_lapse).then(|| error!("reported no {}, which its verify visit did", name()));
     };
-    let earlier = || history.column(arm, series)?.samples.first();
+    // A value need only repeat within its replica.
+    let first_round =
+        visit.replica.map_or(0, |it| (it - 1) * order::block_rounds(&plan.replay.order));
+    let scored = history.column(arm, series).filter(|_| visit.stage == Stage::Replay);
+    let earlier = || scored?.medians.get(first_round as usize).filter(|it| !it.is_nan());
     let first = series.exact.then(|| earlier().unwrap_or(&values[0]))?;
     let other = values.iter().find(|value| *value != first)?;
     Some(error!(

@@ -66,6 +66,9 @@ fn write_table(table: &Table, shown: impl Fn(usize) -> bool, out: &mut dyn Write
     if let Some(tally) = table.tally() {
         writeln!(out, "\nIn all: {tally}.")?;
     }
+    for note in table.notes.iter().take(MOST_NOTICES) {
+        writeln!(out, "\n{}", paragraph(note))?;
+    }
     if hidden > 0 {
         writeln!(out, "\nLeft out here: {}. The HTML report has them all.", count(hidden, "row"))?;
     }

@@ -112,7 +112,8 @@ impl Screen {
             let figure = plain(figure);
             lead += &(spaces(GAP + width - figure.width()) + &figure);
         }
-        if !row.remark.is_empty() && lead.width() + GAP + LEAST_COLUMN <= WIDTH {
+        let room = plain(&row.remark).width().min(LEAST_COLUMN);
+        if !row.remark.is_empty() && lead.width() + GAP + room <= WIDTH {
             return self.hang(&(lead + &spaces(GAP)), style, &row.remark, remark_style);
         }
         self.line(0, lead.trim_end(), style);

@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use unicode_width::UnicodeWidthStr;
 
+use super::groups;
 use super::sealed::Sealed;
 use super::words::{self, amount, joined, signed};
 use crate::cohort::format::{
-    ArmRole, ArmValue, Comparison, GeometricMean, MetricOrigin, Pair, Verdict,
+    ArmRole, ArmValue, Better, Comparison, Gate, GeometricMean, Group, MetricOrigin, Pair, Verdict,
 };
 use crate::text::{change, percent, quantity};
 
@@ -42,6 +43,8 @@ pub struct Table<'a> {
     pub rows: Vec<Row<'a>>,
     /// Rows that sum up the others.
     pub totals: Vec<Row<'a>>,
+    /// Conclusions that go under it.
+    pub notes: Vec<String>,
 }
 
 impl Table<'_> {
@@ -62,7 +65,7 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn new<const N: usize>(label: &str, figures: [&str; N], remark: &str) -> Row<'a> {
+    pub(super) fn new<const N: usize>(label: &str, figures: [&str; N], remark: &str) -> Row<'a> {
         Row {
             label: label.to_owned(),
             figures: figures.map(str::to_owned).into(),
@@ -96,23 +99,80 @@ impl<'a> Medians<'a> {
     }
 }
 
-pub fn comparisons(sealed: &Sealed) -> Vec<Table<'_>> {
+pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
     let medians = Medians::of(sealed);
     let mut by_pair: HashMap<_, Vec<&Comparison>> = HashMap::new();
     for row in &sealed.results.comparisons {
         by_pair.entry((&row.arm, &row.against)).or_default().push(row);
     }
-    let tables = sealed.plan.pairs.iter().filter_map(|pair| {
-        Some(pair_table(sealed, pair, by_pair.get(&(&pair.arm, &pair.against))?, &medians))
-    });
-    tables.collect()
+    let mut tables = Vec::new();
+    let mut groups = Vec::from_iter(groups::of(sealed));
+    for pair in &sealed.plan.pairs {
+        let owns = |group: &Group, pair: &Pair| {
+            pair.role == ArmRole::Variant && group.arms[1..].contains(&pair.arm)
+        };
+        let mut rows_of = |pair: &'a Pair| by_pair.remove(&(&pair.arm, &pair.against));
+        if let Some(at) = groups.iter().position(|group| owns(group, pair)) {
+            let group = groups.remove(at);
+            let own = sealed.plan.pairs.iter().filter(|pair| owns(group, pair));
+            let rows = own.filter_map(rows_of).flatten().collect();
+            tables.extend(groups::tables(sealed, group, rows, &medians));
+        } else if let Some(rows) = rows_of(pair) {
+            tables.push(pair_table(sealed, pair, rows, &medians));
+        }
+    }
+    tables
 }
 
 fn pair_table<'a>(
     sealed: &'a Sealed,
     pair: &Pair,
-    rows: &[&'a Comparison],
+    mut rows: Vec<&'a Comparison>,
     medians: &Medians<'a>,
+) -> Table<'a> {
+    // Cases are in the order that their author chose, and a harness's benchmarks in none.
+    if rows.iter().all(|row| row.benchmark.is_some()) {
+        rows.sort_by(|a, b| gravity(b).total_cmp(&gravity(a)));
+    }
+    // Long names, such as whole commands, often start alike, so cutting them would not do.
+    let Pair { arm, against, .. } = pair;
+    let (title, heads) = match arm.width().max(against.width()) > WIDEST_HEAD {
+        true => (format!("[B] {arm} against [A] {against}"), ["A", "B"]),
+        false => (format!("{arm} against {against}"), [&**against, &**arm]),
+    };
+    let subject = |row: &Comparison| words::subject(&row.case, row.benchmark.as_deref());
+    let table = of_comparisons(sealed, &rows, heads, medians, subject);
+    let mean = |mean: &GeometricMean| {
+        let metric =
+            if table.title.is_empty() { format!(", {}", mean.metric) } else { String::new() };
+        let mut row =
+            Row::new(&format!("geometric mean{metric}"), ["", "", &change(mean.ratio)], "");
+        row.figures.resize(table.head.figures.len(), String::new());
+        row
+    };
+    let means = sealed.results.geometric_means.iter();
+    let totals =
+        means.filter(|mean| mean.arm == *arm && mean.against == *against).map(mean).collect();
+    Table { title: title + &table.title, about: difference(sealed, pair), totals, ..table }
+}
+
+/// What puts losses first, the largest at the top, and then what may trip the gate.
+fn gravity(row: &Comparison) -> f64 {
+    let ratio = row.estimate.unwrap_or(1.0);
+    match (row.verdict, row.gate) {
+        (Verdict::Worse, _) => 1.0 + if row.better == Better::Lower { ratio } else { 1.0 / ratio },
+        (_, Some(Gate::Tripped | Gate::Undecided)) => 1.0,
+        _ => 0.0,
+    }
+}
+
+/// A table with a row for each comparison. Its title is the metric in brackets, if they have one.
+pub(super) fn of_comparisons<'a>(
+    sealed: &'a Sealed,
+    rows: &[&'a Comparison],
+    heads: [&str; 2],
+    medians: &Medians<'a>,
+    subject: impl Fn(&Comparison) -> String,
 ) -> Table<'a> {
     let analysis = &sealed.plan.analysis;
     let metrics: BTreeSet<&str> = rows.iter().map(|row| row.metric.as_str()).collect();
@@ -122,23 +182,21 @@ fn pair_table<'a>(
         _ => format!("{subject}, {metric}"),
     };
     let inexact = || rows.iter().filter(|row| !row.exact);
-    let has_intervals = inexact().any(|row| row.interval.is_some());
+    let has_intervals = inexact().any(|row| row.interval.or(row.difference_interval).is_some());
+    let has_as_built = rows.iter().any(|row| row.as_built.is_some());
     let row = |row: &&'a Comparison| {
         let value = |median: Option<f64>| median.map(|value| amount(value, &row.unit, row.exact));
         let [against, arm] = medians.of_pair(row).map(|median| value(median).unwrap_or_default());
+        let mut figures = vec![against, arm, shift(row), spread(row, has_intervals)];
+        figures.extend(has_as_built.then(|| row.as_built.map(change).unwrap_or_default()));
         Row {
-            label: label(&words::subject(&row.case, row.benchmark.as_deref()), &row.metric),
-            figures: vec![against, arm, shift(row), spread(row, has_intervals)],
+            label: label(&subject(row), &row.metric),
+            figures,
             remark: words::verdict_in_full(row, analysis.margin),
             tone: row.verdict.into(),
             comparison: Some(row),
         }
     };
-    let mean = |mean: &GeometricMean| {
-        Row::new(&label("geometric mean", &mean.metric), ["", "", &change(mean.ratio), ""], "")
-    };
-    let means = sealed.results.geometric_means.iter();
-    let means = means.filter(|mean| mean.arm == pair.arm && mean.against == pair.against);
     let subject = match () {
         () if rows.iter().any(|row| row.benchmark.is_some()) => "benchmark",
         () if metrics.len() > 1 && rows.iter().all(|row| row.case == "default") => "metric",
@@ -149,20 +207,15 @@ fn pair_table<'a>(
         () if inexact().any(|row| row.min_ratio.is_some()) => "range".to_owned(),
         () => String::new(),
     };
-    let metric =
-        if metrics.len() == 1 { format!(" ({})", joined(&metrics)) } else { String::new() };
-    // Long names, such as whole commands, often start alike, so cutting them would not do.
-    let Pair { arm, against, .. } = pair;
-    let (title, heads) = match arm.width().max(against.width()) > WIDEST_HEAD {
-        true => (format!("[B] {arm} against [A] {against}{metric}"), ["A", "B"]),
-        false => (format!("{arm} against {against}{metric}"), [&**against, &**arm]),
-    };
+    let mut head = Row::new(subject, [heads[0], heads[1], "change", &spread], "verdict");
+    head.figures.extend(has_as_built.then(|| "as built".to_owned()));
     Table {
-        title,
-        about: difference(sealed, pair),
-        head: Row::new(subject, [heads[0], heads[1], "change", &spread], "verdict"),
+        title: if metrics.len() == 1 { format!(" ({})", joined(&metrics)) } else { String::new() },
+        about: String::new(),
+        head,
         rows: rows.iter().map(row).collect(),
-        totals: means.map(mean).collect(),
+        totals: Vec::new(),
+        notes: Vec::new(),
     }
 }
 
@@ -192,7 +245,9 @@ fn spread(row: &Comparison, among_intervals: bool) -> String {
         (_, _, Some(by)) if row.exact => format!("exactly {}", signed(by, &row.unit, true)),
         (Some([low, high]), ..) => format!("{} to {}", change(low), change(high)),
         (None, Some((min, max)), _) => format!("{range}{} to {}", change(min), change(max)),
-        (None, None, _) => "no ratio".to_owned(),
+        (None, None, _) => row.difference_interval.map_or("no ratio".to_owned(), |ends| {
+            ends.map(|end| signed(end, &row.unit, false)).join(" to ")
+        }),
     }
 }
 
@@ -258,5 +313,12 @@ fn table<'a>(
     rows: impl Iterator<Item = Row<'a>>,
 ) -> Option<Table<'a>> {
     let rows: Vec<Row> = rows.collect();
-    (!rows.is_empty()).then(|| Table { title: title.to_owned(), about, head, rows, totals: vec![] })
+    (!rows.is_empty()).then(|| Table {
+        title: title.to_owned(),
+        about,
+        head,
+        rows,
+        totals: vec![],
+        notes: vec![],
+    })
 }

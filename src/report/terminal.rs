@@ -53,7 +53,7 @@ fn tables(view: &View) -> Screen {
     screen.heading(&plan.name, plan.question.as_deref().unwrap_or_default());
     for table in view.comparisons.iter().chain(&view.extras) {
         screen.table(table);
-        table.tally().iter().for_each(|tally| screen.line(2, tally, BOLD));
+        table.tally().iter().chain(&table.notes).for_each(|note| screen.line(2, note, BOLD));
     }
     screen
 }

@@ -8,10 +8,9 @@ use super::commits;
 use super::sealed::Sealed;
 use super::table::{self, Table, Tone};
 use super::words::{self, first_line, joined, some_of};
-use crate::cohort::format::{
-    ArmRole, DrillOutcome, Failure, Kind, Order, Presence, Qualification, RunStatus, Stop,
-};
-use crate::text::{count, percent};
+use super::{gate, layouts};
+use crate::cohort::format::{DrillOutcome, Failure, Kind, Order, Presence, Qualification, Stop};
+use crate::text::count;
 
 pub struct View<'a> {
     pub sealed: &'a Sealed,
@@ -75,21 +74,31 @@ fn notices(sealed: &Sealed) -> Vec<Notice> {
     let results = &sealed.results;
     let failures = results.failures.iter().map(failure);
     let problems = sealed.audit.problems.iter().map(|problem| first_line(problem).to_owned());
+    let one_sided = |subject: String, arm, against, change| match change {
+        Presence::Added => format!("added: {subject} (in {arm}, not {against})"),
+        Presence::Removed => format!("removed: {subject} (in {against}, not {arm})"),
+    };
     let unmatched = results.unmatched.iter().map(|row| {
-        let subject = words::subject(&row.case, Some(&row.benchmark));
-        match row.change {
-            Presence::Added => format!("added: {subject} (in {}, not {})", row.arm, row.against),
-            Presence::Removed => {
-                format!("removed: {subject} (in {}, not {})", row.against, row.arm)
-            }
-        }
+        one_sided(
+            words::subject(&row.case, Some(&row.benchmark)),
+            &row.arm,
+            &row.against,
+            row.change,
+        )
+    });
+    let metrics = results.unmatched_metrics.iter().map(|row| {
+        let subject = words::metric_of(&row.case, row.benchmark.as_deref(), &row.metric);
+        one_sided(subject, &row.arm, &row.against, row.change)
     });
     let notices = [
         ("The audit failed, so trust none of these figures", Tone::Bad, problems.collect()),
         ("Failures", Tone::Bad, missing_cases(sealed).into_iter().chain(failures).collect()),
         ("Gates tripped", Tone::Bad, results.gates.clone()),
+        ("The gate is undecided", Tone::Unsure, gate::open(sealed)),
+        ("Code layout", Tone::Plain, layouts::notes(sealed)),
         ("Downgraded to diagnostic", Tone::Unsure, results.downgrades.clone()),
         ("Benchmarks that only one arm has", Tone::Plain, unmatched.collect()),
+        ("Metrics that only one arm has", Tone::Plain, metrics.collect()),
         ("Warnings", Tone::Unsure, warnings(sealed)),
     ];
     let notices = notices.into_iter().map(|(title, tone, items)| Notice { title, tone, items });
@@ -141,7 +150,7 @@ pub fn facts(sealed: &Sealed) -> Vec<Fact> {
     let filters = sealed.plan.case_filters.iter().map(|filter| format!("--case {filter}"));
     let flags = joined(overrides.chain(filters));
     facts.extend((!flags.is_empty()).then(|| plain("run with", flags)));
-    facts.extend(gates(sealed));
+    facts.extend(gate::fact(sealed).into_iter().chain(gate::remedy(sealed)));
     facts.extend([qualification(sealed), audit(sealed), plain("cohort", sealed.id.to_string())]);
     facts
 }
@@ -169,32 +178,10 @@ fn method(sealed: &Sealed) -> String {
         Order::All => "in every order, fixed",
         Order::Listed(_) => "in a fixed order",
     };
-    let stop = if replay.stop == Stop::Decided { ", until decided" } else { "" };
-    format!("{rounds} {order}{stop}; changes are paired within rounds")
-}
-
-fn gates(sealed: &Sealed) -> Option<Fact> {
-    let analysis = &sealed.plan.analysis;
-    let verdicts = analysis.fail_if.iter().map(|verdict| format!("fail if {verdict}"));
-    let loss = analysis.fail_beyond.map(|loss| format!("fail beyond a loss of {}", percent(loss)));
-    let declared = joined(verdicts.chain(loss));
-    let variants = sealed.plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant);
-    let variants: HashSet<_> = variants.map(|pair| (&pair.arm, &pair.against)).collect();
-    let rows = sealed.results.comparisons.iter();
-    let gated = rows.filter(|row| variants.contains(&(&row.arm, &row.against)));
-    let unjudged = gated.filter(|row| row.lacks_ratio()).count();
-    let (outcome, tone) = match (sealed.results.gates.len(), sealed.results.status) {
-        (0, _) if variants.is_empty() => ("there is no variant to judge".to_owned(), Tone::Unsure),
-        (0, RunStatus::Complete) if unjudged > 0 => {
-            let rows = count(unjudged, "comparison");
-            (format!("none tripped, but {rows} had no ratio to judge"), Tone::Unsure)
-        }
-        (0, RunStatus::Complete) => ("passed".to_owned(), Tone::Good),
-        (0, RunStatus::Failed) => ("none tripped, but the run failed".to_owned(), Tone::Unsure),
-        (tripped, _) => (format!("tripped by {}", count(tripped, "comparison")), Tone::Bad),
-    };
-    let text = format!("{outcome} ({declared})");
-    (!declared.is_empty()).then_some(Fact { label: "gates", text, tone })
+    let stop = if replay.stop == Stop::Fixed { "" } else { ", until decided" };
+    let replicas = replay.replicas.map(|count| format!(", over {count} replicas as the units"));
+    let replicas = replicas.unwrap_or_default();
+    format!("{rounds} {order}{replicas}{stop}; changes are paired within rounds")
 }
 
 fn qualification(sealed: &Sealed) -> Fact {

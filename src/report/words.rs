@@ -68,6 +68,14 @@ pub fn subject(case: &str, benchmark: Option<&str>) -> String {
     }
 }
 
+/// "time of parse", or "time" alone in the only case.
+pub fn metric_of(case: &str, benchmark: Option<&str>, metric: &str) -> String {
+    match subject(case, benchmark).as_str() {
+        "default" => metric.to_owned(),
+        subject => format!("{metric} of {subject}"),
+    }
+}
+
 /// An arm in a table that has a row for each.
 pub fn arm_on(case: &str, benchmark: Option<&str>, arm: &str) -> String {
     match subject(case, benchmark).as_str() {
@@ -94,16 +102,23 @@ pub fn verdict(comparison: &Comparison) -> &'static str {
 /// The verdict with what a reader needs to act on it.
 pub fn verdict_in_full(comparison: &Comparison, margin: f64) -> String {
     let word = verdict(comparison);
-    match (comparison.verdict, comparison.interval, comparison.rounds_needed) {
-        (Verdict::Equivalent, ..) if !comparison.exact => {
+    let has_interval = comparison.interval.or(comparison.difference_interval).is_some();
+    match (comparison.verdict, need(comparison)) {
+        (Verdict::Equivalent, _) if !comparison.exact => {
             format!("no difference beyond ±{}", percent(margin))
         }
-        (Verdict::Inconclusive, None, _) => {
+        (Verdict::Inconclusive, _) if !has_interval => {
             format!("{word}: won {} of {}", comparison.wins, comparison.rounds)
         }
-        (Verdict::Inconclusive, _, Some(rounds)) => format!("{word}: needs ~{rounds} rounds"),
+        (Verdict::Inconclusive, Some(need)) => format!("{word}: {need}"),
         _ => word.to_owned(),
     }
+}
+
+/// "needs ~200 rounds".
+pub fn need(comparison: &Comparison) -> Option<String> {
+    let rounds = comparison.rounds_needed.map(|rounds| format!("needs ~{rounds} rounds"));
+    rounds.or(comparison.replicas_needed.map(|replicas| format!("needs ~{replicas} replicas")))
 }
 
 /// "2 better, 1 inconclusive".

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::analysis;
 use crate::analysis::Facts;
 use crate::capture::{discard, drop_scratch};
-use crate::cohort::format::{Provenance, RunStatus, Schedule, Work};
+use crate::cohort::format::{Gate, Provenance, RunStatus, Schedule, Undecided, Work};
 use crate::cohort::{self, tree};
 use crate::error::Code;
 use crate::exec::patterns;
@@ -36,7 +36,12 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<C
     study.cohort.write(cohort::RESULTS, &results)?;
     let code = match () {
         () if results.status == RunStatus::Failed => Code::Failed,
-        () if !results.gates.is_empty() => Code::Gate,
+        () if results.gate == Some(Gate::Tripped) => Code::Gate,
+        () if results.gate == Some(Gate::Undecided)
+            && study.plan.analysis.undecided == Undecided::Fail =>
+        {
+            Code::Undecided
+        }
         () => Code::Done,
     };
     Ok(Concluded { provenance: provenance::draft(study, &stored, &results), code })

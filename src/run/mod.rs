@@ -17,6 +17,7 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 
+use crate::analysis::judge::Judge;
 use crate::analysis::schedule;
 use crate::capture::reuse::Donor;
 use crate::capture::{self, frozen};
@@ -228,7 +229,7 @@ impl Run<'_> {
     fn verify(&mut self, executor: &mut dyn Executor) -> Result<()> {
         let study = self.study;
         let has_all_it_needs = |case: &Case| {
-            let mut needs = case.setups.iter().flat_map(|it| it.needs.iter().chain(&it.model));
+            let mut needs = case.all_setups().flat_map(|it| it.needs.iter().chain(&it.model));
             needs.all(|id| study.ledger.succeeded(id))
         };
         let is_due = |&index: &usize| {
@@ -253,7 +254,7 @@ impl Run<'_> {
         let (study, plan, histories) = (self.study, &self.study.plan, &self.journal.cases);
         let mut schedule = schedule::untimed(plan, histories);
         let (m, least) = (schedule.m, schedule::least_rounds(plan, schedule.m));
-        let gated = !plan.analysis.fail_if.is_empty() || plan.analysis.fail_beyond.is_some();
+        let gated = plan.analysis.is_gated();
         // How many benchmarks a harness reports is not known when the manifest is checked.
         if let Some(rounds) = plan.replay.rounds.filter(|rounds| gated && *rounds < least)
             && !self.is_stopped()
@@ -263,6 +264,16 @@ impl Run<'_> {
                 count(rounds, "round"),
                 count(m, "comparison");
                 help: "set `rounds` to at least {least}, or leave it out"
+            ))?;
+        }
+        let least = schedule::least_replicas(plan, m);
+        if let Some(replicas) = plan.replay.replicas.filter(|replicas| gated && *replicas < least)
+            && !self.is_stopped()
+        {
+            study.fail(error!(
+                "{replicas} replicas cannot give an interval for each of {}, so no gate could trip",
+                count(m, "comparison");
+                help: "set `replicas` to at least {least}"
             ))?;
         }
         if let Some(pair) = schedule.idle_pairs(plan).find(|pair| pair.role == ArmRole::Variant)
@@ -289,8 +300,7 @@ impl Run<'_> {
         if self.is_void() || schedule.cases.iter().all(|case| case.rounds.is_empty()) {
             return Ok(());
         }
-        let is_open =
-            |&case: &usize| histories[case].is_open(plan, schedule.m, &schedule.cases[case]);
+        let is_open = |&case: &usize| Judge::of(plan, schedule, histories, case).is_open();
         let cases: Vec<usize> = (0..plan.cases.len()).filter(is_open).collect();
         let left_ns = cases.iter().map(|&case| {
             let done = u64::from(histories[case].finished_rounds(plan));

@@ -1,8 +1,16 @@
 use super::signed_rank::{Walsh, critical_rank, least_units};
 use super::*;
 
-const METHOD: Method =
-    Method { block: 2, level: 0.05, margin: 0.01, better: Better::Lower, exact: false };
+use crate::cohort::format::{Better, Verdict};
+
+const METHOD: Method = Method {
+    units: Units { block: 2, replicas: None },
+    level: 0.05,
+    risk: 0.05,
+    margin: 0.01,
+    better: Better::Lower,
+    exact: false,
+};
 
 #[test]
 fn intervals_agree_with_scipy() {
@@ -52,7 +60,7 @@ fn the_normal_curve_continues_the_exact_ranks() {
 fn verdicts_follow_the_interval_and_the_direction() {
     let verdict = |ratios: &[f64], better| {
         let arm: Vec<f64> = ratios.iter().cycle().take(24).map(|ratio| ratio * 50.0).collect();
-        compare(&arm, &[50.0; 24], &Method { better, ..METHOD }).verdict
+        Method { better, ..METHOD }.verdict(&arm, &[50.0; 24])
     };
     assert_eq!(verdict(&[0.9, 0.92], Better::Lower), Verdict::Better);
     assert_eq!(verdict(&[0.9, 0.92], Better::Higher), Verdict::Worse);
@@ -62,21 +70,44 @@ fn verdicts_follow_the_interval_and_the_direction() {
 }
 
 #[test]
-fn a_zero_leaves_the_difference_alone() {
-    let paired = compare(&[3.0; 12], &[0.0; 12], &METHOD);
-    assert_eq!(
-        (paired.difference, paired.ratios, paired.verdict),
-        (3.0, None, Verdict::Inconclusive)
-    );
-    assert_eq!(
-        compare(&[3.0; 2], &[0.0; 2], &Method { exact: true, ..METHOD }).verdict,
-        Verdict::Worse
-    );
+fn a_zero_leaves_no_ratio_and_yet_a_verdict() {
+    let (three, none) = ([3.0; 12], [0.0; 12]);
+    assert_eq!(METHOD.ratios(&[(1.0, &three), (-1.0, &none)]), None);
+    assert_eq!(METHOD.verdict(&three, &none), Verdict::Worse);
+    assert_eq!(METHOD.verdict(&none, &three), Verdict::Better);
+    assert_eq!(METHOD.verdict(&none, &none), Verdict::Equivalent);
+    assert_eq!(METHOD.verdict(&three[..2], &none[..2]), Verdict::Inconclusive);
+    assert_eq!(Method { exact: true, ..METHOD }.verdict(&three[..2], &none[..2]), Verdict::Worse);
+}
+
+#[test]
+fn the_allowed_loss_is_a_share_of_the_bases_size() {
+    let higher = Method { better: Better::Higher, ..METHOD };
+    assert_eq!(METHOD.excess(&[-7.0; 12], &[-8.0; 12], 0.25), Some([-1.0; 2]));
+    assert_eq!(METHOD.excess(&[-5.0; 12], &[-8.0; 12], 0.25), Some([1.0; 2]));
+    assert_eq!(higher.excess(&[0.0; 12], &[8.0; 12], 0.25), Some([6.0; 2]));
+}
+
+#[test]
+fn a_replicas_value_is_the_median_of_its_blocks() {
+    let units = Units { block: 2, replicas: Some(2) };
+    let rounds = [1.0, 3.0, 10.0, 10.0, 4.0, 4.0, 20.0, 20.0, 90.0, 90.0];
+    assert_eq!(units.of(&rounds), [4.0, 15.0]);
+}
+
+#[test]
+fn spread_is_laid_to_replicas_only_where_their_blocks_agree() {
+    let units = Units { block: 1, replicas: Some(64) };
+    let scatter = |i: usize| (i as f64 * i as f64).sin();
+    let rounds = |apart: f64| Vec::from_iter((0..128).map(|i| scatter(i) + apart * (i % 2) as f64));
+    assert!(!units.spread_is_between_replicas(&rounds(0.0)));
+    assert!(units.spread_is_between_replicas(&rounds(5.0)));
+    assert!(units.spread_is_between_replicas(&rounds(0.0)[..64]));
 }
 
 #[test]
 fn a_wider_interval_needs_more_rounds() {
-    assert_eq!(rounds_to_settle(20, 1.02, [0.98, 1.0616], 0.01), Some(200));
-    assert_eq!(rounds_to_settle(20, 1.02, [0.94, 1.1068], 0.01), Some(700));
-    assert_eq!(rounds_to_settle(20, 1.0, [0.9, 1.1], 0.0), None);
+    assert_eq!(to_settle(20, 0.04, 0.0198), Some(200));
+    assert_eq!(to_settle(20, 0.0817, 0.0198), Some(700));
+    assert_eq!(to_settle(20, 0.1, 0.0), None);
 }

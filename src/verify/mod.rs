@@ -57,7 +57,7 @@ pub struct Judge<'a> {
     /// For checkers, once there is one.
     desk: Option<Desk>,
     /// By arm, rule and the hashes of both sides.
-    rulings: HashMap<(String, usize, Digest, Option<Digest>), Ruling>,
+    rulings: HashMap<((String, Option<u32>), usize, Digest, Option<Digest>), Ruling>,
     frozen: HashMap<String, Option<Blob>>,
 }
 
@@ -103,7 +103,7 @@ impl<'a> Judge<'a> {
                 };
                 let (sha256, against_sha256) =
                     (target.blob.sha256, against.as_ref().map(|it| it.blob.sha256));
-                let key = (setup.arm.clone(), index, sha256, against_sha256);
+                let key = ((setup.arm.clone(), visit.replica), index, sha256, against_sha256);
                 let ruling = match self.rulings.get(&key) {
                     Some(ruling) => ruling.clone(),
                     None => self.rule(store, rule, &target, against.as_ref())?,

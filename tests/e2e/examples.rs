@@ -14,8 +14,10 @@ fn run_briefly(space: &Space, manifest: &str, out: &str) {
     let study: Value = toml::from_str(&space.read(manifest)).unwrap();
     let mut args = vec!["run", manifest, "--out", out];
     let gated = ["fail_if", "fail_beyond"].iter().any(|gate| !study["analysis"][gate].is_null());
-    // A gate needs an interval, and so does an order that is not made of pairs of rounds.
-    let needs_more = gated || !study["replay"]["order"].is_null();
+    // A gate needs an interval, and two rounds suit neither replicas nor a fixed order.
+    let text = space.read(manifest);
+    let has_replicas = text.contains("{{replica}}") || text.contains("relink = true");
+    let needs_more = gated || has_replicas || !study["replay"]["order"].is_null();
     if study["replay"]["rounds"].is_null() {
         args.extend(["--set", if needs_more { "replay.budget=1ms" } else { "replay.rounds=2" }]);
     }

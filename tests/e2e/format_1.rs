@@ -9,6 +9,11 @@ const FORMATS: &str = "text markdown html json csv samples-csv sha256sum go benc
 
 /// Unpacks a fixture as `old`, reads it in every way, and reruns it as `new`.
 fn opened(name: &str, id: &str) -> Space {
+    opened_with(name, id, 0)
+}
+
+/// The same where the rerun, by the present rules, exits with `code`.
+fn opened_with(name: &str, id: &str, code: i32) -> Space {
     let space = Space::new();
     let pack = format!("{REPOSITORY}/tests/fixtures/format-1/{name}.tar.zst");
     space.oneknob(&["unpack", &pack, "--out", "old"]).exits(0);
@@ -18,7 +23,7 @@ fn opened(name: &str, id: &str) -> Space {
     }
     space.oneknob(&["show", "old"]).exits(0).says(id);
     space.oneknob(&["check", "old/manifest.toml"]).exits(0);
-    space.oneknob(&["rerun", "old", "--out", "new"]).exits(0);
+    space.oneknob(&["rerun", "old", "--out", "new"]).exits(code);
     space.oneknob(&["audit", "new"]).exits(0);
     space.oneknob(&["diff", "old", "new"]).exits(0);
     assert_eq!(space.json("new/provenance.json")["parent"], id);
@@ -64,4 +69,24 @@ fn listings_that_were_counted_past_their_bound_still_audit() {
     let space = opened("listings", id);
     space.oneknob(&["report", "old"]).says("2646 lines changed").never_says("at least");
     space.oneknob(&["report", "new"]).says("2646 lines changed").says("at least 1000 lines");
+}
+
+#[test]
+fn a_case_that_stopped_before_its_gate_was_decided_stands_and_is_not_called_passed() {
+    let id = "9ad3ef0e34d2430e74fd9f46ce871664ca34d5e7cf52dd7f3068fcd92a35b82f";
+    opened_with("stopping", id, 1).oneknob(&["report", "old"]).says("gates          not tripped");
+}
+
+#[test]
+fn zeros_that_had_no_verdict_get_one_in_a_rerun() {
+    let id = "debe26ea808c23c738acb3afea3ec9a365ece052bfdc12beffc2922c4d098a90";
+    let space = opened_with("zeros", id, 1);
+    assert_eq!(space.json("new/results.json")["comparisons"][1]["verdict"], "equivalent");
+}
+
+#[test]
+fn a_gate_that_tripped_on_a_sweep_trips_again() {
+    let id = "32a03e572ad5768ce16f6faa6c53ecd6668705a513aecdd9e01ca35d6e43ce85";
+    let space = opened_with("gate", id, 1);
+    assert_eq!(space.json("new/results.json")["gates"], space.json("old/results.json")["gates"]);
 }

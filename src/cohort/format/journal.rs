@@ -54,6 +54,9 @@ pub struct Visit {
     pub stage: Stage,
     pub case: String,
     pub arm: String,
+    /// From 1, in a study that has replicas. Each has a verify round; the first has the warm-up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<u32>,
     /// From 0 in each stage. Verify and warm-up rounds take the arms in the plan's order.
     pub round: u32,
     /// From 0 in each round.
@@ -119,6 +122,12 @@ impl Visit {
         samples.get(metric).map(Vec::as_slice).filter(|values| !values.is_empty())
     }
 
+    /// Whether it names a series, if only to say that it has no finite value.
+    pub fn mentions(&self, benchmark: Option<&str>, metric: &str) -> bool {
+        let samples = benchmark.map_or(Some(&self.samples), |name| self.benchmarks.get(name));
+        samples.is_some_and(|samples| samples.contains_key(metric))
+    }
+
     /// Every file that is stored as an output for this visit.
     pub fn stored_outputs(&self) -> impl Iterator<Item = Blob> {
         let outputs =
@@ -157,8 +166,14 @@ pub enum Stage {
     #[default]
     Verify,
     Warmup,
+    /// The steps' own binaries, timed before their layouts in the orders of the first rounds. If
+    /// that is cut short it starts over.
+    AsBuilt,
     Replay,
 }
+
+/// The rounds of the stage `as_built`.
+pub const AS_BUILT_ROUNDS: u32 = 8;
 
 /// How a visit ended. A case has no visit after one that is not `ok`, but for the rest of that
 /// round in the verify stage, or where a rule waits for the baseline's visit of the same round.

@@ -83,6 +83,7 @@ display_as_stored!(
     DrillOutcome,
     ExecutorKind,
     Format,
+    Gate,
     Kind,
     Qualification,
     RunStatus,

@@ -26,6 +26,9 @@ pub struct Plan {
     /// The baseline, then variants, controls and references, each group by name.
     pub arms: Vec<Arm>,
     pub pairs: Vec<Pair>,
+    /// The sweeps and grids.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Group>,
     pub measure: Measure,
     /// Declared and built-in metrics. A harness may report further ones.
     pub metrics: BTreeMap<String, Metric>,
@@ -51,9 +54,9 @@ impl Plan {
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
         let steps = self.tasks.iter().filter_map(|task| match &task.work {
             Work::Step(step) => Some(&step.command),
-            Work::Source(_) => None,
+            Work::Source(_) | Work::Layout(_) => None,
         });
-        let setups = self.cases.iter().flat_map(|case| &case.setups);
+        let setups = self.cases.iter().flat_map(Case::all_setups);
         steps.chain(setups.flat_map(|setup| {
             let measured = match &setup.subject {
                 Subject::Program(program) => Some(&program.command),
@@ -66,6 +69,19 @@ impl Plan {
     /// The position of an arm in `arms`, and so in every case's `setups`.
     pub fn arm_index(&self, name: &str) -> Option<usize> {
         self.arms.iter().position(|arm| arm.name == name)
+    }
+
+    /// Every knob at the value that it has in an arm.
+    pub fn knobs_of(&self, arm: &str) -> BTreeMap<&str, &Value> {
+        let named = |name: &str| self.arms.iter().find(|arm| arm.name == name);
+        let lineage = std::iter::successors(named(arm), |arm| named(arm.against.as_ref()?));
+        let changes = lineage.take(self.arms.len()).filter_map(|arm| arm.change.as_ref());
+        let changes = changes.map(|change| (&change.knob, &change.to));
+        let mut knobs = BTreeMap::new();
+        for (knob, value) in changes.chain(self.knobs.iter()) {
+            knobs.entry(knob.as_str()).or_insert(value);
+        }
+        knobs
     }
 }
 
@@ -143,13 +159,51 @@ pub struct Pair {
     pub role: ArmRole,
 }
 
+/// The arms of a sweep or a grid.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Group {
+    pub name: String,
+    /// Its base, and then its own in the order written.
+    pub arms: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub squares: Vec<Square>,
+}
+
+/// Four arms of a grid, which tell whether two knobs interact.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Square {
+    pub knobs: [String; 2],
+    /// With neither knob turned, with the first, with the second, and with both.
+    pub arms: [String; 4],
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Case {
     pub id: String,
     pub values: Named<Value>,
-    /// One for each arm, in the order of the plan's `arms`.
+    /// One for each arm, in the order of the plan's `arms`. With replicas, those of the first.
     #[serde(deserialize_with = "super::exact")]
     pub setups: Vec<Setup>,
+    /// The same for each further replica.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<Vec<Setup>>,
+    /// With `relink`, the first replica once more, with the steps' own binaries.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub as_built: Vec<Setup>,
+}
+
+impl Case {
+    /// The setups of a replica, from 1, or of a study that has none.
+    pub fn setups_in(&self, replica: Option<u32>) -> &[Setup] {
+        let further =
+            replica.and_then(|replica| self.replicas.get(replica.checked_sub(2)? as usize));
+        further.unwrap_or(&self.setups)
+    }
+
+    /// The setups of every replica, and those as built.
+    pub fn all_setups(&self) -> impl Iterator<Item = &Setup> {
+        self.setups.iter().chain(self.replicas.iter().flatten()).chain(&self.as_built)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -170,6 +224,9 @@ pub struct Replay {
     /// From the manifest, or drawn. Below 2^53.
     pub seed: u64,
     pub stop: Stop,
+    /// The blocks go through so many in turn, and each is a unit of inference. At least 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -188,7 +245,10 @@ pub enum Order {
 pub enum Stop {
     #[default]
     Fixed,
+    /// A case may end early.
     Decided,
+    /// Each benchmark of a case may end early by itself, and need not be reported from then on.
+    Each,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -197,6 +257,23 @@ pub struct Analysis {
     pub margin: f64,
     pub fail_if: Vec<Verdict>,
     pub fail_beyond: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub undecided: Undecided,
+}
+
+impl Analysis {
+    pub fn is_gated(&self) -> bool {
+        !self.fail_if.is_empty() || self.fail_beyond.is_some()
+    }
+}
+
+/// Whether a gate that ends undecided fails the run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Undecided {
+    #[default]
+    Pass,
+    Fail,
 }
 
 /// What a qualified run must stay within, in every case.
@@ -262,7 +339,8 @@ pub struct Task {
     pub id: String,
     /// The name of the source or step.
     pub name: String,
-    /// `knob.K` and `case.K` with their values, and `rebuild` with a control arm's name.
+    /// `knob.K` and `case.K` with their values, `rebuild` with a control arm's name, and the number of
+    /// a replica as `replica`, as `layout`, or as `after_layout` where it needs a layout.
     #[serde(default, skip_serializing_if = "Named::is_empty")]
     pub bindings: Named<Value>,
     /// Ids of the tasks that must finish first.
@@ -276,6 +354,15 @@ pub struct Task {
 pub enum Work {
     Source(Source),
     Step(Step),
+    Layout(Layout),
+}
+
+/// The result of a step, with each program and library that it linked laid out anew.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Layout {
+    /// The id of the step's own task.
+    pub of: String,
+    pub seed: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -333,6 +420,9 @@ pub struct Step {
     pub scratch: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub exclusive: bool,
+    /// Its links are recorded, for the layouts that are made of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub relink: bool,
     /// Regular expressions, in which `^` and `$` match at every line.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stdout_contains: Vec<String>,

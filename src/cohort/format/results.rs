@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Qualification, Version};
+use super::{Better, Pair, Plan, Qualification, Series, Version};
 
 /// Figures and verdicts, all of which follow from the plan, the schedule and the two journals.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +21,9 @@ pub struct Results {
     pub downgrades: Vec<String>,
     pub boundary: String,
     pub failures: Vec<Failure>,
+    /// Null without `fail_if` and `fail_beyond`.
+    #[serde(default)]
+    pub gate: Option<Gate>,
     /// One line for each comparison that trips `fail_if` or `fail_beyond`.
     pub gates: Vec<String>,
     pub warnings: Vec<Warning>,
@@ -29,10 +32,19 @@ pub struct Results {
     pub geometric_means: Vec<GeometricMean>,
     /// By case, compared series and pair, where both arms have the series.
     pub comparisons: Vec<Comparison>,
+    /// By case, compared series and square of a grid.
+    #[serde(default)]
+    pub interactions: Vec<Interaction>,
+    /// By case, compared series and sweep or grid, for the cases that were timed to their end.
+    #[serde(default)]
+    pub rankings: Vec<Ranking>,
     /// By case, series and arm, for the cases that were timed to their end.
     pub arms: Vec<ArmValue>,
     /// Benchmarks that only one arm of a pair has.
     pub unmatched: Vec<Unmatched>,
+    /// Metrics that only one of a variant and its base has, of a benchmark that both have.
+    #[serde(default)]
+    pub unmatched_metrics: Vec<UnmatchedMetric>,
     pub predictions: Vec<Prediction>,
     /// The step of each compared metric's clock, where it is known.
     pub resolutions: Vec<Resolution>,
@@ -151,8 +163,88 @@ pub struct Comparison {
     /// to 200 units, and normal with a continuity correction beyond.
     pub interval: Option<[f64; 2]>,
     pub verdict: Verdict,
-    /// Advice after an inconclusive result: about how many rounds would settle it.
+    /// Where the gate is undecided for it, or else if it is inconclusive: about how many rounds
+    /// would settle that.
     pub rounds_needed: Option<u64>,
+    /// In place of `rounds_needed` where the spread is between replicas.
+    #[serde(default)]
+    pub replicas_needed: Option<u64>,
+    /// The one-sided signed-rank bound on the loss, as a fraction like `fail_beyond`; below 0 for a
+    /// gain. It has its look's whole error rate, which is not divided by `m`.
+    #[serde(default)]
+    pub loss_bound: Option<f64>,
+    /// What it says to the gate, for a variant against its base.
+    #[serde(default)]
+    pub gate: Option<Gate>,
+    /// The replicas that were its units.
+    #[serde(default)]
+    pub replicas: Option<u32>,
+    /// With `relink`, the ratio of the steps' own binaries. It decides nothing.
+    #[serde(default)]
+    pub as_built: Option<f64>,
+    /// The ratio in each replica.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replica_ratios: Vec<f64>,
+    /// Where there is no ratio: the signed-rank interval of the differences.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub difference_interval: Option<[f64; 2]>,
+    /// Where there is no ratio: the loss past what `fail_beyond` allows, in `unit`. First the near
+    /// end of its interval, and then its one-sided bound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excess: Option<[f64; 2]>,
+}
+
+/// How a gate ends, from the least grave to the most.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Gate {
+    Passed,
+    Undecided,
+    Tripped,
+}
+
+/// Both times neither, over first times second. Above 1, the two knobs together raise the metric
+/// more than their single effects predict. Where a value is 0 or less it has no figures.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Interaction {
+    pub case: String,
+    pub benchmark: Option<String>,
+    pub metric: String,
+    pub knobs: [String; 2],
+    /// With neither knob turned, with the first, with the second, and with both.
+    pub arms: [String; 4],
+    pub estimate: Option<f64>,
+    pub interval: Option<[f64; 2]>,
+    pub verdict: Verdict,
+}
+
+/// The arms of a sweep or a grid, with its base. All pairs of all rankings share an error rate of
+/// their own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ranking {
+    pub group: String,
+    pub case: String,
+    pub benchmark: Option<String>,
+    pub metric: String,
+    /// From best to worst, by their estimates against the base.
+    pub arms: Vec<String>,
+    /// Those that are not shown to be worse than some other.
+    pub best: Vec<String>,
+    /// Against the base, for each arm that is more than one knob away from it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub comparisons: Vec<Comparison>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UnmatchedMetric {
+    pub case: String,
+    pub benchmark: Option<String>,
+    pub metric: String,
+    pub arm: String,
+    pub against: String,
+    pub change: Presence,
 }
 
 #[derive(
@@ -239,6 +331,38 @@ pub struct Offset {
 }
 
 impl Comparison {
+    /// A row with no figures.
+    pub fn failed(plan: &Plan, case: &str, series: &Series, pair: &Pair) -> Comparison {
+        Comparison {
+            case: case.to_owned(),
+            benchmark: series.benchmark.clone(),
+            metric: series.metric.clone(),
+            unit: series.unit.clone(),
+            better: series.better,
+            exact: !series.is_noisy(plan),
+            arm: pair.arm.clone(),
+            against: pair.against.clone(),
+            rounds: 0,
+            difference: None,
+            median_ratio: None,
+            min_ratio: None,
+            max_ratio: None,
+            wins: 0,
+            estimate: None,
+            interval: None,
+            verdict: Verdict::Failed,
+            rounds_needed: None,
+            replicas_needed: None,
+            loss_bound: None,
+            gate: None,
+            replicas: None,
+            as_built: None,
+            replica_ratios: Vec::new(),
+            difference_interval: None,
+            excess: None,
+        }
+    }
+
     /// Whether it was timed to its end, and a value of 0 or less then kept it from a verdict.
     pub fn lacks_ratio(&self) -> bool {
         self.verdict == Verdict::Inconclusive && self.median_ratio.is_none()

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Pair, Plan, Version};
+use super::{Better, Pair, Plan, Square, Version};
 
 /// The seed, the number of comparisons and every round's order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -13,7 +13,7 @@ pub struct Schedule {
     pub schema: Version,
     pub seed: u64,
     /// The comparisons that share the error rate: over all cases, each compared, inexact series
-    /// times the pairs whose two arms both have it.
+    /// times the pairs and the squares whose arms all have it. With replicas no series is exact.
     pub m: u64,
     /// One for each case of the plan, in its order.
     pub cases: Vec<CaseSchedule>,
@@ -24,8 +24,8 @@ pub struct CaseSchedule {
     pub case: String,
     pub series: Vec<Series>,
     /// Where the case may end, in rising order; the last is after all rounds. It ends at the first
-    /// look that leaves no comparison inconclusive. Those of controls count only if there are no
-    /// others.
+    /// look that leaves nothing inconclusive and no gate undecided. Controls count only if there
+    /// are no other comparisons.
     pub looks: Vec<Look>,
     /// The arms of each round. Empty for a case that a failure keeps from being timed.
     pub rounds: Vec<Vec<String>>,
@@ -55,6 +55,15 @@ impl CaseSchedule {
             pairs.map(move |pair| (series, pair))
         })
     }
+
+    /// Each series that gets verdicts, with each square whose four arms have it.
+    pub fn squares<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = (&'a Series, &'a Square)> {
+        self.series.iter().filter(|series| series.compared).flat_map(|series| {
+            let squares = plan.groups.iter().flat_map(|group| &group.squares);
+            let whole = squares.filter(|it| it.arms.iter().all(|arm| series.arms.contains(arm)));
+            whole.map(move |square| (series, square))
+        })
+    }
 }
 
 /// One metric of one benchmark, as the verify visits found it. An arm whose verify visit failed or
@@ -70,6 +79,13 @@ pub struct Series {
     pub compared: bool,
     /// The arms that report it.
     pub arms: Vec<String>,
+}
+
+impl Series {
+    /// Whether it needs an interval. What is exact in each replica may still differ between them.
+    pub fn is_noisy(&self, plan: &Plan) -> bool {
+        !self.exact || plan.replay.replicas.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

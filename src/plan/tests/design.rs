@@ -115,7 +115,7 @@ fn a_knob_can_pick_a_revision_a_patch_or_a_source() {
         let plan = plan(&format!("{ARMS}{measure}{source}"));
         let start = |task: &&Task| match &task.work {
             Work::Step(step) => step.source.clone().unwrap(),
-            Work::Source(_) => panic!(),
+            _ => panic!(),
         };
         let starts: Vec<_> = tasks(&plan, "s").iter().map(start).collect();
         assert!(plan.tasks.len() == 4 && starts[0] != starts[1], "{source}");

@@ -1,7 +1,7 @@
 //! The forest plot: each comparison's estimate and interval on one logarithmic axis.
 
 use crate::cohort::format::Comparison;
-use crate::text::percent;
+use crate::text::{change, percent};
 
 /// In logarithms of ratios. It always holds no change and the margin around it.
 pub struct Axis {
@@ -9,6 +9,7 @@ pub struct Axis {
     high: f64,
     margin: f64,
     has_ranges: bool,
+    has_replicas: bool,
 }
 
 /// The interval, or failing that the range over the rounds.
@@ -22,14 +23,18 @@ impl Axis {
         rows: impl Iterator<Item = &'a Comparison> + Clone,
         margin: f64,
     ) -> Option<Axis> {
-        let ends = rows.clone().filter_map(extent).flatten().map(f64::ln);
+        let ends = rows.clone().filter_map(extent).flatten();
+        let ends = ends
+            .chain(rows.clone().flat_map(|row| row.replica_ratios.iter().copied()))
+            .map(f64::ln);
+        let has_replicas = rows.clone().any(|row| !row.replica_ratios.is_empty());
         let least = (2.0 * margin.ln_1p()).max(1e-3);
         let low = ends.clone().reduce(f64::min)?.min(-least);
         let high = ends.reduce(f64::max)?.max(least);
         let room = (high - low) * 0.08;
         let has_ranges =
             rows.into_iter().any(|row| row.interval.is_none() && extent(row).is_some());
-        Some(Axis { low: low - room, high: high + room, margin, has_ranges })
+        Some(Axis { low: low - room, high: high + room, margin, has_ranges, has_replicas })
     }
 
     fn share(&self, ratio: f64) -> f64 {
@@ -90,8 +95,13 @@ impl Axis {
         };
         let class = if row.interval.is_none() { " class=\"range\"" } else { "" };
         let [low, high, estimate] = [low, high, estimate].map(|ratio| self.at(ratio));
+        let tick = |(ratio, replica): (&f64, u32)| {
+            let (at, change) = (self.at(*ratio), change(*ratio));
+            format!("<u style=\"left:{at}\" title=\"replica {replica}: {change}\"></u>")
+        };
+        let replicas = String::from_iter(row.replica_ratios.iter().zip(1..).map(tick));
         format!(
-            "<i{class} style=\"--low:{low};--high:{high}\"></i><b style=\"left:{estimate}\"></b>"
+            "{replicas}<i{class} style=\"--low:{low};--high:{high}\"></i><b style=\"left:{estimate}\"></b>"
         )
     }
 
@@ -100,8 +110,12 @@ impl Axis {
             true => " A dotted line is the range over the rounds, which is no confidence interval.",
             false => "",
         };
+        let replicas =
+            if self.has_replicas { " Each tick is the ratio in one replica." } else { "" };
         let margin = percent(self.margin);
-        format!("A dot is the estimate and a bar its interval; the band is ±{margin}.{ranges}")
+        format!(
+            "A dot is the estimate and a bar its interval; the band is ±{margin}.{ranges}{replicas}"
+        )
     }
 }
 
@@ -110,7 +124,13 @@ mod tests {
     use super::*;
 
     fn labels(low: f64, high: f64) -> Vec<String> {
-        let axis = Axis { low: low.ln(), high: high.ln(), margin: 0.01, has_ranges: false };
+        let axis = Axis {
+            low: low.ln(),
+            high: high.ln(),
+            margin: 0.01,
+            has_ranges: false,
+            has_replicas: false,
+        };
         axis.tick_values().into_iter().map(|(_, label)| label).collect()
     }
 

@@ -63,7 +63,7 @@ fn groups(sealed: &Sealed) -> Vec<Group<'_>> {
         let needs = task.needs.iter().filter_map(|need| by_task.get(need));
         group.needs.extend(needs.filter(|&&need| need < index));
     }
-    let setups = sealed.plan.cases.iter().flat_map(|case| &case.setups);
+    let setups = sealed.plan.cases.iter().flat_map(|case| case.all_setups());
     let needs = setups.flat_map(|setup| setup.needs.iter().chain(&setup.model));
     let needs = needs.filter_map(|need| by_task.get(need).copied()).collect();
     let tasks = sealed.plan.cases.len();

@@ -91,6 +91,7 @@ fn header(view: &View, out: &mut dyn Write) -> Result<()> {
     };
     let verdicts = provenance.verdicts.iter().filter(|(_, n)| **n > 0);
     let mut chips: Vec<_> = verdicts.map(|(&of, n)| (format!("{n} {of}"), of.into())).collect();
+    chips.extend(results.gate.map(|gate| (format!("gate {gate}"), gate.into())));
     chips.extend((results.status == RunStatus::Failed).then(|| ("run failed".into(), Tone::Bad)));
     chips.push((outcome.to_owned(), view::audit(view.sealed).tone));
     write!(out, "<p class=\"chips\">")?;

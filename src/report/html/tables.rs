@@ -45,6 +45,7 @@ pub fn figures(table: &Table, margin: f64, out: &mut dyn Write) -> Result<()> {
         writeln!(out, "<tr class=\"{}\"{verdict}>{cells}</tr>", class(row.tone))?;
     }
     writeln!(out, "</tbody></table></div>")?;
+    table.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", Text(note)))?;
     let notes = [table.tally().map(|tally| format!("In all: {tally}.")), axis.map(|a| a.legend())];
     let notes: Vec<String> = notes.into_iter().flatten().collect();
     Ok(writeln!(out, "<p class=\"note\">{}</p>", notes.join(" "))?)

@@ -100,7 +100,7 @@ fn work(study: &Study, batch: &Batch, items: &[Item], dir: &Path) -> Result<()> 
         return run_steps(study, &tasks, None, 1);
     }
     crate::run::admit(plan, ExecutorKind::Local)?;
-    let setups = items.iter().flat_map(|item| &plan.cases[item.index].setups);
+    let setups = items.iter().flat_map(|item| plan.cases[item.index].all_setups());
     await_needs(study, setups.flat_map(|setup| &setup.needs).collect())?;
     let mut journal = recall(study, batch, items, dir)?;
     let is_timed = batch.order.kind == Kind::Replay;

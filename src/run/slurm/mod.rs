@@ -16,6 +16,7 @@ use std::collections::{HashMap, VecDeque};
 use anyhow::Result;
 
 use super::Executor;
+use crate::analysis::judge::Judge;
 use crate::analysis::schedule::round_ns;
 use crate::capture::reuse::Donor;
 use crate::capture::{commit, reuse_step};
@@ -64,7 +65,7 @@ impl<'a> Slurm<'a> {
             let history = &journal.cases[index];
             let (stage, is_open, has_begun) = match schedule {
                 Some(schedule) => {
-                    let is_open = history.is_open(&study.plan, schedule.m, &schedule.cases[index]);
+                    let is_open = Judge::of(&study.plan, schedule, &journal.cases, index).is_open();
                     let has_warmed = history.attempt == attempt && history.records > records;
                     (Stage::Replay, is_open, has_warmed || history.has_reached(0))
                 }

@@ -1,0 +1,94 @@
+//! Sweeps and grids: one table in the order written, interactions, and rankings.
+
+use serde_json::{Value, json};
+
+use crate::scripted::assert_near;
+use crate::support::{Ran, Space};
+
+/// A study whose time is a shell arithmetic `formula` of the knobs `a`, `b` and `c`.
+fn study(arms: &str, formula: &str) -> String {
+    format!(
+        "knobs = {{ a = 0, b = 0, c = 0 }}\narms.base = {{}}\n{arms}\nreplay = {{ rounds = 24, seed = 1 }}\n\
+         metrics.time.pattern = 't (\\S+) (\\S+)'\n[measure]\nkind = 'reported'\nboundary = 'scripted'\n\
+         format = 'regex'\nshell = 'a={{{{knob.a}}}} b={{{{knob.b}}}} c={{{{knob.c}}}}; echo t $(({formula})) ns'"
+    )
+}
+
+fn run(arms: &str, formula: &str) -> (Value, Ran) {
+    let space = Space::new();
+    let ran = space.run(&study(arms, formula)).exits(0);
+    space.oneknob(&["audit", "out"]).exits(0);
+    (space.json("out/results.json"), ran)
+}
+
+fn plan(arms: &str) -> Value {
+    let space = Space::new();
+    space.manifest(&study(arms, "1"));
+    serde_json::from_str(
+        &space.oneknob(&["plan", "study.toml", "--format", "json"]).exits(0).stdout,
+    )
+    .unwrap()
+}
+
+#[test]
+fn a_sweep_is_one_table_in_the_order_written_and_names_what_may_be_best() {
+    let (results, ran) =
+        run("arms.v.sweep.a = [2, 4, 16, 128]", "a == 4 || a == 16 ? 500 : 1000 + a");
+    let ranking = &results["rankings"][0];
+    assert_eq!(ranking["arms"], json!(["v=4", "v=16", "base", "v=2", "v=128"]));
+    assert_eq!(ranking["best"], json!(["v=4", "v=16"]));
+    let rows = ran.stdout.lines().filter_map(|line| line.strip_prefix("  v=")?.split(' ').next());
+    assert_eq!(Vec::from_iter(rows), ["2", "4", "16", "128"]);
+    assert_eq!(ran.stdout.matches("95% interval").count(), 1);
+    ran.says("not shown to be worse than the best: v=4, v=16");
+}
+
+#[test]
+fn a_grid_tells_whether_two_knobs_interact() {
+    let grid = "arms.g.grid = { b = [1], a = [1] }";
+    let (results, ran) = run(grid, "(10 + 2 * a) * (10 + 5 * b) * (10 + a * b)");
+    let row = &results["interactions"][0];
+    assert_eq!((&row["knobs"], &row["verdict"]), (&json!(["b", "a"]), &json!("worse")));
+    assert_near(&row["estimate"], 1.1, 1e-9);
+    assert_eq!(results["comparisons"].as_array().unwrap().len(), 4);
+    assert_near(&results["rankings"][0]["comparisons"][0]["estimate"], 1.98, 1e-9);
+    ran.says("+98.0%").says("worse together").says("base is the best");
+
+    let (results, _) = run(grid, "(10 + 2 * a) * (10 + 5 * b)");
+    assert_eq!(results["interactions"][0]["verdict"], "equivalent");
+
+    let space = Space::new();
+    space.run(&study(grid, "a * b").replace(")) ns", ")) bytes")).exits(0);
+    assert_eq!(space.json("out/results.json")["interactions"][0]["estimate"], Value::Null);
+}
+
+#[test]
+fn every_edge_of_a_grid_turns_one_knob() {
+    let plan = plan("arms.g.grid = { a = [0, 1, 2], b = [1], c = [1] }");
+    let count = |list: &Value| list.as_array().unwrap().len();
+    assert_eq!((count(&plan["arms"]), count(&plan["pairs"])), (12, 20));
+    assert_eq!(count(&plan["groups"][0]["squares"]), 11);
+    assert_eq!(plan["groups"][0]["arms"][3], "g:b=1,c=1");
+}
+
+#[test]
+fn against_may_name_a_sweep() {
+    let arms = "arms.o.sweep.a = [1, 2]\narms.l = { against = 'o', set = { b = 1 } }";
+    let (results, ran) = run(arms, "(10 + a) * (100 - 20 * b)");
+    let row = &results["comparisons"][1];
+    assert_eq!((&row["arm"], &row["against"]), (&json!("l@o=2"), &json!("o=2")));
+    assert_near(&row["estimate"], 0.8, 1e-9);
+    ran.says("l@o=1 is the best");
+}
+
+#[test]
+fn a_faulty_grid_or_base_is_explained() {
+    let refused = |arms: &str| Space::new().run(&study(arms, "1")).exits(2);
+    refused("arms.g.grid = { a = 1 }").says("each with a list");
+    refused("arms.g.grid = { a = [1], d = [1] }").says("unknown knob `d`");
+    refused("arms.g = { grid = { a = [1] }, set = { b = 1 } }").says("an arm with a `grid`");
+    let many = Vec::from_iter(1..40);
+    refused(&format!("arms.g.grid = {{ a = {many:?}, b = {many:?}, c = {many:?} }}"))
+        .says("1000 arms");
+    refused("arms.l = { against = 'nothing', set = { b = 1 } }").says("`base`").never_says("`l`");
+}
