@@ -21,6 +21,7 @@ mod plan;
 mod privacy;
 mod provenance;
 mod readings;
+mod relink;
 mod remarks;
 mod replay;
 mod report;
@@ -37,6 +38,7 @@ mod verify;
 /// oneknob starts its launcher and its workers by running the current executable again, so call
 /// this first thing in `main`.
 pub fn main() -> std::process::ExitCode {
+    relink::serve_if_asked();
     sys::launcher::serve_if_asked();
     measure::native::serve_if_asked();
     cli::main()

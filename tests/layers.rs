@@ -10,7 +10,7 @@ const LAYERS: [(&str, &[&str]); 7] = [
     ("format", &["text", "error", "parallel", "privacy", "cohort", "readings", "remarks"]),
     ("readers", &["audit", "report"]),
     ("design", &["stats", "manifest", "plan", "analysis"]),
-    ("execution", &["sys", "source", "exec"]),
+    ("execution", &["sys", "source", "exec", "relink"]),
     ("measuring", &["verify", "measure"]),
     ("running", &["scheduler", "capture", "replay", "provenance", "run"]),
     ("commands", &["doctor", "pin", "pack", "cli"]),

@@ -82,12 +82,9 @@ pub fn advise(task: &Task, step: &Step, files: &DeskFiles, error: Error) -> Erro
 
 fn changes_in(study: &Study, task: &Task) -> Vec<Error> {
     let Some(done) = study.ledger.task(&task.id) else { return Vec::new() };
-    let (skip, remedy): (&dyn Fn(&str) -> bool, _) = match &task.work {
-        Work::Step(step) => {
-            (&|path| is_scratch(step, path), "list the path in that step's `scratch`")
-        }
-        Work::Layout(_) => (&|_| false, "leave out `relink`"),
-        Work::Source(_) => (&|_| false, "give the step a private copy with `source`"),
+    let (skip, remedy): (&dyn Fn(&str) -> bool, _) = match study.plan.step_of(task) {
+        Some(step) => (&|path| is_scratch(step, path), "list the path in that step's `scratch`"),
+        None => (&|_| false, "give the step a private copy with `source`"),
     };
     let now = match tree::snapshot(&study.cohort.path(&task.id), |path, _| skip(path)) {
         Ok(now) => now,

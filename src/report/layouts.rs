@@ -5,7 +5,7 @@ use std::io::Read;
 
 use super::sealed::Sealed;
 use super::words;
-use crate::cohort::format::{Comparison, Content, LedgerItem, Verdict, Work};
+use crate::cohort::format::{Comparison, Content, LedgerItem, Verdict, WarningKind, Work};
 use crate::text::{change, count};
 
 /// Layout alone seldom moves a time by more than this ratio.
@@ -16,7 +16,27 @@ const MOST_OPENED: usize = 200;
 pub fn notes(sealed: &Sealed) -> Vec<String> {
     let rows = sealed.results.comparisons.iter();
     let margin = sealed.plan.analysis.margin;
+    if sealed.results.warnings.iter().any(|it| it.kind == WarningKind::LayoutNotVaried) {
+        return Vec::from_iter(not_varied(rows.filter(|row| is_small(row)).count()));
+    }
     rows.filter_map(|row| disagreement(row, margin)).chain(one_layout(sealed)).collect()
+}
+
+fn is_small(row: &Comparison) -> bool {
+    matches!(row.verdict, Verdict::Better | Verdict::Worse)
+        && !row.exact
+        && row.estimate.is_some_and(|ratio| ratio.max(1.0 / ratio) < SMALL)
+}
+
+/// Which of the files was timed is not known, so nothing is claimed for any.
+fn not_varied(small: usize) -> Option<String> {
+    (small > 0).then(|| {
+        format!(
+            "code layout alone could explain {} of under 10%, since `relink` could not vary all \
+             that was built. The warnings say why",
+            count(small, "verdict")
+        )
+    })
 }
 
 /// Where the steps' own binaries lie outside the interval, and do not show what the verdict says.
@@ -40,13 +60,8 @@ fn disagreement(row: &Comparison, margin: f64) -> Option<String> {
 }
 
 fn one_layout(sealed: &Sealed) -> Option<String> {
-    let is_small = |row: &&Comparison| {
-        matches!(row.verdict, Verdict::Better | Verdict::Worse)
-            && !row.exact
-            && row.as_built.is_none()
-            && row.estimate.is_some_and(|ratio| ratio.max(1.0 / ratio) < SMALL)
-    };
-    let small = sealed.results.comparisons.iter().filter(is_small);
+    let small =
+        sealed.results.comparisons.iter().filter(|it| is_small(it) && it.as_built.is_none());
     let arms: HashSet<&str> = small.clone().map(|row| &*row.arm).collect();
     let step = compiling_step(sealed, &arms)?;
     Some(format!(

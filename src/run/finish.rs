@@ -98,9 +98,9 @@ pub fn drop_unclaimed_outputs(study: &Study, journal: &Journal) -> Result<()> {
 /// Removes scratch paths, and all that an interrupted task left which never ran again.
 fn drop_unclaimed_results(study: &Study) -> Result<()> {
     for task in &study.plan.tasks {
-        match (study.ledger.task(&task.id), &task.work) {
+        match (study.ledger.task(&task.id), study.plan.step_of(task)) {
             (None, _) => discard(study, task)?,
-            (Some(done), Work::Step(step))
+            (Some(done), Some(step))
                 if done.receipt.sha256.is_some() && !step.scratch.is_empty() =>
             {
                 drop_scratch(step, &study.cohort.path(&task.id))?

@@ -114,6 +114,7 @@ pub enum WarningKind {
     Harness,
     Drift,
     TwoModes,
+    LayoutNotVaried,
     /// A command failed at the head of a pipe, or names one.
     Pipe,
     /// A variable that a command sets is overridden by another.
