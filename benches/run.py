@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import layouts
 import overhead
 import scale
 import throughput
@@ -19,6 +20,9 @@ from bench import HERE, Bench, Row
 BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "errors": (verdicts.false_verdicts, ["cc", "hyperfine"]),
     "power": (verdicts.true_changes, ["cc", "hyperfine"]),
+    "layouts-c": (layouts.in_c, ["cc", "cargo"]),
+    "layouts-rust": (layouts.in_rust, ["cargo"]),
+    "layouts-go": (layouts.in_go, ["go"]),
     "visits": (overhead.trivial_visits, ["hyperfine"]),
     "memory": (overhead.peak_memory, ["cc", "/usr/bin/time"]),
     "native": (overhead.native_entries, ["cc", "c++"]),
