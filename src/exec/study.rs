@@ -110,6 +110,10 @@ impl Study {
 
 /// Learns the secrets that the plan's commands need and may print.
 fn recall_secrets(cohort: &Cohort, plan: &Plan) -> Result<()> {
+    // A study that is only foreseen has no records, and its secrets are known from its planning.
+    if !cohort.path(PLAN).exists() {
+        return Ok(());
+    }
     let manifest = cohort.bytes(MANIFEST)?;
     secrets::learn_variables(&plan.pass_env, &manifest);
     let is_set = plan.overrides.iter().any(|setting| secrets::is_marked(setting));
