@@ -24,7 +24,7 @@ const TAIL_LINES: usize = 20;
 pub struct Desk {
     pub launcher: Launcher,
     pub files: DeskFiles,
-    /// The heads of pipes that failed in the last command that was watched, with their exit codes.
+    /// The heads of pipes that have failed and are not yet told of, with their exit codes.
     failed_heads: Vec<(String, i32)>,
 }
 
@@ -76,16 +76,17 @@ impl Desk {
         let launch =
             Launch { extra_env, stdin, cpus, counters, outputs, ..self.files.launch(process) };
         let exit = self.launcher.run(&launch)?;
-        self.failed_heads = watched.map_or_else(Vec::new, |watched| {
-            watched.failures(&tail(&self.files.stderr).unwrap_or_default())
-        });
+        if let Some(watched) = watched {
+            self.failed_heads
+                .extend(watched.failures(&tail(&self.files.stderr).unwrap_or_default()));
+        }
         Ok(exit)
     }
 
-    /// What a reader should know of the last command, though it has not failed.
-    pub fn cautions(&self, study: &Study, accepted: &[i32]) -> Vec<Caution> {
-        let failed = self.failed_heads.iter().filter(|(_, code)| !accepted.contains(code));
-        let caution = |(head, code): &(String, i32)| Caution {
+    /// What a reader should know of the commands since the last call, though they have not failed.
+    pub fn cautions(&mut self, study: &Study, accepted: &[i32]) -> Vec<Caution> {
+        let failed = self.failed_heads.drain(..).filter(|(_, code)| !accepted.contains(code));
+        let caution = |(head, code): (String, i32)| Caution {
             kind: WarningKind::Pipe,
             message: study.surroundings.impersonal(&format!(
                 "ran `{head}` at the head of a pipe, where it exited with code {code} and the \

@@ -80,13 +80,16 @@ pub fn learn_variables(pass_env: &[String], manifest: &[u8]) {
         if !is_listed && !everything {
             continue;
         }
-        for (number, part) in (1..).zip(secret_parts(&value, false)) {
+        // Nobody said that `USE_AUTH=true` is a secret, and hiding `true` would garble messages.
+        let counts = |text: &str| is_listed || text.len() >= FRAGMENT;
+        let parts = (1..).zip(secret_parts(&value, false));
+        for (number, part) in parts.filter(|(_, part)| counts(&value[part.clone()])) {
             learn(&value[part], &format!("{OPENING}.{name}-{number}~"), true, false);
         }
         let is_path =
             value.starts_with('/') && std::env::split_paths(&*value).any(|path| path.exists());
         let is_setting = value.len() < 6 || memmem::find(manifest, value.as_bytes()).is_some();
-        if !is_path && (is_named || is_listed && !is_setting) {
+        if !is_path && counts(&value) && (is_named || is_listed && !is_setting) {
             learn(&value, &format!("{OPENING}.{name}~"), is_named, false);
         }
     }

@@ -77,6 +77,9 @@ impl<'a> Judge<'a> {
         let mut findings = Vec::new();
         let outcome = self.apply_rules(store, setup, visit, before, &mut findings);
         visit.checks = findings;
+        if let Some(desk) = &mut self.desk {
+            visit.cautions.extend(desk.cautions(self.study, &[0]));
+        }
         outcome
     }
 

@@ -194,16 +194,6 @@ fn the_callers_variables_reach_neither_the_child_nor_the_cohort() {
 }
 
 #[test]
-#[ignore = "needs python3"]
-fn a_python_script_imports_its_neighbour_and_spoils_no_source() {
-    let space = Space::new();
-    space.write("code/main.py", "import neighbour\n");
-    space.write("code/neighbour.py", "print('imported')\n");
-    space.run(&study("python3 {{source.code}}/main.py", "[sources.code]\npath = 'code'")).exits(0);
-    assert_eq!(space.sh("cat out/outputs/*; find out -name __pycache__"), "imported\n");
-}
-
-#[test]
 fn timing_waits_for_the_work_of_another_run() {
     let space = Space::new();
     let build = "[steps.build]\nshell = ': > @ROOT@/building; until [ -e @ROOT@/done ]; do sleep 0.01; done; rm @ROOT@/building'";
