@@ -4,6 +4,7 @@
 
 mod analysis;
 mod audit;
+mod cache;
 mod capture;
 mod cli;
 mod cohort;

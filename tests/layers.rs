@@ -12,7 +12,7 @@ const LAYERS: [(&str, &[&str]); 7] = [
     ("design", &["stats", "manifest", "plan", "analysis"]),
     ("execution", &["sys", "source", "exec", "relink"]),
     ("measuring", &["verify", "measure"]),
-    ("running", &["scheduler", "capture", "replay", "provenance", "run"]),
+    ("running", &["scheduler", "cache", "capture", "replay", "provenance", "run"]),
     ("commands", &["doctor", "pin", "pack", "cli"]),
 ];
 

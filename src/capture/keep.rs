@@ -7,8 +7,10 @@ use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobMatcher};
 use memchr::memmem::Finder;
 
+use crate::cache::search::Search;
 use crate::cohort::format::{Content, Step, TreeEntry};
-use crate::cohort::tree;
+use crate::cohort::times;
+use crate::cohort::tree::{self, Access};
 use crate::error::fail;
 use crate::parallel;
 
@@ -18,10 +20,14 @@ pub struct Kept {
     pub embeds_path: bool,
 }
 
-pub fn keep(step: &Step, dir: &Path, cohort: &Path) -> Result<Kept> {
+/// `locks` are kept whatever the step says.
+pub fn keep(step: &Step, locks: &[String], dir: &Path, cohort: &Path) -> Result<Kept> {
+    if step.outputs.is_none() && !step.incremental.is_empty() {
+        let choice = Choice::new(step, locks)?;
+        drop_where(dir, |path| choice.is_intermediate(path.as_ref()))?;
+    }
     if let Some(outputs) = &step.outputs {
-        let mut wanted =
-            outputs.iter().map(|output| Wanted::new(output)).collect::<Result<Vec<_>>>()?;
+        let Paths(mut wanted) = Paths::new(outputs)?.with(locks);
         prune(step, dir, Path::new(""), &mut wanted)
             .context("cannot drop what is not an output")?;
         if let Some(missing) = wanted.iter().find(|wanted| !wanted.found) {
@@ -34,7 +40,7 @@ pub fn keep(step: &Step, dir: &Path, cohort: &Path) -> Result<Kept> {
     }
     let needle = Finder::new(cohort.as_os_str().as_encoded_bytes());
     let freeze = |node: &(String, tree::NodeKind)| -> Result<(TreeEntry, bool)> {
-        let mut search = Search { needle: &needle, seam: Vec::new(), found: false };
+        let mut search = Search::new(&needle);
         let entry = tree::inspect(dir, node, |bytes| {
             search.feed(bytes);
             Ok(())
@@ -56,12 +62,44 @@ pub fn is_scratch(step: &Step, path: impl AsRef<Path>) -> bool {
     step.scratch.iter().any(|scratch| path.as_ref().starts_with(tidy(scratch)))
 }
 
-/// Removes a step's scratch paths. It finds them by a walk, so that no link leads it elsewhere.
+/// Copies what [`keep`] would keep from one directory into another, with its times.
+pub fn copy_kept(step: &Step, locks: &[String], from: &Path, to: &Path) -> Result<()> {
+    let choice = Choice::new(step, locks)?;
+    let mut nodes = tree::walk(from, |path, _| choice.is_intermediate(path.as_ref()))?;
+    nodes.retain(|(path, _)| choice.outputs.as_ref().is_none_or(|it| it.cover(path.as_ref())));
+    let files = parallel::map(&nodes, |node| tree::inspect(from, node, |_| Ok(())));
+    let files = files.into_iter().collect::<Result<Vec<_>>>()?;
+    tree::copy(from, &files, to, Access::Writable)?;
+    times::restore(to, &files, &times::of(from, &files))
+}
+
+struct Choice<'a> {
+    outputs: Option<Paths<'a>>,
+    incremental: Paths<'a>,
+}
+
+impl<'a> Choice<'a> {
+    fn new(step: &'a Step, locks: &'a [String]) -> Result<Choice<'a>> {
+        let outputs = step.outputs.as_deref().map(Paths::new).transpose()?;
+        let incremental = Paths::new(&step.incremental)?;
+        Ok(Choice { outputs: outputs.map(|paths| paths.with(locks)), incremental })
+    }
+
+    /// Without `outputs`, what is there only for the next build is not kept, unless that is all.
+    fn is_intermediate(&self, path: &Path) -> bool {
+        let incremental = &self.incremental;
+        self.outputs.is_none() && incremental.cover(path) && !incremental.cover(".".as_ref())
+    }
+}
+
 pub fn drop_scratch(step: &Step, dir: &Path) -> Result<()> {
+    drop_where(dir, |path| is_scratch(step, path))
+}
+
+/// It finds what to remove by a walk, so that no link leads it elsewhere.
+fn drop_where(dir: &Path, goes: impl Fn(&str) -> bool) -> Result<()> {
     let mut found = Vec::new();
-    tree::walk(dir, |path, _| {
-        is_scratch(step, path).then(|| found.push(dir.join(path))).is_some()
-    })?;
+    tree::walk(dir, |path, _| goes(path).then(|| found.push(dir.join(path))).is_some())?;
     for path in found {
         tree::remove(&path).with_context(|| format!("cannot remove {}", path.display()))?;
     }
@@ -70,6 +108,24 @@ pub fn drop_scratch(step: &Step, dir: &Path) -> Result<()> {
 
 fn tidy(path: &str) -> &str {
     path.trim_start_matches("./").trim_end_matches('/')
+}
+
+/// Paths or globs, each with all that lies under it.
+pub struct Paths<'a>(Vec<Wanted<'a>>);
+
+impl<'a> Paths<'a> {
+    pub fn new(written: &'a [String]) -> Result<Paths<'a>> {
+        written.iter().map(|path| Wanted::new(path)).collect::<Result<_>>().map(Paths)
+    }
+
+    fn with(mut self, plain: &'a [String]) -> Paths<'a> {
+        self.0.extend(plain.iter().map(|text| Wanted { text, glob: None, found: true }));
+        self
+    }
+
+    pub fn cover(&self, path: &Path) -> bool {
+        self.0.iter().any(|wanted| path.ancestors().any(|path| wanted.matches(path)))
+    }
 }
 
 struct Wanted<'a> {
@@ -120,41 +176,4 @@ fn prune(step: &Step, dir: &Path, inside: &Path, wanted: &mut [Wanted]) -> std::
         any_left |= stays;
     }
     Ok(any_left)
-}
-
-/// Looks for a needle in a stream, across the seams between its pieces too.
-struct Search<'a> {
-    needle: &'a Finder<'a>,
-    seam: Vec<u8>,
-    found: bool,
-}
-
-impl Search<'_> {
-    fn feed(&mut self, piece: &[u8]) {
-        let reach = self.needle.needle().len();
-        self.seam.extend_from_slice(&piece[..piece.len().min(reach)]);
-        self.found =
-            self.found || self.needle.find(&self.seam).or(self.needle.find(piece)).is_some();
-        if piece.len() > reach {
-            self.seam = piece[piece.len() - reach..].to_vec();
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_needle_is_found_wherever_the_stream_is_cut() {
-        let needle = Finder::new("/a/path");
-        for size in 1..30 {
-            for (text, expected) in [("some text /a/path and more", true), ("/a/pa text th", false)]
-            {
-                let mut search = Search { needle: &needle, seam: Vec::new(), found: false };
-                text.as_bytes().chunks(size).for_each(|piece| search.feed(piece));
-                assert_eq!(search.found, expected, "{text} in pieces of {size}");
-            }
-        }
-    }
 }

@@ -1,12 +1,16 @@
 //! The first stage: export the sources, run the steps, and freeze what they made.
 
+mod cached;
 mod dating;
 pub mod frozen;
+mod incremental;
 mod keep;
+mod locks;
 pub mod reuse;
 mod sources;
 mod step;
 mod steps;
+mod watched;
 
 pub use keep::drop_scratch;
 pub use sources::export_sources;

@@ -1,21 +1,30 @@
 //! Taking results from a sealed cohort: steps for `--reuse`, and sources for a rerun.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::io::Write;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
+use super::step;
+use crate::cache::footprint::Footprint;
+use crate::cache::key::{Key, Keys, Miss};
 use crate::cohort::format::{
-    Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Step, Task, TaskStatus, Work,
+    Caution, Fingerprint, Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Task,
+    TaskStatus, WarningKind, Work,
 };
 use crate::cohort::times;
 use crate::cohort::tree::{self, Access};
-use crate::cohort::{Cohort, Digest, PLAN, PROVENANCE, RUN, TASKS, hash_stream, task_log_path};
+use crate::cohort::{
+    Cohort, Digest, MANIFEST, PLAN, PROVENANCE, RUN, TASKS, hash_stream, task_log_path,
+};
 use crate::error::{damaged, refuse};
+use crate::exec::blame;
 use crate::exec::command::{passed_env_digest, passes_everything};
 use crate::exec::study::Study;
+use crate::sys::host;
 
 /// A sealed cohort whose records are what its provenance says.
 pub struct Donor {
@@ -26,45 +35,15 @@ pub struct Donor {
     finished: HashMap<String, Finished>,
     /// Indices into the plan's tasks, by id.
     planned: HashMap<String, usize>,
-    /// Ids of the steps that succeeded, by the hash of their [`Recipe`].
-    by_recipe: HashMap<Digest, String>,
+    /// Ids of the steps that succeeded, by the hash of their keys.
+    by_key: HashMap<Digest, String>,
     /// Ids of all steps, by name.
     by_name: HashMap<String, Vec<String>>,
-}
-
-const OTHER_TOOLS: &str = "its tools differ";
-
-/// All that decides a step's result but the environment of the whole run, with each task that it
-/// needs standing for its contents and not for its place.
-#[derive(PartialEq)]
-struct Recipe([(&'static str, String); 5]);
-
-impl Recipe {
-    fn of(task: &Task, step: &Step, receipt: &Receipt) -> Recipe {
-        let by_contents = |part: serde_json::Value| {
-            let replace = |text: String, (id, sha256): (&String, &Digest)| {
-                text.replace(id, &sha256.to_string())
-            };
-            receipt.inputs.iter().fold(part.to_string(), replace)
-        };
-        let mut inputs: Vec<&Digest> = receipt.inputs.values().collect();
-        inputs.sort();
-        let command = &step.command;
-        let kept = (&step.outputs, &step.scratch, &step.stdout_contains, &step.stdout_lacks);
-        // A control's rebuild must stay another build than the baseline's.
-        let what = (&command.run, &command.cwd, &step.source, task.bindings.get("rebuild"));
-        Recipe([
-            ("its inputs differ", format!("{inputs:?}")),
-            ("its command differs", by_contents(serde_json::json!(what))),
-            ("its environment differs", by_contents(serde_json::json!(command.env))),
-            (OTHER_TOOLS, format!("{:?}", receipt.tools)),
-            ("what it keeps or demands differs", serde_json::json!(kept).to_string()),
-        ])
-    }
-
-    fn digest(&self) -> Digest {
-        Digest::of(self.0.each_ref().map(|(_, part)| part.as_str()).join("\0"))
-    }
+    /// By path.
+    tools: HashMap<String, Fingerprint>,
+    keys: Keys,
+    /// Those of the run that takes from it, once its sources are there.
+    taker: OnceLock<Keys>,
 }
 
 impl Donor {
@@ -75,7 +54,7 @@ impl Donor {
             refuse!("{path} is not sealed"; help: "finish it with `oneknob resume {path}`");
         }
         let provenance: Provenance = cohort.read(PROVENANCE)?;
-        for name in [PLAN, RUN, TASKS] {
+        for name in [MANIFEST, PLAN, RUN, TASKS] {
             let found = cohort.open_file(name).and_then(|file| hash_stream(file, |_| Ok(())));
             if found.ok().map(|blob| blob.sha256)
                 != provenance.artifacts.get(name).map(|it| it.sha256)
@@ -87,26 +66,28 @@ impl Donor {
                 .into());
             }
         }
-        let mut finished = HashMap::new();
+        let (mut finished, mut tools) = (HashMap::new(), HashMap::new());
         for item in cohort.ledger()? {
-            if let LedgerItem::Task(task) = item? {
-                finished.insert(task.receipt.id.clone(), *task);
+            match item? {
+                LedgerItem::Task(task) => drop(finished.insert(task.receipt.id.clone(), *task)),
+                LedgerItem::Tool(tool) => drop(tools.insert(tool.path.clone(), tool)),
+                LedgerItem::Node(_) | LedgerItem::Failure(_) => {}
             }
         }
-        let plan: Plan = cohort.read(PLAN)?;
-        let (mut by_recipe, mut by_name) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
-        for task in &plan.tasks {
-            let Work::Step(step) = &task.work else { continue };
+        let (plan, mut info): (Plan, RunInfo) = (cohort.read(PLAN)?, cohort.read(RUN)?);
+        // Where they were not recorded, the model has to do.
+        info.host.features = info.host.features.or_else(|| host::describe().features);
+        let keys = Keys::recorded(&cohort, &plan, &info, |id| finished.get(id));
+        let (mut by_key, mut by_name) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        for task in plan.tasks.iter().filter(|task| matches!(task.work, Work::Step(_))) {
             by_name.entry(task.name.clone()).or_default().push(task.id.clone());
-            if let Some(done) =
-                finished.get(&task.id).filter(|it| it.receipt.status == TaskStatus::Ok)
-            {
-                by_recipe.insert(Recipe::of(task, step, &done.receipt).digest(), task.id.clone());
+            if finished.get(&task.id).is_some_and(|it| it.receipt.status == TaskStatus::Ok) {
+                by_key.insert(keys.key(task, |id| finished.get(id)).digest(), task.id.clone());
             }
         }
         let planned = plan.tasks.iter().enumerate().map(|(i, task)| (task.id.clone(), i)).collect();
-        let (id, info) = (cohort.id()?, cohort.read(RUN)?);
-        Ok(Donor { cohort, id, plan, info, finished, planned, by_recipe, by_name })
+        let (id, taker) = (cohort.id()?, OnceLock::new());
+        Ok(Donor { cohort, id, plan, info, finished, planned, by_key, by_name, tools, keys, taker })
     }
 
     /// The receipt and files of a task that succeeded.
@@ -114,14 +95,10 @@ impl Donor {
         self.finished.get(id).filter(|done| done.receipt.status == TaskStatus::Ok)
     }
 
-    /// Why no step of this cohort can be reused under `plan` and `info`, if none can.
-    pub fn unlike(&self, plan: &Plan, info: &RunInfo) -> Option<String> {
-        let (ours, theirs) = (&info.environment, &self.info.environment);
-        if let Some(name) =
-            ours.keys().chain(theirs.keys()).find(|name| ours.get(*name) != theirs.get(*name))
-        {
-            Some(format!("its environment differs in {name}"))
-        } else if passes_everything(plan) || passes_everything(&self.plan) {
+    /// Why no step of this cohort can be reused under `plan`, if none can. A cohort holds only a
+    /// salted hash of what `pass_env` passes, so that is no part of its keys.
+    pub fn unlike(&self, plan: &Plan) -> Option<String> {
+        if passes_everything(plan) || passes_everything(&self.plan) {
             Some("it takes the caller's whole environment, which is not recorded".to_owned())
         } else if passed_env_digest(plan, &self.info.started) != self.info.passed_env {
             Some("its environment differs in what `pass_env` passes".to_owned())
@@ -130,45 +107,67 @@ impl Donor {
         }
     }
 
-    /// The result that can stand in for a step that is about to run, or why there is none.
-    pub fn find(&self, task: &Task, step: &Step, receipt: &Receipt) -> Result<&Finished, String> {
-        let recipe = Recipe::of(task, step, receipt);
-        let same_place = self.recipe(&task.id).is_some_and(|theirs| theirs == recipe);
-        let id = if same_place { Some(&task.id) } else { self.by_recipe.get(&recipe.digest()) };
-        let Some(found) = id.and_then(|id| self.result(id)) else {
-            return Err(self.nearest(task, &recipe, receipt));
+    /// Fills the empty directory of a step whose needs are done. The outer error is the run's own.
+    pub(super) fn take(&self, study: &Study, task: &Task) -> Result<Result<Finished, Miss>> {
+        let (found, footprint) = match self.find(study, task) {
+            Ok(found) => found,
+            Err(miss) => return Ok(Err(miss)),
         };
-        match () {
-            () if found.receipt.embeds_path => Err("its result embeds its old path".to_owned()),
-            () if !step.scratch.is_empty() => Err("its scratch paths were not kept".to_owned()),
-            () if step.command.runs_outside() => {
-                Err("it runs in a directory that is not pinned".to_owned())
-            }
-            () => Ok(found),
+        if let Err(error) = self.copy(found, study, &task.id) {
+            return Ok(Err(Miss::Damaged(blame(error)?.message)));
         }
+        study.tools.adopt(&footprint.tools);
+        let mut receipt = Receipt {
+            id: task.id.clone(),
+            inputs: step::inputs(study, task),
+            reused_from: Some(self.id),
+            from_cache: None,
+            placement: None,
+            ..found.receipt.clone()
+        };
+        if !receipt.watched && found.receipt.reused_from.is_none() {
+            let message = "was reused from a cohort that does not record all the programs that it \
+                           started, so a changed compiler would have gone unnoticed";
+            receipt.cautions.push(Caution { kind: WarningKind::Reused, message: message.into() });
+        }
+        Ok(Ok(Finished { receipt, ..found.clone() }))
     }
 
-    fn recipe(&self, id: &str) -> Option<Recipe> {
+    fn find(&self, study: &Study, task: &Task) -> Result<(&Finished, Footprint), Miss> {
+        let keys = self.taker.get_or_init(|| Keys::of_records(study));
+        let key = keys.key(task, |id| study.ledger.task(id));
+        let same_place = self.key(&task.id).is_some_and(|theirs| theirs == key);
+        let id = if same_place { Some(&task.id) } else { self.by_key.get(&key.digest()) };
+        let found = id.and_then(|id| self.result(id)).ok_or_else(|| self.nearest(task, &key))?;
+        let Receipt { tools, selectors, watched, embeds_path, .. } = &found.receipt;
+        let tool = |(path, &sha256): (&String, _)| {
+            let tool = self.tools.get(path).ok_or_else(|| Miss::Tool(path.clone()))?;
+            Ok(Fingerprint { sha256, ..tool.clone() })
+        };
+        let footprint = Footprint {
+            tools: tools.iter().map(tool).collect::<Result<_, Miss>>()?,
+            selectors: (*watched || !selectors.is_empty()).then(|| selectors.clone()),
+            reads: BTreeMap::new(),
+        };
+        step::check(study, task, &footprint)?;
+        let unfit = embeds_path.then_some(Miss::EmbedsPath).or_else(|| Miss::inherent(task));
+        unfit.map_or(Ok((found, footprint)), Err)
+    }
+
+    /// The key of a step that succeeded.
+    fn key(&self, id: &str) -> Option<Key> {
         let task = &self.plan.tasks[*self.planned.get(id)?];
-        let Work::Step(step) = &task.work else { return None };
-        Some(Recipe::of(task, step, &self.result(id)?.receipt))
+        self.result(id).map(|_| self.keys.key(task, |id| self.finished.get(id)))
     }
 
     /// How a step differs from its counterpart: the one with its id, or else the first with its name.
-    fn nearest(&self, task: &Task, recipe: &Recipe, receipt: &Receipt) -> String {
+    fn nearest(&self, task: &Task, key: &Key) -> Miss {
         let namesake = self.by_name.get(&task.name).and_then(|ids| ids.first());
-        let Some(id) = self.planned.get_key_value(&task.id).map(|(id, _)| id).or(namesake) else {
-            return "that cohort has no such step".to_owned();
-        };
-        let Some(theirs) = self.recipe(id) else {
-            return "it did not succeed in that cohort".to_owned();
-        };
-        let differing = recipe.0.iter().zip(&theirs.0).find(|(ours, theirs)| ours != theirs);
-        let tools = &self.finished[id].receipt.tools;
-        let tool = receipt.tools.iter().find(|(path, sha256)| tools.get(path) != Some(sha256));
-        match (differing.map_or("it differs", |((words, _), _)| words), tool) {
-            (OTHER_TOOLS, Some((path, _))) => format!("{OTHER_TOOLS} in {path}"),
-            (words, _) => words.to_owned(),
+        let id = self.planned.get_key_value(&task.id).map(|(id, _)| id).or(namesake);
+        match id.map(|id| self.key(id)) {
+            Some(Some(theirs)) => key.difference(&theirs).unwrap_or(Miss::Unknown),
+            Some(None) => Miss::Failed,
+            None => Miss::Unknown,
         }
     }
 

@@ -1,49 +1,44 @@
-//! Running steps in parallel on this machine, or taking their results from another cohort.
+//! Running steps in parallel on this machine, or taking their results from another cohort or from
+//! the cache.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 
+use super::cached::Caching;
 use super::reuse::Donor;
+use super::watched::WatchedDesk;
 use super::{commit, discard, label, start_afresh, step};
-use crate::cohort::format::{Finished, Receipt, Task, TaskStatus, Work};
-use crate::exec::desk::Desk;
+use crate::cache::Cache;
+use crate::cohort::format::{Finished, Task, TaskStatus, Work};
 use crate::exec::study::Study;
 use crate::scheduler::{self, Graph, Job};
 use crate::sys::signals;
+use crate::sys::watch::Depth;
 
 /// Runs steps whose needs are among them or done.
-pub fn run_steps(study: &Study, tasks: &[&Task], donor: Option<&Donor>, jobs: usize) -> Result<()> {
-    let steps = Steps { study, donor, desks: AtomicUsize::new(0) };
-    scheduler::run(Graph::new(tasks), jobs, study.info.keep_going, &steps)
+pub fn run_steps(
+    study: &Study,
+    tasks: &[&Task],
+    donor: Option<&Donor>,
+    cache: Option<&Cache>,
+    jobs: usize,
+) -> Result<()> {
+    let caching = cache.map(|cache| Caching::new(study, cache));
+    let steps = Steps { study, donor, caching, desks: AtomicUsize::new(0) };
+    scheduler::run(Graph::new(tasks), jobs, study.info.keep_going, &steps)?;
+    steps.caching.iter().for_each(Caching::trim);
+    Ok(())
 }
 
 /// Copies the donor's result for a step whose needs are done, or says why that cannot be.
 pub fn try_reuse(study: &Study, donor: &Donor, task: &Task) -> Result<Result<Finished, String>> {
-    let Work::Step(step) = &task.work else { unreachable!("only steps are reused") };
     start_afresh(study, task)?;
-    let (_, ours) = step::prepare(study, task, step, &study.work);
-    let miss = match donor.find(task, step, &ours) {
-        Err(miss) => miss,
-        Ok(found) => match donor.copy(found, study, &task.id) {
-            Ok(()) => {
-                let Receipt { id, inputs, tools, .. } = ours;
-                let reused_from = Some(donor.id);
-                let receipt = Receipt {
-                    id,
-                    inputs,
-                    tools,
-                    reused_from,
-                    placement: None,
-                    ..found.receipt.clone()
-                };
-                return Ok(Ok(Finished { receipt, ..found.clone() }));
-            }
-            Err(error) => crate::exec::blame(error)?.message,
-        },
-    };
-    discard(study, task)?;
-    Ok(Err(miss))
+    let taken = donor.take(study, task)?;
+    if taken.is_err() {
+        discard(study, task)?;
+    }
+    Ok(taken.map_err(|miss| miss.to_string()))
 }
 
 /// Like [`try_reuse`], and tells the user how it went.
@@ -59,14 +54,27 @@ pub fn reuse_step(study: &Study, donor: &Donor, task: &Task) -> Result<Option<Fi
 struct Steps<'a> {
     study: &'a Study,
     donor: Option<&'a Donor>,
+    caching: Option<Caching<'a>>,
     desks: AtomicUsize,
 }
 
+impl Steps<'_> {
+    fn desk<'d>(&self, desk: &'d mut Option<WatchedDesk>) -> Result<&'d mut WatchedDesk> {
+        let open = || {
+            let name = format!("job-{}", self.desks.fetch_add(1, Ordering::Relaxed));
+            let depth = if self.caching.is_some() { Depth::Files } else { Depth::Programs };
+            WatchedDesk::open(self.study, &name, depth)
+        };
+        let opened = desk.take().map_or_else(open, Ok)?;
+        Ok(desk.insert(opened))
+    }
+}
+
 impl Job for Steps<'_> {
-    type Worker = Option<Desk>;
+    type Worker = Option<WatchedDesk>;
     type Outcome = Finished;
 
-    fn run(&self, desk: &mut Option<Desk>, task: &Task) -> Result<Finished> {
+    fn run(&self, desk: &mut Option<WatchedDesk>, task: &Task) -> Result<Finished> {
         let study = self.study;
         let Work::Step(step) = &task.work else { unreachable!("only steps are queued") };
         signals::check()?;
@@ -75,16 +83,18 @@ impl Job for Steps<'_> {
         {
             return Ok(reused);
         }
-        let desk = match desk {
-            Some(desk) => desk,
-            None => desk.insert(Desk::open(
-                study,
-                &format!("job-{}", self.desks.fetch_add(1, Ordering::Relaxed)),
-            )?),
-        };
-        study.progress.working_on(|| label(task));
         start_afresh(study, task)?;
-        step::run(study, desk, task, step)
+        if let Some(caching) = &self.caching
+            && let Some(cached) = caching.take(task)?
+        {
+            return Ok(cached);
+        }
+        let desk = self.desk(desk)?;
+        study.progress.working_on(|| label(task));
+        match &self.caching {
+            Some(caching) => caching.store(task, caching.run(desk, task, step)?),
+            None => Ok(step::run(study, desk, task, step, false)?.finished),
+        }
     }
 
     fn succeeded(finished: &Finished) -> bool {

@@ -6,6 +6,7 @@ mod compare;
 mod completions;
 mod diff;
 mod doctor;
+mod gc;
 mod init;
 mod job;
 mod load;
@@ -64,6 +65,7 @@ enum Command {
     Show(show::Args),
     Diff(diff::Args),
     Doctor(doctor::Args),
+    Gc(gc::Args),
     Schema(schema::Args),
     Completions(completions::Args),
     Man(man::Args),
@@ -87,6 +89,7 @@ impl Command {
             Command::Show(args) => show::run(args),
             Command::Diff(args) => diff::run(args),
             Command::Doctor(args) => doctor::run(args),
+            Command::Gc(args) => gc::run(args),
             Command::Schema(args) => schema::run(args),
             Command::Completions(args) => completions::run(args),
             Command::Man(args) => man::run(args),

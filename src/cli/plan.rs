@@ -44,7 +44,7 @@ enum Format {
 
 pub fn run(args: Args) -> Result<Code> {
     let donor = args.reuse.as_deref().map(Donor::open).transpose()?;
-    let Loaded { mut plan, dir, .. } = preview(&args.manifest, &args.selection)?;
+    let Loaded { mut plan, text, dir } = preview(&args.manifest, &args.selection)?;
     let reuse = donor.map(|donor| (donor, plan.clone()));
     plan::make_storable(&mut plan);
     match args.format {
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<Code> {
         Format::Dot => super::print(super::preview::dot(&plan))?,
     }
     if let Some((donor, typed)) = reuse {
-        let lines = run::foresee_reuse(typed, &dir, &donor)?;
+        let lines = run::foresee_reuse(typed, &text, &dir, &donor)?;
         let lines: String = lines.iter().map(|line| format!("  {}\n", plain(line))).collect();
         super::print(format!("\nReuse of {}\n{lines}", donor.id.short()))?;
     }

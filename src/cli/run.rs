@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::load::{Loaded, Selection, load};
+use crate::cache::Cache;
 use crate::capture::reuse::Donor;
 use crate::cohort::format::{ExecutorKind, RunInfo};
 use crate::cohort::{self, Cohort};
@@ -21,6 +22,7 @@ use crate::text::{plain, shell_word};
 #[command(after_help = "Examples:
   oneknob run study.toml
   oneknob run study.toml --out runs/first --case 'large*' --set replay.rounds=40
+  oneknob run study.toml --cache
   oneknob run study.toml --reuse runs/first
   oneknob run study.toml --executor slurm")]
 pub struct Run {
@@ -28,9 +30,8 @@ pub struct Run {
     manifest: PathBuf,
     #[command(flatten)]
     selection: Selection,
-    /// Take each step's result from this sealed cohort, where nothing that decides it differs
-    #[arg(long, value_name = "COHORT")]
-    reuse: Option<PathBuf>,
+    #[command(flatten)]
+    earlier: Earlier,
     #[command(flatten)]
     new: New,
     #[command(flatten)]
@@ -44,9 +45,8 @@ pub struct Run {
 pub struct Resume {
     /// The directory of an unsealed cohort
     cohort: PathBuf,
-    /// Take the results of the steps that are left from this sealed cohort, as `run` does
-    #[arg(long, value_name = "COHORT")]
-    reuse: Option<PathBuf>,
+    #[command(flatten)]
+    earlier: Earlier,
     #[command(flatten)]
     pace: Pace,
 }
@@ -62,6 +62,20 @@ pub struct Rerun {
     new: New,
     #[command(flatten)]
     pace: Pace,
+}
+
+/// Where the results of steps may come from.
+#[derive(clap::Args, Default)]
+struct Earlier {
+    /// Take each step's result from this sealed cohort, where nothing that decides it differs
+    #[arg(long, value_name = "COHORT")]
+    reuse: Option<PathBuf>,
+    /// Take steps' results from the cache, keep them there, and build incrementally
+    #[arg(long, overrides_with = "no_cache")]
+    cache: bool,
+    /// Neither read nor write the cache, which is the default
+    #[arg(long)]
+    no_cache: bool,
 }
 
 /// What is fixed when a cohort is made.
@@ -104,7 +118,7 @@ struct Pace {
 impl Run {
     pub fn run(self) -> Result<Code> {
         let loaded = load(&self.manifest, &self.selection)?;
-        let settings = self.pace.settings(self.reuse.as_deref())?;
+        let settings = self.pace.settings(&self.earlier)?;
         self.new.start(loaded, None, settings)
     }
 }
@@ -112,7 +126,7 @@ impl Run {
 /// Runs a plan on this machine, to its end. Its commands run in the current directory and may search
 /// it, so with no `out` the cohort is made elsewhere, and comes under `runs/` once it is complete.
 pub fn launch(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<Code> {
-    let settings = Pace { quiet, ..Pace::default() }.settings(None)?;
+    let settings = Pace { quiet, ..Pace::default() }.settings(&Earlier::default())?;
     if out.is_some() {
         return New { out, ..New::default() }.start(loaded, None, settings);
     }
@@ -128,7 +142,7 @@ pub fn launch(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<Code>
 
 impl Resume {
     pub fn run(self) -> Result<Code> {
-        let settings = self.pace.settings(self.reuse.as_deref())?;
+        let settings = self.pace.settings(&self.earlier)?;
         carry_out(run::reopen(&self.cohort)?, &self.cohort, settings, None)
     }
 }
@@ -152,7 +166,7 @@ impl Rerun {
             text: parent.cohort.bytes(cohort::MANIFEST)?,
             dir: privacy::unmask(&info.origin).into(),
         };
-        self.new.start(loaded, Some(parent), self.pace.settings(None)?)
+        self.new.start(loaded, Some(parent), self.pace.settings(&Earlier::default())?)
     }
 }
 
@@ -175,11 +189,12 @@ impl New {
 }
 
 impl Pace {
-    fn settings(&self, reuse: Option<&Path>) -> Result<Settings> {
+    fn settings(&self, earlier: &Earlier) -> Result<Settings> {
         Ok(Settings {
             jobs: self.jobs.map(usize::from),
             until: self.until.unwrap_or(Until::Audit),
-            reuse: reuse.map(Donor::open).transpose()?,
+            reuse: earlier.reuse.as_deref().map(Donor::open).transpose()?,
+            cache: earlier.cache.then(Cache::locate).transpose()?,
             quiet: self.quiet,
         })
     }

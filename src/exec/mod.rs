@@ -7,9 +7,11 @@ pub mod ledger;
 pub mod patterns;
 mod pipes;
 pub mod progress;
+pub mod sight;
 pub mod store;
 pub mod study;
 pub mod toolbox;
+pub mod toolchains;
 
 use anyhow::Result;
 

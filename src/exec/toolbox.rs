@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::desk::Desk;
+use super::sight::Sights;
 use super::study::Study;
+use super::toolchains;
 use crate::cohort::format::{Fingerprint, Named, Tool};
 use crate::cohort::{Cohort, Digest, hash_file, tree};
 use crate::error::{Error, fail};
@@ -21,25 +25,28 @@ pub struct Toolbox {
     cohort: PathBuf,
     node: Option<String>,
     seen: Mutex<Seen>,
+    pub sights: Sights,
 }
 
 #[derive(Default)]
 struct Seen {
     /// By the path as it is recorded.
-    hashes: BTreeMap<String, Digest>,
+    tools: BTreeMap<String, Fingerprint>,
     /// Each program that was asked about, with its interpreter.
     programs: HashMap<PathBuf, Vec<(String, Digest)>>,
     /// Binaries whose libraries are known, each with the variables that steer the loader.
     listed: HashSet<(PathBuf, Vec<(OsString, OsString)>)>,
+    /// For a program and the variables that steer its search, the files that select it.
+    selectors: HashMap<(String, Vec<(OsString, OsString)>), Vec<(String, Digest)>>,
     unrecorded: Vec<Fingerprint>,
 }
 
 impl Toolbox {
     pub fn new(cohort: &Cohort, node: Option<String>, recorded: &[Fingerprint]) -> Toolbox {
         let here = recorded.iter().filter(|tool| tool.node == node);
-        let hashes = here.map(|tool| (tool.path.clone(), tool.sha256)).collect();
-        let seen = Mutex::new(Seen { hashes, ..Seen::default() });
-        Toolbox { cohort: cohort.root().to_owned(), node, seen }
+        let tools = here.map(|tool| (tool.path.clone(), tool.clone())).collect();
+        let seen = Mutex::new(Seen { tools, ..Seen::default() });
+        Toolbox { cohort: cohort.root().to_owned(), node, seen, sights: Sights::default() }
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -48,14 +55,26 @@ impl Toolbox {
 
     /// Fingerprints programs that `process` is about to start, and their interpreters.
     pub fn programs(&self, programs: &[PathBuf], process: &Process) -> Named<Digest> {
+        self.described(programs, process, |_| None)
+    }
+
+    fn described(
+        &self,
+        programs: &[PathBuf],
+        process: &Process,
+        mut version: impl FnMut(&Path) -> Option<String>,
+    ) -> Named<Digest> {
         let mut seen = self.seen();
         let mut all = Vec::new();
         for program in programs {
             if !seen.programs.contains_key(program) {
                 let interpreter = loader::interpreter(program, process.search_path());
                 let files = [program].into_iter().chain(&interpreter);
-                let found =
-                    files.filter_map(|file| self.first_use(&mut seen, file, |_| {})).collect();
+                let found = files
+                    .filter_map(|file| {
+                        self.first_use(&mut seen, file, |new| new.version = version(file))
+                    })
+                    .collect();
                 seen.programs.insert(program.clone(), found);
             }
             all.extend(seen.programs[program].iter().cloned());
@@ -77,28 +96,79 @@ impl Toolbox {
         }
     }
 
-    /// The hash that a file had when it was first used. The cohort's own files are artifacts, and
-    /// one that cannot be read will fail, if at all, when it is started.
-    fn first_use(
-        &self,
-        seen: &mut Seen,
-        file: &Path,
-        describe: impl FnOnce(&mut Fingerprint),
-    ) -> Option<(String, Digest)> {
+    /// The path under which a tool is recorded. The cohort's own files are artifacts, and have none.
+    pub fn name(&self, file: &Path) -> Option<String> {
         // A link in the cohort, such as a virtual environment's python, may lead out of it.
         let file = if file.starts_with(&self.cohort) {
             file.canonicalize().ok()?
         } else {
             file.components().collect()
         };
-        if file.starts_with(&self.cohort) {
-            return None;
+        file.to_str().filter(|_| !file.starts_with(&self.cohort)).map(privacy::mask)
+    }
+
+    /// The hash that this run has for a tool, or would have if it used it now.
+    pub fn hash(&self, path: &str) -> Option<Digest> {
+        let known = self.seen().tools.get(path).map(|tool| tool.sha256);
+        known.or_else(|| self.hash_now(privacy::unmask(path).as_ref()))
+    }
+
+    fn hash_now(&self, file: &Path) -> Option<Digest> {
+        if file.is_dir() { hash_tool(file).ok() } else { self.sights.look(file, None).sha256 }
+    }
+
+    pub fn fingerprints(&self, tools: &Named<Digest>) -> Vec<Fingerprint> {
+        let seen = self.seen();
+        tools.iter().filter_map(|(path, _)| seen.tools.get(path).cloned()).collect()
+    }
+
+    /// Records the tools of a result that was made earlier, which are known to be unchanged.
+    pub fn adopt(&self, tools: &[Fingerprint]) {
+        let seen = &mut *self.seen();
+        for tool in tools {
+            seen.tools.entry(tool.path.clone()).or_insert_with(|| {
+                let new = Fingerprint { name: None, node: self.node.clone(), ..tool.clone() };
+                seen.unrecorded.push(new.clone());
+                new
+            });
         }
-        let path = privacy::mask(file.to_str()?);
-        if let Some(sha256) = seen.hashes.get(&path) {
-            return Some((path, *sha256));
+    }
+
+    /// The hashes of the files that [select](toolchains::selectors) these tools for `process`.
+    pub fn selectors<'a>(
+        &self,
+        tools: impl Iterator<Item = &'a String>,
+        process: &Process,
+    ) -> Named<Digest> {
+        let steers = |name: &OsString| toolchains::STEERING.iter().any(|it| name == it);
+        let steering: Vec<_> = process.env.iter().filter(|it| steers(&it.0)).cloned().collect();
+        let (mut seen, mut all) = (self.seen(), Vec::new());
+        for tool in tools {
+            let known =
+                seen.selectors.entry((tool.clone(), steering.clone())).or_insert_with(|| {
+                    let files = toolchains::selectors(privacy::unmask(tool).as_ref(), process);
+                    let hashed =
+                        |file: &PathBuf| self.name(file).zip(self.sights.look(file, None).sha256);
+                    files.iter().filter_map(hashed).collect()
+                });
+            all.extend(known.iter().cloned());
         }
-        let sha256 = hash_tool(&file).ok()?;
+        all.into_iter().collect()
+    }
+
+    /// The hash that a file had when it was first used. One that cannot be read will fail, if at
+    /// all, when it is started.
+    fn first_use(
+        &self,
+        seen: &mut Seen,
+        file: &Path,
+        describe: impl FnOnce(&mut Fingerprint),
+    ) -> Option<(String, Digest)> {
+        let path = self.name(file)?;
+        if let Some(known) = seen.tools.get(&path) {
+            return Some((path, known.sha256));
+        }
+        let sha256 = self.hash_now(file)?;
         let node = self.node.clone();
         let mut new = Fingerprint {
             name: None,
@@ -110,8 +180,8 @@ impl Toolbox {
             node,
         };
         describe(&mut new);
-        seen.unrecorded.push(new);
-        seen.hashes.insert(path.clone(), sha256);
+        seen.unrecorded.push(new.clone());
+        seen.tools.insert(path.clone(), new);
         Some((path, sha256))
     }
 
@@ -121,7 +191,8 @@ impl Toolbox {
 
     /// Hashes every fingerprinted file again, and names those that are not what they were.
     pub fn changes(&self) -> Vec<String> {
-        let known: Vec<(String, Digest)> = self.seen().hashes.clone().into_iter().collect();
+        let known: Vec<(String, Digest)> =
+            self.seen().tools.values().map(|tool| (tool.path.clone(), tool.sha256)).collect();
         let change =
             |(path, before): &(String, Digest)| match hash_tool(privacy::unmask(path).as_ref()) {
                 Ok(now) if now == *before => None,
@@ -134,6 +205,30 @@ impl Toolbox {
             };
         parallel::map(&known, change).into_iter().flatten().collect()
     }
+}
+
+/// Fingerprints the programs of a step, and asks those that are known to tell for their versions.
+pub fn of_step(study: &Study, programs: &[PathBuf], process: &Process) -> Named<Digest> {
+    const PATIENCE: Duration = Duration::from_secs(20);
+    // Only one thread at a time is inside, so the desk's name is its own.
+    study.tools.described(programs, process, |program| {
+        let arguments = toolchains::version_arguments(program)?.iter().map(OsString::from);
+        let mut desk = Desk::open(study, "version").ok()?;
+        let asking = Process {
+            program: program.to_owned(),
+            argv: [program.into()].into_iter().chain(arguments).collect(),
+            env: process.env.iter().filter(|(name, _)| name != "ONEKNOB_OUT").cloned().collect(),
+            cwd: desk.files.cwd.clone(),
+            timeout: Some(PATIENCE),
+        };
+        desk.run(&asking).ok().filter(|(_, trouble)| trouble.is_none())?;
+        // Some go on to print another program's version on stdout.
+        let logs =
+            [&desk.files.stderr, &desk.files.stdout].map(|log| fs::read(log).unwrap_or_default());
+        let printed = String::from_utf8_lossy(&logs.join(&b'\n')).into_owned();
+        let line = printed.lines().find(|line| toolchains::has_version(line))?;
+        Some(study.surroundings.impersonal(line.trim()))
+    })
 }
 
 /// The hash of a file, or the tree hash of a directory.
@@ -150,7 +245,7 @@ pub fn hash_tool(path: &Path) -> Result<Digest> {
 pub fn declare(study: &Study) -> Result<()> {
     for (name, tool) in &study.plan.tools {
         let path = &study.surroundings.tools()[name];
-        if study.tools.seen().hashes.contains_key(&privacy::mask(&path.to_string_lossy())) {
+        if study.tools.seen().tools.contains_key(&privacy::mask(&path.to_string_lossy())) {
             // Known from before a resume, or under another name; only the pin is left to check.
             if let Some(problem) = mismatch(name, tool, path).err() {
                 study.fail(Error::of(&problem))?;
@@ -197,7 +292,7 @@ fn version(study: &Study, name: &str, tool: &Tool) -> Result<Result<Option<Strin
         let failed = trouble.error.after(format!("the version command of tool {name} "));
         return Ok(Err(details.after(failed.rendered() + "\n")));
     }
-    let printed = [std::fs::read(&desk.files.stdout)?, std::fs::read(&desk.files.stderr)?].concat();
+    let printed = [fs::read(&desk.files.stdout)?, fs::read(&desk.files.stderr)?].concat();
     let printed = String::from_utf8_lossy(&printed[..printed.len().min(LONGEST)]);
     Ok(Ok(Some(study.surroundings.impersonal(printed.trim()))))
 }

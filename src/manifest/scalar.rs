@@ -185,7 +185,7 @@ scalar!(Exclusion, Quoted, "a glob", |text: &str| {
     glob.map(|_| Exclusion(text.to_owned()))
 });
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = (text[..digits].parse::<f64>().ok(), text[digits..].trim());
     let unit_ns = match unit {

@@ -167,6 +167,8 @@ section! {
         scratch: Vec<Varying<Inside>>,
         /// Link each program and library that it keeps again for each replica, in another layout.
         relink: bool,
+        /// Paths or globs that the cache carries over from one build to the next.
+        incremental: Vec<Varying<Glob>>,
         /// Run with no other step beside it.
         exclusive: bool,
         /// Regular expressions that stdout must match.

@@ -50,6 +50,9 @@ pub fn check(manifest: &Manifest, problems: &mut Problems) {
         if step.keys.has("source") {
             let help = "it starts in its copy of the source; `shell = \"cd DIR; ...\"` goes deeper";
             step.keys.forbid(&["cwd"], "a step with a `source`", help, problems);
+        } else {
+            let help = "name the source whose revisions it builds, as in `source = \"app\"`";
+            step.keys.forbid(&["incremental"], "a step without a `source`", help, problems);
         }
     }
     check_measure(manifest, problems);

@@ -221,8 +221,10 @@ impl Filler<'_> {
                 self.task(node);
             }
         }
-        let globs = |globs| self.list::<manifest::Glob>(globs).into_iter().map(|g| g.0).collect();
+        let mut globs =
+            |globs| self.list::<manifest::Glob>(globs).into_iter().map(|g| g.0).collect();
         Step {
+            incremental: globs(&step.incremental),
             outputs: step.outputs.as_deref().map(globs),
             source: step.source.as_ref().and_then(|source| self.starting_task(source)),
             command: self.command(&[&step.run]),
@@ -308,7 +310,17 @@ impl Filler<'_> {
 }
 
 fn plain_step(command: crate::cohort::format::Command) -> Step {
-    let (scratch, stdout_contains, stdout_lacks) = Default::default();
+    let (scratch, incremental, stdout_contains, stdout_lacks) = Default::default();
     let (source, outputs, exclusive, relink) = (None, None, false, false);
-    Step { command, source, outputs, scratch, exclusive, relink, stdout_contains, stdout_lacks }
+    Step {
+        command,
+        source,
+        outputs,
+        scratch,
+        incremental,
+        exclusive,
+        relink,
+        stdout_contains,
+        stdout_lacks,
+    }
 }

@@ -199,6 +199,7 @@ pub fn outcome(receipt: Option<&Receipt>) -> String {
         Some(receipt.status.to_string()),
         receipt.error.as_deref().map(|error| first_line(error).to_owned()),
         receipt.reused_from.map(|id| format!("reused from cohort {}", id.short())),
+        receipt.from_cache.map(|_| "from the cache".to_owned()),
         receipt.placement.as_ref().map(|at| format!("job {} on node {}", at.job, at.node)),
     ];
     joined(parts.into_iter().flatten())

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{Executor, claim};
+use crate::cache::Cache;
 use crate::capture::reuse::Donor;
 use crate::capture::run_steps;
 use crate::cohort::format::{Schedule, Task};
@@ -15,13 +16,19 @@ pub struct Local<'a> {
     study: &'a Study,
     machine: &'a Machine,
     jobs: usize,
+    cache: Option<Cache>,
     /// Kept from verify to replay, with the fingerprints that it has taken.
     station: Option<Station<'a>>,
 }
 
 impl<'a> Local<'a> {
-    pub fn new(study: &'a Study, machine: &'a Machine, jobs: usize) -> Local<'a> {
-        Local { study, machine, jobs, station: None }
+    pub fn new(
+        study: &'a Study,
+        machine: &'a Machine,
+        jobs: usize,
+        cache: Option<Cache>,
+    ) -> Local<'a> {
+        Local { study, machine, jobs, cache, station: None }
     }
 
     fn station(&mut self) -> Result<&mut Station<'a>> {
@@ -32,7 +39,7 @@ impl<'a> Local<'a> {
 
 impl Executor for Local<'_> {
     fn steps(&mut self, tasks: &[&Task], donor: Option<&Donor>) -> Result<()> {
-        run_steps(self.study, tasks, donor, self.jobs)
+        run_steps(self.study, tasks, donor, self.cache.as_ref(), self.jobs)
     }
 
     fn verify(&mut self, journal: &mut Journal, cases: &[usize]) -> Result<()> {

@@ -19,6 +19,7 @@ use anyhow::{Context, Result};
 
 use crate::analysis::judge::Judge;
 use crate::analysis::schedule;
+use crate::cache::Cache;
 use crate::capture::reuse::Donor;
 use crate::capture::{self, frozen};
 use crate::cohort::format::{ArmRole, Case, ExecutorKind, Plan, RunInfo, Schedule, Task};
@@ -52,6 +53,8 @@ pub struct Settings {
     pub jobs: Option<usize>,
     pub until: Until,
     pub reuse: Option<Donor>,
+    /// Asked for; some runs do without it.
+    pub cache: Option<Cache>,
     pub quiet: bool,
 }
 
@@ -119,7 +122,7 @@ fn take_through_stages(held: Held, mut settings: Settings) -> Result<Ending> {
     signals::watch().context("cannot watch for signals")?;
     let Held { cohort, plan, info, typed, parent, _lock } = held;
     let study = Study::open(cohort, plan, info, Progress::new(settings.quiet))?;
-    if let Some(why) = settings.reuse.as_ref().and_then(|it| it.unlike(&study.plan, &study.info)) {
+    if let Some(why) = settings.reuse.as_ref().and_then(|it| it.unlike(&study.plan)) {
         study.progress.note(&format!("no step is reused: {why}"));
         settings.reuse = None;
     }
@@ -128,8 +131,11 @@ fn take_through_stages(held: Held, mut settings: Settings) -> Result<Ending> {
         ExecutorKind::Slurm => Machine::unclaimed(),
     };
     claim(&study, &machine, Purpose::Work)?;
+    let cache = settings.cache.take().and_then(|cache| reuse::admit_cache(&study, cache));
     let mut executor: Box<dyn Executor> = match study.info.executor {
-        ExecutorKind::Local => Box::new(local::Local::new(&study, &machine, settings.threads())),
+        ExecutorKind::Local => {
+            Box::new(local::Local::new(&study, &machine, settings.threads(), cache))
+        }
         ExecutorKind::Slurm => Box::new(slurm::Slurm::new(&study, settings.jobs)),
     };
     let mut run = Run { journal: Journal::open(&study.cohort, &study.plan)?, study: &study };

@@ -1,26 +1,48 @@
-//! Telling beforehand what `--reuse` would take.
+//! Whether a run may use the cache, and telling beforehand what `--reuse` would take.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
 use super::create::run_info;
+use crate::cache::Cache;
 use crate::capture::reuse::Donor;
 use crate::capture::{export_sources, label, try_reuse};
-use crate::cohort::format::{LedgerItem, Plan, Work};
-use crate::cohort::{Cohort, TASKS};
+use crate::cohort::format::{ExecutorKind, LedgerItem, Plan, Qualification, Work};
+use crate::cohort::{Cohort, MANIFEST, TASKS};
 use crate::exec::ledger::Ledger;
 use crate::exec::progress::Progress;
 use crate::exec::study::{OWN_WORK, Study};
 use crate::parallel;
 
+/// Opens the cache, or says why this run does without it.
+pub(super) fn admit_cache(study: &Study, cache: Cache) -> Option<Cache> {
+    let opened = match () {
+        () if study.plan.qualification == Qualification::Qualified => {
+            Err("a qualified run builds everything itself".to_owned())
+        }
+        () if study.info.parent.is_some() => Err("a rerun builds everything again".to_owned()),
+        () if study.info.executor != ExecutorKind::Local => {
+            Err("it knows nothing of a cluster's nodes".to_owned())
+        }
+        () => cache.open().map_err(|error| format!("{error:#}")),
+    };
+    opened.inspect_err(|why| study.progress.note(&format!("the cache is not used: {why}"))).ok()
+}
+
 /// A line for each step. The sources are exported to a temporary directory, since only their
 /// bytes tell whether a step's inputs are the same. No step runs.
-pub fn foresee_reuse(plan: Plan, origin: &Path, donor: &Donor) -> Result<Vec<String>> {
+pub fn foresee_reuse(
+    plan: Plan,
+    manifest: &[u8],
+    origin: &Path,
+    donor: &Donor,
+) -> Result<Vec<String>> {
     let dir = tempfile::tempdir().context("cannot create a temporary directory")?;
     let cohort = Cohort::at(dir.path())?;
     let info = run_info(&cohort, &plan, origin);
-    let unlike = donor.unlike(&plan, &info);
+    let unlike = donor.unlike(&plan);
+    std::fs::write(cohort.path(MANIFEST), manifest)?;
     let (ledger, work) = (Ledger::open(&cohort.path(TASKS))?, cohort.path(OWN_WORK));
     let study = Study::with(cohort, plan, info, Progress::new(true), ledger, work, None)?;
     export_sources(&study, &study.plan.tasks, None, parallel::cpus())?;

@@ -30,6 +30,7 @@ pub fn describe() -> Host {
         ["Virtual", "KVM", "QEMU"].iter().any(|it| name.contains(it))
             || board.contains("dummy-virt")
     };
+    let features = field("flags").or_else(|| field("Features")).or_else(|| sysctl("hw.optional"));
     // A laptop's name changes with its network, so the name serves only where there is no id.
     let identity = setting("/etc/machine-id").or_else(|| sysctl("kern.uuid"));
     Host {
@@ -42,6 +43,9 @@ pub fn describe() -> Host {
         arch: text(names.machine()),
         cpu: (field("model name").or_else(arm).or_else(|| sysctl("machdep.cpu.brand_string")))
             .unwrap_or_else(|| "unknown".to_owned()),
+        features: features.map(|list| {
+            Digest::of(Vec::from_iter(BTreeSet::from_iter(list.split_whitespace())).join(" "))
+        }),
         cpus: configured(libc::_SC_NPROCESSORS_ONLN) as u32,
         memory_bytes: configured(libc::_SC_PHYS_PAGES) * page_bytes(),
         virtualized: field("flags").map_or_else(firmware_is_virtual, |flags| {

@@ -12,3 +12,4 @@ pub mod replace;
 pub mod signals;
 pub mod stoppable;
 pub mod usage;
+pub mod watch;

@@ -158,10 +158,15 @@ pub enum Invocation {
 }
 
 impl Command {
+    /// All of it that is filled in when it starts.
+    pub fn texts(&self) -> impl Iterator<Item = &Text> {
+        let (Invocation::Argv(texts) | Invocation::Shell { values: texts, .. }) = &self.run;
+        texts.iter().chain(self.env.values().flatten()).chain(&self.cwd)
+    }
+
     /// The declared tools that it names.
     pub fn tools(&self) -> impl Iterator<Item = &str> {
-        let (Invocation::Argv(texts) | Invocation::Shell { values: texts, .. }) = &self.run;
-        texts.iter().chain(self.env.values().flatten()).chain(&self.cwd).flat_map(Text::tools)
+        self.texts().flat_map(Text::tools)
     }
 
     /// Whether it runs in a directory that the cohort does not hold.

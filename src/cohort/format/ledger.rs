@@ -57,6 +57,9 @@ pub struct Host {
     pub kernel: String,
     pub arch: String,
     pub cpu: String,
+    /// The hash of the list of its features, on which `-march=native` depends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub features: Option<Digest>,
     pub cpus: u32,
     pub memory_bytes: u64,
     pub virtualized: bool,
@@ -125,12 +128,26 @@ pub struct Receipt {
     /// The hash of each program outside the cohort that it starts or names.
     #[serde(default, skip_serializing_if = "Named::is_empty")]
     pub tools: Named<Digest>,
+    /// Every program that it started was seen. Otherwise `tools` may have only those that it names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub watched: bool,
+    /// The hash of each file that decided which tools it got: their namesakes earlier on `PATH`, and
+    /// the user's settings for rustup, cargo and Go.
+    #[serde(default, skip_serializing_if = "Named::is_empty")]
+    pub selectors: Named<Digest>,
+    /// The hash of each lock file of its package managers as it left them, by path from its directory.
+    #[serde(default, skip_serializing_if = "Named::is_empty")]
+    pub locks: Named<Digest>,
     /// The result holds the absolute path of the cohort, so it is of no use elsewhere.
     #[serde(default, skip_serializing_if = "is_default")]
     pub embeds_path: bool,
     /// The id of the cohort that the result was copied from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reused_from: Option<Digest>,
+    /// It was taken from the cache, where it has this tree hash. That differs from `sha256` if paths
+    /// in it were rewritten.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_cache: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Box<Pinned>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -232,7 +249,7 @@ pub struct Fingerprint {
     /// A measured program loads it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub library: bool,
-    /// What its `version` command printed.
+    /// What its `version` command printed, or what a known compiler or build tool says of itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// The node of a cluster that it was found on.

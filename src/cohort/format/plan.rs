@@ -418,6 +418,9 @@ pub struct Step {
     /// Paths that later commands may write, and that are dropped at the end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scratch: Vec<String>,
+    /// Paths or globs that the cache carries over from one build to the next.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub incremental: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub exclusive: bool,
     /// Its links are recorded, for the layouts that are made of it.

@@ -108,6 +108,7 @@ pub enum WarningKind {
     Host,
     UnlikeNodes,
     Source,
+    Reused,
     FixedOrder,
     TooFewRounds,
     Tracing,

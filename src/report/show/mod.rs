@@ -86,6 +86,7 @@ fn contents(sealed: &Sealed) -> String {
         (receipts.iter().filter(|receipt| receipt.status == TaskStatus::Failed).count(), "failed"),
         (sealed.plan.tasks.len().saturating_sub(receipts.len()), "not run"),
         (receipts.iter().filter(|receipt| receipt.reused_from.is_some()).count(), "reused"),
+        (receipts.iter().filter(|it| it.from_cache.is_some()).count(), "from the cache"),
     ];
     let notable = notable.into_iter().filter(|(n, _)| *n > 0).map(|(n, how)| format!("{n} {how}"));
     let tasks = joined([count(sealed.plan.tasks.len(), "task")].into_iter().chain(notable));

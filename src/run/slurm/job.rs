@@ -97,7 +97,7 @@ fn work(study: &Study, batch: &Batch, items: &[Item], dir: &Path) -> Result<()> 
     if batch.order.kind.is_steps() {
         let tasks: Vec<&Task> = items.iter().map(|item| &plan.tasks[item.index]).collect();
         await_needs(study, tasks.iter().flat_map(|task| &task.needs).collect())?;
-        return run_steps(study, &tasks, None, 1);
+        return run_steps(study, &tasks, None, None, 1);
     }
     crate::run::admit(plan, ExecutorKind::Local)?;
     let setups = items.iter().flat_map(|item| plan.cases[item.index].all_setups());

@@ -166,6 +166,10 @@ impl Launcher {
         self.reply()
     }
 
+    pub fn stopper(&self) -> io::Result<Stopper> {
+        self.socket.try_clone().map(Stopper)
+    }
+
     fn reply(&mut self) -> Result<Exit> {
         let mut reply = [0; wire::REPLY_BYTES];
         let received = self.socket.read_exact(&mut reply);
@@ -174,6 +178,16 @@ impl Launcher {
         let (exit, cpu_ns) = wire::decode_reply(&reply);
         usage::count_as_ours(cpu_ns);
         Ok(exit)
+    }
+}
+
+/// Lets another thread end a launcher's command, and the launcher with it.
+pub struct Stopper(UnixStream);
+
+impl Stopper {
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub fn stop(&self) {
+        let _ = self.0.shutdown(Shutdown::Write);
     }
 }
 

@@ -1,0 +1,146 @@
+//! The results of steps, kept from run to run. `docs/cache.md` has the rules.
+//!
+//! Nothing here is trusted. Every record carries its own hash and every file is hashed as it is
+//! taken, so nothing needs flushing, and whatever a kill or a full disk leaves is only a miss.
+
+mod entry;
+pub mod footprint;
+pub mod key;
+pub mod relocate;
+pub mod search;
+mod trim;
+pub mod warm;
+
+pub use entry::Entry;
+pub use trim::Usage;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+use crate::cohort::{Digest, tree};
+use crate::error::{fail, refuse};
+use crate::text::parse_size;
+
+pub const VARIABLE: &str = "ONEKNOB_CACHE";
+pub const SIZE_VARIABLE: &str = "ONEKNOB_CACHE_SIZE";
+const DEFAULT_SIZE: u64 = 10_000_000_000;
+
+/// All lies under this name, so that trimming never touches a file that is not the cache's.
+const LAYOUT: &str = "steps-1";
+
+/// A record for each key.
+const ENTRIES: &str = "entries";
+/// The bytes of each file, under their hash.
+const BLOBS: &str = "blobs";
+/// For each task of each study, a link to its latest entry, which explains the next miss.
+const LATEST: &str = "latest";
+const WARM: &str = "warm";
+/// Files that are being written.
+const DRAFTS: &str = "drafts";
+/// Shared while something is stored, and exclusive while the cache is trimmed.
+const LOCK: &str = "lock";
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    dir: PathBuf,
+    /// The size in bytes that it is trimmed to.
+    pub cap: u64,
+}
+
+impl Cache {
+    /// The cache that the environment names, which need not exist.
+    pub fn locate() -> Result<Cache> {
+        let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+        let usual = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
+        let caches = variable("XDG_CACHE_HOME").filter(|dir| dir.is_absolute());
+        let caches = caches.or_else(|| Some(std::env::home_dir()?.join(usual)));
+        let Some(dir) = variable(VARIABLE).or_else(|| Some(caches?.join("oneknob"))) else {
+            refuse!("there is no home directory to hold the cache"; help: "set {VARIABLE}");
+        };
+        let cap = match variable(SIZE_VARIABLE).map(|size| parse_size(&size.to_string_lossy())) {
+            None => DEFAULT_SIZE,
+            Some(Ok(cap)) => cap,
+            Some(Err(problem)) => refuse!("{SIZE_VARIABLE}: {problem}"),
+        };
+        Ok(Cache { dir: std::path::absolute(dir)?.join(LAYOUT), cap })
+    }
+
+    /// Makes its directories, and resolves its path as a build in it will.
+    pub fn open(self) -> Result<Cache> {
+        let open = || -> io::Result<PathBuf> {
+            for name in [ENTRIES, BLOBS, LATEST, WARM, DRAFTS] {
+                let dir = self.dir.join(name);
+                if dir.is_file() {
+                    fs::remove_file(&dir)?;
+                }
+                DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+            }
+            // In CI a cache often lies in the checkout, where it must not become a source. A full
+            // disk refuses these, and still gives hits.
+            let tag = "Signature: 8a477f597d28d172789f06886806bc55\n";
+            for (name, text) in [(".gitignore", "*\n"), ("CACHEDIR.TAG", tag)] {
+                if fs::read(self.dir.join(name)).ok().as_deref() != Some(text.as_bytes()) {
+                    let _ = fs::write(self.dir.join(name), text);
+                }
+            }
+            self.dir.canonicalize()
+        };
+        let dir = open().with_context(|| format!("cannot create {}", self.dir.display()))?;
+        Ok(Cache { dir, ..self })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    fn path(&self, kind: &str, name: Digest) -> PathBuf {
+        self.dir.join(kind).join(name.to_string())
+    }
+
+    fn lock(&self) -> io::Result<File> {
+        File::options().append(true).create(true).open(self.dir.join(LOCK))
+    }
+
+    /// Keeps the cache from being trimmed while files are stored that no entry names yet.
+    fn hold(&self) -> io::Result<File> {
+        self.lock().and_then(|file| file.lock_shared().map(|()| file))
+    }
+
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(self.dir.join(DRAFTS))
+    }
+}
+
+/// Gives a draft its name, in one step, whatever had that name before.
+fn publish(draft: NamedTempFile, path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        tree::remove(path)?;
+    }
+    Ok(draft.persist(path).map(drop)?)
+}
+
+/// Writes JSON after a line with its hash.
+fn write_record(mut draft: NamedTempFile, path: &Path, value: &impl Serialize) -> Result<()> {
+    let json = serde_json::to_string(value)?;
+    draft.write_all(format!("{}\n{json}", Digest::of(&json)).as_bytes())?;
+    Ok(publish(draft, path)?)
+}
+
+/// Nothing if there is no such record.
+fn read_record<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let text = fs::read_to_string(path)?;
+    match text.split_once('\n').filter(|(sha256, json)| *sha256 == Digest::of(json).to_string()) {
+        Some((_, json)) => Ok(Some(serde_json::from_str(json)?)),
+        None => fail!("its record has changed"),
+    }
+}

@@ -1,0 +1,146 @@
+//! A run's use of the cache: taking a task's result from it, or running the task and storing that.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+
+use super::step::{self, Ran};
+use super::watched::WatchedDesk;
+use super::{discard, incremental, label};
+use crate::cache::key::{Key, Keys, Miss};
+use crate::cache::relocate::Places;
+use crate::cache::{Cache, Entry};
+use crate::cohort::format::{Finished, Receipt, Step, Task, TaskStatus};
+use crate::cohort::{Digest, times};
+use crate::exec::study::Study;
+use crate::sys::signals;
+
+pub struct Caching<'a> {
+    study: &'a Study,
+    cache: &'a Cache,
+    keys: Keys,
+    tasks: HashMap<&'a String, &'a Task>,
+    has_grown: AtomicBool,
+    /// What was said of each step, so that its thousand tasks do not all say it.
+    said: Mutex<HashSet<(String, String)>>,
+}
+
+impl<'a> Caching<'a> {
+    pub fn new(study: &'a Study, cache: &'a Cache) -> Caching<'a> {
+        let tasks = study.plan.tasks.iter().map(|task| (&task.id, task)).collect();
+        let (keys, has_grown) = (Keys::of_run(study), AtomicBool::new(false));
+        Caching { study, cache, keys, tasks, has_grown, said: Mutex::default() }
+    }
+
+    fn key(&self, task: &Task) -> Key {
+        self.keys.key(task, |id| self.study.ledger.task(id))
+    }
+
+    /// Names something after this project, so that another's is not taken for it.
+    fn name(&self, what: impl std::fmt::Display) -> Digest {
+        Digest::of(format!("{}\0{what}", self.study.info.origin))
+    }
+
+    fn places(&self, task: &Task) -> Places {
+        let (mut dirs, mut listed) = (vec![task.id.clone()], HashSet::new());
+        let mut next = 0;
+        while let Some(task) = dirs.get(next).map(|id| self.tasks[id]) {
+            dirs.extend(task.needs.iter().filter(|id| listed.insert(*id)).cloned());
+            next += 1;
+        }
+        Places { root: self.study.cohort.root().to_string_lossy().into_owned(), dirs }
+    }
+
+    fn say(&self, task: &Task, words: String) {
+        let first = (task.name.clone(), words.clone());
+        if self.said.lock().is_ok_and(|mut said| said.insert(first)) {
+            self.study.progress.note(&format!("{} {words}", label(task)));
+        }
+    }
+
+    /// Fills the task's empty directory from the cache, or leaves it for the task to be run.
+    pub fn take(&self, task: &Task) -> Result<Option<Finished>> {
+        if Miss::inherent(task).is_some() {
+            return Ok(None);
+        }
+        match self.try_take(task)? {
+            Ok(finished) => {
+                self.study.progress.working_on(|| format!("{}: from the cache", label(task)));
+                return Ok(Some(finished));
+            }
+            Err(Miss::Unknown) => {}
+            Err(miss) => self.say(task, format!("is not in the cache: {miss}")),
+        }
+        Ok(None)
+    }
+
+    fn try_take(&self, task: &Task) -> Result<Result<Finished, Miss>> {
+        let (study, slot) = (self.study, self.name(&task.id));
+        let found = self
+            .cache
+            .find(&self.key(task), slot)
+            .and_then(|entry| step::check(study, task, &entry.footprint).map(|()| entry));
+        let entry = match found {
+            Ok(entry) => entry,
+            Err(miss) => return Ok(Err(miss)),
+        };
+        let tools = entry.footprint.tools.clone();
+        let taken = self.cache.take(entry, &study.cohort, &self.places(task), slot)?;
+        let Ok(finished) = taken else {
+            discard(study, task)?;
+            return super::start_afresh(study, task).map(|()| taken);
+        };
+        study.tools.adopt(&tools);
+        let receipt = Receipt { inputs: step::inputs(study, task), ..finished.receipt };
+        Ok(Ok(Finished { receipt, ..finished }))
+    }
+
+    /// Runs a step in a warm directory where it may, and else in its own.
+    pub fn run(&self, desk: &mut WatchedDesk, task: &Task, step: &Step) -> Result<Ran> {
+        if !step.incremental.is_empty() && Miss::inherent(task).is_none() {
+            self.has_grown.store(true, Ordering::Relaxed);
+            let key = self.key(task).apart_from_source();
+            let name = self.name(format!("{}\0{}", task.name, key.digest()));
+            match incremental::run(self.study, self.cache, name, desk, task, step)? {
+                Ok(ran) => return Ok(ran),
+                Err(why) => self.say(task, format!("is not built incrementally: {why}")),
+            }
+            super::start_afresh(self.study, task)?;
+        }
+        step::run(self.study, desk, task, step, true)
+    }
+
+    /// The cache's own trouble is never the run's.
+    pub fn store(&self, task: &Task, Ran { finished, footprint }: Ran) -> Result<Finished> {
+        if finished.receipt.status != TaskStatus::Ok {
+            return Ok(finished);
+        }
+        let footprint = Miss::inherent(task).map_or(footprint, |miss| Err(miss.to_string()));
+        let stored = footprint.and_then(|footprint| {
+            let times = times::of(&self.study.cohort.path(&task.id), &finished.files);
+            let entry = Entry {
+                key: self.key(task),
+                footprint,
+                finished: Finished { times, ..finished.clone() },
+                places: self.places(task),
+                embedding: BTreeSet::new(),
+            };
+            self.has_grown.store(true, Ordering::Relaxed);
+            let stored = self.cache.store(entry, &self.study.cohort, self.name(&task.id));
+            stored.map_err(|error| format!("{error:#}"))
+        });
+        signals::check()?;
+        stored.unwrap_or_else(|why| self.say(task, format!("is not cached: {why}")));
+        Ok(finished)
+    }
+
+    pub fn trim(&self) {
+        if self.has_grown.load(Ordering::Relaxed)
+            && let Err(error) = self.cache.keep_within_cap()
+        {
+            self.study.progress.note(&format!("the cache is not trimmed: {error:#}"));
+        }
+    }
+}

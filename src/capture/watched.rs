@@ -1,0 +1,139 @@
+//! A desk that sees what its commands start, and the record of that in a receipt.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::Result;
+
+use crate::cache::footprint::{self, Footprint};
+use crate::cohort::format::Receipt;
+use crate::exec::desk::{Desk, tail};
+use crate::exec::sight::Stamp;
+use crate::exec::study::Study;
+use crate::exec::toolbox;
+use crate::sys::launcher::{Launcher, Process};
+use crate::sys::signals;
+use crate::sys::watch::{Depth, Trace, Watch};
+
+pub struct WatchedDesk {
+    pub desk: Desk,
+    depth: Depth,
+    /// Absent until it is needed, and an error where this system cannot watch.
+    watch: Option<Result<(Launcher, Watch), String>>,
+    /// Why the next command must run unwatched.
+    excuse: Option<String>,
+}
+
+/// What a command did, or why that is not known.
+pub struct Seen {
+    pub trace: Result<Trace, String>,
+    pub started: SystemTime,
+}
+
+impl WatchedDesk {
+    pub fn open(study: &Study, name: &str, depth: Depth) -> Result<WatchedDesk> {
+        Ok(WatchedDesk { desk: Desk::open(study, name)?, depth, watch: None, excuse: None })
+    }
+
+    /// Returns nothing if being watched has disturbed the work. It must then be done afresh, and the
+    /// next call does not watch it.
+    pub fn run<T>(
+        &mut self,
+        study: &Study,
+        work: impl FnOnce(&mut Desk) -> Result<T>,
+        has_failed: impl FnOnce(&T) -> bool,
+    ) -> Result<Option<(T, Seen)>> {
+        let watch = self.watch.get_or_insert_with(|| {
+            Watch::launcher(&study.alive(), self.depth).map_err(|error| {
+                format!(
+                    "this system does not let oneknob see the programs that it starts ({error:#})"
+                )
+            })
+        });
+        let started = SystemTime::now();
+        let (launcher, watch) = match (self.excuse.take(), watch) {
+            (None, Ok(watch)) => watch,
+            (excuse, watch) => {
+                let trace = Err(excuse.or(watch.as_ref().err().cloned()).unwrap_or_default());
+                return Ok(Some((work(&mut self.desk)?, Seen { trace, started })));
+            }
+        };
+        watch.take();
+        std::mem::swap(launcher, &mut self.desk.launcher);
+        let outcome = work(&mut self.desk);
+        std::mem::swap(launcher, &mut self.desk.launcher);
+        let trace = watch.take();
+        if let Some(program) = &trace.privileged {
+            signals::check()?;
+            self.watch = None;
+            return self.excuse(format!("it starts {}, which is setuid", program.display()));
+        }
+        let outcome = outcome?;
+        // A signal can interrupt a call that is being held, which few programs expect of `exec`.
+        let stderr = || tail(&self.desk.files.stderr).unwrap_or_default();
+        if has_failed(&outcome) && stderr().contains("Interrupted system call") {
+            return self.excuse("being watched may have made it fail".to_owned());
+        }
+        let gaps = || "some of the programs that it started could not be seen".to_owned();
+        let trace = if trace.has_gaps { Err(gaps()) } else { Ok(trace) };
+        Ok(Some((outcome, Seen { trace, started })))
+    }
+
+    fn excuse<T>(&mut self, why: String) -> Result<Option<T>> {
+        self.excuse = Some(why);
+        self.desk.files.clear().map(|()| None)
+    }
+}
+
+impl Seen {
+    /// Adds the programs that were started to the receipt of a command that ran in `dir`.
+    pub fn record(&mut self, study: &Study, process: &Process, dir: &Path, receipt: &mut Receipt) {
+        if let Ok(trace) = &self.trace {
+            // One that has gone again was the step's own, like a test that `configure` compiled.
+            let stamped = outside(study, dir, trace.programs.iter().cloned()).into_iter();
+            let stamped = stamped.filter_map(|it| Some((Stamp::of(&it.metadata().ok()?), it)));
+            let (settled, fresh): (Vec<_>, Vec<_>) =
+                stamped.partition(|(stamp, _)| stamp.changed() < self.started);
+            let settled: Vec<PathBuf> = settled.into_iter().map(|(_, path)| path).collect();
+            let started = toolbox::of_step(study, &settled, process);
+            let all = receipt.tools.iter().chain(started.iter());
+            receipt.tools = all.map(|(path, sha256)| (path.clone(), *sha256)).collect();
+            if let Some((_, path)) = fresh.first() {
+                self.trace = Err(changed_under_it(path));
+            }
+        }
+        receipt.selectors = study.tools.selectors(receipt.tools.iter().map(|it| it.0), process);
+        receipt.watched = self.trace.is_ok();
+    }
+
+    /// All that the command used, once that is in its receipt, or why that is not known.
+    pub fn footprint(
+        &self,
+        study: &Study,
+        dir: &Path,
+        receipt: &Receipt,
+    ) -> Result<Footprint, String> {
+        let trace = self.trace.as_ref().map_err(String::clone)?;
+        let reads = footprint::reads(study, trace, &[study.cohort.root(), dir], self.started);
+        Ok(Footprint {
+            tools: study.tools.fingerprints(&receipt.tools),
+            selectors: Some(receipt.selectors.clone()),
+            reads: reads.map_err(|path| changed_under_it(&path))?,
+        })
+    }
+}
+
+fn changed_under_it(path: &Path) -> String {
+    format!("{}, which it used, changed while it ran", path.display())
+}
+
+/// The programs that lie neither in the cohort nor in `dir`. A link in those may lead out.
+pub fn outside(study: &Study, dir: &Path, programs: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let is_own = |path: &Path| path.starts_with(dir) || path.starts_with(study.cohort.root());
+    let is_alias = |path: &Path| path.starts_with("/proc") || path.starts_with("/dev/fd");
+    let real = programs.filter(|path| !is_alias(path)).filter_map(|path| match is_own(&path) {
+        true => path.canonicalize().ok().filter(|real| !is_own(real)),
+        false => Some(path),
+    });
+    real.collect()
+}

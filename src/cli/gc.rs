@@ -1,0 +1,87 @@
+//! `oneknob gc`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::cache::{Cache, Usage};
+use crate::cohort::{PROVENANCE, is_cohort, tree};
+use crate::error::Code;
+use crate::manifest::duration;
+use crate::text::{count, parse_size, plain, quantity};
+
+/// Show the cache of steps' results and trim it; remove old cohorts only if asked
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  oneknob gc
+  oneknob gc --max-size 500MB
+  oneknob gc --all
+  oneknob gc --runs-older-than 30d --dry-run
+
+The cache lies under $ONEKNOB_CACHE, by default ~/.cache/oneknob. A run trims it to
+$ONEKNOB_CACHE_SIZE, by default 10GB. No cohort needs it.")]
+pub struct Args {
+    /// Trim the cache to this size, such as 500MB, instead of its cap
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// Empty the cache
+    #[arg(long, conflicts_with = "max_size")]
+    all: bool,
+    /// Also remove the cohorts under ./runs that were sealed this long ago, such as 30d
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
+    runs_older_than: Option<Duration>,
+    /// Only show what there is, and remove nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+}
+
+pub fn run(args: Args) -> Result<Code> {
+    let cache = Cache::locate()?;
+    let size = |bytes: u64| quantity(bytes as f64, "bytes");
+    let describe = |Usage { results, warm, bytes }| {
+        format!("{} in {} and {}", size(bytes), count(results, "result"), count(warm, "warm build"))
+    };
+    let before = cache.usage();
+    let place = cache.dir().display().to_string();
+    super::print(format!("cache    {}\ncap      {}\n", plain(&place), size(cache.cap)))?;
+    super::print(format!("holds    {}\n", describe(before)))?;
+    if !args.dry_run && cache.dir().is_dir() {
+        cache.trim(if args.all { 0 } else { args.max_size.unwrap_or(cache.cap) })?;
+        match cache.usage() {
+            after if after == before => super::print("trimmed  nothing\n")?,
+            after => super::print(format!("trimmed  to {}\n", describe(after)))?,
+        }
+    }
+    let Some(age) = args.runs_older_than else { return Ok(Code::Done) };
+    let old = sealed_before(age);
+    for cohort in &old {
+        if !args.dry_run {
+            tree::remove(cohort).with_context(|| format!("cannot remove {}", cohort.display()))?;
+        }
+        let verb = if args.dry_run { "would remove" } else { "removed " };
+        super::print(format!("{verb} {}\n", plain(&cohort.to_string_lossy())))?;
+    }
+    if old.is_empty() {
+        super::print("runs     no sealed cohort is that old\n")?;
+    }
+    Ok(Code::Done)
+}
+
+/// A cohort that can still resume is left, and so is a link and whatever is no cohort.
+fn sealed_before(age: Duration) -> Vec<PathBuf> {
+    let is_old = |dir: &PathBuf| {
+        let sealed = dir.join(PROVENANCE).metadata().and_then(|seal| seal.modified());
+        let elapsed = sealed.ok().and_then(|time| time.elapsed().ok());
+        !dir.is_symlink() && is_cohort(dir) && elapsed.is_some_and(|elapsed| elapsed >= age)
+    };
+    let entries = fs::read_dir(Path::new("runs")).into_iter().flatten().flatten();
+    let mut old: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_old).collect();
+    old.sort();
+    old
+}
+
+fn parse_age(text: &str) -> Result<Duration, String> {
+    duration(text).map(|age| Duration::from_nanos(age.0))
+}

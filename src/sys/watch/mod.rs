@@ -1,0 +1,111 @@
+//! Seeing which programs a command starts, and which files they open.
+//!
+//! A seccomp filter holds each such call until a thread of the runner has read its path. That needs
+//! no privilege, sees static programs, and leaves `ptrace` and `LD_PRELOAD` to debuggers and
+//! sanitizers. It only observes, and is no defence against a command that wants to hide.
+
+#[cfg(target_os = "linux")]
+mod seccomp;
+
+use std::collections::{BTreeSet, HashSet};
+use std::io::{self, PipeWriter};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+
+use anyhow::Result;
+
+use super::launcher::Launcher;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    Programs,
+    /// Also every file that is opened, which costs some microseconds each.
+    Files,
+}
+
+/// What a launcher's descendants did. Every path is absolute, and as it was asked for.
+#[derive(Debug, Default)]
+pub struct Trace {
+    pub programs: BTreeSet<PathBuf>,
+    /// In the order of their first reads.
+    pub readers: Vec<Reader>,
+    pub written: HashSet<PathBuf>,
+    /// Some call could not be read, so the lists are not whole.
+    pub has_gaps: bool,
+    /// A setuid program or its like, to which the filter would have denied its rights. The launcher
+    /// was stopped before it started, and takes no more commands.
+    pub privileged: Option<PathBuf>,
+}
+
+/// One thread of one program.
+#[derive(Debug)]
+pub struct Reader {
+    /// The name of the program's file.
+    pub program: String,
+    /// What it read or looked for in vain, in order.
+    pub files: Vec<Arc<Path>>,
+}
+
+/// The thread that answers for one launcher's filter.
+pub struct Watch {
+    log: Arc<Mutex<Log>>,
+    /// The thread ends when the pipe is closed.
+    thread: Option<(PipeWriter, JoinHandle<()>)>,
+}
+
+#[derive(Default)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+struct Log {
+    trace: Trace,
+    /// Indices into the trace's readers, by thread id.
+    threads: std::collections::HashMap<u32, usize>,
+    /// One copy of each path, since every compiler reads the same headers.
+    paths: HashSet<Arc<Path>>,
+    stopper: Option<super::launcher::Stopper>,
+}
+
+impl Watch {
+    /// A launcher whose commands are watched. It must be dropped before its watch.
+    pub fn launcher(alive: &Path, depth: Depth) -> Result<(Launcher, Watch)> {
+        let (ended, end) = io::pipe()?;
+        let log = Arc::<Mutex<Log>>::default();
+        let (filtered, serve) = platform(depth, ended, log.clone())?;
+        let watch = Watch { log, thread: Some((end, std::thread::Builder::new().spawn(serve)?)) };
+        // A filter belongs to one thread and its children, so the runner's others stay free of it.
+        let start = || filtered().map_err(Into::into).and_then(|()| Launcher::start(alive));
+        let launcher = std::thread::scope(|scope| scope.spawn(start).join());
+        let launcher = launcher.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        watch.log.lock().unwrap_or_else(PoisonError::into_inner).stopper =
+            Some(launcher.stopper()?);
+        Ok((launcher, watch))
+    }
+
+    /// All that was seen since the last call.
+    pub fn take(&self) -> Trace {
+        let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
+        log.threads.clear();
+        log.paths.clear();
+        std::mem::take(&mut log.trace)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if let Some((end, thread)) = self.thread.take() {
+            drop(end);
+            let _ = thread.join();
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+use seccomp::platform;
+
+#[cfg(not(target_os = "linux"))]
+type Halves = (fn() -> io::Result<()>, fn());
+
+#[cfg(not(target_os = "linux"))]
+fn platform(_: Depth, _: io::PipeReader, _: Arc<Mutex<Log>>) -> io::Result<Halves> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,226 @@
+//! The filter, and the thread that answers it. See `seccomp_unotify(2)`; it needs Linux 5.5.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, PipeReader};
+use std::mem::{offset_of, zeroed};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use libc::{c_long, seccomp_data, seccomp_notif, sock_filter};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::{Depth, Log, Reader};
+use crate::sys::loader::is_program;
+
+/// `AUDIT_ARCH_*`: the ELF machine, with the bits for 64-bit and little-endian.
+const ARCHITECTURE: Option<u32> = match () {
+    () if cfg!(target_arch = "x86_64") => Some(0xC000_003E),
+    () if cfg!(target_arch = "aarch64") => Some(0xC000_00B7),
+    () => None,
+};
+
+/// `execve` for the 32-bit programs of both architectures.
+const NARROW_EXECVE: u32 = 11;
+
+const STARTS: &[c_long] = &[libc::SYS_execve, libc::SYS_execveat];
+const OPENS: &[c_long] = &[
+    libc::SYS_openat,
+    libc::SYS_openat2,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_open,
+];
+
+struct Listener {
+    fd: OwnedFd,
+    /// Without `CAP_SYS_ADMIN`, a filter costs the right to gain privileges.
+    denies_privileges: bool,
+}
+
+/// What puts the filter on its thread, and what answers it until `ended` is closed.
+pub(super) fn platform(
+    depth: Depth,
+    ended: PipeReader,
+    log: Arc<Mutex<Log>>,
+) -> io::Result<(impl FnOnce() -> io::Result<()> + Send, impl FnOnce() + Send)> {
+    let filter = filter(ARCHITECTURE.ok_or(io::ErrorKind::Unsupported)?, depth);
+    let (sender, receiver) = mpsc::sync_channel(1);
+    let filtered = move || install(&filter).map(|listener| drop(sender.send(listener)));
+    let serve = move || drop(receiver.recv().map(|listener| serve(&listener, &ended, &log)));
+    Ok((filtered, serve))
+}
+
+fn filter(architecture: u32, depth: Depth) -> Vec<sock_filter> {
+    let op = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
+    let load = |field: usize| op(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, field as u32, 0);
+    let skip_unless = |value, count| op(libc::BPF_JMP | libc::BPF_JEQ, value, count);
+    let end = |verdict| op(libc::BPF_RET, verdict, 0);
+    let holding = |numbers: Vec<u32>| {
+        let mut block = vec![load(offset_of!(seccomp_data, nr))];
+        for number in numbers {
+            block.extend([skip_unless(number, 1), end(libc::SECCOMP_RET_USER_NOTIF)]);
+        }
+        block.push(end(libc::SECCOMP_RET_ALLOW));
+        block
+    };
+    let opens = if depth == Depth::Files { OPENS } else { &[] };
+    let native = holding(STARTS.iter().chain(opens).map(|number| *number as u32).collect());
+    let choice =
+        vec![load(offset_of!(seccomp_data, arch)), skip_unless(architecture, native.len() as u8)];
+    [choice, native, holding(vec![NARROW_EXECVE])].concat()
+}
+
+fn install(filter: &[sock_filter]) -> io::Result<Listener> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // Older kernels would take the filter for a sandbox, and slow the build with mitigations.
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // SAFETY: the kernel only copies the program, and returns a descriptor that nothing else owns.
+    let with = |flags: libc::c_ulong| unsafe {
+        match libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) {
+            -1 => Err(io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
+        }
+    };
+    // Since Linux 5.19 a signal need not interrupt a call that is being answered.
+    let attempt =
+        || with(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| with(flags));
+    attempt().map(|fd| Listener { fd, denies_privileges: false }).or_else(|_| {
+        rustix::thread::set_no_new_privs(true)?;
+        attempt().map(|fd| Listener { fd, denies_privileges: true })
+    })
+}
+
+/// When this returns the listener is closed, and held calls fail instead of waiting for ever.
+fn serve(listener: &Listener, ended: &PipeReader, log: &Mutex<Log>) -> io::Result<()> {
+    /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS`: hand the CPU over directly, where Linux 6.6 can.
+    const SYNC_WAKE_UP: u64 = 1;
+    let fd = listener.fd.as_raw_fd();
+    // SAFETY: this request takes a number.
+    unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+    // A call whose thread was killed or interrupted is withdrawn.
+    let outcome = |code: i32| match io::Error::last_os_error() {
+        _ if code == 0 => Ok(true),
+        error if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => Ok(false),
+        error => Err(error),
+    };
+    loop {
+        let mut ready =
+            [PollFd::new(&listener.fd, PollFlags::IN), PollFd::new(ended, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+        if !ready[0].revents().contains(PollFlags::IN) {
+            return Ok(());
+        }
+        // SAFETY: the struct is plain data, which the kernel wants zeroed.
+        let mut call: seccomp_notif = unsafe { zeroed() };
+        // SAFETY: the request fills in this very struct.
+        if !outcome(unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) })? {
+            continue;
+        }
+        let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Err(error) = log.note(&call, listener.denies_privileges) {
+            // A bad address fails the call itself, and a thread that has gone did nothing.
+            let harmless = [libc::EFAULT, libc::ESRCH, libc::ENOENT, libc::ENAMETOOLONG];
+            log.trace.has_gaps |= !harmless.contains(&error.raw_os_error().unwrap_or(0));
+        }
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        let reply = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
+        // Nothing starts while the launcher ends its command, for which it must still open files.
+        if log.trace.privileged.is_none() || !STARTS.contains(&call.data.nr.into()) {
+            // SAFETY: the request only reads this struct.
+            outcome(unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SEND, &reply) })?;
+        }
+    }
+}
+
+impl Log {
+    fn note(&mut self, call: &seccomp_notif, denies_privileges: bool) -> io::Result<()> {
+        let (thread, number, args) = (call.pid, c_long::from(call.data.nr), call.data.args);
+        if Some(call.data.arch) != ARCHITECTURE {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let (dir, name, flags) = match number {
+            libc::SYS_execveat | libc::SYS_openat => (args[0] as i32, args[1], args[2]),
+            libc::SYS_openat2 => {
+                let mut flags = [0; 8];
+                peek(thread, args[2], &mut flags)?;
+                (args[0] as i32, args[1], u64::from_ne_bytes(flags))
+            }
+            _ => (libc::AT_FDCWD, args[0], args[1]),
+        };
+        let (path, flags) = (path_at(thread, dir, name)?, flags as i32);
+        if STARTS.contains(&number) {
+            // A search of PATH tries each directory in turn.
+            if is_program(&path) {
+                self.threads.remove(&thread);
+                if denies_privileges && is_privileged(&path) {
+                    self.trace.privileged = Some(path.clone());
+                    self.stopper.iter().for_each(|stopper| stopper.stop());
+                }
+                self.trace.programs.insert(path);
+            }
+        } else if flags & libc::O_PATH != 0 {
+            // Such a descriptor only names a place.
+        } else if flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT) != 0 {
+            self.trace.written.insert(path);
+        } else {
+            self.note_read(thread, &path)?;
+        }
+        Ok(())
+    }
+
+    fn note_read(&mut self, thread: u32, path: &Path) -> io::Result<()> {
+        if !self.threads.contains_key(&thread) {
+            let program = fs::read_link(format!("/proc/{thread}/exe"))?;
+            let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            self.threads.insert(thread, self.trace.readers.len());
+            self.trace.readers.push(Reader { program, files: Vec::new() });
+        }
+        let shared = self.paths.get(path).cloned().unwrap_or_else(|| path.into());
+        self.paths.insert(shared.clone());
+        self.trace.readers[self.threads[&thread]].files.push(shared);
+        Ok(())
+    }
+}
+
+/// The path that a thread means by the string at `address`, which starts at its descriptor `dir`.
+fn path_at(thread: u32, dir: i32, address: u64) -> io::Result<PathBuf> {
+    // No page is smaller, and the next one may not be mapped.
+    const PAGE: usize = 4096;
+    let mut bytes = [0; 2 * PAGE];
+    let first = PAGE - address as usize % PAGE;
+    peek(thread, address, &mut bytes[..first])?;
+    if !bytes[..first].contains(&0) {
+        peek(thread, address + first as u64, &mut bytes[first..first + PAGE])?;
+    }
+    let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
+    let name = Path::new(OsStr::from_bytes(name));
+    let start = match dir {
+        _ if name.is_absolute() => PathBuf::new(),
+        libc::AT_FDCWD => fs::read_link(format!("/proc/{thread}/cwd"))?,
+        _ => fs::read_link(format!("/proc/{thread}/fd/{dir}"))?,
+    };
+    Ok(start.join(name).components().collect())
+}
+
+fn peek(thread: u32, address: u64, into: &mut [u8]) -> io::Result<()> {
+    let ours = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let theirs = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
+    // SAFETY: the kernel writes only into `into`, and checks the other address itself.
+    match unsafe { libc::process_vm_readv(thread as i32, &ours, 1, &theirs, 1, 0) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+fn is_privileged(program: &Path) -> bool {
+    use rustix::process::{getegid, geteuid};
+    let Ok(file) = program.metadata() else { return false };
+    let has_capabilities =
+        || rustix::fs::getxattr(program, "security.capability", &mut [0; 64][..]).is_ok();
+    file.mode() & libc::S_ISUID != 0 && file.uid() != geteuid().as_raw()
+        || file.mode() & libc::S_ISGID != 0 && file.gid() != getegid().as_raw()
+        || !geteuid().is_root() && has_capabilities()
+}
