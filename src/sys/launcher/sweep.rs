@@ -3,12 +3,21 @@
 //! On Linux every orphan becomes the launcher's child, so its children are all there is to find,
 //! even after `setsid`. Elsewhere only the command's process group can be reached.
 
+use std::fs::File;
+use std::io::{self, Seek};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::serve::{errno, pause};
 use crate::sys::usage::nanoseconds;
+use crate::sys::watch::CHILDREN;
+
+/// The kernel's list of our children. It is opened beforehand, since a watched launcher can open
+/// nothing once its runner has died.
+static LIST: Mutex<Option<File>> = Mutex::new(None);
 
 pub fn adopt_orphans() {
+    *LIST.lock().unwrap_or_else(PoisonError::into_inner) = File::open(CHILDREN).ok();
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
@@ -126,7 +135,8 @@ pub fn pids(list: &str) -> Vec<i32> {
 
 pub fn children() -> Vec<i32> {
     let me = std::process::id().to_string();
-    if let Ok(list) = std::fs::read_to_string(format!("/proc/{me}/task/{me}/children")) {
+    let read = |mut file: &File| file.rewind().and_then(|()| io::read_to_string(file)).ok();
+    if let Some(list) = LIST.lock().ok().and_then(|file| read(file.as_ref()?)) {
         return pids(&list);
     }
     // Some kernels are built without that list.

@@ -13,9 +13,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::launcher::Launcher;
+
+/// Without this, a launcher has to open files to find its children, which it cannot do unanswered.
+pub(super) const CHILDREN: &str = "/proc/thread-self/children";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
@@ -68,6 +71,9 @@ struct Log {
 impl Watch {
     /// A launcher whose commands are watched. It must be dropped before its watch.
     pub fn launcher(alive: &Path, depth: Depth) -> Result<(Launcher, Watch)> {
+        if depth == Depth::Files {
+            std::fs::metadata(CHILDREN).context(CHILDREN)?;
+        }
         let (ended, end) = io::pipe()?;
         let log = Arc::<Mutex<Log>>::default();
         let (filtered, serve) = platform(depth, ended, log.clone())?;
