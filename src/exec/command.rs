@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::cohort::format::{Command, Invocation, Late, Plan, RunInfo, Text, shell_variable};
 use crate::cohort::{Cohort, Digest};
+use crate::error::Error;
 use crate::privacy::{self, secrets};
 use crate::sys::launcher::Process;
 use crate::sys::loader::{find_program, is_program};
@@ -219,5 +220,20 @@ impl Surroundings {
     /// user's.
     pub fn impersonal(&self, message: &str) -> String {
         privacy::mask(&secrets::conceal(&message.replace(&format!("{}/", self.root), "")))
+    }
+
+    /// A failure as it is stored. Its command and the ends of its logs go with it, since a report
+    /// is made when the secrets in a log can no longer be told.
+    pub fn account(&self, error: &Error, details: &Error) -> String {
+        // Thousands of cases may fail alike. The command is at the start, and stderr at the end.
+        const ENDS: usize = 1500;
+        let details = self.impersonal(details.rendered().trim_end());
+        let head = details.char_indices().nth(ENDS).map(|(at, _)| at);
+        let tail = details.char_indices().nth_back(ENDS).map(|(at, _)| at);
+        let details = match head.zip(tail).filter(|(head, tail)| head < tail) {
+            Some((head, tail)) => format!("{}\n  …\n  {}", &details[..head], &details[tail..]),
+            None => details,
+        };
+        format!("{}\n{details}", self.impersonal(&error.rendered())).trim_end().to_owned()
     }
 }

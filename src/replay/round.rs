@@ -172,7 +172,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
             trouble.error.after(format!("arm {} on case {} ({when}) ", visit.arm, visit.case));
         study.progress.failure(&error, &details);
         visit.status = trouble.status;
-        visit.error = Some(study.surroundings.impersonal(&error.rendered()));
+        visit.error = Some(study.surroundings.account(&error, &details));
         // No time from a failed visit may pass for a sample.
         visit.samples.clear();
         visit.benchmarks.clear();
