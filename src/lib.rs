@@ -9,8 +9,10 @@ mod capture;
 mod cli;
 mod cohort;
 mod doctor;
+mod draft;
 mod error;
 mod exec;
+mod harness;
 mod manifest;
 mod measure;
 #[cfg(test)]
@@ -20,6 +22,7 @@ mod parallel;
 mod pin;
 mod plan;
 mod privacy;
+mod project;
 mod provenance;
 mod readings;
 mod relink;

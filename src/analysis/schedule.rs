@@ -12,7 +12,7 @@ use crate::stats::signed_rank::least_units;
 
 /// About what the runner adds to each visit.
 const VISIT_OVERHEAD_NS: u64 = 100_000;
-/// A budget never makes more rounds than this; `rounds` can.
+/// A budget makes no more rounds than this, unless `max_rounds` says so.
 const MOST_ROUNDS: u64 = 20_000;
 
 /// The series of every case and `m`, with no rounds yet.
@@ -81,7 +81,8 @@ pub fn round_ns(history: &History) -> u64 {
 
 fn fill_budget(plan: &Plan, history: &History, m: u64) -> u32 {
     let budget_ns = plan.replay.budget_ns.saturating_mul(plan.arms.len() as u64);
-    let rounds = (budget_ns / round_ns(history).max(1)).min(MOST_ROUNDS) as u32;
+    let most = plan.replay.max_rounds.map_or(MOST_ROUNDS, u64::from);
+    let rounds = (budget_ns / round_ns(history).max(1)).min(most) as u32;
     let whole = rounds - rounds % order::pass_rounds(plan);
     whole.max(least_rounds(plan, m))
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ArgAction;
-use toml_edit::{Key, Value};
 
 use super::load::{Loaded, Selection, plan_of};
+use crate::draft::{Arm, Draft, Measure, Replay, Rule, Run, unexpanded};
 use crate::error::{Code, Error, error, refuse};
 use crate::manifest::{Part, Template, Unsplittable, split_words};
 use crate::privacy::{mask, replace_home};
@@ -79,7 +79,7 @@ pub fn run(args: Args) -> Result<Code> {
         refuse!("the path {} is not UTF-8", dir.display(); help: "run this in another directory");
     };
     args.validate()?;
-    let text = args.manifest(&mask(cwd))?.into_bytes();
+    let text = args.draft(&mask(cwd))?.text("compare").into_bytes();
     let selection = Selection { set: args.set, case: Vec::new() };
     let plan = plan_of(&text, Path::new("the generated manifest"), &selection)?;
     super::run::launch(Loaded { plan, text, dir }, args.out, args.quiet)
@@ -115,19 +115,6 @@ pub fn advice(arguments: &[String]) -> Option<Error> {
         )),
         _ => None,
     })
-}
-
-/// A TOML string.
-fn quoted(text: &str) -> String {
-    Value::from(text).to_string()
-}
-
-fn list(items: &[String]) -> String {
-    Value::from_iter(items).to_string()
-}
-
-fn without_placeholders(text: &str) -> String {
-    text.replace("{{", "{{{{")
 }
 
 /// Splits at commas, but for those after a backslash.
@@ -215,16 +202,15 @@ impl Args {
         for (at, _) in text.match_indices('{') {
             let name = text[at + 1..].split_once('}').map(|(name, _)| name);
             if let Some((name, _)) = self.parameters().find(|(known, _)| Some(*known) == name) {
-                template += &without_placeholders(&text[copied..at]);
+                template += &unexpanded(&text[copied..at]);
                 template += &format!("{{{{case.{name}}}}}");
                 copied = at + name.len() + 2;
             }
         }
-        replace_home(&(template + &without_placeholders(&text[copied..])), "{{home}}")
+        replace_home(&(template + &unexpanded(&text[copied..])), "{{home}}")
     }
 
-    /// A command as a TOML value: a script, or a list of words.
-    fn value(&self, command: &str) -> Result<String> {
+    fn run_of(&self, command: &str) -> Result<Run> {
         if command.trim().is_empty() {
             refuse!(
                 "one of the commands is empty";
@@ -232,7 +218,7 @@ impl Args {
             );
         }
         if self.shell {
-            return Ok(quoted(&self.template(command)));
+            return Ok(Run::script(self.template(command)));
         }
         let line = Template { parts: vec![Part::Literal(command.into())], ..Template::default() };
         let split = match split_words(&line) {
@@ -255,7 +241,7 @@ impl Args {
             );
         }
         let words = split.words.iter().filter_map(Template::literal);
-        Ok(list(&words.map(|word| self.template(word)).collect::<Vec<_>>()))
+        Ok(Run::words(words.map(|word| self.template(word)).collect()))
     }
 
     /// Those given, and for the rest the command itself.
@@ -275,63 +261,53 @@ impl Args {
         names
     }
 
-    fn manifest(&self, cwd: &str) -> Result<String> {
-        let values: Vec<_> = self.commands.iter().map(|c| self.value(c)).collect::<Result<_>>()?;
-        let mut text = format!(
-            "# Written by `oneknob compare`. Copy it, edit it, and give it to `oneknob run`.\n\
-             name = \"compare\"\n\
-             pass_env = [\"*\"] # the caller's whole environment\n\
-             templates = [\"command\"] # this knob's values may hold placeholders\n\n\
-             [knobs]\ncommand = {}\n",
-            values[0]
-        );
-        text += &self.arms(&values);
-        if !self.parameter_list.is_empty() {
-            text += "\n[[cases]]\n";
-        }
-        for (name, values) in self.parameters() {
-            text += &format!("{} = {}\n", Key::new(name), list(&split_values(values)));
-        }
-        text += &self.measure(cwd)?;
-        text += "\n[[verify]]\noutput = \"stdout\"\n";
-        if !self.check {
-            text += "warn = true # a difference does not fail the run\n";
-        }
-        text += "\n[replay]\n";
-        text += &self.rounds.map_or("stop = \"decided\"\n".into(), |n| format!("rounds = {n}\n"));
-        text.extend(self.budget.iter().map(|budget| format!("budget = {}\n", quoted(budget))));
-        text.extend(self.warmup.map(|visits| format!("warmup = {visits}\n")));
-        Ok(text)
-    }
-
-    fn arms(&self, values: &[String]) -> String {
-        let (names, mut text) = (self.names(), String::new());
-        for (index, (name, value)) in names.iter().zip(values).enumerate() {
-            text += &format!("\n[arms.{}]\n", Key::new(name));
-            text += &match values[..index].iter().position(|earlier| earlier == value) {
-                None if index == 0 => String::new(),
-                None => format!("set = {{ command = {value} }}\n"),
-                Some(0) => "control = true\n".to_owned(),
-                Some(same) => format!("control = true\nagainst = {}\n", quoted(&names[same])),
+    fn draft(&self, cwd: &str) -> Result<Draft> {
+        let value = |command: &String| -> Result<toml::Value> {
+            let Run { command, shell } = self.run_of(command)?;
+            Ok(shell.map_or_else(|| command.into(), Into::into))
+        };
+        let values = self.commands.iter().map(value).collect::<Result<Vec<_>>>()?;
+        let mut draft = Draft {
+            name: "compare".into(),
+            pass_env: vec!["*".into()],
+            templates: vec!["command".into()],
+            knobs: [("command", values[0].clone())].into(),
+            measure: self.measure(cwd)?,
+            verify: vec![Rule { output: "stdout".into(), warn: !self.check }],
+            replay: Replay {
+                stop: self.rounds.is_none().then_some("decided"),
+                rounds: self.rounds,
+                budget: self.budget.clone(),
+                warmup: self.warmup,
+                ..Replay::default()
+            },
+            ..Draft::default()
+        };
+        let names = self.names();
+        for (index, value) in values.iter().enumerate() {
+            let arm = match values[..index].iter().position(|earlier| earlier == value) {
+                None if index == 0 => Arm::default(),
+                None => Arm { set: [("command", value.clone())].into(), ..Arm::default() },
+                Some(same) => {
+                    let against = (same > 0).then(|| names[same].clone());
+                    Arm { control: true, against, ..Arm::default() }
+                }
             };
+            draft.arms.insert(&names[index], arm);
         }
-        text
+        self.parameters().for_each(|(name, values)| draft.cases.insert(name, split_values(values)));
+        Ok(draft)
     }
 
-    fn measure(&self, cwd: &str) -> Result<String> {
-        let key = if self.shell { "shell" } else { "command" };
-        let cwd = quoted(&without_placeholders(cwd));
-        let mut text = format!("\n[measure]\n{key} = \"{{{{knob.command}}}}\"\ncwd = {cwd}\n");
-        if let Some(prepare) = &self.prepare {
-            let key = if self.shell { "prepare.shell" } else { "prepare" };
-            text += &format!("{key} = {}\n", self.value(prepare)?);
-        }
-        if let Some(input) = &self.input {
-            text += &format!("stdin = {}\n", quoted(&self.template(input)));
-        }
-        if self.ignore_failure {
-            text += "exit_codes = \"any\"\n";
-        }
-        Ok(text)
+    fn measure(&self, cwd: &str) -> Result<Measure> {
+        let knob = "{{knob.command}}".to_owned();
+        Ok(Measure {
+            run: if self.shell { Run::script(knob) } else { Run::words(vec![knob]) },
+            cwd: Some(unexpanded(cwd)),
+            prepare: self.prepare.as_deref().map(|prepare| self.run_of(prepare)).transpose()?,
+            stdin: self.input.as_deref().map(|input| self.template(input)),
+            exit_codes: self.ignore_failure.then(|| "any".to_owned()),
+            ..Measure::default()
+        })
     }
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::schema::Name;
 use crate::error::{Code, refuse};
+use crate::project::{Base, Checkout, Flags, Project};
 use crate::sys::replace::draft_in;
 use crate::text::{plain, shell_word};
 
@@ -15,7 +16,10 @@ const MANIFEST: &str = "oneknob.toml";
 /// The manifest's first line names it.
 const SCHEMA: &str = "oneknob.schema.json";
 
-/// Write a short, commented manifest that runs as it is
+/// Write a manifest that runs as it is
+///
+/// In a project whose benchmarks `oneknob vs` finds, it is the manifest of `oneknob vs`. Anywhere else
+/// it is a short, commented example.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   oneknob init && oneknob run oneknob.toml
@@ -24,13 +28,19 @@ pub struct Args {
     /// Where to write oneknob.toml, and the schema that lets an editor complete its keys
     #[arg(default_value = ".")]
     dir: PathBuf,
+    /// Write the example even in a project with benchmarks
+    #[arg(long)]
+    example: bool,
 }
 
 pub fn run(args: Args) -> Result<Code> {
     let path = args.dir.join(MANIFEST);
     let path = path.strip_prefix(".").unwrap_or(&path);
+    let mut flags = "";
     let written = fs::create_dir_all(&args.dir).and_then(|()| {
-        let fresh = create(path, include_str!("init.toml"))?;
+        let own = (!args.example).then(|| of_project(&args.dir)).flatten();
+        let fresh = create(path, own.as_deref().unwrap_or(include_str!("init.toml")))?;
+        flags = if own.is_some() { " --cache" } else { "" };
         Ok((fresh, fresh && create(&args.dir.join(SCHEMA), &Name::Manifest.text())?))
     });
     let path = path.to_string_lossy();
@@ -42,11 +52,23 @@ pub fn run(args: Args) -> Result<Code> {
         Ok((true, with_schema)) => {
             let schema = if with_schema { "and" } else { "beside the existing" };
             let (shown, word) = (plain(&path), shell_word(&path));
-            let next = format!("oneknob run {}", plain(&word));
+            let next = format!("oneknob run {}{flags}", plain(&word));
             super::print(format!("Wrote {shown} {schema} {SCHEMA}. To run it:\n  {next}\n"))?;
             Ok(Code::Done)
         }
     }
+}
+
+/// The manifest of `oneknob vs`, if that would find benchmarks in `dir`.
+fn of_project(dir: &Path) -> Option<String> {
+    let dir = dir.canonicalize().ok()?;
+    let project = Project::find(Checkout::around(&dir).ok()?, Flags::default()).ok()?;
+    let base = Base::lasting(&project.checkout).ok()?;
+    let mut draft = super::vs::draft(&project, &base).ok()?;
+    // They tell of today's edits, and the manifest will outlast those.
+    draft.caveats.clear();
+    draft.localise(project.checkout.top(), &dir);
+    Some(format!("#:schema ./{SCHEMA}\n{}", draft.text("init")))
 }
 
 /// Whether the file was new. One that exists is left as it is.

@@ -7,6 +7,7 @@ mod completions;
 mod diff;
 mod doctor;
 mod gc;
+mod harness;
 mod init;
 mod job;
 mod load;
@@ -19,6 +20,7 @@ mod report;
 mod run;
 mod schema;
 mod show;
+mod vs;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -34,6 +36,7 @@ use crate::text::{parse_size, plain_lines};
 #[derive(Parser)]
 #[command(name = "oneknob", version, max_term_width = 100)]
 #[command(after_help = "Examples:
+  oneknob vs
   oneknob compare 'grep -c needle big.txt' 'rg -c needle big.txt'
   oneknob init && oneknob run oneknob.toml
   oneknob report runs/COHORT --out report.html
@@ -50,6 +53,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Vs(vs::Args),
     Init(init::Args),
     Check(check::Args),
     Plan(plan::Args),
@@ -66,6 +70,7 @@ enum Command {
     Diff(diff::Args),
     Doctor(doctor::Args),
     Gc(gc::Args),
+    Harness(harness::Args),
     Schema(schema::Args),
     Completions(completions::Args),
     Man(man::Args),
@@ -74,6 +79,7 @@ enum Command {
 impl Command {
     fn run(self) -> Result<Code> {
         match self {
+            Command::Vs(args) => vs::run(args),
             Command::Init(args) => init::run(args),
             Command::Check(args) => check::run(args),
             Command::Plan(args) => plan::run(args),
@@ -90,6 +96,7 @@ impl Command {
             Command::Diff(args) => diff::run(args),
             Command::Doctor(args) => doctor::run(args),
             Command::Gc(args) => gc::run(args),
+            Command::Harness(args) => harness::run(args),
             Command::Schema(args) => schema::run(args),
             Command::Completions(args) => completions::run(args),
             Command::Man(args) => man::run(args),

@@ -140,6 +140,19 @@ pub fn launch(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<Code>
     carry_out(held, &path, settings, Some(&name))
 }
 
+/// Runs a plan on this machine, to its end, and returns where its cohort lies.
+pub fn of_project(
+    loaded: Loaded,
+    out: Option<PathBuf>,
+    cache: bool,
+    quiet: bool,
+) -> Result<(Code, PathBuf)> {
+    let earlier = Earlier { cache, ..Earlier::default() };
+    let settings = Pace { quiet, ..Pace::default() }.settings(&earlier)?;
+    let (held, path) = New { out, ..New::default() }.found(loaded, None)?;
+    Ok((carry_out(held, &path, settings, None)?, path))
+}
+
 impl Resume {
     pub fn run(self) -> Result<Code> {
         let settings = self.pace.settings(&self.earlier)?;

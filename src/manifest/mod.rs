@@ -19,7 +19,9 @@ mod words;
 pub use problem::{At, Problems, Span, closest, listing, suggest};
 pub use read::{Keys, Map, Read};
 pub use render::render;
-pub use scalar::{Amount, Compare, Cpus, Duration, Glob, Inside, Pattern, Scalar, duration};
+pub use scalar::{
+    Amount, Compare, Cpus, Duration, Fraction, Glob, Inside, Pattern, Scalar, duration,
+};
 pub use script::{Quoting, Script, ScriptPart};
 pub use sections::*;
 pub use template::{Part, Placeholder, Template, Use, Varying};

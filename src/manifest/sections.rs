@@ -29,6 +29,8 @@ section! {
         name: Option<String>,
         /// What the study asks, for its reports.
         question: Option<String>,
+        /// What a reader must know to judge the verdicts. Each becomes a warning.
+        caveats: Vec<String>,
         /// A qualified run needs pinned sources and must stay within the limits of `[host]`.
         qualification: Qualification,
         /// Variables that commands take from the caller; `*` is all. Values are never stored.
@@ -127,7 +129,7 @@ section! {
 
 section! {
     Tool {
-        /// A name on PATH, or a path from the manifest.
+        /// A name on PATH, a path from the manifest, or "SELF" for oneknob itself.
         path: Option<String>,
         /// The hash that the file must have.
         sha256: Option<Digest>,
@@ -293,6 +295,8 @@ section! {
         rounds: Option<At<u64>>,
         /// The time for each arm and case when `rounds` is absent. Default: "3s".
         budget: Option<Duration>,
+        /// The most rounds that the budget makes, unless an interval needs more. Default: 20000.
+        max_rounds: Option<At<u64>>,
         /// Samples in each visit. Default: 1, or 7 for native.
         samples: Option<At<u64>>,
         /// Unscored visits before a case; for native, a duration at the start of each visit.

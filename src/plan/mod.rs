@@ -57,6 +57,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         schema: Version,
         name: manifest.name.clone().unwrap_or_else(|| request.stem.to_owned()),
         question: manifest.question.clone(),
+        caveats: manifest.caveats.clone(),
         qualification: manifest.qualification,
         overrides: request.overrides.to_vec(),
         case_filters: request.case_filters.to_vec(),

@@ -59,7 +59,7 @@ pub fn create(founding: Founding, out: Option<&Path>) -> Result<(Held, PathBuf)>
     }
 }
 
-const RUNS: &str = "runs";
+pub const RUNS: &str = "runs";
 
 /// Moves a sealed cohort, from any file system, to a new directory under `runs/`.
 pub fn move_under_runs(cohort: &Cohort, name: &str) -> Result<PathBuf> {

@@ -14,6 +14,7 @@ mod path;
 mod writer;
 
 pub use git::WORKTREE;
+pub use git::repository::Repository;
 
 use std::path::{Path, PathBuf};
 
@@ -46,7 +47,7 @@ pub struct Exporter {
     bases: OncePerKey<String, Option<Digest>>,
 }
 
-struct Places {
+pub struct Places {
     /// Where the manifest's paths start.
     base: PathBuf,
     scratch: PathBuf,

@@ -15,6 +15,9 @@ pub struct Plan {
     pub schema: Version,
     pub name: String,
     pub question: Option<String>,
+    /// What the manifest wants every report to warn of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
     /// As declared. A run can lose it, and never gain it.
     pub qualification: Qualification,
     /// Each `--set KEY=VALUE`, as typed.
@@ -213,6 +216,9 @@ pub struct Replay {
     pub rounds: Option<u32>,
     /// For each arm and case.
     pub budget_ns: u64,
+    /// The most rounds that the budget makes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_rounds: Option<u32>,
     /// For each visit: runs of the command, or batches of native calls.
     pub samples: u32,
     /// Unscored visits of each arm before a case; 0 for `native`.

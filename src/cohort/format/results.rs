@@ -95,6 +95,7 @@ pub struct Caution {
 )]
 #[serde(rename_all = "snake_case")]
 pub enum WarningKind {
+    Caveat,
     NothingCompared,
     Control,
     ExitCodes,

@@ -3,7 +3,7 @@
 mod commit;
 mod promisor;
 mod remote;
-mod repository;
+pub mod repository;
 mod submodule;
 mod worktree;
 

@@ -1,0 +1,183 @@
+//! `oneknob vs`: writes a manifest for the working tree and a base, and runs it.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::load::{Loaded, Selection, plan_of};
+use crate::cohort::Cohort;
+use crate::cohort::format::Presence;
+use crate::draft::{Draft, with_settings};
+use crate::error::{Code, refuse};
+use crate::privacy::secrets::conceal;
+use crate::project::{Base, Checkout, Flags, Project, REVISION, Side};
+use crate::report::{self, Format, Sealed};
+use crate::run::RUNS;
+use crate::source::WORKTREE;
+use crate::sys::replace::Replacement;
+use crate::text::{plain, shell_word};
+
+const BASE: &str = "base";
+const HEAD: &str = "head";
+
+/// Is the working tree faster than main? Builds both, and times the project's benchmarks
+///
+/// It finds Criterion or libtest under cargo, `go test -bench`, pytest-benchmark, and Google Benchmark
+/// behind --build. Your checkout, its index and its build directory are only read.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  oneknob vs
+  oneknob vs v1.4 --filter parse
+  oneknob vs main --build 'make -j2' -- ./lz4 -9 -c big.txt
+  oneknob vs origin/main --fail-beyond 5% --export-markdown comment.md")]
+pub struct Args {
+    /// What to compare with [default: the commit at which HEAD left the default branch]
+    rev: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
+    /// Where to write the cohort [default: a new directory under runs/]
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Override a key of the manifest, as in `--set analysis.margin=1%`
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Print the manifest, for `oneknob run`, and run nothing
+    #[arg(long, conflicts_with_all = ["export_markdown", "out"])]
+    print_manifest: bool,
+    /// Also write the report to this file, fit to post on a pull request
+    #[arg(long, value_name = "FILE")]
+    export_markdown: Option<PathBuf>,
+    /// Build both sides from nothing, and store neither
+    #[arg(long)]
+    no_cache: bool,
+    /// Show no progress and no notes
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+pub fn run(args: Args) -> Result<Code> {
+    let here = std::env::current_dir().context("cannot find the current directory")?;
+    let checkout = Checkout::around(&here)?;
+    let base = Base::find(&checkout, args.rev.as_deref())?;
+    let project = Project::find(checkout, args.flags)?;
+    let draft = draft(&project, &base)?;
+    let text = draft.text("vs");
+    let selection = Selection { set: args.set, case: Vec::new() };
+    let plan = plan_of(text.as_bytes(), Path::new("the generated manifest"), &selection)?;
+    if args.print_manifest {
+        return super::print(with_settings(&text, &selection.set)).map(|()| Code::Done);
+    }
+    let export = args.export_markdown.as_deref();
+    // A draft that waited beside the file would be part of the working tree.
+    let stream =
+        export.map(writable).transpose()?.filter(|it| matches!(it, Replacement::Stream(_)));
+    if !args.quiet {
+        announce(&project, &base)?;
+    }
+    if args.out.is_none() {
+        hide_runs();
+    }
+    let loaded = Loaded { plan, text: text.into_bytes(), dir: project.checkout.top().to_owned() };
+    let (code, cohort) = super::run::of_project(loaded, args.out, !args.no_cache, args.quiet)?;
+    let sealed = Sealed::fresh(&Cohort::at(&cohort)?)?;
+    for help in advice(&sealed, &base, project.filter()) {
+        say(&format!("help: {help}"));
+    }
+    if let Some(path) = export {
+        let file = stream.map_or_else(|| writable(path), Ok)?;
+        let written = file.write(|out| report::write(&sealed, Format::Markdown, out));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(code)
+}
+
+/// The study of the working tree against `base`.
+pub fn draft(project: &Project, base: &Base) -> Result<Draft> {
+    let sides = [(BASE, &*base.rev), (HEAD, WORKTREE)];
+    let sides = sides.map(|(name, rev)| Side { name: name.into(), rev: rev.into() });
+    let question = Some(format!("Is the working tree faster than {}?", base.words));
+    Ok(Draft { question, ..project.draft("vs", &sides)? })
+}
+
+/// A file that cannot be written is better refused before the study than after it.
+fn writable(path: &Path) -> Result<Replacement> {
+    match Replacement::of(path) {
+        Ok(file) => Ok(file),
+        Err(error) => refuse!(
+            "cannot create {}: {error}", path.display();
+            help: "give --export-markdown a file in a directory that you may write"
+        ),
+    }
+}
+
+/// A cohort holds copies of the project, which neither git nor the user's own pytest should find.
+pub fn hide_runs() {
+    if fs::create_dir(RUNS).is_ok() {
+        // If these cannot be written, nor can the cohort, and that is told.
+        let _ = fs::write(Path::new(RUNS).join(".gitignore"), "*\n");
+        let _ = fs::write(Path::new(RUNS).join("conftest.py"), "collect_ignore_glob = [\"*\"]\n");
+    }
+}
+
+fn say(line: &str) {
+    let _ = writeln!(anstream::stderr(), "{}", plain(&conceal(line)));
+}
+
+fn announce(project: &Project, base: &Base) -> Result<()> {
+    let subject = project.checkout.repository.subject(&base.commit)?;
+    say(&format!("Comparing the working tree with {}: {:.10} {subject}", base.words, base.commit));
+    if project.checkout.is_at(&base.commit) {
+        say(
+            "No tracked file differs from it, so this measures noise. `oneknob vs HEAD~` times the last commit",
+        );
+    }
+    project.summary().iter().for_each(|line| say(line));
+    Ok(())
+}
+
+/// What to do about an ending that is particular to comparing revisions.
+fn advice(sealed: &Sealed, base: &Base, filter: Option<&str>) -> Vec<String> {
+    let (results, mut advice) = (&sealed.results, Vec::new());
+    let has_failed = |rev: &str| {
+        let mut tasks = sealed.plan.tasks.iter().filter(|task| task.name == "build");
+        tasks.any(|task| {
+            task.bindings.get(&format!("knob.{REVISION}")).is_some_and(|it| it.to_string() == rev)
+                && results.failures.iter().any(|it| it.task.as_ref() == Some(&task.id))
+        })
+    };
+    let ignored = "a file that git ignores is not copied, so add it, or make it with --build";
+    match (has_failed(&base.rev), has_failed(WORKTREE)) {
+        (true, false) => advice.push(format!(
+            "the base, {:.10}, does not build, or has no benchmarks yet. Name a revision that does, \
+             as in `oneknob vs HEAD`. If every one fails: {ignored}",
+            base.commit
+        )),
+        (false, true) => advice.push(format!("the working tree does not build. If it does in your checkout: {ignored}")),
+        (true, true) => advice.push(format!("neither the base nor the working tree builds. If your checkout does: {ignored}")),
+        (false, false) => {}
+    }
+    let is_empty = |message: &str| {
+        ["reported nothing", "no benchmark was selected"].iter().any(|it| message.contains(it))
+    };
+    if let (Some(filter), true) = (filter, results.failures.iter().any(|it| is_empty(&it.message)))
+    {
+        advice.push(format!(
+            "--filter {} must match a benchmark that both sides have",
+            shell_word(filter)
+        ));
+    }
+    let any = |change| results.unmatched.iter().any(|row| row.change == change);
+    if any(Presence::Added) {
+        let help = "a benchmark that only the working tree has cannot be compared. Commit it by itself, \
+                    before the change, and compare with that commit";
+        advice.push(help.to_owned());
+    }
+    if any(Presence::Removed) {
+        let help = "a benchmark that only the base has cannot be compared, and keeps a gate from passing. \
+                    Remove or rename it in a change of its own, or leave it out with --filter";
+        advice.push(help.to_owned());
+    }
+    advice
+}

@@ -1,0 +1,84 @@
+//! pytest-benchmark, started by `run_pytest.py`. The first of the arguments is the interpreter.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use regex::Regex;
+
+use super::{Build, Program, Visit, any_of, files_under, run, tool};
+use crate::error::{fail, refuse};
+
+const SCRIPT: &str = ".oneknob/run_pytest.py";
+
+/// Whether a file has a test that takes the `benchmark` fixture, or a fixture that hands it on.
+pub fn has_benchmark(path: &str, source: &str) -> bool {
+    static TAKER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\bdef (\w+)\((?:[^()]*,)?\s*benchmark\s*[,:)]").expect("a fixed pattern")
+    });
+    let is_test = |name: &str| name.starts_with("test") || name.starts_with("bench");
+    let is_collected = is_test(path.rsplit('/').next().unwrap_or(path)) || is_conftest(path);
+    path.ends_with(".py")
+        && TAKER.captures_iter(source).any(|found| is_collected || is_test(&found[1]))
+}
+
+fn is_conftest(path: &str) -> bool {
+    Path::new(path).ends_with("conftest.py")
+}
+
+/// Finds the files with benchmarks, so that no visit collects the whole suite, and collects them
+/// once, which compiles all that they import.
+pub fn build(build: &Build) -> Result<()> {
+    let mut places = Vec::new();
+    for path in files_under(build.dir)?.iter().filter(|path| path.ends_with(".py")) {
+        let source = fs::read(build.dir.join(path))?;
+        if has_benchmark(path, &String::from_utf8_lossy(&source))
+            && !path.contains("site-packages/")
+        {
+            places.push(format!("./{}", path.trim_end_matches("conftest.py")));
+        }
+    }
+    if places.is_empty() {
+        fail!("this revision has no test that takes the `benchmark` fixture");
+    }
+    let mut program = Program { path: SCRIPT.into(), dir: build.dir.into(), ..Program::default() };
+    program.env.insert("ONEKNOB_PLACES".into(), places.join("\n"));
+    let programs = [program];
+    Program::save(&programs)?;
+    fs::write(SCRIPT, include_str!("run_pytest.py"))?;
+    let mut collect = command(&programs[0], build.args)?;
+    run(collect.env_remove("PYTHONDONTWRITEBYTECODE").arg("--collect-only"))
+}
+
+fn command(program: &Program, args: &[String]) -> Result<Command> {
+    let Some((python, args)) = args.split_first() else {
+        refuse!("no interpreter is named"; help: "end the command with `-- python3`");
+    };
+    let mut command = tool(python, &program.dir)?;
+    command.arg(std::path::absolute(&program.path)?).args(args).envs(&program.env);
+    Ok(command)
+}
+
+pub fn visit(visit: &Visit) -> Result<()> {
+    for program in Program::load()? {
+        let mut command = command(&program, visit.args)?;
+        command.envs(visit.pattern(any_of).map(|pattern| ("ONEKNOB_FILTER", pattern)));
+        run(command.env("ONEKNOB_SECONDS", visit.seconds()))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_tests_and_fixtures_that_take_the_fixture_count() {
+        assert!(has_benchmark("a/x.py", "def test_a(\n    n,\n    benchmark: Fixture,\n):"));
+        assert!(has_benchmark("conftest.py", "def timed(benchmark):"));
+        assert!(!has_benchmark("tools/plot.py", "def draw(benchmark):"));
+        assert!(!has_benchmark("test_a.py", "def test_benchmark(benchmark_name, a_benchmark):"));
+    }
+}

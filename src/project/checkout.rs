@@ -1,0 +1,115 @@
+//! The user's checkout, and what its commits hold. Paths start at its top.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::cohort::is_cohort;
+use crate::error::{Code, Error, refuse};
+use crate::source::{Repository, WORKTREE};
+
+pub struct Checkout {
+    /// Opened at the top of the work tree.
+    pub repository: Repository,
+    /// Where the user stands: empty, or ending in a slash.
+    pub here: String,
+    /// The tracked files and the untracked ones that are not ignored, less those of cohorts.
+    pub(super) files: Vec<String>,
+}
+
+impl Checkout {
+    pub fn around(dir: &Path) -> Result<Checkout> {
+        let remedy =
+            "revisions are compared in a git checkout; `oneknob compare` times any two commands";
+        let inner = Repository::open(dir, "this repository")
+            .map_err(|error| Error::of(&error).help(remedy).code(Code::Usage))?;
+        if !inner.has_work_tree {
+            refuse!("{} is in no work tree", dir.display(); help: "{remedy}");
+        }
+        let top = inner.dir.ancestors().nth(inner.prefix.matches('/').count());
+        let top = top.context("the work tree has no top")?;
+        if top.to_str().is_none() {
+            refuse!("the path {} is not UTF-8", top.display(); help: "move the checkout");
+        }
+        let repository = Repository::open(top, &inner.name)?;
+        let mut checkout = Checkout { repository, here: inner.prefix, files: Vec::new() };
+        let mut untracked =
+            checkout.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+        let ledgers = untracked.iter().filter_map(|path| path.strip_suffix(crate::cohort::PLAN));
+        let cohorts: Vec<String> =
+            ledgers.filter(|dir| is_cohort(&top.join(dir))).map(Into::into).collect();
+        untracked.retain(|path| !cohorts.iter().any(|dir| path.starts_with(dir)));
+        checkout.files = [checkout.paths(&["ls-files", "-z"])?, untracked].concat();
+        checkout.files.sort();
+        checkout.files.dedup();
+        Ok(checkout)
+    }
+
+    pub fn top(&self) -> &Path {
+        &self.repository.dir
+    }
+
+    /// Whether the working tree is this very commit, as far as tracked files tell.
+    pub fn is_at(&self, commit: &str) -> bool {
+        self.repository.find("HEAD").is_ok_and(|head| head.as_deref() == Some(commit))
+            && self.repository.edited("dirty").is_ok_and(|edited| edited.is_empty())
+    }
+
+    pub(super) fn path(&self, path: &str) -> PathBuf {
+        self.top().join(path)
+    }
+
+    /// `dir` and each directory above it, up to the top.
+    pub(super) fn upwards(dir: &str) -> impl Iterator<Item = &str> {
+        dir.rmatch_indices('/').map(|(end, _)| &dir[..=end]).chain([""])
+    }
+
+    /// Empty if there is no such file.
+    pub(super) fn text(&self, path: &str) -> String {
+        self.text_at(WORKTREE, path).unwrap_or_default()
+    }
+
+    /// `commit` may be the work tree.
+    pub(super) fn text_at(&self, commit: &str, path: &str) -> Option<String> {
+        let bytes = match commit {
+            WORKTREE => {
+                Some(self.path(path)).filter(|it| it.is_file()).and_then(|it| fs::read(it).ok())
+            }
+            _ => self.repository.ask(&["cat-file", "blob", &format!("{commit}:{path}")]).ok(),
+        };
+        bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub(super) fn has_at(&self, commit: &str, path: &str) -> bool {
+        match commit {
+            WORKTREE => self.lists(path) && self.path(path).exists(),
+            _ => self.repository.ask(&["cat-file", "-e", &format!("{commit}:{path}")]).is_ok(),
+        }
+    }
+
+    /// Whether a file, or any file under a directory, is among [`Checkout::files`].
+    fn lists(&self, path: &str) -> bool {
+        self.files.iter().any(|file| crate::cohort::tree::is_under(file, path) || file == path)
+    }
+
+    /// The files of `old` that may differ in `new`. `git diff` would write to the index.
+    pub(super) fn touched(&self, old: &str, new: &str) -> Result<Vec<String>> {
+        let options = ["-z", "--name-only", "--diff-filter=MD"];
+        match new {
+            WORKTREE => self.paths(&[&["diff-index"], &options[..], &[old, "--"]].concat()),
+            _ => self.paths(&[&["diff-tree", "-r"], &options[..], &[old, new, "--"]].concat()),
+        }
+    }
+
+    /// git's answer of one line, unless it fails.
+    pub(super) fn line(&self, args: &[&str]) -> Option<String> {
+        let answer = self.repository.ask(args).ok()?;
+        Some(String::from_utf8_lossy(&answer).trim_end().to_owned()).filter(|it| !it.is_empty())
+    }
+
+    fn paths(&self, args: &[&str]) -> Result<Vec<String>> {
+        let listing = self.repository.ask(args)?;
+        Ok(String::from_utf8_lossy(&listing).split_terminator('\0').map(str::to_owned).collect())
+    }
+}

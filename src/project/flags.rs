@@ -1,0 +1,93 @@
+//! The flags that every study of a project's revisions takes.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::cohort::format::Format;
+use crate::error::refuse;
+use crate::manifest::{self, Fraction, Scalar, limits};
+
+#[derive(clap::Args, Clone, Default)]
+pub struct Flags {
+    /// Time only the benchmarks whose names match this regular expression
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    pub filter: Option<String>,
+    /// Build each side with this shell script, as in 'make -j2'
+    #[arg(long, value_name = "SCRIPT")]
+    pub build: Option<String>,
+    /// The harness to look for, or what the command reports: criterion, libtest, go,
+    /// pytest-benchmark, google-benchmark, jmh, lines, ...
+    #[arg(long, value_parser = Format::parse)]
+    pub format: Option<Format>,
+    /// Add an argument to `cargo bench`, `go test -c`, pytest or Google Benchmark, as in
+    /// --arg=--features=simd
+    #[arg(long, allow_hyphen_values = true)]
+    pub arg: Vec<String>,
+    /// Hand this variable of yours on, beyond those that steer compilers; '*' is all
+    #[arg(long, value_name = "NAME")]
+    pub pass_env: Vec<String>,
+    /// How long a harness measures each benchmark in each round [default: 10ms]
+    #[arg(long, value_name = "DURATION", value_parser = checked(duration))]
+    pub time: Option<String>,
+    /// How many code layouts to time; 1 times the programs as they are built [default: 16]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::REPLICAS)))]
+    pub replicas: Option<u32>,
+    /// The most time for each side, unless an interval needs more [default: 45s, or 10s for a
+    /// command; three times that under a gate]
+    #[arg(long, value_name = "DURATION", value_parser = checked(duration))]
+    pub budget: Option<String>,
+    /// Exit with 1 if a loss of more than this is proven, and with 5 unless that is ruled out
+    #[arg(long, value_name = "LOSS", value_parser = checked(Fraction::parse))]
+    pub fail_beyond: Option<String>,
+    /// Time this command, in each side's built tree, in place of the project's benchmarks
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match manifest::Duration::parse(text)? {
+        manifest::Duration(0) => Err("write a time above 0, such as 10ms".to_owned()),
+        manifest::Duration(nanoseconds) => Ok(Duration::from_nanos(nanoseconds)),
+    }
+}
+
+/// Keeps a value as it was typed, for the manifest, once `parse` accepts it.
+fn checked<T>(
+    parse: fn(&str) -> Result<T, String>,
+) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |text| parse(text).map(|_| text.to_owned())
+}
+
+impl Flags {
+    pub(super) fn validate(&self) -> Result<()> {
+        if self.build.as_ref().is_some_and(|script| script.trim().is_empty()) {
+            refuse!("--build is empty"; help: "give it a script, as in --build 'make -j2'");
+        }
+        if let Some(Err(error)) = self.filter.as_deref().map(regex::Regex::new) {
+            let error = error.to_string();
+            let why = error.rsplit("error: ").next().unwrap_or_default();
+            refuse!(
+                "--filter is no regular expression: {why}";
+                help: "put a backslash before each of ( ) [ ] {{ }} * + ? that stands for itself"
+            );
+        }
+        if self.command.is_empty() {
+            return Ok(());
+        }
+        let is_paced = self.format == Some(Format::GoogleBenchmark);
+        let idle = [
+            ("--arg", !self.arg.is_empty()),
+            ("--filter", self.filter.is_some() && !is_paced),
+            ("--time", self.time.is_some() && !is_paced),
+        ];
+        if let Some((flag, _)) = idle.into_iter().find(|(_, is_idle)| *is_idle) {
+            refuse!(
+                "{flag} cannot reach a command of your own";
+                help: "write the command's own flag after `--`, or leave the command out"
+            );
+        }
+        Ok(())
+    }
+}

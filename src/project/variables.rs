@@ -1,0 +1,66 @@
+//! The caller's variables that a project's builds and benchmarks get.
+//!
+//! Every passed variable is part of a build's key in the cache, so the whole environment would make
+//! each new shell and each CI job build again.
+
+use std::collections::BTreeSet;
+
+use super::{Harness, Project};
+
+/// Names with spaces between them. One that ends in `*` stands for all that start so.
+struct Group {
+    /// Listed even where they are not set, for anyone else who runs the manifest.
+    usual: &'static str,
+    others: &'static str,
+}
+
+const COMPILERS: Group = Group {
+    usual: "CC CFLAGS",
+    others: "AR CXX CXXFLAGS CPPFLAGS LDFLAGS CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH \
+             CMAKE_* PKG_CONFIG_* SDKROOT NIX_CFLAGS* NIX_LDFLAGS* NIX_CC* NIX_BINTOOLS* \
+             SSL_CERT_* HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy",
+};
+const RUST: Group =
+    Group { usual: "CARGO_HOME RUSTFLAGS RUSTUP_HOME", others: "CARGO_* RUSTC* RUSTUP_* RAYON_*" };
+const GO: Group = Group { usual: "GOFLAGS GOPATH", others: "GO* CGO_*" };
+const PYTHON: Group =
+    Group { usual: "", others: "PYTHONPATH VIRTUAL_ENV CONDA_PREFIX PYENV_VERSION" };
+const ALWAYS: Group =
+    Group { usual: "", others: "LD_LIBRARY_PATH JAVA_HOME OMP_* XDG_CACHE_HOME XDG_CONFIG_HOME" };
+
+/// They would send a build into the user's own directories.
+const REDIRECTING: [&str; 5] =
+    ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "CARGO_BUILD_BUILD_DIR", "GOBIN", "GOWORK"];
+
+impl Group {
+    fn has(&self, name: &str) -> bool {
+        let matches =
+            |it: &str| it.strip_suffix('*').map_or(it == name, |start| name.starts_with(start));
+        // Go's own have no underscore, unlike GOOGLE_APPLICATION_CREDENTIALS.
+        let is_namesake = name.starts_with("GO") && name.contains('_');
+        [self.usual, self.others].iter().flat_map(|names| names.split_whitespace()).any(matches)
+            && !REDIRECTING.contains(&name)
+            && !is_namesake
+    }
+}
+
+impl Project {
+    pub(super) fn passed_variables(&self) -> Vec<String> {
+        let own = match self.harness() {
+            Some(Harness::Criterion | Harness::Libtest) => RUST,
+            Some(Harness::Go) => GO,
+            Some(Harness::PytestBenchmark) => PYTHON,
+            Some(Harness::GoogleBenchmark) | None => COMPILERS,
+        };
+        let mut names: BTreeSet<String> = own.usual.split_whitespace().map(Into::into).collect();
+        let groups = match self.flags.build.is_some() || self.suite.is_none() {
+            true => vec![ALWAYS, COMPILERS, RUST, GO, PYTHON],
+            false if self.harness() == Some(Harness::PytestBenchmark) => vec![ALWAYS, own],
+            false => vec![ALWAYS, COMPILERS, own],
+        };
+        let set = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        names.extend(set.filter(|name| groups.iter().any(|group| group.has(name))));
+        names.extend(self.flags.pass_env.iter().cloned());
+        names.into_iter().collect()
+    }
+}
