@@ -9,11 +9,14 @@ use crate::cohort::format::{Command, Invocation, Late, Plan, RunInfo, Text, shel
 use crate::cohort::{Cohort, Digest};
 use crate::error::Error;
 use crate::privacy::{self, secrets};
-use crate::sys::launcher::Process;
+use crate::sys::launcher::{Process, own_executable};
 use crate::sys::loader::{find_program, is_program};
 use crate::sys::lock;
 
 const SHELL: &str = "/bin/sh";
+
+/// As a tool's `path`, the oneknob that runs the study.
+pub const SELF: &str = "SELF";
 
 /// In `pass_env`, the caller's whole environment.
 const EVERYTHING: &str = "*";
@@ -52,6 +55,9 @@ pub fn passed_env_digest(plan: &Plan, salt: &str) -> Option<Digest> {
 
 /// What a tool's `path` names: a program on `search`, or else a path from the manifest's directory.
 pub fn locate_tool(written: &str, search: &OsStr, origin: &Path) -> PathBuf {
+    if written == SELF {
+        return own_executable().unwrap_or_default();
+    }
     let written = privacy::unmask(written);
     let on_path = find_program(written.as_ref(), search, origin);
     on_path.unwrap_or_else(|| origin.join(written)).components().collect()
