@@ -134,4 +134,5 @@ fn is_ignored(path: &Path) -> bool {
     let text = format!("{}/", path.display());
     VOLATILE.iter().any(|it| path.starts_with(it)) && !path.starts_with("/dev/shm")
         || STORES.iter().any(|store| text.contains(store))
+        || crate::relink::is_among_stand_ins(path)
 }

@@ -1,5 +1,6 @@
 //! Noticing that something changed under the run.
 
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -7,7 +8,7 @@ use anyhow::Result;
 
 use super::keep::is_scratch;
 use super::label;
-use crate::cohort::format::{Step, Task, Work};
+use crate::cohort::format::{Step, Task, TreeEntry, Work};
 use crate::cohort::tree;
 use crate::error::{Error, error};
 use crate::exec::desk::{DeskFiles, tail};
@@ -22,9 +23,7 @@ pub fn check(study: &Study) -> Result<()> {
     let mut changes = Vec::from_iter(study.tools.changes().into_iter().map(Error::from));
     // A large tree spreads over the CPUs by its files, and small ones by being many.
     let is_large = |task: &&Task| {
-        let size = |file: &crate::cohort::format::TreeEntry| {
-            4096 + file.is.blob().map_or(0, |blob| blob.bytes)
-        };
+        let size = |file: &TreeEntry| 4096 + file.is.blob().map_or(0, |blob| blob.bytes);
         study.ledger.task(&task.id).is_some_and(|done| {
             done.files.len() > 1 && done.files.iter().map(size).sum::<u64>() > 8 << 20
         })
@@ -86,7 +85,9 @@ fn changes_in(study: &Study, task: &Task) -> Vec<Error> {
         Some(step) => (&|path| is_scratch(step, path), "list the path in that step's `scratch`"),
         None => (&|_| false, "give the step a private copy with `source`"),
     };
-    let now = match tree::snapshot(&study.cohort.path(&task.id), |path, _| skip(path)) {
+    let shared = shared_with_its_step(study, task, &done.files);
+    let skip = |path: &str, _| skip(path) || shared.contains(path);
+    let now = match tree::snapshot(&study.cohort.path(&task.id), skip) {
         Ok(now) => now,
         Err(error) => {
             return vec![
@@ -103,5 +104,24 @@ fn changes_in(study: &Study, task: &Task) -> Vec<Error> {
             help: "let commands write in their own directories, or {remedy}"
         )
     };
-    tree::differences(&done.files, &now).iter().take(MOST_NAMED).map(describe).collect()
+    let differences = tree::differences(&done.files, &now);
+    let own = differences.iter().filter(|(path, _)| !shared.contains(path));
+    own.take(MOST_NAMED).map(describe).collect()
+}
+
+/// The files of a layout that are still hard links to its step's, and so are checked with those.
+fn shared_with_its_step<'a>(
+    study: &Study,
+    task: &Task,
+    files: &'a [TreeEntry],
+) -> HashSet<&'a str> {
+    let Work::Layout(layout) = &task.work else { return HashSet::new() };
+    let identity = |id: &str, path: &str| {
+        let file = study.cohort.path(id).join(path).symlink_metadata().ok()?;
+        Some((file.dev(), file.ino()))
+    };
+    let is_shared = |path: &&str| {
+        identity(&task.id, path).is_some_and(|ours| Some(ours) == identity(&layout.of, path))
+    };
+    files.iter().map(|file| file.path.as_str()).filter(is_shared).collect()
 }

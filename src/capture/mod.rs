@@ -5,6 +5,7 @@ mod dating;
 pub mod frozen;
 mod incremental;
 mod keep;
+mod layout;
 mod locks;
 pub mod reuse;
 mod sources;
@@ -41,7 +42,7 @@ pub fn label(task: &Task) -> String {
 /// The steps that have no receipt, but for those that need something which has failed.
 pub fn pending_steps(study: &Study) -> Vec<&Task> {
     let mut possible = std::collections::HashSet::new();
-    let steps = study.plan.tasks.iter().filter(|task| matches!(task.work, Work::Step(_)));
+    let steps = study.plan.tasks.iter().filter(|task| !matches!(task.work, Work::Source(_)));
     let pending = steps.filter(|task| {
         let can_have = |need: &String| possible.contains(need) || study.ledger.succeeded(need);
         study.ledger.task(&task.id).is_none()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::keep::keep;
+use super::keep::{Kept, keep};
 use super::watched::{Seen, WatchedDesk, outside};
 use super::{dating, failed, frozen, label, locks, start_afresh};
 use crate::cache::footprint::Footprint;
@@ -21,6 +21,7 @@ use crate::exec::desk::{Desk, DeskFiles, has_bytes};
 use crate::exec::environment::outranked;
 use crate::exec::study::Study;
 use crate::exec::{blame, patterns, toolbox};
+use crate::relink::Recorder;
 use crate::sys::disk;
 use crate::sys::launcher::{Ending, Process};
 
@@ -39,6 +40,7 @@ pub struct Attempt {
     pub receipt: Receipt,
     pub problem: Option<Error>,
     pub seen: Seen,
+    pub recorder: Option<Recorder>,
 }
 
 /// The process of a step that makes its result in `dir`.
@@ -132,9 +134,13 @@ pub fn attempt(
         placement: study.placement.clone(),
         ..Receipt::default()
     };
-    let ran = desk.run(study, |desk| desk.run(&process), |(_, trouble)| trouble.is_some())?;
+    // The stand-ins lie elsewhere each time, so they are no part of what the step is known by.
+    let (mut started, links) = (process.clone(), warm.map(|warm| warm.beside("links")));
+    let record = || Recorder::start(study, &dir, &mut started, links.as_deref());
+    let recorder = step.relink.then(record).transpose()?;
+    let ran = desk.run(study, |desk| desk.run(&started), |(_, trouble)| trouble.is_some())?;
     let Some(((exit, trouble), mut seen)) = ran else { return Ok(None) };
-    let desk = &desk.desk;
+    let desk = &mut desk.desk;
     disk::open_up(&dir);
     seen.record(study, &process, &dir, &mut receipt);
     receipt.locks = locks::find(&dir, source(study, step).as_deref(), &receipt);
@@ -156,7 +162,7 @@ pub fn attempt(
         None if disk::is_full(&dir) => Some("filled the disk".into()),
         None => misprinted(study, task, step, &desk.files)?,
     };
-    Ok(Some(Attempt { process, receipt, problem, seen }))
+    Ok(Some(Attempt { process, receipt, problem, seen, recorder }))
 }
 
 /// Keeps what the attempt has left in the task's directory, with its logs, or reports its failure.
@@ -165,13 +171,19 @@ pub fn conclude(
     desk: &mut Desk,
     task: &Task,
     step: &Step,
-    Attempt { process, mut receipt, problem, .. }: Attempt,
+    Attempt { process, mut receipt, problem, recorder, .. }: Attempt,
 ) -> Result<Finished> {
     let dir = study.cohort.path(&task.id);
     let resolved = locks::resolved(source(study, step).as_deref(), &receipt);
+    let add_links = |mut kept: Kept| {
+        if let Some(recorder) = recorder {
+            receipt.cautions.extend(recorder.finish(study, task, &mut kept.files)?);
+        }
+        Ok(kept)
+    };
     let kept = match problem {
         Some(problem) => Err(problem),
-        None => match keep(step, &resolved, &dir, study.cohort.root()) {
+        None => match keep(step, &resolved, &dir, study.cohort.root()).and_then(add_links) {
             Ok(kept) => Ok(kept),
             Err(error) => Err(blame(error)?.after("failed: ")),
         },

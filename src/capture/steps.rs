@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::cached::Caching;
 use super::reuse::Donor;
 use super::watched::WatchedDesk;
-use super::{commit, discard, label, start_afresh, step};
+use super::{commit, discard, label, layout, start_afresh, step};
 use crate::cache::Cache;
 use crate::cohort::format::{Finished, Task, TaskStatus, Work};
 use crate::exec::study::Study;
@@ -43,6 +43,10 @@ pub fn try_reuse(study: &Study, donor: &Donor, task: &Task) -> Result<Result<Fin
 
 /// Like [`try_reuse`], and tells the user how it went.
 pub fn reuse_step(study: &Study, donor: &Donor, task: &Task) -> Result<Option<Finished>> {
+    // A layout is soon made again from its step.
+    if matches!(task.work, Work::Layout(_)) {
+        return Ok(None);
+    }
     let reused = try_reuse(study, donor, task)?;
     match &reused {
         Ok(_) => study.progress.working_on(|| format!("{}: reused", label(task))),
@@ -76,8 +80,16 @@ impl Job for Steps<'_> {
 
     fn run(&self, desk: &mut Option<WatchedDesk>, task: &Task) -> Result<Finished> {
         let study = self.study;
-        let Work::Step(step) = &task.work else { unreachable!("only steps are queued") };
         signals::check()?;
+        let step = match &task.work {
+            Work::Step(step) => step,
+            Work::Layout(layout) => {
+                start_afresh(study, task)?;
+                study.progress.working_on(|| label(task));
+                return layout::run(study, &mut self.desk(desk)?.desk, task, layout);
+            }
+            Work::Source(_) => unreachable!("sources are not queued"),
+        };
         if let Some(donor) = self.donor
             && let Some(reused) = reuse_step(study, donor, task)?
         {

@@ -11,6 +11,7 @@ use crate::exec::desk::{Desk, tail};
 use crate::exec::sight::Stamp;
 use crate::exec::study::Study;
 use crate::exec::toolbox;
+use crate::relink::is_among_stand_ins;
 use crate::sys::launcher::{Launcher, Process};
 use crate::sys::signals;
 use crate::sys::watch::{Depth, Trace, Watch};
@@ -130,7 +131,9 @@ fn changed_under_it(path: &Path) -> String {
 /// The programs that lie neither in the cohort nor in `dir`. A link in those may lead out.
 pub fn outside(study: &Study, dir: &Path, programs: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
     let is_own = |path: &Path| path.starts_with(dir) || path.starts_with(study.cohort.root());
-    let is_alias = |path: &Path| path.starts_with("/proc") || path.starts_with("/dev/fd");
+    let is_alias = |path: &Path| {
+        path.starts_with("/proc") || path.starts_with("/dev/fd") || is_among_stand_ins(path)
+    };
     let real = programs.filter(|path| !is_alias(path)).filter_map(|path| match is_own(&path) {
         true => path.canonicalize().ok().filter(|real| !is_own(real)),
         false => Some(path),

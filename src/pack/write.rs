@@ -1,5 +1,6 @@
 //! A tar.zst with no times, no owners and a fixed order.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -7,9 +8,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tar::{Builder, EntryType, Header};
 
-use crate::cohort::format::{Content, Omitted, TreeEntry};
+use crate::cohort::format::{Content, LINKS, Omitted, TreeEntry};
 use crate::cohort::tree::Access;
-use crate::cohort::{OMITTED, to_json};
+use crate::cohort::{Digest, OMITTED, to_json};
 use crate::sys::stoppable::Stoppable;
 
 const LEVEL: i32 = 9;
@@ -24,14 +25,23 @@ pub fn tar_zst(root: &Path, files: &[TreeEntry], omitted: &Omitted, out: &File) 
         let json = to_json(omitted)?;
         tar.file(OMITTED, false, json.len() as u64, &json[..])?;
     }
+    // Every layout has most of its step's files, so those are written once.
+    let has_layouts = files.iter().any(|file| file.path.split('/').nth(3) == Some(LINKS));
+    let mut first: HashMap<(Digest, bool), &str> = HashMap::new();
     for TreeEntry { path, is } in files {
+        let key = is.blob().map(|blob| (blob.sha256, matches!(is, Content::Executable(_))));
+        let twin = key.filter(|_| has_layouts).map(|key| *first.entry(key).or_insert(path));
+        if let Some(twin) = twin.filter(|twin| twin != path) {
+            tar.link(EntryType::Link, path, twin).with_context(|| path.clone())?;
+            continue;
+        }
         let appended = match is {
             Content::File(blob) | Content::Executable(blob) => {
                 let executable = matches!(is, Content::Executable(_));
                 File::open(root.join(path))
                     .and_then(|file| tar.file(path, executable, blob.bytes, Stoppable(&file)))
             }
-            Content::Link(target) => tar.link(path, target),
+            Content::Link(target) => tar.link(EntryType::Symlink, path, target),
             Content::EmptyDirectory => {
                 tar.append(header(EntryType::Directory, 0o755, 0), path, io::empty())
             }
@@ -57,8 +67,8 @@ impl<W: Write> Tar<W> {
         }
     }
 
-    fn link(&mut self, path: &str, target: &str) -> io::Result<()> {
-        let mut header = header(EntryType::Symlink, 0o777, 0);
+    fn link(&mut self, kind: EntryType, path: &str, target: &str) -> io::Result<()> {
+        let mut header = header(kind, 0o777, 0);
         self.name(&mut header.as_old_mut().linkname, target, EntryType::GNULongLink)?;
         self.append(header, path, io::empty())
     }

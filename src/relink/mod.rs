@@ -3,8 +3,6 @@
 //! While the step runs, this binary stands in for parts of the compilers and records each link. The
 //! records of what the step keeps join its result. A layout replays them; see `docs/layouts.md`.
 
-#![allow(dead_code, unused_imports, reason = "steps do not call it yet")]
-
 mod arguments;
 mod binary;
 mod layout;
@@ -16,7 +14,7 @@ mod stand_in;
 
 pub use layout::{Request, make};
 pub use recorder::Recorder;
-pub use stand_in::serve_if_asked;
+pub use stand_in::{is_among_stand_ins, serve_if_asked};
 
 use crate::cohort::format::{Caution, WarningKind};
 use crate::error::Error;

@@ -90,6 +90,11 @@ fn directory_of(path: &Path, depth: usize) -> Option<&Path> {
     dir.file_name()?.as_bytes().starts_with(DIRECTORY.as_bytes()).then_some(dir)
 }
 
+/// Whether a path lies in a directory of stand-ins, which lasts only as long as its step.
+pub fn is_among_stand_ins(path: &Path) -> bool {
+    path.ancestors().any(|dir| directory_of(dir, 0).is_some())
+}
+
 /// Never returns if this process was started as a stand-in.
 pub fn serve_if_asked() {
     let mut args = env::args_os();

@@ -60,7 +60,12 @@ pub fn of_visits<'a>(plan: &Plan, cases: impl Iterator<Item = &'a Cautions>) -> 
 pub fn of_tasks<'a>(plan: &Plan, receipt: impl Fn(&str) -> Option<&'a Receipt>) -> Vec<Warning> {
     let (mut met, mut fans) = (BTreeMap::<_, Vec<&Task>>::new(), BTreeMap::<_, usize>::new());
     for task in &plan.tasks {
-        let name = (if let Work::Source(_) = task.work { "source" } else { "step" }, &task.name);
+        let kind = match task.work {
+            Work::Source(_) => "source",
+            Work::Step(_) => "step",
+            Work::Layout(_) => "relinking step",
+        };
+        let name = (kind, &task.name);
         *fans.entry(name).or_default() += 1;
         for caution in
             BTreeSet::from_iter(receipt(&task.id).into_iter().flat_map(|it| &it.cautions))

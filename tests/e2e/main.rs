@@ -30,6 +30,7 @@ mod processes;
 mod published;
 mod qualification;
 mod readings;
+mod relink;
 mod replacing;
 mod replicas;
 mod report;

@@ -290,3 +290,17 @@ fn reused_steps_need_no_job() {
     oneknob(&space, &[&RUN[..], &["--reuse", "first"]].concat()).exits(0);
     assert_eq!(arrays(&space), 2);
 }
+
+#[test]
+fn jobs_make_layouts_from_the_links_that_another_job_recorded() {
+    let space = mocked(&format!(
+        "{TWO_ARMS}[replay]\nreplicas = 2\nrounds = 4\n\
+         [measure]\ncommand = '{{{{step.build}}}}/app {{{{knob.k}}}}'\n\
+         [steps.build]\nrelink = true\nshell = 'echo \"int main(void) {{ }}\" | cc -xc - -o app'"
+    ));
+    oneknob(&space, &RUN).exits(0);
+    let lines = space.json_lines("out/tasks.jsonl");
+    let receipts = lines.iter().map(|line| &line["task"]["receipt"]);
+    let varied = receipts.filter(|it| it["layout"]["varied"][0]["path"] == "app");
+    assert_eq!(varied.filter(|it| it["placement"].is_object()).count(), 2);
+}

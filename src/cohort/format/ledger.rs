@@ -150,6 +150,8 @@ pub struct Receipt {
     pub from_cache: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Box<Pinned>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Box<super::Relinked>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -33,7 +33,6 @@ pub struct Varied {
     pub addresses: Digest,
 }
 
-#[allow(dead_code, reason = "steps do not call it yet")]
 impl Plan {
     fn task(&self, id: &str) -> Option<&Task> {
         self.tasks.iter().find(|task| task.id == id)
