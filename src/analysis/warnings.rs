@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::schedule::least_rounds;
 use super::{Facts, Timed, clocks, conduct};
 use crate::cohort::format::{
-    ArmRole, Comparison, Content, Format, Order, Pair, Plan, Schedule, Series, Task, TreeEntry,
-    Warning, Work,
+    ArmRole, Comparison, Content, Format, Order, Pair, Plan, RULES, Schedule, Series, Task,
+    TreeEntry, Warning, Work,
 };
 use crate::remarks;
 use crate::stats::shape;
@@ -24,7 +24,7 @@ pub(super) fn find(
     found.extend(remarks::of_tasks(plan, |id| Some(&facts.tasks.get(id)?.receipt)));
     found.extend(conduct::warnings(plan, cases));
     let without_ratio = comparisons.iter().filter(|row| row.lacks_ratio());
-    found.extend(remarks::no_ratio(&without_ratio.collect::<Vec<_>>()));
+    found.extend(remarks::no_ratio(&without_ratio.collect::<Vec<_>>(), RULES));
     let attempts = cases.iter().map(|it| (&*it.case.id, it.history.attempt, &it.history.abandoned));
     found.extend(remarks::abandoned(&attempts.filter(|it| it.1 > 0).collect::<Vec<_>>()));
     let used: BTreeSet<&String> = cases.iter().flat_map(|timed| &timed.history.nodes).collect();
@@ -66,19 +66,24 @@ fn source_notes(facts: &Facts) -> Vec<Warning> {
 fn patterns(plan: &Plan, timed: &Timed, series: &Series) -> Vec<Warning> {
     let case = &timed.case.id;
     let column = |name: &str| timed.history.column(plan.arm_index(name)?, series);
-    let arms = || series.arms.iter().filter_map(|arm| Some((arm, column(arm)?)));
+    // Replicas are meant to differ, and the rounds go through them.
+    let alike = if plan.replay.replicas.is_none() { &series.arms[..] } else { &[] };
+    let arms = || alike.iter().filter_map(|arm| Some((arm, column(arm)?)));
     let drift = arms().find_map(|(arm, column)| {
-        Some(remarks::drift(case, series, arm, shape::drift(&column.medians)?))
+        let reported = Vec::from_iter(column.medians.iter().copied().filter(|it| !it.is_nan()));
+        Some(remarks::drift(case, series, arm, shape::drift(&reported)?))
     });
     let modes = arms().find_map(|(arm, column)| {
         Some(remarks::two_modes(case, series, arm, shape::two_modes(&column.samples)?))
     });
     let position = |pair @ Pair { arm, against, .. }: &Pair| {
         let positions = |name: &str| Some(&timed.history.scored[plan.arm_index(name)?].positions);
-        let ratios = column(arm)?.medians.iter().zip(&column(against)?.medians).map(|(a, b)| a / b);
+        let values = column(arm)?.medians.iter().zip(&column(against)?.medians);
         let (mut first, mut second) = (Vec::new(), Vec::new());
-        for (ratio, (ours, theirs)) in ratios.zip(positions(arm)?.iter().zip(positions(against)?)) {
-            if ours < theirs { &mut first } else { &mut second }.push(ratio);
+        for ((a, b), (ours, theirs)) in values.zip(positions(arm)?.iter().zip(positions(against)?))
+        {
+            let ratio = (!a.is_nan() && !b.is_nan()).then(|| a / b);
+            if ours < theirs { &mut first } else { &mut second }.extend(ratio);
         }
         Some(remarks::position(case, series, pair, shape::shift(&first, &second, 0.02)?))
     };

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexBuilder};
@@ -115,6 +116,11 @@ impl<'a> Contents<'a> {
         let blob = Blob { sha256, bytes: original.blob.bytes - removed + inserted.len() as u64 };
         self.forged = Some((Item { blob, ..original }, splice));
         blob
+    }
+
+    /// Where it lies on the disk. What is empty is not stored.
+    pub fn place_of(&self, item: Item) -> Checked<PathBuf> {
+        item.file.map_or(Ok("/dev/null".into()), |file| self.store.place(&file.path))
     }
 
     /// The bytes from `start` on.

@@ -7,19 +7,34 @@
 use super::contents::Contents;
 use super::course::Course;
 use super::evidence::Evidence;
-use super::findings::{Fault, Findings};
+use super::findings::{Checked, Fault, Findings};
 use super::forgery::{self, Damage, Forger};
+use super::manifest::{self, Written};
 use super::misstate;
+use super::raw::{Rereader, has_witness};
+use super::warnings::Expected;
 use crate::cohort::format::{Drill, DrillOutcome, Record};
+use crate::cohort::{RESULTS, VISITS};
+use crate::remarks;
+
+/// What has passed the audit.
+pub struct Subjects<'a> {
+    pub evidence: &'a Evidence,
+    pub courses: &'a [Course<'a>],
+    pub manifest: &'a Written<'a>,
+    pub warnings: &'a Expected,
+}
 
 enum Plant {
     /// Alters the records or the outputs, and returns the fault that the audit must find.
     Journal(fn(&mut Forger) -> Option<Fault>),
     Figure(Fault),
+    /// Alters a copy of something, and returns what the audit says of it.
+    Other(fn(&Subjects, &Contents) -> Option<(Fault, Findings)>),
 }
 
 /// Each with what a cohort must have for it to apply.
-const DRILLS: [(&str, Plant, &str); 19] = [
+const DRILLS: &[(&str, Plant, &str)] = &[
     ("zero time", Plant::Journal(forgery::zero_time), "a visit that measured a time"),
     ("wrong median", Plant::Figure(Fault::Median), "a case with results"),
     ("wrong ratio", Plant::Figure(Fault::Ratio), "a comparison with a ratio"),
@@ -43,7 +58,18 @@ const DRILLS: [(&str, Plant, &str); 19] = [
     ),
     ("damaged last element", Plant::Journal(|forger| forger.damage_output(Damage::Last)), COMPARED),
     ("truncated output", Plant::Journal(|forger| forger.damage_output(Damage::Cut)), COMPARED),
+    (
+        "doubled samples",
+        Plant::Other(doubled_samples),
+        "a command that reported samples, or that ran with no `prepare` and no service",
+    ),
+    ("relabelled knob", Plant::Other(relabelled_knob), "a variant"),
+    ("other manifest", Plant::Other(other_manifest), "a manifest"),
+    (WARNINGS, Plant::Other(altered_warnings), "results"),
 ];
+
+/// No release that works by rules 1 has this drill.
+pub const WARNINGS: &str = "altered warnings";
 
 const COMPARED: &str = "an output that is not empty, under a byte or numeric rule that can fail";
 
@@ -56,12 +82,8 @@ pub fn not_run() -> Vec<Drill> {
     DRILLS.iter().map(|(name, ..)| not_applicable(name, why.to_owned())).collect()
 }
 
-pub fn run(
-    evidence: &Evidence,
-    courses: &[Course],
-    contents: &mut Contents,
-    findings: &mut Findings,
-) -> Vec<Drill> {
+pub fn run(subjects: &Subjects, contents: &mut Contents, findings: &mut Findings) -> Vec<Drill> {
+    let Subjects { evidence, courses, .. } = *subjects;
     let mut specimens: Vec<&Course> =
         courses.iter().filter(|it| !it.opening().is_empty()).collect();
     specimens.sort_by_cached_key(|course| output_bytes(course));
@@ -72,6 +94,7 @@ pub fn run(
                 specimens.iter().find_map(|course| with_journal(evidence, course, contents, *forge))
             }
             Plant::Figure(fault) => misstate::plant(evidence, courses, *fault),
+            Plant::Other(forge) => forge(subjects, contents),
         };
         let Some((fault, found)) = tried else {
             return not_applicable(name, format!("it needs {needs}{lacking}"));
@@ -108,4 +131,45 @@ fn with_journal(
     }
     // Where a pack left out what the check needs, the audit has said so already.
     (found.is_complete() || found.first(fault).is_some()).then_some((fault, found))
+}
+
+fn noted<T>(fault: Fault, outcome: Checked<T>, subject: String) -> Option<(Fault, Findings)> {
+    let mut found = Findings::default();
+    found.note(outcome, || subject);
+    found.is_complete().then_some((fault, found))
+}
+
+/// Doubles every sample of a visit, and leaves what its command reported.
+fn doubled_samples(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Findings)> {
+    let Subjects { evidence, courses, .. } = *subjects;
+    let (case, visit) = courses.iter().find_map(|Course { case, verified, .. }| {
+        let mut visits = case.setups.iter().zip(verified);
+        Some((*case, visits.find(|(setup, visit)| has_witness(&evidence.plan, setup, visit))?.1))
+    })?;
+    let mut forged = visit.clone();
+    let samples = [&mut forged.samples].into_iter().chain(forged.benchmarks.values_mut());
+    let samples = samples.flat_map(|by_metric| by_metric.values_mut().flatten());
+    samples.for_each(|sample| *sample = if *sample == 0.0 { 1.0 } else { 2.0 * *sample });
+    // The samples of a counter follow from the visit's readings, so those must go along.
+    let readings = forged.readings.values_mut().flatten();
+    readings.for_each(|it| it.end = it.end.wrapping_add(it.end.abs_diff(it.start).max(1)));
+    let outcome = Rereader::new(evidence).check(contents, case, &forged);
+    noted(Fault::Reading, outcome, format!("{VISITS} (arm {} on case {})", visit.arm, case.id))
+}
+
+fn relabelled_knob(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
+    let outcome = manifest::with_relabelled_knob(subjects.manifest)?;
+    noted(Fault::Knob, outcome, manifest::subject())
+}
+
+fn other_manifest(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
+    let outcome = manifest::with_other_text(subjects.manifest);
+    noted(Fault::Manifest, outcome, manifest::subject())
+}
+
+/// Deletes the warnings, or adds one where there are none.
+fn altered_warnings(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
+    let results = &subjects.evidence.results;
+    let forged = Vec::from_iter(results.warnings.is_empty().then(remarks::fixed_order));
+    noted(Fault::Warning, subjects.warnings.check(&results.downgrades, &forged), RESULTS.to_owned())
 }

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::findings::{Checked, Findings, demand};
 use crate::cohort::format::{
-    ArmRole, ExecutorKind, Fingerprint, Finished, LedgerItem, Node, Order, Plan, Receipt, Results,
-    RunInfo, Schedule, TaskStatus,
+    ArmRole, ExecutorKind, Fingerprint, Finished, LedgerItem, Node, Order, Plan, RULES, Receipt,
+    Results, RunInfo, Schedule, TaskStatus,
 };
 use crate::cohort::{Cohort, Digest, PLAN, RESULTS, RUN, SCHEDULE, TASKS, tree};
 use crate::error::damaged;
@@ -44,6 +44,13 @@ impl Evidence {
     /// Passes on only what the other checks can index without fear.
     pub fn vetted(read: Result<Evidence>, findings: &mut Findings) -> Option<Evidence> {
         let evidence = read.map_err(|error| findings.problem(error)).ok()?;
+        let rules = evidence.results.rules;
+        if !(1..=RULES).contains(&rules) {
+            findings.problem(format!(
+                "{RESULTS}: this oneknob knows no rules {rules}; try a newer one"
+            ));
+            return None;
+        }
         findings.note(check_plan(&evidence.plan), || PLAN.to_owned()).map(|()| evidence)
     }
 

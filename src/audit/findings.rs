@@ -30,6 +30,10 @@ pub enum Fault {
     AsBuilt,
     Interaction,
     Ranking,
+    Reading,
+    Knob,
+    Manifest,
+    Warning,
     Other,
 }
 

@@ -1,13 +1,15 @@
 //! Checking a cohort from its files alone. `docs/audit.md` says what is checked.
 //!
-//! Nothing here may use the code that made the cohort, but for the file formats: a mistake that both
+//! Nothing here may use the code that made the cohort, but for the format layer: a mistake that both
 //! shared would go unseen. Nor does anything here run a command, write a file or read outside.
 
 mod arithmetic;
 mod arrays;
+mod conduct;
 mod contents;
 mod counters;
 mod course;
+mod doubts;
 mod drills;
 mod evidence;
 mod figures;
@@ -19,27 +21,35 @@ mod groups;
 mod journal;
 mod layout;
 mod listings;
+mod manifest;
 mod misstate;
 mod native;
 mod numeric;
+mod raw;
 mod reckon;
 mod rules;
 mod samples;
 mod schedule;
 mod seal;
+mod shapes;
 mod store;
 mod summary;
+mod warnings;
 
 use std::thread;
 
 use crate::cohort::format::{Audit, Drill};
-use crate::cohort::{Cohort, Digest, PROVENANCE};
+use crate::cohort::{Cohort, Digest, MANIFEST, PROVENANCE, RESULTS};
 use contents::Contents;
+use drills::Subjects;
 use evidence::Evidence;
 use files::Claims;
-use findings::Findings;
+use findings::{Findings, wrong};
+#[cfg(test)]
+pub use manifest::tests::follows;
 use seal::Seal;
 use store::Store;
+use warnings::Expected;
 
 /// The run's own audit, which holds the files against the receipts and the journal.
 pub fn before_seal(cohort: &Cohort) -> Audit {
@@ -99,17 +109,50 @@ fn examine(
     seal: Option<&Seal>,
     findings: &mut Findings,
 ) -> Option<Vec<Drill>> {
+    let Evidence { plan, results, .. } = evidence;
     let mut contents = Contents::new(store, evidence.run.location);
+    let (manifest, followed) = thread::scope(|scope| {
+        let manifest = scope.spawn(|| {
+            let bytes = cohort.bytes(MANIFEST).map_err(|error| wrong!("{error}"))?;
+            manifest::read(&bytes, plan)
+        });
+        let followed = follow(cohort, store, evidence, &contents, seal, findings);
+        (manifest.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), followed)
+    });
+    // Warnings build on all the rest, and would only repeat what is wrong with it.
+    let followed = followed.filter(|_| findings.is_empty()).map(|(courses, conducts)| {
+        let expected = Expected::of(evidence, &courses, &conducts);
+        let lines = expected.check(&results.downgrades, &results.warnings);
+        let lines = findings.note(lines, || RESULTS.to_owned());
+        findings.count("warnings", lines.unwrap_or(0));
+        (courses, expected)
+    });
+    let manifest = findings.note(manifest, manifest::subject)?;
+    let (courses, warnings) = followed.filter(|_| findings.is_empty())?;
+    let subjects =
+        Subjects { evidence, courses: &courses, manifest: &manifest, warnings: &warnings };
+    Some(drills::run(&subjects, &mut contents, findings))
+}
+
+/// From the receipts through the journal to the figures.
+fn follow<'a>(
+    cohort: &Cohort,
+    store: &Store,
+    evidence: &'a Evidence,
+    contents: &Contents,
+    seal: Option<&Seal>,
+    findings: &mut Findings,
+) -> Option<journal::Followed<'a>> {
     let mut claims = Claims::of_records(store, evidence, findings);
-    files::check_receipts(evidence, &contents, findings);
+    files::check_receipts(evidence, contents, findings);
     if !schedule::check(evidence, findings) {
         return None;
     }
-    let courses = journal::follow(cohort, evidence, &contents, &mut claims, findings)?;
+    let (courses, conducts) = journal::follow(cohort, evidence, contents, &mut claims, findings)?;
     claims.close(seal.is_some(), findings);
     if let Some(seal) = seal {
         seal.check_makers(&claims, findings);
     }
-    summary::check(evidence, &courses, &contents, findings);
-    findings.is_empty().then(|| drills::run(evidence, &courses, &mut contents, findings))
+    summary::check(evidence, &courses, contents, findings);
+    Some((courses, conducts))
 }

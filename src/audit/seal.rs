@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::evidence::Evidence;
 use super::files::Claims;
 use super::findings::Findings;
-use super::layout;
 use super::store::Store;
+use super::{drills, layout};
 use crate::cohort::format::{
     ArtifactRole, Audit, Omitted, Provenance, Receipt, SourceSummary, Task, TaskStatus, Work,
 };
@@ -108,6 +108,10 @@ impl Seal {
         let sources: Vec<_> = done().filter_map(|(task, receipt)| summary(task, receipt)).collect();
         // The stored `passed` is never consulted; what it summed up is.
         let audit = cohort.read::<Audit>(AUDIT).map_err(|error| findings.problem(error)).ok();
+        let drills = || audit.iter().flat_map(|audit| &audit.drills);
+        if results.rules < 2 && drills().any(|drill| drill.name == drills::WARNINGS) {
+            findings.problem(format!("{RESULTS}: its `rules` are older than the run's own audit"));
+        }
         let audit_agrees = audit.is_none_or(|audit| audit.problems.is_empty() == seal.audit_passed);
         let fields = [
             ("name", seal.name == plan.name, PLAN),

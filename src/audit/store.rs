@@ -110,10 +110,14 @@ impl Store {
     }
 
     pub fn open(&self, path: &str) -> Checked<File> {
+        File::open(self.place(path)?).map_err(|error| wrong!("{path} cannot be read: {error}"))
+    }
+
+    /// Where a regular file lies, for a reader that opens it itself.
+    pub fn place(&self, path: &str) -> Checked<PathBuf> {
         match self.get(path) {
             Some(file) if file.omitted => Err(Trouble::Omitted(path.to_owned())),
-            Some(file) if file.link.is_none() => File::open(self.root.join(path))
-                .map_err(|error| wrong!("{path} cannot be read: {error}")),
+            Some(file) if file.link.is_none() => Ok(self.root.join(path)),
             _ => Err(wrong!("{path} is not a file of the cohort")),
         }
     }

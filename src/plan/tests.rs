@@ -13,7 +13,8 @@ use crate::manifest::{self, Problems};
 pub const ARMS: &str = "[knobs]\nk = 'a'\n[arms.off]\n[arms.on]\nset = { k = 'b' }\n";
 pub const ECHO: &str = "[measure]\ncommand = 'echo {{knob.k}}'\n";
 
-fn attempt(text: &str, overrides: &[&str]) -> (Option<Plan>, Problems) {
+/// The audit must agree with every plan that comes of it.
+pub fn attempt(text: &str, overrides: &[&str]) -> (Option<Plan>, Problems) {
     let overrides: Vec<String> = overrides.iter().map(|text| (*text).to_owned()).collect();
     let request = Request {
         stem: "study",
@@ -24,7 +25,9 @@ fn attempt(text: &str, overrides: &[&str]) -> (Option<Plan>, Problems) {
     };
     let mut problems = Problems::default();
     let manifest = manifest::parse(text.as_bytes(), &overrides, &mut problems);
-    (manifest.and_then(|manifest| build(&manifest, &request, &mut problems)), problems)
+    let plan = manifest.and_then(|manifest| build(&manifest, &request, &mut problems));
+    plan.iter().for_each(|plan| assert_eq!(crate::audit::follows(text.as_bytes(), plan), Ok(())));
+    (plan, problems)
 }
 
 fn said(problems: &Problems) -> String {

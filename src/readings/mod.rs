@@ -105,7 +105,6 @@ pub fn read(inputs: &Inputs) -> Result<Readings> {
 }
 
 /// The samples that [`read`] took from what is now stored. Whether the run was whole is not judged.
-#[cfg_attr(not(test), allow(dead_code))]
 pub fn reread(stored: &Stored) -> Result<Readings> {
     let Stored { format, metrics, raw, stdout, stderr, rules } = *stored;
     let files = if raw.is_empty() { find::printed(format, stdout) } else { raw.to_vec() };

@@ -116,10 +116,11 @@ pub fn broken_rule(case: &str, arm: &str, why: &str) -> Warning {
     in_case(WarningKind::Output, case, format!("arm {arm} on case {case}: {why}"))
 }
 
-pub fn no_ratio(rows: &[&Comparison]) -> Option<Warning> {
+pub fn no_ratio(rows: &[&Comparison], rules: u32) -> Option<Warning> {
     let first = rows.first()?;
+    let outcome = if rules == 1 { "so no verdict" } else { "the differences give no verdict" };
     let message = format!(
-        "{}{}: a value of 0 or less leaves no ratio, and so no verdict; a count that repeats \
+        "{}{}: a value of 0 or less leaves no ratio, and {outcome}; a count that repeats \
          exactly gets one with `exact = true`",
         subject(&first.case, &first.benchmark, &first.metric),
         and_more(rows.len())

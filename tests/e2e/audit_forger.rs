@@ -202,7 +202,7 @@ impl Forger<'_> {
         let seal = self.read("provenance.json").replace(&blob(&old), &blob(bytes));
         self.put("provenance.json", Some(seal.as_bytes()));
         match name {
-            "plan.json" => self.replace("run.json", &sha256(old), &sha256(bytes)),
+            "plan.json" | "manifest.toml" => self.replace("run.json", &sha256(old), &sha256(bytes)),
             _ => self,
         }
     }

@@ -42,8 +42,11 @@ fn every_value_in_the_results_is_checked() {
                     "added" => "removed",
                     _ => "better",
                 }),
-                Value::Null if inner.ends_with("rounds_needed") => json!(20),
-                Value::Null => json!("other"),
+                Value::Null if inner.ends_with("benchmark") || inner.ends_with("clock") => {
+                    json!("other")
+                }
+                Value::Null if inner.ends_with("interval") => json!([1, 2]),
+                Value::Null => json!(20),
                 _ => continue,
             };
             let ran =
@@ -115,7 +118,11 @@ fn visits_must_be_the_scheduled_ones() {
         ("wall", json!([5, 6]), "it has 2 samples of wall, and must have 1"),
         ("size", json!([3]), "are not the sizes of same"),
     ] {
-        space.forge().visit(|visit| visit["samples"][metric] = samples).gets_caught(why);
+        let edit = |visit: &mut Value| {
+            visit["samples"][metric] = samples;
+            visit["elapsed_ns"] = (visit["samples"]["wall"][0].as_f64().unwrap() as u64).into();
+        };
+        space.forge().visit(edit).gets_caught(why);
     }
 }
 
@@ -136,8 +143,8 @@ fn with_abandoned(forger: Forger<'_>, made: usize) -> Forger<'_> {
 fn only_an_unfinished_block_without_a_failure_may_be_abandoned() {
     let space = Space::new();
     space.run_scripted("100 + call", 4, "").exits(0);
-    let slow = |visit: &mut Value| visit["samples"]["time"][0] = 999.into();
-    with_abandoned(space.forge(), 3).visit(slow).audit().exits(0);
+    // Only the warning of it is missing.
+    with_abandoned(space.forge(), 3).audit().says("with 1 problem").says("`warnings` lacks");
     for made in [4, 5] {
         with_abandoned(space.forge(), made).gets_caught("more or less than the unfinished block");
     }
@@ -205,7 +212,7 @@ fn a_qualification_cannot_be_gained_or_kept_past_a_limit() {
             lines.push(json!({"schema": 1, "host": host}));
         })
     };
-    watched("steal_ns", json!(1)).audit().never_says("results.json: ");
+    watched("steal_ns", json!(1)).audit().never_says("it is qualified");
     for (field, value, why) in [
         ("cpu_ns", json!(0), "the host went unwatched"),
         ("other_cpu_ns", json!(1u64 << 38), "`max_other_cpu`"),

@@ -24,7 +24,7 @@ const RECORDS: [&str; 8] = [
     "provenance.json",
 ];
 
-/// Some changes, such as to a warning's words, leave a consistent cohort. Returns whether it passed.
+/// Some changes, such as to a step's duration, leave a consistent cohort. Returns whether it passed.
 #[track_caller]
 fn survives(ran: Ran, what: &str) -> bool {
     assert!(matches!(ran.code, Some(0 | 4)) && ran.stderr.is_empty(), "{what}: {ran:?}");

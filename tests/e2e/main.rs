@@ -5,6 +5,7 @@ mod audit;
 mod audit_forger;
 mod audit_forgeries;
 mod audit_fuzz;
+mod audit_shown;
 mod authoring;
 mod cache;
 mod compare;

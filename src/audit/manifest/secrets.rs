@@ -1,0 +1,43 @@
+//! A plan has marks in the place of the manifest's secrets. Each says which bytes it stands for.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+use crate::audit::findings::{Checked, wrong};
+use crate::cohort::format::Plan;
+use crate::privacy::secrets::{is_marked, restored};
+
+/// The keys under which a `$` is written twice.
+const ESCAPED: [&str; 7] = ["argv", "programs", "cwd", "env", "stdin", "readings", "library"];
+
+/// The plan with the secrets put back. It is for comparing, and no problem may quote it as it is.
+pub fn restore<'a>(plan: &'a Plan, manifest: &[u8]) -> Checked<Cow<'a, Plan>> {
+    if !serde_json::to_string(plan).is_ok_and(|text| is_marked(&text)) {
+        return Ok(Cow::Borrowed(plan));
+    }
+    let mut whole = json!(plan);
+    put_back(&mut whole, "", false, manifest);
+    serde_json::from_value(whole).map(Cow::Owned).map_err(|_| wrong!("it has a misplaced secret"))
+}
+
+fn put_back(value: &mut Value, parent: &str, is_escaped: bool, manifest: &[u8]) {
+    match value {
+        Value::String(text) if is_escaped => {
+            let pieces = text.split('$').map(|piece| restored(piece, manifest).replace('$', "$$"));
+            *text = pieces.collect::<Vec<_>>().join("$");
+        }
+        Value::String(text) => *text = restored(text, manifest),
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| put_back(item, parent, is_escaped, manifest));
+        }
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                let escapes =
+                    ESCAPED.contains(&key.as_str()) || (parent, &**key) == ("shell", "values");
+                put_back(field, key, is_escaped || escapes, manifest);
+            }
+        }
+        _ => {}
+    }
+}
