@@ -11,7 +11,9 @@ use std::fmt::Display;
 
 pub use cautions::{Cautions, of_tasks, of_visits};
 
-use crate::cohort::format::{Blob, Comparison, Node, Pair, Series, Text, Warning, WarningKind};
+use crate::cohort::format::{
+    Blob, Comparison, Node, Pair, Plan, Series, Text, Warning, WarningKind,
+};
 use crate::cohort::visit_log_path;
 use crate::text::{change, count, percent, quantity};
 
@@ -47,6 +49,10 @@ fn and_more(all: usize) -> String {
 
 fn joined(items: impl IntoIterator<Item = impl Display>, between: &str) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(between)
+}
+
+pub fn caveats(plan: &Plan) -> impl Iterator<Item = Warning> {
+    plan.caveats.iter().map(|caveat| general(WarningKind::Caveat, caveat))
 }
 
 pub fn idle_pair(Pair { arm, against, .. }: &Pair) -> Warning {

@@ -40,7 +40,12 @@ const NATIVE: &str = "library entry args call";
 
 /// The keys of each table. `*` stands for the user's names, and a list of tables for each of them.
 const KEYS: &[(&str, &[&str])] = &[
-    ("", &["schema name question qualification pass_env templates env sources tools knobs arms"]),
+    (
+        "",
+        &[
+            "schema name question caveats qualification pass_env templates env sources tools knobs arms",
+        ],
+    ),
     ("", &["cases steps measure buffers metrics verify replay analysis host slurm model"]),
     ("", &["max_output"]),
     ("sources.*", &["path git archive rev sha256 exclude patches max_size max_entries"]),
@@ -59,7 +64,7 @@ const KEYS: &[(&str, &[&str])] = &[
     ("metrics.*", &["overhead bits shift frequency clock"]),
     ("verify", &[RUN, "output artifact compare atol rtol expected arms contains lacks"]),
     ("verify", &["max_changed_lines varies warn"]),
-    ("replay", &["order rounds budget samples warmup sample_time seed stop replicas"]),
+    ("replay", &["order rounds budget max_rounds samples warmup sample_time seed stop replicas"]),
     ("analysis", &["confidence margin fail_if fail_beyond undecided"]),
     ("host", &["max_other_cpu max_steal max_swap_pages max_throttle_events allow_battery"]),
     ("slurm", &["partition account constraint time_limit gpus args"]),

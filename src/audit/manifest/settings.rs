@@ -20,6 +20,7 @@ pub fn check(root: &Node, plan: &Plan) -> Checked {
         same("`name`", &plan.name, &name)?;
     }
     same("`question`", &plan.question, &root["question"].string()?)?;
+    same("`caveats`", &plan.caveats, &root["caveats"].strings()?)?;
     let qualification = root["qualification"].choice()?.unwrap_or_default();
     same("`qualification`", &plan.qualification, &qualification)?;
     same("`pass_env`", &plan.pass_env, &root["pass_env"].strings()?)?;
@@ -122,6 +123,7 @@ fn check_replay(written: &Node, Plan { replay, measure, .. }: &Plan) -> Checked 
     };
     same("`replay.order`", &replay.order, &order)?;
     same("`replay.rounds`", &replay.rounds, &written["rounds"].number()?)?;
+    same("`replay.max_rounds`", &replay.max_rounds, &written["max_rounds"].number()?)?;
     let budget = written["budget"].duration()?.unwrap_or(3000 * MILLISECOND);
     same("`replay.budget`", &replay.budget_ns, &budget)?;
     let (samples, sample_time, warmup) = match measure.kind {
