@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::step::{self, Ran};
 use super::watched::WatchedDesk;
-use super::{discard, incremental, label};
+use super::{discard, incremental, label, layout};
 use crate::cache::key::{Key, Keys, Miss};
 use crate::cache::relocate::Places;
 use crate::cache::{Cache, Entry};
-use crate::cohort::format::{Finished, Receipt, Step, Task, TaskStatus};
+use crate::cohort::format::{Finished, Layout, Receipt, Step, Task, TaskStatus, Work};
 use crate::cohort::{Digest, times};
 use crate::exec::study::Study;
 use crate::sys::signals;
@@ -36,6 +36,15 @@ impl<'a> Caching<'a> {
 
     fn key(&self, task: &Task) -> Key {
         self.keys.key(task, |id| self.study.ledger.task(id))
+    }
+
+    /// A layout is as unfit to be stored as its step is.
+    fn unfit(&self, task: &Task) -> Option<Miss> {
+        Miss::inherent(if let Work::Layout(layout) = &task.work {
+            self.tasks[&layout.of]
+        } else {
+            task
+        })
     }
 
     /// Names something after this project, so that another's is not taken for it.
@@ -62,7 +71,7 @@ impl<'a> Caching<'a> {
 
     /// Fills the task's empty directory from the cache, or leaves it for the task to be run.
     pub fn take(&self, task: &Task) -> Result<Option<Finished>> {
-        if Miss::inherent(task).is_some() {
+        if self.unfit(task).is_some() {
             return Ok(None);
         }
         match self.try_take(task)? {
@@ -112,12 +121,27 @@ impl<'a> Caching<'a> {
         step::run(self.study, desk, task, step, true)
     }
 
+    /// Makes a layout, and notes what its linker used.
+    pub fn relink(&self, desk: &mut WatchedDesk, task: &Task, layout: &Layout) -> Result<Ran> {
+        let (study, dir) = (self.study, self.study.cohort.path(&task.id));
+        let step = study.plan.step_of(task).context("the plan has a layout of no step")?;
+        let (mut finished, mut seen) = loop {
+            match desk.run(study, |desk| layout::run(study, desk, task, layout), |_| false)? {
+                Some(made) => break made,
+                None => super::start_afresh(study, task)?,
+            }
+        };
+        let process = step::process(study, step, &dir, &study.work);
+        seen.record(study, &process, &dir, &mut finished.receipt);
+        Ok(Ran { footprint: seen.footprint(study, &dir, &finished.receipt), finished })
+    }
+
     /// The cache's own trouble is never the run's.
     pub fn store(&self, task: &Task, Ran { finished, footprint }: Ran) -> Result<Finished> {
         if finished.receipt.status != TaskStatus::Ok {
             return Ok(finished);
         }
-        let footprint = Miss::inherent(task).map_or(footprint, |miss| Err(miss.to_string()));
+        let footprint = self.unfit(task).map_or(footprint, |miss| Err(miss.to_string()));
         let stored = footprint.and_then(|footprint| {
             let times = times::of(&self.study.cohort.path(&task.id), &finished.files);
             let entry = Entry {

@@ -61,10 +61,13 @@ fn foreseen(study: &Study, step: &Step, process: &Process, dir: &Path) -> Vec<Pa
 
 /// Whether a task, if it ran now, would meet what a stored result has met.
 pub fn check(study: &Study, task: &Task, footprint: &Footprint) -> Result<(), Miss> {
-    let Work::Step(step) = &task.work else { unreachable!("only steps are stored") };
+    let step = study.plan.step_of(task).ok_or(Miss::Unknown)?;
     let dir = study.cohort.path(&task.id);
     let process = process(study, step, &dir, &study.work);
     footprint.check(study, &process)?;
+    if matches!(task.work, Work::Layout(_)) {
+        return Ok(());
+    }
     let mut named =
         foreseen(study, step, &process, &dir).into_iter().filter_map(|it| study.tools.name(&it));
     let is_new = |path: &String| {

@@ -81,15 +81,6 @@ impl Job for Steps<'_> {
     fn run(&self, desk: &mut Option<WatchedDesk>, task: &Task) -> Result<Finished> {
         let study = self.study;
         signals::check()?;
-        let step = match &task.work {
-            Work::Step(step) => step,
-            Work::Layout(layout) => {
-                start_afresh(study, task)?;
-                study.progress.working_on(|| label(task));
-                return layout::run(study, &mut self.desk(desk)?.desk, task, layout);
-            }
-            Work::Source(_) => unreachable!("sources are not queued"),
-        };
         if let Some(donor) = self.donor
             && let Some(reused) = reuse_step(study, donor, task)?
         {
@@ -103,9 +94,12 @@ impl Job for Steps<'_> {
         }
         let desk = self.desk(desk)?;
         study.progress.working_on(|| label(task));
-        match &self.caching {
-            Some(caching) => caching.store(task, caching.run(desk, task, step)?),
-            None => Ok(step::run(study, desk, task, step, false)?.finished),
+        match (&task.work, &self.caching) {
+            (Work::Step(step), Some(it)) => it.store(task, it.run(desk, task, step)?),
+            (Work::Step(step), None) => Ok(step::run(study, desk, task, step, false)?.finished),
+            (Work::Layout(layout), Some(it)) => it.store(task, it.relink(desk, task, layout)?),
+            (Work::Layout(layout), None) => layout::run(study, &mut desk.desk, task, layout),
+            (Work::Source(_), _) => unreachable!("sources are not queued"),
         }
     }
 

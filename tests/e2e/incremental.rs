@@ -164,3 +164,22 @@ fn cargo_compiles_a_dependency_once_for_both_sides_and_all_edits() {
     compiled("dependency").0.says("lib.rs, which it read, has changed");
     assert_eq!(printed(&space, "dependency"), "base=3 head=6\n");
 }
+
+#[test]
+fn layouts_of_a_warm_build_are_cached_and_find_their_own_data() {
+    let space = c_project();
+    manifest(&space, &format!("relink = true\n{BUILD}"));
+    let layouts = |out: &str| {
+        capture(&space, out, &["--set", "replay.replicas=2"]).exits(0);
+        space.sh("rm -rf first");
+        let hits = receipts(&space, out).iter().filter(|it| it["from_cache"].is_string()).count();
+        (hits, printed(&space, out))
+    };
+    let both = |head: &str| format!("base=1 base=1 base=1 head={head} head={head} head={head}\n");
+    assert_eq!(layouts("first2"), (0, both("1")));
+    space.sh("rm -rf first2");
+    assert_eq!(layouts("a-much-longer-name"), (6, both("1")));
+    set_cost(&space, "2");
+    assert_eq!(layouts("edited"), (3, both("2")));
+    assert_eq!(space.read("log"), "cost.c\n");
+}
