@@ -85,7 +85,7 @@ fn failed(
     study.progress.failure(&error, details);
     tree::remove(&study.cohort.path(&task.id))
         .with_context(|| format!("cannot remove {}", task.id))?;
-    let error = Some(study.surroundings.impersonal(&error.rendered()));
+    let error = Some(study.surroundings.account(&error, details));
     Ok(Finished {
         receipt: Receipt { status: TaskStatus::Failed, error, ..receipt },
         ..Finished::default()

@@ -3,16 +3,19 @@
 //! [`sealed`] reads a cohort and checks its records against their hashes. [`view`] puts it into
 //! words once, and the terminal, Markdown and HTML reports each lay those out.
 
+mod answer;
 mod commits;
 mod contrast;
 mod diff;
 mod export;
+mod failures;
 mod gate;
 mod groups;
 mod html;
 mod layouts;
 mod listing;
 mod markdown;
+mod origins;
 pub mod screen;
 mod sealed;
 mod series;

@@ -1,14 +1,15 @@
 //! A sealed cohort whose records are the ones that its provenance vouches for.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::io::{self, Read};
 
 use anyhow::Result;
 
+use super::failures::Missing;
 use crate::cohort::format::{
     Abandon, Artifact, Audit, Event, EventLine, Late, Omitted, Plan, Provenance, Record, Results,
-    RunInfo, RunStatus, Setup, Stage, Verdict, Visit, VisitStatus,
+    RunInfo, Setup, Stage, Visit, VisitStatus,
 };
 use crate::cohort::{self, Cohort, Digest, hash_stream};
 use crate::error::{damaged, refuse};
@@ -37,6 +38,7 @@ pub struct Sealed {
     pub audit: Audit,
     /// The artifacts that a pack left out, sorted.
     pub omitted: Vec<String>,
+    pub missing: Missing,
 }
 
 impl Sealed {
@@ -71,13 +73,15 @@ impl Sealed {
             false => Vec::new(),
         };
         omitted.sort_unstable();
+        let (plan, results) = (cohort.read(cohort::PLAN)?, cohort.read(cohort::RESULTS)?);
         Ok(Sealed {
+            missing: Missing::of(&plan, &results),
             cohort: cohort.clone(),
             id: cohort.id()?,
             provenance,
-            plan: cohort.read(cohort::PLAN)?,
+            plan,
             run: cohort.read(cohort::RUN)?,
-            results: cohort.read(cohort::RESULTS)?,
+            results,
             audit: cohort.read(cohort::AUDIT)?,
             omitted,
         })
@@ -127,19 +131,6 @@ impl Sealed {
             Late::Tool(name) => tool(name).map_or(name.to_owned(), |tool| unmask(&tool.path)),
             _ => late.to_string(),
         }
-    }
-
-    /// The cases that a failure left with no result.
-    pub fn failed_cases(&self) -> Vec<&str> {
-        if self.results.status == RunStatus::Complete {
-            return Vec::new();
-        }
-        let mut timed: HashSet<&str> = self.results.arms.iter().map(|row| &*row.case).collect();
-        for row in self.results.comparisons.iter().filter(|row| row.verdict == Verdict::Failed) {
-            timed.remove(&*row.case);
-        }
-        let cases = self.plan.cases.iter().map(|case| case.id.as_str());
-        cases.filter(|case| !timed.contains(case)).collect()
     }
 
     /// The cases that each node of a cluster timed.

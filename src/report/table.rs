@@ -1,6 +1,6 @@
 //! The tables of a report, as cells of text.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use unicode_width::UnicodeWidthStr;
 
@@ -13,6 +13,7 @@ use crate::cohort::format::{
 use crate::text::{change, percent, quantity};
 
 pub const ROWS_AT_A_GLANCE: usize = 10;
+pub const NOT_TIMED: &str = "not timed";
 const WIDEST_HEAD: usize = 16;
 
 /// How something should strike the reader, from the least alarming to the most.
@@ -47,12 +48,45 @@ pub struct Table<'a> {
     pub notes: Vec<String>,
 }
 
-impl Table<'_> {
+impl<'a> Table<'a> {
+    /// For where not all rows are in view: by rank, with the largest loss at the top and what keeps
+    /// the gate open after the losses. The arms of a sweep stay in the order written.
+    pub fn losses_first(&self) -> Vec<&Row<'a>> {
+        let mut rows = Vec::from_iter(&self.rows);
+        let arms: BTreeSet<_> = rows.iter().filter_map(|row| Some(&row.comparison?.arm)).collect();
+        if arms.len() == 1 {
+            let weight = |row: &Row| row.comparison.map_or(0.0, gravity);
+            rows.sort_by(|a, b| {
+                let by_tone = (b.tone == Tone::Bad).cmp(&(a.tone == Tone::Bad));
+                by_tone.then(weight(b).total_cmp(&weight(a))).then(a.rank().cmp(&b.rank()))
+            });
+        }
+        rows
+    }
+
     /// How many rows got each verdict, where there are too many to see that.
     pub fn tally(&self) -> Option<String> {
-        let verdicts = self.rows.iter().filter_map(|row| Some(row.comparison?.verdict));
-        (verdicts.clone().count() > ROWS_AT_A_GLANCE).then(|| words::tally(verdicts))
+        let compared = self.rows.iter().filter(|row| row.comparison.is_some());
+        (compared.count() > ROWS_AT_A_GLANCE).then(|| tally(&self.rows))
     }
+}
+
+/// How many rows say each [`Row::word`], the gravest first.
+pub fn counts<'a>(rows: impl IntoIterator<Item = &'a Row<'a>>) -> Vec<(&'static str, usize)> {
+    let mut counts: BTreeMap<_, usize> = BTreeMap::new();
+    for row in rows {
+        let Some(word) = row.word() else { continue };
+        *counts.entry((row.rank(), word)).or_default() += 1;
+    }
+    counts.into_iter().map(|((_, word), n)| (word, n)).collect()
+}
+
+/// "1 slower, 2 faster, 9 with no difference".
+pub fn tally(rows: &[Row]) -> String {
+    joined(counts(rows).into_iter().map(|(word, n)| match word {
+        "no difference" => format!("{n} with {word}"),
+        _ => format!("{n} {word}"),
+    }))
 }
 
 /// What a row is about, its figures, and a remark in words.
@@ -72,6 +106,25 @@ impl<'a> Row<'a> {
             remark: remark.to_owned(),
             tone: Tone::Plain,
             comparison: None,
+        }
+    }
+
+    /// A comparison's verdict, in the words that its remark starts with.
+    pub fn word(&self) -> Option<&'static str> {
+        self.comparison.map(|comparison| match words::verdict(comparison) {
+            "failed" if self.remark == NOT_TIMED => NOT_TIMED,
+            "equivalent" => "no difference",
+            word => word,
+        })
+    }
+
+    /// From 0: failures and losses, gains, what is open, and the rest.
+    pub fn rank(&self) -> u8 {
+        match self.tone {
+            Tone::Bad => 0,
+            Tone::Good => 1,
+            Tone::Unsure => 2,
+            Tone::Plain => 3,
         }
     }
 
@@ -189,11 +242,15 @@ pub(super) fn of_comparisons<'a>(
         let [against, arm] = medians.of_pair(row).map(|median| value(median).unwrap_or_default());
         let mut figures = vec![against, arm, shift(row), spread(row, has_intervals)];
         figures.extend(has_as_built.then(|| row.as_built.map(change).unwrap_or_default()));
+        let (remark, tone) = match sealed.missing.is_not_timed(&row.case) {
+            true => (NOT_TIMED.to_owned(), Tone::Plain),
+            false => (words::verdict_in_full(row, analysis.margin), row.verdict.into()),
+        };
         Row {
             label: label(&subject(row), &row.metric),
             figures,
-            remark: words::verdict_in_full(row, analysis.margin),
-            tone: row.verdict.into(),
+            remark,
+            tone,
             comparison: Some(row),
         }
     };
@@ -230,7 +287,7 @@ pub fn difference(sealed: &Sealed, pair: &Pair) -> String {
 }
 
 /// The change, from ratios within rounds: the quotient of the two medians can point the other way.
-fn shift(row: &Comparison) -> String {
+pub fn shift(row: &Comparison) -> String {
     match (row.estimate.or(row.median_ratio), row.difference) {
         (Some(ratio), _) => change(ratio),
         (None, Some(difference)) => signed(difference, &row.unit, row.exact),

@@ -3,13 +3,14 @@
 use anyhow::Result;
 
 use super::listing;
-use super::screen::{BOLD, DIM, Screen};
+use super::screen::{BOLD, DIM, PLAIN, Screen};
 use super::sealed::Sealed;
 use super::table::Tone;
 use super::view::View;
 use crate::text::{count, shell_word};
 
 const MOST_NOTICES: usize = 12;
+const MOST_IN_FULL: usize = 3;
 const MOST_LISTINGS: usize = 8;
 const MOST_LISTING_LINES: usize = 40;
 
@@ -17,7 +18,8 @@ const MOST_LISTING_LINES: usize = 40;
 pub fn summary(sealed: &Sealed, path: &str) -> Result<String> {
     let view = View::of(sealed);
     let mut screen = tables(&view);
-    notices(&mut screen, &view);
+    // The run has printed the details of each failure as it happened.
+    notices(&mut screen, &view, 0);
     let listings = listing::find(sealed)?;
     if let Some(most) = listings.iter().map(|listing| listing.changed_lines).max() {
         let (pairs, lines) = (count(listings.len(), "pair"), count(most, "line"));
@@ -42,7 +44,7 @@ pub fn report(sealed: &Sealed) -> Result<String> {
         diff.lines.iter().for_each(|line| screen.verbatim(2, line, listing::tone(line).style()));
     }
     more.iter().for_each(|note| screen.line(0, note, DIM));
-    notices(&mut screen, &view);
+    notices(&mut screen, &view, MOST_IN_FULL);
     facts(&mut screen, &view);
     Ok(screen.finish())
 }
@@ -58,11 +60,18 @@ fn tables(view: &View) -> Screen {
     screen
 }
 
-fn notices(screen: &mut Screen, view: &View) {
+fn notices(screen: &mut Screen, view: &View, mut in_full: usize) {
     for notice in &view.notices {
         screen.gap();
         screen.line(0, notice.title, notice.tone.style().bold());
-        notice.abridged(MOST_NOTICES).iter().for_each(|item| screen.item(item));
+        for item in notice.abridged(MOST_NOTICES) {
+            screen.item(&item.text);
+            if in_full > 0 && !item.details.is_empty() {
+                in_full -= 1;
+                let lines = item.details.iter().map(|line| line.replace('\t', " "));
+                lines.for_each(|line| screen.line(6, &line, PLAIN));
+            }
+        }
     }
     screen.gap();
 }

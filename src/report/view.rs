@@ -4,16 +4,17 @@
 
 use std::collections::HashSet;
 
-use super::commits;
+use super::answer::{self, Answer};
 use super::sealed::Sealed;
 use super::table::{self, Table, Tone};
-use super::words::{self, first_line, joined, some_of};
-use super::{gate, layouts};
-use crate::cohort::format::{DrillOutcome, Failure, Kind, Order, Presence, Qualification, Stop};
+use super::words::{self, first_line, joined};
+use super::{commits, failures, gate, layouts};
+use crate::cohort::format::{DrillOutcome, Kind, Order, Presence, Qualification, Stop};
 use crate::text::count;
 
 pub struct View<'a> {
     pub sealed: &'a Sealed,
+    pub answers: Vec<Answer>,
     /// One for each pair of arms.
     pub comparisons: Vec<Table<'a>>,
     /// Ranges of counters, predictions and clock offsets, where there are any.
@@ -26,18 +27,31 @@ pub struct View<'a> {
 pub struct Notice {
     pub title: &'static str,
     pub tone: Tone,
-    pub items: Vec<String>,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone)]
+pub struct Item {
+    pub text: String,
+    /// Lines that keep their spacing, such as the end of a log.
+    pub details: Vec<String>,
+}
+
+impl From<String> for Item {
+    fn from(text: String) -> Item {
+        Item { text, details: Vec::new() }
+    }
 }
 
 impl Notice {
     /// At most `most` lines, the last of which counts what is left out.
-    pub fn abridged(&self, most: usize) -> Vec<String> {
+    pub fn abridged(&self, most: usize) -> Vec<Item> {
         if self.items.len() <= most {
             return self.items.clone();
         }
         let more = self.items.len() - (most - 1);
         let rest = format!("and {more} more, which the HTML and JSON reports list");
-        self.items[..most - 1].iter().cloned().chain([rest]).collect()
+        self.items[..most - 1].iter().cloned().chain([rest.into()]).collect()
     }
 }
 
@@ -45,6 +59,13 @@ pub struct Fact {
     pub label: &'static str,
     pub text: String,
     pub tone: Tone,
+}
+
+impl Fact {
+    /// Whether a page gives it with the answer, and not with the method.
+    pub fn is_leading(&self) -> bool {
+        matches!(self.label, "commit" | "to settle it")
+    }
 }
 
 impl<'a> View<'a> {
@@ -57,6 +78,7 @@ impl<'a> View<'a> {
         let extras = [ranges, table::predictions(sealed), table::offsets(sealed)];
         View {
             sealed,
+            answers: answer::of(sealed, &comparisons),
             comparisons,
             extras: extras.into_iter().flatten().collect(),
             notices: notices(sealed),
@@ -72,7 +94,6 @@ impl<'a> View<'a> {
 
 fn notices(sealed: &Sealed) -> Vec<Notice> {
     let results = &sealed.results;
-    let failures = results.failures.iter().map(failure);
     let problems = sealed.audit.problems.iter().map(|problem| first_line(problem).to_owned());
     let one_sided = |subject: String, arm, against, change| match change {
         Presence::Added => format!("added: {subject} (in {arm}, not {against})"),
@@ -91,8 +112,6 @@ fn notices(sealed: &Sealed) -> Vec<Notice> {
         one_sided(subject, &row.arm, &row.against, row.change)
     });
     let notices = [
-        ("The audit failed, so trust none of these figures", Tone::Bad, problems.collect()),
-        ("Failures", Tone::Bad, missing_cases(sealed).into_iter().chain(failures).collect()),
         ("Gates tripped", Tone::Bad, results.gates.clone()),
         ("The gate is undecided", Tone::Unsure, gate::open(sealed)),
         ("Code layout", Tone::Plain, layouts::notes(sealed)),
@@ -101,31 +120,46 @@ fn notices(sealed: &Sealed) -> Vec<Notice> {
         ("Metrics that only one arm has", Tone::Plain, metrics.collect()),
         ("Warnings", Tone::Unsure, warnings(sealed)),
     ];
-    let notices = notices.into_iter().map(|(title, tone, items)| Notice { title, tone, items });
+    let notice = |(title, tone, texts): (_, _, Vec<String>)| Notice {
+        title,
+        tone,
+        items: texts.into_iter().map(Item::from).collect(),
+    };
+    let gravest = [
+        notice(("The audit failed, so trust none of these figures", Tone::Bad, problems.collect())),
+        Notice { title: "Failures", tone: Tone::Bad, items: failures::items(sealed) },
+    ];
+    let notices = gravest.into_iter().chain(notices.map(notice));
     notices.filter(|notice| !notice.items.is_empty()).collect()
 }
 
-/// The first line of a failure, after whatever it concerns and does not name itself.
-fn failure(of: &Failure) -> String {
-    let line = first_line(&of.message);
-    let places = [("task", &of.task), ("case", &of.case), ("arm", &of.arm)];
-    let places = places.into_iter().filter_map(|(kind, name)| {
-        let name = name.as_ref()?;
-        let spellings = [format!("{kind} {name}"), format!("`{name}`")];
-        let named = spellings.iter().any(|spelling| line.contains(spelling));
-        (!named).then(|| format!("{kind} {name}"))
-    });
-    match joined(places).as_str() {
-        "" => line.to_owned(),
-        places => format!("{places}: {line}"),
+/// Splits prose at its backticks. Each part says whether it is code.
+pub fn spans(text: &str) -> Vec<(bool, &str)> {
+    let (mut spans, mut rest) = (Vec::new(), text);
+    while let Some((before, after)) = rest.split_once('`')
+        && let Some((code, after)) = after.split_once('`')
+        && !code.trim().is_empty()
+        && !after.starts_with('`')
+    {
+        spans.extend([(false, before), (true, code)]);
+        rest = after;
     }
+    spans.push((false, rest));
+    spans
 }
 
-fn missing_cases(sealed: &Sealed) -> Option<String> {
-    let missing = sealed.failed_cases();
-    (!missing.is_empty()).then(|| {
-        let all = count(sealed.plan.cases.len(), "case");
-        format!("no result for {} of {all}: {}", missing.len(), some_of(missing, 20))
+/// What a fact's label or its text means, where that is a term of oneknob's own.
+pub fn meaning(fact: &Fact) -> Option<&'static str> {
+    Some(match fact.label {
+        "boundary" => "Where each measurement starts and ends. Work outside it is not counted.",
+        "resolution" => "The smallest step that the clock can show.",
+        "qualification" if fact.text.starts_with("diagnostic") => {
+            "Diagnostic is the default: the verdicts hold for this run, but the host was not held \
+             to limits on other load, swapping and throttling, as it is in a qualified run."
+        }
+        "qualification" => "The host stayed within limits on other load, swapping and throttling.",
+        "cohort" => "The SHA-256 of provenance.json, which lists the hash of every other file.",
+        _ => return None,
     })
 }
 

@@ -51,6 +51,15 @@ pub fn four_verdicts() -> String {
     scripted("['gain', 'loss', 'noisy', 'same']", 20, script)
 }
 
+/// Case 17 fails its check, and prints a secret as it does.
+pub fn one_of_sixty_fails(space: &Space, flags: &[&str]) -> Ran {
+    let script = "[ $n$k != 17b ] || { echo \"no <luck> with $API_TOKEN\" >&2; exit 3; }";
+    let study = scripted(&format!("{:?}", Vec::from_iter(1..=60)), 2, script);
+    space.manifest(&format!("pass_env = ['API_TOKEN']\n{study}"));
+    let mut run = space.command(&[&["run", "study.toml", "--out", "out"], flags].concat());
+    Ran::of(run.env("API_TOKEN", "t0ps3cretV4lue")).exits(3)
+}
+
 pub fn report(space: &Space, format: &str) -> String {
     space.oneknob(&["report", "out", "--format", format]).exits(0).stdout
 }
@@ -128,11 +137,44 @@ fn a_failed_case_is_named_and_leaves_no_mean() {
     space.run(&scripted("['one', 'slow', 'two']", 4, script)).exits(3);
     for format in ["text", "markdown", "html"] {
         let text = report(&space, format);
-        reads(&text, "no result for 1 of 3 cases: slow");
+        reads(&text, "1 failed, of 3 cases");
         assert!(!text.contains("geometric mean"), "{text}");
     }
     assert!(!report(&space, "go").contains("/slow/"));
     assert!(!report(&space, "bencher").contains("/slow/"));
+}
+
+#[test]
+fn what_was_not_timed_has_not_failed() {
+    let space = Space::new();
+    let summary = one_of_sixty_fails(&space, &[]).stdout;
+    let reports = ["text", "markdown", "html", "json"].map(|format| report(&space, format));
+    for text in &reports {
+        assert!(text.contains(" with ~secret.API_TOKEN~") && !text.contains("t0ps3c"), "{text}");
+        reads(text, "/bin/sh -e -c");
+    }
+    for text in reports.into_iter().chain([summary, space.oneknob(&["show", "out"]).stdout]) {
+        reads(&text, "1 failed and 59 not timed");
+        assert!(text.contains("--keep-going") && !text.contains("60 failed"), "{text}");
+    }
+    assert_eq!(report(&space, "csv").matches("not timed").count(), 59);
+
+    let space = Space::new();
+    let summary = one_of_sixty_fails(&space, &["--keep-going", "--case", "1?"]);
+    reads(&summary.never_says("not timed").stdout, "1 failed, of 10 cases");
+}
+
+#[test]
+fn a_failed_step_fails_the_cases_that_need_it_and_is_quoted() {
+    let space = Space::new();
+    let step = "[steps.input]\nshell = '[ {{case.n}} != y ] || { seq 9999 >&2; exit 1; }'\n";
+    space.run(&(scripted("['x', 'y', 'z']", 2, ": {{step.input}}") + step)).exits(3);
+    for format in ["text", "markdown", "html"] {
+        let text = report(&space, format);
+        for words in ["1 failed and 2 not timed", "failed: y", "seq 9999", "| 9998 | 9999"] {
+            reads(&text, words);
+        }
+    }
 }
 
 #[test]
@@ -141,8 +183,8 @@ fn a_run_that_fails_in_capture_has_every_report() {
     let step = "[steps.build]\nshell = 'echo broken >&2; exit 1'\n";
     space.run(&(scripted("['x']", 2, "") + step)).exits(3);
     FORMATS.iter().for_each(|format| drop(report(&space, format)));
-    reads(&report(&space, "text"), "no result for 1 of 1 case: x");
-    reads(&report(&space, "html"), "step · 1 of 1 failed");
+    reads(&report(&space, "text"), "1 not timed, of 1 case");
+    reads(&report(&space, "html"), "step · 1 failed of 1");
     reads(&space.oneknob(&["show", "out"]).exits(0).stdout, "1 task, 1 failed");
 }
 
@@ -214,8 +256,23 @@ fn markdown_of_a_large_study_keeps_the_regression() {
     space.run(&manifest).exits(0);
     let markdown = report(&space, "markdown");
     reads(&markdown, "B299 | 1 ns | 2 ns | +100.0%");
-    reads(&markdown, "In all: 1 worse, 299 equivalent. Left out here: 100 rows.");
+    reads(&markdown, "In all: 1 slower, 299 with no difference. Left out here: 100 rows.");
     reads(&markdown, "New (in on, not off)");
+}
+
+#[test]
+fn markdown_fits_a_comment_however_long_the_names_are() {
+    let space = Space::new();
+    let script = r#"long=$(printf '@a<%.0s' $(seq 60))
+        [ $k = a ] || v=150
+        for i in $(seq 250); do say time "\"benchmark\": \"$i$long\", \"value\": $v"; done"#;
+    let more = "exact = true\n[analysis]\nfail_if = ['worse']\n[measure]";
+    space.run(&scripted("['x']", 2, script).replace("[measure]", more)).exits(1);
+    let markdown = report(&space, "markdown");
+    assert!(markdown.len() < 65_536, "{}", markdown.len());
+    for words in ["**Gate tripped**", "251 slower", "Left out here"] {
+        reads(&markdown, words);
+    }
 }
 
 #[test]

@@ -184,11 +184,13 @@ fn awkward_names_stay_text_in_every_format() {
 
     let markdown = report(&space, "markdown");
     let rows: Vec<&str> = markdown.lines().filter(|line| line.starts_with('|')).collect();
-    assert!(rows.len() > 2 * AWKWARD.len() && !markdown.contains('<'), "{markdown}");
+    assert!(rows.len() > 2 * AWKWARD.len(), "{markdown}");
+    let own = regex::Regex::new("</?(details|summary|sub|br)>").unwrap();
+    assert!(!own.replace_all(&markdown, "").contains('<'), "{markdown}");
     assert!(rows.iter().all(|row| row.replace(r"\|", "").matches('|').count() == 7), "{markdown}");
 
     let html = report(&space, "html");
-    assert_eq!((html.matches("<script").count(), html.matches("<img").count()), (3, 0));
+    assert_eq!((html.matches("<script").count(), html.matches("<img").count()), (2, 0));
     reads(&html, "&lt;script&gt;window.broken=1");
 
     for format in ["csv", "samples-csv"] {

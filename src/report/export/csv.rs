@@ -13,7 +13,7 @@ use crate::text::plain_lines;
 
 const RESULTS: &str = "case,benchmark,metric,unit,better,arm,against,arm_median,against_median,\
     rounds,difference,median_ratio,min_ratio,max_ratio,wins,estimate,interval_low,interval_high,\
-    verdict,boundary,resolution";
+    verdict,boundary,resolution,note";
 const SAMPLES: &str = "case,benchmark,metric,unit,arm,round,position,sample,value";
 
 pub fn results(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
@@ -32,6 +32,12 @@ pub fn results(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         sheet.numbers([row.median_ratio, row.min_ratio, row.max_ratio, wins])?;
         sheet.numbers([row.estimate, low, high])?;
         sheet.texts([&row.verdict.to_string(), &sealed.results.boundary, &resolution])?;
+        let is_not_timed = sealed.missing.is_not_timed(&row.case);
+        sheet.texts([if is_not_timed {
+            "not timed: the run stopped, as it does without --keep-going"
+        } else {
+            ""
+        }])?;
         sheet.end_row()?;
     }
     Ok(sheet.0.flush()?)

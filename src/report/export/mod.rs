@@ -10,6 +10,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::failures;
 use super::sealed::Sealed;
 use crate::cohort::format::{Arm, Audit, Results};
 use crate::cohort::{Digest, PROVENANCE, to_json};
@@ -28,6 +29,9 @@ pub fn json(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         results: &'a Results,
         audit: &'a Audit,
         omitted: &'a [String],
+        failed_cases: &'a [String],
+        not_timed_cases: &'a [String],
+        missing: Option<String>,
     }
     let report = Report {
         cohort: sealed.id,
@@ -39,6 +43,9 @@ pub fn json(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         results: &sealed.results,
         audit: &sealed.audit,
         omitted: &sealed.omitted,
+        failed_cases: &sealed.missing.failed,
+        not_timed_cases: &sealed.missing.not_timed,
+        missing: failures::in_a_line(sealed),
     };
     Ok(out.write_all(&to_json(&report)?)?)
 }

@@ -1,44 +1,58 @@
 //! The samples and the long lists, as JSON for the page's scripts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cohort::format::{Artifact, Receipt, Task};
+use super::lineage::Lineage;
+use crate::cohort::format::{Artifact, Comparison, Receipt, Series, Task};
 use crate::report::sealed::Sealed;
 use crate::report::series::{self, Catalog};
 use crate::report::{table, words};
 use crate::text::{plain, quantity, unit_for};
 
 #[derive(Serialize)]
-struct Data {
+struct Data<'a> {
     arms: Vec<String>,
-    plots: Vec<Plot>,
+    plots: &'a [Plot],
+    lineage: Lineage,
     /// Each list starts with its head.
     values: Vec<Vec<String>>,
     tasks: Vec<Vec<String>>,
     artifacts: Vec<Vec<String>>,
 }
 
-/// One compared series of one case.
+/// One compared series of one case. A case that was not timed has one with no samples, so that its
+/// commands can be chosen too.
 #[derive(Serialize)]
 struct Plot {
+    /// No other has it, since it stands in the page's address.
     label: String,
+    /// Its place in the plan.
+    case: usize,
     /// The unit that suits the values, and how many of it one of theirs is.
     unit: String,
     scale: f64,
-    /// The arm, round and value of each sample, in the order taken.
-    samples: Vec<(usize, u32, f64)>,
+    /// The arm, round, value and replica (or 0) of each sample, in the order taken.
+    samples: Vec<(usize, u32, f64, u32)>,
 }
 
-pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
+pub struct Plots<'a> {
+    all: Vec<Plot>,
+    /// By case, benchmark and metric.
+    places: HashMap<(&'a str, Option<String>, String), usize>,
+    arms: HashMap<&'a String, usize>,
+}
+
+pub fn write(sealed: &Sealed, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     let values = table::values(sealed);
     let values = values.iter().flat_map(|table| [&table.head].into_iter().chain(&table.rows));
     let data = Data {
         arms: inert(sealed.plan.arms.iter().map(|arm| &arm.name)),
-        plots: plots(sealed)?,
+        plots: &plots.all,
+        lineage: Lineage::of(sealed),
         values: values.map(|row| inert(row.cells())).collect(),
         tasks: tasks(sealed),
         artifacts: artifacts(sealed),
@@ -66,37 +80,64 @@ fn inert(cells: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     cells.into_iter().map(|cell| plain(cell.as_ref()).into_owned()).collect()
 }
 
-fn plots(sealed: &Sealed) -> Result<Vec<Plot>> {
-    let catalog = Catalog::of(sealed)?;
-    let compared = |case: &str| catalog.of_case(case).iter().filter(|series| series.compared);
-    let arms: HashMap<&String, usize> = sealed.plan.arms.iter().map(|a| &a.name).zip(0..).collect();
-    let mut taken: HashMap<String, Vec<Vec<_>>> = HashMap::new();
-    sealed.timed_visits(|visit| {
-        let Some(&arm) = arms.get(&visit.arm) else { return Ok(()) };
-        let lists = taken.entry(visit.case.clone()).or_default();
-        lists.resize_with(compared(&visit.case).count(), Vec::new);
-        for (series, list) in compared(&visit.case).zip(lists) {
-            let samples = series::samples(visit, series).unwrap_or_default();
-            list.extend(samples.iter().map(|&value| (arm, visit.round, value)));
+impl<'a> Plots<'a> {
+    pub fn of(sealed: &'a Sealed) -> Result<Plots<'a>> {
+        let catalog = Catalog::of(sealed)?;
+        let compared = |case: &str| catalog.of_case(case).iter().filter(|series| series.compared);
+        let arms: HashMap<_, _> = sealed.plan.arms.iter().map(|arm| &arm.name).zip(0..).collect();
+        let mut taken: HashMap<String, Vec<Vec<_>>> = HashMap::new();
+        sealed.timed_visits(|visit| {
+            let Some(&arm) = arms.get(&visit.arm) else { return Ok(()) };
+            let lists = taken.entry(visit.case.clone()).or_default();
+            lists.resize_with(compared(&visit.case).count(), Vec::new);
+            for (series, list) in compared(&visit.case).zip(lists) {
+                let samples = series::samples(visit, series).unwrap_or_default();
+                let replica = visit.replica.unwrap_or(0);
+                list.extend(samples.iter().map(|&value| (arm, visit.round, value, replica)));
+            }
+            Ok(())
+        })?;
+        let (mut all, mut places) = (Vec::new(), HashMap::new());
+        for (index, case) in sealed.plan.cases.iter().enumerate() {
+            let mut lists = taken.remove(&case.id).unwrap_or_default().into_iter();
+            let before = all.len();
+            for series in compared(&case.id) {
+                let key = (&*case.id, series.benchmark.clone(), series.metric.clone());
+                places.insert(key, all.len());
+                all.push(Plot::new(index, &case.id, series, lists.next().unwrap_or_default()));
+            }
+            if all.len() == before {
+                let (label, unit) = (plain(&case.id).into_owned(), String::new());
+                all.push(Plot { label, case: index, unit, scale: 1.0, samples: Vec::new() });
+            }
         }
-        Ok(())
-    })?;
-    let mut plots = Vec::new();
-    for case in &sealed.plan.cases {
-        for (series, samples) in compared(&case.id).zip(taken.remove(&case.id).unwrap_or_default())
-        {
-            let Some(&(_, _, typical)) = samples.get(samples.len() / 2) else { continue };
-            let subject = words::subject(&case.id, series.benchmark.as_deref());
-            let label = plain(&format!("{subject} ({})", series.metric)).into_owned();
-            // In a larger unit, the last digit of an exact value would not show.
-            let (scale, unit) = match series.exact {
-                true => (1.0, series.unit.as_str()),
-                false => unit_for(typical, &series.unit),
-            };
-            plots.push(Plot { label, unit: plain(unit).into_owned(), scale, samples });
+        let mut labels = HashSet::new();
+        for plot in &mut all {
+            while !labels.insert(plot.label.clone()) {
+                plot.label.push('′');
+            }
         }
+        Ok(Plots { all, places, arms })
     }
-    Ok(plots)
+
+    /// The numbers of a comparison's plot, of its base and of its arm.
+    pub fn place_of(&self, row: &Comparison) -> Option<[usize; 3]> {
+        let plot = self.places.get(&(&*row.case, row.benchmark.clone(), row.metric.clone()))?;
+        Some([*plot, *self.arms.get(&row.against)?, *self.arms.get(&row.arm)?])
+    }
+}
+
+impl Plot {
+    fn new(case: usize, id: &str, series: &Series, samples: Vec<(usize, u32, f64, u32)>) -> Plot {
+        let subject = words::subject(id, series.benchmark.as_deref());
+        let label = plain(&format!("{subject} ({})", series.metric)).into_owned();
+        // In a larger unit, the last digit of an exact value would not show.
+        let (scale, unit) = match samples.get(samples.len() / 2) {
+            Some(&(_, _, typical, _)) if !series.exact => unit_for(typical, &series.unit),
+            _ => (1.0, series.unit.as_str()),
+        };
+        Plot { label, case, unit: plain(unit).into_owned(), scale, samples }
+    }
 }
 
 fn tasks(sealed: &Sealed) -> Vec<Vec<String>> {

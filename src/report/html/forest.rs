@@ -7,9 +7,11 @@ use crate::text::{change, percent};
 pub struct Axis {
     low: f64,
     high: f64,
-    margin: f64,
+    /// None where every row is exact, since a margin applies to none of those.
+    margin: Option<f64>,
     has_ranges: bool,
     has_replicas: bool,
+    has_as_built: bool,
 }
 
 /// The interval, or failing that the range over the rounds.
@@ -26,15 +28,25 @@ impl Axis {
         let ends = rows.clone().filter_map(extent).flatten();
         let ends = ends
             .chain(rows.clone().flat_map(|row| row.replica_ratios.iter().copied()))
+            .chain(rows.clone().filter_map(|row| row.as_built.filter(|&ratio| ratio > 0.0)))
             .map(f64::ln);
         let has_replicas = rows.clone().any(|row| !row.replica_ratios.is_empty());
-        let least = (2.0 * margin.ln_1p()).max(1e-3);
+        let has_as_built = rows.clone().any(|row| row.as_built.is_some());
+        let margin = rows.clone().any(|row| !row.exact).then_some(margin);
+        let least = (2.0 * margin.unwrap_or(0.0).ln_1p()).max(1e-3);
         let low = ends.clone().reduce(f64::min)?.min(-least);
         let high = ends.reduce(f64::max)?.max(least);
         let room = (high - low) * 0.08;
         let has_ranges =
             rows.into_iter().any(|row| row.interval.is_none() && extent(row).is_some());
-        Some(Axis { low: low - room, high: high + room, margin, has_ranges, has_replicas })
+        Some(Axis {
+            low: low - room,
+            high: high + room,
+            margin,
+            has_ranges,
+            has_replicas,
+            has_as_built,
+        })
     }
 
     fn share(&self, ratio: f64) -> f64 {
@@ -47,7 +59,7 @@ impl Axis {
 
     /// Where the stylesheet draws the line of no change and the band of the margin.
     pub fn style(&self) -> String {
-        let edge = 1.0 + self.margin;
+        let edge = 1.0 + self.margin.unwrap_or(0.0);
         let [zero, from, to] = [1.0, 1.0 / edge, edge].map(|ratio| self.at(ratio));
         format!("--zero:{zero};--from:{from};--to:{to}")
     }
@@ -100,21 +112,38 @@ impl Axis {
             format!("<u style=\"left:{at}\" title=\"replica {replica}: {change}\"></u>")
         };
         let replicas = String::from_iter(row.replica_ratios.iter().zip(1..).map(tick));
+        let built = row.as_built.filter(|&ratio| ratio > 0.0).map(|ratio| {
+            format!(
+                "<s style=\"left:{}\" title=\"as built: {}\"></s>",
+                self.at(ratio),
+                change(ratio)
+            )
+        });
+        let replicas = replicas + &built.unwrap_or_default();
         format!(
             "{replicas}<i{class} style=\"--low:{low};--high:{high}\"></i><b style=\"left:{estimate}\"></b>"
         )
     }
 
     pub fn legend(&self) -> String {
+        let Some(margin) = self.margin.map(percent) else {
+            return "A dot is the exact ratio.".to_owned();
+        };
         let ranges = match self.has_ranges {
             true => " A dotted line is the range over the rounds, which is no confidence interval.",
             false => "",
         };
+        let built = match self.has_as_built {
+            true => {
+                " The diamond is the ratio as built, in the steps' own layout; it decides nothing."
+            }
+            false => "",
+        };
         let replicas =
             if self.has_replicas { " Each tick is the ratio in one replica." } else { "" };
-        let margin = percent(self.margin);
         format!(
-            "A dot is the estimate and a bar its interval; the band is ±{margin}.{ranges}{replicas}"
+            "A dot is the estimate and a bar its interval; the band is the margin of ±{margin}, within \
+             which a change counts as none.{ranges}{replicas}{built}"
         )
     }
 }
@@ -127,9 +156,10 @@ mod tests {
         let axis = Axis {
             low: low.ln(),
             high: high.ln(),
-            margin: 0.01,
+            margin: Some(0.01),
             has_ranges: false,
             has_replicas: false,
+            has_as_built: false,
         };
         axis.tick_values().into_iter().map(|(_, label)| label).collect()
     }

@@ -38,7 +38,7 @@ impl Group<'_> {
                 Tone::Plain,
             ),
             (0, idle) => (format!("{idle} of {} not run", self.tasks), Tone::Unsure),
-            (failed, _) => (format!("{failed} of {} failed", self.tasks), Tone::Bad),
+            (failed, _) => (format!("{failed} failed of {}", self.tasks), Tone::Bad),
         }
     }
 }
@@ -50,7 +50,11 @@ fn groups(sealed: &Sealed) -> Vec<Group<'_>> {
     let mut groups: Vec<Group> = Vec::new();
     let (mut by_name, mut by_task) = (HashMap::new(), HashMap::new());
     for task in &sealed.plan.tasks {
-        let kind = if matches!(task.work, Work::Source(_)) { "source" } else { "step" };
+        let kind = match task.work {
+            Work::Source(_) => "source",
+            Work::Step(_) => "step",
+            Work::Layout(_) => "layout",
+        };
         let index = *by_name.entry((kind, &task.name)).or_insert_with(|| {
             groups.push(Group { kind, name: &task.name, ..Group::default() });
             groups.len() - 1
@@ -67,12 +71,12 @@ fn groups(sealed: &Sealed) -> Vec<Group<'_>> {
     let needs = setups.flat_map(|setup| setup.needs.iter().chain(&setup.model));
     let needs = needs.filter_map(|need| by_task.get(need).copied()).collect();
     let tasks = sealed.plan.cases.len();
-    let failed = sealed.failed_cases().len();
+    let (failed, idle) = (sealed.missing.failed.len(), sealed.missing.not_timed.len());
     groups.push(Group {
         kind: "measure",
         name: "verify, replay",
         tasks,
-        finished: tasks,
+        finished: tasks - idle,
         failed,
         needs,
     });
@@ -162,7 +166,7 @@ pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     let layout = Layout::of(&groups);
     let (width, height) = (left(layout.columns() - 1) + WIDTH + GAP, layout.height);
     write!(out, "<div class=\"sheet graph\"><svg width=\"{width}\" height=\"{height}\"")?;
-    writeln!(out, " role=\"img\" aria-label=\"The task graph\">")?;
+    writeln!(out, " viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"The task graph\">")?;
     for (i, group) in groups.iter().enumerate() {
         group
             .needs

@@ -1,107 +1,168 @@
-// Searching the comparisons and the long lists. Text only ever enters the page as textContent.
+// The tables and the long lists: searched, sorted, and shown a page at a time.
 "use strict";
 
 /**
- * @typedef {[arm: number, round: number, value: number]} Sample
- * @typedef {{label: string, unit: string, scale: number, samples: Sample[]}} Plot
- * @typedef {"values" | "tasks" | "artifacts"} ListName
+ * A row, which is in the document only while it is shown.
+ * @typedef {object} Entry
+ * @property {() => string[]} cells
+ * @property {() => HTMLTableRowElement} node
+ * @property {string} [verdict]
+ * @property {number} [rank] Where its last cell sorts, if not by its text.
+ * @property {string} [text]
  */
+
+const MORE_ROWS = 500;
+const PRINTED_ROWS = 2000;
+/** @type {Record<string, number>} */
+const UNITS = { "µs": 1e3, us: 1e3, ms: 1e6, s: 1e9, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30 };
+const TONES = ["bad", "good", "unsure", "plain"];
+const NUMERIC_HEADS = ["size", "time", "median", "least", "greatest"];
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+/** The first number in a cell, in the smallest unit of its kind. @param {string} cell */
+function amount(cell) {
+  const [, number, unit = ""] = /([-+]?\d[\d.]*) ?(\S*)/.exec(cell) ?? [];
+  return Number(number) * (UNITS[unit] ?? 1);
+}
 
 /**
- * The element that the page is known to have.
- * @template {Element} T
- * @param {new () => T} kind
- * @param {string} selector
- * @param {ParentNode} within
+ * @param {Entry[]} entries
+ * @param {HTMLTableCellElement} head
+ * @param {number} sign
  */
-function element(kind, selector, within = document) {
-  const found = within.querySelector(selector);
-  if (found instanceof kind) return found;
-  throw new Error(`the page has no ${selector}`);
+function sorted(entries, head, sign) {
+  const isNumeric = head.matches(".figure"), isRanked = head.matches(".remark");
+  const keyed = entries.map((entry) => {
+    const text = entry.cells()[head.cellIndex];
+    return { entry, text, number: isNumeric ? amount(text) : isRanked ? entry.rank ?? 0 : 0 };
+  });
+  // Rows with no number go last either way.
+  keyed.sort((a, b) =>
+    Number(isNaN(a.number)) - Number(isNaN(b.number)) ||
+    sign * (a.number - b.number || (isNumeric ? 0 : byName(a.text, b.text))));
+  return keyed.map(({ entry }) => entry);
 }
-
-/** @type {{arms: string[], plots: Plot[]} & Record<ListName, string[][]>} */
-const data = JSON.parse(element(HTMLScriptElement, "#data").text);
-const PAGE = 50;
 
 /**
- * A test for lower-case text that holds every word in the search field.
- * @param {HTMLInputElement} field
- * @returns {(text: string) => boolean}
+ * Makes a table's heads sort it. The choice is the column's number from 1, negative if descending.
+ * @param {HTMLTableCellElement[]} heads
+ * @param {string} name
  */
-function matcher(field) {
-  const words = field.value.toLowerCase().split(/\s+/).filter(Boolean);
-  return (text) => words.every((word) => text.includes(word));
+function sortable(heads, name) {
+  for (const head of heads.filter((it) => it.textContent && !it.matches(".plot"))) {
+    const button = head.appendChild(make("button", "", ...head.childNodes));
+    const column = `${head.cellIndex + 1}`;
+    const next = () => ({ [column]: `-${column}`, [`-${column}`]: "" })[chosen(name)] ?? column;
+    button.addEventListener("click", () => choose({ [name]: next() }));
+  }
 }
 
-/** @param {number} found @param {number} all */
-function tally(found, all) {
-  const [part, whole] = [found, all].map((n) => n.toLocaleString("en"));
-  return found === all ? `${whole} in all` : `${part} of ${whole}`;
+/**
+ * @param {Element} place
+ * @param {Entry[]} entries
+ * @param {{search: string, verdict: string, sort: string}} names The choices that it follows.
+ * @param {number} page
+ */
+function pagedTable(place, entries, names, page) {
+  const table = element(HTMLTableElement, "table", place);
+  const output = element(HTMLOutputElement, "output", place);
+  const more = element(HTMLButtonElement, ".more", place);
+  const [body, heads] = [table.tBodies[0], [...table.rows[0].cells]];
+  let [found, filters] = [entries, ""];
+
+  /** @param {number} count */
+  function show(count) {
+    while (body.rows.length > count) body.lastElementChild?.remove();
+    body.append(...found.slice(body.rows.length, count).map((entry) => entry.node()));
+    more.hidden = body.rows.length === found.length;
+    const matching = `Filtered to ${filters}: ${counted(found.length)} of ${counted(entries.length)} rows. `;
+    const first = `The first ${counted(body.rows.length)} of ${counted(found.length)} rows.`;
+    output.textContent = (filters && matching) + (more.hidden ? "" : first);
+  }
+
+  sortable(heads, names.sort);
+  view(Object.values(names), () => {
+    const [search, verdict, sort] = [names.search, names.verdict, names.sort].map(chosen);
+    const matches = matcher(search);
+    filters = [verdict, search.trim()].filter(Boolean).map((it) => `“${it}”`).join(" and ");
+    found = entries.filter((entry) =>
+      (!verdict || entry.verdict === verdict) &&
+      (!search || matches(entry.text ??= entry.cells().join(" ").toLowerCase())));
+    const [head, sign] = [heads[Math.abs(Number(sort)) - 1], Math.sign(Number(sort))];
+    heads.forEach((it) => it.removeAttribute("aria-sort"));
+    head?.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    if (head) found = sorted(found, head, sign);
+    // The mean of all rows would pass for that of those in view.
+    table.tFoot?.toggleAttribute("hidden", filters !== "");
+    body.replaceChildren();
+    show(page);
+  });
+  more.addEventListener("click", () => {
+    const shown = body.rows.length;
+    show(shown + MORE_ROWS);
+    body.rows[shown].tabIndex = -1;
+    (body.rows[shown].querySelector("a") ?? body.rows[shown]).focus();
+  });
+  if (!place.matches("[data-figures]")) return;
+  addEventListener("beforeprint", () => {
+    const shown = body.rows.length;
+    show(Math.max(shown, PRINTED_ROWS));
+    addEventListener("afterprint", () => show(shown), { once: true });
+  });
 }
 
-/** @param {"th" | "td"} tag @param {string[]} cells */
-function tableRow(tag, cells) {
-  const row = document.createElement("tr");
-  for (const cell of cells) row.appendChild(document.createElement(tag)).textContent = cell;
+/** Makes a row's label a link to its samples. @param {HTMLTableRowElement} row */
+function opening(row) {
+  const [label] = row.cells;
+  if (label.firstElementChild) return row;
+  if (row.dataset.plot) {
+    const [plot, ...pair] = row.dataset.plot.split(" ").map(Number);
+    const [base, arm] = pair.map((it) => (data.arms.length > 2 ? data.arms[it] : ""));
+    const series = data.plots[plot].label;
+    label.replaceChildren(link(label.textContent ?? "", "samples", { series, base, arm }));
+  }
+  keepWhole(label);
   return row;
 }
 
-/**
- * Only the rows that have been asked for are in the document, so a list of any length stays quick.
- * @param {Element} place
- */
-function searchableList(place) {
-  const [head = [], ...rows] = data[/** @type {ListName} */ (place.getAttribute("data-list"))];
-  const field = element(HTMLInputElement, "input", place);
-  const output = element(HTMLOutputElement, "output", place);
+/** @param {Element} place @param {number} index */
+function figures(place, index) {
+  const first = [...element(HTMLTableSectionElement, "tbody", place).rows];
+  const rest = element(HTMLTemplateElement, "template", place).content.querySelectorAll("tr");
+  const entries = [...first, ...rest].map((row) => ({
+    cells: () => Array.from(row.children, (cell) => cell.textContent ?? ""),
+    node: () => opening(row),
+    verdict: row.getAttribute("data-verdict") ?? "",
+    rank: TONES.indexOf(row.className.split(" ")[0]),
+  }));
+  const verdict = first[0]?.dataset.verdict ? "verdict" : "";
+  pagedTable(place, entries, { search: "q", verdict, sort: `sort${index + 1}` }, first.length);
+}
+
+/** The task whose directory holds a file, if one does. @param {string} path */
+function taskOf(path) {
+  return /^(?:sources|steps)\/[^/]+\/[^/]+/.exec(path)?.[0];
+}
+
+/** @param {Element} place */
+function list(place) {
+  const name = /** @type {ListName} */ (place.getAttribute("data-list"));
+  const [head = [], ...rows] = data[name];
   const table = element(HTMLTableElement, "table", place);
-  const more = element(HTMLButtonElement, "button", place);
-  table.createTHead().append(tableRow("th", head));
-  const body = table.createTBody();
-  const texts = rows.map((row) => row.join(" ").toLowerCase());
-  let found = rows;
-
-  /** @param {number} count */
-  function extend(count) {
-    const next = found.slice(body.rows.length, body.rows.length + count);
-    body.append(...next.map((row) => tableRow("td", row)));
-    more.hidden = body.rows.length === found.length;
+  const kinds = head.map((title) => (NUMERIC_HEADS.includes(title) ? "figure" : ""));
+  table.createTHead().append(make("tr", "", ...head.map((title, i) => make("th", kinds[i], title))));
+  table.createTBody();
+  /** @param {string} text @param {number} column */
+  function cell(text, column) {
+    const task = column === 0 && name !== "values" && taskOf(text);
+    const inner = task ? link(text, "task", { task }) : head[column] === "SHA-256" ? copyable(text) : text;
+    return make("td", kinds[column], inner);
   }
-
-  function search() {
-    const matches = matcher(field);
-    found = rows.filter((_, i) => matches(texts[i]));
-    output.textContent = tally(found.length, rows.length);
-    body.replaceChildren();
-    extend(PAGE);
-  }
-
-  field.addEventListener("input", search);
-  more.addEventListener("click", () => extend(10 * PAGE));
-  search();
+  const entries = rows.map((row) => ({ cells: () => row, node: () => make("tr", "", ...row.map(cell)) }));
+  pagedTable(place, entries, { search: name, verdict: "", sort: `sort-${name}` }, 50);
+  if (chosen(name)) place.closest("details")?.setAttribute("open", "");
 }
 
-/** @param {Element} controls */
-function comparisonFilter(controls) {
-  const field = element(HTMLInputElement, "input", controls);
-  const verdict = element(HTMLSelectElement, "select", controls);
-  const output = element(HTMLOutputElement, "output", controls);
-  const rows = [...document.querySelectorAll("tr")].filter((row) => row.dataset.verdict);
-  const texts = rows.map((row) => (row.cells[0].textContent ?? "").toLowerCase());
-
-  function search() {
-    const matches = matcher(field);
-    rows.forEach((row, i) => {
-      row.hidden = !(matches(texts[i]) && ["", row.dataset.verdict].includes(verdict.value));
-    });
-    output.textContent = tally(rows.filter((row) => !row.hidden).length, rows.length);
-  }
-
-  controls.addEventListener("input", search);
-  controls.removeAttribute("hidden");
-  search();
-}
-
-document.querySelectorAll("[data-list]").forEach(searchableList);
-document.querySelectorAll("#filter").forEach(comparisonFilter);
+document.querySelectorAll("[data-figures]").forEach(figures);
+document.querySelectorAll("[data-list]").forEach(list);
+document.querySelector("#filter")?.removeAttribute("hidden");

@@ -6,6 +6,7 @@
 mod data;
 mod forest;
 mod graph;
+mod lineage;
 mod tables;
 
 use std::fmt::{self, Display};
@@ -13,11 +14,12 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use self::data::Plots;
 use super::sealed::Sealed;
 use super::table::Tone;
-use super::view::{self, Notice, View};
+use super::view::{self, Fact, Item, Notice, View};
 use super::{listing, words};
-use crate::cohort::format::{DrillOutcome, RunStatus};
+use crate::cohort::format::DrillOutcome;
 use crate::text::{count, plain};
 
 const MOST_LISTINGS: usize = 50;
@@ -40,6 +42,18 @@ impl<T: AsRef<str>> Display for Text<T> {
     }
 }
 
+/// Like [`Text`], with what stands in backticks set as code.
+struct Prose<T>(T);
+
+impl<T: AsRef<str>> Display for Prose<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        view::spans(self.0.as_ref()).into_iter().try_for_each(|(is_code, span)| match is_code {
+            true => write!(f, "<code>{}</code>", Text(span)),
+            false => Text(span).fmt(f),
+        })
+    }
+}
+
 fn class(tone: Tone) -> &'static str {
     match tone {
         Tone::Plain => "plain",
@@ -51,70 +65,100 @@ fn class(tone: Tone) -> &'static str {
 
 type Section = fn(&View, &mut dyn Write) -> Result<()>;
 
-const SECTIONS: [(&str, &str, Section); 6] = [
-    ("results", "Results", results),
+/// Those after the results.
+const SECTIONS: [(&str, &str, Section); 7] = [
     ("samples", "Samples", samples),
+    ("timed", "What was timed", timed),
+    ("method", "Method", method),
     ("audit", "Audit", audit),
     ("tasks", "Tasks", tasks),
     ("provenance", "Provenance", provenance),
     ("artifacts", "Artifacts", artifacts),
 ];
 
+/// Each uses what those before it define.
+const SCRIPTS: [&str; 4] = [
+    include_str!("page.js"),
+    include_str!("lists.js"),
+    include_str!("samples.js"),
+    include_str!("lineage.js"),
+];
+
 pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
-    let view = View::of(sealed);
+    let (view, plots) = (View::of(sealed), Plots::of(sealed)?);
     write!(out, "{}", include_str!("head.html"))?;
     writeln!(out, "<title>{} · oneknob</title>", Text(&sealed.plan.name))?;
     writeln!(out, "<style>\n{}</style>\n</head>\n<body>", include_str!("report.css"))?;
     header(&view, out)?;
     let links = SECTIONS.map(|(id, title, _)| format!("<a href=\"#{id}\">{title}</a>"));
-    writeln!(out, "<nav>{}</nav>\n<main>", links.concat())?;
+    writeln!(out, "<nav><a href=\"#results\">Results</a>{}</nav>\n<main>", links.concat())?;
+    writeln!(out, "<section id=\"results\"><h2>Results</h2>")?;
+    results(&view, &plots, out)?;
+    writeln!(out, "</section>")?;
     for (id, title, section) in SECTIONS {
         writeln!(out, "<section id=\"{id}\"><h2>{title}</h2>")?;
         section(&view, out)?;
         writeln!(out, "</section>")?;
     }
     writeln!(out, "</main>\n<script type=\"application/json\" id=\"data\">")?;
-    data::write(sealed, out)?;
-    writeln!(out, "\n</script>\n<script>\n{}</script>", include_str!("lists.js"))?;
-    Ok(writeln!(out, "<script>\n{}</script>\n</body>\n</html>", include_str!("samples.js"))?)
+    data::write(sealed, &plots, out)?;
+    Ok(writeln!(out, "\n</script>\n<script>\n{}</script>\n</body>\n</html>", SCRIPTS.concat())?)
 }
 
 fn header(view: &View, out: &mut dyn Write) -> Result<()> {
     let Sealed { plan, provenance, results, audit, .. } = view.sealed;
     let (name, day) = (Text(&plan.name), Text(format!("{:.10}", provenance.started)));
-    let question = Text(plan.question.as_ref().unwrap_or(&plan.name));
+    let question = Prose(plan.question.as_ref().unwrap_or(&plan.name));
     writeln!(out, "<header><p class=\"kicker\">oneknob · {name} · {day}</p><h1>{question}</h1>")?;
+    for answer in &view.answers {
+        let (tone, lead, rest) = (class(answer.tone), Text(&answer.lead), Prose(&answer.rest));
+        writeln!(out, "<p class=\"answer {tone}\"><strong>{lead}</strong>{rest}.</p>")?;
+    }
     let outcome = match (audit.passed, view.sealed.omitted.is_empty()) {
         (false, _) => "audit failed",
         (true, true) => "audit passed",
         (true, false) => "audit passed; files left out since",
     };
-    let verdicts = provenance.verdicts.iter().filter(|(_, n)| **n > 0);
-    let mut chips: Vec<_> = verdicts.map(|(&of, n)| (format!("{n} {of}"), of.into())).collect();
-    chips.extend(results.gate.map(|gate| (format!("gate {gate}"), gate.into())));
-    chips.extend((results.status == RunStatus::Failed).then(|| ("run failed".into(), Tone::Bad)));
-    chips.push((outcome.to_owned(), view::audit(view.sealed).tone));
+    let mut chips = vec![("audit", outcome.to_owned(), view::audit(view.sealed).tone)];
+    let warnings = results.warnings.len();
+    chips.extend((warnings > 0).then(|| ("notices", count(warnings, "warning"), Tone::Unsure)));
+    if !results.downgrades.is_empty() {
+        chips.push(("notices", "downgraded to diagnostic".to_owned(), Tone::Unsure));
+    }
     write!(out, "<p class=\"chips\">")?;
-    for (text, tone) in chips {
-        write!(out, "<span class=\"{}\">{text}</span> ", class(tone))?;
+    for (place, text, tone) in chips {
+        write!(out, "<a href=\"#{place}\" class=\"{}\">{text}</a> ", class(tone))?;
     }
-    writeln!(out, "</p><dl>")?;
-    for fact in &view.facts {
-        let (label, tone, text) = (fact.label, class(fact.tone), Text(&fact.text));
-        writeln!(out, "<dt>{label}</dt><dd class=\"{tone}\">{text}</dd>")?;
-    }
-    Ok(writeln!(out, "</dl></header>")?)
+    writeln!(out, "</p>")?;
+    facts(view.facts.iter().filter(|fact| fact.is_leading()), out)?;
+    Ok(writeln!(out, "</header>")?)
 }
 
-fn results(view: &View, out: &mut dyn Write) -> Result<()> {
+fn facts<'a>(facts: impl Iterator<Item = &'a Fact>, out: &mut dyn Write) -> Result<()> {
+    write!(out, "<dl>")?;
+    for fact in facts {
+        write!(out, "<dt>{}</dt><dd class=\"{}\">", fact.label, class(fact.tone))?;
+        match fact.label {
+            "cohort" => write!(out, "<code data-hash>{}</code>", Text(&fact.text))?,
+            _ => write!(out, "{}", Prose(&fact.text))?,
+        }
+        view::meaning(fact).iter().try_for_each(|it| write!(out, "<p class=\"note\">{it}</p>"))?;
+        writeln!(out, "</dd>")?;
+    }
+    Ok(writeln!(out, "</dl>")?)
+}
+
+fn results(view: &View, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     let (grave, other) = view.notices_by_gravity();
     grave.into_iter().try_for_each(|each| notice(each, out))?;
     tables::filter(view, out)?;
     let margin = view.sealed.plan.analysis.margin;
     for table in view.comparisons.iter().chain(&view.extras) {
-        tables::figures(table, margin, out)?;
+        tables::figures(table, margin, plots, out)?;
     }
+    writeln!(out, "<div id=\"notices\">")?;
     other.into_iter().try_for_each(|each| notice(each, out))?;
+    writeln!(out, "</div>")?;
     let (diffs, more) = listing::diffs(view.sealed, MOST_LISTINGS, MOST_LISTING_LINES)?;
     for (i, diff) in diffs.iter().enumerate() {
         let (title, about) = (Text(&diff.title), Text(&diff.about));
@@ -130,8 +174,13 @@ fn results(view: &View, out: &mut dyn Write) -> Result<()> {
 }
 
 fn notice(notice: &Notice, out: &mut dyn Write) -> Result<()> {
-    let list = |items: &[String]| {
-        let items = items.iter().map(|item| format!("<li>{}</li>", Text(item)));
+    let list = |items: &[Item]| {
+        let items = items.iter().map(|Item { text, details }| {
+            let lines = details.iter().map(|it| format!("{}\n", Text(it.replace('\t', "    "))));
+            let details =
+                (!details.is_empty()).then(|| format!("<pre>{}</pre>", String::from_iter(lines)));
+            format!("<li>{}{}</li>", Prose(text), details.unwrap_or_default())
+        });
         format!("<ul>{}</ul>", String::from_iter(items))
     };
     let (first, rest) = notice.items.split_at(notice.items.len().min(OPEN_ITEMS));
@@ -155,6 +204,14 @@ fn samples(_: &View, out: &mut dyn Write) -> Result<()> {
     Ok(writeln!(out, "</details>")?)
 }
 
+fn timed(_: &View, out: &mut dyn Write) -> Result<()> {
+    Ok(write!(out, "{}", include_str!("lineage.html"))?)
+}
+
+fn method(view: &View, out: &mut dyn Write) -> Result<()> {
+    facts(view.facts.iter().filter(|fact| !fact.is_leading()), out)
+}
+
 fn audit(view: &View, out: &mut dyn Write) -> Result<()> {
     let audit = &view.sealed.audit;
     let counts = audit.checked.iter().map(|(what, n)| format!("{}: {n}", what.replace('_', " ")));
@@ -162,7 +219,7 @@ fn audit(view: &View, out: &mut dyn Write) -> Result<()> {
         out,
         "<p class=\"note\">The run read its evidence back from disk and recomputed every figure \
          ({}). Each drill then corrupted a view of it, which the audit had to reject. To repeat \
-         this, run <code>oneknob audit COHORT --expect {}</code>.</p>",
+         this:</p><p><code data-hash>oneknob audit COHORT --expect {}</code></p>",
         Text(words::joined(counts)),
         view.sealed.id
     )?;
@@ -182,6 +239,7 @@ fn tasks(view: &View, out: &mut dyn Write) -> Result<()> {
     if view.sealed.plan.tasks.is_empty() {
         return Ok(());
     }
+    writeln!(out, "<div id=\"task\" class=\"chain\"></div>")?;
     writeln!(out, "<details><summary>{}</summary>", count(view.sealed.plan.tasks.len(), "task"))?;
     tables::searchable("tasks", out)?;
     Ok(writeln!(out, "</details>")?)

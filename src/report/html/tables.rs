@@ -1,54 +1,73 @@
 //! The tables of the page.
 
-use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::Result;
 
+use super::data::Plots;
 use super::forest::Axis;
-use super::{Text, class};
-use crate::report::table::{ROWS_AT_A_GLANCE, Row, Table, Tone};
+use super::{Prose, Text, class};
+use crate::report::table::{self, Row, Table, Tone};
 use crate::report::view::View;
 
-/// The controls that narrow the comparisons, where there are many. The script reveals them.
+/// The rows that a browser lays out at first. The others wait in a template, which costs it little.
+const FIRST_ROWS: usize = 200;
+
+/// The controls that narrow the comparisons. The script reveals them.
 pub fn filter(view: &View, out: &mut dyn Write) -> Result<()> {
-    let comparisons = &view.sealed.results.comparisons;
-    if comparisons.len() <= ROWS_AT_A_GLANCE {
+    let counts = table::counts(view.comparisons.iter().flat_map(|table| &table.rows));
+    if counts.iter().map(|(_, n)| n).sum::<usize>() <= 2 {
         return Ok(());
     }
-    let verdicts: BTreeSet<_> = comparisons.iter().map(|row| row.verdict).collect();
-    let options = verdicts.iter().map(|verdict| format!("<option>{verdict}</option>"));
+    let options =
+        counts.iter().map(|(word, n)| format!("<option value=\"{word}\">{word} ({n})</option>"));
     Ok(writeln!(
         out,
-        "<p class=\"controls\" id=\"filter\" hidden>\
-         <input type=\"search\" placeholder=\"Search cases\" aria-label=\"Search cases\">\
-         <select aria-label=\"Verdict\"><option value=\"\">every verdict</option>{}</select>\
-         <output></output></p>",
+        "<p class=\"controls\" id=\"filter\" hidden><input type=\"search\" name=\"q\" \
+         autocomplete=\"off\" placeholder=\"Search rows\" aria-label=\"Search rows\">\
+         <select name=\"verdict\" autocomplete=\"off\" aria-label=\"Verdict\">\
+         <option value=\"\">every verdict</option>{}</select></p>",
         String::from_iter(options)
     )?)
 }
 
 /// A table of figures. One of comparisons has a column that makes it a forest plot.
-pub fn figures(table: &Table, margin: f64, out: &mut dyn Write) -> Result<()> {
+pub fn figures(table: &Table, margin: f64, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     let axis = Axis::around(table.rows.iter().filter_map(|row| row.comparison), margin);
     let (title, about) = (Text(&table.title), Text(&table.about));
-    writeln!(out, "<h3>{title} <small>{about}</small></h3>")?;
+    writeln!(out, "<div data-figures><h3>{title} <small>{about}</small></h3>")?;
+    let rows = match table.rows.len() > FIRST_ROWS {
+        true => table.losses_first(),
+        false => table.rows.iter().collect(),
+    };
+    let (first, rest) = rows.split_at(rows.len().min(FIRST_ROWS));
+    let shown =
+        (!rest.is_empty()).then(|| format!("The first {FIRST_ROWS} of {} rows.", rows.len()));
+    writeln!(out, "<output>{}</output>", shown.unwrap_or_default())?;
     let forest = axis.as_ref().map(|axis| format!(" style=\"{}\"", axis.style()));
     writeln!(out, "<div class=\"sheet\"><table class=\"figures\"{}>", forest.unwrap_or_default())?;
     let head = cells("th", &table.head, axis.as_ref().map(Axis::ticks));
     writeln!(out, "<thead><tr>{head}</tr></thead><tbody>")?;
-    for row in table.rows.iter().chain(&table.totals) {
-        let mark =
-            axis.as_ref().map(|axis| row.comparison.map(|c| axis.mark(c)).unwrap_or_default());
-        let verdict = row.comparison.map(|row| format!(" data-verdict=\"{}\"", row.verdict));
-        let (verdict, cells) = (verdict.unwrap_or_default(), cells("td", row, mark));
-        writeln!(out, "<tr class=\"{}\"{verdict}>{cells}</tr>", class(row.tone))?;
-    }
-    writeln!(out, "</tbody></table></div>")?;
-    table.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", Text(note)))?;
+    let line = |row: &Row| {
+        let mark = |axis: &Axis| row.comparison.map(|it| axis.mark(it)).unwrap_or_default();
+        let exact = if row.comparison.is_some_and(|it| it.exact) { " exact" } else { "" };
+        let word = row.word().map(|word| format!(" data-verdict=\"{word}\""));
+        let place = row.comparison.and_then(|it| plots.place_of(it));
+        let place = place.map(|[plot, base, arm]| format!(" data-plot=\"{plot} {base} {arm}\""));
+        let data = String::from_iter(word.into_iter().chain(place));
+        let cells = cells("td", row, axis.as_ref().map(mark));
+        format!("<tr class=\"{}{exact}\"{data}>{cells}</tr>", class(row.tone))
+    };
+    first.iter().try_for_each(|row| writeln!(out, "{}", line(row)))?;
+    writeln!(out, "</tbody><tfoot>")?;
+    table.totals.iter().try_for_each(|row| writeln!(out, "{}", line(row)))?;
+    writeln!(out, "</tfoot></table></div><template>")?;
+    rest.iter().try_for_each(|row| writeln!(out, "{}", line(row)))?;
+    writeln!(out, "</template><button class=\"more\" hidden>Show more</button>")?;
+    table.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", Prose(note)))?;
     let notes = [table.tally().map(|tally| format!("In all: {tally}.")), axis.map(|a| a.legend())];
     let notes: Vec<String> = notes.into_iter().flatten().collect();
-    Ok(writeln!(out, "<p class=\"note\">{}</p>", notes.join(" "))?)
+    Ok(writeln!(out, "<p class=\"note\">{}</p></div>", notes.join(" "))?)
 }
 
 fn cells(tag: &str, row: &Row, plot: Option<String>) -> String {
@@ -88,9 +107,10 @@ pub fn words(
 pub fn searchable(list: &str, out: &mut dyn Write) -> Result<()> {
     Ok(writeln!(
         out,
-        "<div data-list=\"{list}\"><p class=\"controls\">\
-         <input type=\"search\" placeholder=\"Search {list}\" aria-label=\"Search {list}\">\
-         <output></output></p><div class=\"sheet\"><table></table></div>\
-         <button hidden>Show more</button><noscript>This list needs JavaScript.</noscript></div>"
+        "<div data-list=\"{list}\" id=\"{list}-list\"><p class=\"controls\">\
+         <input type=\"search\" name=\"{list}\" autocomplete=\"off\" \
+         placeholder=\"Search {list}\" aria-label=\"Search {list}\"></p><output></output>\
+         <div class=\"sheet\"><table></table></div><button class=\"more\" hidden>Show more</button>\
+         <noscript>This list needs JavaScript.</noscript></div>"
     )?)
 }

@@ -5,17 +5,15 @@ use std::path::{Component, Path};
 
 use anyhow::Result;
 
-use crate::cohort::format::{
-    Artifact, ArtifactRole, Command, Found, Invocation, Receipt, Record, Setup, Subject, Task,
-    Visit, Work, shell_variable,
-};
+use crate::cohort::format::{Artifact, ArtifactRole, Found, Record, Task, Visit};
 use crate::cohort::tree::is_under;
 use crate::cohort::{self, Digest};
 use crate::error::refuse;
+use crate::report::origins::{self, Line};
 use crate::report::screen::Screen;
 use crate::report::sealed::Sealed;
 use crate::report::table::Tone;
-use crate::report::words::{self, joined, some_of};
+use crate::report::words::{self, some_of};
 use crate::text::count;
 
 const MOST: usize = 8;
@@ -120,14 +118,14 @@ fn visits<'a>(screen: &mut Screen, sealed: &'a Sealed, sha256: Digest) -> Result
             None => makers.push((maker, 1)),
         }
     }
-    let lines = makers.iter().map(|((part, case, arm), visits)| {
+    let uses = makers.iter().map(|((part, case, arm), visits)| {
         format!("{part} of arm {arm} on case {case}, in {}", count(*visits, "visit"))
     });
-    screen.facts("as", lines, MOST);
+    screen.facts("as", uses, MOST);
     let Some(((_, case, arm), _)) = makers.first() else { return Ok(Vec::new()) };
     let Some(setup) = sealed.setup(case, arm) else { return Ok(Vec::new()) };
     screen.heading("visit", &format!("arm {arm} on case {case}"));
-    subject(screen, setup);
+    lines(screen, &origins::subject(setup), &setup.needs);
     Ok(setup.needs.iter().map(String::as_str).collect())
 }
 
@@ -147,14 +145,6 @@ fn part(visit: &Visit, sha256: Digest) -> Option<&str> {
     parts.find(|(_, blob)| blob.sha256 == sha256).map(|(name, _)| name)
 }
 
-fn subject(screen: &mut Screen, setup: &Setup) {
-    match &setup.subject {
-        Subject::Program(program) => command(screen, &program.command),
-        Subject::Entry(entry) => screen.facts("  library", [entry.library.to_string()], 1),
-    }
-    screen.facts("  needs", setup.needs.iter().cloned(), MOST);
-}
-
 /// Describes each task once, nearest first.
 fn chain(screen: &mut Screen, sealed: &Sealed, roots: Vec<&str>) {
     let tasks: HashMap<&str, _> = sealed.plan.tasks.iter().map(|task| (&*task.id, task)).collect();
@@ -164,52 +154,21 @@ fn chain(screen: &mut Screen, sealed: &Sealed, roots: Vec<&str>) {
     let mut queue = VecDeque::from(roots);
     while let Some(id) = queue.pop_front() {
         let Some(&task) = tasks.get(id) else { continue };
-        let kind = if matches!(task.work, Work::Source(_)) { "source" } else { "step" };
-        screen.heading(&format!("{kind} {}", words::task(task)), id);
-        screen.facts("  from", sources.get(&task.id).map(|source| words::source(source)), 1);
-        if let Work::Step(step) = &task.work {
-            command(screen, &step.command);
-            screen.facts("  in a copy of", step.source.clone(), 1);
-        }
-        receipt(screen, receipts.get(&task.id).copied());
-        screen.facts("  needs", task.needs.iter().cloned(), MOST);
+        screen.heading(&origins::title(task), id);
+        let (source, receipt) = (sources.get(&task.id).copied(), receipts.get(&task.id).copied());
+        lines(screen, &origins::task(task, source, receipt), &task.needs);
         queue.extend(task.needs.iter().map(String::as_str).filter(|need| seen.insert(need)));
     }
 }
 
-fn command(screen: &mut Screen, command: &Command) {
-    let word = words::argument;
-    match &command.run {
-        Invocation::Argv(argv) => {
-            screen.facts("  command", [Vec::from_iter(argv.iter().map(word)).join(" ")], 1);
-        }
-        Invocation::Shell { script, values, .. } => {
-            screen.facts("  shell", script.trim().lines().map(str::to_owned), usize::MAX);
-            let values = values.iter().enumerate();
-            let values = values.map(|(i, value)| format!("{}={}", shell_variable(i), word(value)));
-            screen.facts("  with", values, usize::MAX);
-        }
+fn lines(screen: &mut Screen, lines: &[Line], needs: &[String]) {
+    for alike in lines.chunk_by(|a, b| a.label == b.label) {
+        let texts = alike.iter().map(|line| match line.hash {
+            Some(hash) => format!("{} {}", line.text, hash.short()),
+            None => line.text.clone(),
+        });
+        let most = if matches!(alike[0].label, "shell" | "with") { usize::MAX } else { MOST };
+        screen.facts(&format!("  {}", alike[0].label), texts, most);
     }
-    let variables = command.env.iter().map(|(name, value)| match value {
-        Some(value) => format!("{name}={}", word(value)),
-        None => format!("{name} unset"),
-    });
-    screen.facts("  env", variables, MOST);
-    screen.facts("  cwd", command.cwd.as_ref().map(word), 1);
-}
-
-fn receipt(screen: &mut Screen, receipt: Option<&Receipt>) {
-    let tree =
-        receipt.and_then(|receipt| receipt.sha256).map(|tree| format!("tree {}", tree.short()));
-    screen.facts("  outcome", [joined([words::outcome(receipt)].into_iter().chain(tree))], 1);
-    let Some(receipt) = receipt else { return };
-    let patches = receipt.source.iter().flat_map(|pinned| &pinned.patches);
-    let patches = patches.map(|p| format!("{} changed {}", p.path, some_of(&p.changed, MOST)));
-    screen.facts("  patches", patches, MOST);
-    let tools = receipt.tools.iter().map(|(path, hash)| format!("{path}, sha256 {}", hash.short()));
-    screen.facts("  tools", tools, MOST);
-    let logs = [("stdout", receipt.stdout), ("stderr", receipt.stderr)].into_iter();
-    let logs = logs.filter_map(|(name, log)| log.map(|_| cohort::task_log_path(&receipt.id, name)));
-    screen.facts("  logs", logs, MOST);
-    screen.facts("  notes", receipt.notes.iter().cloned(), MOST);
+    screen.facts("  needs", needs.iter().cloned(), MOST);
 }

@@ -10,8 +10,8 @@ pub use script::script;
 use super::screen::Screen;
 use super::sealed::Sealed;
 use super::words::{self, joined, some_of};
-use super::{table, view};
-use crate::cohort::format::{ExecutorKind, Fingerprint, TaskStatus};
+use super::{failures, table, view};
+use crate::cohort::format::{ExecutorKind, Fingerprint, TaskStatus, Verdict};
 use crate::text::count;
 
 /// The lines that one fact may take on the one screen.
@@ -29,10 +29,12 @@ pub fn overview(sealed: &Sealed) -> String {
     screen.facts("cases", [some_of(plan.cases.iter().map(|case| &case.id), 2 * MOST)], 1);
     provenance(sealed).into_iter().for_each(|(label, texts)| screen.facts(label, texts, MOST));
     screen.gap();
-    let verdicts = words::tally(results.comparisons.iter().map(|row| row.verdict));
+    let judged = results.comparisons.iter().filter(|row| row.verdict != Verdict::Failed);
+    let verdicts = words::tally(judged.map(|row| row.verdict));
     let counts = [(results.failures.len(), "failure"), (results.warnings.len(), "warning")];
     let counts = counts.into_iter().filter(|(n, _)| *n > 0).map(|(n, noun)| count(n, noun));
-    let parts = [results.status.to_string(), verdicts, joined(counts)];
+    let missing = failures::in_a_line(sealed).unwrap_or_default();
+    let parts = [results.status.to_string(), verdicts, joined(counts), missing];
     let parts: Vec<String> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     screen.facts("outcome", [parts.join("; ")], 1);
     view::facts(sealed).iter().for_each(|fact| screen.fact(fact.label, &fact.text, fact.tone));
