@@ -63,6 +63,7 @@ const DRILLS: &[(&str, Plant, &str)] = &[
         Plant::Other(doubled_samples),
         "a command that reported samples, or that ran with no `prepare` and no service",
     ),
+    ("unmoved layout", Plant::Other(unmoved_layout), "a file that was relinked"),
     ("relabelled knob", Plant::Other(relabelled_knob), "a variant"),
     ("other manifest", Plant::Other(other_manifest), "a manifest"),
     (WARNINGS, Plant::Other(altered_warnings), "results"),
@@ -155,6 +156,11 @@ fn doubled_samples(subjects: &Subjects, contents: &Contents) -> Option<(Fault, F
     readings.for_each(|it| it.end = it.end.wrapping_add(it.end.abs_diff(it.start).max(1)));
     let outcome = Rereader::new(evidence).check(contents, case, &forged);
     noted(Fault::Reading, outcome, format!("{VISITS} (arm {} on case {})", visit.arm, case.id))
+}
+
+fn unmoved_layout(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Findings)> {
+    let (outcome, subject) = super::relinked::with_unmoved_file(subjects.evidence, contents)?;
+    noted(Fault::Layout, outcome, subject)
 }
 
 fn relabelled_knob(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {

@@ -30,6 +30,7 @@ pub enum Fault {
     AsBuilt,
     Interaction,
     Ranking,
+    Layout,
     Reading,
     Knob,
     Manifest,

@@ -27,6 +27,7 @@ mod native;
 mod numeric;
 mod raw;
 mod reckon;
+mod relinked;
 mod rules;
 mod samples;
 mod schedule;
@@ -145,6 +146,7 @@ fn follow<'a>(
 ) -> Option<journal::Followed<'a>> {
     let mut claims = Claims::of_records(store, evidence, findings);
     files::check_receipts(evidence, contents, findings);
+    relinked::check(evidence, contents, findings);
     if !schedule::check(evidence, findings) {
         return None;
     }

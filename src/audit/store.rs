@@ -1,15 +1,18 @@
 //! Every file and link of the cohort, hashed once. All later checks look paths up here, so no path
 //! that a record names is ever handed to the file system unless the walk found a regular file there.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use super::findings::{Checked, Findings, Trouble, demand, wrong};
 use crate::cohort::format::{Artifact, Blob};
 use crate::cohort::tree::{self, NodeKind};
-use crate::cohort::{Cohort, Digest, hash_file};
+use crate::cohort::{Cohort, Digest, hash_stream};
 use crate::parallel;
 
 /// As many as Linux follows.
@@ -45,7 +48,8 @@ impl Store {
             })
             .ok()?;
         nodes.retain(|(_, kind)| *kind != NodeKind::EmptyDirectory);
-        let seen = parallel::map(&nodes, |(path, kind)| look_at(&root.join(path), *kind));
+        let shared = Shared::default();
+        let seen = parallel::map(&nodes, |(path, kind)| look_at(&root.join(path), *kind, &shared));
         let mut files = Vec::with_capacity(nodes.len());
         for ((path, _), seen) in nodes.into_iter().zip(seen) {
             match seen {
@@ -123,9 +127,27 @@ impl Store {
     }
 }
 
-fn look_at(path: &Path, kind: NodeKind) -> io::Result<(Blob, Option<String>)> {
+/// The hashes of files with several names, by device and inode. Layouts share most of their files.
+type Shared = Mutex<HashMap<(u64, u64), Blob>>;
+
+fn hash_once(path: &Path, shared: &Shared) -> io::Result<Blob> {
+    let file = File::open(path)?;
+    let identity =
+        Some(file.metadata()?).filter(|it| it.nlink() > 1).map(|it| (it.dev(), it.ino()));
+    let known = || shared.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(blob) = identity.and_then(|identity| known().get(&identity).copied()) {
+        return Ok(blob);
+    }
+    let blob = hash_stream(file, |_| Ok(()))?;
+    if let Some(identity) = identity {
+        known().insert(identity, blob);
+    }
+    Ok(blob)
+}
+
+fn look_at(path: &Path, kind: NodeKind, shared: &Shared) -> io::Result<(Blob, Option<String>)> {
     match kind {
-        NodeKind::File => Ok((hash_file(path)?, None)),
+        NodeKind::File => Ok((hash_once(path, shared)?, None)),
         NodeKind::Link => {
             let target = fs::read_link(path)?.into_os_string();
             Ok((blob_of(target.as_bytes()), Some(target.to_string_lossy().into_owned())))

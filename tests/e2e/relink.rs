@@ -240,6 +240,31 @@ fn a_write_into_a_layout_fails_the_run() {
 }
 
 #[test]
+fn the_audit_reads_the_addresses_itself() {
+    let space = project();
+    space.run(&manifest(PLAIN, "")).exits(0);
+    let drills = space.json("out/audit.json")["drills"].as_array().unwrap().clone();
+    let drill = drills.iter().find(|it| it["name"] == "unmoved layout").unwrap();
+    assert_eq!(drill["outcome"], "rejected");
+
+    let (honest, layouts) = (space.read("out/tasks.jsonl"), layouts(&space, "out"));
+    let addresses = |n: usize| layouts[n]["layout"]["varied"][0]["addresses"].as_str().unwrap();
+    let all_alike = honest.replace(addresses(1), addresses(0)).replace(addresses(2), addresses(0));
+    for (forged, complaint) in [
+        (all_alike, "has the same addresses in every layout"),
+        (honest.replace(addresses(1), addresses(0)), "do not lie where it says"),
+        (honest.replace("\"moved\":", "\"moved\":1"), "functions of its app that moved"),
+        (
+            honest.replace("[{\"path\":\"app\",\"linker\"", "[{\"path\":\"lib.c\",\"linker\""),
+            "does not say why",
+        ),
+    ] {
+        space.write("out/tasks.jsonl", forged);
+        space.oneknob(&["audit", "out"]).exits(4).says(complaint);
+    }
+}
+
+#[test]
 fn cargo_is_relinked_with_its_own_linker_and_flags() {
     let space = Space::new();
     let package = "[package]\nname = 'app'\nedition = '2021'\n[profile.release]\nstrip = true\n";
