@@ -13,9 +13,10 @@ fn drills(space: &Space, outcome: &str) -> Vec<String> {
     named.map(|drill| drill["name"].as_str().unwrap().to_owned()).collect()
 }
 
-/// Those that did not apply, but for the drills of gates, replicas and grids, which have their own tests.
+/// Those that did not apply, but for the drills of gates, replicas, layouts and grids, which have
+/// their own tests.
 fn idle_drills(space: &Space) -> Vec<String> {
-    let others = ["bound", "gate", "replica", "built", "interaction", "ranking"];
+    let others = ["bound", "gate", "replica", "built", "interaction", "ranking", "layout"];
     let mut idle = drills(space, "not_applicable");
     idle.retain(|name| !others.iter().any(|word| name.contains(word)));
     idle
