@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::load::{Loaded, Selection, plan_of};
 use crate::cohort::Cohort;
-use crate::cohort::format::Presence;
+use crate::cohort::format::{Presence, Value};
 use crate::draft::{Draft, with_settings};
 use crate::error::{Code, refuse};
 use crate::privacy::secrets::conceal;
@@ -128,9 +128,9 @@ fn say(line: &str) {
 fn announce(project: &Project, base: &Base) -> Result<()> {
     let subject = project.checkout.repository.subject(&base.commit)?;
     say(&format!("Comparing the working tree with {}: {:.10} {subject}", base.words, base.commit));
-    if project.checkout.is_at(&base.commit) {
+    if project.checkout.is_at(&base.commit) && !project.checkout.has_untracked {
         say(
-            "No tracked file differs from it, so this measures noise. `oneknob vs HEAD~` times the last commit",
+            "No file differs from it, so this measures noise. `oneknob vs HEAD~` times the last commit",
         );
     }
     project.summary().iter().for_each(|line| say(line));
@@ -143,7 +143,7 @@ fn advice(sealed: &Sealed, base: &Base, filter: Option<&str>) -> Vec<String> {
     let has_failed = |rev: &str| {
         let mut tasks = sealed.plan.tasks.iter().filter(|task| task.name == "build");
         tasks.any(|task| {
-            task.bindings.get(&format!("knob.{REVISION}")).is_some_and(|it| it.to_string() == rev)
+            task.bindings.get(&format!("knob.{REVISION}")) == Some(&Value::String(rev.into()))
                 && results.failures.iter().any(|it| it.task.as_ref() == Some(&task.id))
         })
     };

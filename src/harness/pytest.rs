@@ -40,6 +40,12 @@ pub fn build(build: &Build) -> Result<()> {
             places.push(format!("./{}", path.trim_end_matches("conftest.py")));
         }
     }
+    // Some versions of pytest would collect a file again that a listed directory has given them.
+    let dirs = Vec::from_iter(places.iter().filter(|place| place.ends_with('/')).cloned());
+    places.retain(|place| {
+        let is_usual = place.rsplit('/').next().is_some_and(|name| name.starts_with("test_"));
+        !(is_usual && dirs.iter().any(|dir| place.starts_with(dir)))
+    });
     if places.is_empty() {
         fail!("this revision has no test that takes the `benchmark` fixture");
     }

@@ -14,6 +14,7 @@ pub struct Checkout {
     pub repository: Repository,
     /// Where the user stands: empty, or ending in a slash.
     pub here: String,
+    pub has_untracked: bool,
     /// The tracked files and the untracked ones that are not ignored, less those of cohorts.
     pub(super) files: Vec<String>,
 }
@@ -33,13 +34,15 @@ impl Checkout {
             refuse!("the path {} is not UTF-8", top.display(); help: "move the checkout");
         }
         let repository = Repository::open(top, &inner.name)?;
-        let mut checkout = Checkout { repository, here: inner.prefix, files: Vec::new() };
+        let mut checkout =
+            Checkout { repository, here: inner.prefix, has_untracked: false, files: Vec::new() };
         let mut untracked =
             checkout.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
         let ledgers = untracked.iter().filter_map(|path| path.strip_suffix(crate::cohort::PLAN));
         let cohorts: Vec<String> =
             ledgers.filter(|dir| is_cohort(&top.join(dir))).map(Into::into).collect();
         untracked.retain(|path| !cohorts.iter().any(|dir| path.starts_with(dir)));
+        checkout.has_untracked = !untracked.is_empty();
         checkout.files = [checkout.paths(&["ls-files", "-z"])?, untracked].concat();
         checkout.files.sort();
         checkout.files.dedup();
@@ -89,7 +92,7 @@ impl Checkout {
     }
 
     /// Whether a file, or any file under a directory, is among [`Checkout::files`].
-    fn lists(&self, path: &str) -> bool {
+    pub(super) fn lists(&self, path: &str) -> bool {
         self.files.iter().any(|file| crate::cohort::tree::is_under(file, path) || file == path)
     }
 

@@ -1,13 +1,18 @@
 //! A command and a build of the user's own, which run in each side's tree.
 
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 
-use super::Project;
+use super::edits::some_of;
 use super::study::path_source;
+use super::{Checkout, Project};
 use crate::draft::{Draft, literal, unexpanded};
 use crate::error::refuse;
+use crate::sys::loader::is_program;
 use crate::text::shell_word;
 
 /// The lines of the build's script that give every side the inputs which only the checkout has.
@@ -35,14 +40,16 @@ impl Project {
         Some(path.strip_prefix(self.checkout.top()).ok()?.to_str()?.to_owned())
     }
 
-    /// The command's arguments that name something in the checkout, each with its path from the top.
-    pub(super) fn named_paths(&self) -> Vec<(&str, String)> {
-        let words = self.flags.command.iter().skip(1);
-        let words = words.map(|word| {
+    /// What the command's words name in the checkout, from the word at `first` on.
+    pub(super) fn named_paths(&self, first: usize) -> Vec<String> {
+        let words = self.flags.command.iter().enumerate().skip(first);
+        // A program's bare name is looked up on PATH.
+        let words = words.filter(|(at, word)| *at > 0 || word.contains('/')).map(|(_, word)| {
             word.strip_prefix('-').and_then(|it| it.split_once('=')).map_or(&**word, |it| it.1)
         });
-        let paths = words.filter_map(|word| Some((word, self.inside(word)?)));
-        paths.filter(|(_, path)| !path.is_empty() && self.checkout.path(path).exists()).collect()
+        let paths = words.filter_map(|word| self.inside(word));
+        let paths = paths.filter(|path| !path.is_empty() && self.checkout.path(path).exists());
+        Vec::from_iter(BTreeSet::from_iter(paths))
     }
 
     /// The command's words. An absolute path into the checkout would be the same file on every side.
@@ -70,37 +77,70 @@ impl Project {
     /// Whether a path lies in a virtual environment of the user's, which no build here makes.
     fn is_environment(&self, path: &str) -> bool {
         let is_marked = |dir| self.checkout.path(dir).join("pyvenv.cfg").exists();
-        self.flags.build.is_none() && super::Checkout::upwards(path).any(is_marked)
+        self.flags.build.is_none() && Checkout::upwards(path).any(is_marked)
     }
 
-    /// Makes a source of each file that the command names and that one of the commits lacks.
-    pub(super) fn lend(&self, draft: &mut Draft, commits: &[String]) -> Lent {
-        let mut lent = Lent::default();
-        let is_tracked = |path: &str| {
-            self.checkout.line(&["ls-files", "--", &format!(":(literal){path}")]).is_some()
+    /// Whether a path is a program in machine code, which only a side's own build may supply.
+    fn is_built(&self, path: &str) -> bool {
+        let (path, mut start) = (self.checkout.path(path), [0; 4]);
+        is_program(&path)
+            && File::open(&path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && matches!(&start, b"\x7fELF" | b"\xcf\xfa\xed\xfe")
+    }
+
+    /// The version files that installing a Python project has generated, and that it imports.
+    fn generated_versions(&self) -> Vec<String> {
+        let packages = self.checkout.files.iter().filter_map(|it| it.strip_suffix("__init__.py"));
+        let paths =
+            packages.flat_map(|dir| ["_version.py", "version.py"].map(|it| [dir, it].concat()));
+        paths
+            .filter(|path| self.checkout.path(path).is_file() && !self.checkout.lists(path))
+            .collect()
+    }
+
+    /// Makes a source of each file that the benchmarks need and that one of the commits lacks.
+    pub(super) fn lend(&self, draft: &mut Draft, commits: &[String]) -> Result<Lent> {
+        let (checkout, mut lent) = (&self.checkout, Lent::default());
+        let in_submodule = |path: &str| {
+            Checkout::upwards(path)
+                .any(|dir| !dir.is_empty() && checkout.path(dir).join(".git").exists())
         };
-        let is_lacked =
-            |path: &String| commits.iter().any(|commit| !self.checkout.has_at(commit, path));
-        let mut paths: Vec<String> = self.named_paths().into_iter().map(|(_, path)| path).collect();
-        paths.sort();
-        paths.dedup();
-        paths.retain(|path| is_lacked(path) && !self.is_environment(path));
-        for (path, number) in paths.iter().zip(1..) {
-            let (name, on_disk) = (format!("input{number}"), self.checkout.path(path));
-            let file = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
-            let inner =
-                if on_disk.is_dir() { String::new() } else { format!("/{}", quoted(&file)) };
-            draft.sources.insert(&name, path_source(&on_disk.canonicalize().unwrap_or(on_disk)));
-            let to = quoted(&format!("./{path}"));
-            // It may be what the user's own build left, and then each side must make its own.
-            lent.before.extend((!is_tracked(path)).then(|| format!("rm -rf {to}")));
-            let parent = path
-                .rsplit_once('/')
-                .map(|(dir, _)| format!("mkdir -p {} && ", quoted(&format!("./{dir}"))));
-            let copy =
-                format!("{}cp -R {{{{source.{name}}}}}{inner} {to}", parent.unwrap_or_default());
-            lent.after.push(format!("[ -e {to} ] || {{ {copy}; }}"));
+        let is_lacked = |path: &String| commits.iter().any(|commit| !checkout.has_at(commit, path));
+        let mut paths = self.named_paths(0);
+        paths.retain(|path| is_lacked(path) && !self.is_environment(path) && !in_submodule(path));
+        if let Some(program) = paths.iter().find(|path| self.is_built(path))
+            && self.flags.build.is_none()
+        {
+            refuse!(
+                "{program} was built in your checkout, and each side needs its own";
+                help: "say how it is built, as in --build make"
+            );
         }
-        lent
+        paths.retain(|path| !self.is_built(path));
+        let ignored = Vec::from_iter(paths.iter().filter(|path| !checkout.lists(path)).cloned());
+        draft.caveats.extend((!ignored.is_empty()).then(|| {
+            format!(
+                "git ignores {}, so each side that does not build it uses the checkout's. That is \
+                 right for an input, and wrong for anything made from the code",
+                some_of(&ignored)
+            )
+        }));
+        if self.suite.as_ref().is_none_or(|suite| suite.python.is_some()) {
+            paths.extend(self.generated_versions());
+        }
+        for (path, number) in paths.iter().zip(1..) {
+            let (name, real) = (format!("input{number}"), checkout.path(path).canonicalize()?);
+            let file = real.file_name().filter(|_| !real.is_dir());
+            let inner = file.map(|file| format!("/{}", quoted(&file.to_string_lossy())));
+            let from = format!("{{{{source.{name}}}}}{}", inner.unwrap_or_default());
+            draft.sources.insert(name, path_source(&real));
+            let to = quoted(&format!("./{path}"));
+            // A copy that an earlier build was lent must not pass for this one's product.
+            lent.before.extend(ignored.contains(path).then(|| format!("rm -rf {to}")));
+            let parent = path.rsplit_once('/').map(|(dir, _)| quoted(&format!("./{dir}")));
+            lent.after.extend(parent.map(|parent| format!("mkdir -p {parent}")));
+            lent.after.push(format!("[ -e {to} ] || cp -R {from} {to}"));
+        }
+        Ok(lent)
     }
 }

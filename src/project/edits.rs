@@ -18,14 +18,17 @@ pub(super) fn some_of(paths: &[String]) -> String {
 impl Project {
     /// What a report must say if the code or the data of a benchmark was edited after `old`.
     pub(super) fn edited_benchmarks(&self, old: &str, new: &str) -> Result<Option<String>> {
-        let named = self.named_paths();
+        // A script that is the program may well be the code under test.
+        let is_benchmark =
+            self.flags.command.first().is_some_and(|program| program.contains("bench"));
+        let named = self.named_paths(usize::from(!is_benchmark));
         let mut edited = self.checkout.touched(old, new)?;
         edited.retain(|path| {
             let texts =
                 || [old, new].map(|commit| self.checkout.text_at(commit, path).unwrap_or_default());
             let differs =
                 || texts().map(|text| squeezed(&text)).windows(2).any(|it| it[0] != it[1]);
-            if named.iter().any(|(_, it)| path == it || path.starts_with(&format!("{it}/"))) {
+            if named.iter().any(|it| path == it || path.starts_with(&format!("{it}/"))) {
                 return differs();
             }
             let is_apart = is_benchmark_directory(path);

@@ -66,7 +66,7 @@ impl Project {
             draft.tools.insert("oneknob", Tool { path: SELF.to_owned() });
         }
         match &self.suite {
-            Some(suite) => self.add_suite(&mut draft, suite, &sides[0].rev, &commits),
+            Some(suite) => self.add_suite(&mut draft, suite, &sides[0].rev, &commits)?,
             None => self.add_command(&mut draft, &commits)?,
         }
         Ok(draft)
@@ -156,7 +156,13 @@ impl Project {
         )
     }
 
-    fn add_suite(&self, draft: &mut Draft, suite: &Suite, base: &str, commits: &[String]) {
+    fn add_suite(
+        &self,
+        draft: &mut Draft,
+        suite: &Suite,
+        base: &str,
+        commits: &[String],
+    ) -> Result<()> {
         let harness = suite.harness;
         let options = Vec::from_iter(
             suite.dir.strip_suffix('/').map(|dir| format!("--dir={}", unexpanded(dir))),
@@ -178,10 +184,13 @@ impl Project {
             Harness::GoogleBenchmark => (&[][..], &args[..]),
         };
         let build = harness_words("build", harness, options, for_build);
+        let lent = self.lend(draft, commits)?.after;
         let warm = (harness != Harness::PytestBenchmark).then_some(WARM);
         let mut step = match (&self.flags.build, lock) {
-            (None, None) => Step { run: Run::words(build), ..self.bare_build() },
-            (_, lock) => self.own_build(Vec::from_iter(lock), vec![script_of(&build)]),
+            (None, None) if lent.is_empty() => Step { run: Run::words(build), ..self.bare_build() },
+            (_, lock) => {
+                self.own_build(Vec::from_iter(lock), [lent, vec![script_of(&build)]].concat())
+            }
         };
         if step.incremental.is_empty() {
             step.incremental.extend(warm.map(Into::into));
@@ -190,6 +199,7 @@ impl Project {
         draft.measure = self.reported(harness, suite.quick, for_run);
         draft.measure.cwd = Some("{{step.build}}".to_owned());
         self.vary_hash_seed(draft);
+        Ok(())
     }
 
     fn reported(&self, harness: Harness, quick: bool, args: &[String]) -> Measure {
@@ -279,7 +289,7 @@ impl Project {
     }
 
     fn add_command(&self, draft: &mut Draft, commits: &[String]) -> Result<()> {
-        let lent = self.lend(draft, commits);
+        let lent = self.lend(draft, commits)?;
         let is_built = self.flags.build.is_some() || !lent.after.is_empty();
         if is_built {
             draft.steps.insert("build", self.own_build(lent.before, lent.after));

@@ -28,7 +28,11 @@ pub fn lines(sealed: &Sealed) -> Vec<String> {
     }
     let is_common = |arms: &BTreeSet<usize>| [0, sealed.plan.arms.len()].contains(&arms.len());
     states.sort_by_key(|(.., arms)| (is_common(arms), arms.first().copied()));
-    let has_several = sources.iter().any(|source| source.name != sources[0].name);
+    // A source that every arm shares, and that is one arm's commit anyway, has nothing to add.
+    let own =
+        BTreeSet::from_iter(states.iter().filter(|it| !is_common(&it.2)).map(|it| it.1.clone()));
+    states.retain(|(_, state, arms)| !is_common(arms) || !own.contains(state));
+    let has_several = states.iter().any(|state| state.0 != states[0].0);
     let line = |(name, state, arms): &(&str, String, BTreeSet<usize>)| {
         let names: Vec<&str> = arms.iter().map(|arm| &*sealed.plan.arms[*arm].name).collect();
         match (is_common(arms), has_several) {

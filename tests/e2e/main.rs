@@ -55,4 +55,6 @@ mod sources_http;
 mod steps;
 mod support;
 mod verdicts;
+mod vs;
+mod vs_harnesses;
 mod warnings;
