@@ -1,0 +1,193 @@
+"""`oneknob vs` on a generated crate of 30 Criterion benchmarks: how soon it times, and its gate."""
+
+import json
+import os
+import statistics
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import Bench, Row, ratio_row, seconds, taking_turns
+
+KERNELS = {
+    "hash": "data.iter().fold(0, |h: u64, b| (h ^ u64::from(*b)).wrapping_mul(0x100000001b3))",
+    "sum": "data.iter().map(|b| u64::from(*b) * u64::from(*b)).sum()",
+    "words": "data.split(|b| *b == 0).filter(|word| word.len() > 2).count() as u64",
+}
+SIZES = [1000 * step for step in range(1, 11)]
+COUNT = len(KERNELS) * len(SIZES)
+
+MANIFEST = """[package]
+name = "kernels"
+version = "0.1.0"
+edition = "2021"
+
+[dev-dependencies]
+criterion = { version = "0.8", default-features = false }
+
+[[bench]]
+name = "kernels"
+harness = false
+
+[workspace]
+"""
+
+BENCHMARKS = """use criterion::{Criterion, criterion_group, criterion_main};
+
+fn all(c: &mut Criterion) {
+    let data: Vec<u8> = (0..20_000).map(|i| (i % 7) as u8).collect();
+    for (name, kernel) in std::hint::black_box(kernels::ALL) {
+        c.bench_function(name, |b| b.iter(|| kernel(std::hint::black_box(&data))));
+    }
+}
+
+criterion_group!(benches, all);
+criterion_main!(benches);
+"""
+
+
+def library(slower: int | None = None, filler: int = 1) -> str:
+    """`slower` is the kernel that does 10% more work. `filler` sizes a function that none calls."""
+    work = [(name, size) for name in KERNELS for size in SIZES]
+    lines = ["pub static UNUSED: fn(u64) -> u64 = unused;"]
+    lines.append(f"fn unused(x: u64) -> u64 {{ x{'.rotate_left(7).wrapping_mul(x)' * filler} }}")
+    for index, (name, size) in enumerate(work):
+        length = size * 11 // 10 if index == slower else size
+        body = f"let data = &data[..std::hint::black_box({length})]; {KERNELS[name]}"
+        lines.append(f"fn {name}_{size}(data: &[u8]) -> u64 {{ {body} }}")
+    entries = ", ".join(f'("{name}/{size}", {name}_{size})' for name, size in work)
+    lines.append(f"pub const ALL: [(&str, fn(&[u8]) -> u64); {COUNT}] = [{entries}];")
+    return "\n".join(lines) + "\n"
+
+
+@dataclass
+class Start:
+    """Seconds until the builds were done, the first visit began, and the first scored one."""
+
+    built: float
+    visiting: float
+    scoring: float
+
+
+class Crate:
+    def __init__(self, bench: Bench) -> None:
+        self.bench, self.dir = bench, bench.dir / "kernels"
+        self.env = {**os.environ, "ONEKNOB_CACHE": str(bench.dir / "cache")}
+        self.env.pop("CARGO_TARGET_DIR", None)
+        if self.dir.exists():
+            return
+        files = {
+            ".gitignore": "target/\n",
+            "Cargo.toml": MANIFEST,
+            "benches/kernels.rs": BENCHMARKS,
+            "src/lib.rs": library(),
+        }
+        for name, text in files.items():
+            (self.dir / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.dir / name).write_text(text)
+        self.run("cargo", "generate-lockfile")
+        self.run("git", "init", "-b", "main")
+        self.run("git", "add", ".")
+        self.run("git", "-c", "user.name=bench", "-c", "user.email=", "commit", "-m", "Start")
+
+    def run(self, *command: str) -> None:
+        subprocess.run(command, cwd=self.dir, env=self.env, capture_output=True, check=True)
+
+    def edit(self, text: str) -> None:
+        (self.dir / "src/lib.rs").write_text(text)
+
+    def vs(self, out: Path, *flags: str) -> subprocess.Popen[str]:
+        return subprocess.Popen(
+            [self.bench.oneknob, "vs", "--out", out, *flags],
+            cwd=self.dir,
+            env=self.env,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def start(self) -> Start:
+        """Reads the stages off the progress lines, and ends the run once it scores."""
+        os.sync()
+        began, seen, said = time.perf_counter(), dict[str, float](), []
+        with self.vs(self.bench.fresh()) as run:
+            assert run.stderr
+            for line in run.stderr:
+                said.append(line)
+                stage = line.split(" ")[0]
+                if stage == "capture" and "layout" in line:
+                    stage = "layout"
+                elif stage == "capture":
+                    seen.pop("layout", None)
+                # The base's layouts come from the cache, beside the build of the working tree.
+                if stage != "layout" or "WORKTREE" in line:
+                    seen.setdefault(stage, time.perf_counter() - began)
+                if stage == "replay":
+                    run.terminate()
+        if "replay" not in seen:
+            raise SystemExit("".join(said))
+        return Start(seen.get("layout", seen["verify"]), seen["verify"], seen["replay"])
+
+
+def starts(bench: Bench) -> Iterator[Row]:
+    crate, edits, runs = Crate(bench), iter(range(2, 1000)), list[Start]()
+
+    def ours() -> float:
+        crate.edit(library(filler=next(edits)))
+        runs.append(crate.start())
+        return runs[-1].built
+
+    def cargo() -> float:
+        crate.edit(library(filler=next(edits)))
+        os.sync()
+        began = time.perf_counter()
+        crate.run("cargo", "bench", "--no-run")
+        return time.perf_counter() - began
+
+    ours(), cargo()
+    runs.clear()
+    times = taking_turns(bench.repeats(5), ours, cargo)
+    relinking = seconds(statistics.median(run.visiting - run.built for run in runs))
+    work = f"`vs` after a one-line edit, until its first visit, less {relinking} of relinking"
+    yield ratio_row(work, "`cargo bench --no-run`", times, 1.5)
+
+    crate.start()
+    again = [crate.start() for _ in range(bench.repeats(5))]
+    took = statistics.median(run.visiting for run in again)
+    scored = seconds(statistics.median(run.scoring for run in again))
+    work = f"`vs` with no edit, until its first visit (its first scored one: {scored})"
+    yield Row(work, seconds(took), "", "", "at most 2 s", took <= 2)
+
+
+def gates(bench: Bench) -> Iterator[Row]:
+    crate, studies = Crate(bench), bench.repeats(20)
+
+    def outcomes(texts: list[str]) -> tuple[Counter[str], str]:
+        """How the gate ended for each text, and the median time from the first visit to the end."""
+        ends, times = Counter[str](), []
+        for text in texts:
+            crate.edit(text)
+            out = bench.fresh()
+            with crate.vs(out, "--fail-beyond", "5%") as run:
+                assert run.stderr
+                lines = [(time.perf_counter(), line) for line in run.stderr]
+            if run.returncode not in (0, 1, 5):
+                raise SystemExit("".join(line for _, line in lines))
+            first = next(at for at, line in lines if line.startswith("verify"))
+            times.append(time.perf_counter() - first)
+            ends[json.loads((out / "results.json").read_text())["gate"]] += 1
+        return ends, f"{seconds(statistics.median(times))} a study"
+
+    def row(work: str, count: int, took: str, target: str, met: bool) -> Row:
+        return Row(f"`vs --fail-beyond 5%`: {work}", f"{count} of {studies}", took, "", target, met)
+
+    ends, took = outcomes([library(slower=7 * study % COUNT) for study in range(studies)])
+    work = f"a 10% loss in one of {COUNT} benchmarks trips it"
+    yield row(work, ends["tripped"], took, "at least 18 of 20", ends["tripped"] >= 0.9 * studies)
+    ends, took = outcomes([library(filler=20 + study) for study in range(studies)])
+    tripped, passed = ends["tripped"], ends["passed"]
+    yield row("a harmless edit trips it", tripped, "", "at most 1 of 20", tripped <= 0.05 * studies)
+    yield row("a harmless edit passes", passed, took, "at least 16 of 20", passed >= 0.8 * studies)
