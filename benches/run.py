@@ -14,6 +14,7 @@ import overhead
 import scale
 import throughput
 import verdicts
+import vs
 from bench import HERE, Bench, Row
 
 # Each benchmark, with the programs that it needs.
@@ -23,6 +24,8 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "layouts-c": (layouts.in_c, ["cc", "cargo"]),
     "layouts-rust": (layouts.in_rust, ["cargo"]),
     "layouts-go": (layouts.in_go, ["go"]),
+    "vs-start": (vs.starts, ["cargo", "git"]),
+    "vs-gate": (vs.gates, ["cargo", "git"]),
     "visits": (overhead.trivial_visits, ["hyperfine"]),
     "memory": (overhead.peak_memory, ["cc", "/usr/bin/time"]),
     "native": (overhead.native_entries, ["cc", "c++"]),
