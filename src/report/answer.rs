@@ -27,7 +27,9 @@ pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
         answers.push(Answer::new("The audit failed", ", so trust no figure".into(), Tone::Bad));
     }
     if sealed.results.status == RunStatus::Failed {
-        let cases = failures::in_a_line(sealed).map(|line| format!(": {line}"));
+        // The advice that ends the line is given with the failures.
+        let cases = failures::in_a_line(sealed)
+            .map(|line| format!(": {}", line.split_once(';').map_or(&*line, |(counts, _)| counts)));
         answers.push(Answer::new("The run failed", cases.unwrap_or_default(), Tone::Bad));
     }
     answers.extend(gate::fact(sealed).map(|fact| {
@@ -71,7 +73,11 @@ fn verdicts(table: &Table) -> Option<Answer> {
     let extreme = largest(Verdict::Worse, "loss").or_else(|| largest(Verdict::Better, "gain"));
     let tone = rows.iter().map(|(row, _)| row.tone).max()?;
     let lead = format!("{}: {}", table.title, table::tally(&table.rows));
-    Some(Answer { lead, rest: extreme.unwrap_or_default(), tone })
+    let rest = match &table.notes[..] {
+        [ranking] => format!("{}; {ranking}", extreme.unwrap_or_default()),
+        _ => extreme.unwrap_or_default(),
+    };
+    Some(Answer { lead, rest, tone })
 }
 
 /// A table's only comparison, as a sentence.

@@ -16,6 +16,8 @@ use crate::text::{plain, quantity, unit_for};
 #[derive(Serialize)]
 struct Data<'a> {
     arms: Vec<String>,
+    /// The numbers of the arms, with those of a sweep or a grid in the order written.
+    order: Vec<usize>,
     plots: &'a [Plot],
     lineage: Lineage,
     /// Each list starts with its head.
@@ -49,8 +51,13 @@ pub struct Plots<'a> {
 pub fn write(sealed: &Sealed, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     let values = table::values(sealed);
     let values = values.iter().flat_map(|table| [&table.head].into_iter().chain(&table.rows));
+    let written = sealed.plan.groups.iter().flat_map(|group| group.arms.iter().skip(1));
+    let places: HashMap<_, usize> = written.zip(0..).collect();
+    let mut order = Vec::from_iter(0..sealed.plan.arms.len());
+    order.sort_by_key(|&arm| places.get(&sealed.plan.arms[arm].name));
     let data = Data {
         arms: inert(sealed.plan.arms.iter().map(|arm| &arm.name)),
+        order,
         plots: &plots.all,
         lineage: Lineage::of(sealed),
         values: values.map(|row| inert(row.cells())).collect(),

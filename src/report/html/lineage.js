@@ -87,8 +87,9 @@ view(["series", "replica", "base", "arm"], () => {
   const makings = lineage.cases[series.case];
   const names = makings.map((_, i) => (lineage.has_as_built && i === makings.length - 1 ? "as built" : `${i + 1}`));
   const making = menu("replica", names, 0, makings.length > 1);
-  const last = Math.min(1, data.arms.length - 1);
-  const pair = [menu("base", data.arms, 0, data.arms.length > 2), menu("arm", data.arms, last, data.arms.length > 2)];
+  const listed = data.order.map((arm) => data.arms[arm]);
+  const pair = ["base", "arm"].map((name, i) =>
+    data.order[menu(name, listed, Math.min(i, listed.length - 1), listed.length > 2)]);
   const arms = [...new Set(pair)];
   const visits = arms.map((arm) => lineage.visits[makings[making][arm]]);
   const chains = visits.map((visit) => behind(visit[2]));

@@ -15,6 +15,9 @@ const MORE_ROWS = 500;
 const PRINTED_ROWS = 2000;
 /** @type {Record<string, number>} */
 const UNITS = { "µs": 1e3, us: 1e3, ms: 1e6, s: 1e9, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30 };
+/** @type {Record<string, string>} */
+const ENTITIES = { lt: "<", gt: ">", amp: "&", quot: '"' };
+const LONGEST_FIGURES = 42;
 const TONES = ["bad", "good", "unsure", "plain"];
 const NUMERIC_HEADS = ["size", "time", "median", "least", "greatest"];
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -125,16 +128,43 @@ function opening(row) {
   return row;
 }
 
+/**
+ * A row that waits as a line of markup, in which the report has escaped every name.
+ * @param {string} line
+ * @param {(row: HTMLTableRowElement) => HTMLTableRowElement} ready
+ * @returns {Entry}
+ */
+function waiting(line, ready) {
+  const texts = () => line.split("</td>").slice(0, -1).map((cell) => cell.slice(cell.lastIndexOf(">") + 1));
+  const [, tone, verdict] = /^<tr class="(\w+)[^"]*"(?: data-verdict="([^"]*)")?/.exec(line) ?? [];
+  return {
+    cells: () => texts().map((text) => text.replace(/&(\w+);/g, (_, name) => ENTITIES[name])),
+    node: () => ready(Object.assign(make("tbody", ""), { innerHTML: line }).rows[0]),
+    verdict,
+    rank: TONES.indexOf(tone),
+  };
+}
+
 /** @param {Element} place @param {number} index */
 function figures(place, index) {
   const first = [...element(HTMLTableSectionElement, "tbody", place).rows];
-  const rest = element(HTMLTemplateElement, "template", place).content.querySelectorAll("tr");
-  const entries = [...first, ...rest].map((row) => ({
-    cells: () => Array.from(row.children, (cell) => cell.textContent ?? ""),
-    node: () => opening(row),
-    verdict: row.getAttribute("data-verdict") ?? "",
-    rank: TONES.indexOf(row.className.split(" ")[0]),
+  const rest = place.querySelector("script")?.text.trim().split("\n") ?? [];
+  const heads = Array.from(place.querySelectorAll("th"), (head) => head.textContent ?? "");
+  /** On a phone, long figures leave their columns, so they take their heads along. @param {HTMLTableRowElement} row */
+  function ready(row) {
+    const cells = [...row.cells].filter((cell) => cell.matches(".figure") && cell.textContent);
+    if (cells.map((cell) => cell.textContent).join("").length > LONGEST_FIGURES) {
+      cells.forEach((cell) => (cell.dataset.head = heads[cell.cellIndex]));
+    }
+    return opening(row);
+  }
+  const shown = first.map((row) => ({
+    cells: () => Array.from(row.cells, (cell) => cell.textContent ?? ""),
+    node: () => ready(row),
+    verdict: row.dataset.verdict,
+    rank: TONES.indexOf(row.classList[0]),
   }));
+  const entries = [...shown, ...rest.map((line) => waiting(line, ready))];
   const verdict = first[0]?.dataset.verdict ? "verdict" : "";
   pagedTable(place, entries, { search: "q", verdict, sort: `sort${index + 1}` }, first.length);
 }

@@ -1,4 +1,4 @@
-// What the page's scripts share. Text only ever enters the page as text, and never as markup.
+// What the page's scripts share. They never make markup of a user's text.
 //
 // Every choice is in the address, as in #samples&series=big&verdict=slower: a place on the page, and
 // then settings. Controls only write to it and views only read from it, so Back, a reload and a link
@@ -45,7 +45,7 @@ function make(tag, className, ...children) {
   return made;
 }
 
-/** @type {{arms: string[], plots: Plot[], lineage: Lineage} & Record<ListName, string[][]>} */
+/** @type {{arms: string[], order: number[], plots: Plot[], lineage: Lineage} & Record<ListName, string[][]>} */
 const data = JSON.parse(element(HTMLScriptElement, "#data").text);
 
 /** @param {number} n */
@@ -166,7 +166,7 @@ function keepWhole(prose) {
   const texts = [];
   while (walker.nextNode()) texts.push(/** @type {Text} */ (walker.currentNode));
   for (const text of texts) {
-    if (text.parentElement?.closest(".whole, .hash, noscript")) continue;
+    if (text.parentElement?.closest(".whole, .hash, pre, noscript")) continue;
     const parts = text.data.split(/(\s+(?!(?:[nµm]?s|[KMG]i?B|B|MHz)\b))/);
     const breaks = (/** @type {string} */ part) => /\S[-/?|]|[-/]\S|\S \S/.test(part);
     if (parts.some(breaks)) text.replaceWith(...parts.map((it) => (breaks(it) ? make("span", "whole", it) : it)));

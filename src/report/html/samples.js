@@ -205,7 +205,7 @@ function drawSeries(series) {
   /** @param {Point} point */
   const isOutside = ({ value }) => value < low || value > high;
   drawMarks(byArm, isOutside);
-  drawLegend([...byArm.keys()]);
+  drawLegend(data.order.filter((arm) => byArm.has(arm)));
   const order = byReplica ? "by replica. A line is an arm's median in one replica" : "in the order taken";
   const beyond = points.filter(isOutside).length;
   return `${counted(samples.length)} samples${unit && ` in ${unit}`}, ${order}.` +

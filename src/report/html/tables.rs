@@ -10,7 +10,8 @@ use super::{Prose, Text, class};
 use crate::report::table::{self, Row, Table, Tone};
 use crate::report::view::View;
 
-/// The rows that a browser lays out at first. The others wait in a template, which costs it little.
+/// The rows that a browser lays out at first. The others wait as text, a line each, which it
+/// need not even parse.
 const FIRST_ROWS: usize = 200;
 
 /// The controls that narrow the comparisons. The script reveals them.
@@ -61,9 +62,12 @@ pub fn figures(table: &Table, margin: f64, plots: &Plots, out: &mut dyn Write) -
     first.iter().try_for_each(|row| writeln!(out, "{}", line(row)))?;
     writeln!(out, "</tbody><tfoot>")?;
     table.totals.iter().try_for_each(|row| writeln!(out, "{}", line(row)))?;
-    writeln!(out, "</tfoot></table></div><template>")?;
-    rest.iter().try_for_each(|row| writeln!(out, "{}", line(row)))?;
-    writeln!(out, "</template><button class=\"more\" hidden>Show more</button>")?;
+    writeln!(out, "</tfoot></table></div><button class=\"more\" hidden>Show more</button>")?;
+    if !rest.is_empty() {
+        writeln!(out, "<script type=\"text/plain\">")?;
+        rest.iter().try_for_each(|row| writeln!(out, "{}", line(row)))?;
+        writeln!(out, "</script>")?;
+    }
     table.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", Prose(note)))?;
     let notes = [table.tally().map(|tally| format!("In all: {tally}.")), axis.map(|a| a.legend())];
     let notes: Vec<String> = notes.into_iter().flatten().collect();
@@ -94,7 +98,7 @@ pub fn words(
     writeln!(out, "<div class=\"sheet\"><table class=\"words\"><thead>")?;
     writeln!(out, "<tr><th>{first}</th><th>{second}</th><th>{third}</th></tr></thead><tbody>")?;
     for (cells, tone) in rows {
-        let ([first, second, third], tone) = (cells.map(Text), class(tone));
+        let ([first, second, third], tone) = (cells.map(Prose), class(tone));
         writeln!(
             out,
             "<tr><td>{first}</td><td class=\"{tone}\">{second}</td><td>{third}</td></tr>"
