@@ -1,5 +1,7 @@
 //! What the reports for people say, and how `report` treats damage, pipes and files.
 
+mod snapshots;
+
 use std::process::Stdio;
 
 use crate::support::{Ran, Space, TWO_ARMS};
