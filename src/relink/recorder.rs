@@ -99,6 +99,8 @@ impl Recorder {
             match self.store.record(image).map(|record| record.seen) {
                 Some(Seen::Tool) => {}
                 None if given.contains(&blob.sha256) => {}
+                // CMake keeps copies of its probes.
+                None if path.split('/').any(|part| part == "CMakeFiles") => {}
                 seen => match link_of(&binary, seen) {
                     Ok(link) => {
                         let new = Kept { paths: Vec::new(), link };
