@@ -1,5 +1,6 @@
 """action.yml, step by step, on a mock of GitHub."""
 
+import json
 import subprocess
 import threading
 from collections.abc import Iterator
@@ -197,9 +198,18 @@ def test_the_real_program_trips_hits_the_cache_and_packs_what_passes_the_audit(
     assert (cohort / "provenance.json").read_text().count('"from_cache"') == 2
 
 
-def test_the_documented_workflow_and_the_action_pass_actionlint(project: Project) -> None:
+def test_the_documented_workflow_passes_actionlint(project: Project) -> None:
     workflow = project.author / ".github/workflows/benchmarks.yml"
     workflow.parent.mkdir(parents=True)
     workflow.write_text(recipe("GitHub").replace("OWNER/oneknob@main", "./"))
     (project.author / "action.yml").write_text((ROOT / "action.yml").read_text())
     subprocess.run(["actionlint"], cwd=project.author, check=True)
+
+
+def test_the_steps_of_the_action_pass_actionlint() -> None:
+    # It does not read the steps of an action, so it gets them as those of a workflow.
+    inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
+    outputs = {name: output["value"] for name, output in ACTION["outputs"].items()}
+    job = {"runs-on": "ubuntu-latest", "outputs": outputs, "steps": ACTION["runs"]["steps"]}
+    workflow = {"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"action": job}}
+    subprocess.run(["actionlint", "-"], input=json.dumps(workflow), text=True, check=True)
