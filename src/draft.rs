@@ -94,10 +94,12 @@ pub struct Arm {
     pub control: bool,
     pub against: Option<String>,
     pub set: Table<toml::Value>,
+    pub sweep: Table<Vec<String>>,
+    pub grid: Table<Vec<String>>,
 }
 
 /// A command's words, or else its script.
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize)]
 pub struct Run {
     pub command: Vec<String>,
     pub shell: Option<String>,
@@ -118,6 +120,7 @@ pub struct Step {
     pub source: Option<String>,
     #[serde(flatten)]
     pub run: Run,
+    pub cwd: Option<String>,
     pub outputs: Vec<String>,
     pub incremental: Vec<String>,
     pub relink: bool,
@@ -132,8 +135,10 @@ pub struct Measure {
     pub run: Run,
     pub cwd: Option<String>,
     pub prepare: Option<Run>,
+    pub conclude: Option<Run>,
+    pub discard_stdout: bool,
     pub stdin: Option<String>,
-    pub exit_codes: Option<String>,
+    pub exit_codes: Option<toml::Value>,
     pub env: Table<String>,
 }
 
@@ -147,7 +152,9 @@ pub struct Rule {
 pub struct Replay {
     pub stop: Option<&'static str>,
     pub replicas: Option<u32>,
+    pub order: Vec<Vec<String>>,
     pub rounds: Option<u32>,
+    pub min_rounds: Option<u32>,
     pub budget: Option<String>,
     pub max_rounds: Option<u32>,
     pub warmup: Option<u32>,
@@ -226,7 +233,7 @@ fn tidy(table: &mut toml_edit::Table, path: &[&str]) {
                 // The baseline is the arm that declares nothing.
                 let stays = !inner.is_empty() || matches!(path[..], ["arms", _]);
                 inner.set_implicit(matches!(path[..], ["arms" | "sources" | "tools" | "steps"]));
-                if matches!(path[..], ["arms", _, "set"] | ["measure", _]) {
+                if matches!(path[..], ["arms", _, "set" | "sweep" | "grid"] | ["measure", _]) {
                     item.make_value();
                 }
                 stays

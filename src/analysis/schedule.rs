@@ -84,7 +84,8 @@ fn fill_budget(plan: &Plan, history: &History, m: u64) -> u32 {
     let most = plan.replay.max_rounds.map_or(MOST_ROUNDS, u64::from);
     let rounds = (budget_ns / round_ns(history).max(1)).min(most) as u32;
     let whole = rounds - rounds % order::pass_rounds(plan);
-    whole.max(least_rounds(plan, m))
+    let asked = plan.replay.min_rounds.unwrap_or(0).next_multiple_of(order::pass_rounds(plan));
+    whole.max(least_rounds(plan, m)).max(asked)
 }
 
 fn series(plan: &Plan, verified: &[Visit]) -> Vec<Series> {

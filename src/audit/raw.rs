@@ -188,7 +188,7 @@ struct Whole {
 /// Whether a visit's time is that of its command and no more.
 fn runs_alone(setup: &Setup) -> bool {
     setup.service.is_none()
-        && matches!(&setup.subject, Subject::Program(it) if it.prepare.is_none())
+        && matches!(&setup.subject, Subject::Program(it) if it.prepare.is_none() && it.conclude.is_none())
 }
 
 /// Whether a visit has a sample that is held to its very value here.

@@ -131,6 +131,9 @@ fn check_looks(plan: &Plan, case: &CaseSchedule) -> Checked {
     );
     let pass = plan.replay.replicas.unwrap_or(1) as usize * rounds_per_block(&plan.replay.order);
     demand!(case.looks[0].rounds as usize >= pass, "it has a look before each replica had a block");
+    let least =
+        plan.replay.min_rounds.filter(|_| plan.replay.rounds.is_none() || !early.is_empty());
+    demand!(Some(case.looks[0].rounds) >= least, "it has a look before `min_rounds`");
     let alpha = 1.0 - plan.analysis.confidence;
     let shared = if early.is_empty() { 0.0 } else { alpha / 10.0 };
     demand!(

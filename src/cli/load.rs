@@ -51,9 +51,15 @@ pub fn plan_of(text: &[u8], path: &Path, selection: &Selection) -> Result<Plan> 
     plan_for(Purpose::Run, text, path, selection)
 }
 
+/// The same where a single arm is meant.
+pub fn plan_of_commands(text: &[u8], path: &Path, selection: &Selection) -> Result<Plan> {
+    plan_for(Purpose::Time, text, path, selection)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     Run,
+    Time,
     Pin,
     Preview,
 }
@@ -88,6 +94,7 @@ fn plan_for(purpose: Purpose, text: &[u8], path: &Path, selection: &Selection) -
     let mut problems = Problems::default();
     let manifest = manifest::parse(text, &selection.set, &mut problems);
     let plan = manifest.and_then(|manifest| plan::build(&manifest, &request, &mut problems));
+    problems.found.retain(|problem| purpose != Purpose::Time || problem.message != plan::ALONE);
     let path = path.to_string_lossy();
     let _ = write!(anstream::stderr(), "{}", manifest::render(&problems, &path));
     match plan {

@@ -59,7 +59,7 @@ enum Command {
     Plan(plan::Args),
     Pin(pin::Args),
     Run(run::Run),
-    Compare(compare::Args),
+    Compare(Box<compare::Args>),
     Resume(run::Resume),
     Rerun(run::Rerun),
     Pack(pack::Pack),
@@ -85,7 +85,7 @@ impl Command {
             Command::Plan(args) => plan::run(args),
             Command::Pin(args) => pin::run(args),
             Command::Run(run) => run.run(),
-            Command::Compare(args) => compare::run(args),
+            Command::Compare(args) => compare::run(*args),
             Command::Resume(resume) => resume.run(),
             Command::Rerun(rerun) => rerun.run(),
             Command::Pack(pack) => pack.run(),
@@ -112,15 +112,15 @@ pub fn main() -> ExitCode {
 }
 
 fn parse() -> Result<Command> {
-    let error = match Cli::try_parse() {
+    let arguments = Vec::from_iter(std::env::args_os());
+    let error = match Cli::try_parse_from(compare::with_shell_joined(arguments.clone())) {
         Ok(cli) => {
             cli.max_record.into_iter().for_each(crate::cohort::limit::set_record_bytes);
             return Ok(cli.command);
         }
         Err(error) => error,
     };
-    let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-    match compare::advice(&arguments.collect::<Vec<_>>()).filter(|_| error.use_stderr()) {
+    match compare::advice(&arguments).filter(|_| error.use_stderr()) {
         Some(advice) => Err(advice.code(Code::Usage).into()),
         None => error.exit(),
     }
@@ -148,6 +148,12 @@ fn print_styled(text: &str) -> Result<()> {
 fn warn(message: &str) {
     let style = anstyle::AnsiColor::Yellow.on_default().bold();
     let _ = writeln!(anstream::stderr(), "{style}warning{style:#}: {}", conceal(message));
+}
+
+/// The same for what is no cause for concern.
+fn note(message: &str) {
+    let style = anstyle::AnsiColor::Cyan.on_default().bold();
+    let _ = writeln!(anstream::stderr(), "{style}note{style:#}: {}", conceal(message));
 }
 
 /// Tells the user of an error, and returns its exit code.

@@ -125,10 +125,11 @@ impl Run {
 
 /// Runs a plan on this machine, to its end. Its commands run in the current directory and may search
 /// it, so with no `out` the cohort is made elsewhere, and comes under `runs/` once it is complete.
-pub fn launch(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<Code> {
+pub fn launch(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<(Code, PathBuf)> {
     let settings = Pace { quiet, ..Pace::default() }.settings(&Earlier::default())?;
     if out.is_some() {
-        return New { out, ..New::default() }.start(loaded, None, settings);
+        let (held, path) = New { out, ..New::default() }.found(loaded, None)?;
+        return Ok((drive(held, &path, settings)?.code, path));
     }
     let name = loaded.plan.name.clone();
     let aside = tempfile::Builder::new().prefix("oneknob-").tempdir();
@@ -137,7 +138,12 @@ pub fn launch(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<Code>
     let (held, path) =
         New { out: Some(aside.path().into()), ..New::default() }.found(loaded, None)?;
     let _ = aside.keep();
-    carry_out(held, &path, settings, Some(&name))
+    let cohort = held.cohort.clone();
+    let code = drive(held, &path, settings)?.code;
+    let stays = |error: &_| super::warn(&plain(&format!("cannot write under runs/: {error:#}")));
+    let moved = matches!(code, Code::Done | Code::Gate | Code::Undecided)
+        .then(|| run::move_under_runs(&cohort, &name).inspect_err(stays).ok());
+    Ok((code, moved.flatten().unwrap_or(path)))
 }
 
 /// Runs a plan on this machine, to its end, and returns where its cohort lies.
@@ -150,13 +156,13 @@ pub fn of_project(
     let earlier = Earlier { cache, ..Earlier::default() };
     let settings = Pace { quiet, ..Pace::default() }.settings(&earlier)?;
     let (held, path) = New { out, ..New::default() }.found(loaded, None)?;
-    Ok((carry_out(held, &path, settings, None)?, path))
+    Ok((carry_out(held, &path, settings)?, path))
 }
 
 impl Resume {
     pub fn run(self) -> Result<Code> {
         let settings = self.pace.settings(&self.earlier)?;
-        carry_out(run::reopen(&self.cohort)?, &self.cohort, settings, None)
+        carry_out(run::reopen(&self.cohort)?, &self.cohort, settings)
     }
 }
 
@@ -186,7 +192,7 @@ impl Rerun {
 impl New {
     fn start(self, loaded: Loaded, parent: Option<Donor>, settings: Settings) -> Result<Code> {
         let (held, path) = self.found(loaded, parent)?;
-        carry_out(held, &path, settings, None)
+        carry_out(held, &path, settings)
     }
 
     fn found(self, loaded: Loaded, parent: Option<Donor>) -> Result<(Held, PathBuf)> {
@@ -213,24 +219,23 @@ impl Pace {
     }
 }
 
-/// Drives the cohort, which the user knows as `path`, and says how it ended. With `move_as`, a
-/// complete one then goes under `runs/` by that name.
-fn carry_out(held: Held, path: &Path, settings: Settings, move_as: Option<&str>) -> Result<Code> {
-    let cohort = held.cohort.clone();
-    let resume = format!("`oneknob resume {}`", shell_word(&path.to_string_lossy()));
-    let ending = run::drive(held, settings).map_err(|error| with_remedy(error, &resume))?;
+fn resume_line(path: &Path) -> String {
+    format!("`oneknob resume {}`", shell_word(&path.to_string_lossy()))
+}
+
+/// Drives the cohort, which the user knows as `path`.
+fn drive(held: Held, path: &Path, settings: Settings) -> Result<run::Ending> {
+    run::drive(held, settings).map_err(|error| with_remedy(error, &resume_line(path)))
+}
+
+/// The same, and says how it ended.
+fn carry_out(held: Held, path: &Path, settings: Settings) -> Result<Code> {
+    let ending = drive(held, path, settings)?;
     if !ending.sealed {
+        let resume = resume_line(path);
         let _ = writeln!(anstream::stderr(), "Stopped as asked. Go on with {}", plain(&resume));
         return Ok(ending.code);
     }
-    let moved = move_as
-        .filter(|_| matches!(ending.code, Code::Done | Code::Gate | Code::Undecided))
-        .and_then(|name| {
-            let stays =
-                |error: &_| super::warn(&plain(&format!("cannot write under runs/: {error:#}")));
-            run::move_under_runs(&cohort, name).inspect_err(stays).ok()
-        });
-    let path = moved.as_deref().unwrap_or(path);
     let cohort = Cohort::at(path)?;
     super::print_styled(&report::summary(&cohort, path)?)?;
     if let Some(parent) = parent_of(&cohort) {

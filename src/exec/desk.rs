@@ -44,6 +44,7 @@ pub struct DeskFiles {
 pub struct Extras<'a> {
     pub env: &'a [(OsString, OsString)],
     pub stdin: Option<&'a Path>,
+    pub discard_stdout: bool,
     pub cpus: &'a [u32],
     pub counters: &'a [perf::Event],
     pub outputs: &'a [PathBuf],
@@ -72,9 +73,17 @@ impl Desk {
     pub fn run_with(&mut self, process: &Process, extras: Extras, watch: bool) -> Result<Exit> {
         let watched = watch.then(|| Watched::new(process, self.files.root.join("pipes"))).flatten();
         let process = watched.as_ref().map_or(process, |watched| &watched.process);
-        let Extras { env: extra_env, stdin, cpus, counters, outputs } = extras;
-        let launch =
-            Launch { extra_env, stdin, cpus, counters, outputs, ..self.files.launch(process) };
+        let Extras { env: extra_env, stdin, discard_stdout, cpus, counters, outputs } = extras;
+        let stdout = if discard_stdout { Path::new("/dev/null") } else { &self.files.stdout };
+        let launch = Launch {
+            extra_env,
+            stdin,
+            stdout,
+            cpus,
+            counters,
+            outputs,
+            ..self.files.launch(process)
+        };
         let exit = self.launcher.run(&launch)?;
         if let Some(watched) = watched {
             self.failed_heads

@@ -25,7 +25,7 @@ pub use scalar::{
 pub use script::{Quoting, Script, ScriptPart};
 pub use sections::*;
 pub use template::{Part, Placeholder, Template, Use, Varying};
-pub use words::{Unsplittable, split_words};
+pub use words::{Split, Unsplittable, split_words};
 
 /// Reads a manifest with each `KEY=VALUE` of `overrides` applied. `None` if it is not even TOML.
 pub fn parse(bytes: &[u8], overrides: &[String], problems: &mut Problems) -> Option<Manifest> {

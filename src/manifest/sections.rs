@@ -198,6 +198,10 @@ section! {
         outputs: Vec<Varying<Inside>>,
         /// An untimed command that runs before each timed one, in the same directory.
         prepare: Option<Helper>,
+        /// The same, after each timed one that succeeds.
+        conclude: Option<Helper>,
+        /// Send the timed command's stdout to /dev/null, so that it is neither kept nor checked.
+        discard_stdout: bool,
         /// The exit codes that count as success. Default: 0. "any" accepts all.
         exit_codes: Vec<Varying<ExitCodes>>,
         /// The CPUs that the measured process is pinned to, such as "0-1".
@@ -295,6 +299,8 @@ section! {
         rounds: Option<At<u64>>,
         /// The time for each arm and case when `rounds` is absent. Default: "3s".
         budget: Option<Duration>,
+        /// The fewest rounds that the budget makes, or that an early look comes after.
+        min_rounds: Option<At<u64>>,
         /// The most rounds that the budget makes, unless an interval needs more. Default: 20000.
         max_rounds: Option<At<u64>>,
         /// Samples in each visit. Default: 1, or 7 for native.

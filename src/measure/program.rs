@@ -37,6 +37,7 @@ pub struct Started<'a> {
     program: &'a Program,
     process: Process,
     prepare: Option<Process>,
+    conclude: Option<Process>,
     stdin: Option<PathBuf>,
     declared_readings: Option<PathBuf>,
     readings_file: PathBuf,
@@ -54,7 +55,10 @@ impl<'a> Started<'a> {
         for file in study.surroundings.programs(&program.command, &started.process, &place) {
             study.tools.measured(&file, &started.process);
         }
-        if let (Some(command), Some(process)) = (&program.prepare, &started.prepare) {
+        let helpers =
+            [(&program.prepare, &started.prepare), (&program.conclude, &started.conclude)];
+        for helper in helpers {
+            let (Some(command), Some(process)) = helper else { continue };
             study.tools.programs(&study.surroundings.programs(command, process, &place), process);
         }
         started
@@ -76,6 +80,7 @@ impl<'a> Started<'a> {
             setup,
             program,
             prepare: program.prepare.as_ref().map(|it| study.surroundings.process(it, &place)),
+            conclude: program.conclude.as_ref().map(|it| study.surroundings.process(it, &place)),
             stdin: program.stdin.as_ref().map(locate),
             written: outputs
                 .chain(declared_readings.clone())
@@ -142,7 +147,8 @@ impl Started<'_> {
         tree::make_empty(&station.desk.files.tmp)?;
         let outputs = &self.written[..self.program.outputs.len()];
         let before: Vec<_> = outputs.iter().map(|output| stamp(output)).collect();
-        if let Err(failed) = self.prepare(station, env, visit)? {
+        let unprepared = "was not run, since its `prepare` ";
+        if let Err(failed) = self.aside(&self.prepare, unprepared, station, env, visit)? {
             return Ok(Err(failed));
         }
         let verifies = visit.stage == Stage::Verify;
@@ -159,6 +165,7 @@ impl Started<'_> {
         let extras = Extras {
             env,
             stdin: self.stdin.as_deref(),
+            discard_stdout: self.program.discard_stdout,
             cpus: &self.setup.cpus,
             counters: &counters,
             outputs: &self.written,
@@ -202,7 +209,7 @@ impl Started<'_> {
         if exit.has_stderr {
             keep_log(station, visit)?;
         }
-        Ok(Ok(()))
+        self.aside(&self.conclude, "ran, but its `conclude` ", station, env, visit)
     }
 
     /// A failure of the command itself, with the advice that fits how it ended.
@@ -228,22 +235,25 @@ impl Started<'_> {
         Ok(Failed { trouble, details })
     }
 
-    fn prepare(
+    /// Runs an untimed command, if there is one. `failure` leads what is said if it fails.
+    fn aside(
         &self,
+        helper: &Option<Process>,
+        failure: &str,
         station: &mut Station,
         env: &[(OsString, OsString)],
         visit: &mut Visit,
     ) -> Outcome {
-        let Some(prepare) = &self.prepare else { return Ok(Ok(())) };
+        let Some(helper) = helper else { return Ok(Ok(())) };
         let extras = Extras { env, ..Extras::default() };
-        let exit = station.desk.run_with(prepare, extras, visit.stage == Stage::Verify)?;
+        let exit = station.desk.run_with(helper, extras, visit.stage == Stage::Verify)?;
         add_cautions(visit, station.desk.cautions(station.study, &[0]));
         visit.elapsed_ns += exit.wall_ns;
-        let problem = Trouble::with(prepare, &exit, &[0]).map(|trouble| trouble.error);
+        let problem = Trouble::with(helper, &exit, &[0]).map(|trouble| trouble.error);
         if let Some(problem) = problem.or_else(|| exit.leftover.then(leftover)) {
-            let message = problem.after("was not run, since its `prepare` ");
+            let message = problem.after(failure);
             return Ok(Err(
-                station.failed(prepare, Trouble::new(VisitStatus::PrepareFailed, message))?
+                station.failed(helper, Trouble::new(VisitStatus::PrepareFailed, message))?
             ));
         }
         station.desk.files.clear_logs()?;

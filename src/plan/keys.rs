@@ -5,8 +5,18 @@ use crate::manifest::{
     Arm, Compare, Env, Keys, Manifest, Map, Problems, Ready, Rule, Run, Source, limits, listing,
 };
 
-const PROGRAM: &[&str] =
-    &["command", "shell", "cwd", "stdin", "outputs", "prepare", "exit_codes", "service"];
+const PROGRAM: &[&str] = &[
+    "command",
+    "shell",
+    "cwd",
+    "stdin",
+    "outputs",
+    "prepare",
+    "conclude",
+    "discard_stdout",
+    "exit_codes",
+    "service",
+];
 const NATIVE: &[&str] = &["library", "entry", "args", "call"];
 const REPORTED: &[&str] = &["boundary", "format", "readings"];
 
@@ -178,6 +188,11 @@ fn check_measure(manifest: &Manifest, problems: &mut Problems) {
         problems.error(keys.span_of("kind"), "the kind `reported` needs a `boundary`", help);
     }
     measure.prepare.iter().for_each(|prepare| check_run(&prepare.0, "`prepare`", problems));
+    measure.conclude.iter().for_each(|conclude| check_run(&conclude.0, "`conclude`", problems));
+    if measure.discard_stdout && manifest.verify.iter().any(reads_stdout) {
+        let help = "remove it, or the rule on `stdout`";
+        problems.error(keys.span_of("discard_stdout"), "this leaves no stdout to check", help);
+    }
     if let Some(service) = &measure.service {
         check_run(&service.run, "a service", problems);
         if let Some(Ready::Command(ready)) = &service.ready {
@@ -258,4 +273,8 @@ fn check_rule(rule: &Rule, problems: &mut Problems) {
     if keys.has("artifact") {
         keys.forbid(&["varies"], "an artifact", "remove it; a step's files are frozen", problems);
     }
+}
+
+fn reads_stdout(rule: &Rule) -> bool {
+    rule.output.as_ref().is_some_and(|output| output.literal() == Some("stdout"))
 }

@@ -21,6 +21,7 @@ pub mod tests;
 mod values;
 mod variants;
 
+pub use arms::ALONE;
 pub use settings::comparisons;
 
 pub use settings::reserved_by_us;

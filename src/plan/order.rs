@@ -93,6 +93,7 @@ pub fn looks(plan: &Plan, rounds: u32, m: u64) -> Vec<Look> {
         early = (0..EARLY)
             .map(|i| (first * libm::pow(growth, f64::from(i))) as u32)
             .map(|at| at.next_multiple_of(pass_rounds(plan)))
+            .filter(|at| plan.replay.min_rounds.is_none_or(|least| *at >= least))
             .filter(|at| u64::from(*at) * 4 <= u64::from(rounds) * 3)
             .collect();
     }

@@ -63,6 +63,7 @@ pub fn replay(
         order: order.map_or(Order::Mirrored, |order| order.value.clone()),
         rounds: counted(written.rounds, 1, limits::ROUNDS, problems),
         budget_ns: nanoseconds(written.budget, 3000 * MILLISECOND),
+        min_rounds: counted(written.min_rounds, 1, limits::ROUNDS, problems),
         max_rounds: counted(written.max_rounds, 1, limits::ROUNDS, problems),
         samples: samples.unwrap_or(if native { 7 } else { 1 }),
         warmup_visits,

@@ -77,15 +77,17 @@ impl<'a> Filler<'a> {
         }
         let codes = self.list(&measure.exit_codes).into_iter().flat_map(|codes| codes.0);
         let codes: BTreeSet<i32> = codes.map(i32::from).collect();
-        let prepare = measure.prepare.as_ref().map(|prepare| {
-            let layers: Vec<_> = layers.iter().copied().chain([&prepare.0]).collect();
-            Box::new(self.command(&layers))
+        let [prepare, conclude] = [&measure.prepare, &measure.conclude].map(|helper| {
+            let layers: Vec<_> = layers.iter().copied().chain([&helper.as_ref()?.0]).collect();
+            Some(Box::new(self.command(&layers)))
         });
         Program {
             command: self.command(layers),
             stdin: measure.stdin.as_ref().and_then(|stdin| self.text(stdin)),
             outputs,
             prepare,
+            conclude,
+            discard_stdout: measure.discard_stdout,
             exit_codes: if codes.is_empty() { vec![0] } else { codes.into_iter().collect() },
             readings: measure.readings.as_ref().and_then(|readings| self.text(readings)),
         }

@@ -229,7 +229,7 @@ fn prose(text: &str) -> String {
 }
 
 /// Makes text inert within a line or a cell.
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let chars: Vec<char> = plain(text).chars().collect();
     let in_word = |i: usize| chars.get(i).is_some_and(|c| c.is_alphanumeric());
     let mut safe = String::new();

@@ -22,6 +22,7 @@ mod series;
 pub mod show;
 pub mod table;
 mod terminal;
+pub mod times;
 mod view;
 pub mod words;
 
@@ -89,7 +90,16 @@ pub fn write(sealed: &Sealed, format: Format, out: &mut dyn Write) -> Result<()>
 
 /// What `run` prints of the cohort that it has just sealed at `path`, with styles.
 pub fn summary(cohort: &Cohort, path: &Path) -> Result<String> {
-    terminal::summary(&Sealed::fresh(cohort)?, &path.to_string_lossy())
+    summary_with(&Sealed::fresh(cohort)?, path, None)
+}
+
+/// The same, with one more table.
+pub fn summary_with<'a>(
+    sealed: &'a Sealed,
+    path: &Path,
+    more: Option<table::Table<'a>>,
+) -> Result<String> {
+    terminal::summary(sealed, &path.to_string_lossy(), more)
 }
 
 /// What a rerun reproduced byte for byte and what it did not, with styles.

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::listing;
 use super::screen::{BOLD, DIM, PLAIN, Screen};
 use super::sealed::Sealed;
-use super::table::Tone;
+use super::table::{Table, Tone};
 use super::view::View;
 use crate::text::{count, shell_word};
 
@@ -15,8 +15,9 @@ const MOST_LISTINGS: usize = 8;
 const MOST_LISTING_LINES: usize = 40;
 
 /// What `run` prints, which gives the listings one line and says where the cohort is.
-pub fn summary(sealed: &Sealed, path: &str) -> Result<String> {
-    let view = View::of(sealed);
+pub fn summary<'a>(sealed: &'a Sealed, path: &str, more: Option<Table<'a>>) -> Result<String> {
+    let mut view = View::of(sealed);
+    view.comparisons.splice(..0, more);
     let mut screen = tables(&view);
     // The run has printed the details of each failure as it happened.
     notices(&mut screen, &view, 0);

@@ -97,10 +97,8 @@ fn a_repeated_command_is_a_control() {
 fn wrong_usage_runs_nothing() {
     let space = Space::new();
     for (args, remedy) in [
-        (&["a | b", "c"][..], "--shell"),
-        (&["a"], "add a second"),
+        (&["-N", "a | b", "c"][..], "leave out -N"),
         (&["a", ""], "empty"),
-        (&["--shell", "bash", "a", "b"], "bash -c"),
         (&["-L", "n", "1,2", "a", "b"], "write {n}"),
         (&["--input", "absent", "a", "b"], "cannot read absent"),
         (&["-n", "x", "-n", "x", "a", "b"], "two commands are named"),
@@ -144,18 +142,4 @@ fn long_commands_get_letters_for_their_columns() {
     let ran = compare(&Space::new(), &["true with a long tail", "true with a long tale"]).exits(0);
     let ran = ran.says("[B] true with a long tale against [A] true with a long tail");
     assert!(ran.stdout.lines().any(|line| line.split_whitespace().take(3).eq(["case", "A", "B"])));
-}
-
-#[test]
-fn the_habits_of_hyperfine_get_advice() {
-    let space = Space::new();
-    for (args, advice) in [
-        (&["sleep 1", "sleep 2"][..], "oneknob compare CMD CMD"),
-        (&["compare", "--export-json", "x", "a", "b"], "oneknob report COHORT"),
-        (&["compare", "-P", "n", "1", "4", "a", "b"], "-L n 1,2,4,8"),
-        (&["compare", "--shell=bash", "a", "b"], "bash -c"),
-        (&["compare", "-r", "5", "a", "b"], "take 6"),
-    ] {
-        space.oneknob(args).exits(2).says(advice);
-    }
 }

@@ -18,6 +18,7 @@ mod format_1;
 mod gates;
 mod grids;
 mod guards;
+mod hyperfine;
 mod incremental;
 mod interruption;
 mod listings;

@@ -123,6 +123,7 @@ fn check_replay(written: &Node, Plan { replay, measure, .. }: &Plan) -> Checked 
     };
     same("`replay.order`", &replay.order, &order)?;
     same("`replay.rounds`", &replay.rounds, &written["rounds"].number()?)?;
+    same("`replay.min_rounds`", &replay.min_rounds, &written["min_rounds"].number()?)?;
     same("`replay.max_rounds`", &replay.max_rounds, &written["max_rounds"].number()?)?;
     let budget = written["budget"].duration()?.unwrap_or(3000 * MILLISECOND);
     same("`replay.budget`", &replay.budget_ns, &budget)?;

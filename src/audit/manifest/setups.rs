@@ -95,10 +95,14 @@ fn check_program(scope: &Scope, program: &Program, layers: &[&Node]) -> Checked 
     }
     let codes = if codes.is_empty() { vec![0] } else { codes.into_iter().collect() };
     same("`exit_codes`", &program.exit_codes, &codes)?;
-    let prepare = &measure["prepare"];
-    same("having a `prepare`", &program.prepare.is_some(), &prepare.is_given())?;
-    let Some(planned) = &program.prepare else { return Ok(()) };
-    within("`prepare`", scope.check_command(planned, &[layers, &[prepare]].concat()))
+    same("`discard_stdout`", &program.discard_stdout, &measure["discard_stdout"].flag()?)?;
+    for (key, planned) in [("prepare", &program.prepare), ("conclude", &program.conclude)] {
+        let written = &measure[key];
+        same(&format!("having a `{key}`"), &planned.is_some(), &written.is_given())?;
+        let Some(planned) = planned else { continue };
+        within(&format!("`{key}`"), scope.check_command(planned, &[layers, &[written]].concat()))?;
+    }
+    Ok(())
 }
 
 fn check_service(scope: &Scope, service: &Service, written: &Node) -> Checked {

@@ -191,6 +191,7 @@ pub enum VisitStatus {
     TooMuchOutput,
     /// It left a process running.
     Leftover,
+    /// Its `prepare` or its `conclude` did.
     PrepareFailed,
     ServiceFailed,
     /// A reading is missing, malformed or impossible. A time of 0 or less is, but for the built-in

@@ -135,6 +135,12 @@ pub struct Program {
     /// Runs untimed before each run of the command, in the same directory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prepare: Option<Box<Command>>,
+    /// The same, after each run that succeeds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conclude: Option<Box<Command>>,
+    /// Its stdout is /dev/null.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub discard_stdout: bool,
     pub exit_codes: Vec<i32>,
     /// The file or directory that a harness leaves its results in, if not the usual place.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -216,6 +216,9 @@ pub struct Replay {
     pub rounds: Option<u32>,
     /// For each arm and case.
     pub budget_ns: u64,
+    /// The fewest rounds that the budget makes, or that an early look comes after.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_rounds: Option<u32>,
     /// The most rounds that the budget makes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_rounds: Option<u32>,

@@ -93,7 +93,7 @@ fn cause(error: csv::Error) -> io::Error {
 }
 
 /// A spreadsheet takes some first characters for the start of a formula, quoted or not.
-fn inert(text: &str) -> Cow<'_, str> {
+pub fn inert(text: &str) -> Cow<'_, str> {
     let text = plain_lines(text);
     let formula = text.trim_start().starts_with(['=', '+', '-', '@']);
     match formula && !text.parse().is_ok_and(f64::is_finite) {

@@ -17,6 +17,10 @@ use crate::cohort::{Digest, PROVENANCE, to_json};
 
 /// `results.json`, with enough around it to stand alone.
 pub fn json(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
+    Ok(out.write_all(&to_json(&report(sealed))?)?)
+}
+
+pub fn report(sealed: &Sealed) -> impl Serialize {
     #[derive(Serialize)]
     struct Report<'a> {
         cohort: Digest,
@@ -33,7 +37,7 @@ pub fn json(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         not_timed_cases: &'a [String],
         missing: Option<String>,
     }
-    let report = Report {
+    Report {
         cohort: sealed.id,
         name: &sealed.plan.name,
         question: sealed.plan.question.as_deref(),
@@ -46,8 +50,7 @@ pub fn json(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         failed_cases: &sealed.missing.failed,
         not_timed_cases: &sealed.missing.not_timed,
         missing: failures::in_a_line(sealed),
-    };
-    Ok(out.write_all(&to_json(&report)?)?)
+    }
 }
 
 /// Every regular file. Links are left out, since `sha256sum` would follow them.

@@ -94,7 +94,12 @@ impl<'a> Script<'a> {
             );
         }
         let service = setup.service.as_ref().map(|service| &service.command);
-        let commands = [Some(&program.command), program.prepare.as_deref(), service];
+        let commands = [
+            Some(&program.command),
+            program.prepare.as_deref(),
+            program.conclude.as_deref(),
+            service,
+        ];
         let starts_inside =
             commands.into_iter().flatten().filter_map(|command| command.cwd.as_ref());
         let may_write =
@@ -139,7 +144,11 @@ impl<'a> Script<'a> {
             None => " </dev/null".to_owned(),
         };
         let before = [pinning(&self.setup.cpus), wrapper].concat();
-        self.lines.push(self.invocation(&program.command, &before) + &stdin);
+        let stdout = if program.discard_stdout { " >/dev/null" } else { "" };
+        self.lines.push(self.invocation(&program.command, &before) + &stdin + stdout);
+        if let Some(conclude) = &program.conclude {
+            self.lines.push(format!("{} </dev/null >&2", self.aside(conclude, &[])));
+        }
         Ok(format!("(\n  {}\n)\n", self.lines.join("\n  ")))
     }
 

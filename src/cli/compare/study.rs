@@ -1,0 +1,361 @@
+//! The manifest that stands for a command line.
+
+use std::fs;
+
+use anyhow::Result;
+
+use super::lines::{self, Shell};
+use super::{Args, Parameters};
+use crate::cohort::format::{Plan, Value};
+use crate::draft::{Arm, Draft, Measure, Replay, Rule, Run, Step, Table, unexpanded};
+use crate::error::refuse;
+use crate::privacy::mask;
+use crate::report::times::Timed;
+use crate::text::{count, plain, shell_word};
+
+pub struct Study<'a> {
+    pub args: &'a Args,
+    /// The reference, and then the others.
+    pub commands: Vec<&'a str>,
+    pub parameters: Parameters,
+    shell: Shell,
+}
+
+impl<'a> Study<'a> {
+    pub fn of(args: &'a Args) -> Result<Study<'a>> {
+        let commands = Vec::from_iter(args.reference.iter().chain(&args.commands).map(|it| &**it));
+        let parameters = Parameters::of(&args.parameters, commands.len() == 1)?;
+        let shell = Shell::of(&args.shell, args.no_shell)?;
+        let study = Study { args, commands, parameters, shell };
+        study.check_names()?;
+        study.check_helpers()?;
+        Ok(study)
+    }
+
+    fn check_names(&self) -> Result<()> {
+        let names = &self.args.name;
+        let named = match self.is_sweep() {
+            true => {
+                self.parameters.lists.iter().map(|it| it.1.len()).fold(1, usize::saturating_mul)
+            }
+            false => self.args.commands.len(),
+        };
+        if names.len() > named {
+            refuse!(
+                "there are {} names for {}",
+                names.len(),
+                count(named, "command");
+                help: "give each at most one --name"
+            );
+        }
+        let names = Vec::from_iter(self.args.reference_name.iter().chain(names));
+        if let Some(at) = (0..names.len()).find(|at| names[..*at].contains(&names[*at])) {
+            refuse!("two commands are named `{}`", names[at]; help: "give each a name of its own");
+        }
+        Ok(())
+    }
+
+    fn check_helpers(&self) -> Result<()> {
+        let Args { setup, prepare, conclude, input, .. } = self.args;
+        for (flag, given) in [("prepare", prepare), ("conclude", conclude)] {
+            if given.len() > 1 && given.len() != self.commands.len() {
+                refuse!(
+                    "--{flag} is given {} times for {}",
+                    given.len(),
+                    count(self.commands.len(), "command");
+                    help: "give it once, or once for each command, the reference first"
+                );
+            }
+        }
+        let varies = |line: &String| self.parameters.used_in(line).any(|it| it.1.len() > 1);
+        if let Some(line) = setup.iter().find(|line| varies(line) || **line != setup[0]) {
+            refuse!(
+                "the commands take turns, so all would be timed after the last --setup `{line}`";
+                help: "for two revisions, use `oneknob vs BASE --build SCRIPT -- COMMAND`; or pass \
+                 it as --prepare, which runs before each run"
+            );
+        }
+        let is_made = !setup.is_empty() || !prepare.is_empty();
+        let fixed = input.as_ref().filter(|it| !is_made && !it.contains('{') && *it != "null");
+        if let Some((input, Err(error))) = fixed.map(|input| (input, fs::metadata(input))) {
+            refuse!("cannot read {input}: {error}"; help: "--input takes the path of a file");
+        }
+        Ok(())
+    }
+
+    fn is_sweep(&self) -> bool {
+        self.parameters.are_knobs && !self.parameters.lists.is_empty()
+    }
+
+    /// Those given, and for the rest the command itself.
+    fn names(&self) -> Vec<String> {
+        let Args { reference, reference_name, name, .. } = self.args;
+        let first = reference.as_ref().map(|_| reference_name.clone());
+        let mut given = first.into_iter().chain(name.iter().cloned().map(Some));
+        let given = Vec::from_iter(self.commands.iter().map(|_| given.next().flatten()));
+        let mut names: Vec<String> = Vec::new();
+        for (command, name) in self.commands.iter().zip(&given) {
+            let command = mask(&command.split_whitespace().collect::<Vec<_>>().join(" "));
+            let copies = (2..).map(|copy| format!("{command} #{copy}"));
+            let is_free = |it: &String| !names.contains(it) && !given.contains(&Some(it.clone()));
+            let own = [command.clone()].into_iter().chain(copies).find(is_free);
+            names.extend(name.clone().or(own));
+        }
+        names
+    }
+
+    /// The shell of the timed commands, which is one for all so that they start alike.
+    fn timed_shell(&self, notes: &mut Vec<String>) -> Shell {
+        let is_alone = self.commands.len() == 1;
+        let is_not_a_word =
+            |value: &String| value.is_empty() || value.contains(char::is_whitespace);
+        let why = self.commands.iter().find_map(|line| {
+            let mut values = self.parameters.used_in(line).flat_map(|(_, values)| values);
+            let spaced = is_alone && values.any(is_not_a_word);
+            let why = lines::why_needed(line, is_alone);
+            why.or(spaced.then(|| "parameter's words".into())).map(|why| (line, why))
+        });
+        let Some((line, why)) = why.filter(|_| self.shell == Shell::AsNeeded) else {
+            return self.shell.clone();
+        };
+        notes.push(format!(
+            "{} needs a shell for its {why}, so the commands run in sh, whose start is part of \
+             their time",
+            plain(&shell_word(line))
+        ));
+        Shell::sh()
+    }
+
+    /// The manifest for the directory `cwd`, but for the number of runs, and what to say of it.
+    pub fn draft(&self, cwd: &str) -> Result<(Draft, Vec<String>)> {
+        let (args, mut notes) = (self.args, Vec::new());
+        let helpers = args.prepare.iter().chain(&args.conclude).chain(&args.input);
+        let texts = Vec::from_iter(self.commands.iter().copied().chain(helpers.map(|it| &**it)));
+        let texts = texts.join("\n");
+        let is_used = |name: &String| self.parameters.used_in(&texts).any(|it| it.0 == *name);
+        if let Some((name, _)) = self.parameters.lists.iter().find(|(name, _)| !is_used(name)) {
+            refuse!("no command uses the parameter `{name}`"; help: "write {{{name}}} where it goes");
+        }
+        let shell = self.timed_shell(&mut notes);
+        let runs = self.commands.iter().map(|line| shell.run(line, &self.parameters));
+        let runs = runs.collect::<Result<Vec<_>>>()?;
+        let mut measure = self.measure(cwd)?;
+        let differ = |lines: &[String]| lines.iter().any(|line| *line != lines[0]);
+        let mut draft = if self.is_sweep() {
+            measure.run = runs[0].clone();
+            self.sweep(measure)
+        } else if differ(&args.prepare) || differ(&args.conclude) {
+            // An arm turns one knob, so that is a number by which each of the three is picked.
+            measure.run = match runs.iter().all(|run| *run == runs[0]) {
+                true => runs[0].clone(),
+                false => {
+                    notes.push("sh picks each command, and its start is part of their time".into());
+                    picked(&runs)
+                }
+            };
+            let turns = Vec::from_iter((1..).take(runs.len()).map(toml::Value::Integer));
+            Draft { templates: Vec::new(), ..self.arms("turn", &turns, measure, "stdout") }
+        } else {
+            let knob = "{{knob.command}}".to_owned();
+            measure.run =
+                if shell == Shell::Strict { Run::script(knob) } else { Run::words(vec![knob]) };
+            let value = |run: Run| run.shell.map_or_else(|| run.command.into(), Into::into);
+            self.arms("command", &Vec::from_iter(runs.into_iter().map(value)), measure, "stdout")
+        };
+        if let Some(setup) = args.setup.first() {
+            let chosen = self.parameters.choices(setup).remove(0);
+            let run = self
+                .helper_shell()
+                .run(&self.parameters.filled(setup, &chosen), &self.parameters)?;
+            draft
+                .steps
+                .insert("setup", Step { run, cwd: Some(unexpanded(cwd)), ..Step::default() });
+        }
+        if args.telling.discards() {
+            draft.verify.clear();
+        }
+        notes.extend(args.telling.note());
+        Ok((draft, notes))
+    }
+
+    /// What is not timed loses nothing by a shell.
+    fn helper_shell(&self) -> Shell {
+        if self.shell == Shell::AsNeeded { Shell::sh() } else { self.shell.clone() }
+    }
+
+    fn measure(&self, cwd: &str) -> Result<Measure> {
+        let Args { prepare, conclude, input, ignore_failure, .. } = self.args;
+        let helper = |lines: &[String], shell: Shell| -> Result<Option<Run>> {
+            let run = |line: &String| match line.trim() {
+                "" if lines.len() > 1 => Ok(Run::words(vec!["true".into()])),
+                _ => shell.run(line, &self.parameters),
+            };
+            let runs = lines.iter().map(run).collect::<Result<Vec<_>>>()?;
+            let is_shared = lines.iter().all(|line| *line == lines[0]);
+            Ok(if is_shared { runs.into_iter().next() } else { Some(picked(&runs)) })
+        };
+        // One `--prepare` for several commands runs with no shell where it can.
+        let is_plain = prepare.len() == 1 && self.commands.len() > 1;
+        let codes = match ignore_failure.as_ref().map(Option::as_deref) {
+            None => None,
+            Some(None | Some("all-non-zero")) => Some("any".into()),
+            Some(Some(list)) => {
+                let codes =
+                    ["0"].into_iter().chain(list.split(',')).map(|it| it.trim().parse::<u8>());
+                let Ok(codes) = codes.collect::<Result<Vec<_>, _>>() else {
+                    refuse!("`{list}` is no list of exit codes"; help: "write, say, `-i=1,2`");
+                };
+                Some(codes.into())
+            }
+        };
+        Ok(Measure {
+            cwd: Some(unexpanded(cwd)),
+            prepare: helper(
+                prepare,
+                if is_plain { self.shell.clone() } else { self.helper_shell() },
+            )?,
+            conclude: helper(conclude, self.helper_shell())?,
+            stdin: input
+                .as_deref()
+                .filter(|it| *it != "null")
+                .map(|it| self.parameters.template(it)),
+            discard_stdout: self.args.telling.discards(),
+            exit_codes: codes,
+            ..Measure::default()
+        })
+    }
+
+    fn base(&self, measure: Measure, output: &str) -> Draft {
+        Draft {
+            name: "compare".into(),
+            pass_env: vec!["*".into()],
+            measure,
+            verify: vec![Rule { output: output.into(), warn: !self.args.check }],
+            replay: Replay { warmup: self.args.warmup, ..Replay::default() },
+            ..Draft::default()
+        }
+    }
+
+    /// One arm for each of the `values` of a knob, all of which must give the same `output`.
+    pub fn arms(
+        &self,
+        knob: &str,
+        values: &[toml::Value],
+        measure: Measure,
+        output: &str,
+    ) -> Draft {
+        let mut draft = Draft {
+            templates: vec![knob.into()],
+            knobs: [(knob, values[0].clone())].into(),
+            ..self.base(measure, output)
+        };
+        let names = self.names();
+        for (index, value) in values.iter().enumerate() {
+            let arm = match values[..index].iter().position(|earlier| earlier == value) {
+                None if index == 0 => Arm::default(),
+                None => Arm { set: [(knob, value.clone())].into(), ..Arm::default() },
+                Some(same) => {
+                    let against = (same > 0).then(|| names[same].clone());
+                    Arm { control: true, against, ..Arm::default() }
+                }
+            };
+            draft.arms.insert(&names[index], arm);
+        }
+        if values.len() == 1 {
+            draft.verify.clear();
+        }
+        for (name, values) in &self.parameters.lists {
+            draft.cases.insert(name, values.iter().map(|it| it.as_str().into()).collect());
+        }
+        draft
+    }
+
+    /// One command at each value of its parameters, against the first.
+    fn sweep(&self, measure: Measure) -> Draft {
+        let mut draft = self.base(measure, "stdout");
+        let (mut first, mut others) = (Vec::new(), Table::default());
+        for (name, values) in &self.parameters.lists {
+            draft.knobs.insert(name, values[0].as_str().into());
+            first.push(mask(&format!("{name}={}", values[0])));
+            if values.len() > 1 {
+                others.insert(name, values[1..].to_vec());
+            }
+        }
+        draft.arms.insert(first.join(","), Arm::default());
+        match others.values_mut().count() {
+            0 => {}
+            1 => draft.arms.insert("sweep", Arm { sweep: others, ..Arm::default() }),
+            _ => draft.arms.insert("grid", Arm { grid: others, ..Arm::default() }),
+        }
+        // Another size or input is expected to print something else.
+        if !self.args.check {
+            draft.verify.clear();
+        }
+        draft
+    }
+
+    /// Each arm on each case, as hyperfine would name it.
+    pub fn timed(&self, plan: &Plan) -> Vec<Timed> {
+        let (Args { name: given, reference, reference_name, .. }, names) =
+            (self.args, self.names());
+        let mut timed = Vec::new();
+        for (case, arm) in
+            plan.cases.iter().flat_map(|it| plan.arms.iter().map(move |arm| (it, arm)))
+        {
+            let knobs = plan.knobs_of(&arm.name);
+            let value = |(name, _): &(String, _)| {
+                let value = case.values.get(name).or(knobs.get(&**name).copied())?;
+                let text = if let Value::String(text) = value { text } else { &value.to_string() };
+                Some((name.clone(), text.clone()))
+            };
+            let parameters = Vec::from_iter(self.parameters.lists.iter().filter_map(value));
+            let index = names.iter().position(|name| *name == arm.name).unwrap_or(0);
+            let name = match index.checked_sub(usize::from(reference.is_some())) {
+                _ if self.is_sweep() && given.len() > 1 => given.get(self.rank(&parameters)),
+                Some(index) => given.get(index),
+                None => reference_name.as_ref(),
+            };
+            let command =
+                self.parameters.filled(name.map_or(self.commands[index], |it| it), &parameters);
+            timed.push(Timed {
+                case: case.id.clone(),
+                arm: arm.name.clone(),
+                index,
+                command,
+                parameters,
+            });
+        }
+        if self.is_sweep() {
+            timed.sort_by_key(|timed| self.rank(&timed.parameters));
+        }
+        timed
+    }
+
+    /// The place of a choice of values, with the first parameter changing fastest.
+    fn rank(&self, chosen: &[(String, String)]) -> usize {
+        self.parameters.lists.iter().zip(chosen).rev().fold(0, |rank, ((_, values), (_, value))| {
+            rank * values.len() + values.iter().position(|it| it == value).unwrap_or(0)
+        })
+    }
+
+    /// The words of each cleanup.
+    pub fn cleanups(&self) -> Result<Vec<Vec<String>>> {
+        let Some(line) = self.args.cleanup.as_deref().filter(|it| !it.trim().is_empty()) else {
+            return Ok(Vec::new());
+        };
+        lines::stays_text(line, &self.parameters)?;
+        let words = |chosen: Vec<_>| self.shell.words(&self.parameters.filled(line, &chosen));
+        self.parameters.choices(line).into_iter().map(words).collect()
+    }
+}
+
+/// A script that runs the one of `runs` that the knob `turn` numbers.
+fn picked(runs: &[Run]) -> Run {
+    let branch = |(run, turn): (&Run, u32)| {
+        let quoted = run.command.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''")));
+        let words = || format!("exec {}", Vec::from_iter(quoted).join(" "));
+        format!("{turn}) {}\n;;\n", run.shell.clone().unwrap_or_else(words))
+    };
+    let branches = String::from_iter(runs.iter().zip(1..).map(branch));
+    Run::script(format!("case {{{{knob.turn}}}} in\n{branches}esac"))
+}
