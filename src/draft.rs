@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Serialize, Serializer};
 
-use crate::cohort::format::{Format, Kind};
+use crate::cohort::format::{Device, Format, Kind};
 use crate::privacy::{mask, replace_home};
 
 /// Text that stands for itself in a manifest, with the home directory as a placeholder.
@@ -69,7 +69,7 @@ pub struct Draft {
     pub knobs: Table<toml::Value>,
     #[serde(skip_serializing_if = "Table::is_empty")]
     pub arms: Table<Arm>,
-    pub cases: Table<Vec<String>>,
+    pub cases: Table<Vec<toml::Value>>,
     pub steps: Table<Step>,
     pub measure: Measure,
     pub verify: Vec<Rule>,
@@ -139,6 +139,12 @@ pub struct Measure {
     pub discard_stdout: bool,
     pub stdin: Option<String>,
     pub exit_codes: Option<toml::Value>,
+    pub interpreter: Option<String>,
+    pub entry: Option<String>,
+    pub kwargs: Table<String>,
+    pub setup: Option<String>,
+    pub mutates: bool,
+    pub device: Option<Device>,
     pub env: Table<String>,
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 
 use crate::cohort::format::{
-    Artifact, ArtifactRole, Audit, Blob, Content, Provenance, Results, SourceSummary, Stage, Task,
-    Version, Work,
+    Artifact, ArtifactRole, Audit, Blob, Content, Provenance, Results, Software, SourceSummary,
+    Stage, Task, Version, Work,
 };
 use crate::cohort::{self, Cohort, Digest, hash_file, task_log_path};
 use crate::exec::study::Study;
@@ -47,6 +47,7 @@ pub fn seal(cohort: &Cohort, mut provenance: Provenance, audit: &Audit) -> Resul
 pub fn draft(
     study: &Study,
     stored: &BTreeMap<String, (Stage, Blob)>,
+    software: BTreeMap<String, Software>,
     results: &Results,
 ) -> Provenance {
     let (plan, info) = (&study.plan, &study.info);
@@ -72,6 +73,7 @@ pub fn draft(
         runner: info.runner.clone(),
         executor: info.executor,
         host: info.host.clone(),
+        software,
         environment: info.environment.clone(),
         nodes,
         tools,

@@ -53,6 +53,8 @@ fn built_in<'a>(
         "wall" => {
             Resolution { step: facts.clock_step_ns as f64, clock: named("monotonic"), ..whole }
         }
+        // NVIDIA gives it as "around 0.5 microseconds".
+        "device" => Resolution { step: 500.0, clock: named("CUDA events"), ..whole },
         "user" | "sys" => Resolution { step: 1000.0, ..whole },
         "max_rss" => Resolution { step: facts.page_bytes as f64, ..whole },
         "tsc" => {

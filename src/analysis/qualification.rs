@@ -17,8 +17,7 @@ pub(super) fn doubts(facts: &Facts, cases: &[Timed], comparisons: &[Comparison])
         (!links.is_empty()).then(|| remarks::unpinned_links(&task.name, links))
     }));
     if plan.qualification == Qualification::Qualified {
-        let outside = plan.commands().find(|it| it.runs_outside()).and_then(|it| it.cwd.as_ref());
-        doubts.extend(outside.map(remarks::unpinned_directory));
+        doubts.extend(plan.outside_directory().map(remarks::unpinned_directory));
         let unwatched =
             cases.iter().filter(|it| it.ending.is_some() && it.history.host.cpu_ns == 0);
         doubts.extend(unwatched.map(|timed| remarks::unwatched(&timed.case.id)));

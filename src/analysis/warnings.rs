@@ -45,6 +45,7 @@ pub(super) fn find(
             found.extend(patterns(plan, timed, series));
         }
     }
+    found.extend(remarks::dispatch_matters(plan, comparisons));
     found.extend(clocks::within_bounds(plan, cases, comparisons));
     found.sort_by_key(|warning| warning.kind);
     found

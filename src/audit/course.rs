@@ -8,7 +8,7 @@ use super::evidence::Evidence;
 use super::findings::{Checked, Findings, demand, wrong};
 use super::rules::{self, Trial};
 use super::schedule::rounds_per_block;
-use super::{counters, native, samples};
+use super::{counters, native, python, samples};
 use crate::cohort::VISITS;
 use crate::cohort::format::{
     AS_BUILT_ROUNDS, Abandon, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset, Record,
@@ -228,7 +228,12 @@ impl<'a> Course<'a> {
         contents: &Contents,
         findings: &mut Findings,
     ) {
-        let Subject::Entry(entry) = &self.setup(visit, arm).subject else {
+        let subject = &self.setup(visit, arm).subject;
+        if let Subject::Function(_) = subject {
+            findings.note(python::check(&self.evidence.plan, visit, &self.verified), name);
+            return;
+        }
+        let Subject::Entry(entry) = subject else {
             let readings = findings.note(counters::check(&self.evidence.plan, visit), name);
             return findings.count("raw_readings", readings.unwrap_or(0));
         };

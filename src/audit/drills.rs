@@ -50,6 +50,7 @@ const DRILLS: &[(&str, Plant, &str)] = &[
     ("swapped order", Plant::Journal(forgery::swapped_order), "two passed visits in one round"),
     ("broken guard", Plant::Journal(forgery::broken_guard), "a native visit with a buffer"),
     ("changed input", Plant::Journal(forgery::changed_input), "a native visit with an input"),
+    ("wrong batch", Plant::Journal(forgery::halved_batches), "a visit of a Python function"),
     ("wrong output hash", Plant::Journal(forgery::wrong_hash), "a passed visit with an output"),
     (
         "NaN output",

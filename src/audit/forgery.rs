@@ -57,8 +57,17 @@ pub fn zero_time(Forger { plan, course, records, .. }: &mut Forger) -> Option<Fa
         };
         samples.get_mut(&metric)?[0] = 0.0;
         visit.native.iter_mut().flat_map(|seen| seen.batch_ns.first_mut()).for_each(|ns| *ns = 0);
+        if let Some(seen) = &mut visit.python {
+            *(if metric == "wall" { &mut seen.batch_ns } else { &mut seen.device_ns })
+                .first_mut()? = 0;
+        }
         Some(Fault::ZeroTime)
     })
+}
+
+pub fn halved_batches(forger: &mut Forger) -> Option<Fault> {
+    victims(forger.records).find_map(|visit| visit.python.as_mut())?.calls *= 2;
+    Some(Fault::Reading)
 }
 
 pub fn missing_visit(forger: &mut Forger) -> Option<Fault> {

@@ -43,7 +43,7 @@ pub fn is_code(contents: &Contents, file: Item) -> Checked<bool> {
     let start = contents.read(file, 0, 8)?;
     let is_object =
         matches!(start[..], [0x7f, b'E', b'L', b'F', ..] | [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..]);
-    Ok(is_object || start == b"!<arch>\n")
+    Ok(is_object || start == b"!<arch>\n" || start.starts_with(b"\x50\xed\x55\xba"))
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {

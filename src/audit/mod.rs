@@ -25,6 +25,7 @@ mod manifest;
 mod misstate;
 mod native;
 mod numeric;
+mod python;
 mod raw;
 mod reckon;
 mod relinked;
@@ -122,6 +123,7 @@ fn examine(
     });
     // Warnings build on all the rest, and would only repeat what is wrong with it.
     let followed = followed.filter(|_| findings.is_empty()).map(|(courses, conducts)| {
+        seal.iter().for_each(|seal| seal.check_software(&courses, findings));
         let expected = Expected::of(evidence, &courses, &conducts);
         let lines = expected.check(&results.downgrades, &results.warnings);
         let lines = findings.note(lines, || RESULTS.to_owned());

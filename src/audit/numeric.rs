@@ -25,7 +25,10 @@ impl Operand<'_> {
     /// `None` for text.
     pub fn array(&self, contents: &Contents) -> Checked<Option<Array>> {
         Ok(match self.encoding {
-            Encoding::Text => {
+            Encoding::Returned if contents.read(self.item, 0, 6)? == b"\x93NUMPY" => {
+                Some(Array::npy(contents, self.item)?)
+            }
+            Encoding::Text | Encoding::Returned => {
                 demand!(!contents.read(self.item, 0, 4096)?.contains(&0), "it is not text");
                 None
             }

@@ -29,7 +29,7 @@ pub fn check_ending(setup: &Setup, visit: &Visit) -> Checked {
             demand!(visit.native.is_none(), "it ran a command, yet it saw buffers");
             program.exit_codes.contains(&code)
         }
-        Subject::Entry(_) => code == 0,
+        Subject::Entry(_) | Subject::Function(_) => code == 0,
     };
     let clean = allowed && visit.signal.is_none() && visit.error.is_none();
     demand!(clean, "it is called ok, yet it failed");
@@ -63,6 +63,10 @@ pub fn check_times(plan: &Plan, visit: &Visit, verified: &[Visit]) -> Checked {
 
 /// What oneknob measures itself has one sample for each run or batch, so none can have been dropped.
 pub fn check_measured(plan: &Plan, visit: &Visit) -> Checked {
+    for by in visit.gpus.iter().flat_map(|state| state.throttled_by()) {
+        let is_told = visit.cautions.iter().any(|caution| caution.message.ends_with(by));
+        demand!(is_told, "it does not say that its GPU was throttled by {by}");
+    }
     let asked = plan.replay.samples as usize;
     for (name, metric) in &plan.metrics {
         let values = || visit.samples.get(name).map_or(&[][..], Vec::as_slice);

@@ -21,6 +21,13 @@ pub struct Seal {
 }
 
 impl Seal {
+    pub fn check_software(&self, courses: &[super::course::Course], findings: &mut Findings) {
+        let verified = courses.iter().flat_map(|course| &course.verified);
+        if self.provenance.software != crate::cohort::format::software_of(verified) {
+            findings.problem(format!("{PROVENANCE}: `software` disagrees with the visits"));
+        }
+    }
+
     pub fn read(cohort: &Cohort) -> Result<Seal> {
         let provenance = cohort.read(PROVENANCE)?;
         let surplus = layout::check(&cohort.bytes(PROVENANCE)?, &to_json(&provenance)?).err();

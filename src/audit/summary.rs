@@ -152,7 +152,7 @@ fn check_qualification(evidence: &Evidence, courses: &[Course]) -> Checked {
             is_pinned(&source.origin) && found.is_some_and(|it| it.unpinned_links.is_empty());
         demand!(pinned, "it is qualified, though the source {} is not pinned", task.name);
     }
-    let outside = plan.commands().any(|command| command.runs_outside());
+    let outside = plan.outside_directory().is_some();
     demand!(!outside, "it is qualified, though a command ran in a directory that is not pinned");
     let mut whole = HostUse::default();
     for Course { case, host, .. } in courses {

@@ -54,6 +54,7 @@ impl Expected {
             warnings.extend(unlike_exits(plan, case).or_else(rates));
             warnings.extend(patterns(evidence, case));
         }
+        warnings.extend(remarks::dispatch_matters(plan, &results.comparisons));
         warnings.extend(within_offsets(evidence, &ended));
         if results.rules >= 2 {
             warnings.extend(lone_stderr(plan, &ended));

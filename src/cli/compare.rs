@@ -2,6 +2,7 @@
 
 mod lines;
 mod parameters;
+mod python;
 mod runs;
 mod study;
 mod telling;
@@ -30,7 +31,8 @@ use study::Study;
   oneknob compare 'grep -c needle big.txt' 'rg -c needle big.txt'
   oneknob compare -n old -n new -L size 10,1000 './old {size}' './new {size}'
   oneknob compare --check 'sort words | uniq' 'sort -u words'
-  oneknob compare --prepare 'make clean' -P jobs 1 8 'make -j{jobs}'")]
+  oneknob compare --prepare 'make clean' -P jobs 1 8 'make -j{jobs}'
+  oneknob compare --python words:by_hand words:with_counter --setup words:text -L length 10,1000")]
 pub struct Args {
     /// The baseline, then the others. One that repeats an earlier one is an A/A control
     #[arg(value_name = "COMMAND", required = true, num_args = 1..)]
@@ -89,6 +91,8 @@ pub struct Args {
     quiet: bool,
     #[command(flatten)]
     telling: telling::Flags,
+    #[command(flatten)]
+    python: python::Python,
 }
 
 pub fn run(mut args: Args) -> Result<Code> {

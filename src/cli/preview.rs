@@ -115,6 +115,11 @@ fn visit(screen: &mut Screen, setup: &Setup) {
                 }
             }
         },
+        Subject::Function(function) => {
+            screen.line(4, &function.call(), PLAIN);
+            let from = function.path.as_ref().map_or(String::new(), |it| format!(", from {it}"));
+            screen.line(4, &format!("in {}{from}", function.interpreter), DIM);
+        }
         Subject::Entry(entry) => {
             let argument = |arg: &Arg| match arg {
                 Arg::Integer(number) => number.to_string(),
@@ -138,6 +143,7 @@ fn visit(screen: &mut Screen, setup: &Setup) {
             &program.command.env
         }
         Subject::Entry(entry) => &entry.env,
+        Subject::Function(function) => &function.env,
     };
     for (name, value) in env {
         let set = |value| format!("with {name}={}", words::argument(value));
@@ -205,6 +211,7 @@ fn replay(screen: &mut Screen, plan: &Plan) {
     screen.fact("  each visit", &count(replay.samples, "sample"), Tone::Plain);
     let warmup = match plan.measure.kind {
         Kind::Native => format!("{} at the start of each visit", time(replay.warmup_ns)),
+        Kind::Python => format!("{} for each interpreter and case", time(replay.warmup_ns)),
         _ => format!("{} of each arm", count(replay.warmup_visits, "visit")),
     };
     screen.fact("  warm-up", &warmup, Tone::Plain);

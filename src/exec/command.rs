@@ -113,6 +113,10 @@ impl Surroundings {
         };
         let passed = plan.pass_env.iter().filter(|name| *name != EVERYTHING);
         env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
+        // Whoever gave the caller one GPU of several did it with these.
+        let devices = ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"].into_iter();
+        let devices = devices.filter(|_| plan.measure.device.is_some());
+        env.extend(devices.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
         env.insert(lock::VARIABLE.into(), lock::INHERITED.into());
 
         let origin = PathBuf::from(privacy::unmask(&info.origin));

@@ -7,6 +7,7 @@ mod document;
 pub mod limits;
 mod pipes;
 mod problem;
+mod python;
 mod read;
 mod render;
 mod scalar;
@@ -17,6 +18,7 @@ mod template;
 mod words;
 
 pub use problem::{At, Problems, Span, closest, listing, suggest};
+pub use python::{Argument, Callable};
 pub use read::{Keys, Map, Read};
 pub use render::render;
 pub use scalar::{

@@ -267,9 +267,9 @@ macro_rules! section {
         }
 
         impl $name {
-            const KEYS: &[&str] = &[$(stringify!($key)),*];
+            pub(super) const KEYS: &[&str] = &[$(stringify!($key)),*];
 
-            fn from_fields(fields: &Fields, problems: &mut Problems) -> $name {
+            pub(super) fn from_fields(fields: &Fields, problems: &mut Problems) -> $name {
                 $name {
                     keys: fields.keys(),
                     $($($part: $section::from_fields(fields, problems),)+)?
@@ -277,7 +277,7 @@ macro_rules! section {
                 }
             }
 
-            fn properties() -> Vec<(&'static str, Json)> {
+            pub(super) fn properties() -> Vec<(&'static str, Json)> {
                 let own = vec![$((stringify!($key), described::<$kind>(concat!($($doc),+)))),*];
                 [own $($(, $section::properties())+)?].concat()
             }

@@ -7,7 +7,7 @@ use super::limits;
 use super::problem::{Problems, Span, suggest};
 use super::read::{Read, mismatch};
 use crate::cohort::format::{
-    Arg, Better, BufferRole, Dtype, Format, Kind, Qualification, Stop, Undecided, Verdict,
+    Arg, Better, BufferRole, Device, Dtype, Format, Kind, Qualification, Stop, Undecided, Verdict,
 };
 use crate::cohort::{Digest, stays_inside};
 
@@ -266,7 +266,8 @@ macro_rules! choice {
 }
 
 choice!(Qualification, "a qualification", Diagnostic, Qualified);
-choice!(Kind, "a kind of measurement", Process, Reported, Native);
+choice!(Kind, "a kind of measurement", Process, Reported, Native, Python);
+choice!(Device, "a device", Cuda);
 choice!(Better, "a direction", Lower, Higher);
 choice!(Stop, "a stopping rule", Fixed, Decided, Each);
 choice!(Undecided, "what an undecided gate does", Pass, Fail);

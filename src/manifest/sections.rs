@@ -4,6 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::document::{Item, Node};
 use super::problem::{At, Problems, suggest};
+use super::python::Python;
 use super::read::{Fields, Keys, Map, Read, described, mismatch, section};
 use super::scalar::{
     Amount, Compare, Cpus, Duration, Exclusion, ExitCodes, Fraction, Glob, Inside, Pattern, Size,
@@ -14,8 +15,8 @@ use super::template::{Template, Use, Varying};
 use super::words::Words;
 use crate::cohort::Digest;
 use crate::cohort::format::{
-    self, Arg, Better, BufferRole, Dtype, Format, Kind, Qualification, Stop, Undecided, Value,
-    Verdict,
+    self, Arg, Better, BufferRole, Device, Dtype, Format, Kind, Qualification, Stop, Undecided,
+    Value, Verdict,
 };
 
 /// Each value's words are joined with spaces, and no words unset the variable.
@@ -95,7 +96,7 @@ section! {
     Native {
         /// native: the shared library.
         library: Option<Template>,
-        /// native: the C function to call.
+        /// native: the C function to call. python: `module:function`.
         entry: Option<Varying<String>>,
         /// native: at most 16 arguments, each a buffer's name or an integer.
         args: Vec<Varying<Arg>>,
@@ -139,7 +140,7 @@ section! {
 }
 
 section! {
-    Arm with run: Run, native: Native {
+    Arm with run: Run, native: Native, python: Python {
         /// The one knob that this variant changes, and its value.
         set: Map<Value>,
         /// One knob and a list of values: a variant for each, named `ARM=VALUE`.
@@ -181,7 +182,7 @@ section! {
 }
 
 section! {
-    Measure with run: Run, native: Native {
+    Measure with run: Run, native: Native, python: Python {
         /// What is timed: a process (the default), what it reports, or calls of a function.
         kind: Option<Kind>,
         /// reported: where the clock starts and stops, in words.
@@ -208,6 +209,10 @@ section! {
         cpus: Vec<Varying<Cpus>>,
         /// A server that runs, untimed, around each visit, on a free loopback `{{port}}`.
         service: Option<Service>,
+        /// The GPU that is used, whose state is then watched. python: times the call on it.
+        device: Option<Device>,
+        /// python: the memory that idle replicas may hold; more are started again. Default: "1GiB".
+        idle_memory: Option<Size>,
     }
 }
 
@@ -264,7 +269,7 @@ section! {
 
 section! {
     Rule with run: Run {
-        /// What to check: "stdout", a file in `outputs`, or a buffer.
+        /// What to check: "stdout", a file in `outputs`, a buffer, or a function's "result".
         output: Option<Varying<Inside>>,
         /// What to check: a file under a step.
         artifact: Option<Template>,
@@ -297,17 +302,17 @@ section! {
         order: Option<At<format::Order>>,
         /// The rounds of each case, in whole blocks or cycles. Default: what fills the budget.
         rounds: Option<At<u64>>,
-        /// The time for each arm and case when `rounds` is absent. Default: "3s".
+        /// The time for each arm and case when `rounds` is absent. Default: "3s"; python: "1s".
         budget: Option<Duration>,
         /// The fewest rounds that the budget makes, or that an early look comes after.
         min_rounds: Option<At<u64>>,
         /// The most rounds that the budget makes, unless an interval needs more. Default: 20000.
         max_rounds: Option<At<u64>>,
-        /// Samples in each visit. Default: 1, or 7 for native.
+        /// Samples in each visit. Default: 1; native: 7; python: 3.
         samples: Option<At<u64>>,
-        /// Unscored visits before a case; for native, a duration at the start of each visit.
+        /// Unscored visits before a case; for native and python, a duration.
         warmup: Option<At<Warmup>>,
-        /// native: the least time that a batch of calls takes. Default: "30ms".
+        /// The least time that a batch of calls takes. Default: native: "30ms"; python: "5ms".
         sample_time: Option<Duration>,
         /// Fixes the orders; below 2^53. Default: drawn and recorded.
         seed: Option<At<u64>>,

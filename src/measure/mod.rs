@@ -2,18 +2,21 @@
 //!
 //! Each kind of measurement is a [`Fixture`], and [`start`] is the one place that tells them apart.
 
+mod gpu;
 mod inputs;
 pub mod native;
 mod program;
+mod python;
 mod service;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use crate::cohort::format::{
-    Caution, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
+    Caution, Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
 };
 use crate::error::{Error, error};
 use crate::exec::desk::{Desk, Trouble};
@@ -24,6 +27,9 @@ use crate::privacy::secrets;
 use crate::sys::launcher::{Ending, Exit, Process};
 use crate::sys::{cpus, perf};
 use service::Service;
+
+/// How many interpreters may stay alive beside those of the replica that is being visited.
+const MOST_IDLE: usize = 32;
 
 /// One arm, ready to be measured. It is started for the arm's first visit, and lives until the arm
 /// needs a setup that it cannot turn to, or the station stops.
@@ -39,6 +45,11 @@ trait Fixture<'a> {
         visit: &mut Visit,
     ) -> Outcome;
 
+    /// The bytes that it may hold between visits.
+    fn memory(&self) -> u64 {
+        0
+    }
+
     /// Ends what it keeps running between visits, if anything.
     fn stop(self: Box<Self>) -> Result<()> {
         Ok(())
@@ -46,7 +57,7 @@ trait Fixture<'a> {
 }
 
 fn start<'a>(
-    station: &Station<'a>,
+    station: &mut Station<'a>,
     case: &str,
     setup: &'a Setup,
 ) -> Outcome<Box<dyn Fixture<'a> + 'a>> {
@@ -63,6 +74,9 @@ fn start<'a>(
             Ok(started) => Box::new(started),
             Err(why) => return unstarted(Error::of(&why)),
         },
+        Subject::Function(function) => {
+            Box::new(python::Started::new(station, station.replica, setup, function)?)
+        }
     }))
 }
 
@@ -82,8 +96,15 @@ pub struct Station<'a> {
     counters: Vec<(&'a str, perf::Event)>,
     /// Variables for every visit.
     env: Vec<(OsString, OsString)>,
-    /// By arm.
-    fixtures: HashMap<&'a str, Box<dyn Fixture<'a> + 'a>>,
+    /// By arm, and by replica where each has a process of its own.
+    fixtures: HashMap<(&'a str, Option<u32>), Box<dyn Fixture<'a> + 'a>>,
+    /// That of the latest visit, as `fixtures` has it.
+    replica: Option<u32>,
+    /// Where the Python worker's sources lie, once they do.
+    python: Option<PathBuf>,
+    /// Whether some arm of the case at hand waits for the GPU, so that none is timed blocked.
+    pub unblocked: bool,
+    gpu: Option<gpu::Watch>,
 }
 
 /// The built-in metrics of a plan that need perf events.
@@ -108,11 +129,16 @@ impl<'a> Station<'a> {
             counters: counters(&study.plan),
             env: environment::for_caches(study).into_iter().chain(open).collect(),
             fixtures: HashMap::new(),
+            replica: None,
+            python: None,
+            unblocked: false,
+            gpu: gpu::Watch::begin(study),
         })
     }
 
     /// Makes the visit whose stage, case, arm and round are set, and fills in what it observes.
     pub fn visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
+        self.turn_to_replica(visit.replica.filter(|_| self.has_residents()))?;
         let mut fixture = match self.fixture(&visit.case, setup)? {
             Ok(fixture) => fixture,
             Err(failed) => return Ok(Err(failed)),
@@ -125,9 +151,40 @@ impl<'a> Station<'a> {
             ("ONEKNOB_PAD".into(), "x".repeat(padding as usize).into()),
         ]);
         let outcome = self.serve(setup, fixture.as_mut(), env, visit);
-        self.fixtures.insert(&setup.arm, fixture);
+        self.fixtures.insert((&setup.arm, self.replica), fixture);
+        let residents = if self.has_residents() { self.fixtures.len() } else { 0 };
+        if let (Some(gpu), Ok(Ok(()))) = (&mut self.gpu, &outcome) {
+            gpu.after(self.study, setup, residents, visit)?;
+        }
         let kept = keep_secrets(self.study, visit);
         Ok(outcome?.and(kept))
+    }
+
+    /// Whether each replica has processes that serve all cases, and that cost time to start.
+    pub fn has_residents(&self) -> bool {
+        self.study.plan.measure.kind == Kind::Python
+    }
+
+    /// Whether the replicas can take turns without any being started again.
+    pub fn holds_every_replica(&self) -> bool {
+        let plan = &self.study.plan;
+        let all = plan.arms.len() * plan.replay.replicas.unwrap_or(1) as usize;
+        !self.has_residents() || self.fixtures.len() >= all && !self.is_crowded()
+    }
+
+    fn is_crowded(&self) -> bool {
+        let memory: u64 = self.fixtures.values().map(|fixture| fixture.memory()).sum();
+        let most = self.study.plan.measure.idle_memory_bytes.unwrap_or(u64::MAX);
+        self.fixtures.len() > MOST_IDLE || memory > most
+    }
+
+    /// Where room is short, the replica that is left goes: its next turn is the furthest off.
+    fn turn_to_replica(&mut self, replica: Option<u32>) -> Result<()> {
+        let left = std::mem::replace(&mut self.replica, replica);
+        if left == replica || !self.is_crowded() {
+            return Ok(());
+        }
+        self.fixtures.extract_if(|key, _| key.1 == left).try_for_each(|(_, it)| it.stop())
     }
 
     /// Stops every arm. A later visit starts its own again.
@@ -136,7 +193,7 @@ impl<'a> Station<'a> {
     }
 
     fn fixture(&mut self, case: &str, setup: &'a Setup) -> Outcome<Box<dyn Fixture<'a> + 'a>> {
-        if let Some(mut fixture) = self.fixtures.remove(setup.arm.as_str()) {
+        if let Some(mut fixture) = self.fixtures.remove(&(setup.arm.as_str(), self.replica)) {
             if fixture.turn_to(setup) {
                 return Ok(Ok(fixture));
             }

@@ -135,7 +135,7 @@ impl<'a> Filler<'a> {
         Some(words)
     }
 
-    fn case_value(&mut self, slot: &Use, key: &str, field: Option<&str>) -> Option<&'a Value> {
+    pub fn case_value(&mut self, slot: &Use, key: &str, field: Option<&str>) -> Option<&'a Value> {
         let case = &self.cases[self.case];
         let value = match (case.values.get(key), field) {
             (Some(Value::Table(fields)), Some(field)) => fields.get(field),

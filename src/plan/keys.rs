@@ -8,7 +8,6 @@ use crate::manifest::{
 const PROGRAM: &[&str] = &[
     "command",
     "shell",
-    "cwd",
     "stdin",
     "outputs",
     "prepare",
@@ -18,6 +17,7 @@ const PROGRAM: &[&str] = &[
     "service",
 ];
 const NATIVE: &[&str] = &["library", "entry", "args", "call"];
+const PYTHON: &[&str] = &["path", "interpreter", "kwargs", "setup", "setup_kwargs", "mutates"];
 const REPORTED: &[&str] = &["boundary", "format", "readings"];
 
 /// The kind that is declared, or else the one that the keys suggest, so that one missing or
@@ -26,6 +26,7 @@ pub fn kind_of(manifest: &Manifest) -> Kind {
     let measure = &manifest.measure;
     measure.kind.unwrap_or(match measure.keys.has("kind") {
         true if measure.keys.has("library") => Kind::Native,
+        true if measure.keys.has("entry") => Kind::Python,
         true if measure.keys.has("boundary") => Kind::Reported,
         _ => Kind::Process,
     })
@@ -157,10 +158,26 @@ fn check_source(source: &Source, problems: &mut Problems) {
 }
 
 fn forbid_other_kinds(keys: &Keys, kind: Kind, problems: &mut Problems) {
-    let owners = [(PROGRAM, Kind::Process), (NATIVE, Kind::Native), (REPORTED, Kind::Reported)];
-    for (owned, owner) in owners {
-        if owner != kind && (owner, kind) != (Kind::Process, Kind::Reported) {
-            let help = format!("remove it, or write `kind = \"{owner}\"` in [measure]");
+    let of_libraries = !keys.among(&["library", "args", "call"]).is_empty();
+    let owners: [(&[&str], &[Kind]); 7] = [
+        (PROGRAM, &[Kind::Process, Kind::Reported]),
+        (&["cwd"], &[Kind::Process, Kind::Reported, Kind::Python]),
+        (&["library", "args", "call"], &[Kind::Native]),
+        (
+            &["entry"],
+            if of_libraries {
+                &[Kind::Native, Kind::Python]
+            } else {
+                &[Kind::Python, Kind::Native]
+            },
+        ),
+        (REPORTED, &[Kind::Reported]),
+        (PYTHON, &[Kind::Python]),
+        (&["idle_memory"], &[Kind::Python]),
+    ];
+    for (owned, owners) in owners {
+        if !owners.contains(&kind) {
+            let help = format!("remove it, or write `kind = \"{}\"` in [measure]", owners[0]);
             keys.forbid(owned, &format!("the kind `{kind}`"), &help, problems);
         }
     }
@@ -178,7 +195,13 @@ fn check_measure(manifest: &Manifest, problems: &mut Problems) {
         one_of(keys, &["entry", "call"], "a native [measure]", help, problems);
         check_call(keys, problems);
     } else {
-        check_run(&measure.run, "[measure]", problems);
+        if kind == Kind::Python {
+            check_env(&measure.run.env, problems);
+            let help = "add `entry = \"module:function\"`";
+            one_of(keys, &["entry"], "a [measure] of the kind `python`", help, problems);
+        } else {
+            check_run(&measure.run, "[measure]", problems);
+        }
         let help = "remove it, or write `kind = \"native\"` in [measure]";
         manifest.keys.forbid(&["buffers"], &format!("the kind `{kind}`"), help, problems);
     }
@@ -226,15 +249,16 @@ fn check_arm(arm: &Arm, kind: Kind, problems: &mut Problems) {
         forbid_other_kinds(keys, kind, problems);
         check_call(keys, problems);
         check_env(&arm.run.env, problems);
-        if kind != Kind::Native {
+        let callee = if kind == Kind::Python { &["entry", "path", "interpreter"] } else { NATIVE };
+        if !kind.calls_in_batches() {
             check_run(&arm.run, "a reference", problems);
-        } else if keys.among(NATIVE).is_empty() {
-            one_of(keys, NATIVE, "a reference", "name what it calls in place of ours", problems);
+        } else if keys.among(callee).is_empty() {
+            one_of(keys, callee, "a reference", "name what it calls in place of ours", problems);
         }
     } else {
         let help = "put what differs in a knob, and `set` it here; or add `reference = true` for \
                     an outside yardstick";
-        keys.forbid(&own, "an arm that is no reference", help, problems);
+        keys.forbid(&[&own, PYTHON].concat(), "an arm that is no reference", help, problems);
     }
     if arm.control {
         let help = "a control changes nothing; remove this or `control`";

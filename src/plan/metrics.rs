@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::keys::kind_of;
 use crate::cohort::format::{
-    Counter, Format, Kind, Measure, Metric, MetricOrigin, Model, Qualification,
+    Counter, DEVICE_TIME, Format, Kind, Measure, Metric, MetricOrigin, Model, Qualification,
 };
 use crate::manifest::{self, At, Manifest, Pattern, Problems, closest, suggest};
 use crate::text::nanoseconds_in;
@@ -14,8 +14,12 @@ const COUNTER: &[&str] = &["overhead", "bits", "shift", "frequency", "clock"];
 type Named = &'static [(&'static str, &'static str)];
 
 /// The names and units of the metrics that a kind always has, and of those it has on request.
-fn built_in(kind: Kind) -> (Named, Named) {
-    match kind {
+fn built_in(manifest: &Manifest) -> (Named, Named) {
+    match kind_of(manifest) {
+        Kind::Python if manifest.measure.device.is_some() => {
+            (&[(DEVICE_TIME, "ns"), ("wall", "ns")], &[])
+        }
+        Kind::Python => (&[("wall", "ns")], &[]),
         Kind::Process => (
             &[("wall", "ns"), ("user", "ns"), ("sys", "ns"), ("max_rss", "bytes")],
             &[("cycles", "cycles"), ("instructions", "instructions")],
@@ -33,7 +37,7 @@ pub fn resolve(
     problems: &mut Problems,
 ) -> (Measure, BTreeMap<String, Metric>) {
     let (written, kind) = (&manifest.measure, kind_of(manifest));
-    let (always, on_request) = built_in(kind);
+    let (always, on_request) = built_in(manifest);
     let requested = |name: &str| written.metrics.iter().any(|listed| listed.value == name);
     let measured = always.iter().chain(on_request.iter().filter(|(name, _)| requested(name)));
     let mut metrics: BTreeMap<String, Metric> = measured
@@ -70,9 +74,17 @@ pub fn resolve(
         boundary: match kind {
             Kind::Process => "from the spawn of the process to its exit".to_owned(),
             Kind::Native => "calls of the entry, in batches inside one worker process".to_owned(),
+            Kind::Python if written.device.is_some() => {
+                "each call between two events on the GPU, and on the host until its work is done"
+                    .to_owned()
+            }
+            Kind::Python => "calls of the entry, in batches inside one interpreter".to_owned(),
             Kind::Reported => written.boundary.clone().unwrap_or_default(),
         },
         format: written.format,
+        device: written.device,
+        idle_memory_bytes: (kind == Kind::Python)
+            .then(|| written.idle_memory.map_or(1 << 30, |size| size.0)),
         metrics: compared(manifest, &mut metrics, problems),
     };
     (measure, metrics)
@@ -88,10 +100,10 @@ fn compared(
     let mut compared = Vec::new();
     for name in &manifest.measure.metrics {
         if kind != Kind::Reported && !metrics.contains_key(name.as_str()) {
-            let on_request = built_in(kind).1.iter().map(|(name, _)| *name);
+            let on_request = built_in(manifest).1.iter().map(|(name, _)| *name);
             let known: Vec<&str> = metrics.keys().map(String::as_str).chain(on_request).collect();
             let slip = closest(name, known.clone()).is_some() || name.value == "tsc";
-            if kind == Kind::Native || slip {
+            if kind.calls_in_batches() || slip {
                 let help = suggest(name, &format!("metrics of the kind `{kind}`"), known);
                 let help = format!("{help}\none that the command reports needs a [metrics.NAME]");
                 problems.error(name.span, format!("unknown metric `{}`", name.value), help);
@@ -113,6 +125,9 @@ fn compared(
     match kind {
         _ if !compared.is_empty() => compared,
         Kind::Reported => metrics.keys().cloned().collect(),
+        Kind::Python if manifest.measure.device.is_some() => {
+            vec![DEVICE_TIME.to_owned(), "wall".to_owned()]
+        }
         _ => vec!["wall".to_owned()],
     }
 }
@@ -167,6 +182,9 @@ fn check_keys(written: &manifest::Metric, kind: Kind, format: Format, problems: 
         if written.unit.as_deref().is_some_and(|unit| !["bytes", "B"].contains(&unit)) {
             keys.forbid(&["unit"], "a size", help, problems);
         }
+    } else if kind == Kind::Python {
+        let help = "remove it, or time a script that reports it, with the kind `reported`";
+        problems.error(keys.span, "a Python function reports no metrics of its own", help);
     } else if kind == Kind::Native {
         let help = "list `tsc`, `cycles` or `instructions` in the `metrics` of [measure] instead";
         problems.error(keys.span, "a native entry reports no metrics of its own", help);

@@ -5,6 +5,7 @@
 mod arms;
 mod cases;
 mod fill;
+mod function;
 mod graph;
 mod keys;
 mod metrics;

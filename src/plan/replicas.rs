@@ -4,7 +4,7 @@ use super::arms::Arms;
 use super::graph::Graph;
 use super::settings::{comparisons, counted};
 use crate::cohort::Digest;
-use crate::cohort::format::{Plan, Stop};
+use crate::cohort::format::{Kind, Plan, Stop};
 use crate::manifest::{Manifest, Placeholder, Problems, Read, limits};
 use crate::stats::signed_rank::least_units;
 use crate::text::count;
@@ -20,7 +20,9 @@ pub fn count_of(
     problems: &mut Problems,
 ) -> Option<u32> {
     let uses = arms.through_templates(manifest.uses());
-    let varies = graph.relinks() || uses.iter().any(|slot| slot.value == Placeholder::Replica);
+    let varies = plan.measure.kind == Kind::Python
+        || graph.relinks()
+        || uses.iter().any(|slot| slot.value == Placeholder::Replica);
     let (written, m) = (manifest.replay.replicas, comparisons(plan, cases).max(1));
     let level = (1.0 - plan.analysis.confidence) / m as f64;
     let Some(span) = written.map(|at| at.span) else {

@@ -3,7 +3,8 @@
 use super::fill::Filler;
 use super::keys::kind_of;
 use crate::cohort::format::{
-    Against, ArmRole, BufferRole, CallFrom, Check, Dtype, Encoding, Kind, Rule, Subject, Target,
+    Against, ArmRole, BufferRole, CallFrom, Check, Dtype, Encoding, Kind, RESULT, Rule, Subject,
+    Target,
 };
 use crate::manifest::{self, Compare, Placeholder, Read, Scalar, Span, suggest};
 
@@ -24,6 +25,7 @@ struct Said {
 fn declared(subject: &Subject) -> Vec<&str> {
     match subject {
         Subject::Program(program) => program.outputs.iter().map(String::as_str).collect(),
+        Subject::Function(_) => vec![RESULT],
         Subject::Entry(entry) => {
             let written = |role| matches!(role, BufferRole::Output | BufferRole::Inout);
             let buffers = entry.buffers.iter().filter(|(_, buffer)| written(buffer.role));
@@ -37,6 +39,7 @@ fn has_output(subject: &Subject, name: &str) -> bool {
     declared(subject).contains(&name)
         || match subject {
             Subject::Program(_) => name == STDOUT,
+            Subject::Function(_) => false,
             Subject::Entry(entry) => {
                 matches!(entry.call, CallFrom::File(_)) && !entry.buffers.contains_key(name)
             }
@@ -154,6 +157,7 @@ impl Filler<'_> {
         };
         let encoding = |name: &str| match subject {
             Subject::Entry(_) => Encoding::Buffer,
+            Subject::Function(_) => Encoding::Returned,
             Subject::Program(_) => encoding_of(name),
         };
         let expected = match &against {
@@ -174,6 +178,7 @@ impl Filler<'_> {
             // This arm or case does not pass the buffer, so the rule is not for it.
             Subject::Entry(_) if buffers.contains_key(name) => return,
             Subject::Entry(_) => suggest(name, "buffers", buffers.keys().map(String::as_str)),
+            Subject::Function(_) => format!("what a function returns is the output `{RESULT}`"),
             Subject::Program(_) => {
                 let known = suggest(name, "outputs", [vec![STDOUT], declared(subject)].concat());
                 format!("{known}\na file must be listed in the `outputs` of [measure]")

@@ -49,10 +49,15 @@ pub fn replay(
     problems: &mut Problems,
 ) -> Replay {
     let (written, kind) = (&manifest.replay, kind_of(manifest));
-    let native = kind == Kind::Native;
+    let (usual_samples, sample_time, budget) = match kind {
+        Kind::Process | Kind::Reported => (1, 0, 3000),
+        Kind::Native => (7, 30, 3000),
+        // Interpreters differ by more than the visits of one do, so its visits are short and few.
+        Kind::Python => (3, 5, 1000),
+    };
     let nanoseconds = |written: Option<Duration>, default| written.map_or(default, |time| time.0);
-    if !native {
-        let help = "remove it; it is for the kind `native`";
+    if !kind.calls_in_batches() {
+        let help = "remove it; it is for the kinds `native` and `python`";
         written.keys.forbid(&["sample_time"], &format!("the kind `{kind}`"), help, problems);
     }
     let (warmup_visits, warmup_ns) = warmup(written.warmup, kind, problems);
@@ -62,13 +67,13 @@ pub fn replay(
     Replay {
         order: order.map_or(Order::Mirrored, |order| order.value.clone()),
         rounds: counted(written.rounds, 1, limits::ROUNDS, problems),
-        budget_ns: nanoseconds(written.budget, 3000 * MILLISECOND),
+        budget_ns: nanoseconds(written.budget, budget * MILLISECOND),
         min_rounds: counted(written.min_rounds, 1, limits::ROUNDS, problems),
         max_rounds: counted(written.max_rounds, 1, limits::ROUNDS, problems),
-        samples: samples.unwrap_or(if native { 7 } else { 1 }),
+        samples: samples.unwrap_or(usual_samples),
         warmup_visits,
         warmup_ns,
-        sample_time_ns: if native { nanoseconds(written.sample_time, 30 * MILLISECOND) } else { 0 },
+        sample_time_ns: nanoseconds(written.sample_time, sample_time * MILLISECOND),
         seed: seed.unwrap_or(drawn_seed),
         stop: written.stop,
         replicas: None,
@@ -82,12 +87,15 @@ fn warmup(written: Option<At<Warmup>>, kind: Kind, problems: &mut Problems) -> (
             Kind::Process => (1, 0),
             Kind::Reported => (0, 0),
             Kind::Native => (0, 100 * MILLISECOND),
+            Kind::Python => (0, 20 * MILLISECOND),
         };
     };
     let (wanted, help) = match (value, kind) {
-        (Warmup::Time(time), Kind::Native) => return (0, time.0),
+        (Warmup::Time(time), Kind::Native | Kind::Python) => return (0, time.0),
         (Warmup::Visits(0), _) => return (0, 0),
-        (Warmup::Visits(_), Kind::Native) => ("a duration", "write `warmup = \"100ms\"`"),
+        (Warmup::Visits(_), Kind::Native | Kind::Python) => {
+            ("a duration", "write `warmup = \"100ms\"`")
+        }
         (Warmup::Time(_), _) => ("a number of visits", "write `warmup = 3`"),
         (Warmup::Visits(value), _) => {
             return (

@@ -44,6 +44,7 @@ impl<'a> Filler<'a> {
         let layers = Vec::from_iter([&measure.run].into_iter().chain(own.map(|own| &own.run)));
         let subject = match kind_of(manifest) {
             Kind::Native => Subject::Entry(self.entry(&layers, own.map(|own| &own.native))),
+            Kind::Python => Subject::Function(self.function(&layers, own)),
             _ => Subject::Program(self.program(&layers)),
         };
         let model = self.fan_out.graph.model.filter(|_| own.is_none());

@@ -5,11 +5,13 @@
 //! some, raise [`RULES`](crate::cohort::format::RULES) and keep the old ones for older rules.
 
 mod cautions;
+mod device;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 pub use cautions::{Cautions, of_tasks, of_visits};
+pub use device::dispatch_matters;
 
 use crate::cohort::format::{
     Blob, Comparison, Node, Pair, Plan, Series, Text, Warning, WarningKind,

@@ -31,8 +31,52 @@ const LEAST_WATCH: Duration = Duration::from_millis(500);
 const SUSPENDED: &str = "the runner was suspended";
 const INTERRUPTED: &str = "the run was interrupted";
 
-/// Visits every arm of a case once in each replica, and checks all that it made.
-pub fn verify_case(station: &mut Station, journal: &mut Journal, case: usize) -> Result<()> {
+/// Visits every arm of these cases once in each replica, and checks all that it made. A replica
+/// that has processes of its own goes through all cases, so that it is started once.
+pub fn verify_cases(station: &mut Station, journal: &mut Journal, cases: &[usize]) -> Result<()> {
+    let all = station.study.plan.replay.replicas.unwrap_or(1);
+    for until in if station.has_residents() { 1 } else { all }..=all {
+        for &case in cases {
+            verify_case(station, journal, case, until)?;
+            if journal.cases[case].has_failed() && !station.study.info.keep_going {
+                return Ok(());
+            }
+            station.study.progress.advance(u64::from(until == all));
+        }
+    }
+    Ok(())
+}
+
+/// Times these cases to their ends: one after another, or a block of each at a time where
+/// replicas must be started again for their turns.
+pub fn time_cases(
+    station: &mut Station,
+    journal: &mut Journal,
+    schedule: &Schedule,
+    cases: &[usize],
+) -> Result<()> {
+    let plan = &station.study.plan;
+    let (mut open, mut until) = (cases.to_vec(), 0);
+    while !open.is_empty() {
+        until = match station.holds_every_replica() {
+            true => u32::MAX,
+            false => until + order::block_rounds(&plan.replay.order),
+        };
+        for &case in &open {
+            time_case(station, journal, schedule, case, until)?;
+        }
+        open.retain(|&case| Judge::of(plan, schedule, &journal.cases, case).is_open());
+    }
+    Ok(())
+}
+
+/// Verifies a case in the replicas up to `until`.
+fn verify_case(
+    station: &mut Station,
+    journal: &mut Journal,
+    case: usize,
+    until: u32,
+) -> Result<()> {
     let study = station.study;
     study.progress.working_on(|| study.plan.cases[case].id.clone());
     let arms: Vec<usize> = (0..study.plan.arms.len()).collect();
@@ -41,11 +85,12 @@ pub fn verify_case(station: &mut Station, journal: &mut Journal, case: usize) ->
     let mut visitor = Visitor::new(station, case);
     let mut reason = INTERRUPTED;
     signals::was_suspended();
-    while !journal.cases[case].has_failed() && !journal.cases[case].is_verified() {
-        if !journal.cases[case].verified.is_empty() {
+    let visited = |journal: &Journal| journal.cases[case].verified.len();
+    while !journal.cases[case].has_failed() && visited(journal) < until as usize * arms.len() {
+        if visited(journal) % arms.len() != 0 {
             journal.abandon(case, Stage::Verify, 0, reason)?;
         }
-        until_trouble(0..replicas.unwrap_or(1), |number| {
+        until_trouble((visited(journal) / arms.len()) as u32..until, |number| {
             let replica = replicas.map(|_| number + 1);
             let stage = Stage::Verify;
             visitor.round(
@@ -55,16 +100,17 @@ pub fn verify_case(station: &mut Station, journal: &mut Journal, case: usize) ->
         })?;
         reason = SUSPENDED;
     }
-    study.progress.advance(1);
     Ok(())
 }
 
-/// Warms up and times a verified case, from its first unfinished block to its end.
-pub fn time_case(
+/// Warms up and times a verified case, from its first unfinished block to its end, or up to the
+/// round `until`.
+fn time_case(
     station: &mut Station,
     journal: &mut Journal,
     schedule: &Schedule,
     case: usize,
+    until: u32,
 ) -> Result<()> {
     let (study, planned) = (station.study, &schedule.cases[case]);
     let (plan, progress) = (&study.plan, &study.progress);
@@ -76,6 +122,8 @@ pub fn time_case(
     progress.working_on(|| {
         format!("{}: {at_most}{}", planned.case, count(rounds_left(journal), "round"))
     });
+    let verified = &journal.cases[case].verified;
+    station.unblocked = verified.iter().any(|it| it.python.as_ref().is_some_and(|seen| seen.waits));
     let mut visitor = Visitor::new(station, case);
     let mut reason = INTERRUPTED;
     // Since when the host has been watched; absent until the arms are warm.
@@ -85,6 +133,10 @@ pub fn time_case(
     loop {
         let judge = Judge::of(plan, schedule, &journal.cases, case);
         if !judge.is_open() {
+            progress.advance(round_ns * rounds_left(journal));
+            break;
+        }
+        if journal.cases[case].finished_rounds(plan) >= until {
             break;
         }
         let series = match awaited.take().filter(|_| !judge.is_at_look()) {
@@ -114,7 +166,6 @@ pub fn time_case(
             watched = Some(Totals::now());
         }
     }
-    progress.advance(round_ns * rounds_left(journal));
     let Some(since) = watched else { return journal.sync() };
     if plan.qualification == Qualification::Qualified
         && journal.cases.iter().all(|case| case.host.cpu_ns == 0)

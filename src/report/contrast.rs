@@ -102,47 +102,62 @@ pub fn tools(both: Both) -> Contrast {
 
 pub fn host(both: Both) -> Contrast {
     let knows_features = both.iter().all(|sealed| sealed.provenance.host.features.is_some());
-    Contrast::of_texts(
-        both.map(|sealed| {
-            let provenance = &sealed.provenance;
-            let Host {
-                id,
-                os,
-                kernel,
-                arch,
-                cpu,
-                features,
-                cpus,
-                memory_bytes,
-                virtualized,
-                governor,
-            } = &provenance.host;
-            let nodes: BTreeSet<String> =
-                provenance.nodes.iter().map(|node| words::host(&node.host)).collect();
-            let fields = [
-                ("machine", id.short()),
-                ("system", format!("{os} {kernel} on {arch}")),
-                ("processor", format!("{cpus} × {cpu}")),
-                ("memory", words::bytes(*memory_bytes)),
-                ("virtualized", virtualized.to_string()),
-                ("governor", governor.as_deref().unwrap_or("none").to_owned()),
-                ("executor", provenance.executor.to_string()),
-                ("oneknob", provenance.runner.version.clone()),
+    Contrast::of_texts(both.map(|sealed| {
+        let provenance = &sealed.provenance;
+        let Host {
+            id,
+            os,
+            kernel,
+            arch,
+            cpu,
+            features,
+            cpus,
+            memory_bytes,
+            virtualized,
+            governor,
+            gpus,
+        } = &provenance.host;
+        let nodes: BTreeSet<String> =
+            provenance.nodes.iter().map(|node| words::host(&node.host)).collect();
+        let fields = [
+            ("machine", id.short()),
+            ("system", format!("{os} {kernel} on {arch}")),
+            ("processor", format!("{cpus} × {cpu}")),
+            ("memory", words::bytes(*memory_bytes)),
+            ("virtualized", virtualized.to_string()),
+            ("governor", governor.as_deref().unwrap_or("none").to_owned()),
+            ("executor", provenance.executor.to_string()),
+            ("oneknob", provenance.runner.version.clone()),
+        ];
+        let nodes = (!nodes.is_empty()).then(|| ("nodes", Vec::from_iter(nodes).join("; ")));
+        let variables = provenance.environment.iter();
+        let features = features.filter(|_| knows_features).map(|it| ("CPU features", it.short()));
+        let fields = fields
+            .into_iter()
+            .chain(features)
+            .chain(nodes)
+            .map(|(name, text)| (name.to_owned(), text));
+        let gpus = gpus.iter().zip(0..).flat_map(|(gpu, index)| {
+            let facts = [
+                ("", Some(format!("{} (card {})", gpu.name, gpu.id.short()))),
+                (" driver", Some(gpu.driver.clone())),
+                (" CUDA", gpu.cuda.clone()),
             ];
-            let nodes = (!nodes.is_empty()).then(|| ("nodes", Vec::from_iter(nodes).join("; ")));
-            let variables = provenance.environment.iter();
-            let features =
-                features.filter(|_| knows_features).map(|it| ("CPU features", it.short()));
-            let fields = fields
+            facts
                 .into_iter()
-                .chain(features)
-                .chain(nodes)
-                .map(|(name, text)| (name.to_owned(), text));
-            fields
-                .chain(variables.map(|(name, value)| (format!("${name}"), value.clone())))
-                .collect()
-        }),
-    )
+                .filter_map(move |(what, text)| Some((format!("GPU {index}{what}"), text?)))
+        });
+        let software = provenance.software.iter().flat_map(|(arm, software)| {
+            software
+                .iter()
+                .map(move |(name, version)| (format!("{name} of {arm}"), version.clone()))
+        });
+        fields
+            .chain(gpus)
+            .chain(software)
+            .chain(variables.map(|(name, value)| (format!("${name}"), value.clone())))
+            .collect()
+    }))
 }
 
 pub fn verdicts(both: Both) -> Contrast {

@@ -76,6 +76,11 @@ pub fn subject(setup: &Setup) -> Vec<Line> {
             let stdin = labelled("stdin", program.stdin.as_ref().map(words::argument));
             [command(&program.command), stdin].concat()
         }
+        Subject::Function(function) => {
+            let path = labelled("path", function.path.as_ref().map(words::argument));
+            let interpreter = labelled("interpreter", [function.interpreter.to_string()]);
+            [labelled("call", [function.call()]), interpreter, path].concat()
+        }
         Subject::Entry(entry) => {
             let call = match &entry.call {
                 CallFrom::Manifest(call) => call.entry.clone(),
@@ -121,6 +126,10 @@ pub fn named(setup: &Setup) -> [Vec<&Text>; 2] {
             inputs.extend(&program.stdin);
         }
         Subject::Entry(entry) => programs.push(&entry.library),
+        Subject::Function(function) => {
+            programs.push(&function.interpreter);
+            inputs.extend(&function.path);
+        }
     }
     for command in commands {
         let (first, rest) = match &command.run {

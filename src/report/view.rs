@@ -194,7 +194,7 @@ pub fn resolution(sealed: &Sealed) -> String {
     match sealed.plan.measure.kind {
         _ if !known.is_empty() => known.join("; "),
         Kind::Reported => "that of the command's own clock, which it does not state".to_owned(),
-        Kind::Process | Kind::Native => "not known".to_owned(),
+        Kind::Process | Kind::Native | Kind::Python => "not known".to_owned(),
     }
 }
 

@@ -156,7 +156,12 @@ pub fn host(of: &Host) -> String {
         of.virtualized.then(|| "virtualized".to_owned()),
         of.governor.as_ref().map(|governor| format!("governor {governor}")),
     ];
-    joined(parts.into_iter().flatten())
+    let gpus = of.gpus.chunk_by(|a, b| a.name == b.name).map(|alike| {
+        let (gpu, number) = (&alike[0], alike.len());
+        let cuda = gpu.cuda.as_ref().map_or(String::new(), |cuda| format!(", CUDA {cuda}"));
+        format!("{number} × {} (driver {}{cuda})", gpu.name, gpu.driver)
+    });
+    joined(parts.into_iter().flatten().chain(gpus))
 }
 
 /// Where a source came from, and what it turned out to be.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::analysis;
 use crate::analysis::Facts;
 use crate::capture::{discard, drop_scratch};
-use crate::cohort::format::{Gate, Provenance, RunStatus, Schedule, Undecided, Work};
+use crate::cohort::format::{Gate, Provenance, RunStatus, Schedule, Undecided, Work, software_of};
 use crate::cohort::{self, tree};
 use crate::error::Code;
 use crate::exec::patterns;
@@ -30,6 +30,7 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<C
     drop_unclaimed_outputs(study, &journal)?;
     drop_unclaimed_results(study)?;
     let results = analysis::compute(&facts(study)?, &schedule, &journal.cases);
+    let software = software_of(journal.cases.iter().flat_map(|case| &case.verified));
     let stored = journal.into_stored();
     drop(schedule);
     tree::remove(&study.cohort.path(cohort::WORK)).context("cannot remove the work directory")?;
@@ -44,7 +45,7 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<C
         }
         () => Code::Done,
     };
-    Ok(Concluded { provenance: provenance::draft(study, &stored, &results), code })
+    Ok(Concluded { provenance: provenance::draft(study, &stored, software, &results), code })
 }
 
 fn facts(study: &Study) -> Result<Facts<'_>> {

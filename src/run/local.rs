@@ -9,7 +9,7 @@ use crate::capture::run_steps;
 use crate::cohort::format::{Schedule, Task};
 use crate::exec::study::Study;
 use crate::measure::Station;
-use crate::replay::{journal::Journal, time_case, verify_case};
+use crate::replay::{journal::Journal, time_cases, verify_cases};
 use crate::sys::lock::{Machine, Purpose};
 
 pub struct Local<'a> {
@@ -43,13 +43,7 @@ impl Executor for Local<'_> {
     }
 
     fn verify(&mut self, journal: &mut Journal, cases: &[usize]) -> Result<()> {
-        for &case in cases {
-            verify_case(self.station()?, journal, case)?;
-            if journal.cases[case].has_failed() && !self.study.info.keep_going {
-                break;
-            }
-        }
-        Ok(())
+        verify_cases(self.station()?, journal, cases)
     }
 
     fn replay(
@@ -59,9 +53,7 @@ impl Executor for Local<'_> {
         cases: &[usize],
     ) -> Result<()> {
         claim(self.study, self.machine, Purpose::Timing)?;
-        for &case in cases {
-            time_case(self.station()?, journal, schedule, case)?;
-        }
+        time_cases(self.station()?, journal, schedule, cases)?;
         self.station()?.stop()?;
         claim(self.study, self.machine, Purpose::Work)
     }

@@ -52,6 +52,7 @@ pub fn describe() -> Host {
             flags.split(' ').any(|flag| flag == "hypervisor")
         }) || sysctl("kern.hv_vmm_present").is_some_and(|present| present == "1"),
         governor: setting("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        gpus: super::gpu::all().to_vec(),
     }
 }
 

@@ -3,6 +3,7 @@
 
 pub mod cpus;
 pub mod disk;
+pub mod gpu;
 pub mod host;
 pub mod launcher;
 pub mod loader;

@@ -195,6 +195,9 @@ fn unequal(rule: &Rule, target: &Side, against: &Side) -> Result<Ruling> {
         }
     };
     let remedy = match rule.against {
+        _ if numeric::npy::is_one(&File::open(&target.path)?) => {
+            "to allow for rounding, add a [[verify]] rule with `compare = \"numeric\"` and an `rtol`"
+        }
         Against::Own => "an output that may change between calls needs a rule with `varies = true`",
         _ => "if that is as it should be, a [[verify]] rule can compare in another way",
     };

@@ -1,5 +1,6 @@
 //! Listings: an artifact as text that two arms can be compared by, line for line.
 
+mod device;
 mod disassembly;
 mod distance;
 
@@ -53,6 +54,11 @@ fn listing(path: &Path, bytes: Vec<u8>, limit: &Limit, tools: &[&str]) -> Result
     };
     let text = if bytes.len() as u64 > limit.bytes {
         return Err(too_large());
+    } else if device::is_all_of(&bytes) {
+        device::listing(path, &device::TOOLS)?.into_bytes()
+    } else if device::is_in(&bytes) {
+        // Fat binaries are mostly built with CUDA's runtime inside, whose code would come first.
+        (device::listing(path, &device::TOOLS)? + &disassemble(path, tools)?).into_bytes()
     } else if is_code(&bytes) {
         disassemble(path, tools)?.into_bytes()
     } else if !bytes.contains(&0) && str::from_utf8(&bytes).is_ok() {
@@ -68,7 +74,7 @@ fn listing(path: &Path, bytes: Vec<u8>, limit: &Limit, tools: &[&str]) -> Result
 
 pub fn is_code(bytes: &[u8]) -> bool {
     let magics: [&[u8]; 4] = [b"\x7fELF", b"!<arch>\n", b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"];
-    magics.iter().any(|magic| bytes.starts_with(magic))
+    magics.iter().chain([&device::FATBIN]).any(|magic| bytes.starts_with(magic))
 }
 
 /// Tries each tool in turn, since GNU objdump usually knows only its host's architecture.

@@ -16,7 +16,7 @@ fn drills(space: &Space, outcome: &str) -> Vec<String> {
 /// Those that did not apply, but for the drills of gates, replicas, layouts and grids, which have
 /// their own tests.
 fn idle_drills(space: &Space) -> Vec<String> {
-    let others = ["bound", "gate", "replica", "built", "interaction", "ranking", "layout"];
+    let others = ["batch", "bound", "gate", "replica", "built", "interaction", "ranking", "layout"];
     let mut idle = drills(space, "not_applicable");
     idle.retain(|name| !others.iter().any(|word| name.contains(word)));
     idle

@@ -11,6 +11,7 @@ mod cases;
 mod commands;
 mod document;
 mod fill;
+mod function;
 mod masks;
 mod rules;
 mod secrets;
@@ -37,6 +38,7 @@ const UNQUOTED: &str = "the difference is not quoted, since the manifest holds s
 
 const RUN: &str = "command shell env cwd timeout";
 const NATIVE: &str = "library entry args call";
+const PYTHON: &str = "path interpreter kwargs setup setup_kwargs mutates";
 
 /// The keys of each table. `*` stands for the user's names, and a list of tables for each of them.
 const KEYS: &[(&str, &[&str])] = &[
@@ -51,11 +53,11 @@ const KEYS: &[(&str, &[&str])] = &[
     ("sources.*", &["path git archive rev sha256 exclude patches max_size max_entries"]),
     ("tools.*", &["path sha256 version"]),
     ("tools.*.version", &[RUN]),
-    ("arms.*", &[RUN, NATIVE, "set sweep grid against control rebuild reference"]),
+    ("arms.*", &[RUN, NATIVE, PYTHON, "set sweep grid against control rebuild reference"]),
     ("steps.*", &[RUN, "source needs outputs scratch exclusive stdout_contains stdout_lacks"]),
     ("steps.*", &["relink incremental"]),
     ("measure", &[RUN, NATIVE, "kind boundary format readings metrics stdin outputs prepare"]),
-    ("measure", &["conclude discard_stdout exit_codes cpus service"]),
+    ("measure", &[PYTHON, "conclude discard_stdout exit_codes cpus service device idle_memory"]),
     ("measure.prepare", &[RUN]),
     ("measure.conclude", &[RUN]),
     ("measure.service", &[RUN, "ready cpus"]),

@@ -23,6 +23,7 @@ impl Side<'_> {
     fn declared(&self) -> Vec<&str> {
         match &self.setup.subject {
             Subject::Program(program) => program.outputs.iter().map(String::as_str).collect(),
+            Subject::Function(_) => vec!["result"],
             Subject::Entry(entry) => {
                 let written = |role| matches!(role, BufferRole::Output | BufferRole::Inout);
                 let buffers = entry.buffers.iter().filter(|(_, buffer)| written(buffer.role));
@@ -35,6 +36,7 @@ impl Side<'_> {
         self.declared().contains(&name)
             || match &self.setup.subject {
                 Subject::Program(_) => name == "stdout",
+                Subject::Function(_) => false,
                 Subject::Entry(entry) => {
                     matches!(entry.call, CallFrom::File(_)) && !entry.buffers.contains_key(name)
                 }
@@ -160,6 +162,7 @@ fn comparison(side: Side, baseline: Side, rule: &Rule, written: &Node) -> Checke
     };
     let of_output = |name: &str| match side.setup.subject {
         Subject::Entry(_) => Encoding::Buffer,
+        Subject::Function(_) => Encoding::Returned,
         Subject::Program(_) => of_file(name),
     };
     Ok(match written["compare"].text()?.unwrap_or("bytes") {

@@ -43,21 +43,31 @@ fn check_measure(root: &Node, plan: &Plan) -> Checked {
     let boundary = written["boundary"].text()?.unwrap_or(match measure.kind {
         Kind::Process => "from the spawn of the process to its exit",
         Kind::Native => "calls of the entry, in batches inside one worker process",
+        Kind::Python if measure.device.is_some() => {
+            "each call between two events on the GPU, and on the host until its work is done"
+        }
+        Kind::Python => "calls of the entry, in batches inside one interpreter",
         Kind::Reported => "",
     });
+    same("`measure.device`", &measure.device, &written["device"].choice()?)?;
+    let is_python = measure.kind == Kind::Python;
+    let idle_memory = written["idle_memory"].size()?.or(is_python.then_some(1 << 30));
+    same("`measure.idle_memory`", &measure.idle_memory_bytes, &idle_memory)?;
+    let on_device = is_python && measure.device.is_some();
     same("`measure.boundary`", &*measure.boundary, boundary)?;
 
     let mut compared: Vec<String> = Vec::new();
     for name in written["metrics"].strings()? {
         compared.extend((!compared.contains(&name)).then_some(name));
     }
-    let mut metrics = built_in(measure.kind, &compared);
+    let mut metrics = built_in(measure.kind, on_device, &compared);
     for (name, metric) in root["metrics"].entries() {
         metrics.insert(name.to_owned(), declared(name, metric, measure.format)?);
     }
     match measure.kind {
         Kind::Reported if compared.is_empty() => compared.extend(metrics.keys().cloned()),
         Kind::Reported => {}
+        _ if compared.is_empty() && on_device => compared = vec!["device".into(), "wall".into()],
         _ if compared.is_empty() => compared.push("wall".to_owned()),
         _ => compared.iter().for_each(|name| _ = metrics.entry(name.clone()).or_default()),
     }
@@ -68,11 +78,12 @@ fn check_measure(root: &Node, plan: &Plan) -> Checked {
     Ok(())
 }
 
-fn built_in(kind: Kind, requested: &[String]) -> BTreeMap<String, Metric> {
+fn built_in(kind: Kind, on_device: bool, requested: &[String]) -> BTreeMap<String, Metric> {
     let asked = |name: &str| requested.iter().any(|it| it == name);
     let (process, measured) = (kind == Kind::Process, kind != Kind::Reported);
     let all = [
         ("wall", "ns", measured),
+        ("device", "ns", on_device),
         ("user", "ns", process),
         ("sys", "ns", process),
         ("max_rss", "bytes", process),
@@ -125,12 +136,14 @@ fn check_replay(written: &Node, Plan { replay, measure, .. }: &Plan) -> Checked 
     same("`replay.rounds`", &replay.rounds, &written["rounds"].number()?)?;
     same("`replay.min_rounds`", &replay.min_rounds, &written["min_rounds"].number()?)?;
     same("`replay.max_rounds`", &replay.max_rounds, &written["max_rounds"].number()?)?;
-    let budget = written["budget"].duration()?.unwrap_or(3000 * MILLISECOND);
+    let usual = if measure.kind == Kind::Python { 1000 } else { 3000 };
+    let budget = written["budget"].duration()?.unwrap_or(usual * MILLISECOND);
     same("`replay.budget`", &replay.budget_ns, &budget)?;
     let (samples, sample_time, warmup) = match measure.kind {
         Kind::Process => (1, 0, (1, 0)),
         Kind::Reported => (1, 0, (0, 0)),
         Kind::Native => (7, 30 * MILLISECOND, (0, 100 * MILLISECOND)),
+        Kind::Python => (3, 5 * MILLISECOND, (0, 20 * MILLISECOND)),
     };
     same("`replay.samples`", &replay.samples, &written["samples"].number()?.unwrap_or(samples))?;
     let sample_time = written["sample_time"].duration()?.unwrap_or(sample_time);
@@ -151,6 +164,7 @@ fn check_replicas(root: &Node, planned: Option<u32>) -> Checked {
         None if root["steps"].entries().any(|(_, step)| step["relink"].lists("true")) => {
             planned.max(Some(16))
         }
+        None if root["measure"]["kind"].lists("python") => planned.max(Some(16)),
         None => planned.filter(|_| names_replica(root)).map(|count| count.max(16)),
     };
     same("`replay.replicas`", &planned, &written)

@@ -57,6 +57,9 @@ fn check_setup(scope: &Scope, arm: &Arm, setup: &Setup) -> Checked {
             check_program(scope, program, &layers)?
         }
         (Subject::Entry(entry), Kind::Native) => check_entry(scope, entry, &layers)?,
+        (Subject::Function(function), Kind::Python) => {
+            super::function::check(scope, function, &layers)?
+        }
         _ => return Err(wrong!(Manifest => "what it runs is not of the study's kind")),
     }
     same("`cpus`", &setup.cpus, &cpus(scope, &measure["cpus"])?)?;

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Better, BufferRole, Caution, Dtype, Placement, Version, is_default};
+use super::{
+    Better, BufferRole, Caution, Dtype, GpuState, Placement, PythonSeen, Software, Version,
+    is_default,
+};
 use crate::cohort::{Digest, output_path, visit_log_path};
 
 /// One line of the journal.
@@ -99,6 +102,14 @@ pub struct Visit {
     pub logs: Vec<Blob>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub native: Option<Box<NativeSeen>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<Box<PythonSeen>>,
+    /// The versions of an interpreter, of its frameworks and of CUDA. Kept for the first verify round.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub software: Software,
+    /// The GPUs in use, just after the last visit of a block; at most once a second.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuState>,
     /// What checks found that the hashes alone do not show.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Finding>,

@@ -64,6 +64,8 @@ pub struct Host {
     pub memory_bytes: u64,
     pub virtualized: bool,
     pub governor: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<super::Gpu>,
 }
 
 /// Where a cluster ran something.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Text, is_default};
+use super::{Command, Device, Function, Text, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Measure {
@@ -15,6 +15,11 @@ pub struct Measure {
     pub format: Format,
     /// The metrics that get verdicts. Empty when the harness's main ones do.
     pub metrics: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<Device>,
+    /// For `python`: the memory that the interpreters of other replicas may hold meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_memory_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +29,14 @@ pub enum Kind {
     Process,
     Reported,
     Native,
+    Python,
+}
+
+impl Kind {
+    /// Whether a sample is a batch of calls.
+    pub fn calls_in_batches(self) -> bool {
+        matches!(self, Kind::Native | Kind::Python)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -65,7 +78,8 @@ pub enum Better {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MetricOrigin {
-    /// oneknob measures it: `wall`, `user`, `sys`, `max_rss`, `tsc`, `cycles` or `instructions`.
+    /// oneknob measures it: `wall`, `user`, `sys`, `max_rss`, `tsc`, `cycles`, `instructions` or
+    /// `device`.
     BuiltIn,
     /// The command reports it.
     #[default]
@@ -121,6 +135,7 @@ pub enum Subject {
     /// For `process` and `reported`.
     Program(Program),
     Entry(Entry),
+    Function(Function),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -268,7 +283,7 @@ pub struct Rule {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
-    /// `stdout`, a declared file or a buffer. Checked after every visit.
+    /// `stdout`, a declared file, a buffer or `result`. Checked after every visit.
     Output(String),
     /// A file under a step. Checked with the verify visit.
     Artifact(String),
@@ -323,4 +338,6 @@ pub enum Encoding {
     Text,
     /// Raw, with the type and shape that the visit records for the buffer.
     Buffer,
+    /// What a Python function returned: `npy` if it starts as such a file does, and else `text`.
+    Returned,
 }

@@ -5,10 +5,12 @@
 
 mod command;
 mod compact;
+mod gpu;
 mod journal;
 mod ledger;
 mod measure;
 mod plan;
+mod python;
 mod relinked;
 mod results;
 mod schedule;
@@ -17,10 +19,12 @@ mod seal;
 pub use command::*;
 pub use compact::Named;
 use compact::exact;
+pub use gpu::*;
 pub use journal::*;
 pub use ledger::*;
 pub use measure::*;
 pub use plan::*;
+pub use python::*;
 pub use relinked::*;
 pub use results::*;
 pub use schedule::*;

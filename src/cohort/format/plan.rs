@@ -63,10 +63,21 @@ impl Plan {
         steps.chain(setups.flat_map(|setup| {
             let measured = match &setup.subject {
                 Subject::Program(program) => Some(&program.command),
-                Subject::Entry(_) => None,
+                Subject::Entry(_) | Subject::Function(_) => None,
             };
             measured.into_iter().chain(setup.service.as_ref().map(|service| &service.command))
         }))
+    }
+
+    /// A directory that the cohort does not hold, and that something runs in or imports from.
+    pub fn outside_directory(&self) -> Option<&super::Text> {
+        let setups = self.cases.iter().flat_map(Case::all_setups);
+        let of_functions = setups.filter_map(|setup| match &setup.subject {
+            Subject::Function(function) => Some([&function.path, &function.cwd]),
+            _ => None,
+        });
+        let all = self.commands().map(|command| &command.cwd).chain(of_functions.flatten());
+        all.flatten().find(|directory| directory.cohort_path().is_none())
     }
 
     /// The position of an arm in `arms`, and so in every case's `setups`.

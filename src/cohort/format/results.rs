@@ -122,6 +122,8 @@ pub enum WarningKind {
     /// A variable that a command sets is overridden by another.
     Environment,
     Position,
+    /// Something about the GPU bears on the times.
+    Device,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

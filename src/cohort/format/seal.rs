@@ -64,6 +64,9 @@ pub struct Provenance {
     pub runner: Runner,
     pub executor: ExecutorKind,
     pub host: Host,
+    /// By arm, as its verify visits found it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub software: BTreeMap<String, super::Software>,
     pub environment: BTreeMap<String, String>,
     /// By name.
     pub nodes: Vec<Node>,

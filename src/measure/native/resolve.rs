@@ -111,7 +111,7 @@ fn declared_in<'a>(plan: &'a Plan, case: &str) -> BTreeSet<&'a String> {
     let setups = plan.cases.iter().filter(|it| it.id == case).flat_map(|case| &case.setups);
     let entries = setups.filter_map(|setup| match &setup.subject {
         Subject::Entry(entry) => Some(entry),
-        Subject::Program(_) => None,
+        Subject::Program(_) | Subject::Function(_) => None,
     });
     entries.flat_map(|entry| entry.buffers.keys()).collect()
 }

@@ -81,7 +81,8 @@ fn lines_of(plan: &Plan, catalog: &Catalog, visit: &Visit) -> Vec<Line> {
             .or_default()
             .push((unit, median(samples) * scale));
     }
-    let iterations = visit.native.as_ref().map_or(1, |native| native.calls.max(1));
+    let calls = visit.native.as_ref().map(|seen| seen.calls);
+    let iterations = calls.or(visit.python.as_ref().map(|seen| seen.calls)).unwrap_or(1).max(1);
     let line = |(benchmark, mut values): (_, Vec<(String, f64)>)| {
         // Some readers look only at the first value, and expect the time there.
         values.sort_by_key(|(unit, _)| unit != "ns/op");

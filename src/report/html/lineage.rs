@@ -105,7 +105,7 @@ impl Builder<'_> {
         lines.extend(programs.iter().filter_map(|program| self.tool(program)));
         let cwd = match &setup.subject {
             Subject::Program(program) => program.command.cwd.as_ref().and_then(Text::cohort_path),
-            Subject::Entry(_) => None,
+            Subject::Entry(_) | Subject::Function(_) => None,
         };
         let file = |text: &Text| {
             let relative = || {

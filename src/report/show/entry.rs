@@ -1,10 +1,10 @@
-//! What a native visit calls, for someone who wants to call it from a harness of their own.
+//! What a native or Python visit calls, for someone who wants to call it from a harness of their own.
 
 use std::path::Path;
 
 use anyhow::Result;
 
-use crate::cohort::format::{Arg, Buffer, Call, CallFrom, Entry, Setup, Text};
+use crate::cohort::format::{Arg, Buffer, Call, CallFrom, Entry, Function, Setup, Text};
 use crate::error::{damaged, refuse};
 use crate::report::sealed::Sealed;
 use crate::report::words::joined;
@@ -42,6 +42,18 @@ pub fn describe(sealed: &Sealed, setup: &Setup, entry: &Entry) -> Result<String>
         (!setup.cpus.is_empty()).then(|| ("cpus", joined(setup.cpus.iter().map(u32::to_string)))),
     );
     Ok(facts.iter().map(|(label, text)| format!("# {label:9}{}\n", plain(text))).collect())
+}
+
+pub fn describe_function(sealed: &Sealed, function: &Function) -> String {
+    let fill = |text: &Text| text.fill(|late| sealed.resolve(late));
+    let mut facts = vec![("python", fill(&function.interpreter)), ("call", function.call())];
+    facts.extend(function.path.iter().map(|path| ("path", fill(path))));
+    facts.extend(function.cwd.iter().map(|cwd| ("cwd", fill(cwd))));
+    facts.extend(function.env.iter().map(|(name, value)| match value {
+        Some(value) => ("env", format!("{name}={}", fill(value))),
+        None => ("env", format!("{name} unset")),
+    }));
+    facts.iter().map(|(label, text)| format!("# {label:9}{}\n", plain(text))).collect()
 }
 
 /// The call, and the directory that the files of its own buffers start at.

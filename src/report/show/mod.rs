@@ -57,11 +57,16 @@ pub fn provenance(sealed: &Sealed) -> Vec<(&'static str, Vec<String>)> {
     let cluster = (provenance.executor != ExecutorKind::Local)
         .then(|| format!("{}, on {}", provenance.executor, some_of(nodes, 2 * MOST)));
     let runner = format!("{} {}", provenance.runner.name, provenance.runner.version);
+    let software = |(arm, software): (&String, &crate::cohort::format::Software)| {
+        let versions = software.iter().map(|(name, version)| format!("{name} {version}"));
+        format!("{arm}: {}", words::joined(versions))
+    };
     let facts = [
         ("sources", sources.collect()),
         ("tools", programs.into_iter().map(|of| tool(of, &provenance.tools)).collect()),
         ("libraries", Vec::from_iter(libraries)),
         ("host", vec![words::host(&provenance.host)]),
+        ("software", provenance.software.iter().map(software).collect()),
         ("cluster", Vec::from_iter(cluster)),
         ("run", vec![format!("{} to {}, by {runner}", provenance.started, provenance.finished)]),
         ("rerun of", provenance.parent.iter().map(|id| id.to_string()).collect()),

@@ -37,6 +37,11 @@ pub fn script(
             "a native entry is a function, so there is no command to start under another";
             help: "without --under, this shows its library, arguments and buffers"
         ),
+        Subject::Function(_) if under.is_some() => refuse!(
+            "a Python entry is a function, so there is no command to start under another";
+            help: "without --under, this shows its call and its interpreter"
+        ),
+        Subject::Function(function) => Ok(entry::describe_function(sealed, function)),
         Subject::Entry(native) => entry::describe(sealed, setup, native),
     }
 }

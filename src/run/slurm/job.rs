@@ -20,7 +20,7 @@ use crate::exec::progress::Progress;
 use crate::exec::study::Study;
 use crate::exec::toolbox;
 use crate::measure::Station;
-use crate::replay::{journal::Journal, time_case, verify_case};
+use crate::replay::{journal::Journal, time_cases, verify_cases};
 use crate::sys::{host, signals};
 
 /// As the first argument, makes oneknob a job.
@@ -107,19 +107,12 @@ fn work(study: &Study, batch: &Batch, items: &[Item], dir: &Path) -> Result<()> 
     let schedule: Option<Schedule> =
         is_timed.then(|| await_json(&study.cohort.path(cohort::SCHEDULE))).transpose()?;
     let mut station = Station::open(study)?;
-    let mut visit = || {
-        for case in items.iter().map(|item| item.index) {
-            match &schedule {
-                Some(schedule) => time_case(&mut station, &mut journal, schedule, case)?,
-                None => verify_case(&mut station, &mut journal, case)?,
-            }
-            if !is_timed && !study.info.keep_going && journal.cases[case].has_failed() {
-                break;
-            }
-        }
-        station.stop()
+    let cases = Vec::from_iter(items.iter().map(|item| item.index));
+    let visited = match &schedule {
+        Some(schedule) => time_cases(&mut station, &mut journal, schedule, &cases),
+        None => verify_cases(&mut station, &mut journal, &cases),
     };
-    let visited = visit();
+    let visited = visited.and_then(|()| station.stop());
     journal.sync().and(visited)
 }
 

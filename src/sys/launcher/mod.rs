@@ -4,6 +4,7 @@
 //! up after itself. So the runner executes itself again as a launcher, which stays small and ends
 //! all its descendants when the runner goes away.
 
+mod resident;
 mod serve;
 mod slim;
 mod spawn;
@@ -11,6 +12,7 @@ mod sweep;
 mod tether;
 mod wire;
 
+pub use resident::Resident;
 pub use serve::serve_if_asked;
 
 use std::ffi::{OsStr, OsString};

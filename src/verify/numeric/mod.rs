@@ -81,14 +81,18 @@ enum Side {
 impl Side {
     fn open(array: &Array, name: &str) -> Result<Side, Trouble> {
         let mut file = File::open(&array.path)?;
-        let layout = match (array.encoding, &array.buffer) {
-            (Encoding::Text, _) if is_binary(&file)? => {
+        let encoding = match array.encoding {
+            Encoding::Returned if npy::is_one(&file) => Encoding::Npy,
+            other => other,
+        };
+        let layout = match (encoding, &array.buffer) {
+            (Encoding::Text | Encoding::Returned, _) if is_binary(&file)? => {
                 return Err(Trouble::Content(error!(
                     "{name} is not text, since it holds a NUL byte";
                     help: "name an array after its type, as in `.f32`, or save it as `.npy`"
                 )));
             }
-            (Encoding::Text, _) => return Ok(Side::Text(Tokens::new(file))),
+            (Encoding::Text | Encoding::Returned, _) => return Ok(Side::Text(Tokens::new(file))),
             (Encoding::Npy, _) => npy::read_header(&mut file),
             (Encoding::Raw(dtype), _) => Ok(Layout::raw(dtype, None)),
             (Encoding::Buffer, Some((dtype, shape))) => {

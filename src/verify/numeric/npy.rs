@@ -1,6 +1,8 @@
 //! The header of NumPy's `.npy` format: a magic string, a version, and a Python dictionary.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -13,6 +15,11 @@ use crate::text::plain;
 
 /// Far above what NumPy writes for an array of numbers, which has at most 64 dimensions.
 const LONGEST_HEADER: u32 = 1 << 20;
+
+pub fn is_one(file: &File) -> bool {
+    let mut start = [0; 6];
+    file.read_exact_at(&mut start, 0).is_ok() && start == *b"\x93NUMPY"
+}
 
 /// Leaves `reader` at the first byte of the data.
 pub fn read_header(reader: &mut impl Read) -> Result<Layout, Trouble> {
