@@ -11,6 +11,7 @@ from pathlib import Path
 
 import layouts
 import overhead
+import python
 import scale
 import throughput
 import verdicts
@@ -29,6 +30,11 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "visits": (overhead.trivial_visits, ["hyperfine"]),
     "memory": (overhead.peak_memory, ["cc", "/usr/bin/time"]),
     "native": (overhead.native_entries, ["cc", "c++"]),
+    "python-times": (python.accuracy, ["python3"]),
+    "python-errors": (python.false_verdicts, ["python3"]),
+    "python-power": (python.verdict_time, ["python3"]),
+    "pytorch": (python.many_cases, ["python3"]),
+    "gpu": (python.kernels, ["python3"]),
     "steps": (throughput.trivial_steps, ["ninja"]),
     "audit": (throughput.audits, ["openssl", "xargs"]),
     "export": (throughput.git_export, ["git", "tar", "sha256sum"]),

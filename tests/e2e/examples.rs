@@ -16,7 +16,8 @@ fn run_briefly(space: &Space, manifest: &str, out: &str) {
     let gated = ["fail_if", "fail_beyond"].iter().any(|gate| !study["analysis"][gate].is_null());
     // A gate needs an interval, and two rounds suit neither replicas nor a fixed order.
     let text = space.read(manifest);
-    let has_replicas = text.contains("{{replica}}") || text.contains("relink = true");
+    let has_replicas =
+        ["{{replica}}", "relink = true", "kind = \"python\""].iter().any(|it| text.contains(it));
     let needs_more = gated || has_replicas || !study["replay"]["order"].is_null();
     if study["replay"]["rounds"].is_null() {
         args.extend(["--set", if needs_more { "replay.budget=1ms" } else { "replay.rounds=2" }]);
@@ -36,6 +37,8 @@ fn run_examples(with_needs: bool) {
         files.into_iter().map(|entry| entry.unwrap().path().to_owned()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
     paths.retain(|path| fs::read_to_string(path).unwrap().contains("# needs:") == with_needs);
+    // It is too large to install for a test.
+    paths.retain(|path| !fs::read_to_string(path).unwrap().contains("# needs: PyTorch"));
     assert!(!paths.is_empty());
     for path in paths {
         eprintln!("{}", path.display());
