@@ -18,6 +18,8 @@ import verdicts
 import vs
 from bench import HERE, Bench, Row
 
+import explain
+
 # Each benchmark, with the programs that it needs.
 BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "errors": (verdicts.false_verdicts, ["cc", "hyperfine"]),
@@ -27,6 +29,7 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "layouts-go": (layouts.in_go, ["go"]),
     "vs-start": (vs.starts, ["cargo", "git"]),
     "vs-gate": (vs.gates, ["cargo", "git"]),
+    "explain": (explain.planted_and_identical, ["cc", "perf"]),
     "visits": (overhead.trivial_visits, ["hyperfine"]),
     "memory": (overhead.peak_memory, ["cc", "/usr/bin/time"]),
     "native": (overhead.native_entries, ["cc", "c++"]),

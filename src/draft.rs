@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Serialize, Serializer};
 
-use crate::cohort::format::{Device, Format, Kind};
+use crate::cohort::format::{Device, Explains, Format, Kind};
 use crate::privacy::{mask, replace_home};
 
 /// Text that stands for itself in a manifest, with the home directory as a placeholder.
@@ -63,6 +63,7 @@ pub struct Draft {
     pub caveats: Vec<String>,
     pub pass_env: Vec<String>,
     pub templates: Vec<String>,
+    pub explains: Option<Explains>,
     pub env: Table<String>,
     pub sources: Table<Source>,
     pub tools: Table<Tool>,
@@ -72,6 +73,7 @@ pub struct Draft {
     pub cases: Table<Vec<toml::Value>>,
     pub steps: Table<Step>,
     pub measure: Measure,
+    pub metrics: Table<Metric>,
     pub verify: Vec<Rule>,
     pub replay: Replay,
     pub analysis: Analysis,
@@ -122,6 +124,7 @@ pub struct Step {
     pub run: Run,
     pub cwd: Option<String>,
     pub outputs: Vec<String>,
+    pub scratch: Vec<String>,
     pub incremental: Vec<String>,
     pub relink: bool,
 }
@@ -149,6 +152,12 @@ pub struct Measure {
 }
 
 #[derive(Clone, Serialize)]
+pub struct Metric {
+    pub unit: &'static str,
+    pub exact: bool,
+}
+
+#[derive(Clone, Serialize)]
 pub struct Rule {
     pub output: String,
     pub warn: bool,
@@ -168,6 +177,7 @@ pub struct Replay {
 
 #[derive(Clone, Default, Serialize)]
 pub struct Analysis {
+    pub confidence: Option<f64>,
     pub margin: Option<String>,
     pub fail_beyond: Option<String>,
     pub undecided: Option<&'static str>,
@@ -238,7 +248,10 @@ fn tidy(table: &mut toml_edit::Table, path: &[&str]) {
                 tidy(inner, &path);
                 // The baseline is the arm that declares nothing.
                 let stays = !inner.is_empty() || matches!(path[..], ["arms", _]);
-                inner.set_implicit(matches!(path[..], ["arms" | "sources" | "tools" | "steps"]));
+                inner.set_implicit(matches!(
+                    path[..],
+                    ["arms" | "sources" | "tools" | "steps" | "metrics"]
+                ));
                 if matches!(path[..], ["arms", _, "set" | "sweep" | "grid"] | ["measure", _]) {
                     item.make_value();
                 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 
 use crate::cohort::format::{
-    Artifact, ArtifactRole, Audit, Blob, Content, Provenance, Results, Software, SourceSummary,
-    Stage, Task, Version, Work,
+    Artifact, ArtifactRole, Audit, Blob, Claim, Content, Provenance, Results, Software,
+    SourceSummary, Stage, Task, Version, Work,
 };
 use crate::cohort::{self, Cohort, Digest, hash_file, task_log_path};
 use crate::exec::study::Study;
@@ -60,6 +60,7 @@ pub fn draft(
         plan.tasks.iter().filter_map(|task| Some(study.ledger.task(&task.id)?.receipt.clone()));
     Provenance {
         schema: Version,
+        claim: Some(Claim::of(plan, results)),
         name: plan.name.clone(),
         question: plan.question.clone(),
         status: results.status,

@@ -78,7 +78,9 @@ impl<'a> Judge<'a> {
         row.difference = Some(stats::median(&differences));
         row.wins = differences.iter().filter(|it| method.loss_sign() * **it < 0.0).count() as u32;
         row.as_built = self.as_built(row, series, method);
-        let Some(ratios) = method.ratios(&[(1.0, arm), (-1.0, against)]) else {
+        let ratios = method.ratios(&[(1.0, arm), (-1.0, against)]);
+        // Functions' differences add up to the whole change, which their ratios do not.
+        let Some(ratios) = ratios.filter(|_| self.plan.explains.is_none()) else {
             let (centre, verdict) = method.by_differences(arm, against);
             (row.difference_interval, row.verdict) = (centre.interval, verdict);
             let allowed = self.plan.analysis.fail_beyond;

@@ -24,7 +24,8 @@ pub(super) fn find(
     found.extend(source_notes(facts));
     found.extend(remarks::of_tasks(plan, |id| Some(&facts.tasks.get(id)?.receipt)));
     found.extend(conduct::warnings(plan, cases));
-    let without_ratio = comparisons.iter().filter(|row| row.lacks_ratio());
+    let without_ratio =
+        comparisons.iter().filter(|row| row.lacks_ratio() && plan.explains.is_none());
     found.extend(remarks::no_ratio(&without_ratio.collect::<Vec<_>>(), RULES));
     let attempts = cases.iter().map(|it| (&*it.case.id, it.history.attempt, &it.history.abandoned));
     found.extend(remarks::abandoned(&attempts.filter(|it| it.1 > 0).collect::<Vec<_>>()));

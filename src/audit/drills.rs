@@ -4,6 +4,7 @@
 //! A view holds one case. Its records go through the same checks as the real ones, and since no
 //! later record can make up for a wrong one, the first few rounds are enough.
 
+use super::claim;
 use super::contents::Contents;
 use super::course::Course;
 use super::evidence::Evidence;
@@ -14,7 +15,7 @@ use super::misstate;
 use super::raw::{Rereader, has_witness};
 use super::warnings::Expected;
 use crate::cohort::format::{Drill, DrillOutcome, Record};
-use crate::cohort::{RESULTS, VISITS};
+use crate::cohort::{PROVENANCE, RESULTS, VISITS};
 use crate::remarks;
 
 /// What has passed the audit.
@@ -68,6 +69,7 @@ const DRILLS: &[(&str, Plant, &str)] = &[
     ("relabelled knob", Plant::Other(relabelled_knob), "a variant"),
     ("other manifest", Plant::Other(other_manifest), "a manifest"),
     (WARNINGS, Plant::Other(altered_warnings), "results"),
+    ("altered claim", Plant::Other(altered_claim), "a comparison"),
 ];
 
 /// No release that works by rules 1 has this drill.
@@ -172,6 +174,10 @@ fn relabelled_knob(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings
 fn other_manifest(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
     let outcome = manifest::with_other_text(subjects.manifest);
     noted(Fault::Manifest, outcome, manifest::subject())
+}
+
+fn altered_claim(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
+    noted(Fault::Claim, claim::with_other_verdict(subjects.evidence)?, PROVENANCE.to_owned())
 }
 
 /// Deletes the warnings, or adds one where there are none.

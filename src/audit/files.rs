@@ -10,8 +10,8 @@ use crate::cohort::format::{
     Visit, Work,
 };
 use crate::cohort::{
-    AUDIT, Digest, MANIFEST, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, SCHEDULE, TASKS, VISITS,
-    output_path, task_log_path, visit_log_path,
+    AUDIT, Digest, MANIFEST, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, SCHEDULE, SIGNATURE, TASKS,
+    VISITS, output_path, task_log_path, visit_log_path,
 };
 
 /// The records that come before the audit, each with the stage that writes it.
@@ -115,7 +115,7 @@ impl<'a> Claims<'a> {
             match file.path.as_str() {
                 // A run that was interrupted just before its seal has left one, to be replaced.
                 AUDIT => *maker = Some((ArtifactRole::Record, "audit")),
-                PROVENANCE | OMITTED if sealed => {}
+                PROVENANCE | OMITTED | SIGNATURE if sealed => {}
                 path if maker.is_none() => {
                     findings.file(path, "was added: no receipt and no visit accounts for it");
                 }

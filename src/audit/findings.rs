@@ -35,6 +35,7 @@ pub enum Fault {
     Knob,
     Manifest,
     Warning,
+    Claim,
     Other,
 }
 

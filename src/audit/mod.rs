@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod arrays;
+mod claim;
 mod conduct;
 mod contents;
 mod counters;
@@ -41,7 +42,7 @@ mod warnings;
 use std::thread;
 
 use crate::cohort::format::{Audit, Drill};
-use crate::cohort::{Cohort, Digest, MANIFEST, PROVENANCE, RESULTS};
+use crate::cohort::{Cohort, IdPrefix, MANIFEST, PROVENANCE, RESULTS};
 use contents::Contents;
 use drills::Subjects;
 use evidence::Evidence;
@@ -65,18 +66,19 @@ pub fn before_seal(cohort: &Cohort) -> Audit {
 }
 
 /// The audit of a sealed cohort, which also checks the provenance and, if one is given, the id.
-pub fn sealed(cohort: &Cohort, expect: Option<Digest>) -> Audit {
+pub fn sealed(cohort: &Cohort, expect: Option<IdPrefix>) -> Audit {
     let mut findings = Findings::default();
     let (mut store, (seal, evidence)) =
         survey_while(cohort, &mut findings, || (Seal::read(cohort), Evidence::read(cohort)));
     let id = store.as_ref().and_then(|store| store.get(PROVENANCE)).map(|file| file.blob.sha256);
-    if let Some((id, expected)) = id.zip(expect).filter(|(id, expected)| id != expected) {
+    if let Some((id, expected)) = id.zip(expect).filter(|(id, expected)| !expected.starts(*id)) {
         findings.problem(format!("{PROVENANCE} gives the cohort the id {id}, and not {expected}"));
     }
     let seal = seal.map_err(|error| findings.problem(error)).ok();
     if let (Some(seal), Some(store)) = (&seal, &mut store) {
         seal.admit_omissions(cohort, store, &mut findings);
         seal.check_files(store, &mut findings);
+        seal::check_signature(cohort, store, &mut findings);
     }
     let evidence = Evidence::vetted(evidence, &mut findings);
     let drills = match (store, evidence, seal) {

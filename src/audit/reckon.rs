@@ -138,7 +138,7 @@ impl<'a> Reckoner<'a> {
             let blocks = || Walsh::new(self.blocks(&logs(&ratios)));
             Some(libm::exp(blocks()?.median()))
         });
-        let Some(ratios) = quotients(ours, theirs) else {
+        let Some(ratios) = quotients(ours, theirs).filter(|_| plan.explains.is_none()) else {
             if results.rules > 1 {
                 row.difference_interval = self.locate(sight, &differences).interval;
                 row.excess = plan.analysis.fail_beyond.and_then(|allowed| {
@@ -184,7 +184,8 @@ impl<'a> Reckoner<'a> {
 
     pub fn verdict(&mut self, sight: Sight, ours: &[f64], theirs: &[f64]) -> Verdict {
         let is_exact = self.is_exact(sight);
-        if let Some(ratios) = quotients(ours, theirs).filter(|_| !is_exact) {
+        let by_ratio = !is_exact && self.evidence.plan.explains.is_none();
+        if let Some(ratios) = quotients(ours, theirs).filter(|_| by_ratio) {
             let interval = self.locate_ratio(sight, &ratios).interval;
             return self.by_ratio(sight, interval);
         }

@@ -8,11 +8,13 @@ use super::evidence::Evidence;
 use super::files::Claims;
 use super::findings::Findings;
 use super::store::Store;
-use super::{drills, layout};
+use super::{claim, drills, layout};
 use crate::cohort::format::{
     ArtifactRole, Audit, Omitted, Provenance, Receipt, SourceSummary, Task, TaskStatus, Work,
 };
-use crate::cohort::{AUDIT, Cohort, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, TASKS, to_json};
+use crate::cohort::{
+    AUDIT, Cohort, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, SIGNATURE, TASKS, to_json,
+};
 
 pub struct Seal {
     provenance: Provenance,
@@ -75,7 +77,7 @@ impl Seal {
                 Some(_) => {
                     findings.file(path, format!("was changed: it is not what {PROVENANCE} lists"));
                 }
-                None if path == OMITTED => {}
+                None if path == OMITTED || path == SIGNATURE => {}
                 None if path == PROVENANCE => {
                     if let Some(why) = &self.surplus {
                         findings.file(path, format!("was changed: {why}"));
@@ -142,9 +144,26 @@ impl Seal {
         for (field, _, record) in fields.into_iter().filter(|(_, agrees, _)| !agrees) {
             findings.problem(format!("{PROVENANCE}: `{field}` disagrees with {record}"));
         }
+        findings.note(claim::check(evidence, seal.claim.as_ref()), || PROVENANCE.to_owned());
         if seal.finished.parse::<jiff::Timestamp>().is_err() {
             findings.problem(format!("{PROVENANCE}: `finished` is not a time"));
         }
+    }
+}
+
+/// No record vouches for a signature, so nothing else may pass under its name.
+pub fn check_signature(cohort: &Cohort, store: &Store, findings: &mut Findings) {
+    const MOST_BYTES: u64 = 1 << 16;
+    let Some(file) = store.get(SIGNATURE) else { return };
+    let is_armoured = |bytes: Vec<u8>| {
+        let text = bytes.trim_ascii().strip_prefix(b"-----BEGIN SSH SIGNATURE-----");
+        let body = text.and_then(|text| text.strip_suffix(b"-----END SSH SIGNATURE-----"));
+        let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=\r\n".contains(byte);
+        body.is_some_and(|body| body.iter().all(is_base64))
+    };
+    let is_small = file.link.is_none() && file.blob.bytes <= MOST_BYTES;
+    if !is_small || !cohort.bytes(SIGNATURE).is_ok_and(is_armoured) {
+        findings.file(SIGNATURE, "is not an SSH signature");
     }
 }
 

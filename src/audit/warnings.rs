@@ -173,7 +173,7 @@ fn of_design(Evidence { plan, schedule, results, .. }: &Evidence, ended: &[Ended
     let idle = plan.pairs.iter().filter(|pair| !busy.contains(&(&pair.arm, &pair.against)));
     let mut found: Vec<_> = idle.map(remarks::idle_pair).chain(remarks::caveats(plan)).collect();
     found.extend(remarks::no_ratio(
-        &Vec::from_iter(rows().filter(|row| row.lacks_ratio())),
+        &Vec::from_iter(rows().filter(|row| row.lacks_ratio() && plan.explains.is_none())),
         results.rules,
     ));
     if plan.measure.format == Format::ChromeTrace {

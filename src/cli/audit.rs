@@ -1,28 +1,32 @@
 //! `oneknob audit`.
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anstyle::AnsiColor;
 use anyhow::Result;
 
 use crate::cohort::format::{Audit, DrillOutcome};
-use crate::cohort::{Cohort, Digest, to_json};
-use crate::error::Code;
+use crate::cohort::{Cohort, IdPrefix, SIGNATURE, to_json};
+use crate::error::{Code, damaged, refuse};
 use crate::text::{count, plain, shell_word};
 
-/// Check a sealed cohort from its files alone; nothing is run or written
+/// Check a sealed cohort from its files alone; nothing in it is run or written
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   oneknob audit runs/unroll
   oneknob audit runs/unroll --expect \"$(cat unroll.id)\"
+  oneknob audit runs/unroll --signers allowed_signers
 
 Exits with 4 if anything is wrong, or if a pack left out files.")]
 pub struct Args {
     cohort: PathBuf,
-    /// The id that the cohort must have: the SHA-256 of its provenance.json
+    /// The id that the cohort must have: the SHA-256 of its provenance.json, or its first 16 digits or more
     #[arg(long, value_name = "SHA256")]
-    expect: Option<Digest>,
+    expect: Option<IdPrefix>,
+    /// Demand a signature by someone in this allowed-signers file, as ssh-keygen reads it
+    #[arg(long, value_name = "FILE")]
+    signers: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -37,11 +41,26 @@ enum Format {
 
 pub fn run(args: Args) -> Result<Code> {
     let cohort = Cohort::open(&args.cohort)?;
-    let audit = crate::audit::sealed(&cohort, args.expect);
+    let signer = args.signers.as_ref().map(|file| crate::signing::signer(&cohort, file));
+    let signer = signer.transpose()?;
+    let mut audit = crate::audit::sealed(&cohort, args.expect);
+    match signer {
+        Some(Ok(name)) => audit.signer = audit.problems.is_empty().then_some(name),
+        Some(Err(problem)) => {
+            audit.passed = false;
+            audit.problems.push(problem);
+        }
+        None => {}
+    }
     match args.format {
         Format::Json => super::print(to_json(&audit)?)?,
         Format::Text => {
             let mut text = describe(&audit)?;
+            if let Some(signer) = &audit.signer {
+                writeln!(text, "Signed by {}", plain(signer))?;
+            } else if audit.problems.is_empty() && cohort.path(SIGNATURE).exists() {
+                writeln!(text, "Its signature was not checked; give --signers FILE to do that")?;
+            }
             match audit.problems.is_empty() {
                 true => writeln!(text, "Cohort {}", cohort.id()?)?,
                 false if cohort.is_sealed() => {}
@@ -55,6 +74,23 @@ pub fn run(args: Args) -> Result<Code> {
         }
     }
     Ok(if audit.passed { Code::Done } else { Code::Audit })
+}
+
+/// Refuses a cohort in which the audit finds anything wrong, and says that it is not `treated`.
+pub fn demand_sound(cohort: &Cohort, path: &Path, treated: &str) -> Result<()> {
+    let word = shell_word(&path.to_string_lossy()).into_owned();
+    let path = path.display();
+    if !cohort.is_sealed() {
+        refuse!("{path} is not sealed"; help: "finish it with `oneknob resume {word}`");
+    }
+    match crate::audit::sealed(cohort, None).problems.first() {
+        None => Ok(()),
+        Some(problem) => Err(damaged!(
+            "{path} fails its audit, so it is not {treated}: {problem}";
+            help: "`oneknob audit {word}` lists all that is wrong"
+        )
+        .into()),
+    }
 }
 
 fn describe(audit: &Audit) -> Result<String> {

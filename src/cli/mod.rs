@@ -6,6 +6,7 @@ mod compare;
 mod completions;
 mod diff;
 mod doctor;
+mod explain;
 mod gc;
 mod harness;
 mod init;
@@ -20,6 +21,7 @@ mod report;
 mod run;
 mod schema;
 mod show;
+mod sign;
 mod vs;
 
 use std::io::{self, Write};
@@ -64,16 +66,20 @@ enum Command {
     Rerun(run::Rerun),
     Pack(pack::Pack),
     Unpack(pack::Unpack),
+    Sign(sign::Args),
     Audit(audit::Args),
     Report(report::Args),
     Show(show::Args),
     Diff(diff::Args),
+    Explain(explain::Args),
     Doctor(doctor::Args),
     Gc(gc::Args),
     Harness(harness::Args),
     Schema(schema::Args),
     Completions(completions::Args),
     Man(man::Args),
+    #[command(subcommand, hide = true)]
+    Probe(explain::Probe),
 }
 
 impl Command {
@@ -90,10 +96,13 @@ impl Command {
             Command::Rerun(rerun) => rerun.run(),
             Command::Pack(pack) => pack.run(),
             Command::Unpack(unpack) => unpack.run(),
+            Command::Sign(args) => sign::run(args),
             Command::Audit(args) => audit::run(args),
             Command::Report(args) => report::run(args),
             Command::Show(args) => show::run(args),
             Command::Diff(args) => diff::run(args),
+            Command::Explain(args) => explain::run(args),
+            Command::Probe(probe) => probe.run(),
             Command::Doctor(args) => doctor::run(args),
             Command::Gc(args) => gc::run(args),
             Command::Harness(args) => harness::run(args),

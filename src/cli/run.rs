@@ -10,7 +10,7 @@ use crate::cache::Cache;
 use crate::capture::reuse::Donor;
 use crate::cohort::format::{ExecutorKind, RunInfo};
 use crate::cohort::{self, Cohort};
-use crate::error::{Code, Error, damaged, error};
+use crate::error::{Code, Error, error};
 use crate::privacy;
 use crate::report;
 use crate::run::{self, Founding, Held, Settings, Until};
@@ -159,6 +159,15 @@ pub fn of_project(
     Ok((carry_out(held, &path, settings)?, path))
 }
 
+/// Runs a plan on this machine, to its end, and leaves it to the caller to tell what it found.
+pub fn unreported(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<(Code, PathBuf)> {
+    let settings = Pace { quiet, ..Pace::default() }.settings(&Earlier::default())?;
+    let (held, path) = New { out, ..New::default() }.found(loaded, None)?;
+    let resume = format!("`oneknob resume {}`", shell_word(&path.to_string_lossy()));
+    let ending = run::drive(held, settings).map_err(|error| with_remedy(error, &resume))?;
+    Ok((ending.code, path))
+}
+
 impl Resume {
     pub fn run(self) -> Result<Code> {
         let settings = self.pace.settings(&self.earlier)?;
@@ -169,15 +178,7 @@ impl Resume {
 impl Rerun {
     pub fn run(mut self) -> Result<Code> {
         let parent = Donor::open(&self.cohort)?;
-        let problems = crate::audit::sealed(&parent.cohort, None).problems;
-        if let Some(problem) = problems.first() {
-            let path = self.cohort.display();
-            return Err((damaged!(
-                "{path} fails its audit, so it is not rerun: {problem}";
-                help: "`oneknob audit {path}` lists all that is wrong"
-            ))
-            .into());
-        }
+        super::audit::demand_sound(&parent.cohort, &self.cohort, "rerun")?;
         let info: RunInfo = parent.cohort.read(cohort::RUN)?;
         self.new.keep_going |= info.keep_going;
         let loaded = Loaded {

@@ -57,6 +57,34 @@ impl FromStr for Digest {
     }
 }
 
+/// The start of a cohort's id, with enough digits to stand for the whole.
+#[derive(Clone, Debug)]
+pub struct IdPrefix(String);
+
+impl IdPrefix {
+    pub fn starts(&self, id: Digest) -> bool {
+        id.to_string().starts_with(&self.0)
+    }
+}
+
+impl FromStr for IdPrefix {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<IdPrefix, &'static str> {
+        let digits = text.trim().to_ascii_lowercase();
+        let fits = (16..=64).contains(&digits.len());
+        (fits && digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
+            .then_some(IdPrefix(digits))
+            .ok_or("give the first 16 to 64 hex digits of the id")
+    }
+}
+
+impl fmt::Display for IdPrefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

@@ -8,7 +8,7 @@ pub mod times;
 pub mod tree;
 mod write;
 
-pub use digest::{Digest, Hasher, hash_file, hash_stream};
+pub use digest::{Digest, Hasher, IdPrefix, hash_file, hash_stream};
 pub use write::{draft_of, to_json, write_file};
 
 use std::fs::{self, File};
@@ -31,6 +31,8 @@ pub const VISITS: &str = "visits.jsonl";
 pub const RESULTS: &str = "results.json";
 pub const AUDIT: &str = "audit.json";
 pub const PROVENANCE: &str = "provenance.json";
+/// The one file that may join a sealed cohort.
+pub const SIGNATURE: &str = "provenance.json.sig";
 pub const OMITTED: &str = "omitted.json";
 /// What a run needs only while it lasts. It is gone before the audit.
 pub const WORK: &str = "work";

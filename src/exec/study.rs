@@ -1,5 +1,7 @@
 //! One run of a plan, as every stage sees it.
 
+use std::borrow::Cow;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -13,6 +15,7 @@ use crate::cohort::format::{LedgerItem, Placement, Plan, RunInfo, Stop, Work};
 use crate::cohort::{Cohort, MANIFEST, PLAN, TASKS};
 use crate::error::{Error, refuse};
 use crate::privacy::secrets;
+use crate::sys::launcher::Process;
 
 /// The file in a work directory that launchers hold a lock on.
 pub const ALIVE: &str = "alive";
@@ -32,6 +35,8 @@ pub struct Study {
     pub work: PathBuf,
     /// Where this process runs, if a cluster started it.
     pub placement: Option<Placement>,
+    /// The words of a profiler that is to start each measured process, if any is.
+    pub profiler: Vec<OsString>,
 }
 
 impl Study {
@@ -60,7 +65,34 @@ impl Study {
         let surroundings = Surroundings::new(&cohort, &plan, &info);
         let node = placement.as_ref().map(|placement| placement.node.clone());
         let tools = Toolbox::new(&cohort, node, &ledger.tools());
-        Ok(Study { cohort, plan, info, surroundings, ledger, tools, progress, work, placement })
+        let profiler = Vec::new();
+        Ok(Study {
+            cohort,
+            plan,
+            info,
+            surroundings,
+            ledger,
+            tools,
+            progress,
+            work,
+            placement,
+            profiler,
+        })
+    }
+
+    /// A measured process as it is started: under the profiler if there is one, and then with time
+    /// for that.
+    pub fn as_started<'p>(&self, process: &'p Process) -> Cow<'p, Process> {
+        let Some(profiler) = self.profiler.first().filter(|_| process.program.is_absolute()) else {
+            return Cow::Borrowed(process);
+        };
+        let own = [process.program.clone().into()].into_iter().chain(process.argv[1..].to_vec());
+        Cow::Owned(Process {
+            program: profiler.into(),
+            argv: self.profiler.iter().cloned().chain(own).collect(),
+            timeout: process.timeout.map(|limit| limit.saturating_mul(100)),
+            ..process.clone()
+        })
     }
 
     /// Frees the plan and the receipts.

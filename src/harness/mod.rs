@@ -68,7 +68,7 @@ pub fn open_benchmarks() -> Result<Vec<String>> {
 }
 
 /// Matches `text` alone in the regular expressions of Rust, Go and POSIX.
-fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let escape = |c: char| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c]);
     text.chars().flat_map(escape).collect()
 }

@@ -154,6 +154,12 @@ scalar!(u64, Integer, "a whole number", |text| parse_or(text, "write 0 or more, 
 scalar!(Digest, Quoted, "a SHA-256 hash", |text| {
     parse_or(text, "write its 64 hex digits, or remove the key and run `oneknob pin`")
 });
+scalar!(f64, Number, "a finite number", |text: &str| {
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .ok_or("write one such as -1.5".to_owned())
+});
 scalar!(Amount, Number, "a number of 0 or more", |text: &str| {
     let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
     number.map(Amount).ok_or_else(|| "write it in digits; 5% is 0.05".to_owned())

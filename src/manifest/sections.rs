@@ -32,6 +32,8 @@ section! {
         question: Option<String>,
         /// What a reader must know to judge the verdicts. Each becomes a warning.
         caveats: Vec<String>,
+        /// Written by `oneknob explain`: the study holds profiles, which are compared by differences.
+        explains: Option<Explains>,
         /// A qualified run needs pinned sources and must stay within the limits of `[host]`.
         qualification: Qualification,
         /// Variables that commands take from the caller; `*` is all. Values are never stored.
@@ -488,5 +490,14 @@ impl Read for format::Order {
     fn schema() -> Json {
         let round = json!({ "type": "array", "items": { "type": "string" } });
         json!({ "anyOf": [{ "enum": ["mirrored", "all"] }, { "type": "array", "items": round }] })
+    }
+}
+
+section! {
+    Explains {
+        /// The id of the cohort whose arms are profiled.
+        cohort: Option<Digest>,
+        /// The difference between them that it timed, in nanoseconds.
+        difference: Option<f64>,
     }
 }

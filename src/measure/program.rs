@@ -170,7 +170,7 @@ impl Started<'_> {
             counters: &counters,
             outputs: &self.written,
         };
-        let exit = station.desk.run_with(process, extras, verifies)?;
+        let exit = station.desk.run_with(&study.as_started(process), extras, verifies)?;
         note_ending(visit, &exit);
         add_cautions(visit, station.desk.cautions(study, &self.program.exit_codes));
 

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use crate::cohort::format::{
     Artifact, ArtifactRole, Content, Expansion, Omitted, Provenance, TreeEntry,
 };
-use crate::cohort::{Cohort, Digest, OMITTED, PROVENANCE, tree};
+use crate::cohort::{Cohort, Digest, OMITTED, PROVENANCE, SIGNATURE, tree};
 use crate::error::{Code, damaged, error, refuse};
 use crate::parallel;
 use crate::source::expansion::TooLarge;
@@ -177,7 +177,8 @@ fn check(cohort: &Cohort, files: &[TreeEntry]) -> Result<(Provenance, BTreeSet<S
         missing.remove(path);
         match (is, provenance.artifacts.get(path)) {
             (Content::EmptyDirectory, None) => {}
-            (Content::File(_) | Content::Executable(_), None) if path == PROVENANCE => {}
+            (Content::File(_) | Content::Executable(_), None)
+                if path == PROVENANCE || path == SIGNATURE => {}
             (Content::File(_) | Content::Executable(_), None) if path == OMITTED => {
                 excused.extend(cohort.read::<Omitted>(OMITTED)?.paths);
             }

@@ -27,7 +27,7 @@ pub use settings::comparisons;
 
 pub use settings::reserved_by_us;
 
-use crate::cohort::format::{Case, Origin, Plan, Task, Version, Work};
+use crate::cohort::format::{Case, Explains, Origin, Plan, Task, Version, Work};
 use crate::manifest::{Manifest, Problems, Span, limits};
 use crate::privacy::mask;
 
@@ -60,6 +60,12 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         name: manifest.name.clone().unwrap_or_else(|| request.stem.to_owned()),
         question: manifest.question.clone(),
         caveats: manifest.caveats.clone(),
+        explains: manifest.explains.as_ref().and_then(|it| {
+            let lacks =
+                || problems.error(Span::Whole, "[explains] names no `cohort`", "give its id");
+            let cohort = it.cohort.ok_or_else(lacks).ok()?;
+            Some(Explains { cohort, difference: it.difference })
+        }),
         qualification: manifest.qualification,
         overrides: request.overrides.to_vec(),
         case_filters: request.case_filters.to_vec(),

@@ -112,6 +112,7 @@ impl Project {
         let fail_beyond = self.flags.fail_beyond.clone();
         // Layouts alone spread times by more than the usual margin of 1%.
         Analysis {
+            confidence: None,
             margin: Some("2%".into()),
             undecided: fail_beyond.as_ref().map(|_| "fail"),
             fail_beyond,

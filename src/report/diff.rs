@@ -59,6 +59,8 @@ pub fn diff(both: Both, names: [&str; 2], all: bool) -> Result<String> {
 fn kinship([a, b]: Both) -> Option<&'static str> {
     let signs = [
         (a.id == b.id, "A and B are the same cohort."),
+        (b.plan.explains.as_ref().is_some_and(|it| it.cohort == a.id), "B explains A."),
+        (a.plan.explains.as_ref().is_some_and(|it| it.cohort == b.id), "A explains B."),
         (b.provenance.parent == Some(a.id), "B is a rerun of A."),
         (a.provenance.parent == Some(b.id), "A is a rerun of B."),
     ];

@@ -9,6 +9,7 @@ mod contrast;
 mod diff;
 mod export;
 mod failures;
+pub mod functions;
 mod gate;
 mod groups;
 mod html;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::functions::{self, Explanation};
 use super::listing;
 use super::screen::{BOLD, DIM, PLAIN, Screen};
 use super::sealed::Sealed;
@@ -30,9 +31,11 @@ pub fn summary<'a>(sealed: &'a Sealed, path: &str, more: Option<Table<'a>>) -> R
         screen.fact("listings", &text, Tone::Plain);
     }
     facts(&mut screen, &view);
+    let invitation = functions::invitation(sealed, path);
     let path = shell_word(path);
     screen.unbroken("saved in", &path);
     screen.unbroken("for plots", &format!("oneknob report {path} --out report.html"));
+    invitation.iter().for_each(|line| screen.unbroken("for why", line));
     Ok(screen.finish())
 }
 
@@ -54,6 +57,10 @@ fn tables(view: &View) -> Screen {
     let mut screen = Screen::default();
     let plan = &view.sealed.plan;
     screen.heading(&plan.name, plan.question.as_deref().unwrap_or_default());
+    if let Some(explanation) = Explanation::of(view.sealed) {
+        explanation.show(&mut screen);
+        return screen;
+    }
     for table in view.comparisons.iter().chain(&view.extras) {
         screen.table(table);
         table.tally().iter().chain(&table.notes).for_each(|note| screen.line(2, note, BOLD));

@@ -145,8 +145,9 @@ fn write_records(founding: Founding, cohort: &Cohort) -> Result<impl FnOnce(File
         Some(parent) => parent.cohort.bytes(cohort::PLAN)?,
         None => to_json(&plan)?,
     };
+    let explained = plan.explains.as_ref().map(|explains| explains.cohort);
     let info = RunInfo {
-        parent: founding.parent.as_ref().map(|parent| parent.id),
+        parent: founding.parent.as_ref().map(|parent| parent.id).or(explained),
         parent_path: founding.parent.as_ref().map(|parent| masked(parent.cohort.root())),
         executor: founding.executor,
         keep_going: founding.keep_going,

@@ -50,6 +50,8 @@ const KEYS: &[(&str, &[&str])] = &[
     ),
     ("", &["cases steps measure buffers metrics verify replay analysis host slurm model"]),
     ("", &["max_output"]),
+    ("", &["explains"]),
+    ("explains", &["cohort difference"]),
     ("sources.*", &["path git archive rev sha256 exclude patches max_size max_entries"]),
     ("tools.*", &["path sha256 version"]),
     ("tools.*.version", &[RUN]),

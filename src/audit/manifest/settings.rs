@@ -28,6 +28,14 @@ pub fn check(root: &Node, plan: &Plan) -> Checked {
     let max_output = root["max_output"].size()?.or(plan.max_output_bytes.map(|_| 1 << 30));
     same("`max_output`", &plan.max_output_bytes, &max_output)?;
     check_replicas(root, plan.replay.replicas)?;
+    let (explains, written) = (plan.explains.as_ref(), &root["explains"]);
+    same(
+        "`explains.cohort`",
+        &explains.map(|it| it.cohort),
+        &written["cohort"].text()?.map(parse).transpose()?,
+    )?;
+    let difference = explains.and_then(|it| it.difference);
+    same("`explains.difference`", &difference, &written["difference"].number()?)?;
     check_measure(root, plan)?;
     check_replay(&root["replay"], plan)?;
     check_analysis(&root["analysis"], plan)?;

@@ -30,7 +30,7 @@ impl Study<'_> {
     /// The study of functions in the directory `cwd`.
     pub(super) fn draft_of_functions(&self, cwd: &str) -> Result<Draft> {
         let Python { mutates, interpreter, device, .. } = &self.args.python;
-let setup = self.args.setup.first().map(String::as_str);
+        let setup = self.args.setup.first().map(String::as_str);
         for name in self.commands.iter().copied().chain(setup).filter(|name| !name.contains('{')) {
             if let Err(help) = Callable::parse(name) {
                 refuse!("`{name}` is not a Python function"; help: "{help}");
@@ -54,7 +54,8 @@ let setup = self.args.setup.first().map(String::as_str);
             device: device.as_ref().map(|_| Device::Cuda),
             ..Measure::default()
         };
-        let values = Vec::from_iter(self.commands.iter().map(|it| self.parameters.template(it).into()));
+        let values =
+            Vec::from_iter(self.commands.iter().map(|it| self.parameters.template(it).into()));
         let mut draft = self.arms("function", &values, measure, RESULT);
         draft.replay.budget.get_or_insert_with(|| "3s".into());
         draft.cases.values_mut().flatten().for_each(as_number);

@@ -24,7 +24,8 @@ pub struct Study<'a> {
 impl<'a> Study<'a> {
     pub fn of(args: &'a Args) -> Result<Study<'a>> {
         let commands = Vec::from_iter(args.reference.iter().chain(&args.commands).map(|it| &**it));
-        let parameters = Parameters::of(&args.parameters, commands.len() == 1 && !args.python.python)?;
+        let parameters =
+            Parameters::of(&args.parameters, commands.len() == 1 && !args.python.python)?;
         let shell = Shell::of(&args.shell, args.no_shell)?;
         let study = Study { args, commands, parameters, shell };
         study.check_names()?;
@@ -67,7 +68,9 @@ impl<'a> Study<'a> {
                 );
             }
         }
-        let varies = |line: &String| !self.args.python.python && self.parameters.used_in(line).any(|it| it.1.len() > 1);
+        let varies = |line: &String| {
+            !self.args.python.python && self.parameters.used_in(line).any(|it| it.1.len() > 1)
+        };
         if let Some(line) = setup.iter().find(|line| varies(line) || **line != setup[0]) {
             refuse!(
                 "the commands take turns, so all would be timed after the last --setup `{line}`";

@@ -3,6 +3,7 @@
 //!
 //! Paths are relative to the cohort, with `/` between their parts. Times are in nanoseconds.
 
+mod claim;
 mod command;
 mod compact;
 mod gpu;
@@ -16,6 +17,7 @@ mod results;
 mod schedule;
 mod seal;
 
+pub use claim::*;
 pub use command::*;
 pub use compact::Named;
 use compact::exact;

@@ -18,6 +18,10 @@ pub struct Plan {
     /// What the manifest wants every report to warn of.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub caveats: Vec<String>,
+    /// Present in a study of profiles, whose benchmarks are functions and are compared by their
+    /// differences alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explains: Option<Explains>,
     /// As declared. A run can lose it, and never gain it.
     pub qualification: Qualification,
     /// Each `--set KEY=VALUE`, as typed.
@@ -105,6 +109,14 @@ pub enum Qualification {
     #[default]
     Diagnostic,
     Qualified,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Explains {
+    /// The id of the cohort whose arms are profiled.
+    pub cohort: Digest,
+    /// The difference between them that it timed, in nanoseconds, if a profile can be set against that.
+    pub difference: Option<f64>,
 }
 
 /// The value of a knob or of a case's key.

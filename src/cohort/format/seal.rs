@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ExecutorKind, Fingerprint, Host, Node, Origin, Pinned, Qualification, Receipt, RunStatus,
-    Runner, Verdict, Version,
+    Claim, ExecutorKind, Fingerprint, Host, Node, Origin, Pinned, Qualification, Receipt,
+    RunStatus, Runner, Verdict, Version,
 };
 use crate::cohort::Digest;
 
@@ -25,6 +25,9 @@ pub struct Audit {
     /// Checks by a checker command: their receipts were confirmed, and they were not run again.
     pub attested: u64,
     pub drills: Vec<Drill>,
+    /// Who has signed the cohort, where `audit --signers` found that and nothing wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signer: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +51,9 @@ pub enum DrillOutcome {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Provenance {
     pub schema: Version,
+    /// Absent where the results have `rules` 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Claim>,
     pub name: String,
     pub question: Option<String>,
     pub status: RunStatus,
@@ -58,7 +64,7 @@ pub struct Provenance {
     /// RFC 3339, in UTC.
     pub started: String,
     pub finished: String,
-    /// The id of the cohort that this one reruns.
+    /// The id of the cohort that this one reruns or explains.
     pub parent: Option<Digest>,
     pub overrides: Vec<String>,
     pub runner: Runner,

@@ -78,7 +78,7 @@ impl<'a> Fixture<'a> for Started<'a> {
             add_cautions(visit, environment::outranked(&entry.env, &process));
         }
         let extras = Extras { env: &occasion.env, cpus: &setup.cpus, ..Extras::default() };
-        let exit = station.desk.run_with(&process, extras, false)?;
+        let exit = station.desk.run_with(&study.as_started(&process), extras, false)?;
         note_ending(visit, &exit);
 
         let trouble = match finished(job, &dir, &process, &exit)? {

@@ -4,6 +4,7 @@
 //! the page's script draws only the part in view.
 
 mod data;
+mod flame;
 mod forest;
 mod graph;
 mod lineage;
@@ -151,6 +152,7 @@ fn facts<'a>(facts: impl Iterator<Item = &'a Fact>, out: &mut dyn Write) -> Resu
 fn results(view: &View, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     let (grave, other) = view.notices_by_gravity();
     grave.into_iter().try_for_each(|each| notice(each, out))?;
+    flame::write(view.sealed, out)?;
     tables::filter(view, out)?;
     let margin = view.sealed.plan.analysis.margin;
     for table in view.comparisons.iter().chain(&view.extras) {

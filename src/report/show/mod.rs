@@ -61,6 +61,8 @@ pub fn provenance(sealed: &Sealed) -> Vec<(&'static str, Vec<String>)> {
         let versions = software.iter().map(|(name, version)| format!("{name} {version}"));
         format!("{arm}: {}", words::joined(versions))
     };
+    let explained = sealed.plan.explains.as_ref().map(|explains| explains.cohort);
+    let reran = provenance.parent.filter(|id| Some(*id) != explained);
     let facts = [
         ("sources", sources.collect()),
         ("tools", programs.into_iter().map(|of| tool(of, &provenance.tools)).collect()),
@@ -69,7 +71,8 @@ pub fn provenance(sealed: &Sealed) -> Vec<(&'static str, Vec<String>)> {
         ("software", provenance.software.iter().map(software).collect()),
         ("cluster", Vec::from_iter(cluster)),
         ("run", vec![format!("{} to {}, by {runner}", provenance.started, provenance.finished)]),
-        ("rerun of", provenance.parent.iter().map(|id| id.to_string()).collect()),
+        ("rerun of", Vec::from_iter(reran.map(|id| id.to_string()))),
+        ("explains", Vec::from_iter(explained.map(|id| id.to_string()))),
         ("contents", vec![contents(sealed)]),
     ];
     facts.into_iter().filter(|(_, texts)| !texts.is_empty()).collect()

@@ -1,0 +1,50 @@
+//! Saying which functions account for a difference.
+//!
+//! That takes an ordinary study, which [`study`] drafts. Its one step copies two arms' builds out of
+//! the parent cohort, and its command makes one of the parent's visits under a profiler and reports
+//! each function as a benchmark. [`probe`] does both.
+
+mod choice;
+mod names;
+mod pace;
+pub mod probe;
+mod profiler;
+mod stacks;
+pub mod study;
+
+pub use choice::{Wish, choose};
+pub use profiler::Profiler;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cohort::Digest;
+
+/// What is profiled, and how.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Brief {
+    /// Where the parent lies, with the home directory as `~`.
+    pub parent: String,
+    pub id: Digest,
+    pub case: String,
+    /// The base, and then the arm.
+    pub arms: [String; 2],
+    pub replicas: Option<u32>,
+    pub profiler: Profiler,
+    /// perf's samples a second.
+    pub frequency: u32,
+    /// Where a harness or a worker decides how often the code runs.
+    pub iteration: Option<Iteration>,
+    /// Added to the command.
+    pub args: Vec<String>,
+    /// Those that are reported. They are fixed before the first scored visit.
+    pub functions: Vec<String>,
+}
+
+/// The series that tells how long one iteration took.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Iteration {
+    pub benchmark: Option<String>,
+    pub metric: String,
+    /// The nanoseconds in its unit.
+    pub unit_ns: f64,
+}

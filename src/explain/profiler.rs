@@ -1,0 +1,163 @@
+//! Starting a process under a profiler, and gathering what that wrote.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Brief;
+use super::stacks::Stacks;
+use crate::error::{fail, refuse};
+use crate::sys::launcher::own_executable;
+use crate::sys::loader::find_program;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Profiler {
+    /// Sample machine code
+    Perf,
+    /// Sample Python's functions, inside the interpreter
+    Python,
+    /// The same as --count
+    Callgrind,
+}
+
+/// `cpu-clock` works in virtual machines, and user space takes the least privilege. Nothing is cached
+/// in the home directory.
+const RECORD: &str =
+    "record --quiet --no-buildid --no-buildid-cache --no-bpf-event -e cpu-clock:u -g";
+const CALLGRIND: &str = "--quiet --tool=callgrind --trace-children=yes --vgdb=no --demangle=no \
+                         --separate-callers=12 --separate-recs=1 --compress-strings=no --compress-pos=no";
+
+impl Profiler {
+    fn program(self) -> Result<PathBuf> {
+        let (name, help) = match self {
+            Profiler::Python => return Ok("/bin/sh".into()),
+            Profiler::Perf => (
+                "perf",
+                "install it (linux-perf on Debian, linux-tools-generic on Ubuntu), or count \
+                 instructions with --count",
+            ),
+            Profiler::Callgrind => ("valgrind", "install it, as by `apt install valgrind`"),
+        };
+        let search = std::env::var_os("PATH").unwrap_or_default();
+        match find_program(name.as_ref(), &search, &std::env::current_dir()?) {
+            Some(program) => Ok(program),
+            None => refuse!("`{name}` is not on PATH"; help: "{help}"),
+        }
+    }
+
+    /// Refuses, with a remedy, a profiler that cannot work here.
+    pub fn admit(self, dir: &Path) -> Result<()> {
+        let program = self.program()?;
+        if self != Profiler::Perf {
+            return Ok(());
+        }
+        let mut trial = Command::new(program);
+        trial.args(RECORD.split(' ').filter(|word| *word != "--quiet"));
+        let ended =
+            output(trial.arg("-o").arg(dir.join("trial")).args(["--", "/bin/sh", "-c", ":"]))?;
+        if !ended.status.success() {
+            refuse!(
+                "perf cannot sample here: {}", complaint(&ended);
+                help: "allow it with `sudo sysctl kernel.perf_event_paranoid=2`, in a container also \
+                       with `--cap-add PERFMON`; or use --count, which needs no privilege"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The words before a command that make it leave its profile in `dir`. With an `entry`, Callgrind
+/// counts only inside that function.
+pub fn wrapper(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Vec<OsString>> {
+    let dir = dir.to_str().context("the work directory's path is not UTF-8")?;
+    let words = |text: &str| Vec::from_iter(text.split(' ').map(str::to_owned));
+    let mut args;
+    match brief.profiler {
+        Profiler::Perf => {
+            args = words(&format!("{RECORD} -F {} -o", brief.frequency));
+            args.extend([format!("{dir}/out.perf"), "--".to_owned()]);
+        }
+        Profiler::Callgrind => {
+            args = words(CALLGRIND);
+            args.extend(entry.map(|entry| format!("--toggle-collect={entry}")));
+            args.push(format!("--callgrind-out-file={}/out.%p", dir.replace('%', "%%")));
+        }
+        Profiler::Python => {
+            fs::write(Path::new(dir).join("sitecustomize.py"), include_str!("sampler.py"))?;
+            let only = if brief.iteration.is_some() { "ONEKNOB_LOOP_ONLY=1" } else { "" };
+            let script =
+                format!(r#"{only} PYTHONPATH="$0${{PYTHONPATH:+:$PYTHONPATH}}" exec "$@""#);
+            args = vec!["-c".to_owned(), script, dir.to_owned()];
+        }
+    }
+    let program = brief.profiler.program()?;
+    Ok([program.into()].into_iter().chain(args.into_iter().map(OsString::from)).collect())
+}
+
+/// All that was written into `dir`. With an `entry`, Callgrind's counts are those of one call.
+pub fn gather(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Stacks> {
+    let (mut stacks, mut calls, mut files) = (Stacks::default(), 0, 0);
+    let own = own_executable()?;
+    // Neither oneknob nor the loader has a part in an iteration.
+    let is_kept = |object: &Path| {
+        let is_loader =
+            object.file_name().is_some_and(|it| it.to_string_lossy().starts_with("ld-"));
+        brief.iteration.is_none() || object != own && !is_loader
+    };
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    for file in fs::read_dir(dir)? {
+        let file = file?.path();
+        if file.file_stem().is_none_or(|stem| stem != "out") {
+            continue;
+        }
+        files += 1;
+        match brief.profiler {
+            Profiler::Perf => stacks.add_perf(&text(script(&file)?), is_kept),
+            Profiler::Callgrind => calls += stacks.add_callgrind(&text(fs::read(file)?), entry),
+            Profiler::Python => stacks.add_folded(&text(fs::read(file)?)),
+        }
+    }
+    match brief.profiler {
+        Profiler::Python if files == 0 => fail!(
+            "no Python interpreter took up the profiler";
+            help: "start Python without -I, -E and -S, and keep PYTHONPATH; or use --profiler perf"
+        ),
+        Profiler::Python => return Ok(stacks),
+        _ if files == 0 => fail!("the profiler wrote nothing"),
+        _ => {}
+    }
+    let mut stacks = stacks.named()?;
+    if let Some(entry) = entry.filter(|_| brief.profiler == Profiler::Callgrind) {
+        if calls == 0 {
+            fail!("Callgrind saw no call of `{entry}`"; help: "leave out --count");
+        }
+        stacks.scale(1.0 / calls as f64);
+    }
+    Ok(stacks)
+}
+
+fn script(data: &Path) -> Result<Vec<u8>> {
+    let mut perf = Command::new(Profiler::Perf.program()?);
+    perf.args(["script", "--no-demangle", "--no-inline", "-F", "period,ip,sym,dso", "-i"]);
+    let ended = output(perf.arg(data))?;
+    // A command can end before its first sample.
+    if !ended.status.success() && !complaint(&ended).contains("no samples") {
+        fail!("perf cannot read its own profile: {}", complaint(&ended));
+    }
+    Ok(ended.stdout)
+}
+
+fn output(command: &mut Command) -> Result<Output> {
+    command.stdin(Stdio::null()).output().context("cannot start perf")
+}
+
+fn complaint(ended: &Output) -> String {
+    let said = String::from_utf8_lossy(&ended.stderr);
+    let lines = said.lines().map(str::trim).filter(|line| !["", "Error:"].contains(line));
+    Vec::from_iter(lines.take(2)).join(" ")
+}

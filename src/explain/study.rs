@@ -1,0 +1,167 @@
+//! The manifest of the study that profiles two arms, from a pilot that picks its functions.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::stacks::Stacks;
+use super::{Brief, Profiler, probe};
+use crate::cohort::format::{Comparison, Explains, Kind};
+use crate::cohort::tree;
+use crate::draft::{self, Draft, Run, Table, unexpanded};
+use crate::error::fail;
+use crate::exec::command::SELF;
+use crate::report::Sealed;
+use crate::report::functions::{COUNTED, SAMPLED};
+use crate::stats::signed_rank::least_units;
+use crate::sys::lock::{Machine, Purpose};
+use crate::sys::signals;
+use crate::text::nanoseconds_in;
+
+const MOST_FUNCTIONS: usize = 24;
+/// A function that takes less of a visit than this is seldom sampled at all.
+const LEAST_SHARE: f64 = 0.002;
+/// Naming an innocent function sends someone to look in the wrong place.
+const CONFIDENCE: f64 = 0.99;
+const BLOCKS: u32 = 20;
+
+impl Profiler {
+    /// The name and the unit of the one metric. Neither is that of a timing.
+    pub fn metric(self) -> (&'static str, &'static str) {
+        match self {
+            Profiler::Callgrind => ("own_instructions", COUNTED),
+            _ => ("own_time", SAMPLED),
+        }
+    }
+}
+
+/// Profiles each arm twice, and drafts the study. The pilot's samples count for nothing after that,
+/// so choosing by them biases no interval.
+pub fn draft(parent: &Sealed, row: &Comparison, mut brief: Brief) -> Result<Draft> {
+    signals::watch()?;
+    let machine = Machine::open()?;
+    machine.claim(Purpose::Work, || {})?;
+    let dir = tempfile::Builder::new().prefix("oneknob-").tempdir();
+    let dir = dir.context("cannot make a temporary directory")?;
+    let piloted = pilot(&brief, dir.path());
+    tree::remove(dir.path())?;
+    let [base, arm, again, base_again] = &piloted?;
+    let exact = brief.profiler == Profiler::Callgrind && base == base_again && arm == again;
+
+    // Few replicas give intervals to only a few functions, and those at a lower confidence.
+    let units = brief.replicas.unwrap_or(BLOCKS);
+    let fits =
+        |confidence: f64, most: usize| least_units((1.0 - confidence) / (most + 1) as f64) <= units;
+    let theirs = parent.plan.analysis.confidence;
+    let confidence = Some(theirs.max(CONFIDENCE)).filter(|it| fits(*it, MOST_FUNCTIONS));
+    let confidence = confidence.unwrap_or(theirs);
+    let most = (1..=MOST_FUNCTIONS).rev().find(|most| fits(confidence, *most));
+    let least_share = if brief.profiler == Profiler::Callgrind { 0.0 } else { LEAST_SHARE };
+    brief.functions = suspects([base, base_again], [arm, again], least_share);
+    brief.functions.truncate(most.unwrap_or(MOST_FUNCTIONS));
+    if brief.functions.is_empty() {
+        fail!(
+            "the profiler took no sample of either arm";
+            help: "give them more work, or count their instructions with --count"
+        );
+    }
+    let blocks = match brief.replicas {
+        Some(replicas) if exact => replicas,
+        Some(replicas) => replicas * (BLOCKS / replicas).max(1),
+        None if exact => 1,
+        None => BLOCKS,
+    };
+    let mut draft = outline(parent, row, &brief)?;
+    let (metric, unit) = brief.profiler.metric();
+    draft.metrics.insert(metric, draft::Metric { unit, exact });
+    (draft.replay.rounds, draft.replay.replicas) = (Some(2 * blocks), brief.replicas);
+    draft.analysis.confidence = Some(confidence);
+    Ok(draft)
+}
+
+fn pilot(brief: &Brief, dir: &Path) -> Result<[Stacks; 4]> {
+    brief.profiler.admit(dir)?;
+    probe::take(Brief { replicas: None, ..brief.clone() }, dir)?;
+    let first = brief.replicas.map(|_| 1);
+    let visit = |side: usize| probe::visit(dir, &brief.arms[side], first).map(|(_, stacks)| stacks);
+    Ok([visit(0)?, visit(1)?, visit(1)?, visit(0)?])
+}
+
+/// The functions that are worth following: first those that seem to differ, then the hottest.
+fn suspects(base: [&Stacks; 2], arm: [&Stacks; 2], least_share: f64) -> Vec<String> {
+    let mut own: BTreeMap<&str, [f64; 2]> = BTreeMap::new();
+    for (side, visits) in [base, arm].into_iter().enumerate() {
+        for (name, weight) in visits.into_iter().flat_map(Stacks::own) {
+            own.entry(name).or_default()[side] += weight;
+        }
+    }
+    let least = least_share * base.map(Stacks::total).iter().sum::<f64>();
+    let mut ranked = Vec::from_iter(own.into_iter().filter(|(_, [a, b])| a.max(*b) >= least));
+    // Counts differ by no chance, and samples do.
+    let heat = if least_share > 0.0 { 0.25 } else { 1e-9 };
+    let worth = |[a, b]: [f64; 2]| (a - b).abs() + heat * a.max(b);
+    ranked.sort_by(|a, b| worth(b.1).total_cmp(&worth(a.1)));
+    ranked.into_iter().map(|(name, _)| name.to_owned()).collect()
+}
+
+fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Draft> {
+    let probe = |words: &[&str]| {
+        let words = ["{{tool.oneknob}}", "probe"].iter().chain(words);
+        Run::words(words.map(|word| word.to_string()).collect())
+    };
+    let of = row.benchmark.as_ref().map(|name| format!("{name} in ")).unwrap_or_default();
+    let mut draft = Draft {
+        name: format!("{}-explained", parent.plan.name),
+        question: Some(format!(
+            "Which functions account for the change in {} of {of}case {}, from {} to {}?",
+            row.metric, row.case, row.against, row.arm
+        )),
+        pass_env: parent.plan.pass_env.clone(),
+        explains: Some(Explains { cohort: parent.id, difference: timed(parent, row, brief) }),
+        ..Draft::default()
+    };
+    let setup = parent.setup(&row.case, &row.arm);
+    if setup.is_some_and(|setup| setup.service.is_some()) {
+        draft.caveats.push("the command was profiled, and its service was not".to_owned());
+    }
+    draft.tools.insert("oneknob", draft::Tool { path: SELF.to_owned() });
+    // The arms of sweeps and grids have names that cannot be written.
+    let is_plain =
+        |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let names = Some(&brief.arms).filter(|arms| arms.iter().all(is_plain));
+    let [base, arm] = names.cloned().unwrap_or(["base", "arm"].map(str::to_owned));
+    draft.knobs.insert("arm", unexpanded(&row.against).into());
+    draft.arms.insert(base, draft::Arm::default());
+    let set = Table::from([("arm", unexpanded(&row.arm).into())]);
+    draft.arms.insert(arm, draft::Arm { set, ..draft::Arm::default() });
+
+    let run = probe(&["take", &unexpanded(&serde_json::to_string(brief)?)]);
+    let scratch = probe::scratch(&parent.plan, brief).iter().map(|it| unexpanded(it)).collect();
+    draft.steps.insert("parent", draft::Step { run, scratch, ..draft::Step::default() });
+    let mut visit = vec!["visit", "{{step.parent}}", "--arm={{knob.arm}}"];
+    visit.extend(brief.replicas.map(|_| "--replica={{replica}}"));
+    let what = match brief.profiler {
+        Profiler::Perf => "CPU time in user space, sampled by perf",
+        Profiler::Python => "CPU time, sampled inside Python",
+        Profiler::Callgrind => "instructions, counted by Callgrind",
+    };
+    let each = if brief.iteration.is_some() { "iteration" } else { "run of the command" };
+    draft.measure = draft::Measure {
+        kind: Some(Kind::Reported),
+        boundary: Some(format!(
+            "a profile, and no timing: each function's own {what}, for one {each}"
+        )),
+        run: probe(&visit),
+        ..draft::Measure::default()
+    };
+    Ok(draft)
+}
+
+/// The difference that the parent found, where it is of the same thing as the profile's.
+fn timed(parent: &Sealed, row: &Comparison, brief: &Brief) -> Option<f64> {
+    let is_whole = parent.plan.measure.kind == Kind::Process && row.benchmark.is_none();
+    let is_alike = brief.profiler != Profiler::Callgrind
+        && (brief.iteration.is_some() || is_whole && ["wall", "user"].contains(&&*row.metric));
+    Some(row.difference? * nanoseconds_in(&row.unit).filter(|_| is_alike)?)
+}
