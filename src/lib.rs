@@ -32,6 +32,7 @@ mod replay;
 mod report;
 mod run;
 mod scheduler;
+mod search;
 mod signing;
 mod source;
 mod stats;

@@ -9,7 +9,7 @@ use regex::Regex;
 const LAYERS: [(&str, &[&str]); 7] = [
     ("format", &["text", "error", "parallel", "privacy", "cohort", "readings", "remarks"]),
     ("readers", &["audit", "report"]),
-    ("design", &["stats", "manifest", "plan", "analysis"]),
+    ("design", &["stats", "manifest", "plan", "analysis", "search"]),
     ("execution", &["sys", "source", "exec", "relink"]),
     ("measuring", &["verify", "measure"]),
     ("running", &["scheduler", "cache", "capture", "replay", "provenance", "run"]),

@@ -34,6 +34,7 @@ mod rules;
 mod samples;
 mod schedule;
 mod seal;
+pub mod search;
 mod shapes;
 mod store;
 mod summary;

@@ -7,11 +7,12 @@ use anstyle::AnsiColor;
 use anyhow::Result;
 
 use crate::cohort::format::{Audit, DrillOutcome};
+use crate::cohort::search::{SearchDir, is_search};
 use crate::cohort::{Cohort, IdPrefix, SIGNATURE, to_json};
 use crate::error::{Code, damaged, refuse};
 use crate::text::{count, plain, shell_word};
 
-/// Check a sealed cohort from its files alone; nothing in it is run or written
+/// Check a sealed cohort or a search from its files alone; nothing in it is run or written
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   oneknob audit runs/unroll
@@ -21,7 +22,7 @@ use crate::text::{count, plain, shell_word};
 Exits with 4 if anything is wrong, or if a pack left out files.")]
 pub struct Args {
     cohort: PathBuf,
-    /// The id that the cohort must have: the SHA-256 of its provenance.json, or its first 16 digits or more
+    /// The id that the cohort must have: the SHA-256 of its provenance.json, or a search's bisect.json, or its first 16 digits or more
     #[arg(long, value_name = "SHA256")]
     expect: Option<IdPrefix>,
     /// Demand a signature by someone in this allowed-signers file, as ssh-keygen reads it
@@ -40,6 +41,9 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<Code> {
+    if is_search(&args.cohort) {
+        return of_search(&args);
+    }
     let cohort = Cohort::open(&args.cohort)?;
     let signer = args.signers.as_ref().map(|file| crate::signing::signer(&cohort, file));
     let signer = signer.transpose()?;
@@ -91,6 +95,22 @@ pub fn demand_sound(cohort: &Cohort, path: &Path, treated: &str) -> Result<()> {
         )
         .into()),
     }
+}
+
+fn of_search(args: &Args) -> Result<Code> {
+    if args.signers.is_some() {
+        refuse!("a search has no signature"; help: "leave out --signers, and pin it with --expect");
+    }
+    let dir = SearchDir::open(&args.cohort)?;
+    let audit = crate::audit::search::audit(&dir, args.expect)?;
+    match args.format {
+        Format::Json => super::print(to_json(&audit)?)?,
+        Format::Text if audit.problems.is_empty() => {
+            super::print_styled(&format!("{}Search {}\n", describe(&audit)?, dir.id()?))?;
+        }
+        Format::Text => super::print_styled(&describe(&audit)?)?,
+    }
+    Ok(if audit.passed { Code::Done } else { Code::Audit })
 }
 
 fn describe(audit: &Audit) -> Result<String> {

@@ -1,6 +1,7 @@
 //! The command line. Each command has a file with its arguments and what it does.
 
 mod audit;
+mod bisect;
 mod check;
 mod compare;
 mod completions;
@@ -9,6 +10,7 @@ mod doctor;
 mod explain;
 mod gc;
 mod harness;
+mod history;
 mod init;
 mod job;
 mod load;
@@ -18,6 +20,7 @@ mod pin;
 mod plan;
 pub(crate) mod preview;
 mod report;
+mod revisions;
 mod run;
 mod schema;
 mod show;
@@ -44,7 +47,7 @@ use crate::text::{parse_size, plain_lines};
   oneknob report runs/COHORT --out report.html
 
 Exit codes: 0 done; 1 a verdict tripped a gate; 2 wrong usage or manifest;
-3 a source, step, check or visit failed; 4 the audit failed; 5 a gate is undecided.")]
+3 a source, step, check or visit failed; 4 the audit failed; 5 a gate or a search is undecided.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -56,6 +59,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Vs(vs::Args),
+    Bisect(bisect::Args),
+    History(history::Args),
     Init(init::Args),
     Check(check::Args),
     Plan(plan::Args),
@@ -86,6 +91,8 @@ impl Command {
     fn run(self) -> Result<Code> {
         match self {
             Command::Vs(args) => vs::run(args),
+            Command::Bisect(args) => bisect::run(args),
+            Command::History(args) => history::run(args),
             Command::Init(args) => init::run(args),
             Command::Check(args) => check::run(args),
             Command::Plan(args) => plan::run(args),

@@ -5,19 +5,20 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::cohort::format::Expansion;
+use crate::cohort::search::{STUDY, SearchDir, is_search};
 use crate::cohort::{Cohort, MANIFEST};
 use crate::error::Code;
 use crate::pack::{self, Contents, Omit};
 use crate::privacy::without_credentials;
 use crate::text::{count, parse_size, plain, quantity};
 
-/// Put a sealed cohort into one file, to share
+/// Put a sealed cohort or a search into one file, to share
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   oneknob pack runs/unroll --out unroll.tar.zst
   oneknob pack runs/unroll --out small.tar.zst --omit-logs --omit-larger-than 10MB")]
 pub struct Pack {
-    /// The directory of a sealed cohort
+    /// The directory of a sealed cohort, or of a search that has ended
     cohort: PathBuf,
     /// The tar.zst to write; it must not exist
     #[arg(short, long, value_name = "FILE")]
@@ -50,14 +51,17 @@ pub struct Unpack {
 
 impl Pack {
     pub fn run(self) -> Result<Code> {
-        let cohort = Cohort::open(&self.cohort)?;
+        let (cohort, name) = match is_search(&self.cohort) {
+            true => (SearchDir::ended(&self.cohort)?.files, STUDY),
+            false => (Cohort::open(&self.cohort)?, MANIFEST),
+        };
         let omit = Omit { larger_than: self.omit_larger_than, logs: self.omit_logs };
         let contents = pack::pack(&cohort, omit, &self.out)?;
-        let manifest = std::fs::read(cohort.path(MANIFEST))?;
+        let manifest = std::fs::read(cohort.path(name))?;
         let manifest = String::from_utf8_lossy(&manifest);
         if without_credentials(&manifest) != manifest {
             super::warn(&format!(
-                "{MANIFEST} has a URL with a password or token, and is packed as written"
+                "{name} has a URL with a password or token, and is packed as written"
             ));
         }
         let size = quantity(self.out.metadata()?.len() as f64, "bytes");
@@ -73,8 +77,12 @@ impl Unpack {
 }
 
 fn tell(done: &str, out: &Path, contents: &Contents) -> Result<Code> {
-    let mut text =
-        format!("{done} into {}\nCohort {}\n", plain(&out.to_string_lossy()), contents.id);
+    let mut text = format!(
+        "{done} into {}\n{} {}\n",
+        plain(&out.to_string_lossy()),
+        contents.kind,
+        contents.id
+    );
     if contents.omitted > 0 {
         let omitted = count(contents.omitted, "artifact");
         text += &format!("It lacks {omitted}, so its audit cannot be a full pass.\n");

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::cohort::search::{SearchDir, is_search};
 use crate::cohort::{self, Cohort};
 use crate::error::{Code, refuse};
 use crate::report::{self, Format, Sealed};
@@ -20,7 +21,7 @@ use crate::text::plain_lines;
   oneknob report runs/unroll --format markdown | gh pr comment --body-file -
   oneknob report runs/unroll --format sha256sum | (cd runs/unroll && sha256sum -c)")]
 pub struct Args {
-    /// The directory of a sealed cohort
+    /// The directory of a sealed cohort, or of a search
     cohort: PathBuf,
     /// [default: text, or what the extension of --out stands for]
     #[arg(long)]
@@ -33,16 +34,44 @@ pub struct Args {
     force: bool,
 }
 
+enum Subject {
+    Cohort(Box<Sealed>),
+    /// With its path as the user wrote it.
+    Search(Box<SearchDir>, String),
+}
+
+impl Subject {
+    fn text(&self) -> Result<String> {
+        match self {
+            Subject::Cohort(sealed) => report::text(sealed),
+            Subject::Search(dir, path) => report::search::text(dir, path),
+        }
+    }
+
+    fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
+        match self {
+            Subject::Cohort(sealed) => report::write(sealed, format, out),
+            Subject::Search(dir, path) => report::search::write(dir, path, format, out),
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<Code> {
-    let sealed = Sealed::open(&Cohort::open(&args.cohort)?)?;
+    let subject = match is_search(&args.cohort) {
+        true => Subject::Search(
+            SearchDir::ended(&args.cohort)?.into(),
+            args.cohort.to_string_lossy().into(),
+        ),
+        false => Subject::Cohort(Sealed::open(&Cohort::open(&args.cohort)?)?.into()),
+    };
     let format = match (args.format, &args.out) {
         (Some(format), _) => format,
         (None, Some(path)) => by_extension(path)?,
         (None, None) => Format::Text,
     };
     match &args.out {
-        Some(path) => to_file(&sealed, format, path, args.force)?,
-        None => to_stdout(&sealed, format)?,
+        Some(path) => to_file(&subject, format, path, args.force)?,
+        None => to_stdout(&subject, format)?,
     }
     Ok(Code::Done)
 }
@@ -61,29 +90,29 @@ fn by_extension(path: &Path) -> Result<Format> {
     })
 }
 
-fn to_stdout(sealed: &Sealed, format: Format) -> Result<()> {
+fn to_stdout(subject: &Subject, format: Format) -> Result<()> {
     if format == Format::Text {
-        return super::print_styled(&report::text(sealed)?);
+        return super::print_styled(&subject.text()?);
     }
     if io::stdout().is_terminal() {
         // A list of hashes must hold names byte for byte, which a terminal must not get.
         let mut bytes = Vec::new();
-        report::write(sealed, format, &mut bytes)?;
+        subject.write(format, &mut bytes)?;
         return super::print(&*plain_lines(&String::from_utf8_lossy(&bytes)));
     }
     let closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    match stream(sealed, format, io::stdout().lock()) {
+    match stream(subject, format, io::stdout().lock()) {
         Err(error) if error.downcast_ref().is_some_and(closed) => Ok(()),
         outcome => outcome,
     }
 }
 
-fn to_file(sealed: &Sealed, format: Format, path: &Path, force: bool) -> Result<()> {
+fn to_file(subject: &Subject, format: Format, path: &Path, force: bool) -> Result<()> {
     let shown = path.display();
     let absolute = std::path::absolute(path)?;
     let real =
         absolute.canonicalize().or_else(|_| absolute.parent().unwrap_or(path).canonicalize());
-    if real.is_ok_and(|real| real.ancestors().any(cohort::is_cohort)) {
+    if real.is_ok_and(|real| real.ancestors().any(|dir| cohort::is_cohort(dir) || is_search(dir))) {
         refuse!(
             "{shown} is inside a cohort, which must not change";
             help: "write it somewhere else"
@@ -101,12 +130,12 @@ fn to_file(sealed: &Sealed, format: Format, path: &Path, force: bool) -> Result<
             )
         }
     };
-    let written = file.write(|out| report::write(sealed, format, out));
+    let written = file.write(|out| subject.write(format, out));
     written.with_context(|| format!("cannot write {shown}"))
 }
 
-fn stream(sealed: &Sealed, format: Format, out: impl Write) -> Result<()> {
+fn stream(subject: &Subject, format: Format, out: impl Write) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, out);
-    report::write(sealed, format, &mut out)?;
+    subject.write(format, &mut out)?;
     Ok(out.flush()?)
 }

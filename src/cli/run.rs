@@ -9,8 +9,9 @@ use super::load::{Loaded, Selection, load};
 use crate::cache::Cache;
 use crate::capture::reuse::Donor;
 use crate::cohort::format::{ExecutorKind, RunInfo};
+use crate::cohort::search::is_search;
 use crate::cohort::{self, Cohort};
-use crate::error::{Code, Error, error};
+use crate::error::{Code, Error, error, refuse};
 use crate::privacy;
 use crate::report;
 use crate::run::{self, Founding, Held, Settings, Until};
@@ -43,7 +44,7 @@ pub struct Run {
 #[command(after_help = "Examples:
   oneknob resume runs/first")]
 pub struct Resume {
-    /// The directory of an unsealed cohort
+    /// The directory of an unsealed cohort, or of a search
     cohort: PathBuf,
     #[command(flatten)]
     earlier: Earlier,
@@ -170,6 +171,17 @@ pub fn unreported(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<(
 
 impl Resume {
     pub fn run(self) -> Result<Code> {
+        if is_search(&self.cohort) {
+            let Earlier { reuse, cache, no_cache } = &self.earlier;
+            if reuse.is_some() || *cache || *no_cache || self.pace.until.is_some() {
+                refuse!("a search goes on as it began"; help: "give `resume` no flags but --jobs and --quiet");
+            }
+            return super::bisect::resume(
+                &self.cohort,
+                self.pace.jobs.map(usize::from),
+                self.pace.quiet,
+            );
+        }
         let settings = self.pace.settings(&self.earlier)?;
         carry_out(run::reopen(&self.cohort)?, &self.cohort, settings)
     }
@@ -246,7 +258,7 @@ fn carry_out(held: Held, path: &Path, settings: Settings) -> Result<Code> {
 }
 
 /// Says how to go on after the runner's own trouble.
-fn with_remedy(error: anyhow::Error, resume: &str) -> anyhow::Error {
+pub fn with_remedy(error: anyhow::Error, resume: &str) -> anyhow::Error {
     let told = Error::of(&error);
     let first = match () {
         () if matches!(told.code, Code::Signal(_)) => "",

@@ -6,7 +6,7 @@ use schemars::{Schema, schema_for};
 use serde_json::{Value, json};
 
 use crate::cohort::format::{
-    Audit, Call, LedgerLine, Omitted, Plan, Provenance, Record, Results, RunInfo, Schedule,
+    Audit, Call, LedgerLine, Omitted, Plan, Provenance, Record, Results, RunInfo, Schedule, Search,
 };
 use crate::error::Code;
 use crate::manifest;
@@ -43,6 +43,8 @@ pub enum Name {
     Provenance,
     /// omitted.json, in a cohort that was packed in part
     Omitted,
+    /// bisect.json, at the top of a search
+    Bisect,
     /// The file that a native `call` names
     Call,
 }
@@ -61,6 +63,7 @@ impl Name {
             Name::Audit => schema_for!(Audit).to_value(),
             Name::Provenance => schema_for!(Provenance).to_value(),
             Name::Omitted => schema_for!(Omitted).to_value(),
+            Name::Bisect => schema_for!(Search).to_value(),
             Name::Call => schema_for!(Call).to_value(),
         };
         let mut schema = Schema::try_from(schema).expect("a schema is an object");

@@ -69,10 +69,7 @@ pub fn run(args: Args) -> Result<Code> {
     if args.print_manifest {
         return super::print(with_settings(&text, &selection.set)).map(|()| Code::Done);
     }
-    let export = args.export_markdown.as_deref();
-    // A draft that waited beside the file would be part of the working tree.
-    let stream =
-        export.map(writable).transpose()?.filter(|it| matches!(it, Replacement::Stream(_)));
+    let export = Export::to(args.export_markdown.as_deref())?;
     if !args.quiet {
         announce(&project, &base)?;
     }
@@ -85,11 +82,7 @@ pub fn run(args: Args) -> Result<Code> {
     for help in advice(&sealed, &base, project.filter()) {
         say(&format!("help: {help}"));
     }
-    if let Some(path) = export {
-        let file = stream.map_or_else(|| writable(path), Ok)?;
-        let written = file.write(|out| report::write(&sealed, Format::Markdown, out));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    export.write(|out| report::write(&sealed, Format::Markdown, out))?;
     Ok(code)
 }
 
@@ -101,7 +94,28 @@ pub fn draft(project: &Project, base: &Base) -> Result<Draft> {
     Ok(Draft { question, ..project.draft("vs", &sides)? })
 }
 
-/// A file that cannot be written is better refused before the study than after it.
+/// The file of `--export-markdown`, if there is one.
+pub struct Export<'a> {
+    path: Option<&'a Path>,
+    stream: Option<Replacement>,
+}
+
+impl<'a> Export<'a> {
+    /// A file that cannot be written is better refused before the study than after it.
+    pub fn to(path: Option<&'a Path>) -> Result<Export<'a>> {
+        // A draft that waited beside the file would be part of the working tree.
+        let stream =
+            path.map(writable).transpose()?.filter(|it| matches!(it, Replacement::Stream(_)));
+        Ok(Export { path, stream })
+    }
+
+    pub fn write(self, report: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let Some(path) = self.path else { return Ok(()) };
+        let file = self.stream.map_or_else(|| writable(path), Ok)?;
+        file.write(report).with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
 fn writable(path: &Path) -> Result<Replacement> {
     match Replacement::of(path) {
         Ok(file) => Ok(file),
@@ -121,7 +135,7 @@ pub fn hide_runs() {
     }
 }
 
-fn say(line: &str) {
+pub fn say(line: &str) {
     let _ = writeln!(anstream::stderr(), "{}", plain(&conceal(line)));
 }
 

@@ -4,6 +4,7 @@ mod digest;
 pub mod format;
 pub mod limit;
 pub mod lines;
+pub mod search;
 pub mod times;
 pub mod tree;
 mod write;

@@ -1,5 +1,6 @@
 //! A sealed cohort as one file, and back.
 
+mod search;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -14,6 +15,7 @@ use anyhow::{Context, Result};
 use crate::cohort::format::{
     Artifact, ArtifactRole, Content, Expansion, Omitted, Provenance, TreeEntry,
 };
+use crate::cohort::search::{SearchDir, is_search};
 use crate::cohort::{Cohort, Digest, OMITTED, PROVENANCE, SIGNATURE, tree};
 use crate::error::{Code, damaged, error, refuse};
 use crate::parallel;
@@ -33,6 +35,8 @@ pub struct Omit {
 /// What a pack holds.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Contents {
+    /// "Cohort" or "Search".
+    pub kind: &'static str,
     pub id: Digest,
     /// How many artifacts it lacks.
     pub omitted: usize,
@@ -41,7 +45,7 @@ pub struct Contents {
 /// Writes a tar.zst whose bytes depend only on the cohort's files and on `omit`.
 pub fn pack(cohort: &Cohort, omit: Omit, out: &Path) -> Result<Contents> {
     let shown = cohort.root().to_string_lossy();
-    if !cohort.is_sealed() {
+    if !cohort.is_sealed() && !is_search(cohort.root()) {
         refuse!(
             "{shown} is not sealed";
             help: "finish it with `oneknob resume {}`",
@@ -51,19 +55,25 @@ pub fn pack(cohort: &Cohort, omit: Omit, out: &Path) -> Result<Contents> {
     let (_made, draft) = draft_of(out, cohort)?;
     let damaged = |error| as_damage(error, &shown, "`oneknob audit` lists all that is wrong");
     let mut files = snapshot(cohort.root()).map_err(damaged)?;
-    let (provenance, mut omitted) = check(cohort, &files).map_err(damaged)?;
+    let (contents, cohorts) = survey(cohort, &files).map_err(damaged)?;
 
-    let left_out = provenance.artifacts.into_iter().filter(|(_, artifact)| omit.covers(artifact));
-    omitted.extend(left_out.map(|(path, _)| path));
-    files.retain(|file| file.path != OMITTED && !omitted.contains(&file.path));
-    let omitted = Omitted { paths: omitted.into_iter().collect(), ..Omitted::default() };
+    let (mut omitted, mut dropped) = (Vec::new(), BTreeSet::new());
+    for Listed { prefix, provenance, mut excused } in cohorts {
+        let left_out = provenance.artifacts.into_iter().filter(|(_, it)| omit.covers(it));
+        excused.extend(left_out.map(|(path, _)| path));
+        dropped.extend(excused.iter().map(|path| format!("{prefix}{path}")));
+        dropped.insert(format!("{prefix}{OMITTED}"));
+        omitted
+            .push((prefix, Omitted { paths: excused.into_iter().collect(), ..Omitted::default() }));
+    }
+    files.retain(|file| !dropped.contains(&file.path));
     let written = write::tar_zst(cohort.root(), &files, &omitted, draft.as_file())
         .and_then(|()| Ok(draft.as_file().sync_all()?));
     signals::check()?;
     written
         .and_then(|()| Ok(draft.persist_noclobber(out).map_err(|failed| failed.error)?))
         .with_context(|| format!("cannot write {}", out.display()))?;
-    Ok(Contents { id: cohort.id()?, omitted: omitted.paths.len() })
+    Ok(Contents { omitted: omitted.iter().map(|(_, it)| it.paths.len()).sum(), ..contents })
 }
 
 /// Restores a cohort in `out`, and holds every file against its provenance. After a failure or
@@ -106,9 +116,9 @@ fn restore(pack: &File, shown: &str, limits: Expansion, out: &Path) -> Result<Co
         refusal.code(Code::Usage).into()
     })?;
     let cohort = Cohort::at(out)?.limited()?;
-    let (_, omitted) = check(&cohort, &written.files).map_err(damaged)?;
+    let (contents, _) = survey(&cohort, &written.files).map_err(damaged)?;
     signals::check()?;
-    Ok(Contents { id: cohort.id()?, omitted: omitted.len() })
+    Ok(contents)
 }
 
 fn snapshot(root: &Path) -> Result<Vec<TreeEntry>> {
@@ -166,9 +176,28 @@ fn draft_of(out: &Path, cohort: &Cohort) -> Result<(Made, tempfile::NamedTempFil
     }
 }
 
-/// Holds a cohort's files against its provenance. Returns that, and the artifacts that are missing
-/// because a pack left them out.
-fn check(cohort: &Cohort, files: &[TreeEntry]) -> Result<(Provenance, BTreeSet<String>)> {
+/// A cohort whose files are as its provenance lists them.
+struct Listed {
+    /// Where it lies in the pack: empty, or ending in a slash.
+    prefix: String,
+    provenance: Provenance,
+    /// The artifacts that are missing because a pack left them out.
+    excused: BTreeSet<String>,
+}
+
+/// Checks the cohort at `top`, or each cohort of the search there.
+fn survey(top: &Cohort, files: &[TreeEntry]) -> Result<(Contents, Vec<Listed>)> {
+    let (kind, cohorts, id) = if is_search(top.root()) {
+        let dir = SearchDir::open(top.root())?;
+        ("Search", search::cohorts(&dir, files)?, dir.id()?)
+    } else {
+        ("Cohort", vec![check(top, files)?], top.id()?)
+    };
+    Ok((Contents { kind, id, omitted: cohorts.iter().map(|it| it.excused.len()).sum() }, cohorts))
+}
+
+/// Holds a cohort's files against its provenance.
+fn check(cohort: &Cohort, files: &[TreeEntry]) -> Result<Listed> {
     let provenance: Provenance = cohort.read(PROVENANCE)?;
     let mut excused = BTreeSet::new();
     let mut missing: BTreeSet<&String> = provenance.artifacts.keys().collect();
@@ -193,7 +222,7 @@ fn check(cohort: &Cohort, files: &[TreeEntry]) -> Result<(Provenance, BTreeSet<S
     let lost = missing.into_iter().filter(|path| !excused.contains(*path));
     problems.extend(lost.map(|path| format!("{path} is missing")));
     match problems.as_slice() {
-        [] => Ok((provenance, excused)),
+        [] => Ok(Listed { prefix: String::new(), provenance, excused }),
         [only] => anyhow::bail!("{only}"),
         [first, rest @ ..] => anyhow::bail!("{first}, and {}", count(rest.len(), "other problem")),
     }

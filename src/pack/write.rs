@@ -15,15 +15,20 @@ use crate::sys::stoppable::Stoppable;
 
 const LEVEL: i32 = 9;
 
-pub fn tar_zst(root: &Path, files: &[TreeEntry], omitted: &Omitted, out: &File) -> Result<()> {
+pub fn tar_zst(
+    root: &Path,
+    files: &[TreeEntry],
+    omitted: &[(String, Omitted)],
+    out: &File,
+) -> Result<()> {
     let mut zstd = zstd::Encoder::new(out, LEVEL)?;
     zstd.include_checksum(true)?;
     // The arms' copies of a source are much alike, and far apart.
     zstd.long_distance_matching(true)?;
     let mut tar = Tar(Builder::new(zstd));
-    if !omitted.paths.is_empty() {
+    for (dir, omitted) in omitted.iter().filter(|(_, it)| !it.paths.is_empty()) {
         let json = to_json(omitted)?;
-        tar.file(OMITTED, false, json.len() as u64, &json[..])?;
+        tar.file(&format!("{dir}{OMITTED}"), false, json.len() as u64, &json[..])?;
     }
     // Every layout has most of its step's files, so those are written once.
     let has_layouts = files.iter().any(|file| file.path.split('/').nth(3) == Some(LINKS));

@@ -9,12 +9,14 @@ mod command;
 mod detect;
 mod edits;
 mod flags;
+mod range;
 mod study;
 mod variables;
 
 pub use base::Base;
 pub use checkout::Checkout;
 pub use flags::{Flags, duration};
+pub use range::Range;
 pub use study::{REVISION, Side};
 
 use anyhow::Result;

@@ -70,7 +70,8 @@ impl Fact {
 
 impl<'a> View<'a> {
     pub fn of(sealed: &'a Sealed) -> View<'a> {
-        let mut comparisons = table::comparisons(sealed);
+        let mut comparisons =
+            super::history::tables(sealed).unwrap_or_else(|| table::comparisons(sealed));
         let ranges = table::counter_ranges(sealed).filter(|_| !comparisons.is_empty());
         if comparisons.is_empty() {
             comparisons.extend(table::values(sealed));

@@ -31,20 +31,7 @@ pub struct Founding {
 /// Returns the cohort, and its path as the user would write it.
 pub fn create(founding: Founding, out: Option<&Path>) -> Result<(Held, PathBuf)> {
     super::admit(&founding.plan, founding.executor)?;
-    let wanted = out.unwrap_or(Path::new(RUNS));
-    check_place(wanted)?;
-    let made = match out {
-        Some(out) => fs::create_dir_all(out).map(|()| out.to_owned()),
-        None => new_under_runs(&founding.plan.name),
-    };
-    let path = match made {
-        Ok(path) => path,
-        Err(error) => refuse!(
-            "cannot create {}: {error}",
-            wanted.display();
-            help: "name a new directory that you may write with --out"
-        ),
-    };
+    let path = make_directory(out, &founding.plan.name)?;
     let cohort = Cohort::at(&path)?;
     let lock = claim_empty(&cohort, &path)?;
     match write_records(founding, &cohort) {
@@ -60,6 +47,24 @@ pub fn create(founding: Founding, out: Option<&Path>) -> Result<(Held, PathBuf)>
 }
 
 pub const RUNS: &str = "runs";
+
+/// Makes `out` unless it exists, or else a new directory under `runs/`.
+pub fn make_directory(out: Option<&Path>, name: &str) -> Result<PathBuf> {
+    let wanted = out.unwrap_or(Path::new(RUNS));
+    check_place(wanted)?;
+    let made = match out {
+        Some(out) => fs::create_dir_all(out).map(|()| out.to_owned()),
+        None => new_under_runs(name),
+    };
+    match made {
+        Ok(path) => Ok(path),
+        Err(error) => refuse!(
+            "cannot create {}: {error}",
+            wanted.display();
+            help: "name a new directory that you may write with --out"
+        ),
+    }
+}
 
 /// Moves a sealed cohort, from any file system, to a new directory under `runs/`.
 pub fn move_under_runs(cohort: &Cohort, name: &str) -> Result<PathBuf> {

@@ -9,7 +9,7 @@ mod reopen;
 mod reuse;
 pub mod slurm;
 
-pub use create::{Founding, RUNS, create, move_under_runs};
+pub use create::{Founding, RUNS, create, make_directory, move_under_runs};
 pub use reopen::reopen;
 pub use reuse::foresee_reuse;
 

@@ -14,7 +14,7 @@ mod path;
 mod writer;
 
 pub use git::WORKTREE;
-pub use git::repository::Repository;
+pub use git::repository::{Repository, subject_of};
 
 use std::path::{Path, PathBuf};
 

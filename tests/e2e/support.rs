@@ -72,6 +72,7 @@ impl Space {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_oneknob"));
         command.args(args).current_dir(&self.root).stdin(Stdio::null());
+        command.env("ONEKNOB_CACHE", self.path(".cache"));
         command.env("ONEKNOB_LOCK", self.path(".lock")).env("NO_COLOR", "1");
         command
     }

@@ -16,6 +16,7 @@ mod relinked;
 mod results;
 mod schedule;
 mod seal;
+mod search;
 
 pub use claim::*;
 pub use command::*;
@@ -31,6 +32,7 @@ pub use relinked::*;
 pub use results::*;
 pub use schedule::*;
 pub use seal::*;
+pub use search::*;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

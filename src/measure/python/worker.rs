@@ -69,7 +69,8 @@ impl Worker {
         let [requests, replies] =
             ["requests", "replies"].map(|name| Resident::pipe(&files.root.join(name)));
         let process = process(study, shared, function, replica, &files);
-        let resident = Some(Resident::begin(launcher, &Launch { cpus, ..files.launch(&process) })?);
+        let started = study.as_started(&process);
+        let resident = Some(Resident::begin(launcher, &Launch { cpus, ..files.launch(&started) })?);
         Ok(Worker { resident, process, files, requests: requests?, replies: replies?, memory: 0 })
     }
 

@@ -7,7 +7,9 @@ mod data;
 mod flame;
 mod forest;
 mod graph;
+mod history;
 mod lineage;
+pub mod search;
 mod tables;
 
 use std::fmt::{self, Display};
@@ -153,6 +155,7 @@ fn results(view: &View, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     let (grave, other) = view.notices_by_gravity();
     grave.into_iter().try_for_each(|each| notice(each, out))?;
     flame::write(view.sealed, out)?;
+    history::write(view.sealed, out)?;
     tables::filter(view, out)?;
     let margin = view.sealed.plan.analysis.margin;
     for table in view.comparisons.iter().chain(&view.extras) {

@@ -18,6 +18,15 @@ use crate::source::writer::utf8;
 /// In characters.
 const LONGEST_SUBJECT: usize = 200;
 
+/// A commit's subject as it is recorded.
+pub fn subject_of(line: &str) -> String {
+    let mut subject = privacy::mask(line);
+    if let Some((end, _)) = subject.char_indices().nth(LONGEST_SUBJECT) {
+        subject.replace_range(end.., "…");
+    }
+    subject
+}
+
 #[derive(Clone, Debug)]
 pub struct Repository {
     /// What messages call it.
@@ -165,11 +174,7 @@ impl Repository {
         let answer = self.ask(&["rev-list", "--no-walk", format[0], format[1], commit, "--"])?;
         // The first line names the commit.
         let subject = String::from_utf8_lossy(&answer);
-        let mut subject = privacy::mask(subject.lines().nth(1).unwrap_or_default());
-        if let Some((end, _)) = subject.char_indices().nth(LONGEST_SUBJECT) {
-            subject.replace_range(end.., "…");
-        }
-        Ok(subject)
+        Ok(subject_of(subject.lines().nth(1).unwrap_or_default()))
     }
 
     /// Where Git LFS looks for data: in its own store, and in that of each repository which lends

@@ -1,0 +1,214 @@
+//! What `bisect` and `history` share: a range of commits, and the study that times any of them.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use toml_edit::DocumentMut;
+
+use super::load::{Loaded, Selection, load_unpinned, plan_of_commands};
+use super::vs::say;
+use crate::cache::Cache;
+use crate::cohort::format::{ExecutorKind, Failure, Origin, Plan, Task, Value, Work};
+use crate::draft::with_settings;
+use crate::error::{Code, Error, refuse};
+use crate::privacy::{locate, secrets};
+use crate::project::{Checkout, Flags, Project, REVISION, Range, Side};
+use crate::report::{Sealed, words};
+use crate::run::{Founding, Settings, Until};
+use crate::search::study::{Chain, numbered};
+use crate::source::Repository;
+use crate::text::without_bom;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The older and the newer end, as in v1.4..HEAD
+    #[arg(value_name = "GOOD..BAD")]
+    pub range: String,
+    #[command(flatten)]
+    pub flags: Flags,
+    /// Time what this manifest measures, in place of the project's benchmarks. Its arms are replaced
+    #[arg(long, value_name = "FILE")]
+    #[arg(conflicts_with_all = ["filter", "build", "format", "arg", "pass_env", "time", "command"])]
+    manifest: Option<PathBuf>,
+    /// The manifest's knob that holds the revision [default: the one in a git source]
+    #[arg(long, value_name = "NAME", requires = "manifest")]
+    knob: Option<String>,
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Where to write the evidence [default: a new directory under runs/]
+    #[arg(short, long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Print the first manifest, for `oneknob run`, and run nothing
+    #[arg(long, conflicts_with_all = ["export_markdown", "out"])]
+    pub print_manifest: bool,
+    /// Also write the report to this file as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub export_markdown: Option<PathBuf>,
+    /// Build each commit from nothing whenever it is timed, and store none
+    #[arg(long)]
+    pub no_cache: bool,
+    /// Show no progress and no notes
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+/// A study whose revision is a knob.
+pub struct Study {
+    pub document: DocumentMut,
+    pub knob: String,
+    /// Where its paths start.
+    pub dir: PathBuf,
+    pub case_filters: Vec<String>,
+}
+
+impl Study {
+    pub fn load(&self, text: String) -> Result<Loaded> {
+        self.load_cases(text, self.case_filters.clone())
+    }
+
+    pub fn load_cases(&self, text: String, case: Vec<String>) -> Result<Loaded> {
+        let selection = Selection { set: Vec::new(), case };
+        let plan =
+            plan_of_commands(text.as_bytes(), Path::new("the generated manifest"), &selection)?;
+        Ok(Loaded { plan, text: text.into_bytes(), dir: self.dir.clone() })
+    }
+}
+
+impl Args {
+    /// The range, and a study with `--set` written in whose arms are its ends.
+    pub fn resolve(&self, command: &str) -> Result<(Range, Study)> {
+        if let Some(setting) =
+            self.selection.set.iter().find(|it| secrets::hide_setting(it) != **it)
+        {
+            refuse!(
+                "--set {} holds a secret, and would be written into each manifest", secrets::hide_setting(setting);
+                help: "hand the value on in a variable that `pass_env` names"
+            );
+        }
+        let (range, mut study) = match &self.manifest {
+            Some(path) => self.of_manifest(path)?,
+            None => self.of_project(command)?,
+        };
+        if range.starts_at_fork && !self.quiet {
+            say(&format!(
+                "The first end is no ancestor of the second, so this starts at {:.10}, where they parted",
+                range.good
+            ));
+        }
+        let ends = numbered(&[range.good.clone(), range.bad.clone()]);
+        let mut chain = Chain::of(&study.document, &study.knob, &ends);
+        chain.tolerate_outputs(&study.load(chain.text())?.plan);
+        study.document = chain.text().parse()?;
+        Ok((range, study))
+    }
+
+    fn of_project(&self, command: &str) -> Result<(Range, Study)> {
+        let here = std::env::current_dir().context("cannot find the current directory")?;
+        let checkout = Checkout::around(&here)?;
+        let range = Range::find(&checkout.repository, &self.range)?;
+        let project = Project::find(checkout, self.flags.clone())?;
+        let sides = [("good", &range.good), ("bad", &range.bad)];
+        let sides = sides.map(|(name, rev)| Side { name: name.into(), rev: rev.clone() });
+        let text = project.draft(command, &sides)?.text(command);
+        plan_of_commands(text.as_bytes(), Path::new("the generated manifest"), &self.selection)?;
+        if !self.quiet && !self.print_manifest {
+            project.summary().iter().for_each(|line| say(line));
+        }
+        let study = Study {
+            document: with_settings(&text, &self.selection.set).parse()?,
+            knob: REVISION.to_owned(),
+            dir: project.checkout.top().to_owned(),
+            case_filters: self.selection.case.clone(),
+        };
+        Ok((range, study))
+    }
+
+    fn of_manifest(&self, path: &Path) -> Result<(Range, Study)> {
+        let Flags { budget, replicas, fail_beyond, .. } = &self.flags;
+        let flags = [
+            budget.as_ref().map(|it| format!("replay.budget={it}")),
+            replicas.map(|it| format!("replay.replicas={it}")),
+            fail_beyond.as_ref().map(|it| format!("analysis.fail_beyond={it}")),
+        ];
+        let set = Vec::from_iter(flags.into_iter().flatten().chain(self.selection.set.clone()));
+        let selection = Selection { set, case: self.selection.case.clone() };
+        let Loaded { plan, text, dir } = load_unpinned(path, &selection)?;
+        let knob = self.knob_of(&plan)?;
+        let written = plan.tasks.iter().find_map(|task| repository_by(task, &knob)).unwrap_or(".");
+        let repository = Repository::open(&locate(&dir, written), written).map_err(|error| {
+            let help = "the range is read from a repository on this machine, so clone it and name the clone";
+            Error::of(&error).after(format!("cannot read the history of {written}: ")).help(help).code(Code::Usage)
+        })?;
+        let text = with_settings(&String::from_utf8_lossy(without_bom(&text)), &selection.set);
+        let study = Study { document: text.parse()?, knob, dir, case_filters: selection.case };
+        Ok((Range::find(&repository, &self.range)?, study))
+    }
+
+    fn knob_of(&self, plan: &Plan) -> Result<String> {
+        let knobs = Vec::from_iter(plan.knobs.iter().map(|(name, _)| name));
+        let is_meant = |knob: &&&String| match &self.knob {
+            Some(named) => **knob == named,
+            None => plan.tasks.iter().any(|task| repository_by(task, knob).is_some()),
+        };
+        let help = "write `rev = \"{{knob.NAME}}\"` in a git source, and give --knob NAME";
+        match (&Vec::from_iter(knobs.iter().filter(is_meant))[..], &self.knob) {
+            ([knob], _) => Ok(knob.to_string()),
+            (_, Some(named)) => refuse!(
+                "the manifest has no knob `{named}`; it has: {}", words::some_of(&knobs, 10);
+                help: "{help}"
+            ),
+            (_, None) => refuse!("cannot tell which knob holds the revision"; help: "{help}"),
+        }
+    }
+}
+
+/// The repository of a git source that a knob reaches.
+fn repository_by<'a>(task: &'a Task, knob: &str) -> Option<&'a str> {
+    let Work::Source(source) = &task.work else { return None };
+    let Origin::Git { repository, .. } = &source.origin else { return None };
+    task.bindings.get(&format!("knob.{knob}")).map(|_| &**repository)
+}
+
+pub fn founding(loaded: Loaded, keep_going: bool) -> Founding {
+    let Loaded { plan, text: manifest, dir: origin } = loaded;
+    Founding { plan, manifest, origin, parent: None, executor: ExecutorKind::Local, keep_going }
+}
+
+/// A log would drown in the lines of many cohorts, so only a terminal gets their progress.
+pub fn settings(cache: bool, quiet: bool) -> Result<Settings> {
+    Ok(Settings {
+        jobs: None,
+        until: Until::Audit,
+        reuse: None,
+        cache: cache.then(Cache::locate).transpose()?,
+        quiet: quiet || !std::io::stderr().is_terminal(),
+    })
+}
+
+/// The commit of an arm.
+fn commit_of<'a>(plan: &'a Plan, arm: &str, knob: &str) -> Option<&'a String> {
+    as_commit(plan.knobs_of(arm).get(knob)?)
+}
+
+fn as_commit(value: &Value) -> Option<&String> {
+    if let Value::String(commit) = value { Some(commit) } else { None }
+}
+
+/// Each commit that did not build or failed a visit, with the first line of why.
+pub fn unusable(sealed: &Sealed, knob: &str) -> Vec<(String, String)> {
+    let plan = &sealed.plan;
+    let blame = |failure: &Failure| {
+        let task = plan.tasks.iter().find(|task| failure.task.as_ref() == Some(&task.id));
+        let commit = match task {
+            Some(task) => as_commit(task.bindings.get(&format!("knob.{knob}"))?),
+            None => commit_of(plan, failure.arm.as_ref()?, knob),
+        };
+        Some((commit?.clone(), words::first_line(&failure.message).to_owned()))
+    };
+    let mut blamed = Vec::from_iter(sealed.results.failures.iter().filter_map(blame));
+    blamed.sort_by(|a, b| a.0.cmp(&b.0));
+    blamed.dedup_by(|a, b| a.0 == b.0);
+    blamed
+}
