@@ -137,7 +137,7 @@ pub fn attempt(
         placement: study.placement.clone(),
         ..Receipt::default()
     };
-    // The stand-ins lie elsewhere each time, so they are no part of what the step is known by.
+    // The stand-ins may lie elsewhere each time, so they are no part of what the step is known by.
     let (mut started, links) = (process.clone(), warm.map(|warm| warm.beside("links")));
     let record = || Recorder::start(study, &dir, &mut started, links.as_deref());
     let recorder = step.relink.then(record).transpose()?;

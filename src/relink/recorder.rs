@@ -39,9 +39,18 @@ impl Recorder {
     ) -> Result<Recorder> {
         // The variables below cannot hold a path with a space, a colon or a quote.
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
-        let plain = study.work.as_os_str().as_bytes().iter().all(is_plain);
-        let parent = if plain { &study.work } else { Path::new("/tmp") };
-        let stand_ins = TempDir::with_prefix_in(DIRECTORY, parent)?;
+        let is_plain = |path: &&Path| path.as_os_str().as_bytes().iter().all(is_plain);
+        // Build scripts run again when those variables change, so a warm build keeps one path.
+        let stand_ins = match warm.and_then(Path::parent).filter(is_plain) {
+            Some(lasting) => {
+                tree::remove(&lasting.join(DIRECTORY))?;
+                tempfile::Builder::new().prefix(DIRECTORY).rand_bytes(0).tempdir_in(lasting)?
+            }
+            None => {
+                let parent = Some(&*study.work).filter(is_plain).unwrap_or(Path::new("/tmp"));
+                TempDir::with_prefix_in(DIRECTORY, parent)?
+            }
+        };
         let dir = stand_ins.path();
         let own = study.work.join(dir.file_name().unwrap_or_default()).join("links");
         let store = Store(warm.map_or(own, Path::to_owned));

@@ -282,7 +282,8 @@ fn cargo_is_relinked_with_its_own_linker_and_flags() {
 #[test]
 fn a_warm_build_that_links_nothing_anew_is_still_varied() {
     let space = project();
-    let build = r#"mkdir -p b; [ -e b/app ] || cc -O1 -DAT="\"$PWD\"" main.c lib.c at.c -o b/app; cp b/app ."#;
+    let build = r#"mkdir -p b; [ -e b/app ] || cc -O1 -DAT="\"$PWD\"" main.c lib.c at.c -o b/app; cp b/app .
+        [ -e b/path ] || echo "$COMPILER_PATH" > b/path; [ "$COMPILER_PATH" = "$(cat b/path)" ]"#;
     space.write("app/at.c", "const char *at = AT;");
     space.manifest(&manifest(build, "incremental = ['b']\noutputs = ['app']"));
     for edit in ["first", "second"] {
