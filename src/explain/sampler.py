@@ -34,8 +34,12 @@ def name(frame: FrameType) -> str:
 class Sampler:
     def __init__(self) -> None:
         self.last = process_time_ns()
+        self.is_busy = False
 
     def __call__(self, _: int, frame: FrameType | None) -> None:
+        if self.is_busy:
+            return
+        self.is_busy = True
         # Signals wait while compiled code runs, so a sample stands for all the time since the last.
         took = process_time_ns() - self.last
         names = []
@@ -46,6 +50,7 @@ class Sampler:
             stack = "\t".join(names) or "[the calling loop]"
             os.write(OUT, f"{took}\t{stack}\n".encode(errors="replace"))
         self.last = process_time_ns()
+        self.is_busy = False
 
 
 def stop() -> None:
