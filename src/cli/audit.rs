@@ -102,7 +102,7 @@ fn of_search(args: &Args) -> Result<Code> {
         refuse!("a search has no signature"; help: "leave out --signers, and pin it with --expect");
     }
     let dir = SearchDir::open(&args.cohort)?;
-    let audit = crate::audit::search::audit(&dir, args.expect)?;
+    let audit = crate::audit::search::audit(&dir, args.expect.clone())?;
     match args.format {
         Format::Json => super::print(to_json(&audit)?)?,
         Format::Text if audit.problems.is_empty() => {

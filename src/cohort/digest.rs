@@ -67,6 +67,12 @@ impl IdPrefix {
     }
 }
 
+impl From<Digest> for IdPrefix {
+    fn from(id: Digest) -> IdPrefix {
+        IdPrefix(id.to_string())
+    }
+}
+
 impl FromStr for IdPrefix {
     type Err = &'static str;
 

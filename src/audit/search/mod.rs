@@ -11,7 +11,7 @@ use crate::cohort::format::{
     Audit, Comparison, Plan, Probe, Provenance, Results, RunStatus, Value,
 };
 use crate::cohort::search::{PROBES, SEARCH, STUDY, SearchDir};
-use crate::cohort::{self, Cohort, Digest};
+use crate::cohort::{self, Cohort, Digest, IdPrefix};
 
 /// What a probe's own cohort says, once that has passed its audit.
 #[derive(Clone)]
@@ -47,10 +47,10 @@ impl Seen {
     }
 }
 
-pub fn audit(dir: &SearchDir, expect: Option<Digest>) -> Result<Audit> {
+pub fn audit(dir: &SearchDir, expect: Option<IdPrefix>) -> Result<Audit> {
     let (search, id) = (&dir.search, dir.id()?);
     let mut audit = Audit { problems: check_files(dir), ..Audit::default() };
-    if let Some(expected) = expect.filter(|expected| *expected != id) {
+    if let Some(expected) = expect.filter(|expected| !expected.starts(id)) {
         audit.problems.push(format!("{SEARCH} gives the search the id {id}, and not {expected}"));
     }
     let seen = Vec::from_iter(search.probes.iter().filter_map(|it| examine(dir, it, &mut audit)));
@@ -89,7 +89,7 @@ fn check_files(dir: &SearchDir) -> Vec<String> {
 fn examine(dir: &SearchDir, probe: &Probe, audit: &mut Audit) -> Option<Seen> {
     let mut read = || {
         let cohort = dir.cohort(probe)?;
-        let own = super::sealed(&cohort, Some(probe.cohort));
+        let own = super::sealed(&cohort, Some(probe.cohort.into()));
         let placed = |text: String| format!("{}: {text}", probe.path);
         audit.problems.extend(own.problems.into_iter().map(placed));
         audit.unchecked.extend(own.unchecked.into_iter().map(placed));
