@@ -40,11 +40,14 @@ fn every_value_in_the_results_is_checked() {
                 Value::String(word) => json!(match word.as_str() {
                     "lower" => "higher",
                     "added" => "removed",
+                    "tripped" | "undecided" => "passed",
+                    "passed" => "tripped",
                     _ => "better",
                 }),
                 Value::Null if inner.ends_with("benchmark") || inner.ends_with("clock") => {
                     json!("other")
                 }
+                Value::Null if inner.ends_with("gate") => json!("passed"),
                 Value::Null if inner.ends_with("interval") => json!([1, 2]),
                 Value::Null => json!(20),
                 _ => continue,

@@ -120,7 +120,7 @@ fn a_gate_that_could_judge_nothing_is_not_called_passed() {
         Space::new().run(&format!("{study}[analysis]\nfail_if = ['worse']"))
     };
     let from_nothing = r#"n=0; [ $k = a ] || n=500; echo '{"metric": "cycles", "value": '$n}"#;
-    gated(from_nothing).exits(0).says("had no ratio to judge").says("`exact = true`");
+    gated(from_nothing).exits(1);
     let apart = r#"echo '{"metric": "cycles", "value": 1, "benchmark": "'$k'"}'"#;
     gated(apart).exits(3).says("no benchmark and metric in common");
     Space::new().run(&study(apart, "")).exits(0).says("no benchmark and metric in common");
