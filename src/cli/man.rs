@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<Code> {
             let name = command.get_display_name().unwrap_or(command.get_name());
             replace(&dir.join(format!("{name}.1")), page(command)?)
         };
-        let mut commands = [&root].into_iter().chain(root.get_subcommands());
+        let mut commands = [&root].into_iter().chain(shown(&root));
         let made = fs::create_dir_all(&dir).map_err(Into::into);
         if let Err(error) = made.and_then(|()| commands.try_for_each(write)) {
             signals::check()?;
@@ -47,11 +47,15 @@ pub fn run(args: Args) -> Result<Code> {
     }
     let name = args.command.unwrap_or_default();
     let Some(command) = root.find_subcommand(&name).or(name.is_empty().then_some(&root)) else {
-        let names: Vec<&str> = root.get_subcommands().map(Command::get_name).collect();
+        let names: Vec<&str> = shown(&root).map(Command::get_name).collect();
         refuse!("there is no command `{name}`"; help: "{}", suggest(&name, "commands", names));
     };
     super::print(page(command)?)?;
     Ok(Code::Done)
+}
+
+fn shown(root: &Command) -> impl Iterator<Item = &Command> {
+    root.get_subcommands().filter(|command| !command.is_hide_set())
 }
 
 fn page(command: &Command) -> io::Result<String> {

@@ -11,7 +11,7 @@ use crate::sys::loader::is_program;
 /// `gcc` for `/usr/bin/x86_64-linux-gnu-gcc-12`, and `python` for `python3.11`.
 pub fn family(program: &Path) -> &str {
     static DECORATED: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"^(?:\w+(?:-\w+){2,3}-)?(cc1|collect2|f951|m4|.+?)(?:-?[0-9][0-9.]*)?$";
+        let pattern = r"^(?:\w+(?:-\w+){2,3}-)?(cc1|collect2|f951|m4|\D.*?)(?:-?[0-9][0-9.]*)?$";
         Regex::new(pattern).expect("a fixed pattern")
     });
     let name = program.file_name().and_then(|name| name.to_str()).unwrap_or_default();

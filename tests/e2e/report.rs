@@ -97,7 +97,8 @@ fn the_summary_gives_each_case_in_words() {
     ] {
         reads(&summary, words);
     }
-    let place = "saved in       out\nfor plots      oneknob report out --out report.html\n";
+    let place = "saved in       out\nfor plots      oneknob report out --out report.html\n\
+                 for why        oneknob explain out --case loss\n";
     assert_eq!(report(&space, "text") + place, summary);
     let markdown = report(&space, "markdown");
     reads(&markdown, "| case | off | on | change | 95% interval | verdict |");

@@ -267,9 +267,6 @@ impl<'a> Study<'a> {
             };
             draft.arms.insert(&names[index], arm);
         }
-        if values.len() == 1 {
-            draft.verify.clear();
-        }
         for (name, values) in &self.parameters.lists {
             draft.cases.insert(name, values.iter().map(|it| it.as_str().into()).collect());
         }
@@ -279,23 +276,20 @@ impl<'a> Study<'a> {
     /// One command at each value of its parameters, against the first.
     fn sweep(&self, measure: Measure) -> Draft {
         let mut draft = self.base(measure, "stdout");
-        let (mut first, mut others) = (Vec::new(), Table::default());
+        let (mut first, mut turned, mut others) = (Vec::new(), Vec::new(), Table::default());
         for (name, values) in &self.parameters.lists {
             draft.knobs.insert(name, values[0].as_str().into());
             first.push(mask(&format!("{name}={}", values[0])));
             if values.len() > 1 {
+                turned.push(name);
                 others.insert(name, values[1..].to_vec());
             }
         }
         draft.arms.insert(first.join(","), Arm::default());
-        match others.values_mut().count() {
-            0 => {}
-            1 => draft.arms.insert("sweep", Arm { sweep: others, ..Arm::default() }),
+        match turned[..] {
+            [] => {}
+            [name] => draft.arms.insert(name, Arm { sweep: others, ..Arm::default() }),
             _ => draft.arms.insert("grid", Arm { grid: others, ..Arm::default() }),
-        }
-        // Another size or input is expected to print something else.
-        if !self.args.check {
-            draft.verify.clear();
         }
         draft
     }
