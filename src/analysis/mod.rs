@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use crate::cohort::format::{
     Case, CaseSchedule, Failure, Finished, Look, Node, Plan, Qualification, RULES, Results,
-    RunStatus, Schedule, Series, Version,
+    RunStatus, Schedule, Series, TaskId, Version,
 };
 use history::History;
 use judge::{Endings, Judge};
@@ -27,12 +27,12 @@ use judge::{Endings, Judge};
 pub struct Facts<'a> {
     pub plan: &'a Plan,
     /// By id.
-    pub tasks: HashMap<String, Arc<Finished>>,
+    pub tasks: HashMap<TaskId, Arc<Finished>>,
     pub nodes: Vec<Node>,
     /// What has voided the whole run.
     pub failures: Vec<String>,
     /// What each task of the model printed, by its id.
-    pub predicted: HashMap<String, f64>,
+    pub predicted: HashMap<TaskId, f64>,
     /// One step of the host's monotonic clock.
     pub clock_step_ns: u64,
     pub page_bytes: u64,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::schedule::least_rounds;
 use super::{Facts, Timed, clocks, conduct};
 use crate::cohort::format::{
-    ArmRole, Comparison, Content, Format, Order, Pair, Plan, RULES, Schedule, Series, Task,
+    ArmRole, Comparison, Content, Format, Order, Pair, Plan, RULES, Schedule, Series, Task, TaskId,
     TreeEntry, Warning, Work,
 };
 use crate::remarks;
@@ -96,7 +96,7 @@ fn patterns(plan: &Plan, timed: &Timed, series: &Series) -> Vec<Warning> {
 /// A knob that reaches a step and changes nothing in what it makes was probably not applied.
 fn identical_builds(facts: &Facts) -> Vec<Warning> {
     let plan = facts.plan;
-    let tasks: HashMap<&str, &Task> = plan.tasks.iter().map(|task| (&*task.id, task)).collect();
+    let tasks: HashMap<&TaskId, &Task> = plan.tasks.iter().map(|task| (&task.id, task)).collect();
     let mut twins = BTreeSet::new();
     for (index, pair) in plan.pairs.iter().enumerate().filter(|it| it.1.role == ArmRole::Variant) {
         let (Some(arm), Some(base)) = (plan.arm_index(&pair.arm), plan.arm_index(&pair.against))
@@ -104,19 +104,19 @@ fn identical_builds(facts: &Facts) -> Vec<Warning> {
             continue;
         };
         for case in &plan.cases {
-            let own = |of: usize, other: usize| -> BTreeMap<&str, &str> {
+            let own = |of: usize, other: usize| -> BTreeMap<&str, &TaskId> {
                 let (of, other) = (&case.setups[of], &case.setups[other]);
                 let ids = of
                     .needs
                     .iter()
                     .filter(|id| !other.needs.contains(id) && of.model.as_ref() != Some(id));
-                ids.filter_map(|id| Some((&*tasks.get(id.as_str())?.name, id.as_str()))).collect()
+                ids.filter_map(|id| Some((&*tasks.get(id)?.name, id))).collect()
             };
             twins.insert((index, own(arm, base), own(base, arm)));
         }
     }
-    let same = |ours: &str, theirs: &str| {
-        let made = |id| made_by(facts, tasks[id]);
+    let same = |ours: &TaskId, theirs: &TaskId| {
+        let made = |id: &TaskId| made_by(facts, tasks[id]);
         made(ours).is_some_and(|ours| !ours.is_empty() && Some(ours) == made(theirs))
     };
     let identical = twins.iter().filter(|(_, ours, theirs)| {

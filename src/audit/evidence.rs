@@ -1,13 +1,14 @@
 //! The records of a cohort, but for the journal, as read from disk.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::Hash;
 
 use anyhow::Result;
 
 use super::findings::{Checked, Findings, demand};
 use crate::cohort::format::{
     ArmRole, ExecutorKind, Fingerprint, Finished, LedgerItem, Node, Order, Plan, RULES, Receipt,
-    Results, RunInfo, Schedule, TaskStatus,
+    Results, RunInfo, Schedule, TaskId, TaskStatus,
 };
 use crate::cohort::{Cohort, Digest, PLAN, RESULTS, RUN, SCHEDULE, TASKS, tree};
 use crate::error::damaged;
@@ -24,7 +25,7 @@ pub struct Evidence {
 #[derive(Default)]
 pub struct Ledger {
     /// By id, each with the tree hash that its list of files really has.
-    pub tasks: BTreeMap<String, (Box<Finished>, Digest)>,
+    pub tasks: BTreeMap<TaskId, (Box<Finished>, Digest)>,
     pub tools: Vec<Fingerprint>,
     pub nodes: Vec<Node>,
     pub failures: Vec<String>,
@@ -78,7 +79,7 @@ impl Ledger {
         Ok(ledger)
     }
 
-    pub fn receipt(&self, id: &str) -> Option<&Receipt> {
+    pub fn receipt(&self, id: &TaskId) -> Option<&Receipt> {
         self.tasks.get(id).map(|(task, _)| &task.receipt)
     }
 
@@ -86,7 +87,7 @@ impl Ledger {
         self.tasks.values().map(|(task, _)| &task.receipt)
     }
 
-    pub fn succeeded(&self, id: &str) -> bool {
+    pub fn succeeded(&self, id: &TaskId) -> bool {
         self.receipt(id).is_some_and(|receipt| receipt.status == TaskStatus::Ok)
     }
 
@@ -105,7 +106,7 @@ fn arm_positions(plan: &Plan) -> HashMap<&str, usize> {
     plan.arms.iter().enumerate().map(|(index, arm)| (arm.name.as_str(), index)).collect()
 }
 
-fn all_differ<'a>(mut names: impl Iterator<Item = &'a String>) -> bool {
+fn all_differ(mut names: impl Iterator<Item = impl Eq + Hash>) -> bool {
     let mut seen = HashSet::new();
     names.all(|name| seen.insert(name))
 }

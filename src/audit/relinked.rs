@@ -9,7 +9,9 @@ use object::{Object, ObjectSymbol, SymbolKind};
 use super::contents::Contents;
 use super::evidence::Evidence;
 use super::findings::{Checked, Findings, demand, wrong};
-use crate::cohort::format::{Content, Finished, LINKS, Relinked, Task, TaskStatus, Varied, Work};
+use crate::cohort::format::{
+    Content, Finished, LINKS, Relinked, Task, TaskId, TaskStatus, Varied, Work,
+};
 use crate::cohort::{Digest, TASKS, tree};
 
 /// A layout that was made, with the result of its step.
@@ -32,7 +34,7 @@ fn layouts(Evidence { plan, ledger, .. }: &Evidence) -> impl Iterator<Item = Mad
 }
 
 pub fn check(evidence: &Evidence, contents: &Contents, findings: &mut Findings) {
-    let mut addresses: BTreeMap<(&str, &str), Vec<Digest>> = BTreeMap::new();
+    let mut addresses: BTreeMap<(&TaskId, &str), Vec<Digest>> = BTreeMap::new();
     let mut as_built = AsBuilt::default();
     let mut described = BTreeSet::new();
     for made in layouts(evidence) {
@@ -85,13 +87,13 @@ fn check_files(
             continue;
         }
         demand!(repointed.contains(path), "its {path} is not the step's, and it does not say why");
-        let bytes = |id: &str, is: &Content| match is {
+        let bytes = |id: &TaskId, is: &Content| match is {
             Content::Link(target) => Ok(target.clone().into_bytes()),
             _ => contents.whole(contents.frozen(&format!("{id}/{path}"))?),
         };
         let mut expected = bytes(&built.receipt.id, &was.is)?;
         for (step, layout) in siblings.iter().filter(|(step, layout)| step.len() == layout.len()) {
-            for start in memmem::find_iter(&expected, step).collect::<Vec<_>>() {
+            for start in memmem::find_iter(&expected, step.as_bytes()).collect::<Vec<_>>() {
                 expected[start..][..step.len()].copy_from_slice(layout.as_bytes());
             }
         }

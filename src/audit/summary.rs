@@ -12,7 +12,8 @@ use super::reckon::Reckoner;
 use super::schedule::check_series;
 use crate::cohort::format::{
     ArmRole, Comparison, Failure, HOST_SLACK_NS, HostLimits, HostUse, Metric, MetricOrigin, Model,
-    Origin, Plan, Prediction, Qualification, Results, RunStatus, Verdict, VisitStatus, Work,
+    Origin, Plan, Prediction, Qualification, Results, RunStatus, TaskId, Verdict, VisitStatus,
+    Work,
 };
 use crate::cohort::{RESULTS, SCHEDULE, VISITS};
 use crate::text::nanoseconds_in;
@@ -109,7 +110,7 @@ fn check_stops(Evidence { ledger, run, .. }: &Evidence, courses: &[Course]) -> C
 
 fn check_failures(evidence: &Evidence, courses: &[Course]) -> Checked {
     let Evidence { plan, ledger, results, .. } = evidence;
-    let failure = |task: Option<&String>, message: &String| Failure {
+    let failure = |task: Option<&TaskId>, message: &String| Failure {
         task: task.cloned(),
         message: message.clone(),
         ..Failure::default()

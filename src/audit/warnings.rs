@@ -13,7 +13,7 @@ use super::schedule::{least_units, rounds_per_block, rounds_per_cycle};
 use super::{doubts, shapes};
 use crate::cohort::format::{
     Against, ArmRole, Check, Comparison, Content, Format, Kind, Order, Pair, Plan, Qualification,
-    Setup, Target, Task, TreeEntry, Verdict, Warning, Work,
+    Setup, Target, Task, TaskId, TreeEntry, Verdict, Warning, Work,
 };
 use crate::remarks;
 use crate::text::nanoseconds_in;
@@ -103,7 +103,7 @@ fn of_tasks(evidence: &Evidence) -> Vec<Warning> {
     }
     let mut found = remarks::of_tasks(plan, |id| ledger.receipt(id));
     found.extend(notes.into_iter().map(|(source, note)| remarks::source_note(source, note)));
-    let tasks: HashMap<&str, &Task> = plan.tasks.iter().map(|task| (&*task.id, task)).collect();
+    let tasks: HashMap<&TaskId, &Task> = plan.tasks.iter().map(|task| (&task.id, task)).collect();
     for pair in plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant) {
         let twins = twins(evidence, &tasks, pair);
         found.extend(twins.iter().map(|steps| remarks::identical_builds(pair, steps)));
@@ -114,20 +114,20 @@ fn of_tasks(evidence: &Evidence) -> Vec<Warning> {
 /// The names of the tasks in which a pair's arms differ, for the cases in which all came out alike.
 fn twins<'a>(
     evidence: &'a Evidence,
-    tasks: &HashMap<&str, &'a Task>,
+    tasks: &HashMap<&TaskId, &'a Task>,
     pair: &Pair,
 ) -> BTreeSet<Vec<&'a str>> {
-    let own = |setup: &'a Setup, other: &Setup| -> BTreeMap<&str, &str> {
-        let is_own = |id: &&String| !other.needs.contains(id) && setup.model.as_ref() != Some(id);
-        let own = setup.needs.iter().filter(is_own).filter_map(|id| tasks.get(id.as_str()));
-        own.map(|task| (&*task.name, &*task.id)).collect()
+    let own = |setup: &'a Setup, other: &Setup| -> BTreeMap<&str, &TaskId> {
+        let is_own = |id: &&TaskId| !other.needs.contains(id) && setup.model.as_ref() != Some(id);
+        let own = setup.needs.iter().filter(is_own).filter_map(|id| tasks.get(id));
+        own.map(|task| (&*task.name, &task.id)).collect()
     };
     let [arm, base] = places(&evidence.plan, pair);
     let setups = evidence.plan.cases.iter().map(|case| (&case.setups[arm], &case.setups[base]));
     let distinct: BTreeSet<_> = setups.map(|(a, b)| (own(a, b), own(b, a))).collect();
-    let made = |id: &str| made_by(evidence, tasks[id]).filter(|files| !files.is_empty());
+    let made = |id: &TaskId| made_by(evidence, tasks[id]).filter(|files| !files.is_empty());
     let alike = distinct.iter().filter(|(ours, theirs)| {
-        let is_twin = |(name, id): (&&str, &&str)| {
+        let is_twin = |(name, id): (&&str, &&TaskId)| {
             made(id).is_some_and(|files| theirs.get(name).and_then(|id| made(id)) == Some(files))
         };
         !ours.is_empty() && ours.iter().all(is_twin)
@@ -137,9 +137,9 @@ fn twins<'a>(
 
 /// What a task kept. Beside a program that it built, what it only copied does not count.
 fn made_by<'a>(Evidence { ledger, .. }: &'a Evidence, task: &Task) -> Option<Vec<&'a TreeEntry>> {
-    let files = |id: &str| ledger.tasks.get(id).map(|(finished, _)| &finished.files[..]);
+    let files = |id: &TaskId| ledger.tasks.get(id).map(|(finished, _)| &finished.files[..]);
     let start = match &task.work {
-        Work::Step(step) => step.source.as_deref().and_then(files).unwrap_or_default(),
+        Work::Step(step) => step.source.as_ref().and_then(files).unwrap_or_default(),
         _ => &[],
     };
     let start: HashMap<&str, &Content> = start.iter().map(|it| (&*it.path, &it.is)).collect();

@@ -16,7 +16,7 @@ use super::key::{Key, Miss};
 use super::relocate::{Move, Places};
 use super::search::Search;
 use super::{BLOBS, Cache, ENTRIES, LATEST, SIZE_VARIABLE, publish, read_record, write_record};
-use crate::cohort::format::{Blob, Content, Finished, Receipt, TreeEntry};
+use crate::cohort::format::{Blob, Content, Finished, Receipt, TaskId, TreeEntry};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Cohort, Digest, hash_file, hash_stream, task_log_path, times};
 use crate::error::fail;
@@ -37,7 +37,7 @@ pub struct Entry {
 
 impl Entry {
     /// The files and logs that are stored by their hashes, with their paths in a cohort.
-    pub(super) fn blobs(&self, id: &str) -> Vec<(String, Blob, bool)> {
+    pub(super) fn blobs(&self, id: &TaskId) -> Vec<(String, Blob, bool)> {
         let Finished { receipt, files, .. } = &self.finished;
         let logs = [("stdout", receipt.stdout), ("stderr", receipt.stderr)].into_iter();
         let logs =
@@ -109,16 +109,16 @@ impl Cache {
         }
     }
 
-    /// Copies a result and its logs into the empty directory of the first task among `places`. The
-    /// outer error is the cohort's own trouble.
+    /// Copies a result and its logs into the empty directory of task `id`, the first among `places`.
+    /// The outer error is the cohort's own trouble.
     pub fn take(
         &self,
         entry: Entry,
         cohort: &Cohort,
+        id: &TaskId,
         places: &Places,
         slot: Digest,
     ) -> Result<Result<Finished, Miss>> {
-        let id = &places.dirs[0];
         if let Err(error) = self.copy(&entry, cohort, id) {
             return Ok(Err(Miss::Damaged(blame(error)?.message)));
         }
@@ -138,7 +138,7 @@ impl Cache {
         }))
     }
 
-    fn copy(&self, entry: &Entry, cohort: &Cohort, id: &str) -> Result<()> {
+    fn copy(&self, entry: &Entry, cohort: &Cohort, id: &TaskId) -> Result<()> {
         let place = |(path, blob, executable): &(String, Blob, bool)| -> Result<()> {
             let (target, mode) = (cohort.path(path), Access::Frozen.mode(*executable));
             fs::create_dir_all(target.parent().unwrap_or(&target))?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cohort::format::{
     Blob, Command, Content, Finished, Host, Invocation, Late, Layout, Origin, Piece, Plan, Receipt,
-    RunInfo, Step, Task, Text, Work,
+    RunInfo, Step, Task, TaskId, Text, Work,
 };
 use crate::cohort::{Cohort, Digest, MANIFEST, tree};
 use crate::exec::command::Place;
@@ -117,7 +117,7 @@ pub struct Keys {
     /// The path of each declared tool, as it is written.
     tools: HashMap<String, String>,
     /// The sources that hold the manifest itself, hashed without its parts that reach no step.
-    sources: HashMap<String, Digest>,
+    sources: HashMap<TaskId, Digest>,
 }
 
 /// A piece of a command's text.
@@ -136,7 +136,7 @@ impl Keys {
         cohort: &Cohort,
         plan: &Plan,
         info: &RunInfo,
-        finished: impl Fn(&str) -> Option<F>,
+        finished: impl Fn(&TaskId) -> Option<F>,
     ) -> Keys {
         let manifest = cohort.bytes(MANIFEST).unwrap_or_default();
         let environment = info.environment.iter();
@@ -173,12 +173,12 @@ impl Keys {
     pub fn key<F: Deref<Target = Finished>>(
         &self,
         task: &Task,
-        finished: impl Fn(&str) -> Option<F>,
+        finished: impl Fn(&TaskId) -> Option<F>,
     ) -> Key {
         // A result from the cache stands for what it was before its paths were rewritten.
         let stored = |receipt: &Receipt| receipt.from_cache.or(receipt.sha256);
         let contents =
-            |id: &String| self.sources.get(id).copied().or_else(|| stored(&finished(id)?.receipt));
+            |id: &TaskId| self.sources.get(id).copied().or_else(|| stored(&finished(id)?.receipt));
         let mut key = Key {
             source: None,
             inputs: task.needs.iter().filter_map(contents).collect(),
@@ -202,7 +202,7 @@ impl Keys {
         key: &mut Key,
         task: &Task,
         step: &Step,
-        contents: impl Fn(&String) -> Option<Digest>,
+        contents: impl Fn(&TaskId) -> Option<Digest>,
     ) {
         let Step {
             command: Command { run, cwd, env, timeout_ns: _ },
@@ -242,7 +242,7 @@ impl Keys {
         for piece in text.pieces() {
             match piece {
                 Piece::Literal(literal) => {
-                    let rest = |id| literal.strip_prefix('/')?.strip_prefix(String::as_str(id));
+                    let rest = |id| literal.strip_prefix('/')?.strip_prefix(TaskId::as_str(id));
                     let mut needs = task.needs.iter().enumerate().filter(|_| follows_cohort);
                     match needs.find_map(|(index, id)| Some((index, rest(id)?))) {
                         Some((need, rest)) => parts.extend([Part::Need(need), Part::Literal(rest)]),

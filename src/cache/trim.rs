@@ -100,7 +100,8 @@ impl Cache {
     /// Nothing for an entry that could never be taken.
     fn blobs_of(&self, entry: &std::path::Path) -> Option<Vec<PathBuf>> {
         let entry: Entry = read_record(entry).ok()??;
-        let blobs = entry.blobs("").into_iter().map(|(_, blob, _)| self.path(BLOBS, blob.sha256));
+        let blobs = entry.blobs(&entry.finished.receipt.id).into_iter();
+        let blobs = blobs.map(|(_, blob, _)| self.path(BLOBS, blob.sha256));
         let blobs = std::collections::BTreeSet::from_iter(blobs);
         blobs.iter().all(|blob| blob.is_file()).then(|| Vec::from_iter(blobs))
     }

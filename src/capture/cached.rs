@@ -12,7 +12,7 @@ use super::{discard, incremental, label, layout};
 use crate::cache::key::{Key, Keys, Miss};
 use crate::cache::relocate::Places;
 use crate::cache::{Cache, Entry};
-use crate::cohort::format::{Finished, Layout, Receipt, Step, Task, TaskStatus, Work};
+use crate::cohort::format::{Finished, Layout, Receipt, Step, Task, TaskId, TaskStatus, Work};
 use crate::cohort::{Digest, times};
 use crate::exec::study::Study;
 use crate::sys::signals;
@@ -21,7 +21,7 @@ pub struct Caching<'a> {
     study: &'a Study,
     cache: &'a Cache,
     keys: Keys,
-    tasks: HashMap<&'a String, &'a Task>,
+    tasks: HashMap<&'a TaskId, &'a Task>,
     has_grown: AtomicBool,
     /// What was said of each step, so that its thousand tasks do not all say it.
     said: Mutex<HashSet<(String, String)>>,
@@ -59,6 +59,7 @@ impl<'a> Caching<'a> {
             dirs.extend(task.needs.iter().filter(|id| listed.insert(*id)).cloned());
             next += 1;
         }
+        let dirs = dirs.into_iter().map(String::from).collect();
         Places { root: self.study.cohort.root().to_string_lossy().into_owned(), dirs }
     }
 
@@ -96,7 +97,7 @@ impl<'a> Caching<'a> {
             Err(miss) => return Ok(Err(miss)),
         };
         let tools = entry.footprint.tools.clone();
-        let taken = self.cache.take(entry, &study.cohort, &self.places(task), slot)?;
+        let taken = self.cache.take(entry, &study.cohort, &task.id, &self.places(task), slot)?;
         let Ok(finished) = taken else {
             discard(study, task)?;
             return super::start_afresh(study, task).map(|()| taken);

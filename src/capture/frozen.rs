@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::keep::is_scratch;
 use super::label;
-use crate::cohort::format::{Step, Task, TreeEntry, Work};
+use crate::cohort::format::{Step, Task, TaskId, TreeEntry, Work};
 use crate::cohort::tree;
 use crate::error::{Error, error};
 use crate::exec::desk::{DeskFiles, tail};
@@ -116,7 +116,7 @@ fn shared_with_its_step<'a>(
     files: &'a [TreeEntry],
 ) -> HashSet<&'a str> {
     let Work::Layout(layout) = &task.work else { return HashSet::new() };
-    let identity = |id: &str, path: &str| {
+    let identity = |id: &TaskId, path: &str| {
         let file = study.cohort.path(id).join(path).symlink_metadata().ok()?;
         Some((file.dev(), file.ino()))
     };

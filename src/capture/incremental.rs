@@ -161,7 +161,7 @@ impl Build<'_> {
 
     fn names_needs(&self) -> bool {
         let mut needs = self.task.needs.iter();
-        needs.any(|id| self.step.command.texts().any(|text| text.to_string().contains(id)))
+        needs.any(|id| self.step.command.texts().any(|text| text.to_string().contains(id.as_str())))
     }
 
     /// Whether the build read another task's files where they lie, and so may remember that place.
@@ -176,8 +176,10 @@ impl Build<'_> {
 
     fn relocate(&self, warm: &Warm, finished: &mut Finished) -> Result<Result<(), String>> {
         let (cohort, id) = (&self.study.cohort, &self.task.id);
-        let to =
-            Places { root: cohort.root().to_string_lossy().into_owned(), dirs: vec![id.clone()] };
+        let to = Places {
+            root: cohort.root().to_string_lossy().into_owned(),
+            dirs: vec![id.to_string()],
+        };
         let moved = Move { from: &warm.places(), to: &to, trace: Some(PADDING) };
         let outcome = moved.apply(&cohort.path(id), &mut finished.files, |_| true)?;
         let sha256 = Some(tree::digest(&finished.files));

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::cohort::format::{Finished, LedgerItem, Receipt, Task, TaskStatus, Work};
+use crate::cohort::format::{Finished, LedgerItem, Receipt, Task, TaskId, TaskStatus, Work};
 use crate::cohort::{task_log_path, times, tree};
 use crate::error::Error;
 use crate::exec::study::Study;
@@ -44,7 +44,7 @@ pub fn pending_steps(study: &Study) -> Vec<&Task> {
     let mut possible = std::collections::HashSet::new();
     let steps = study.plan.tasks.iter().filter(|task| !matches!(task.work, Work::Source(_)));
     let pending = steps.filter(|task| {
-        let can_have = |need: &String| possible.contains(need) || study.ledger.succeeded(need);
+        let can_have = |need: &TaskId| possible.contains(need) || study.ledger.succeeded(need);
         study.ledger.task(&task.id).is_none()
             && task.needs.iter().all(can_have)
             && possible.insert(&task.id)
@@ -66,7 +66,7 @@ fn start_afresh(study: &Study, task: &Task) -> Result<()> {
 /// Removes the directory and the logs of a task.
 pub fn discard(study: &Study, task: &Task) -> Result<()> {
     let logs = ["stdout", "stderr"].map(|stream| task_log_path(&task.id, stream));
-    for path in logs.iter().chain([&task.id]) {
+    for path in logs.iter().map(String::as_str).chain([task.id.as_str()]) {
         tree::remove(&study.cohort.path(path)).with_context(|| format!("cannot remove {path}"))?;
     }
     Ok(())

@@ -12,7 +12,7 @@ use super::step;
 use crate::cache::footprint::Footprint;
 use crate::cache::key::{Key, Keys, Miss};
 use crate::cohort::format::{
-    Caution, Fingerprint, Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Task,
+    Caution, Fingerprint, Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Task, TaskId,
     TaskStatus, WarningKind, Work,
 };
 use crate::cohort::times;
@@ -32,13 +32,13 @@ pub struct Donor {
     pub id: Digest,
     plan: Plan,
     info: RunInfo,
-    finished: HashMap<String, Finished>,
+    finished: HashMap<TaskId, Finished>,
     /// Indices into the plan's tasks, by id.
-    planned: HashMap<String, usize>,
+    planned: HashMap<TaskId, usize>,
     /// Ids of the steps that succeeded, by the hash of their keys.
-    by_key: HashMap<Digest, String>,
+    by_key: HashMap<Digest, TaskId>,
     /// Ids of all steps, by name.
-    by_name: HashMap<String, Vec<String>>,
+    by_name: HashMap<String, Vec<TaskId>>,
     /// By path.
     tools: HashMap<String, Fingerprint>,
     keys: Keys,
@@ -91,7 +91,7 @@ impl Donor {
     }
 
     /// The receipt and files of a task that succeeded.
-    pub fn result(&self, id: &str) -> Option<&Finished> {
+    pub fn result(&self, id: &TaskId) -> Option<&Finished> {
         self.finished.get(id).filter(|done| done.receipt.status == TaskStatus::Ok)
     }
 
@@ -155,7 +155,7 @@ impl Donor {
     }
 
     /// The key of a step that succeeded.
-    fn key(&self, id: &str) -> Option<Key> {
+    fn key(&self, id: &TaskId) -> Option<Key> {
         let task = &self.plan.tasks[*self.planned.get(id)?];
         self.result(id).map(|_| self.keys.key(task, |id| self.finished.get(id)))
     }
@@ -172,7 +172,7 @@ impl Donor {
     }
 
     /// Copies a result and its logs into the empty directory of task `id`, checking every hash.
-    pub fn copy(&self, found: &Finished, study: &Study, id: &str) -> Result<()> {
+    pub fn copy(&self, found: &Finished, study: &Study, id: &TaskId) -> Result<()> {
         let theirs = &found.receipt;
         let from = self.cohort.path(&theirs.id).canonicalize().unwrap_or_default();
         let inside = found.files.is_empty() || from.starts_with(self.cohort.root());

@@ -12,7 +12,7 @@ use super::{dating, failed, frozen, label, locks, start_afresh};
 use crate::cache::footprint::Footprint;
 use crate::cache::key::Miss;
 use crate::cache::warm::Warm;
-use crate::cohort::format::{Blob, Finished, Named, Receipt, Step, Task, Work};
+use crate::cohort::format::{Blob, Finished, Named, Receipt, Step, Task, TaskId, Work};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, hash_file, task_log_path};
 use crate::error::{Error, error};
@@ -77,7 +77,7 @@ pub fn check(study: &Study, task: &Task, footprint: &Footprint) -> Result<(), Mi
 }
 
 pub fn inputs(study: &Study, task: &Task) -> Named<Digest> {
-    let hashed = |need: &String| Some((need.clone(), study.ledger.task(need)?.receipt.sha256?));
+    let hashed = |need: &TaskId| Some((need.to_string(), study.ledger.task(need)?.receipt.sha256?));
     task.needs.iter().filter_map(hashed).collect()
 }
 

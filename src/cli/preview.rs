@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::cohort::format::{
     Against, Arg, Arm, ArmRole, CallFrom, Case, Check, Invocation, Kind, Order, Origin, Plan, Rule,
-    Setup, Stop, Subject, Target, Task, Work,
+    Setup, Stop, Subject, Target, Task, TaskId, Work,
 };
 use crate::plan::{self, order};
 use crate::report::screen::BOLD;
@@ -71,16 +71,15 @@ fn tasks(screen: &mut Screen, plan: &Plan, most: usize) {
         return;
     }
     screen.heading("Tasks", &plan.tasks.len().to_string());
-    let folder = |task: &Task| task.id.rsplit_once('/').map(|(folder, _)| folder.to_owned());
-    let groups: Vec<&[Task]> = plan.tasks.chunk_by(|a, b| folder(a) == folder(b)).collect();
+    let groups: Vec<&[Task]> = plan.tasks.chunk_by(|a, b| a.id.folder() == b.id.folder()).collect();
     list(screen, &groups, most.saturating_mul(2), |screen, group| {
-        let needs = group.iter().flat_map(|task| &task.needs).filter_map(|id| id.rsplit_once('/'));
-        let needs = words::some_of(BTreeSet::from_iter(needs.map(|(folder, _)| folder)), most);
+        let needs = group.iter().flat_map(|task| &task.needs).map(|id| id.folder());
+        let needs = words::some_of(BTreeSet::from_iter(needs), most);
         let after = if needs.is_empty() { needs } else { format!(", after {needs}") };
-        let title = format!("{}{after}", folder(&group[0]).unwrap_or_default());
+        let title = format!("{}{after}", group[0].id.folder());
         screen.line(2, &title, BOLD);
         list(screen, group, most / 2, |screen, task| {
-            let key = task.id.rsplit('/').next().unwrap_or_default();
+            let key = task.id.key();
             let about = match &task.work {
                 Work::Source(source) => origin(&source.origin, &source.patches),
                 Work::Step(_) if task.bindings.is_empty() => "shared by all".to_owned(),
@@ -236,13 +235,14 @@ fn orders(screen: &mut Screen, plan: &Plan, case: &Case, most: usize) {
 /// The tasks, and the arms that use them. Nodes are numbered, so that names stand only in labels.
 pub fn dot(plan: &Plan) -> String {
     let mut dot = format!("digraph plan {{\n  label={};\n  rankdir=LR;\n", label([&*plan.name]));
-    let numbers: HashMap<&str, usize> = plan.tasks.iter().map(|task| &*task.id).zip(0..).collect();
+    let numbers: HashMap<&TaskId, usize> =
+        plan.tasks.iter().map(|task| &task.id).zip(0..).collect();
     for (number, task) in plan.tasks.iter().enumerate() {
         let shape = if matches!(task.work, Work::Source(_)) { "folder" } else { "box" };
         let bindings = task.bindings.iter().map(|(key, of)| format!("{key} = {of}"));
         let label = label([task.name.clone()].into_iter().chain(bindings));
         dot += &format!("  t{number} [shape={shape}, label={label}];\n");
-        for need in task.needs.iter().filter_map(|id| numbers.get(id.as_str())) {
+        for need in task.needs.iter().filter_map(|id| numbers.get(id)) {
             dot += &format!("  t{need} -> t{number};\n");
         }
     }
@@ -250,8 +250,7 @@ pub fn dot(plan: &Plan) -> String {
     for (arm, setup) in
         plan.cases.iter().flat_map(|case| (0..plan.arms.len()).cycle().zip(case.all_setups()))
     {
-        let needs =
-            setup.needs.iter().chain(&setup.model).filter_map(|id| numbers.get(id.as_str()));
+        let needs = setup.needs.iter().chain(&setup.model).filter_map(|id| numbers.get(id));
         edges.entry(arm).or_default().extend(needs);
     }
     for (number, needs) in edges {

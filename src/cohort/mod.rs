@@ -21,7 +21,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{damaged, refuse};
-use format::{LedgerItem, LedgerLine, Record};
+use format::{LedgerItem, LedgerLine, Record, TaskId};
 
 pub const MANIFEST: &str = "manifest.toml";
 pub const PLAN: &str = "plan.json";
@@ -53,7 +53,7 @@ pub fn visit_log_path(sha256: Digest) -> String {
 }
 
 /// Where a task's `stdout` or `stderr` is stored.
-pub fn task_log_path(task: &str, stream: &str) -> String {
+pub fn task_log_path(task: &TaskId, stream: &str) -> String {
     format!("logs/{task}.{stream}")
 }
 

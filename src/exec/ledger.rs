@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 
 use crate::cohort::format::{
-    Fingerprint, Finished, LedgerItem, LedgerLine, Node, TaskStatus, Version,
+    Fingerprint, Finished, LedgerItem, LedgerLine, Node, TaskId, TaskStatus, Version,
 };
 use crate::cohort::lines::Appender;
 
@@ -18,7 +18,7 @@ pub struct Ledger {
 
 #[derive(Default)]
 struct Known {
-    tasks: HashMap<String, Arc<Finished>>,
+    tasks: HashMap<TaskId, Arc<Finished>>,
     tools: Vec<Fingerprint>,
     nodes: Vec<Node>,
     failures: Vec<String>,
@@ -61,15 +61,15 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn task(&self, id: &str) -> Option<Arc<Finished>> {
+    pub fn task(&self, id: &TaskId) -> Option<Arc<Finished>> {
         self.known().tasks.get(id).cloned()
     }
 
-    pub fn tasks(&self) -> HashMap<String, Arc<Finished>> {
+    pub fn tasks(&self) -> HashMap<TaskId, Arc<Finished>> {
         self.known().tasks.clone()
     }
 
-    pub fn succeeded(&self, id: &str) -> bool {
+    pub fn succeeded(&self, id: &TaskId) -> bool {
         self.task(id).is_some_and(|task| task.receipt.status == TaskStatus::Ok)
     }
 

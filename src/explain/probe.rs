@@ -11,7 +11,7 @@ use super::stacks::Stacks;
 use super::{Brief, Iteration, Profiler, pace, profiler};
 use crate::capture::reuse::Donor;
 use crate::cohort::format::{
-    Call, CallFrom, Finished, LedgerItem, Plan, RunInfo, Setup, Stage, Subject, Task, Visit,
+    Call, CallFrom, Finished, LedgerItem, Plan, RunInfo, Setup, Stage, Subject, Task, TaskId, Visit,
 };
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Cohort, MANIFEST, OUTPUTS, PLAN, RUN, WORK, times};
@@ -38,7 +38,7 @@ fn needed<'a>(plan: &'a Plan, brief: &Brief) -> Vec<&'a Task> {
     let replicas = || 1..=brief.replicas.unwrap_or(1);
     let setups = cases.flat_map(|case| replicas().flat_map(|n| case.setups_in(Some(n))));
     let ours = setups.filter(|setup| brief.arms.contains(&setup.arm));
-    let mut ids: BTreeSet<&String> = ours.flat_map(|setup| &setup.needs).collect();
+    let mut ids: BTreeSet<&TaskId> = ours.flat_map(|setup| &setup.needs).collect();
     for task in plan.tasks.iter().rev() {
         if ids.contains(&task.id) {
             ids.extend(&task.needs);

@@ -10,7 +10,7 @@ use super::arms::Arms;
 use super::tasks::{Cell, FanOut};
 use super::values::words_of;
 use crate::cohort::format::{
-    Case, Command, Invocation, Late, Piece, Text, Tool, Value, shell_variable,
+    Case, Command, Invocation, Late, Piece, TaskId, Text, Tool, Value, shell_variable,
 };
 use crate::manifest::{
     Inside, Manifest, Part, Pattern, Placeholder, Problems, Quoting, Read, Run, Scalar, Script,
@@ -28,7 +28,7 @@ pub struct Filler<'a> {
     /// From 1; 0 for the steps' own binaries, and in a study without replicas.
     pub replica: u32,
     /// The tasks that have been named since this was last taken.
-    pub needs: BTreeSet<String>,
+    pub needs: BTreeSet<TaskId>,
     /// The bytes of text made so far.
     spent: usize,
     /// Compiling a pattern again for every case would take most of the time.
@@ -77,7 +77,7 @@ impl<'a> Filler<'a> {
     }
 
     /// The id of a node's task for this cell, which is thereby planned and needed.
-    pub fn task(&mut self, node: NodeIndex) -> String {
+    pub fn task(&mut self, node: NodeIndex) -> TaskId {
         let id = self.fan_out.demand(node, self.cell());
         self.needs.insert(id.clone());
         id

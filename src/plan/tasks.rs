@@ -12,7 +12,7 @@ use super::replicas::layout_seed;
 use super::values::weight;
 use crate::cohort::Digest;
 use crate::cohort::format::{
-    Case, Expansion, Layout, Named, Origin, Qualification, Source, Step, Task, Value, Work,
+    Case, Expansion, Layout, Named, Origin, Qualification, Source, Step, Task, TaskId, Value, Work,
 };
 use crate::manifest::{self, At, Problems, Varying, limits};
 use crate::privacy::without_credentials;
@@ -49,7 +49,7 @@ struct Fan {
     arms: Rc<Classes>,
     cases: Rc<Classes>,
     /// The ids of the tasks that something needs.
-    demanded: BTreeMap<Class, String>,
+    demanded: BTreeMap<Class, TaskId>,
 }
 
 pub struct FanOut<'a> {
@@ -101,7 +101,7 @@ impl<'a> FanOut<'a> {
     }
 
     /// Plans a node's task for a cell, and returns its id.
-    pub fn demand(&mut self, node: NodeIndex, cell: Cell) -> String {
+    pub fn demand(&mut self, node: NodeIndex, cell: Cell) -> TaskId {
         let (fan, of) = (&self.fans[node.index()], &self.graph[node]);
         let replica = match () {
             () if of.reach.layout && !of.relinks() => cell.replica,
@@ -123,11 +123,11 @@ impl<'a> FanOut<'a> {
         if layout.is_some() { plan((first, layout)) } else { own }
     }
 
-    fn id(&self, node: NodeIndex, class: Class) -> String {
+    fn id(&self, node: NodeIndex, class: Class) -> TaskId {
         let folder =
             if matches!(self.graph[node].body, Body::Source(_)) { "sources" } else { "steps" };
         let bindings = serde_json::to_vec(&self.bindings(node, class)).unwrap_or_default();
-        format!("{folder}/{}/{}", self.graph[node].name, Digest::of(bindings).short())
+        TaskId::new(folder, self.graph[node].name, &Digest::of(bindings).short())
     }
 
     fn bindings(
@@ -161,7 +161,7 @@ impl<'a> FanOut<'a> {
 
     /// A node's tasks. One that nothing needs is a gate, and runs for every arm and case, on the
     /// steps' own binaries unless it names the replica.
-    fn demanded(&mut self, node: NodeIndex) -> BTreeMap<Class, String> {
+    fn demanded(&mut self, node: NodeIndex) -> BTreeMap<Class, TaskId> {
         let fan = &self.fans[node.index()];
         if fan.demanded.is_empty() {
             let (arms, cases) = (fan.arms.clone(), fan.cases.clone());
@@ -236,7 +236,7 @@ impl Filler<'_> {
         }
     }
 
-    fn starting_task(&mut self, written: &Varying<String>) -> Option<String> {
+    fn starting_task(&mut self, written: &Varying<String>) -> Option<TaskId> {
         let (graph, name) = (self.fan_out.graph, self.one(Some(written))?);
         let node = graph.starting_point(At { value: &name, span: written.span }, self.problems)?;
         if written.literal().is_none() && !matches!(graph[node].body, Body::Source(_)) {

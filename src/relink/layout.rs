@@ -15,7 +15,7 @@ use super::record::{Kept, Places, Store};
 use super::replay::{Proof, Replayer};
 use super::{caution, not_varied};
 use crate::cohort::format::{
-    Blob, Caution, Content, Finished, LINKS, Named, Relinked, Step, TreeEntry, Varied,
+    Blob, Caution, Content, Finished, LINKS, Named, Relinked, Step, TaskId, TreeEntry, Varied,
 };
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, stays_inside};
@@ -25,14 +25,14 @@ use crate::exec::study::Study;
 
 pub struct Request<'a> {
     /// The id of the layout, whose directory is empty.
-    pub id: &'a str,
+    pub id: &'a TaskId,
     pub seed: u64,
     pub step: &'a Step,
     /// The step's own result.
     pub built: &'a Finished,
     /// For this step and each relinked one that it needs: its id, and that of its layout in this
     /// replica. The two are equally long.
-    pub siblings: Vec<(&'a str, &'a str)>,
+    pub siblings: Vec<(&'a TaskId, &'a TaskId)>,
 }
 
 pub struct Made {
@@ -124,7 +124,7 @@ fn lay_groundwork(replayer: &mut Replayer, from: &Path, request: &Request) -> Re
         let bytes = fs::read(from.join(&entry.path))?;
         // Other formats may hold checksums of what they name.
         let is_editable = bytes.starts_with(&object::elf::ELFMAG) || !bytes.contains(&0);
-        let is_named = |(id, _): &(&str, &str)| memmem::find(&bytes, id.as_bytes()).is_some();
+        let is_named = |(id, _): &(&TaskId, &TaskId)| memmem::find(&bytes, id.as_bytes()).is_some();
         if is_editable && request.siblings.iter().any(is_named) {
             pointing.insert(entry.path.clone());
         }
@@ -135,7 +135,7 @@ fn lay_groundwork(replayer: &mut Replayer, from: &Path, request: &Request) -> Re
 struct Directory<'a> {
     from: PathBuf,
     to: PathBuf,
-    siblings: &'a [(&'a str, &'a str)],
+    siblings: &'a [(&'a TaskId, &'a TaskId)],
     unplaced: BTreeMap<&'a str, &'a Content>,
     files: Vec<TreeEntry>,
 }
@@ -144,7 +144,7 @@ impl Directory<'_> {
     /// Makes an absolute RPATH, a wrapper script or a link lead to this replica's files.
     fn repoint(&self, mut bytes: Vec<u8>) -> Vec<u8> {
         for (step, layout) in self.siblings {
-            let starts: Vec<usize> = memmem::find_iter(&bytes, step).collect();
+            let starts: Vec<usize> = memmem::find_iter(&bytes, step.as_bytes()).collect();
             for start in starts {
                 bytes.splice(start..start + step.len(), layout.bytes());
             }

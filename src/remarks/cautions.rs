@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{and_more, general, joined};
-use crate::cohort::format::{Caution, Plan, Receipt, Task, Visit, Warning, WarningKind, Work};
+use crate::cohort::format::{
+    Caution, Plan, Receipt, Task, TaskId, Visit, Warning, WarningKind, Work,
+};
 use crate::cohort::{TASKS, VISITS};
 
 /// Of one kind from one arm on one case. A caution with a figure in it differs in every visit.
@@ -57,7 +59,7 @@ pub fn of_visits<'a>(plan: &Plan, cases: impl Iterator<Item = &'a Cautions>) -> 
     bounded(warnings, cut, VISITS)
 }
 
-pub fn of_tasks<'a>(plan: &Plan, receipt: impl Fn(&str) -> Option<&'a Receipt>) -> Vec<Warning> {
+pub fn of_tasks<'a>(plan: &Plan, receipt: impl Fn(&TaskId) -> Option<&'a Receipt>) -> Vec<Warning> {
     let (mut met, mut fans) = (BTreeMap::<_, Vec<&Task>>::new(), BTreeMap::<_, usize>::new());
     for task in &plan.tasks {
         let kind = match task.work {
@@ -163,7 +165,7 @@ mod tests {
         let plan = plan_of(STUDY);
         let receipt = Receipt { cautions: vec![caution("stalled")], ..Receipt::default() };
         assert_eq!(messages(of_tasks(&plan, |_| Some(&receipt))), ["step make: stalled"]);
-        let last = |id: &str| (id == plan.tasks[1].id).then_some(&receipt);
+        let last = |id: &TaskId| (*id == plan.tasks[1].id).then_some(&receipt);
         assert_eq!(messages(of_tasks(&plan, last)), ["step make (knob.k = 2): stalled"]);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::sealed::Sealed;
 use super::words::{self, some_of};
-use crate::cohort::format::{Origin, Plan};
+use crate::cohort::format::{Origin, Plan, TaskId};
 
 const MOST: usize = 20;
 
@@ -20,7 +20,7 @@ pub fn lines(sealed: &Sealed) -> Vec<String> {
     let mut states: Vec<(&str, String, BTreeSet<usize>)> = Vec::new();
     for source in &sources {
         let (name, state) = (source.name.as_str(), words::revision(source));
-        let arms = users.get(source.task.as_str()).into_iter().flatten().copied();
+        let arms = users.get(&source.task).into_iter().flatten().copied();
         match states.iter_mut().find(|known| known.0 == name && known.1 == state) {
             Some((.., known)) => known.extend(arms),
             None => states.push((name, state, arms.collect())),
@@ -47,15 +47,16 @@ pub fn lines(sealed: &Sealed) -> Vec<String> {
 }
 
 /// The arms that need each task, directly or through others.
-fn users(plan: &Plan) -> HashMap<&str, BTreeSet<usize>> {
-    let needs: HashMap<&str, _> = plan.tasks.iter().map(|task| (&*task.id, &task.needs)).collect();
-    let mut users: HashMap<&str, BTreeSet<usize>> = HashMap::new();
+fn users(plan: &Plan) -> HashMap<&TaskId, BTreeSet<usize>> {
+    let needs: HashMap<&TaskId, _> =
+        plan.tasks.iter().map(|task| (&task.id, &task.needs)).collect();
+    let mut users: HashMap<&TaskId, BTreeSet<usize>> = HashMap::new();
     for case in &plan.cases {
         for (arm, setup) in case.setups.iter().enumerate().take(plan.arms.len()) {
-            let mut ahead: Vec<&String> = setup.needs.iter().collect();
+            let mut ahead: Vec<&TaskId> = setup.needs.iter().collect();
             while let Some(id) = ahead.pop() {
                 if users.entry(id).or_default().insert(arm) {
-                    ahead.extend(needs.get(id.as_str()).copied().into_iter().flatten());
+                    ahead.extend(needs.get(id).copied().into_iter().flatten());
                 }
             }
         }

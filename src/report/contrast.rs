@@ -8,7 +8,7 @@ use super::sealed::Sealed;
 use super::table::difference;
 use super::words::{self, joined, some_of};
 use crate::cohort::format::{
-    Against, ArtifactRole, Host, Outputs, Schedule, Setup, Target, Task, Work,
+    Against, ArtifactRole, Host, Outputs, Schedule, Setup, Target, Task, TaskId, Work,
 };
 use crate::cohort::{self, Digest};
 
@@ -259,19 +259,19 @@ fn made(sealed: &Sealed, role: ArtifactRole) -> Vec<Made<'_>> {
         let name = path.strip_prefix(&artifact.task).unwrap_or(path).trim_start_matches('/');
         files.entry(&artifact.task).or_default().insert(name, artifact.sha256);
     }
-    let receipts: HashMap<&str, _> = provenance.tasks.iter().map(|r| (&*r.id, r)).collect();
-    let origins: HashMap<&str, _> = provenance.sources.iter().map(|s| (&*s.task, s)).collect();
+    let receipts: HashMap<_, _> = provenance.tasks.iter().map(|r| (&r.id, r)).collect();
+    let origins: HashMap<_, _> = provenance.sources.iter().map(|s| (&s.task, s)).collect();
     let mut arms = arms_by_task(sealed);
     let tasks = sealed.plan.tasks.iter();
     let tasks =
         tasks.filter(|t| matches!(t.work, Work::Source(_)) == (role == ArtifactRole::Source));
     let made = tasks.filter_map(|task| {
-        let (id, all) = (task.id.as_str(), sealed.plan.arms.len());
+        let (id, all) = (&task.id, sealed.plan.arms.len());
         let receipt = receipts.get(id)?;
         Some(Made {
             task,
             tree: receipt.sha256?,
-            files: files.remove(id).unwrap_or_default(),
+            files: files.remove(id.as_str()).unwrap_or_default(),
             arms: arms.remove(id).filter(|arms| arms.len() < all).unwrap_or_default(),
             embeds_path: receipt.embeds_path,
             origin: origins.get(id).map(|source| words::source(source)),
@@ -281,22 +281,22 @@ fn made(sealed: &Sealed, role: ArtifactRole) -> Vec<Made<'_>> {
 }
 
 /// The arms that need each task, directly or through others.
-fn arms_by_task(sealed: &Sealed) -> HashMap<&str, BTreeSet<&str>> {
-    let mut arms: HashMap<&str, BTreeSet<&str>> = HashMap::new();
+fn arms_by_task(sealed: &Sealed) -> HashMap<&TaskId, BTreeSet<&str>> {
+    let mut arms: HashMap<&TaskId, BTreeSet<&str>> = HashMap::new();
     for setup in sealed.plan.cases.iter().flat_map(|case| &case.setups) {
         for need in own_needs(setup) {
             arms.entry(need).or_default().insert(&setup.arm);
         }
     }
     for task in sealed.plan.tasks.iter().rev() {
-        let Some(users) = arms.get(task.id.as_str()).cloned() else { continue };
+        let Some(users) = arms.get(&task.id).cloned() else { continue };
         task.needs.iter().for_each(|need| arms.entry(need).or_default().extend(&users));
     }
     arms
 }
 
 /// A setup's needs, less those that only hold the baseline's side of a comparison.
-fn own_needs(setup: &Setup) -> impl Iterator<Item = &String> {
+fn own_needs(setup: &Setup) -> impl Iterator<Item = &TaskId> {
     setup.needs.iter().chain(&setup.model).filter(|need| {
         let holds = |path: &str| cohort::tree::is_under(path, need);
         let mut rules = setup.rules.iter();
@@ -310,11 +310,11 @@ fn own_needs(setup: &Setup) -> impl Iterator<Item = &String> {
 pub fn tasks(both: Both, role: ArtifactRole) -> Contrast {
     // From the surest sign that two tasks play the same part to the weakest.
     let keys: [fn(&Made) -> String; 5] = [
-        |made| made.task.id.clone(),
+        |made| made.task.id.to_string(),
         |made| format!("{}\0{}\0{}", made.task.name, made.cases(), joined(&made.arms)),
         |made| format!("{}\0{}\0{}", made.task.name, made.cases(), made.tree),
         |made| format!("{}\0{}", made.task.name, made.tree),
-        |made| if made.files.is_empty() { made.task.id.clone() } else { made.tree.to_string() },
+        |made| if made.files.is_empty() { made.task.id.to_string() } else { made.tree.to_string() },
     ];
     let [first, second] = both.map(|sealed| made(sealed, role));
     let mut partners: Vec<Option<usize>> = vec![None; first.len()];

@@ -90,9 +90,10 @@ pub fn items(sealed: &Sealed) -> Vec<Item> {
 /// The first line of a failure, after whatever it concerns and does not name itself.
 fn headline(of: &Failure) -> String {
     let line = first_line(&of.message);
-    let places = [("task", &of.task), ("case", &of.case), ("arm", &of.arm)];
+    let places =
+        [("task", of.task.as_deref()), ("case", of.case.as_deref()), ("arm", of.arm.as_deref())];
     let places = places.into_iter().filter_map(|(kind, name)| {
-        let name = name.as_ref()?;
+        let name = name?;
         let spellings = [format!("{kind} {name}"), format!("`{name}`")];
         let named = spellings.iter().any(|spelling| line.contains(spelling));
         (!named).then(|| format!("{kind} {name}"))

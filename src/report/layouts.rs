@@ -5,7 +5,7 @@ use std::io::Read;
 
 use super::sealed::Sealed;
 use super::words;
-use crate::cohort::format::{Comparison, Content, LedgerItem, Verdict, WarningKind, Work};
+use crate::cohort::format::{Comparison, Content, LedgerItem, TaskId, Verdict, WarningKind, Work};
 use crate::text::{change, count};
 
 /// Layout alone seldom moves a time by more than this ratio.
@@ -74,10 +74,10 @@ fn one_layout(sealed: &Sealed) -> Option<String> {
 /// The name of a step that made machine code, and that made it apart for one of these arms.
 fn compiling_step(sealed: &Sealed, arms: &HashSet<&str>) -> Option<String> {
     let plan = &sealed.plan;
-    let mut own: BTreeSet<&String> = BTreeSet::new();
+    let mut own: BTreeSet<&TaskId> = BTreeSet::new();
     for case in plan.cases.iter().filter(|_| !arms.is_empty()) {
         for setup in case.setups.iter().filter(|setup| arms.contains(&*setup.arm)) {
-            let is_shared = |id: &String| case.setups.iter().all(|other| other.needs.contains(id));
+            let is_shared = |id: &TaskId| case.setups.iter().all(|other| other.needs.contains(id));
             own.extend(setup.needs.iter().filter(|id| !is_shared(id)));
         }
     }

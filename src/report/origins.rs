@@ -37,7 +37,7 @@ pub fn task(task: &Task, source: Option<&SourceSummary>, receipt: Option<&Receip
         Work::Source(_) => {}
         Work::Step(step) => {
             lines.extend(command(&step.command));
-            lines.extend(labelled("in a copy of", step.source.clone()));
+            lines.extend(labelled("in a copy of", step.source.clone().map(String::from)));
         }
         Work::Layout(layout) => {
             lines.extend(labelled("relinks", [format!("{} with seed {}", layout.of, layout.seed)]));

@@ -52,7 +52,7 @@ pub fn foresee_reuse(
     let mut lines = Vec::new();
     for task in study.plan.tasks.iter().filter(|task| matches!(task.work, Work::Step(_))) {
         let awaited = task.needs.iter().find(|need| !study.ledger.succeeded(need));
-        let awaited = awaited.and_then(|id| id.split('/').nth(1));
+        let awaited = awaited.map(|id| id.name());
         let outcome = match (&unlike, awaited) {
             (Some(why), _) => Err(why.clone()),
             (None, Some(name)) => {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::cohort::format::{Task, Work};
+use crate::cohort::format::{Task, TaskId, Work};
 
 /// While tasks are queued, results are committed at most this often. A commit waits for the disk,
 /// and takes little longer for a hundred results than for one.
@@ -19,7 +19,7 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
 /// Tasks that are still to run, and which of them can.
 pub struct Graph<'a> {
     graph: DiGraph<&'a Task, ()>,
-    nodes: HashMap<&'a str, NodeIndex>,
+    nodes: HashMap<&'a TaskId, NodeIndex>,
     /// For each task, how many of its needs have not succeeded yet.
     waiting: Vec<usize>,
 }
@@ -28,11 +28,11 @@ impl<'a> Graph<'a> {
     /// Every need of these tasks is either among them or already done.
     pub fn new(tasks: &[&'a Task]) -> Graph<'a> {
         let mut graph = DiGraph::new();
-        let nodes: HashMap<&str, NodeIndex> =
-            tasks.iter().map(|task| (task.id.as_str(), graph.add_node(*task))).collect();
+        let nodes: HashMap<&TaskId, NodeIndex> =
+            tasks.iter().map(|task| (&task.id, graph.add_node(*task))).collect();
         for task in tasks {
-            for need in task.needs.iter().filter_map(|need| nodes.get(need.as_str())) {
-                graph.add_edge(*need, nodes[task.id.as_str()], ());
+            for need in task.needs.iter().filter_map(|need| nodes.get(need)) {
+                graph.add_edge(*need, nodes[&task.id], ());
             }
         }
         let needs = |node| graph.neighbors_directed(node, Direction::Incoming).count();
@@ -47,7 +47,7 @@ impl<'a> Graph<'a> {
     }
 
     /// Notes that a task has succeeded, and returns those that can now run.
-    pub fn release(&mut self, id: &str) -> Vec<&'a Task> {
+    pub fn release(&mut self, id: &TaskId) -> Vec<&'a Task> {
         let mut freed = Vec::new();
         for node in self.nodes.get(id).into_iter().flat_map(|node| self.graph.neighbors(*node)) {
             self.waiting[node.index()] -= 1;

@@ -8,7 +8,7 @@ use super::fill::{Owner, Part, Scope, parts};
 use super::{masks, same, within};
 use crate::audit::findings::{Checked, demand, wrong};
 use crate::cohort::Digest;
-use crate::cohort::format::{Layout, Named, Origin, Plan, Source, Step, Task, Value, Work};
+use crate::cohort::format::{Layout, Named, Origin, Plan, Source, Step, Task, TaskId, Value, Work};
 
 pub struct Tasks<'a> {
     pub root: &'a Node,
@@ -24,7 +24,7 @@ struct Fan<'a> {
     keys: BTreeSet<&'a str>,
     has_replicas: bool,
     /// By their values for those, the control that they were made for, and their [`NUMBERS`].
-    ids: HashMap<String, &'a str>,
+    ids: HashMap<String, &'a TaskId>,
 }
 
 impl Fan<'_> {
@@ -85,7 +85,7 @@ impl<'a> Tasks<'a> {
     }
 
     /// The id of the task that a source or step has for the owner of a scope.
-    pub fn find(&self, scope: &Scope, family: &str, name: &str) -> Checked<String> {
+    pub fn find(&self, scope: &Scope, family: &str, name: &str) -> Checked<TaskId> {
         let found = self.fans.get(&(family, name)).and_then(|fan| {
             let rebuilder = scope.rebuilder();
             let must_be_own = family == "step"
@@ -96,7 +96,7 @@ impl<'a> Tasks<'a> {
                 false => [[replica, None, scope.layout], [replica, None, None]],
             };
             let of = |arm| kinds.iter().find_map(|it| fan.ids.get(&fan.key(scope, arm, *it)));
-            of(rebuilder).or_else(|| of(None).filter(|_| !must_be_own)).map(|id| (*id).to_owned())
+            of(rebuilder).or_else(|| of(None).filter(|_| !must_be_own)).map(|id| (*id).clone())
         });
         found
             .ok_or_else(|| wrong!(Manifest => "the plan has no task of the {family} {name} for it"))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, Caution, Named, Version, is_default};
+use super::{Blob, Caution, Named, TaskId, Version, is_default};
 use crate::cohort::Digest;
 
 /// How this run of the plan began. In its paths `~` is the home directory and `<user>` the user's name.
@@ -109,7 +109,7 @@ pub struct Finished {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     /// The task's id in the plan, and its directory.
-    pub id: String,
+    pub id: TaskId,
     pub status: TaskStatus,
     /// The tree hash of what is kept; null for a failed task.
     pub sha256: Option<Digest>,

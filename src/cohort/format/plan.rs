@@ -6,7 +6,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Measure, Metric, Named, Setup, Subject, Verdict, Version, is_default};
+use super::{
+    Command, Measure, Metric, Named, Setup, Subject, TaskId, Verdict, Version, is_default,
+};
 use crate::cohort::Digest;
 
 /// The resolved plan, written before anything runs. A rerun executes these same bytes.
@@ -368,7 +370,7 @@ pub struct Tool {
 pub struct Task {
     /// Also the directory of its result: `sources/NAME/KEY` or `steps/NAME/KEY`. `KEY` is twelve
     /// hex digits that depend only on `bindings`.
-    pub id: String,
+    pub id: TaskId,
     /// The name of the source or step.
     pub name: String,
     /// `knob.K` and `case.K` with their values, `rebuild` with a control arm's name, and the number of
@@ -377,7 +379,7 @@ pub struct Task {
     pub bindings: Named<Value>,
     /// Ids of the tasks that must finish first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub needs: Vec<String>,
+    pub needs: Vec<TaskId>,
     pub work: Work,
 }
 
@@ -393,7 +395,7 @@ pub enum Work {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Layout {
     /// The id of the step's own task.
-    pub of: String,
+    pub of: TaskId,
     pub seed: u64,
 }
 
@@ -443,7 +445,7 @@ pub struct Step {
     pub command: Command,
     /// The id of the task whose files the step starts with, in a private copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<String>,
+    pub source: Option<TaskId>,
     /// Paths or globs to keep; absent to keep everything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs: Option<Vec<String>>,

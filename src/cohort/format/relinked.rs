@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, Step, Task, Work};
+use super::{Plan, Step, Task, TaskId, Work};
 use crate::cohort::Digest;
 
 /// In the result of a step with `relink`, the directory that holds the records of its links.
@@ -34,8 +34,8 @@ pub struct Varied {
 }
 
 impl Plan {
-    fn task(&self, id: &str) -> Option<&Task> {
-        self.tasks.iter().find(|task| task.id == id)
+    fn task(&self, id: &TaskId) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.id == *id)
     }
 
     /// The step that a task runs, or is a layout of.
@@ -52,13 +52,13 @@ impl Plan {
 
     /// For a layout and each one that it needs in turn: the id of the step, and that of the layout.
     /// In the layout's files the second stands wherever the step's files have the first.
-    pub fn siblings<'a>(&'a self, task: &'a Task) -> Vec<(&'a str, &'a str)> {
+    pub fn siblings<'a>(&'a self, task: &'a Task) -> Vec<(&'a TaskId, &'a TaskId)> {
         let (mut found, mut ahead) = (Vec::new(), vec![task]);
         while let Some(task) = ahead.pop() {
             if let Work::Layout(layout) = &task.work
-                && !found.contains(&(&*layout.of, &*task.id))
+                && !found.contains(&(&layout.of, &task.id))
             {
-                found.push((&*layout.of, &*task.id));
+                found.push((&layout.of, &task.id));
                 ahead.extend(task.needs.iter().filter_map(|need| self.task(need)));
             }
         }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Pair, Plan, Qualification, Series, Version};
+use super::{Better, Pair, Plan, Qualification, Series, TaskId, Version};
 
 /// Figures and verdicts, all of which follow from the plan, the schedule and the two journals.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,7 +68,7 @@ pub enum RunStatus {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
-    pub task: Option<String>,
+    pub task: Option<TaskId>,
     pub case: Option<String>,
     pub arm: Option<String>,
     pub message: String,

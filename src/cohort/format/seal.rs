@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Claim, ExecutorKind, Fingerprint, Host, Node, Origin, Pinned, Qualification, Receipt,
-    RunStatus, Runner, Verdict, Version,
+    RunStatus, Runner, TaskId, Verdict, Version,
 };
 use crate::cohort::Digest;
 
@@ -88,7 +88,7 @@ pub struct Provenance {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SourceSummary {
     pub name: String,
-    pub task: String,
+    pub task: TaskId,
     pub origin: Origin,
     /// The tree hash, after patches.
     pub sha256: Digest,

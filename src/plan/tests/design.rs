@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::cohort::format::{Task, Work};
+use crate::cohort::format::{Task, TaskId, Work};
 
 fn tasks<'a>(plan: &'a Plan, name: &str) -> Vec<&'a Task> {
     plan.tasks.iter().filter(|task| task.name == name).collect()
@@ -73,7 +73,7 @@ fn steps_fan_out_over_just_what_reaches_them() {
     assert_ne!(program(0), program(4), "nor does a control that rebuilds an earlier step");
     assert_eq!(program(0).len(), program(4).len());
     for (at, task) in plan.tasks.iter().enumerate() {
-        let earlier = |id: &String| plan.tasks[..at].iter().any(|task| task.id == *id);
+        let earlier = |id: &TaskId| plan.tasks[..at].iter().any(|task| task.id == *id);
         assert!(task.needs.iter().all(earlier) && !earlier(&task.id), "{}", task.id);
     }
 }

@@ -153,7 +153,7 @@ fn tasks(sealed: &Sealed) -> Vec<Vec<String>> {
         let receipt: Option<&Receipt> = receipts.get(&task.id).copied();
         let elapsed = receipt.map(|receipt| quantity(receipt.elapsed_ns as f64, "ns"));
         let (settings, outcome) = (words::settings(&task.bindings), words::outcome(receipt));
-        inert([&task.id, &settings, &outcome, &elapsed.unwrap_or_default()])
+        inert([task.id.as_str(), &settings, &outcome, &elapsed.unwrap_or_default()])
     };
     let head = inert(["task", "for", "outcome", "time"]);
     [head].into_iter().chain(sealed.plan.tasks.iter().map(row)).collect()

@@ -8,7 +8,7 @@ use std::hash::Hash;
 
 use serde::Serialize;
 
-use crate::cohort::format::{LINKS, Late, Piece, Setup, Subject, Task, Text};
+use crate::cohort::format::{LINKS, Late, Piece, Setup, Subject, Task, TaskId, Text};
 use crate::report::origins::{self, Line};
 use crate::report::sealed::Sealed;
 use crate::text::plain;
@@ -52,7 +52,7 @@ impl<T: Eq + Hash> Numbered<T> {
 struct Builder<'a> {
     sealed: &'a Sealed,
     lines: Numbered<Line>,
-    tasks: HashMap<&'a str, usize>,
+    tasks: HashMap<&'a TaskId, usize>,
     files: HashMap<&'a str, usize>,
 }
 
@@ -62,7 +62,7 @@ impl Lineage {
         let mut builder = Builder {
             sealed,
             lines: Numbered(HashMap::new()),
-            tasks: plan.tasks.iter().map(|task| &*task.id).zip(0..).collect(),
+            tasks: plan.tasks.iter().map(|task| &task.id).zip(0..).collect(),
             files: sealed.provenance.artifacts.keys().map(String::as_str).zip(0..).collect(),
         };
         let (mut visits, mut cases) = (Numbered(HashMap::new()), Vec::new());
@@ -93,10 +93,10 @@ impl Builder<'_> {
         &mut self,
         lines: Vec<Line>,
         files: Vec<(&'static str, usize)>,
-        needs: &[String],
+        needs: &[TaskId],
     ) -> Link {
         let lines = lines.into_iter().map(|line| self.lines.number(line)).collect();
-        Link(lines, files, needs.iter().filter_map(|id| self.tasks.get(&**id).copied()).collect())
+        Link(lines, files, needs.iter().filter_map(|id| self.tasks.get(id).copied()).collect())
     }
 
     fn visit(&mut self, setup: &Setup) -> Link {
@@ -145,7 +145,7 @@ impl Builder<'_> {
         let Sealed { plan, provenance, .. } = self.sealed;
         let receipts: HashMap<_, _> = provenance.tasks.iter().map(|it| (&it.id, it)).collect();
         let sources: HashMap<_, _> = provenance.sources.iter().map(|it| (&it.task, it)).collect();
-        let mut kept: HashMap<&String, Vec<usize>> = HashMap::new();
+        let mut kept: HashMap<&str, Vec<usize>> = HashMap::new();
         for (number, (path, artifact)) in provenance.artifacts.iter().enumerate() {
             if path.starts_with(&artifact.task) && !path.contains(LINKS) {
                 kept.entry(&artifact.task).or_default().push(number);
@@ -156,7 +156,7 @@ impl Builder<'_> {
             let mut lines = origins::task(task, source.copied(), receipt.copied());
             let commit = source.and_then(|source| source.pinned.commit.clone());
             lines.extend(commit.map(|text| Line { label: "commit", text, hash: None }));
-            let kept = kept.get(&task.id).map_or(&[][..], Vec::as_slice);
+            let kept = kept.get(task.id.as_str()).map_or(&[][..], Vec::as_slice);
             // The first few of a whole tree would tell nothing.
             let files = kept.iter().filter(|_| kept.len() <= MOST_FILES).map(|&it| ("keeps", it));
             let link = self.link(lines, files.collect(), &task.needs);

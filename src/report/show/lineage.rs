@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 
 use anyhow::Result;
 
-use crate::cohort::format::{Artifact, ArtifactRole, Found, Record, Task, Visit};
+use crate::cohort::format::{Artifact, ArtifactRole, Found, Record, Task, TaskId, Visit};
 use crate::cohort::tree::is_under;
 use crate::cohort::{self, Digest};
 use crate::error::refuse;
@@ -29,7 +29,7 @@ pub fn lineage(sealed: &Sealed, path: &Path) -> Result<String> {
             screen.fact("written", "last, to seal the cohort; this hash is its id", Tone::Plain);
             Vec::new()
         }
-        None => task_holding(sealed, &path).map(|task| task.id.as_str()).into_iter().collect(),
+        None => task_holding(sealed, &path).map(|task| &task.id).into_iter().collect(),
     };
     chain(&mut screen, sealed, roots);
     Ok(screen.finish())
@@ -48,7 +48,7 @@ fn locate(sealed: &Sealed, written: &Path) -> Result<String> {
     };
     let known = |path: &String| {
         let is_directory =
-            |task: &Task| task.id == *path || artifacts.keys().any(|f| is_under(f, path));
+            |task: &Task| task.id.as_str() == path || artifacts.keys().any(|f| is_under(f, path));
         artifacts.contains_key(path)
             || path == cohort::PROVENANCE
             || task_holding(sealed, path).is_some_and(is_directory)
@@ -85,7 +85,7 @@ fn file<'a>(
     sealed: &'a Sealed,
     path: &str,
     artifact: &'a Artifact,
-) -> Result<Vec<&'a str>> {
+) -> Result<Vec<&'a TaskId>> {
     let state = match (sealed.check(path, artifact)?, &artifact.link) {
         (false, _) => "left out of this copy by a pack".to_owned(),
         (true, Some(target)) => format!("a link to {target}"),
@@ -94,8 +94,8 @@ fn file<'a>(
     let size = words::bytes(artifact.bytes);
     screen.fact(&artifact.role.to_string(), &format!("{size}, {state}"), Tone::Plain);
     screen.fact("sha256", &artifact.sha256.to_string(), Tone::Plain);
-    if sealed.plan.tasks.iter().any(|task| task.id == artifact.task) {
-        return Ok(vec![&artifact.task]);
+    if let Some(task) = sealed.plan.tasks.iter().find(|task| task.id.as_str() == artifact.task) {
+        return Ok(vec![&task.id]);
     }
     screen.fact("written in", &format!("the {} stage", artifact.task), Tone::Plain);
     match artifact.role {
@@ -105,7 +105,7 @@ fn file<'a>(
 }
 
 /// Describes the visits that left a stored file, and returns the tasks that the first one needs.
-fn visits<'a>(screen: &mut Screen, sealed: &'a Sealed, sha256: Digest) -> Result<Vec<&'a str>> {
+fn visits<'a>(screen: &mut Screen, sealed: &'a Sealed, sha256: Digest) -> Result<Vec<&'a TaskId>> {
     let mut makers: Vec<((String, String, String), usize)> = Vec::new();
     let mut places = HashMap::new();
     for record in sealed.cohort.records()? {
@@ -126,7 +126,7 @@ fn visits<'a>(screen: &mut Screen, sealed: &'a Sealed, sha256: Digest) -> Result
     let Some(setup) = sealed.setup(case, arm) else { return Ok(Vec::new()) };
     screen.heading("visit", &format!("arm {arm} on case {case}"));
     lines(screen, &origins::subject(setup), &setup.needs);
-    Ok(setup.needs.iter().map(String::as_str).collect())
+    Ok(setup.needs.iter().collect())
 }
 
 /// What a stored file is to a visit.
@@ -146,22 +146,22 @@ fn part(visit: &Visit, sha256: Digest) -> Option<&str> {
 }
 
 /// Describes each task once, nearest first.
-fn chain(screen: &mut Screen, sealed: &Sealed, roots: Vec<&str>) {
-    let tasks: HashMap<&str, _> = sealed.plan.tasks.iter().map(|task| (&*task.id, task)).collect();
+fn chain(screen: &mut Screen, sealed: &Sealed, roots: Vec<&TaskId>) {
+    let tasks: HashMap<_, _> = sealed.plan.tasks.iter().map(|task| (&task.id, task)).collect();
     let receipts: HashMap<_, _> = sealed.provenance.tasks.iter().map(|r| (&r.id, r)).collect();
     let sources: HashMap<_, _> = sealed.provenance.sources.iter().map(|s| (&s.task, s)).collect();
-    let mut seen: HashSet<&str> = roots.iter().copied().collect();
+    let mut seen: HashSet<&TaskId> = roots.iter().copied().collect();
     let mut queue = VecDeque::from(roots);
     while let Some(id) = queue.pop_front() {
         let Some(&task) = tasks.get(id) else { continue };
         screen.heading(&origins::title(task), id);
         let (source, receipt) = (sources.get(&task.id).copied(), receipts.get(&task.id).copied());
         lines(screen, &origins::task(task, source, receipt), &task.needs);
-        queue.extend(task.needs.iter().map(String::as_str).filter(|need| seen.insert(need)));
+        queue.extend(task.needs.iter().filter(|need| seen.insert(*need)));
     }
 }
 
-fn lines(screen: &mut Screen, lines: &[Line], needs: &[String]) {
+fn lines(screen: &mut Screen, lines: &[Line], needs: &[TaskId]) {
     for alike in lines.chunk_by(|a, b| a.label == b.label) {
         let texts = alike.iter().map(|line| match line.hash {
             Some(hash) => format!("{} {}", line.text, hash.short()),
@@ -170,5 +170,5 @@ fn lines(screen: &mut Screen, lines: &[Line], needs: &[String]) {
         let most = if matches!(alike[0].label, "shell" | "with") { usize::MAX } else { MOST };
         screen.facts(&format!("  {}", alike[0].label), texts, most);
     }
-    screen.facts("  needs", needs.iter().cloned(), MOST);
+    screen.facts("  needs", needs.iter().map(TaskId::to_string), MOST);
 }

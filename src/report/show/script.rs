@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use super::entry;
 use crate::cohort::format::{
-    Command, Invocation, Late, Piece, Program, Ready, Service, Setup, Subject, Text, Work,
+    Command, Invocation, Late, Piece, Program, Ready, Service, Setup, Subject, TaskId, Text, Work,
     shell_variable,
 };
 use crate::error::refuse;
@@ -73,14 +73,14 @@ struct Script<'a> {
     /// so no text in the cohort can hold it.
     work: String,
     /// The tasks that are copied there, if the commands may write into them.
-    copies: Vec<&'a str>,
+    copies: Vec<&'a TaskId>,
     port: u16,
     lines: Vec<String>,
 }
 
 impl<'a> Script<'a> {
     fn new(sealed: &'a Sealed, setup: &'a Setup, program: &Program) -> Result<Script<'a>> {
-        let mut needed: HashSet<&String> = setup.needs.iter().collect();
+        let mut needed: HashSet<&TaskId> = setup.needs.iter().collect();
         let mut tasks = Vec::new();
         for task in sealed.plan.tasks.iter().rev() {
             if needed.contains(&task.id) {
@@ -116,7 +116,7 @@ impl<'a> Script<'a> {
             Some(_) => TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port(),
             None => 0,
         };
-        let copies = tasks.iter().filter(|_| may_write).map(|task| task.id.as_str()).collect();
+        let copies = tasks.iter().filter(|_| may_write).map(|task| &task.id).collect();
         Ok(Script {
             sealed,
             setup,

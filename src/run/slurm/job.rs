@@ -12,7 +12,7 @@ use super::batch::{
 };
 use crate::capture::run_steps;
 use crate::cohort::format::{
-    ExecutorKind, LedgerItem, LedgerLine, Node, Placement, Record, Schedule, Task,
+    ExecutorKind, LedgerItem, LedgerLine, Node, Placement, Record, Schedule, Task, TaskId,
 };
 use crate::cohort::{self, Cohort, TASKS, VISITS, lines, to_json, write_file};
 use crate::exec::ledger::Ledger;
@@ -134,7 +134,7 @@ fn recall<'a>(study: &'a Study, batch: &Batch, items: &[Item], dir: &Path) -> Re
 }
 
 /// Waits for the files of these tasks, and of all that they need in turn, as through an rpath.
-fn await_needs<'a>(study: &'a Study, mut needs: Vec<&'a String>) -> Result<()> {
+fn await_needs<'a>(study: &'a Study, mut needs: Vec<&'a TaskId>) -> Result<()> {
     let mut unseen: HashMap<_, _> = study.plan.tasks.iter().map(|task| (&task.id, task)).collect();
     while let Some(id) = needs.pop() {
         if let Some((task, done)) = unseen.remove(id).zip(study.ledger.task(id)) {

@@ -21,7 +21,7 @@ use crate::analysis::schedule::round_ns;
 use crate::capture::reuse::Donor;
 use crate::capture::{commit, reuse_step};
 use crate::cohort::SCHEDULE;
-use crate::cohort::format::{Schedule, Stage, Task, Work};
+use crate::cohort::format::{Schedule, Stage, Task, TaskId, Work};
 use crate::exec::study::Study;
 use crate::replay::journal::Journal;
 use crate::scheduler::Graph;
@@ -157,8 +157,8 @@ impl Executor for Slurm<'_> {
 
     fn steps(&mut self, tasks: &[&Task], donor: Option<&Donor>) -> Result<()> {
         let (study, planned) = (self.study, &self.study.plan.tasks);
-        let indices: HashMap<&str, usize> =
-            planned.iter().enumerate().map(|(index, task)| (&*task.id, index)).collect();
+        let indices: HashMap<&TaskId, usize> =
+            planned.iter().enumerate().map(|(index, task)| (&task.id, index)).collect();
         let (mut graph, mut queue) = (Graph::new(tasks), Queue::new(study, self.most_jobs));
         let mut ready = VecDeque::from(graph.roots());
         loop {
@@ -171,7 +171,7 @@ impl Executor for Slurm<'_> {
                 }
                 let is_exclusive = matches!(&task.work, Work::Step(step) if step.exclusive);
                 let kind = if is_exclusive { Kind::ExclusiveSteps } else { Kind::Steps };
-                queue.add(kind, Item { index: indices[&*task.id], ..Item::default() });
+                queue.add(kind, Item { index: indices[&task.id], ..Item::default() });
             }
             let Some(job) = queue.next()? else { return merge::check_tools_agree(study) };
             let left = self.collect_steps(&mut queue, &job)?;
