@@ -58,7 +58,7 @@ pub(super) fn outcome(
         variants()
             .any(|pair| series.arms.contains(&pair.against) && !series.arms.contains(&pair.arm))
     });
-    plan.analysis.is_gated().then(|| match gravest {
+    plan.analysis.is_gated().then_some(match gravest {
         Some(Gate::Tripped) => Gate::Tripped,
         Some(Gate::Passed) if !has_failed && !is_lacking => Gate::Passed,
         _ => Gate::Undecided,

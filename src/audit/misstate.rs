@@ -64,7 +64,10 @@ pub fn plant(evidence: &Evidence, courses: &[Course], fault: Fault) -> Option<(F
             let other = if results.gate? == Gate::Passed { Gate::Undecided } else { Gate::Passed };
             found.note(gates::check(evidence, Some(other)), || RESULTS.to_owned());
         }
-        Fault::Median => check_with!(arms, |row| Some(&mut row.median).map(nudge)),
+        Fault::Median => check_with!(arms, |row| {
+            nudge(&mut row.median);
+            Some(())
+        }),
         Fault::Interaction => check_with!(interactions, |row| row.estimate.as_mut().map(nudge)),
         Fault::Ranking => check_with!(rankings, |row| row.best.pop().map(drop)),
         _ => check_with!(comparisons, |row| figure_of(row, fault)),

@@ -28,6 +28,8 @@ pub struct Toolbox {
     pub sights: Sights,
 }
 
+type Variables = Vec<(OsString, OsString)>;
+
 #[derive(Default)]
 struct Seen {
     /// By the path as it is recorded.
@@ -35,9 +37,9 @@ struct Seen {
     /// Each program that was asked about, with its interpreter.
     programs: HashMap<PathBuf, Vec<(String, Digest)>>,
     /// Binaries whose libraries are known, each with the variables that steer the loader.
-    listed: HashSet<(PathBuf, Vec<(OsString, OsString)>)>,
+    listed: HashSet<(PathBuf, Variables)>,
     /// For a program and the variables that steer its search, the files that select it.
-    selectors: HashMap<(String, Vec<(OsString, OsString)>), Vec<(String, Digest)>>,
+    selectors: HashMap<(String, Variables), Vec<(String, Digest)>>,
     unrecorded: Vec<Fingerprint>,
 }
 

@@ -11,10 +11,12 @@ use crate::cohort::format::{
 };
 use crate::manifest::{self, Cpus, Native, Run, Varying, limits, suggest};
 
+/// The setups of a case: in the first replica, in the further ones, and as built.
+type Cells = (Vec<Setup>, Vec<Vec<Setup>>, Vec<Setup>);
+
 impl<'a> Filler<'a> {
-    /// The setups of a case: in the first replica, in the further ones, and as built. `None` once
-    /// the plan has outgrown its limit.
-    pub fn cells(&mut self, case: usize) -> Option<(Vec<Setup>, Vec<Vec<Setup>>, Vec<Setup>)> {
+    /// `None` once the plan has outgrown its limit.
+    pub fn cells(&mut self, case: usize) -> Option<Cells> {
         self.case = case;
         let Some(replicas) = self.fan_out.replicas else {
             return Some((self.setups(0)?, Vec::new(), Vec::new()));

@@ -135,8 +135,11 @@ fn knobs_that_multiply_are_seldom_said_to_interact() {
     }
 }
 
-/// For each edit of a recorded program, the times of each arm by layout, block and round.
-fn layouts(program: &str) -> BTreeMap<String, BTreeMap<(String, u32, u32), Vec<f64>>> {
+/// By arm, layout and block, and then by round.
+type Times = BTreeMap<(String, u32, u32), Vec<f64>>;
+
+/// The times for each edit of a recorded program.
+fn layouts(program: &str) -> BTreeMap<String, Times> {
     let mut edits: BTreeMap<_, BTreeMap<_, Vec<f64>>> = BTreeMap::new();
     for line in recorded(&format!("layouts/pairs-{program}.csv")).lines().skip(1) {
         let [edit, layout, block, arm, wall, _] = Vec::from_iter(line.split(','))[..] else {

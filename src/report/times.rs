@@ -154,7 +154,7 @@ impl<'a> Times<'a> {
             ours: T,
         }
         let ours = export::report(self.sealed);
-        Ok(crate::cohort::to_json(&Both { results: &self.entries, ours })?)
+        crate::cohort::to_json(&Both { results: &self.entries, ours })
     }
 
     pub fn csv(&self) -> Result<Vec<u8>> {

@@ -36,12 +36,15 @@ impl Counter {
 
         use perf_event_open_sys::{bindings, perf_event_open};
 
-        let mut attributes = bindings::perf_event_attr::default();
-        attributes.size = size_of::<bindings::perf_event_attr>() as u32;
-        (attributes.type_, attributes.config) = ((event.0 >> 32) as u32, event.0 & 0xffff_ffff);
-        attributes.read_format = u64::from(
-            bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
-        );
+        let mut attributes = bindings::perf_event_attr {
+            size: size_of::<bindings::perf_event_attr>() as u32,
+            type_: (event.0 >> 32) as u32,
+            config: event.0 & 0xffff_ffff,
+            read_format: u64::from(
+                bindings::PERF_FORMAT_TOTAL_TIME_ENABLED | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
+            ),
+            ..Default::default()
+        };
         attributes.set_inherit(1);
         attributes.set_exclude_kernel(1);
         attributes.set_exclude_hv(1);

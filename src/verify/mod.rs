@@ -51,13 +51,15 @@ struct Ruling {
     details: Error,
 }
 
+/// An arm, a rule and the hashes of both sides.
+type Question = ((String, Option<u32>), usize, Digest, Option<Digest>);
+
 /// Judges the visits of one case. The same bytes get the same ruling, so each is made once.
 pub struct Judge<'a> {
     study: &'a Study,
     /// For checkers, once there is one.
     desk: Option<Desk>,
-    /// By arm, rule and the hashes of both sides.
-    rulings: HashMap<((String, Option<u32>), usize, Digest, Option<Digest>), Ruling>,
+    rulings: HashMap<Question, Ruling>,
     frozen: HashMap<String, Option<Blob>>,
 }
 

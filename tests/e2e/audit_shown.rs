@@ -182,8 +182,9 @@ fn samples_must_be_those_that_the_command_reported() {
 
 #[test]
 fn nothing_that_was_reported_may_be_dropped_renamed_or_made_up() {
+    type Edit = fn(&mut Value);
     let space = reported_study();
-    let edits: [(fn(&mut Value), &str); 5] = [
+    let edits: [(Edit, &str); 5] = [
         (
             |visit| visit["samples"]["time"] = json!([visit["samples"]["time"][0]]),
             "of time are not",

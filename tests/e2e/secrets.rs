@@ -68,10 +68,10 @@ fn a_url_reaches_its_command_whole_in_a_run_a_resume_and_a_rerun() {
 #[test]
 fn a_secret_from_the_command_line_is_used_and_not_kept() {
     let space = Space::new();
-    space.manifest(&format!(
-        "replay.rounds = 2\nknobs.token = ''\nknobs.k = 1\narms.a = {{}}\narms.b.set.k = 2\n\
-         measure.shell = 'echo http://h/?token={{{{knob.token}}}} > @ROOT@/seen; : {{{{knob.k}}}}'"
-    ));
+    space.manifest(
+        "replay.rounds = 2\nknobs.token = ''\nknobs.k = 1\narms.a = {}\narms.b.set.k = 2\n\
+         measure.shell = 'echo http://h/?token={{knob.token}} > @ROOT@/seen; : {{knob.k}}'",
+    );
     let set = format!("knobs.token={TOKEN}");
     oneknob(&space, &["run", "study.toml", "--out", "out", "--set", &set]).exits(0);
     assert_eq!(space.read("seen"), format!("http://h/?token={TOKEN}\n"));

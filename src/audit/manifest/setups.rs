@@ -101,9 +101,9 @@ fn check_program(scope: &Scope, program: &Program, layers: &[&Node]) -> Checked 
     same("`discard_stdout`", &program.discard_stdout, &measure["discard_stdout"].flag()?)?;
     for (key, planned) in [("prepare", &program.prepare), ("conclude", &program.conclude)] {
         let written = &measure[key];
-        same(&format!("having a `{key}`"), &planned.is_some(), &written.is_given())?;
+        same(format!("having a `{key}`"), &planned.is_some(), &written.is_given())?;
         let Some(planned) = planned else { continue };
-        within(&format!("`{key}`"), scope.check_command(planned, &[layers, &[written]].concat()))?;
+        within(format!("`{key}`"), scope.check_command(planned, &[layers, &[written]].concat()))?;
     }
     Ok(())
 }
