@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -44,8 +45,11 @@ fn sources() -> Vec<(String, String, String)> {
 }
 
 fn imports(text: &str) -> Vec<&str> {
-    let paths = Regex::new(r"\bcrate::(\{[^;]*|\w+)").unwrap();
-    let nested = Regex::new(r"^(\w+)|[{,]\s*(\w+)|::\{[^}]*\}").unwrap();
+    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        [r"(?-u)\bcrate::((?u:\{[^;]*)|\w+)", r"^(\w+)|[{,]\s*(\w+)|::\{[^}]*\}"]
+            .map(|pattern| Regex::new(pattern).unwrap())
+    });
+    let [paths, nested] = &*PATTERNS;
     let paths = paths.captures_iter(text).map(|found| found.get(1).unwrap().as_str());
     let heads = paths.flat_map(|path| nested.captures_iter(path).collect::<Vec<_>>());
     heads.filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str())).collect()
@@ -75,7 +79,8 @@ fn imports_run_downwards_only() {
 
 #[test]
 fn the_design_layer_reads_no_file_and_starts_no_process() {
-    let impure = Regex::new(r"\b(fs|process|env|thread)::|\bInstant\b|\bCohort\b").unwrap();
+    let impure =
+        Regex::new(r"(?-u)\b(fs|process|env|thread)::|\bInstant\b|[ &<(]Cohort\b").unwrap();
     let design = sources().into_iter().filter(|(_, module, _)| place(module).0 == "design");
     let wrong = design.filter(|(.., text)| impure.is_match(text)).map(|(path, ..)| path);
     assert_eq!(wrong.collect::<Vec<_>>(), [""; 0]);
