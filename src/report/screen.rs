@@ -151,7 +151,8 @@ impl Columns {
             .enumerate()
             .map(|(i, head)| widest(&|row| width(&row.figures[i])).max(width(head)));
         let figures: Vec<usize> = figures.collect();
-        let remark = widest(&|row| width(&row.remark)).min(2 * LEAST_COLUMN + 4);
+        let remark = widest(&|row| width(&row.remark)).max(width(&table.head.remark));
+        let remark = remark.min(2 * LEAST_COLUMN + 4);
         let taken = 2 * GAP + figures.iter().map(|width| width + GAP).sum::<usize>();
         let wanted = widest(&|row| width(&row.label)).max(width(&table.head.label));
         // Remarks wrap before labels take lines of their own; if labels must, remarks get the room.
