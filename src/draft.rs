@@ -167,7 +167,7 @@ pub struct Rule {
 pub struct Replay {
     pub stop: Option<&'static str>,
     pub replicas: Option<u32>,
-    pub order: Vec<Vec<String>>,
+    pub order: Option<&'static str>,
     pub rounds: Option<u32>,
     pub min_rounds: Option<u32>,
     pub budget: Option<String>,

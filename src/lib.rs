@@ -45,6 +45,15 @@ mod verify;
 /// oneknob starts its launcher and its workers by running the current executable again, so call
 /// this first thing in `main`.
 pub fn main() -> std::process::ExitCode {
+    // An abort's code would say that a signal had ended the run.
+    #[cfg(panic = "abort")]
+    {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::exit(101)
+        }));
+    }
     relink::serve_if_asked();
     sys::launcher::serve_if_asked();
     measure::native::serve_if_asked();

@@ -25,7 +25,7 @@ const RECORDS: [(&str, &str); 8] = [
 
 /// The present time as it is recorded.
 pub fn now() -> String {
-    format!("{:.0}", jiff::Timestamp::now())
+    humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
 }
 
 /// Completes a [`draft`] with the audit and the records' own hashes, and writes it.

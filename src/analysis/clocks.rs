@@ -11,8 +11,10 @@ use crate::text::nanoseconds_in;
 
 pub(super) fn resolutions(facts: &Facts, cases: &[Timed]) -> Vec<Resolution> {
     let plan = facts.plan;
-    let compared =
-        cases.iter().flat_map(|timed| &timed.schedule.series).filter(|series| series.compared);
+    let compared = cases
+        .iter()
+        .flat_map(|timed| timed.schedule.series.iter())
+        .filter(|series| series.compared);
     let units: BTreeMap<&str, &str> =
         compared.map(|series| (&*series.metric, &*series.unit)).collect();
     let visits = || cases.iter().flat_map(|timed| &timed.history.verified);

@@ -22,7 +22,7 @@ pub(super) fn interactions(plan: &Plan, timed: &Timed) -> Vec<Interaction> {
 
 pub(super) fn arm_values(plan: &Plan, timed: &Timed) -> Vec<ArmValue> {
     let mut rows = Vec::new();
-    for series in &timed.schedule.series {
+    for series in timed.schedule.series.iter() {
         let Some(look) = timed.look(series) else { continue };
         for arm in &series.arms {
             let Some(column) =
@@ -37,11 +37,11 @@ pub(super) fn arm_values(plan: &Plan, timed: &Timed) -> Vec<ArmValue> {
             }
             let [min, max] = stats::range(&values);
             rows.push(ArmValue {
-                case: timed.case.id.clone(),
+                case: (&timed.case.id).into(),
                 benchmark: series.benchmark.clone(),
-                arm: arm.clone(),
-                metric: series.metric.clone(),
-                unit: series.unit.clone(),
+                arm: arm.into(),
+                metric: (&series.metric).into(),
+                unit: (&series.unit).into(),
                 median: stats::median(&values),
                 min,
                 max,
@@ -84,7 +84,7 @@ pub(super) fn subject(case: &str, benchmark: Option<&str>, metric: &str) -> Stri
 
 pub(super) fn unmatched(plan: &Plan, timed: &Timed) -> Vec<Unmatched> {
     let mut arms_of: BTreeMap<&String, BTreeSet<&String>> = BTreeMap::new();
-    for series in &timed.schedule.series {
+    for series in timed.schedule.series.iter() {
         if let Some(benchmark) = &series.benchmark {
             arms_of.entry(benchmark).or_default().extend(&series.arms);
         }
@@ -151,11 +151,11 @@ pub(super) fn predictions(facts: &Facts, cases: &[Timed]) -> Vec<Prediction> {
             let (residual, tolerance) = (measured - predicted, model.tolerance);
             let within = residual.abs() <= tolerance * predicted.abs();
             rows.push(Prediction {
-                case,
+                case: case.into(),
                 benchmark,
-                arm,
-                metric,
-                unit,
+                arm: arm.into(),
+                metric: metric.into(),
+                unit: unit.into(),
                 predicted,
                 measured,
                 residual,

@@ -53,7 +53,7 @@ pub(super) fn outcome(
 ) -> Option<Gate> {
     let gravest = comparisons.iter().filter_map(|row| row.gate).max();
     let variants = || plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant);
-    let mut series = cases.iter().flat_map(|timed| &timed.schedule.series);
+    let mut series = cases.iter().flat_map(|timed| timed.schedule.series.iter());
     let is_lacking = series.any(|series| {
         variants()
             .any(|pair| series.arms.contains(&pair.against) && !series.arms.contains(&pair.arm))

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::conduct::Conduct;
 use crate::cohort::format::{
-    AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, Offset, Plan, Record, Series, Stage, Visit,
-    VisitStatus,
+    AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, Named, Offset, Plan, Record, Series, Stage,
+    Visit, VisitStatus,
 };
 use crate::plan::order;
 use crate::readings::{self, entry};
@@ -40,17 +40,25 @@ pub struct History {
 #[derive(Default)]
 pub struct Scored {
     pub positions: Vec<u32>,
-    plain: BTreeMap<String, Column>,
-    benchmarks: BTreeMap<String, BTreeMap<String, Column>>,
+    plain: Named<Column>,
+    benchmarks: BTreeMap<String, Named<Column>>,
 }
 
 #[derive(Default)]
 pub struct Column {
     /// The value of each visit; NaN for one that had none, and nothing after the last that had.
     pub medians: Vec<f64>,
-    pub samples: Vec<f64>,
-    /// For each visit, the number of samples before it.
-    starts: Vec<usize>,
+    /// The samples of each visit that had several, with its round.
+    several: Vec<(u32, f64)>,
+}
+
+impl Column {
+    /// Every sample, in no order.
+    pub fn samples(&self) -> Vec<f64> {
+        let is_single = |round: u32| self.several.binary_search_by_key(&round, |it| it.0).is_err();
+        let single = (0..).zip(&self.medians).filter(|(at, it)| !it.is_nan() && is_single(*at));
+        single.map(|(_, value)| *value).chain(self.several.iter().map(|it| it.1)).collect()
+    }
 }
 
 impl History {
@@ -128,10 +136,9 @@ impl History {
         let kept = round as usize;
         for scored in &mut self.scored {
             scored.positions.truncate(kept);
-            let named = scored.benchmarks.values_mut().flat_map(BTreeMap::values_mut);
+            let named = scored.benchmarks.values_mut().flat_map(Named::values_mut);
             for column in scored.plain.values_mut().chain(named) {
-                column.samples.truncate(column.starts.get(kept).copied().unwrap_or(usize::MAX));
-                column.starts.truncate(kept);
+                column.several.truncate(column.several.partition_point(|it| it.0 < round));
                 column.medians.truncate(kept);
             }
         }
@@ -199,12 +206,12 @@ impl Scored {
                 Some(name) => entry(&mut self.benchmarks, name),
                 None => &mut self.plain,
             };
-            let column = entry(columns, metric);
+            let column = columns.entry(metric);
             column.medians.resize(round, f64::NAN);
-            column.starts.resize(round, column.samples.len());
             column.medians.push(stats::median(values));
-            column.starts.push(column.samples.len());
-            column.samples.extend(values);
+            if values.len() > 1 {
+                column.several.extend(values.iter().map(|value| (round as u32, *value)));
+            }
         }
     }
 }

@@ -1,11 +1,11 @@
 //! What a reader should know before believing the figures.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::schedule::least_rounds;
 use super::{Facts, Timed, clocks, conduct};
 use crate::cohort::format::{
-    ArmRole, Comparison, Content, Format, Order, Pair, Plan, RULES, Schedule, Series, Task, TaskId,
+    ArmRole, Comparison, Content, Format, Pair, Plan, RULES, Schedule, Series, Task, TaskId,
     TreeEntry, Warning, Work,
 };
 use crate::remarks;
@@ -33,7 +33,7 @@ pub(super) fn find(
     found.extend(remarks::unlike_nodes(facts.nodes.iter().filter(|it| used.contains(&it.name))));
     if let Some(fewest) = cases.iter().filter_map(|timed| Some(timed.ending?.rounds)).min() {
         let least = least_rounds(plan, m);
-        found.extend((m > 0 && plan.replay.order != Order::Mirrored).then(remarks::fixed_order));
+        found.extend((m > 0 && plan.replay.order.is_fixed()).then(remarks::fixed_order));
         found
             .extend((fewest < least).then(|| remarks::too_few_rounds(fewest.into(), least.into())));
     }
@@ -77,7 +77,7 @@ fn patterns(plan: &Plan, timed: &Timed, series: &Series) -> Vec<Warning> {
         Some(remarks::drift(case, series, arm, shape::drift(&reported)?))
     });
     let modes = arms().find_map(|(arm, column)| {
-        Some(remarks::two_modes(case, series, arm, shape::two_modes(&column.samples)?))
+        Some(remarks::two_modes(case, series, arm, shape::two_modes(&column.samples())?))
     });
     let position = |pair @ Pair { arm, against, .. }: &Pair| {
         let positions = |name: &str| Some(&timed.history.scored[plan.arm_index(name)?].positions);
@@ -97,34 +97,36 @@ fn patterns(plan: &Plan, timed: &Timed, series: &Series) -> Vec<Warning> {
 fn identical_builds(facts: &Facts) -> Vec<Warning> {
     let plan = facts.plan;
     let tasks: HashMap<&TaskId, &Task> = plan.tasks.iter().map(|task| (&task.id, task)).collect();
-    let mut twins = BTreeSet::new();
+    let same = |ours: &TaskId, theirs: &TaskId| {
+        let made = |id: &TaskId| made_by(facts, tasks[id]);
+        made(ours).is_some_and(|ours| !ours.is_empty() && Some(ours) == made(theirs))
+    };
+    let mut named = BTreeSet::new();
     for (index, pair) in plan.pairs.iter().enumerate().filter(|it| it.1.role == ArmRole::Variant) {
         let (Some(arm), Some(base)) = (plan.arm_index(&pair.arm), plan.arm_index(&pair.against))
         else {
             continue;
         };
+        // Many cases share their builds, and a large one is costly to look through.
+        let mut seen = HashSet::new();
         for case in &plan.cases {
-            let own = |of: usize, other: usize| -> BTreeMap<&str, &TaskId> {
+            let own = |of: usize, other: usize| -> Box<[&TaskId]> {
                 let (of, other) = (&case.setups[of], &case.setups[other]);
-                let ids = of
-                    .needs
-                    .iter()
-                    .filter(|id| !other.needs.contains(id) && of.model.as_ref() != Some(id));
-                ids.filter_map(|id| Some((&*tasks.get(id)?.name, id))).collect()
+                let is_own =
+                    |id: &&TaskId| !other.needs.contains(id) && of.model.as_ref() != Some(id);
+                of.needs.iter().filter(is_own).filter(|id| tasks.contains_key(id)).collect()
             };
-            twins.insert((index, own(arm, base), own(base, arm)));
+            let (ours, theirs) = (own(arm, base), own(base, arm));
+            if ours.is_empty() || !seen.insert((ours.clone(), theirs.clone())) {
+                continue;
+            }
+            let [ours, theirs] = [ours, theirs]
+                .map(|ids| BTreeMap::from_iter(ids.iter().map(|id| (&*tasks[id].name, *id))));
+            if ours.iter().all(|(name, id)| theirs.get(name).is_some_and(|other| same(id, other))) {
+                named.insert((index, Vec::from_iter(ours.into_keys())));
+            }
         }
     }
-    let same = |ours: &TaskId, theirs: &TaskId| {
-        let made = |id: &TaskId| made_by(facts, tasks[id]);
-        made(ours).is_some_and(|ours| !ours.is_empty() && Some(ours) == made(theirs))
-    };
-    let identical = twins.iter().filter(|(_, ours, theirs)| {
-        !ours.is_empty()
-            && ours.iter().all(|(name, id)| theirs.get(name).is_some_and(|other| same(id, other)))
-    });
-    let named: BTreeSet<_> =
-        identical.map(|(pair, ours, _)| (*pair, Vec::from_iter(ours.keys().copied()))).collect();
     named.iter().map(|(pair, steps)| remarks::identical_builds(&plan.pairs[*pair], steps)).collect()
 }
 

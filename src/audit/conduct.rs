@@ -31,7 +31,7 @@ pub struct Timed {
     pub exits: Vec<(u32, i32)>,
     /// The first that wrote to stderr.
     pub log: Option<(u32, Blob)>,
-    /// By the series of the schedule.
+    /// By the series of the schedule, up to the last that is noisy.
     pub samples: Vec<Vec<(u32, f64)>>,
 }
 
@@ -67,13 +67,18 @@ impl Conduct {
             return;
         }
         self.nodes.extend(visit.placement.iter().map(|placement| placement.node.clone()));
-        self.arms.resize_with(plan.arms.len(), Timed::default);
+        if self.arms.is_empty() {
+            self.arms = vec![Timed::default(); plan.arms.len()];
+        }
         let (timed, round) = (&mut self.arms[arm], visit.round);
         timed.positions.push(visit.position);
         timed.codes.extend(visit.exit_code);
         timed.exits.extend(visit.exit_code.map(|code| (round, code)));
         timed.log = timed.log.or(visit.logs.first().map(|log| (round, *log)));
-        timed.samples.resize_with(schedule.series.len(), Vec::new);
+        if timed.samples.is_empty() {
+            let noisy = schedule.series.iter().rposition(is_noisy).map_or(0, |last| last + 1);
+            timed.samples = vec![Vec::new(); noisy];
+        }
         for (series, all) in schedule.series.iter().zip(&mut timed.samples) {
             let samples = visit.samples_of(series.benchmark.as_deref(), &series.metric);
             let samples = samples.filter(|_| is_noisy(series)).unwrap_or_default();

@@ -64,7 +64,7 @@ struct Opening {
 impl<'a> Course<'a> {
     pub fn new(evidence: &'a Evidence, index: usize) -> Self {
         let case = &evidence.plan.cases[index];
-        let mut rules = case.all_setups().flat_map(|setup| &setup.rules);
+        let mut rules = case.all_setups().flat_map(|setup| setup.rules.iter());
         let waits = rules.any(|rule| matches!(rule.against, Against::SameRound(_)));
         Course {
             evidence,

@@ -72,11 +72,11 @@ fn arm_values(sight: &Sight) -> Vec<ArmValue> {
     let row = |arm: &String| {
         let found = spread(sight.values(arm).iter().copied().filter(|value| !value.is_nan()))?;
         Some(ArmValue {
-            case: sight.course.case.id.clone(),
+            case: (&sight.course.case.id).into(),
             benchmark: series.benchmark.clone(),
-            arm: arm.clone(),
-            metric: series.metric.clone(),
-            unit: series.unit.clone(),
+            arm: arm.into(),
+            metric: (&series.metric).into(),
+            unit: (&series.unit).into(),
             median: found.median,
             min: found.min,
             max: found.max,
@@ -109,7 +109,7 @@ fn unmatched_metrics(plan: &Plan, course: &Course) -> Vec<UnmatchedMetric> {
 
 fn unmatched(plan: &Plan, course: &Course) -> Vec<Unmatched> {
     let mut having: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for series in &course.schedule.series {
+    for series in course.schedule.series.iter() {
         let Some(benchmark) = &series.benchmark else { continue };
         having.entry(benchmark).or_default().extend(series.arms.iter().map(String::as_str));
     }

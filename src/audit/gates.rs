@@ -54,7 +54,7 @@ pub fn check(Evidence { plan, schedule, results, .. }: &Evidence, stated: Option
         let mut facts = names.chain(&row.benchmark).chain(&size);
         demand!(facts.all(|fact| line.contains(fact)), "a line of `gates` is not about its row");
     }
-    let all_reported = schedule.cases.iter().flat_map(|case| &case.series).all(|series| {
+    let all_reported = schedule.cases.iter().flat_map(|case| case.series.iter()).all(|series| {
         variants()
             .all(|pair| series.arms.contains(&pair.arm) || !series.arms.contains(&pair.against))
     });

@@ -54,7 +54,7 @@ fn entrants<'p>(
 
 /// The pairs that share the error rate of the rankings.
 pub fn family(Evidence { plan, schedule, .. }: &Evidence) -> u64 {
-    let series = schedule.cases.iter().flat_map(|case| &case.series);
+    let series = schedule.cases.iter().flat_map(|case| case.series.iter());
     let noisy = series.filter(|series| !series.exact || plan.replay.replicas.is_some());
     let sizes = noisy.flat_map(|series| entrants(plan, series)).map(|(_, arms)| arms.len() as u64);
     sizes.map(|arms| arms * (arms - 1) / 2).sum()

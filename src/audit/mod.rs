@@ -83,7 +83,7 @@ pub fn sealed(cohort: &Cohort, expect: Option<IdPrefix>) -> Audit {
     }
     let evidence = Evidence::vetted(evidence, &mut findings);
     let drills = match (store, evidence, seal) {
-        (Some(store), Some(evidence), Some(seal)) => {
+        (Some(store), Some(evidence), Some(mut seal)) => {
             seal.check_summary(cohort, &evidence, &mut findings);
             examine(cohort, &store, &evidence, Some(&seal), &mut findings)
         }

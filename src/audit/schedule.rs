@@ -68,6 +68,7 @@ pub fn least_units(level: f64) -> u64 {
 pub fn rounds_per_cycle(plan: &Plan) -> usize {
     match &plan.replay.order {
         Order::Mirrored => 2,
+        Order::Random => 1,
         Order::All => (1..=plan.arms.len()).fold(1, usize::saturating_mul),
         Order::Listed(rounds) => rounds.len(),
     }
@@ -89,12 +90,13 @@ fn check_rounds(plan: &Plan, case: &CaseSchedule) -> Checked {
         match &replay.order {
             Order::Mirrored if round % 2 == 1 => order.reverse(),
             Order::Mirrored => order.sort_by_cached_key(|arm| seeded(round / 2, arm)),
+            Order::Random => order.sort_by_cached_key(|arm| seeded(round, arm)),
             Order::All => order = permutation(&arms, round),
             Order::Listed(cycle) => {
                 order = cycle[round % cycle.len()].iter().map(String::as_str).collect();
             }
         }
-        demand!(*listed == order, "round {round} should have the order {}", order.join(", "));
+        demand!(listed[..] == order, "round {round} should have the order {}", order.join(", "));
     }
     let padding = (0..rounds / rounds_per_block(&replay.order)).map(|block| {
         let [a, b, c, d, ..] = seeded(block, "\0").0;
@@ -162,7 +164,7 @@ pub fn check_series(plan: &Plan, case: &CaseSchedule, verified: &[Visit]) -> Che
             reported.insert((None, "time"), None);
         }
     }
-    for series in &case.series {
+    for series in case.series.iter() {
         let (benchmark, metric) = (series.benchmark.as_deref(), series.metric.as_str());
         let told = reported.remove(&(benchmark, metric));
         let told =

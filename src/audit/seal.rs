@@ -102,7 +102,8 @@ impl Seal {
     }
 
     /// Every field but the time of finishing repeats something from another record.
-    pub fn check_summary(&self, cohort: &Cohort, evidence: &Evidence, findings: &mut Findings) {
+    /// The receipts, which are the bulk of it, are given up afterwards.
+    pub fn check_summary(&mut self, cohort: &Cohort, evidence: &Evidence, findings: &mut Findings) {
         let Evidence { plan, run, ledger, results, .. } = evidence;
         let seal = &self.provenance;
         let mut verdicts = BTreeMap::new();
@@ -145,9 +146,10 @@ impl Seal {
             findings.problem(format!("{PROVENANCE}: `{field}` disagrees with {record}"));
         }
         findings.note(claim::check(evidence, seal.claim.as_ref()), || PROVENANCE.to_owned());
-        if seal.finished.parse::<jiff::Timestamp>().is_err() {
+        if humantime::parse_rfc3339(&seal.finished).is_err() {
             findings.problem(format!("{PROVENANCE}: `finished` is not a time"));
         }
+        self.provenance.tasks = Vec::new();
     }
 }
 

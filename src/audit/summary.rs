@@ -216,7 +216,8 @@ fn check_means(results: &Results) -> Checked {
 
 /// The steps of the built-in metrics are what the host told the run, and nothing else records them.
 fn check_resolutions(Evidence { plan, results, .. }: &Evidence, courses: &[Course]) -> Checked {
-    let series = courses.iter().flat_map(|course| &course.schedule.series).filter(|it| it.compared);
+    let series =
+        courses.iter().flat_map(|course| course.schedule.series.iter()).filter(|it| it.compared);
     let units: BTreeMap<&str, &str> = series.map(|it| (&*it.metric, &*it.unit)).collect();
     let visits = || courses.iter().flat_map(|course| &course.verified);
     let (mut stated, undeclared) = (results.resolutions.iter(), Metric::default());
@@ -260,18 +261,19 @@ fn check_predictions(evidence: &Evidence, contents: &Contents) -> Checked {
     let mut receipts = HashMap::new();
     for (case, setup) in plan.cases.iter().flat_map(|it| it.setups.iter().map(move |s| (it, s))) {
         let task = setup.model.as_ref().filter(|task| ledger.succeeded(task));
-        receipts
-            .extend(task.and_then(|id| ledger.receipt(id)).map(|it| ((&case.id, &setup.arm), it)));
+        receipts.extend(
+            task.and_then(|id| ledger.receipt(id)).map(|it| ((&*case.id, &*setup.arm), it)),
+        );
     }
     let measured = results.arms.iter().filter(|row| row.metric == model.metric);
     let rows: Vec<_> =
-        measured.filter_map(|row| Some((row, *receipts.get(&(&row.case, &row.arm))?))).collect();
+        measured.filter_map(|row| Some((row, *receipts.get(&(&*row.case, &*row.arm))?))).collect();
     same_count("rows", results.predictions.len(), rows.len())?;
     for (stated, (value, receipt)) in results.predictions.iter().zip(rows) {
         let Prediction { case, benchmark, arm, metric, unit, .. } = stated;
         let row = || format!("arm {} on case {}", value.arm, value.case);
-        let named_alike = (case, benchmark, arm, metric, unit)
-            == (&value.case, &value.benchmark, &value.arm, &value.metric, &value.unit);
+        let named_alike = *benchmark == value.benchmark
+            && [case, arm, metric, unit] == [&*value.case, &value.arm, &value.metric, &value.unit];
         demand!(named_alike, "the row of {} is not there", row());
         let predicted =
             prediction(contents, model, &contents.whole(contents.stdout_of(receipt)?)?)?;

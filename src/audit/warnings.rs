@@ -12,8 +12,8 @@ use super::findings::{Checked, demand, wrong};
 use super::schedule::{least_units, rounds_per_block, rounds_per_cycle};
 use super::{doubts, shapes};
 use crate::cohort::format::{
-    Against, ArmRole, Check, Comparison, Content, Format, Kind, Order, Pair, Plan, Qualification,
-    Setup, Target, Task, TaskId, TreeEntry, Verdict, Warning, Work,
+    Against, ArmRole, Check, Comparison, Content, Format, Kind, Pair, Plan, Qualification, Setup,
+    Target, Task, TaskId, TreeEntry, Verdict, Warning, Work,
 };
 use crate::remarks;
 use crate::text::nanoseconds_in;
@@ -124,13 +124,16 @@ fn twins<'a>(
     };
     let [arm, base] = places(&evidence.plan, pair);
     let setups = evidence.plan.cases.iter().map(|case| (&case.setups[arm], &case.setups[base]));
-    let distinct: BTreeSet<_> = setups.map(|(a, b)| (own(a, b), own(b, a))).collect();
+    let mut seen = HashSet::<Box<[&TaskId]>>::new();
+    let distinct = setups.map(|(a, b)| (own(a, b), own(b, a))).filter(|(ours, theirs)| {
+        !ours.is_empty() && seen.insert(ours.values().chain(theirs.values()).copied().collect())
+    });
     let made = |id: &TaskId| made_by(evidence, tasks[id]).filter(|files| !files.is_empty());
-    let alike = distinct.iter().filter(|(ours, theirs)| {
+    let alike = distinct.filter(|(ours, theirs)| {
         let is_twin = |(name, id): (&&str, &&TaskId)| {
             made(id).is_some_and(|files| theirs.get(name).and_then(|id| made(id)) == Some(files))
         };
-        !ours.is_empty() && ours.iter().all(is_twin)
+        ours.iter().all(is_twin)
     });
     alike.map(|(ours, _)| ours.keys().copied().collect()).collect()
 }
@@ -181,7 +184,7 @@ fn of_design(Evidence { plan, schedule, results, .. }: &Evidence, ended: &[Ended
     }
     let fewest = ended.iter().filter_map(|case| case.course.rounds()).min();
     let Some(fewest) = fewest.filter(|_| schedule.m > 0) else { return found };
-    if plan.replay.order != Order::Mirrored {
+    if plan.replay.order.is_fixed() {
         found.push(remarks::fixed_order());
     }
     let level = (1.0 - plan.analysis.confidence) / schedule.m as f64;
@@ -232,7 +235,7 @@ fn lone_stderr(plan: &Plan, ended: &[Ended]) -> Vec<Warning> {
 fn compares_nothing(plan: &Plan, course: &Course) -> bool {
     let mut is_expected = plan.measure.kind != Kind::Reported;
     for (setup, visit) in course.case.setups.iter().zip(&course.verified) {
-        for rule in &setup.rules {
+        for rule in setup.rules.iter() {
             let Target::Output(name) = &rule.target else { continue };
             let has_bytes = visit.outputs.get(name).is_some_and(|output| output.bytes > 0);
             let compares = rule.check != Check::None && rule.against != Against::Own && has_bytes;

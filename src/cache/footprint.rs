@@ -69,11 +69,11 @@ impl Footprint {
         if let Some(tool) = self.tools.iter().find(|it| toolbox.hash(&it.path) != Some(it.sha256)) {
             return Err(Miss::Tool(tool.path.clone()));
         }
-        let now = toolbox.selectors(self.tools.iter().map(|tool| &tool.path), process);
+        let now = toolbox.selectors(self.tools.iter().map(|tool| &*tool.path), process);
         let before = self.selectors.as_ref().unwrap_or(&now);
         let mut paths = now.iter().chain(before.iter()).map(|(path, _)| path);
         if let Some(path) = paths.find(|path| now.get(path) != before.get(path)) {
-            return Err(Miss::Tool(path.clone()));
+            return Err(Miss::Tool(path.to_string()));
         }
         let read = |path: &&PathBuf| Miss::Read(privacy::mask(&path.to_string_lossy()));
         changed.first().map(read).map_or(Ok(()), Err)

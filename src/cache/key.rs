@@ -162,7 +162,7 @@ impl Keys {
     /// With every variable that the commands really get.
     pub fn of_run(study: &Study) -> Keys {
         let nowhere = Place { dir: "".as_ref(), tmp: "".as_ref(), port: None, judged: None };
-        let variables = study.surroundings.environment(&BTreeMap::new(), &nowhere).into_iter();
+        let variables = study.surroundings.environment(&Default::default(), &nowhere).into_iter();
         let environment = variables.map(|(name, value)| {
             (name.to_string_lossy().into_owned(), Digest::of(value.as_encoded_bytes()))
         });
@@ -231,7 +231,7 @@ impl Keys {
         let words: Vec<_> = words.iter().map(parts).collect();
         key.command = digest_of(&(script, words, cwd.as_ref().map(parts), start, rebuild, relink));
         for (name, value) in env {
-            key.environment.insert(name.clone(), digest_of(&value.as_ref().map(parts)));
+            key.environment.insert(name.into(), digest_of(&value.as_ref().map(parts)));
         }
         key.demands = digest_of(&(outputs, scratch, incremental, stdout_contains, stdout_lacks));
     }

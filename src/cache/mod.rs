@@ -140,7 +140,7 @@ fn read_record<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     }
     let text = fs::read_to_string(path)?;
     match text.split_once('\n').filter(|(sha256, json)| *sha256 == Digest::of(json).to_string()) {
-        Some((_, json)) => Ok(Some(serde_json::from_str(json)?)),
+        Some((_, json)) => Ok(Some(serde_json::from_slice(json.as_bytes())?)),
         None => fail!("its record has changed"),
     }
 }

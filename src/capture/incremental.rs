@@ -149,11 +149,10 @@ impl Build<'_> {
         attempt: &mut Attempt,
     ) -> Result<Footprint, String> {
         let Attempt { receipt, process, seen, .. } = attempt;
-        let tools = receipt.tools.iter().map(|(path, sha256)| (path.clone(), *sha256));
+        let tools = receipt.tools.iter().map(|(path, sha256)| (path.to_owned(), *sha256));
         receipt.tools =
             earlier.tools.into_iter().map(|it| (it.path, it.sha256)).chain(tools).collect();
-        receipt.selectors =
-            self.study.tools.selectors(receipt.tools.iter().map(|it| it.0), process);
+        receipt.selectors = self.study.tools.selectors(receipt.tools.keys(), process);
         let mut footprint = seen.footprint(self.study, &warm.beside(""), receipt)?;
         footprint.reads = earlier.reads.into_iter().chain(footprint.reads).collect();
         Ok(footprint)

@@ -25,10 +25,10 @@ pub fn find(dir: &Path, source: Option<&Finished>, receipt: &Receipt) -> Named<D
 
 /// The paths of those that the step made or changed, which no source holds and so are kept.
 pub fn resolved(source: Option<&Finished>, receipt: &Receipt) -> Vec<String> {
-    let given = |path: &String| {
+    let given = |path: &str| {
         let file = source?.files.iter().find(|file| file.path == *path)?;
         Some(file.is.blob()?.sha256)
     };
     let made = receipt.locks.iter().filter(|(path, sha256)| given(path) != Some(**sha256));
-    made.map(|(path, _)| path.clone()).collect()
+    made.map(|(path, _)| path.to_owned()).collect()
 }

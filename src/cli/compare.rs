@@ -86,6 +86,9 @@ pub struct Args {
     /// Override a key of the manifest, as in `--set analysis.fail_beyond=0.05`
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// After a command fails at one value of a parameter, still time the other cases
+    #[arg(short, long)]
+    keep_going: bool,
     /// Show no progress
     #[arg(short, long)]
     quiet: bool,
@@ -106,15 +109,14 @@ pub fn run(mut args: Args) -> Result<Code> {
     let (mut draft, notes) = study.draft(&mask(cwd))?;
     let selection = Selection { set: args.set.clone(), case: Vec::new() };
     let path = Path::new("the generated manifest");
-    args.runs.apply(&mut draft, |draft| {
-        plan_of_commands(draft.text("compare").as_bytes(), path, &selection)
-    })?;
+    args.runs.apply(&mut draft)?;
     let text = draft.text("compare").into_bytes();
     let plan = plan_of_commands(&text, path, &selection)?;
     notes.iter().filter(|_| !args.telling.is_silent()).for_each(|note| super::note(note));
     let timed = study.timed(&plan);
     let cleanups = study.cleanups()?;
-    let ended = super::run::launch(Loaded { plan, text, dir }, args.out.take(), quiet);
+    let loaded = Loaded { plan, text, dir };
+    let ended = super::run::launch(loaded, args.out.take(), args.keep_going, quiet);
     let told = ended.and_then(|(code, path)| args.telling.tell(&path, &timed).map(|()| code));
     let cleaned = cleanups.iter().try_for_each(|words| clean_up(words));
     told.and_then(|code| cleaned.map(|()| code))
@@ -140,14 +142,25 @@ pub fn with_shell_joined(mut arguments: Vec<OsString>) -> Vec<OsString> {
     if arguments.get(1).is_none_or(|command| command != "compare") {
         return arguments;
     }
-    let names_shell = |pair: &[OsString]| {
-        (pair[0] == "--shell" || pair[0] == "-S")
-            && pair[1].to_str().is_some_and(Shell::is_named_by)
-    };
     let flags = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
-    if let Some(at) = arguments[..flags].windows(2).position(names_shell) {
-        let name = arguments.remove(at + 1);
-        arguments[at].extend(["=".into(), name]);
+    for at in 2..flags {
+        let word = arguments[at].to_string_lossy().into_owned();
+        // Short flags that take no value may stand before the `S`, and the name right after it.
+        let short = word.strip_prefix('-').map(|it| it.trim_start_matches(['i', 'k', 'q']));
+        let attached =
+            if word == "--shell" { Some("") } else { short.and_then(|it| it.strip_prefix('S')) };
+        let next = arguments.get(at + 1).and_then(|it| it.to_str());
+        match attached {
+            Some("") if next.is_some_and(Shell::is_named_by) => {
+                let name = arguments.remove(at + 1);
+                arguments[at].extend(["=".into(), name]);
+            }
+            Some(name) if Shell::is_named_by(name) => {
+                arguments[at] = format!("{}={name}", &word[..word.len() - name.len()]).into();
+            }
+            _ => continue,
+        }
+        break;
     }
     arguments
 }

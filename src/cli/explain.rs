@@ -112,7 +112,9 @@ pub enum Probe {
 impl Probe {
     pub fn run(self) -> Result<Code> {
         match self {
-            Probe::Take { brief } => probe::take(serde_json::from_str(&brief)?, Path::new("."))?,
+            Probe::Take { brief } => {
+                probe::take(serde_json::from_slice(brief.as_bytes())?, Path::new("."))?
+            }
             Probe::Visit { dir, arm, replica } => {
                 let readings = std::env::var_os("ONEKNOB_READINGS");
                 let readings = readings.context("$ONEKNOB_READINGS is not set")?;

@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<Code> {
         let own = (!args.example).then(|| of_project(&args.dir)).flatten();
         let fresh = create(path, own.as_deref().unwrap_or(include_str!("init.toml")))?;
         flags = if own.is_some() { " --cache" } else { "" };
-        Ok((fresh, fresh && create(&args.dir.join(SCHEMA), &Name::Manifest.text())?))
+        Ok((fresh, fresh && create(&args.dir.join(SCHEMA), Name::Manifest.text())?))
     });
     let path = path.to_string_lossy();
     match written {

@@ -217,6 +217,8 @@ fn replay(screen: &mut Screen, plan: &Plan) {
     let order = match (&replay.order, replay.seed) {
         (Order::Mirrored, 0) => "mirrored, shown for seed 0; a run with no `seed` draws one".into(),
         (Order::Mirrored, seed) => format!("mirrored, seed {seed}"),
+        (Order::Random, 0) => "random, shown for seed 0; a run with no `seed` draws one".into(),
+        (Order::Random, seed) => format!("random, seed {seed}"),
         (Order::All, _) => "all permutations, in turn".to_owned(),
         (Order::Listed(_), _) => "as listed".to_owned(),
     };

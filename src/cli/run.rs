@@ -126,10 +126,15 @@ impl Run {
 
 /// Runs a plan on this machine, to its end. Its commands run in the current directory and may search
 /// it, so with no `out` the cohort is made elsewhere, and comes under `runs/` once it is complete.
-pub fn launch(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<(Code, PathBuf)> {
+pub fn launch(
+    loaded: Loaded,
+    out: Option<PathBuf>,
+    keep_going: bool,
+    quiet: bool,
+) -> Result<(Code, PathBuf)> {
     let settings = Pace { quiet, ..Pace::default() }.settings(&Earlier::default())?;
     if out.is_some() {
-        let (held, path) = New { out, ..New::default() }.found(loaded, None)?;
+        let (held, path) = New { out, keep_going, executor: None }.found(loaded, None)?;
         return Ok((drive(held, &path, settings)?.code, path));
     }
     let name = loaded.plan.name.clone();
@@ -137,7 +142,7 @@ pub fn launch(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<(Code
     let aside =
         aside.context(error!("cannot make a temporary directory"; help: "name one with --out"))?;
     let (held, path) =
-        New { out: Some(aside.path().into()), ..New::default() }.found(loaded, None)?;
+        New { out: Some(aside.path().into()), keep_going, executor: None }.found(loaded, None)?;
     let _ = aside.keep();
     let cohort = held.cohort.clone();
     let code = drive(held, &path, settings)?.code;

@@ -1,15 +1,8 @@
 //! `oneknob schema`
 
 use anyhow::Result;
-use schemars::transform::{RecursiveTransform, Transform};
-use schemars::{Schema, schema_for};
-use serde_json::{Value, json};
 
-use crate::cohort::format::{
-    Audit, Call, LedgerLine, Omitted, Plan, Provenance, Record, Results, RunInfo, Schedule, Search,
-};
 use crate::error::Code;
-use crate::manifest;
 
 /// Print the JSON Schema of the manifest or of a cohort's file
 #[derive(clap::Args)]
@@ -50,53 +43,29 @@ pub enum Name {
 }
 
 impl Name {
-    /// The schema, as `schemas/` holds it.
-    pub fn text(self) -> String {
-        let schema = match self {
-            Name::Manifest => manifest::schema(),
-            Name::Plan => schema_for!(Plan).to_value(),
-            Name::Run => schema_for!(RunInfo).to_value(),
-            Name::Tasks => schema_for!(LedgerLine).to_value(),
-            Name::Schedule => schema_for!(Schedule).to_value(),
-            Name::Visits => schema_for!(Record).to_value(),
-            Name::Results => schema_for!(Results).to_value(),
-            Name::Audit => schema_for!(Audit).to_value(),
-            Name::Provenance => schema_for!(Provenance).to_value(),
-            Name::Omitted => schema_for!(Omitted).to_value(),
-            Name::Bisect => schema_for!(Search).to_value(),
-            Name::Call => schema_for!(Call).to_value(),
-        };
-        let mut schema = Schema::try_from(schema).expect("a schema is an object");
-        RecursiveTransform(make_strict).transform(&mut schema);
-        format!("{:#}\n", schema.as_value())
-    }
-}
-
-/// Ajv's strict mode refuses the formats that name Rust's integers, and a list of several types.
-fn make_strict(schema: &mut Schema) {
-    let format = schema.get("format").and_then(Value::as_str);
-    if format.is_some_and(|format| format.contains("int") && !matches!(format, "int32" | "int64")) {
-        schema.remove("format");
-    }
-    let types = schema.get("type").and_then(Value::as_array).cloned().unwrap_or_default();
-    if types.iter().filter(|name| *name != "null").count() < 2 {
-        return;
-    }
-    schema.remove("type");
-    let alone = |name: Value| {
-        let mut alone = json!({ "type": name });
-        for key in ["items", "minItems"].into_iter().filter(|_| name == "array") {
-            if let Some(value) = schema.remove(key) {
-                alone[key] = value;
-            }
+    /// The schema. The tests write it from the types, which spares every build that code.
+    pub fn text(self) -> &'static str {
+        match self {
+            Name::Manifest => include_str!("../../schemas/manifest.json"),
+            Name::Plan => include_str!("../../schemas/plan.json"),
+            Name::Run => include_str!("../../schemas/run.json"),
+            Name::Tasks => include_str!("../../schemas/tasks.json"),
+            Name::Schedule => include_str!("../../schemas/schedule.json"),
+            Name::Visits => include_str!("../../schemas/visits.json"),
+            Name::Results => include_str!("../../schemas/results.json"),
+            Name::Audit => include_str!("../../schemas/audit.json"),
+            Name::Provenance => include_str!("../../schemas/provenance.json"),
+            Name::Omitted => include_str!("../../schemas/omitted.json"),
+            Name::Bisect => include_str!("../../schemas/bisect.json"),
+            Name::Call => include_str!("../../schemas/call.json"),
         }
-        alone
-    };
-    let choices = types.into_iter().map(alone).collect();
-    schema.insert("anyOf".to_owned(), choices);
+    }
 }
 
 pub fn run(args: Args) -> Result<Code> {
     super::print(args.name.text())?;
     Ok(Code::Done)
 }
+
+#[cfg(test)]
+mod tests;

@@ -157,7 +157,7 @@ impl Cohort {
 
     /// Writes one of the JSON files, whole or not at all.
     pub fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        write_file(&self.path(name), &to_json(value)?)
+        write::write_with(&self.path(name), &|out| write::write_json(value, out))
     }
 
     /// Streams `visits.jsonl`.

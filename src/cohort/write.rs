@@ -1,7 +1,7 @@
 //! Writing whole files: durably, and in JSON that reads and diffs well.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,12 +11,22 @@ use tempfile::{NamedTempFile, TempPath};
 
 /// Replaces `path` in one step, and returns once the new bytes and their name are on the disk.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_with(path, &|out| out.write_all(bytes))
+}
+
+/// The same for what `fill` writes.
+pub(super) fn write_with(
+    path: &Path,
+    fill: &dyn Fn(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     let write = || -> io::Result<()> {
         // The draft has a fixed name, by which a resume finds one that a crash has left.
         let name = std::path::absolute(draft_of(path))?;
-        let mut draft =
+        let draft =
             NamedTempFile::from_parts(File::create(&name)?, TempPath::try_from_path(&name)?);
-        draft.as_file_mut().write_all(bytes)?;
+        let mut out = BufWriter::with_capacity(1 << 16, draft.as_file());
+        fill(&mut out)?;
+        out.into_inner()?;
         draft.as_file().sync_all()?;
         draft.persist(path)?;
         File::open(name.parent().unwrap_or(&name))?.sync_all()
@@ -32,10 +42,14 @@ pub fn draft_of(path: &Path) -> PathBuf {
 /// JSON with a line for each top-level field and for each item of those that are lists or maps.
 pub fn to_json(value: &impl Serialize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let layout = Outline { depth: 0, has_items: false };
-    value.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, layout))?;
-    bytes.push(b'\n');
+    write_json(value, &mut bytes)?;
     Ok(bytes)
+}
+
+pub(super) fn write_json(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    let layout = Outline { depth: 0, has_items: false };
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, layout))?;
+    out.write_all(b"\n")
 }
 
 struct Outline {

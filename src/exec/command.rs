@@ -5,7 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::cohort::format::{Command, Invocation, Late, Plan, RunInfo, Text, shell_variable};
+use crate::cohort::format::{
+    Command, Invocation, Late, Named, Plan, RunInfo, Text, shell_variable,
+};
 use crate::cohort::{Cohort, Digest};
 use crate::error::Error;
 use crate::privacy::{self, secrets};
@@ -160,7 +162,7 @@ impl Surroundings {
     /// The common environment with a command's own changes.
     pub fn environment(
         &self,
-        own: &BTreeMap<String, Option<Text>>,
+        own: &Named<Option<Text>>,
         place: &Place,
     ) -> BTreeMap<OsString, OsString> {
         let mut env = self.env.clone();

@@ -1,10 +1,9 @@
 //! Keeping the environment from changing what the arms do.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use crate::cohort::WORK;
-use crate::cohort::format::{Caution, Command, Invocation, Text, WarningKind};
+use crate::cohort::format::{Caution, Command, Invocation, Named, Text, WarningKind};
 use crate::exec::study::Study;
 use crate::sys::launcher::Process;
 
@@ -21,12 +20,12 @@ const OUTRANKED_BY: [(&str, &str); 8] = [
 ];
 
 /// The variables that a command sets in vain, since one that it gets from the caller outranks them.
-pub fn outranked(own: &BTreeMap<String, Option<Text>>, process: &Process) -> Vec<Caution> {
+pub fn outranked(own: &Named<Option<Text>>, process: &Process) -> Vec<Caution> {
     let is = |name: &str, form: &str| name == form || form.ends_with('_') && name.starts_with(form);
     let set = process.env.iter().filter(|(_, value)| !value.is_empty());
     let given: Vec<&str> =
-        set.filter_map(|(name, _)| name.to_str()).filter(|name| !own.contains_key(*name)).collect();
-    let caution = |name: &String| {
+        set.filter_map(|(name, _)| name.to_str()).filter(|name| !own.contains_key(name)).collect();
+    let caution = |name: &str| {
         let mut above = OUTRANKED_BY.iter().filter(|(lower, _)| is(name, lower));
         let other = above.find_map(|(_, upper)| given.iter().find(|other| is(other, upper)))?;
         let message = format!(
@@ -56,7 +55,7 @@ pub fn for_caches(study: &Study) -> Vec<(OsString, OsString)> {
                     .chain(values.iter().map(Text::to_string)),
             ),
         };
-        writes_none || NAMES.iter().any(|name| command.env.contains_key(*name))
+        writes_none || NAMES.iter().any(|name| command.env.contains_key(name))
     };
     let is_passed = plan.pass_env.iter().any(|name| NAMES.contains(&name.as_str()));
     if !holds_python || is_passed || plan.commands().any(decides) {

@@ -139,7 +139,7 @@ impl Toolbox {
     /// The hashes of the files that [select](toolchains::selectors) these tools for `process`.
     pub fn selectors<'a>(
         &self,
-        tools: impl Iterator<Item = &'a String>,
+        tools: impl Iterator<Item = &'a str>,
         process: &Process,
     ) -> Named<Digest> {
         let steers = |name: &OsString| toolchains::STEERING.iter().any(|it| name == it);
@@ -147,7 +147,7 @@ impl Toolbox {
         let (mut seen, mut all) = (self.seen(), Vec::new());
         for tool in tools {
             let known =
-                seen.selectors.entry((tool.clone(), steering.clone())).or_insert_with(|| {
+                seen.selectors.entry((tool.to_owned(), steering.clone())).or_insert_with(|| {
                     let files = toolchains::selectors(privacy::unmask(tool).as_ref(), process);
                     let hashed =
                         |file: &PathBuf| self.name(file).zip(self.sights.look(file, None).sha256);

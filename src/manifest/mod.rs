@@ -40,6 +40,7 @@ pub fn parse(bytes: &[u8], overrides: &[String], problems: &mut Problems) -> Opt
 }
 
 /// The JSON Schema of a manifest. It comes from the same declarations as the reader.
+#[allow(dead_code, reason = "a test writes it into schemas/, from where it is built in")]
 pub fn schema() -> serde_json::Value {
     let mut schema = Manifest::schema();
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();

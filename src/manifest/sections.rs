@@ -300,7 +300,7 @@ section! {
 
 section! {
     Replay {
-        /// "mirrored" (the default), "all", or a list of rounds, each a list of arms.
+        /// "mirrored" (the default), "random", "all", or a list of rounds, each a list of arms.
         order: Option<At<format::Order>>,
         /// The rounds of each case, in whole blocks or cycles. Default: what fills the budget.
         rounds: Option<At<u64>>,
@@ -471,9 +471,10 @@ impl Read for format::Order {
         let is_list = |node: &Node| matches!(node.item, Item::List(_));
         match &node.item {
             Item::String(text) if text == "mirrored" => Some(Self::Mirrored),
+            Item::String(text) if text == "random" => Some(Self::Random),
             Item::String(text) if text == "all" => Some(Self::All),
             Item::String(text) => {
-                let help = suggest(text, "named orders", ["mirrored", "all"]);
+                let help = suggest(text, "named orders", ["mirrored", "random", "all"]);
                 problems.error(node.span, format!("`{text}` is not an order"), help);
                 None
             }
@@ -489,7 +490,7 @@ impl Read for format::Order {
 
     fn schema() -> Json {
         let round = json!({ "type": "array", "items": { "type": "string" } });
-        json!({ "anyOf": [{ "enum": ["mirrored", "all"] }, { "type": "array", "items": round }] })
+        json!({ "anyOf": [{ "enum": ["mirrored", "random", "all"] }, { "type": "array", "items": round }] })
     }
 }
 

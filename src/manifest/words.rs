@@ -16,6 +16,8 @@ pub struct Split {
     pub words: Vec<Template>,
     /// The first `$`, `*` or `~` that a shell would have expanded.
     pub unexpanded: Option<char>,
+    /// The first character of any kind that a shell might have acted on. It is often meant as text.
+    pub special: Option<char>,
 }
 
 /// Why a string cannot run without a shell.
@@ -52,7 +54,8 @@ pub fn split_words(line: &Template) -> Result<Split, Unsplittable> {
                 next => word.get_or_insert_with(fresh).push(next.unwrap_or(atom)),
             },
             Atom::Char(quote @ ('\'' | '"')) => {
-                quoted(quote, &mut atoms, word.get_or_insert_with(fresh))?;
+                let active = quoted(quote, &mut atoms, word.get_or_insert_with(fresh))?;
+                split.special = split.special.or(active);
             }
             _ => {
                 let expanded = match (atom, atoms.peek()) {
@@ -63,7 +66,13 @@ pub fn split_words(line: &Template) -> Result<Split, Unsplittable> {
                     (Atom::Char('*'), _) => Some('*'),
                     _ => None,
                 };
+                let special = match atom {
+                    Atom::Char(c @ ('$' | '*' | '?' | '[')) => Some(c),
+                    Atom::Char(c @ ('~' | '#')) if word.is_none() => Some(c),
+                    _ => None,
+                };
                 split.unexpanded = split.unexpanded.or(expanded);
+                split.special = split.special.or(special);
                 word.get_or_insert_with(fresh).push(atom);
             }
         }
@@ -75,16 +84,21 @@ pub fn split_words(line: &Template) -> Result<Split, Unsplittable> {
     }
 }
 
-/// Adds what stands before the closing `quote` to `word`.
+/// Adds what stands before the closing `quote` to `word`, and returns a `$` or backtick that would act.
 fn quoted<'a>(
     quote: char,
     atoms: &mut std::iter::Peekable<impl Iterator<Item = Atom<'a>>>,
     word: &mut Template,
-) -> Result<(), Unsplittable> {
+) -> Result<Option<char>, Unsplittable> {
     word.quoted = true;
+    let mut active = None;
     loop {
         match atoms.next().ok_or(Unsplittable::OpenQuote(quote))? {
-            Atom::Char(c) if c == quote => return Ok(()),
+            Atom::Char(c) if c == quote => return Ok(active),
+            atom @ Atom::Char(c @ ('$' | '`')) if quote == '"' => {
+                active = active.or(Some(c));
+                word.push(atom);
+            }
             Atom::Char('\\') if quote == '"' => {
                 match atoms
                     .next_if(|next| matches!(next, Atom::Char('"' | '\\' | '$' | '`' | '\n')))
@@ -104,7 +118,7 @@ fn from_line(line: &Template, name: &str, problems: &mut Problems) -> Option<Vec
         _ => format!("write `{} = {{ shell = \"...\" }}`", name.trim_matches('`')),
     };
     let error = match split_words(line) {
-        Ok(Split { words, unexpanded }) => {
+        Ok(Split { words, unexpanded, .. }) => {
             if let Some(c) = unexpanded {
                 let message = format!("no shell runs this command, so its `{c}` is not expanded");
                 problems.warn(line.span, message, format!("{shell}, or quote it to keep it"));

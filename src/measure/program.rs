@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::{Fixture, Occasion, Station, add_cautions, add_outputs, inputs, note_ending};
 use crate::cohort::format::{
-    Kind, MetricOrigin, Outputs, Program, Setup, Stage, Visit, VisitStatus,
+    Kind, MetricOrigin, Outputs, Program, Samples, Setup, Stage, Visit, VisitStatus,
 };
 use crate::cohort::tree;
 use crate::error::{Error, error};
@@ -23,7 +23,7 @@ use crate::sys::perf;
 fn leftover() -> Error {
     error!(
         "left a process running, which was ended";
-        help: "wait for background jobs, or make a server the [measure.service]"
+        help: "wait for background jobs. Start a server before oneknob, or make it the [measure.service]"
     )
 }
 
@@ -75,7 +75,7 @@ impl<'a> Started<'a> {
         let steering =
             readings::environment(study.plan.measure.format, &program.command, &readings_file)
                 .into_iter();
-        let steering = steering.filter(|(name, _)| !program.command.env.contains_key(*name));
+        let steering = steering.filter(|(name, _)| !program.command.env.contains_key(name));
         Started {
             setup,
             program,
@@ -314,9 +314,9 @@ impl Started<'_> {
             true => station.store.output(&station.desk.files.stdout)?,
             false => *store::EMPTY,
         };
-        let mut stored = Outputs::from([("stdout".to_owned(), stdout)]);
+        let mut stored = Outputs::from_iter([("stdout", stdout)]);
         for (name, file) in self.program.outputs.iter().zip(files) {
-            stored.insert(name.clone(), station.store.output(file)?);
+            stored.insert(name, station.store.output(file)?);
             tree::remove(file)?;
         }
         Ok(stored)
@@ -337,18 +337,15 @@ fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
 }
 
 fn add_readings(visit: &mut Visit, readings: Readings) {
-    fn extend<T>(
-        all: &mut std::collections::BTreeMap<String, Vec<T>>,
-        more: impl IntoIterator<Item = (String, Vec<T>)>,
-    ) {
-        for (metric, values) in more {
-            all.entry(metric).or_default().extend(values);
-        }
-    }
+    let extend = |all: &mut Samples, more: crate::readings::Samples| {
+        more.into_iter().for_each(|(metric, values)| all.entry(&metric).extend(values));
+    };
     extend(&mut visit.samples, readings.samples);
-    extend(&mut visit.readings, readings.pairs);
     for (benchmark, samples) in readings.benchmarks {
         extend(visit.benchmarks.entry(benchmark).or_default(), samples);
+    }
+    for (metric, pairs) in readings.pairs {
+        visit.readings.entry(metric).or_default().extend(pairs);
     }
     visit.round_trips.extend(readings.round_trips);
     visit.units.extend(readings.units);

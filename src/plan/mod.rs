@@ -23,9 +23,7 @@ mod values;
 mod variants;
 
 pub use arms::ALONE;
-pub use settings::comparisons;
-
-pub use settings::reserved_by_us;
+pub use settings::{NO_VERDICT, comparisons, reserved_by_us};
 
 use crate::cohort::format::{Case, Explains, Origin, Plan, Task, Version, Work};
 use crate::manifest::{Manifest, Problems, Span, limits};
@@ -107,7 +105,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         as_built,
         ..case
     };
-    plan.cases = cases.into_iter().zip(setups).map(whole).collect();
+    plan.cases = Case::sharing_rules(cases.into_iter().zip(setups).map(whole).collect());
     (problems.errors() == 0).then_some(plan)
 }
 

@@ -13,6 +13,7 @@ pub fn block_rounds(order: &Order) -> u32 {
 pub fn cycle_rounds(order: &Order, arms: usize) -> u32 {
     match order {
         Order::Mirrored => 2,
+        Order::Random => 1,
         Order::All => (1..=arms as u32).fold(1, u32::saturating_mul),
         Order::Listed(rounds) => rounds.len().max(1) as u32,
     }
@@ -40,9 +41,10 @@ pub fn least_rounds(order: &Order, arms: usize, alpha: f64, m: u64) -> u32 {
 pub fn round(plan: &Plan, case: &str, round: u32) -> Vec<usize> {
     let mut arms: Vec<usize> = (0..plan.arms.len()).collect();
     match &plan.replay.order {
-        Order::Mirrored => {
-            arms.sort_by_cached_key(|arm| draw(plan, case, round / 2, &plan.arms[*arm].name));
-            if round % 2 == 1 {
+        order @ (Order::Mirrored | Order::Random) => {
+            let (block, within) = (round / block_rounds(order), round % block_rounds(order));
+            arms.sort_by_cached_key(|arm| draw(plan, case, block, &plan.arms[*arm].name));
+            if within == 1 {
                 arms.reverse();
             }
             arms

@@ -7,7 +7,7 @@ use super::keys::kind_of;
 use super::tasks::Cell;
 use crate::cohort::format::{
     Arg, ArmRole, Buffer, BufferRole, Call, CallFrom, Entry, Kind, Program, Ready, Service, Setup,
-    Subject,
+    Subject, fitted,
 };
 use crate::manifest::{self, Cpus, Native, Run, Varying, limits, suggest};
 
@@ -54,9 +54,9 @@ impl<'a> Filler<'a> {
             arm: arm.planned.name.clone(),
             cpus: self.cpus(&measure.cpus),
             service: measure.service.as_ref().map(|service| Box::new(self.service(service))),
-            rules: self.rules(&subject, baseline.unwrap_or(&subject)),
+            rules: self.rules(&subject, baseline.unwrap_or(&subject)).into(),
             model: model.map(|node| self.fan_out.demand(node, Cell { replica: 0, ..self.cell() })),
-            needs: std::mem::take(&mut self.needs).into_iter().collect(),
+            needs: fitted(std::mem::take(&mut self.needs).into_iter().collect()),
             subject,
         }
     }

@@ -20,11 +20,15 @@ use crate::text::count;
 /// The knob that the arms differ in.
 pub const REVISION: &str = "rev";
 
-const TIME: &str = "10ms";
+/// A busy host changes its speed several times a second, so many short visits pair better than few
+/// long ones.
+const TIME: &str = "2ms";
+/// For Go, a shorter run would seldom meet the collector. pytest's start outweighs its benchmarks.
+const LONGER_TIME: &str = "10ms";
 /// A visit of libtest is long, so it gets the fewest that give a hundred benchmarks an interval.
 const LIBTEST_REPLICAS: u32 = 12;
 /// Past this, what is still open differs between replicas or lies at the limit.
-const MOST_ROUNDS: u32 = 256;
+const MOST_ROUNDS: u32 = 1024;
 
 /// An arm, and the revision that it is built from.
 #[derive(Clone)]
@@ -90,7 +94,8 @@ impl Project {
     }
 
     fn time(&self) -> &str {
-        self.flags.time.as_deref().unwrap_or(TIME)
+        let is_longer = matches!(self.harness(), Some(Harness::Go | Harness::PytestBenchmark));
+        self.flags.time.as_deref().unwrap_or(if is_longer { LONGER_TIME } else { TIME })
     }
 
     fn replay(&self) -> Replay {

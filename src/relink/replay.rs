@@ -142,7 +142,7 @@ impl Replayer<'_> {
         let process = self.process(link, rpath, extra, &output)?;
         let tools: Named<Digest> =
             self.study.tools.programs(std::slice::from_ref(&process.program), &process);
-        self.tools.extend(tools.iter().map(|(path, sha256)| (path.clone(), *sha256)));
+        self.tools.extend(tools.iter().map(|(path, sha256)| (path.to_owned(), *sha256)));
         if let (_, Some(trouble)) = self.desk.run(&process)? {
             self.study.rule_out_cancellation()?;
             // A full disk is no fault of the link, and this makes it the run's error.

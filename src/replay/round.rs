@@ -48,7 +48,7 @@ pub struct Visitor<'v, 'a> {
 impl<'v, 'a> Visitor<'v, 'a> {
     pub fn new(station: &'v mut Station<'a>, index: usize) -> Self {
         let case = &station.study.plan.cases[index];
-        let mut rules = case.all_setups().flat_map(|setup| &setup.rules);
+        let mut rules = case.all_setups().flat_map(|setup| setup.rules.iter());
         let deferred = rules.any(|rule| matches!(rule.against, Against::SameRound(_)));
         Visitor { judge: Judge::new(station.study), station, index, case, deferred }
     }
@@ -174,7 +174,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
         visit.status = trouble.status;
         visit.error = Some(study.surroundings.account(&error, &details));
         // No time from a failed visit may pass for a sample.
-        visit.samples.clear();
+        visit.samples = Default::default();
         visit.benchmarks.clear();
         Ok(())
     }

@@ -24,7 +24,7 @@ fn traces() -> [Vec<f64>; 2] {
 fn simulate(plan: &Plan, mut time: impl FnMut(&str, u32) -> f64) -> Results {
     let mut histories = [History::new(plan)];
     let visit = |stage, arm: &str, time: f64| {
-        let samples = [("wall".to_owned(), vec![time])].into();
+        let samples = [("wall", vec![time])].into_iter().collect();
         Record::Visit(Visit { stage, arm: arm.to_owned(), samples, ..Visit::default() }.into())
     };
     for arm in
@@ -38,7 +38,7 @@ fn simulate(plan: &Plan, mut time: impl FnMut(&str, u32) -> f64) -> Results {
         if round % 2 == 0 && !Judge::of(plan, &schedule, &histories, 0).is_open() {
             break;
         }
-        for arm in arms {
+        for arm in arms.iter() {
             histories[0].learn(plan, visit(Stage::Replay, arm, time(arm, round)));
         }
     }

@@ -8,7 +8,7 @@ use super::sealed::Sealed;
 use super::table::difference;
 use super::words::{self, joined, some_of};
 use crate::cohort::format::{
-    Against, ArtifactRole, Host, Outputs, Schedule, Setup, Target, Task, TaskId, Work,
+    Against, ArtifactRole, Host, Schedule, Setup, Target, Task, TaskId, Work,
 };
 use crate::cohort::{self, Digest};
 
@@ -180,9 +180,10 @@ pub fn outputs(both: Both) -> Result<Contrast> {
     let [first, second] = both.map(|sealed| {
         let mut outputs = BTreeMap::new();
         let seen = sealed.verify_visits(|visit| {
-            outputs.insert(format!("{} on {}", visit.arm, visit.case), visit.outputs);
+            let own = visit.outputs.iter().map(|(name, blob)| (name.to_owned(), *blob));
+            outputs.insert(format!("{} on {}", visit.arm, visit.case), BTreeMap::from_iter(own));
         });
-        outputs.retain(|_, outputs: &mut Outputs| !outputs.is_empty());
+        outputs.retain(|_, outputs| !outputs.is_empty());
         seen.map(|()| outputs)
     });
     Ok(Contrast::by_name([first?, second?], |one, other| some_of(unequal(one, other).1, 4)))

@@ -68,7 +68,8 @@ pub fn in_a_line(sealed: &Sealed) -> Option<String> {
         (0, idle) => format!("{idle} not timed"),
         (failed, idle) => format!("{failed} failed and {idle} not timed"),
     };
-    let advice = match not_timed.is_empty() || sealed.run.keep_going {
+    let advice = match not_timed.is_empty() || sealed.run.keep_going || sealed.plan.cases.len() == 1
+    {
         true => "",
         false => "; with `--keep-going` the run goes on after a failure",
     };

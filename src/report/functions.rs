@@ -148,7 +148,7 @@ impl<'a> Explanation<'a> {
     }
 
     pub fn headings(&self) -> [String; 6] {
-        let interval = format!("{}% interval", (self.confidence * 1e4).round() / 100.0);
+        let interval = super::words::interval_at(self.confidence);
         let is_short = [self.against, self.arm].iter().all(|name| name.len() <= 10);
         let [against, arm] = if is_short { [self.against, self.arm] } else { ["base", "arm"] };
         ["difference", &interval, against, arm, "verdict", "function"].map(str::to_owned)

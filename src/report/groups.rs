@@ -113,7 +113,7 @@ fn interactions<'a>(sealed: &'a Sealed, group: &Group) -> Table<'a> {
         }
     };
     let rows = sealed.results.interactions.iter().filter(|row| squares.contains(&row.arms));
-    let interval = format!("{} interval", percent(analysis.confidence));
+    let interval = words::interval_at(analysis.confidence);
     Table {
         title: format!("{}, interactions", group.name),
         about: "two knobs together, beyond what their single effects predict".to_owned(),

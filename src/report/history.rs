@@ -7,7 +7,7 @@ use super::sealed::Sealed;
 use super::table::{Row, Table, Tone};
 use super::words::{self, amount};
 use crate::cohort::format::{ArmValue, Comparison, Value, Verdict};
-use crate::text::{change, count, percent};
+use crate::text::{change, count};
 
 /// The columns of a terminal's plot.
 const PLOT: usize = 17;
@@ -26,6 +26,8 @@ pub struct Curve<'a> {
 pub struct Point<'a> {
     pub commit: &'a str,
     pub subject: &'a str,
+    /// Its place in the range, of which not every commit need have been timed.
+    place: Option<usize>,
     /// The median; `None` if the commit lacks the benchmark.
     pub value: Option<f64>,
     /// Against the point before.
@@ -97,9 +99,10 @@ pub fn curves(sealed: &Sealed) -> Vec<Curve<'_>> {
         let Comparison { case, benchmark, metric, unit, .. } = &rows[0];
         let points = commits.iter().map(|&(arm, commit)| Point {
             commit,
+            place: arm.rsplit_once('-').and_then(|(place, _)| place.parse().ok()),
             subject: subjects.get(commit).copied().unwrap_or_default(),
             value: values
-                .get(&(case.clone(), benchmark.clone(), metric.clone(), arm.to_owned()))
+                .get(&(case.into(), benchmark.clone(), metric.into(), arm.into()))
                 .copied(),
             step: rows.iter().find(|row| row.arm == arm),
         });
@@ -147,7 +150,9 @@ fn overview<'a>(curves: &[Curve<'a>]) -> Table<'a> {
 
 fn table<'a>(sealed: &Sealed, curve: &Curve<'a>) -> Table<'a> {
     let scale = curve.scale();
-    let row = |point: &Point<'a>| {
+    let row = |(index, point): (usize, &Point<'a>)| {
+        let before = index.checked_sub(1).and_then(|before| curve.points[before].place);
+        let follows = before.is_some_and(|before| point.place == Some(before + 1));
         let at = point.value.map(|value| (scale(value) * (PLOT - 1) as f64).round() as usize);
         let mark = if point.proven().is_some() { '◆' } else { '●' };
         let plot =
@@ -157,7 +162,8 @@ fn table<'a>(sealed: &Sealed, curve: &Curve<'a>) -> Table<'a> {
         let interval =
             point.step.and_then(|row| row.interval).map(|it| it.map(change).join(" to "));
         let remark = match point.proven() {
-            Some(step) => format!("{}: {}", words::verdict(step), point.subject),
+            Some(step) if follows => format!("{}: {}", words::verdict(step), point.subject),
+            Some(step) => format!("{} than the commit above", words::verdict(step)),
             None => cut(point.subject, SUBJECT),
         };
         let figures = [&*value, &plot, &estimate, &interval.unwrap_or_default()];
@@ -172,18 +178,23 @@ fn table<'a>(sealed: &Sealed, curve: &Curve<'a>) -> Table<'a> {
         let (before, Point { commit, subject, .. }, step) =
             (pair[0].commit, &pair[1], pair[1].proven()?);
         let by = step.estimate.map(|ratio| format!("{} ", change(ratio))).unwrap_or_default();
-        Some(format!(
-            "Step at {commit:.10} {subject}: {by}{} than {before:.10}",
-            words::verdict(step)
-        ))
+        let verdict = words::verdict(step);
+        Some(match pair[1].place.zip(pair[0].place).map(|(to, from)| to.abs_diff(from)) {
+            Some(1) => format!("Step at {commit:.10} {subject}: {by}{verdict} than {before:.10}"),
+            gap => format!(
+                "Step within {} up to {commit:.10}: {by}{verdict}. `oneknob bisect \
+                 {before:.10}..{commit:.10}`, with the same flags, finds which",
+                gap.map_or("the commits".to_owned(), |gap| format!("the {gap} commits"))
+            ),
+        })
     });
     let none = (curve.steps() == 0).then(|| "No step is proven".to_owned());
-    let interval = format!("{} interval", percent(sealed.plan.analysis.confidence));
+    let interval = words::interval_at(sealed.plan.analysis.confidence);
     Table {
         title: curve.name.clone(),
         about: "oldest first; each change is against the commit above".to_owned(),
         head: Row::new("commit", ["median", "", "change", &interval], ""),
-        rows: curve.points.iter().map(row).collect(),
+        rows: curve.points.iter().enumerate().map(row).collect(),
         totals: Vec::new(),
         notes: steps.chain(none).collect(),
     }

@@ -94,7 +94,13 @@ impl Screen {
 
     pub fn table(&mut self, table: &Table) {
         self.heading(&table.title, &table.about);
-        let columns = Columns::of(table);
+        let mut columns = Columns::of(table, "");
+        if table.rows.iter().any(|row| plain(&row.label).width() > columns.label) {
+            columns = Columns::of(table, shared_start(&table.rows));
+        }
+        if !columns.shared.is_empty() {
+            self.line(GAP, &format!("… stands for {}", columns.shared), DIM);
+        }
         self.row(&columns, &table.head, DIM, DIM);
         for row in table.rows.iter().chain(&table.totals) {
             self.row(&columns, row, PLAIN, row.tone.style());
@@ -102,9 +108,9 @@ impl Screen {
     }
 
     fn row(&mut self, columns: &Columns, row: &Row, style: Style, remark_style: Style) {
-        let mut label = plain(&row.label);
+        let mut label = shortened(&row.label, columns.shared);
         if label.width() > columns.label {
-            self.line(GAP, &row.label, style);
+            self.line(GAP, &label, style);
             label = "".into();
         }
         let mut lead = spaces(GAP) + &label + &spaces(columns.label - label.width());
@@ -133,13 +139,33 @@ impl Screen {
     }
 }
 
-struct Columns {
+/// What all labels start with, such as a Go package or a pytest file, if that is worth a line.
+fn shared_start<'a>(rows: &'a [Row]) -> &'a str {
+    let Some(first) = rows.first().map(|row| &*row.label) else { return "" };
+    let ends = first.rmatch_indices(['/', '.', ':']).map(|(at, _)| &first[..=at]);
+    let mut ends = ends.take_while(|start| start.len() >= LEAST_COLUMN / 2);
+    let is_shared = |start: &&str| {
+        rows.iter().all(|row| row.label.strip_prefix(*start).is_some_and(|rest| rest.len() > 1))
+    };
+    ends.find(is_shared).unwrap_or_default()
+}
+
+fn shortened(label: &str, shared: &str) -> String {
+    match label.strip_prefix(shared).filter(|_| !shared.is_empty()) {
+        Some(rest) => format!("…{}", plain(rest)),
+        None => plain(label).into_owned(),
+    }
+}
+
+struct Columns<'a> {
+    /// The start that is left out of every label.
+    shared: &'a str,
     label: usize,
     figures: Vec<usize>,
 }
 
-impl Columns {
-    fn of(table: &Table) -> Columns {
+impl<'a> Columns<'a> {
+    fn of(table: &Table, shared: &'a str) -> Columns<'a> {
         let widest = |cell: &dyn Fn(&Row) -> usize| {
             table.rows.iter().chain(&table.totals).map(cell).max().unwrap_or(0)
         };
@@ -154,13 +180,14 @@ impl Columns {
         let remark = widest(&|row| width(&row.remark)).max(width(&table.head.remark));
         let remark = remark.min(2 * LEAST_COLUMN + 4);
         let taken = 2 * GAP + figures.iter().map(|width| width + GAP).sum::<usize>();
-        let wanted = widest(&|row| width(&row.label)).max(width(&table.head.label));
+        let wanted =
+            widest(&|row| shortened(&row.label, shared).width()).max(width(&table.head.label));
         // Remarks wrap before labels take lines of their own; if labels must, remarks get the room.
         let label = match wanted + taken + remark.min(LEAST_COLUMN + 4) <= WIDTH {
             true => wanted,
             false => WIDTH.saturating_sub(taken + remark).max(width(&table.head.label)).min(wanted),
         };
-        Columns { label, figures }
+        Columns { shared, label, figures }
     }
 }
 
@@ -207,6 +234,25 @@ fn wrap(mut text: &str, width: usize) -> Vec<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn names_that_do_not_fit_lose_the_start_that_they_share() {
+        let file = "benchmarks/of/a/large/project/test_serialisation_of_documents.py::TestParser::";
+        let row = |name: &str| Row::new(&format!("{file}{name}"), ["+1.0% to +2.0%"], "slower");
+        let table = Table {
+            title: "t".into(),
+            about: String::new(),
+            head: Row::new("benchmark", ["interval"], "verdict"),
+            rows: vec![row("test_a[1.5]"), row("test_b")],
+            totals: Vec::new(),
+            notes: Vec::new(),
+        };
+        let mut screen = Screen::default();
+        screen.table(&table);
+        let text = anstream::adapter::strip_str(&screen.finish()).to_string();
+        assert!(text.contains(&format!("… stands for {file}\n")), "{text}");
+        assert!(text.contains("  …test_a[1.5]  +1.0% to +2.0%  slower\n"), "{text}");
+    }
 
     #[test]
     fn lines_break_at_spaces_and_count_columns() {

@@ -10,7 +10,7 @@ use crate::cohort::format::{Schedule, Series, Visit};
 use crate::text::nanoseconds_in;
 
 pub struct Catalog {
-    by_case: HashMap<String, Vec<Series>>,
+    by_case: HashMap<String, std::sync::Arc<[Series]>>,
     /// The metric that other tools should take for "the time".
     main_time: Option<String>,
 }
@@ -18,7 +18,7 @@ pub struct Catalog {
 impl Catalog {
     pub fn of(sealed: &Sealed) -> Result<Catalog> {
         let cases = sealed.cohort.read::<Schedule>(SCHEDULE)?.cases;
-        let times = cases.iter().flat_map(|case| &case.series);
+        let times = cases.iter().flat_map(|case| case.series.iter());
         let times =
             times.filter(|series| series.compared && nanoseconds_in(&series.unit).is_some());
         let times: Vec<&String> = times.map(|series| &series.metric).collect();
@@ -31,7 +31,7 @@ impl Catalog {
     }
 
     pub fn of_case(&self, case: &str) -> &[Series] {
-        self.by_case.get(case).map_or(&[], Vec::as_slice)
+        self.by_case.get(case).map_or(&[], |series| series)
     }
 
     pub fn in_visit<'a>(

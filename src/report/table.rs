@@ -244,7 +244,7 @@ pub(super) fn of_comparisons<'a>(
         figures.extend(has_as_built.then(|| row.as_built.map(change).unwrap_or_default()));
         let (remark, tone) = match sealed.missing.is_not_timed(&row.case) {
             true => (NOT_TIMED.to_owned(), Tone::Plain),
-            false => (words::verdict_in_full(row, analysis.margin), row.verdict.into()),
+            false => (words::verdict_in_full(row, analysis), row.verdict.into()),
         };
         Row {
             label: label(&subject(row), &row.metric),
@@ -260,7 +260,7 @@ pub(super) fn of_comparisons<'a>(
         () => "case",
     };
     let spread = match () {
-        () if has_intervals => format!("{} interval", percent(analysis.confidence)),
+        () if has_intervals => words::interval_at(analysis.confidence),
         () if inexact().any(|row| row.min_ratio.is_some()) => "range".to_owned(),
         () => String::new(),
     };
@@ -317,11 +317,11 @@ pub fn values(sealed: &Sealed) -> Option<Table<'_>> {
 pub fn counter_ranges(sealed: &Sealed) -> Option<Table<'_>> {
     let Sealed { plan, results, .. } = sealed;
     let counters = results.resolutions.iter().filter(|it| it.overhead.is_some());
-    let varies = |name: &&String| {
+    let varies = |name: &&str| {
         plan.metrics.get(*name).is_none_or(|it| !it.exact && it.from == MetricOrigin::Reported)
     };
-    let names: BTreeSet<&String> = counters.map(|it| &it.metric).filter(varies).collect();
-    value_table("Counters", results.arms.iter().filter(|row| names.contains(&row.metric)))
+    let names: BTreeSet<&str> = counters.map(|it| &*it.metric).filter(varies).collect();
+    value_table("Counters", results.arms.iter().filter(|row| names.contains(&*row.metric)))
 }
 
 fn value_table<'a>(title: &str, values: impl Iterator<Item = &'a ArmValue>) -> Option<Table<'a>> {

@@ -56,7 +56,7 @@ struct Entry<'a> {
     max: f64,
     times: Vec<f64>,
     memory_usage_byte: Vec<u64>,
-    exit_codes: Vec<Option<i32>>,
+    exit_codes: Vec<i32>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     parameters: BTreeMap<String, String>,
     /// Against the first command; null for that one.
@@ -86,7 +86,7 @@ impl<'a> Times<'a> {
             };
             let of = |metric: &str| visit.samples.get(metric).into_iter().flatten();
             entry.times.extend(of(clock).map(|ns| ns / 1e9));
-            entry.exit_codes.resize(entry.times.len(), visit.exit_code);
+            entry.exit_codes.resize(entry.times.len(), visit.exit_code.unwrap_or(0));
             entry.memory_usage_byte.extend(of("max_rss").map(|bytes| *bytes as u64));
             entry.user += of("user").sum::<f64>() / 1e9;
             entry.system += of("sys").sum::<f64>() / 1e9;

@@ -210,6 +210,7 @@ fn method(sealed: &Sealed) -> String {
     };
     let order = match replay.order {
         Order::Mirrored => "in mirrored order",
+        Order::Random => "in random order",
         Order::All => "in every order, fixed",
         Order::Listed(_) => "in a fixed order",
     };

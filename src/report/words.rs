@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::cohort::format::{
-    Better, Comparison, Edits, Host, Named, Origin, Receipt, Resolution, SourceSummary, Task, Text,
-    Value, Verdict,
+    Analysis, Better, Comparison, Edits, Gate, Host, Named, Origin, Receipt, Resolution,
+    SourceSummary, Task, Text, Value, Verdict,
 };
 use crate::text::{count, nanoseconds_in, percent, quantity, shell_word};
 
@@ -100,12 +100,16 @@ pub fn verdict(comparison: &Comparison) -> &'static str {
 }
 
 /// The verdict with what a reader needs to act on it.
-pub fn verdict_in_full(comparison: &Comparison, margin: f64) -> String {
+pub fn verdict_in_full(comparison: &Comparison, analysis: &Analysis) -> String {
     let word = verdict(comparison);
     let has_interval = comparison.interval.or(comparison.difference_interval).is_some();
     match (comparison.verdict, need(comparison)) {
         (Verdict::Equivalent, _) if !comparison.exact => {
-            format!("no difference beyond ±{}", percent(margin))
+            format!("no difference beyond ±{}", percent(analysis.margin))
+        }
+        // It may have ended early for that, and nobody needs more rounds of it.
+        (Verdict::Inconclusive, _) if comparison.gate == Some(Gate::Passed) => {
+            format!("{word}; gate passed")
         }
         (Verdict::Inconclusive, _) if !has_interval => {
             format!("{word}: won {} of {}", comparison.wins, comparison.rounds)
@@ -216,4 +220,9 @@ pub fn task(of: &Task) -> String {
         true => of.name.clone(),
         false => format!("{} ({})", of.name, settings(&of.bindings)),
     }
+}
+
+/// The heading of a column of intervals. It is rounded down, and so claims no more than holds.
+pub fn interval_at(confidence: f64) -> String {
+    format!("{}% interval", (confidence * 1e4 + 1e-6).floor() / 100.0)
 }

@@ -104,7 +104,8 @@ fn check_place(out: &Path) -> Result<()> {
 fn new_under_runs(name: &str) -> io::Result<PathBuf> {
     let tame = |c: char| if c.is_alphanumeric() || c == '_' { c } else { '-' };
     let name: String = name.chars().take(40).map(tame).collect();
-    let stem = format!("{name}-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));
+    let now = crate::provenance::now().replace(['-', ':', 'Z'], "").replace('T', "-");
+    let stem = format!("{name}-{now}");
     let mut path = Path::new(RUNS).join(stem.trim_start_matches('-'));
     fs::create_dir_all(RUNS)?;
     for number in 2.. {

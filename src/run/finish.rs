@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::analysis;
 use crate::analysis::Facts;
 use crate::capture::{discard, drop_scratch};
-use crate::cohort::format::{Gate, Provenance, RunStatus, Schedule, Undecided, Work, software_of};
+use crate::cohort::format::{Gate, RunStatus, Schedule, Undecided, Work, software_of};
 use crate::cohort::{self, tree};
 use crate::error::Code;
 use crate::exec::patterns;
@@ -19,7 +19,8 @@ use crate::sys::{host, signals};
 
 /// A run that lacks only its audit.
 pub struct Concluded {
-    provenance: Provenance,
+    /// The draft of the provenance as JSON, in which it takes the least room beside the audit.
+    provenance: Vec<u8>,
     code: Code,
 }
 
@@ -45,7 +46,9 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<C
         }
         () => Code::Done,
     };
-    Ok(Concluded { provenance: provenance::draft(study, &stored, software, &results), code })
+    let draft = provenance::draft(study, &stored, software, &results);
+    drop(results);
+    Ok(Concluded { provenance: cohort::to_json(&draft)?, code })
 }
 
 fn facts(study: &Study) -> Result<Facts<'_>> {
@@ -77,7 +80,7 @@ pub fn seal(study: Study, concluded: Concluded) -> Result<Code> {
     let audit = crate::audit::before_seal(&cohort);
     signals::check()?;
     cohort.write(cohort::AUDIT, &audit)?;
-    provenance::seal(&cohort, concluded.provenance, &audit)?;
+    provenance::seal(&cohort, serde_json::from_slice(&concluded.provenance)?, &audit)?;
     progress.end();
     Ok(if audit.passed { concluded.code } else { Code::Audit })
 }

@@ -121,7 +121,7 @@ impl Chain {
             }
         }
         let setups = plan.cases.iter().filter_map(|case| case.setups.last());
-        for planned in setups.flat_map(|setup| &setup.rules) {
+        for planned in setups.flat_map(|setup| setup.rules.iter()) {
             let (Target::Output(output), Against::Baseline(_)) =
                 (&planned.target, &planned.against)
             else {

@@ -99,7 +99,7 @@ fn exports_carry_the_figures_in_each_tools_units() {
         assert!(listed.contains(&format!("{sha256}  {name}\n")), "{subject}");
     }
     let started = statement["predicate"]["runDetails"]["metadata"]["startedOn"].as_str().unwrap();
-    assert!(started.ends_with('Z') && started.parse::<jiff::Timestamp>().is_ok(), "{started}");
+    assert!(started.ends_with('Z') && humantime::parse_rfc3339(started).is_ok(), "{started}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The schemas in `schemas/` are current, and real files conform to them.
+//! Real files conform to the schemas in `schemas/`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,27 +30,20 @@ fn assert_conform(name: &str, documents: &[Value]) {
 }
 
 #[test]
-fn stored_schemas_are_current() {
+fn each_stored_schema_is_printed() {
     let space = Space::new();
-    let names = [&DOCUMENTS[..], &JOURNALS, &["manifest", "omitted", "call"]].concat();
-    for name in &names {
-        let current = space.oneknob(&["schema", name]).exits(0).stdout;
-        if std::env::var_os("ONEKNOB_BLESS").is_some() {
-            fs::write(stored(name), &current).unwrap();
-        }
-        assert!(
-            fs::read_to_string(stored(name)).is_ok_and(|stored| stored == current),
-            "schemas/{name}.json is stale; run `ONEKNOB_BLESS=1 cargo test --test e2e schemas`"
-        );
+    for path in fs::read_dir(stored("plan").parent().unwrap()).unwrap().map(|it| it.unwrap().path())
+    {
+        let printed = space.oneknob(&["schema", path.file_stem().unwrap().to_str().unwrap()]);
+        assert_eq!(printed.exits(0).stdout, fs::read_to_string(path).unwrap());
     }
-    assert_eq!(fs::read_dir(stored("plan").parent().unwrap()).unwrap().count(), names.len());
 }
 
 #[test]
 #[ignore = "needs ajv and ajv-formats on NODE_PATH"]
 fn every_schema_compiles_in_ajvs_strict_mode() {
     let space = Space::new();
-    for name in [&DOCUMENTS[..], &JOURNALS, &["manifest", "omitted", "call"]].concat() {
+    for name in [&DOCUMENTS[..], &JOURNALS, &["manifest", "omitted", "call", "bisect"]].concat() {
         space.write(&format!("{name}.json"), space.oneknob(&["schema", name]).exits(0).stdout);
     }
     space.write(

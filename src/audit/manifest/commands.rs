@@ -6,7 +6,7 @@ use super::document::{Node, duration};
 use super::fill::{Part, Scope, joined, parts};
 use super::{differs, masks, same};
 use crate::audit::findings::{Checked, wrong};
-use crate::cohort::format::{Command, Invocation, Text, Value, shell_variable};
+use crate::cohort::format::{Command, Invocation, Named, Text, Value, shell_variable};
 
 /// The last of the tables that has this key.
 fn latest<'n>(layers: &[&'n Node], key: &str) -> &'n Node {
@@ -15,7 +15,7 @@ fn latest<'n>(layers: &[&'n Node], key: &str) -> &'n Node {
 
 impl Scope<'_> {
     /// `[env]`, overridden by the `env` of each of `layers` in turn.
-    pub fn env(&self, layers: &[&Node]) -> Checked<BTreeMap<String, Option<Text>>> {
+    pub fn env(&self, layers: &[&Node]) -> Checked<Named<Option<Text>>> {
         let tables = [self.tasks.root].into_iter().chain(layers.iter().copied());
         let merged: BTreeMap<_, _> = tables.flat_map(|table| table["env"].entries()).collect();
         merged.into_iter().map(|(name, value)| self.variable(name, value)).collect()

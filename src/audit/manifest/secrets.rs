@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::audit::findings::{Checked, wrong};
 use crate::cohort::format::Plan;
+use crate::cohort::to_json;
 use crate::privacy::secrets::{is_marked, restored};
 
 /// The keys under which a `$` is written twice.
@@ -13,12 +14,15 @@ const ESCAPED: [&str; 7] = ["argv", "programs", "cwd", "env", "stdin", "readings
 
 /// The plan with the secrets put back. It is for comparing, and no problem may quote it as it is.
 pub fn restore<'a>(plan: &'a Plan, manifest: &[u8]) -> Checked<Cow<'a, Plan>> {
-    if !serde_json::to_string(plan).is_ok_and(|text| is_marked(&text)) {
+    let text = to_json(plan).map_err(|error| wrong!("{error}"))?;
+    if !is_marked(&String::from_utf8_lossy(&text)) {
         return Ok(Cow::Borrowed(plan));
     }
-    let mut whole = json!(plan);
+    // By way of text, for which the plan's reader is compiled anyway.
+    let mut whole = serde_json::from_slice(&text).map_err(|error| wrong!("{error}"))?;
     put_back(&mut whole, "", false, manifest);
-    serde_json::from_value(whole).map(Cow::Owned).map_err(|_| wrong!("it has a misplaced secret"))
+    let restored = serde_json::from_slice(whole.to_string().as_bytes());
+    restored.map(Cow::Owned).map_err(|_| wrong!("it has a misplaced secret"))
 }
 
 fn put_back(value: &mut Value, parent: &str, is_escaped: bool, manifest: &[u8]) {

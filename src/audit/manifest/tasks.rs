@@ -54,7 +54,7 @@ impl<'a> Tasks<'a> {
     pub fn of(root: &'a Node, plan: &'a Plan) -> Checked<Tasks<'a>> {
         let mut fans: HashMap<_, Fan> = HashMap::new();
         for task in &plan.tasks {
-            let keys = task.bindings.iter().map(|(key, _)| key.as_str());
+            let keys = task.bindings.keys();
             let fan = fans.entry((family(task), &*task.name)).or_default();
             fan.keys.extend(keys.filter(|key| key.contains('.')));
             fan.has_replicas |= numbers(task)[0].is_some();
@@ -121,7 +121,7 @@ impl<'a> Tasks<'a> {
         if self.plan.tasks.is_empty() {
             return possible;
         }
-        let baseline = self.plan.knobs.iter().map(|(knob, value)| (knob.as_str(), value));
+        let baseline = self.plan.knobs.iter();
         let set = arms.iter().flat_map(|arm| &arm.knobs).map(|(knob, value)| (*knob, value));
         possible.extend(baseline.chain(set).map(|(knob, value)| format!("knob.{knob} {value:?}")));
         let values = self.plan.cases.iter().flat_map(|case| case.values.iter());

@@ -94,7 +94,7 @@ impl Driver {
             |it: &&Series| it.benchmark == followed.benchmark && it.metric == followed.metric;
         let cases = schedule.cases.iter().filter(|case| case.case == followed.case);
         let has = Vec::from_iter(
-            cases.flat_map(|case| &case.series).filter(is_followed).flat_map(|it| &it.arms),
+            cases.flat_map(|case| case.series.iter()).filter(is_followed).flat_map(|it| &it.arms),
         );
         let arms = numbered(&probe.commits);
         probe.unusable =

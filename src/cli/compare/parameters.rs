@@ -1,5 +1,7 @@
 //! `-L` and `-P`: the values that stand for each `{NAME}`.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use clap::ArgAction;
 
@@ -49,6 +51,10 @@ impl Parameters {
             }
             if lists.iter().any(|(earlier, _)| earlier == name) {
                 refuse!("the parameter `{name}` has two lists"; help: "join them with a comma");
+            }
+            let mut seen = HashSet::new();
+            if let Some(twice) = values.iter().find(|it| are_knobs && !seen.insert(*it)) {
+                refuse!("the parameter `{name}` has the value `{twice}` twice"; help: "list each once");
             }
             lists.push((name.clone(), values));
         }

@@ -1,9 +1,7 @@
 //! How often each command runs.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
-use crate::cohort::Digest;
-use crate::cohort::format::Plan;
 use crate::draft::Draft;
 use crate::error::refuse;
 
@@ -29,8 +27,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// `plan` tells the names of a draft's arms.
-    pub fn apply(&self, draft: &mut Draft, plan: impl Fn(&Draft) -> Result<Plan>) -> Result<()> {
+    pub fn apply(&self, draft: &mut Draft) -> Result<()> {
         let is_alone = draft.arms.values_mut().count() == 1;
         let (least, most) = (self.min_runs.unwrap_or(1), self.max_runs.unwrap_or(u32::MAX));
         if least > most {
@@ -38,16 +35,14 @@ impl Flags {
         }
         // Only an even number makes mirrored orders.
         let even = Some(most - most % 2).filter(|even| *even >= least);
+        let even = even.filter(|_| !is_alone || most >= ENOUGH);
         let capped = (most < ENOUGH || even.is_none()).then(|| even.unwrap_or(most));
         let rounds = self.rounds.or(capped);
-        if let Some(odd) = rounds.filter(|rounds| rounds % 2 == 1) {
-            let arms = Vec::from_iter(plan(draft)?.arms.into_iter().map(|arm| arm.name));
-            draft.replay.order = shuffled(&arms, if is_alone { 1 } else { odd })?;
-        }
         let replay = &mut draft.replay;
+        replay.order = rounds.filter(|rounds| rounds % 2 == 1).map(|_| "random");
         replay.rounds = rounds;
         replay.budget = self.budget.clone().or(replay.budget.take());
-        if self.rounds.is_none() && !is_alone && replay.order.is_empty() {
+        if self.rounds.is_none() && !is_alone && replay.order.is_none() {
             replay.stop = Some("decided");
         }
         if self.rounds.is_none() {
@@ -56,23 +51,4 @@ impl Flags {
         }
         Ok(())
     }
-}
-
-/// An order drawn anew for each round, which favours no arm though it has no mirror image.
-fn shuffled(arms: &[String], rounds: u32) -> Result<Vec<Vec<String>>> {
-    const MOST: usize = 10_000;
-    if rounds as usize * arms.len() > MOST {
-        refuse!(
-            "with an odd number the manifest lists each run, and holds at most {MOST}";
-            help: "take --runs {}",
-            rounds - 1
-        );
-    }
-    let seed = getrandom::u64().map_err(|error| anyhow!("cannot draw a seed: {error}"))?;
-    let order = |round| {
-        let mut order = arms.to_vec();
-        order.sort_by_cached_key(|arm| Digest::of(format!("{seed} {round} {arm}")));
-        order
-    };
-    Ok((0..rounds).map(order).collect())
 }

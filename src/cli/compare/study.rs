@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::lines::{self, Shell};
 use super::{Args, Parameters};
 use crate::cohort::format::{Plan, Value};
-use crate::draft::{Arm, Draft, Measure, Replay, Rule, Run, Step, Table, unexpanded};
+use crate::draft::{Arm, Draft, Measure, Replay, Rule, Run, Step, Table, literal, unexpanded};
 use crate::error::refuse;
 use crate::privacy::mask;
 use crate::report::times::Timed;
@@ -110,13 +110,19 @@ impl<'a> Study<'a> {
     /// The shell of the timed commands, which is one for all so that they start alike.
     fn timed_shell(&self, notes: &mut Vec<String>) -> Shell {
         let is_alone = self.commands.len() == 1;
-        let is_not_a_word =
-            |value: &String| value.is_empty() || value.contains(char::is_whitespace);
         let why = self.commands.iter().find_map(|line| {
-            let mut values = self.parameters.used_in(line).flat_map(|(_, values)| values);
-            let spaced = is_alone && values.any(is_not_a_word);
-            let why = lines::why_needed(line, is_alone);
-            why.or(spaced.then(|| "parameter's words".into())).map(|why| (line, why))
+            let of_value = |(name, value): (&String, &String)| match lines::is_one_word(value) {
+                true => {
+                    let filled = line.replace(&format!("{{{name}}}"), value);
+                    lines::why_needed(&filled, true)
+                }
+                false => Some("parameter's words".into()),
+            };
+            let lists = self.parameters.used_in(line).filter(|_| is_alone);
+            let mut values =
+                lists.flat_map(|(name, values)| values.iter().map(move |it| (name, it)));
+            let why = lines::why_needed(line, is_alone).or_else(|| values.find_map(of_value));
+            why.map(|why| (line, why))
         });
         let Some((line, why)) = why.filter(|_| self.shell == Shell::AsNeeded) else {
             return self.shell.clone();
@@ -145,7 +151,7 @@ impl<'a> Study<'a> {
         let shell = self.timed_shell(&mut notes);
         let runs = self.commands.iter().map(|line| shell.run(line, &self.parameters));
         let runs = runs.collect::<Result<Vec<_>>>()?;
-        let mut measure = self.measure(cwd)?;
+        let mut measure = self.measure(cwd, &shell)?;
         let differ = |lines: &[String]| lines.iter().any(|line| *line != lines[0]);
         let mut draft = if self.is_sweep() {
             measure.run = runs[0].clone();
@@ -177,6 +183,10 @@ impl<'a> Study<'a> {
                 .steps
                 .insert("setup", Step { run, cwd: Some(unexpanded(cwd)), ..Step::default() });
         }
+        // A line that names it means one place for all steps and runs, and not a private one for each.
+        if texts.contains("TMPDIR") || args.setup.iter().any(|line| line.contains("TMPDIR")) {
+            draft.env.insert("TMPDIR", literal(&std::env::temp_dir().to_string_lossy()));
+        }
         if args.telling.discards() {
             draft.verify.clear();
         }
@@ -189,7 +199,7 @@ impl<'a> Study<'a> {
         if self.shell == Shell::AsNeeded { Shell::sh() } else { self.shell.clone() }
     }
 
-    fn measure(&self, cwd: &str) -> Result<Measure> {
+    fn measure(&self, cwd: &str, timed_in: &Shell) -> Result<Measure> {
         let Args { prepare, conclude, input, ignore_failure, .. } = self.args;
         let helper = |lines: &[String], shell: Shell| -> Result<Option<Run>> {
             let run = |line: &String| match line.trim() {
@@ -200,7 +210,7 @@ impl<'a> Study<'a> {
             let is_shared = lines.iter().all(|line| *line == lines[0]);
             Ok(if is_shared { runs.into_iter().next() } else { Some(picked(&runs)) })
         };
-        // One `--prepare` for several commands runs with no shell where it can.
+        // One `--prepare` for several commands runs with no shell where they and it can.
         let is_plain = prepare.len() == 1 && self.commands.len() > 1;
         let codes = match ignore_failure.as_ref().map(Option::as_deref) {
             None => None,
@@ -218,7 +228,7 @@ impl<'a> Study<'a> {
             cwd: Some(unexpanded(cwd)),
             prepare: helper(
                 prepare,
-                if is_plain { self.shell.clone() } else { self.helper_shell() },
+                if is_plain { timed_in.clone() } else { self.helper_shell() },
             )?,
             conclude: helper(conclude, self.helper_shell())?,
             stdin: input

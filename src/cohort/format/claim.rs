@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Arm, Better, Comparison, Gate, Plan, Results, Verdict};
@@ -10,7 +9,8 @@ use super::{Arm, Better, Comparison, Gate, Plan, Results, Verdict};
 const MOST_CLAIMED: usize = 20;
 
 /// The question and its answer, repeated from the plan and the results.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Claim {
     pub question: Option<String>,
     /// Each with what sets it apart from its base.
@@ -23,7 +23,8 @@ pub struct Claim {
 }
 
 /// The fields of a comparison that say what it found.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Claimed {
     pub case: String,
     pub benchmark: Option<String>,

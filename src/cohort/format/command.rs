@@ -1,16 +1,17 @@
 //! Commands with their knobs and case filled in.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::{Name, Named};
 
 /// Text that still names what only a run can know: `${cohort}`, `${home}`, `${tool.NAME}`,
 /// `${port}`, `${output}` and `${baseline}`. `$$` is a literal `$`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
-pub struct Text(String);
+pub struct Text(#[cfg_attr(test, schemars(with = "String"))] Name);
 
 /// A value that is filled in when a command starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +38,7 @@ pub enum Piece<'a> {
 
 impl Text {
     pub fn literal(text: &str) -> Text {
-        Text(text.replace('$', "$$"))
+        Text(text.replace('$', "$$").into())
     }
 
     pub fn push_literal(&mut self, text: &str) {
@@ -78,7 +79,7 @@ impl Text {
 
     /// The path under the cohort that this text names, if that is all it is.
     pub fn cohort_path(&self) -> Option<String> {
-        let rest = Text(self.0.strip_prefix("${cohort}/")?.to_owned());
+        let rest = Text(self.0.strip_prefix("${cohort}/")?.into());
         let literal = rest.pieces().all(|piece| matches!(piece, Piece::Literal(_)));
         literal.then(|| rest.to_string())
     }
@@ -127,7 +128,8 @@ impl fmt::Display for Text {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Command {
     pub run: Invocation,
     /// Absent for a fresh directory. `~` is the home directory, and a relative path starts at the
@@ -135,16 +137,17 @@ pub struct Command {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<Text>,
     /// `[env]` and the command's own `env`, merged. Null unsets a variable.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub env: BTreeMap<String, Option<Text>>,
+    #[serde(default, skip_serializing_if = "Named::is_empty")]
+    pub env: Named<Option<Text>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_ns: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Invocation {
-    Argv(Vec<Text>),
+    Argv(#[serde(deserialize_with = "super::exact")] Vec<Text>),
     /// A script for `sh -e`.
     Shell {
         script: String,

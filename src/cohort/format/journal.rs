@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Better, BufferRole, Caution, Dtype, GpuState, Placement, PythonSeen, Software, Version,
+    Better, BufferRole, Caution, Dtype, GpuState, Named, Placement, PythonSeen, Software, Version,
     is_default,
 };
 use crate::cohort::{Digest, output_path, visit_log_path};
 
 /// One line of the journal.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged)]
 pub enum Record {
     Visit(Box<Visit>),
@@ -45,13 +45,14 @@ impl From<Event> for Record {
 }
 
 /// Samples by metric.
-pub type Samples = BTreeMap<String, Vec<f64>>;
+pub type Samples = Named<Vec<f64>>;
 
 /// Stored files by the name of the output.
-pub type Outputs = BTreeMap<String, Blob>;
+pub type Outputs = Named<Blob>;
 
 /// One arm on one case, once.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Visit {
     pub schema: Version,
     pub stage: Stage,
@@ -89,7 +90,7 @@ pub struct Visit {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// Each is stored as `outputs/SHA256`, unless it is empty.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "Named::is_empty")]
     pub outputs: Outputs,
     /// Where a visit ran its command several times: the later outputs that differ from the first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -124,7 +125,7 @@ impl Visit {
     pub fn series(&self) -> impl Iterator<Item = (Option<&str>, &str, &[f64])> {
         let named = self.benchmarks.iter().map(|(name, samples)| (Some(name.as_str()), samples));
         [(None, &self.samples)].into_iter().chain(named).flat_map(|(benchmark, samples)| {
-            samples.iter().map(move |(metric, values)| (benchmark, metric.as_str(), &values[..]))
+            samples.iter().map(move |(metric, values)| (benchmark, metric, &values[..]))
         })
     }
 
@@ -159,19 +160,9 @@ impl Visit {
 }
 
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     #[default]
@@ -188,7 +179,8 @@ pub const AS_BUILT_ROUNDS: u32 = 8;
 
 /// How a visit ended. A case has no visit after one that is not `ok`, but for the rest of that
 /// round in the verify stage, or where a rule waits for the baseline's visit of the same round.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum VisitStatus {
     #[default]
@@ -215,13 +207,15 @@ pub enum VisitStatus {
     CheckFailed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Blob {
     pub sha256: Digest,
     pub bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Described {
     pub unit: String,
     pub better: Better,
@@ -232,7 +226,8 @@ pub struct Described {
 /// A pair of raw counter values. If their clocks differ, the estimate of the offset between them,
 /// from this visit's round trips, is first taken off `end`. Where no round trip goes from the start's
 /// clock to the end's, the estimate for the other way is added.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Reading {
     pub start: u64,
     pub end: u64,
@@ -246,7 +241,8 @@ pub struct Reading {
 }
 
 /// Clock `from` sends at `a0`; clock `to` receives at `b1` and replies at `b2`; `from` receives at `a3`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RoundTrip {
     pub from: String,
     pub to: String,
@@ -257,7 +253,8 @@ pub struct RoundTrip {
 }
 
 /// What the worker of a native visit saw.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NativeSeen {
     /// The calls in each timed batch.
     pub calls: u64,
@@ -270,14 +267,16 @@ pub struct NativeSeen {
 }
 
 /// The CPU's timestamp counter. A `tsc` sample is a batch's reading, less `overhead`, over `calls`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tsc {
     pub overhead: u64,
     /// Ticks a second, measured against the monotonic clock.
     pub frequency: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BufferSeen {
     pub role: BufferRole,
     pub dtype: Option<Dtype>,
@@ -300,7 +299,8 @@ pub fn guard_pattern() -> [u8; GUARD_BYTES] {
 }
 
 /// The outcome of one rule, bound to the bytes that it judged.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Finding {
     /// An index into the setup's `rules`.
     pub rule: u32,
@@ -309,7 +309,8 @@ pub struct Finding {
     pub found: Found,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Found {
     /// The checker's receipt. Null if it did not exit by itself.
@@ -338,14 +339,16 @@ pub enum Found {
 }
 
 /// A line that is not a visit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct EventLine {
     pub schema: Version,
     #[serde(flatten)]
     pub event: Event,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Abandon(Abandon),
@@ -355,7 +358,8 @@ pub enum Event {
 /// Takes back visits of one case, none of which failed, so that they run again as a new attempt.
 /// It covers the earlier visits of `stage` from `round` on, and for `replay` all warm-up visits
 /// may be made again. `round` starts an unfinished block, or is 0 where a cluster restarts a case.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Abandon {
     pub case: String,
     /// `verify` or `replay`.
@@ -367,7 +371,8 @@ pub struct Abandon {
 }
 
 /// What the host did during some blocks of a case, as totals. The records of a case add up.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct HostUse {
     pub case: String,
     /// The time that passed, times the number of CPUs. 0 where the host does not tell its CPU use.

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Blob, Caution, Named, TaskId, Version, is_default};
 use crate::cohort::Digest;
 
 /// How this run of the plan began. In its paths `~` is the home directory and `<user>` the user's name.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RunInfo {
     pub schema: Version,
     pub runner: Runner,
@@ -35,13 +35,15 @@ pub struct RunInfo {
     pub plan_sha256: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Runner {
     pub name: String,
     pub version: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ExecutorKind {
     #[default]
@@ -49,7 +51,8 @@ pub enum ExecutorKind {
     Slurm,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Host {
     /// Tells machines apart without naming them.
     pub id: Digest,
@@ -69,21 +72,47 @@ pub struct Host {
 }
 
 /// Where a cluster ran something.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Placement {
     pub job: String,
     pub node: String,
 }
 
 /// One line of `tasks.jsonl`, which is append-only.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LedgerLine {
     pub schema: Version,
     #[serde(flatten)]
     pub item: LedgerItem,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// A derived reader would first copy the line, with every file that it lists, into a tree of values.
+impl<'de> Deserialize<'de> for LedgerLine {
+    fn deserialize<D: serde::Deserializer<'de>>(line: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Line {
+            schema: Version,
+            task: Option<Box<Finished>>,
+            tool: Option<Fingerprint>,
+            node: Option<Node>,
+            failure: Option<String>,
+        }
+        let Line { schema, task, tool, node, failure } = Line::deserialize(line)?;
+        let item = match (task, tool, node, failure) {
+            (Some(task), None, None, None) => LedgerItem::Task(task),
+            (None, Some(tool), None, None) => LedgerItem::Tool(tool),
+            (None, None, Some(node), None) => LedgerItem::Node(node),
+            (None, None, None, Some(failure)) => LedgerItem::Failure(failure),
+            _ => return Err(serde::de::Error::custom("expected one task, tool, node or failure")),
+        };
+        Ok(LedgerLine { schema, item })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum LedgerItem {
     /// At most one for each task, written once its files are on the disk.
@@ -95,7 +124,8 @@ pub enum LedgerItem {
     Failure(String),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Finished {
     pub receipt: Receipt,
     /// All that is kept in the task's directory, by path from there. Nothing for a failed task.
@@ -106,7 +136,8 @@ pub struct Finished {
     pub times: Vec<i64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Receipt {
     /// The task's id in the plan, and its directory.
     pub id: TaskId,
@@ -162,7 +193,8 @@ pub struct Receipt {
     pub placement: Option<Placement>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TaskStatus {
     #[default]
@@ -171,7 +203,8 @@ pub enum TaskStatus {
 }
 
 /// What a source turned out to be.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Pinned {
     /// For `WORKTREE`, the commit that it was based on.
@@ -198,7 +231,8 @@ pub struct Pinned {
 }
 
 /// Both are 0 for a clean work tree.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Edits {
     /// How many tracked files and submodules were changed, added or removed.
     pub changed: u64,
@@ -206,7 +240,8 @@ pub struct Edits {
     pub untracked: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Patch {
     pub path: String,
     pub sha256: Digest,
@@ -214,13 +249,15 @@ pub struct Patch {
     pub changed: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TreeEntry {
     pub path: String,
     pub is: Content,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     File(Blob),
@@ -240,7 +277,8 @@ impl Content {
 }
 
 /// A program or library outside the cohort, hashed where it lies.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Fingerprint {
     /// Its name in `[tools]`, if it is declared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -262,7 +300,8 @@ pub struct Fingerprint {
 }
 
 /// A node of a cluster that ran something.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Node {
     pub name: String,
     pub host: Host,

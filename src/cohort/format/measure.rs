@@ -1,13 +1,14 @@
 //! The part of `plan.json` that says what a visit runs, reads and checks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Device, Function, TaskId, Text, is_default};
+use super::{Command, Device, Function, Named, TaskId, Text, is_default};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Measure {
     pub kind: Kind,
     /// Where the clock starts and stops: the manifest's words for `reported`, else oneknob's.
@@ -22,7 +23,8 @@ pub struct Measure {
     pub idle_memory_bytes: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     #[default]
@@ -39,7 +41,8 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
     #[default]
@@ -54,7 +57,8 @@ pub enum Format {
     ChromeTrace,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Metric {
     /// Empty when none was declared.
     pub unit: String,
@@ -67,7 +71,8 @@ pub struct Metric {
     pub counter: Counter,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Better {
     #[default]
@@ -75,7 +80,8 @@ pub enum Better {
     Higher,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum MetricOrigin {
     /// oneknob measures it: `wall`, `user`, `sys`, `max_rss`, `tsc`, `cycles`, `instructions` or
@@ -94,7 +100,8 @@ pub enum MetricOrigin {
 
 /// A sample is `(end >> shift) - (start >> shift) - overhead` steps, where the subtraction of start
 /// wraps if `bits` is given. With a `frequency` and a unit of time, steps become that unit.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Counter {
     /// The steps that two readings in a row differ by.
@@ -109,7 +116,8 @@ pub struct Counter {
 }
 
 /// One arm on one case.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Setup {
     pub arm: String,
     pub subject: Subject,
@@ -119,17 +127,17 @@ pub struct Setup {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service: Option<Box<Service>>,
     /// Every check of this arm and case, the implicit ones included.
-    #[serde(deserialize_with = "super::exact")]
-    pub rules: Vec<Rule>,
+    pub rules: Arc<[Rule]>,
     /// The id of the task that predicts the model's metric.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<TaskId>,
     /// Ids of the tasks that the subject, the service and the rules name.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "super::exact")]
     pub needs: Vec<TaskId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
     /// For `process` and `reported`.
@@ -138,7 +146,8 @@ pub enum Subject {
     Function(Function),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Program {
     pub command: Command,
     /// A file; a relative path starts at the command's directory.
@@ -163,19 +172,21 @@ pub struct Program {
 }
 
 /// A function in a shared library.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Entry {
     pub library: Text,
     pub call: CallFrom,
     /// The declared buffers. Only those that the call names are allocated.
     pub buffers: BTreeMap<String, Buffer>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub env: BTreeMap<String, Option<Text>>,
+    #[serde(default, skip_serializing_if = "Named::is_empty")]
+    pub env: Named<Option<Text>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_ns: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum CallFrom {
     Manifest(Call),
@@ -183,7 +194,8 @@ pub enum CallFrom {
     File(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Call {
     pub entry: String,
@@ -193,7 +205,8 @@ pub struct Call {
     pub buffers: BTreeMap<String, Buffer>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged)]
 pub enum Arg {
     Integer(i64),
@@ -201,7 +214,8 @@ pub enum Arg {
 }
 
 /// Has a `file`, or a `dtype` and a `shape`. An input with no file holds zeros.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Buffer {
     pub role: BufferRole,
@@ -211,7 +225,8 @@ pub struct Buffer {
     pub shape: Option<Vec<u64>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum BufferRole {
     #[default]
@@ -221,7 +236,8 @@ pub enum BufferRole {
     Scratch,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Dtype {
     F16,
@@ -250,7 +266,8 @@ impl Dtype {
 }
 
 /// A server that runs, untimed, around each visit.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Service {
     /// Its timeout is the time that the server has to get ready.
     pub command: Command,
@@ -259,7 +276,8 @@ pub struct Service {
     pub cpus: Vec<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Ready {
     /// When the port accepts a connection.
@@ -270,7 +288,8 @@ pub enum Ready {
     Command(Command),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Rule {
     pub target: Target,
     pub check: Check,
@@ -280,7 +299,8 @@ pub struct Rule {
     pub warn: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     /// `stdout`, a declared file, a buffer or `result`. Checked after every visit.
@@ -290,7 +310,8 @@ pub enum Target {
 }
 
 /// What a target is held against. A check that needs nothing ignores it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Against {
     /// The output of this name in the baseline's verify visit.
@@ -303,7 +324,8 @@ pub enum Against {
     File(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Check {
     Bytes,
@@ -328,7 +350,8 @@ pub enum Check {
     MaxChangedLines(u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Encoding {
     /// Little-endian elements with no header.

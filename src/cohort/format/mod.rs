@@ -21,8 +21,8 @@ mod search;
 
 pub use claim::*;
 pub use command::*;
-pub use compact::Named;
 use compact::exact;
+pub use compact::{Name, Named, Shelf, fitted};
 pub use gpu::*;
 pub use id::TaskId;
 pub use journal::*;
@@ -36,7 +36,6 @@ pub use schedule::*;
 pub use seal::*;
 pub use search::*;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The version of the format, which every JSON document carries as `"schema"`.
@@ -58,16 +57,6 @@ impl TryFrom<u64> for Version {
             1 => Ok(Version),
             _ => Err(format!("format {version} needs a newer oneknob; this one reads format 1")),
         }
-    }
-}
-
-impl JsonSchema for Version {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "Version".into()
-    }
-
-    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({ "description": "The version of the format.", "const": 1 })
     }
 }
 

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Command, Measure, Metric, Named, Setup, Subject, TaskId, Verdict, Version, is_default,
+    Command, Measure, Metric, Named, Setup, Shelf, Subject, TaskId, Verdict, Version, is_default,
 };
 use crate::cohort::Digest;
 
 /// The resolved plan, written before anything runs. A rerun executes these same bytes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Plan {
     pub schema: Version,
     pub name: String,
@@ -53,6 +53,7 @@ pub struct Plan {
     pub max_output_bytes: Option<u64>,
     pub tools: BTreeMap<String, Tool>,
     /// In the order in which they are timed.
+    #[serde(deserialize_with = "cases")]
     pub cases: Vec<Case>,
     /// Sources, then steps. A task comes after all that it needs.
     pub tasks: Vec<Task>,
@@ -96,16 +97,17 @@ impl Plan {
         let named = |name: &str| self.arms.iter().find(|arm| arm.name == name);
         let lineage = std::iter::successors(named(arm), |arm| named(arm.against.as_ref()?));
         let changes = lineage.take(self.arms.len()).filter_map(|arm| arm.change.as_ref());
-        let changes = changes.map(|change| (&change.knob, &change.to));
+        let changes = changes.map(|change| (&*change.knob, &change.to));
         let mut knobs = BTreeMap::new();
         for (knob, value) in changes.chain(self.knobs.iter()) {
-            knobs.entry(knob.as_str()).or_insert(value);
+            knobs.entry(knob).or_insert(value);
         }
         knobs
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Qualification {
     #[default]
@@ -113,7 +115,8 @@ pub enum Qualification {
     Qualified,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Explains {
     /// The id of the cohort whose arms are profiled.
     pub cohort: Digest,
@@ -122,7 +125,8 @@ pub struct Explains {
 }
 
 /// The value of a knob or of a case's key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged)]
 pub enum Value {
     Bool(bool),
@@ -150,7 +154,8 @@ impl fmt::Display for Value {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Arm {
     pub name: String,
     pub role: ArmRole,
@@ -160,9 +165,8 @@ pub struct Arm {
     pub change: Option<Change>,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ArmRole {
     Baseline,
@@ -171,7 +175,8 @@ pub enum ArmRole {
     Reference,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Change {
     pub knob: String,
     pub from: Value,
@@ -179,7 +184,8 @@ pub struct Change {
 }
 
 /// Two arms that are compared. Every ratio is `arm` / `against`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Pair {
     pub arm: String,
     pub against: String,
@@ -188,7 +194,8 @@ pub struct Pair {
 }
 
 /// The arms of a sweep or a grid.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Group {
     pub name: String,
     /// Its base, and then its own in the order written.
@@ -198,14 +205,16 @@ pub struct Group {
 }
 
 /// Four arms of a grid, which tell whether two knobs interact.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Square {
     pub knobs: [String; 2],
     /// With neither knob turned, with the first, with the second, and with both.
     pub arms: [String; 4],
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Case {
     pub id: String,
     pub values: Named<Value>,
@@ -220,7 +229,21 @@ pub struct Case {
     pub as_built: Vec<Setup>,
 }
 
+fn cases<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<Case>, D::Error> {
+    Vec::deserialize(list).map(Case::sharing_rules)
+}
+
 impl Case {
+    /// Most cases have the same rules, which are then stored once.
+    pub fn sharing_rules(mut cases: Vec<Case>) -> Vec<Case> {
+        let mut shelf = Shelf::new();
+        for Case { setups, replicas, as_built, .. } in &mut cases {
+            let all = setups.iter_mut().chain(replicas.iter_mut().flatten()).chain(as_built);
+            all.for_each(|setup| shelf.share(&mut setup.rules));
+        }
+        cases
+    }
+
     /// The setups of a replica, from 1, or of a study that has none.
     pub fn setups_in(&self, replica: Option<u32>) -> &[Setup] {
         let further =
@@ -234,7 +257,8 @@ impl Case {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Replay {
     pub order: Order,
     /// Null when `budget_ns` decides.
@@ -263,18 +287,29 @@ pub struct Replay {
     pub replicas: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
     /// Each block is a seeded order and then its reverse.
     Mirrored,
+    /// Each round is a seeded order of its own.
+    Random,
     /// Every permutation, in lexicographic order over the plan's `arms`.
     All,
     /// These rounds, again and again.
     Listed(Vec<Vec<String>>),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+impl Order {
+    /// Whether chance has no part in it, so that the host may favour an arm.
+    pub fn is_fixed(&self) -> bool {
+        matches!(self, Order::All | Order::Listed(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Stop {
     #[default]
@@ -285,7 +320,8 @@ pub enum Stop {
     Each,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Analysis {
     pub confidence: f64,
     pub margin: f64,
@@ -302,7 +338,8 @@ impl Analysis {
 }
 
 /// Whether a gate that ends undecided fails the run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Undecided {
     #[default]
@@ -311,7 +348,8 @@ pub enum Undecided {
 }
 
 /// What a qualified run must stay within, in every case.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct HostLimits {
     /// The share of all CPU time that other processes may use.
     pub max_other_cpu: f64,
@@ -334,7 +372,8 @@ impl Default for HostLimits {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Slurm {
     pub partition: Option<String>,
     pub account: Option<String>,
@@ -348,7 +387,8 @@ pub struct Slurm {
 }
 
 /// A prediction for each arm and case: what the task in a setup's `model` printed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Model {
     pub metric: String,
     /// The largest residual that counts as agreement, as a fraction of the prediction.
@@ -357,7 +397,8 @@ pub struct Model {
     pub pattern: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tool {
     /// As written: a name on `PATH`, or a path that starts at `/`, `~` or the manifest.
     pub path: String,
@@ -366,7 +407,8 @@ pub struct Tool {
 }
 
 /// One source or step, with the knobs and case keys that reach it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Task {
     /// Also the directory of its result: `sources/NAME/KEY` or `steps/NAME/KEY`. `KEY` is twelve
     /// hex digits that depend only on `bindings`.
@@ -378,12 +420,13 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "Named::is_empty")]
     pub bindings: Named<Value>,
     /// Ids of the tasks that must finish first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "super::exact")]
     pub needs: Vec<TaskId>,
     pub work: Work,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
     Source(Source),
@@ -392,14 +435,16 @@ pub enum Work {
 }
 
 /// The result of a step, with each program and library that it linked laid out anew.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Layout {
     /// The id of the step's own task.
     pub of: TaskId,
     pub seed: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Source {
     pub origin: Origin,
     /// Applied in this order. Paths start at the manifest.
@@ -410,7 +455,8 @@ pub struct Source {
 }
 
 /// What a tar may expand to, where that is not the default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Expansion {
     /// In bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -421,7 +467,8 @@ pub struct Expansion {
 
 /// Where a source comes from. Paths start at the manifest. In a stored plan the home directory is
 /// `~` and a URL has no password.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     Path {
@@ -440,7 +487,8 @@ pub enum Origin {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Step {
     pub command: Command,
     /// The id of the task whose files the step starts with, in a private copy.

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Text, Value, is_default};
+use super::{Named, Text, Value, is_default};
 
 /// The output that holds what a function returned.
 pub const RESULT: &str = "result";
@@ -13,14 +12,16 @@ pub const RESULT: &str = "result";
 /// The metric of a kernel's time on the GPU.
 pub const DEVICE_TIME: &str = "device";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Device {
     Cuda,
 }
 
 /// A Python function. Relative paths start at the manifest's directory.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Function {
     /// A name on `PATH`, a program, or a virtual environment.
     pub interpreter: Text,
@@ -41,8 +42,8 @@ pub struct Function {
     pub mutates: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<Text>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub env: BTreeMap<String, Option<Text>>,
+    #[serde(default, skip_serializing_if = "Named::is_empty")]
+    pub env: Named<Option<Text>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_ns: Option<u64>,
 }
@@ -64,7 +65,8 @@ impl Function {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Argument {
     /// It keeps its type.
@@ -73,7 +75,8 @@ pub enum Argument {
 }
 
 /// What the interpreter of a visit saw.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct PythonSeen {
     /// The calls in each timed batch.
     pub calls: u64,

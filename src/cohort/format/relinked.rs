@@ -1,6 +1,5 @@
 //! What the receipt of a layout says of its files.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Plan, Step, Task, TaskId, Work};
@@ -10,7 +9,8 @@ use crate::cohort::Digest;
 pub const LINKS: &str = ".oneknob-links";
 
 /// How a layout differs from its step's result. Every other file is the step's own.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Relinked {
     /// By path. If there is none, nothing was varied.
     pub varied: Vec<Varied>,
@@ -21,7 +21,8 @@ pub struct Relinked {
 
 /// A program or library that was linked anew. With no seed its link gave the code and data of the
 /// step's file again, and with the seed it kept every function of that.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Varied {
     pub path: String,
     pub linker: String,

@@ -1,12 +1,12 @@
 //! `results.json`: the figures and verdicts.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Pair, Plan, Qualification, Series, TaskId, Version};
+use super::{Better, Name, Pair, Plan, Qualification, Series, TaskId, Version};
 
 /// Figures and verdicts, all of which follow from the plan, the schedule and the two journals.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Results {
     pub schema: Version,
     /// The rules by which these results were worked out, and are audited. Under 1, the default, a
@@ -59,14 +59,16 @@ fn first_rules() -> u32 {
     1
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
     Complete,
     Failed,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Failure {
     pub task: Option<TaskId>,
     pub case: Option<String>,
@@ -74,7 +76,8 @@ pub struct Failure {
     pub message: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Warning {
     pub kind: WarningKind,
     pub case: Option<String>,
@@ -83,16 +86,16 @@ pub struct Warning {
 }
 
 /// What a visit or a task noticed, and a reader should know. It becomes a warning.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Caution {
     pub kind: WarningKind,
     /// It follows the name of the arm or the task, as in "left a process running".
     pub message: String,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum WarningKind {
     Caveat,
@@ -126,13 +129,18 @@ pub enum WarningKind {
     Device,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ArmValue {
-    pub case: String,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub case: Name,
     pub benchmark: Option<String>,
-    pub arm: String,
-    pub metric: String,
-    pub unit: String,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub arm: Name,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub metric: Name,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub unit: Name,
     /// The median of the visits' medians.
     pub median: f64,
     /// The least of the visits' medians.
@@ -143,7 +151,8 @@ pub struct ArmValue {
 
 /// With the verdict `failed`, `rounds` and `wins` are 0 and every figure is null. Where any value is
 /// 0 or less, so are the ratios, the estimate and the interval.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Comparison {
     pub case: String,
     pub benchmark: Option<String>,
@@ -200,9 +209,8 @@ pub struct Comparison {
 }
 
 /// How a gate ends, from the least grave to the most.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Gate {
     Passed,
@@ -212,7 +220,8 @@ pub enum Gate {
 
 /// Both times neither, over first times second. Above 1, the two knobs together raise the metric
 /// more than their single effects predict. Where a value is 0 or less it has no figures.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Interaction {
     pub case: String,
     pub benchmark: Option<String>,
@@ -227,7 +236,8 @@ pub struct Interaction {
 
 /// The arms of a sweep or a grid, with its base. All pairs of all rankings share an error rate of
 /// their own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Ranking {
     pub group: String,
     pub case: String,
@@ -242,7 +252,8 @@ pub struct Ranking {
     pub comparisons: Vec<Comparison>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct UnmatchedMetric {
     pub case: String,
     pub benchmark: Option<String>,
@@ -252,9 +263,8 @@ pub struct UnmatchedMetric {
     pub change: Presence,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Better,
@@ -264,7 +274,8 @@ pub enum Verdict {
     Failed,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GeometricMean {
     pub metric: String,
     pub arm: String,
@@ -274,7 +285,8 @@ pub struct GeometricMean {
     pub comparisons: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Unmatched {
     pub case: String,
     pub benchmark: String,
@@ -283,7 +295,8 @@ pub struct Unmatched {
     pub change: Presence,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Presence {
     /// Only `arm` has it.
@@ -293,7 +306,8 @@ pub enum Presence {
 }
 
 /// One for each row of `arms` that has the model's metric and an arm with a model.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Prediction {
     pub case: String,
     pub benchmark: Option<String>,
@@ -309,7 +323,8 @@ pub struct Prediction {
     pub within: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Resolution {
     pub metric: String,
     /// One step of the clock or counter, in `unit`.
@@ -324,7 +339,8 @@ pub struct Resolution {
 }
 
 /// How far clock `to` is ahead of clock `from`, in raw counts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Offset {
     pub case: String,
     pub from: String,

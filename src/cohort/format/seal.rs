@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,7 +11,8 @@ use super::{
 use crate::cohort::Digest;
 
 /// What an audit found.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Audit {
     pub schema: Version,
     /// Nothing is wrong, every drill that applies was rejected, and nothing is `unchecked`.
@@ -30,7 +30,8 @@ pub struct Audit {
     pub signer: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Drill {
     pub name: String,
     pub outcome: DrillOutcome,
@@ -38,7 +39,8 @@ pub struct Drill {
     pub detail: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum DrillOutcome {
     Rejected,
@@ -48,7 +50,8 @@ pub enum DrillOutcome {
 }
 
 /// The seal of a cohort, written last. The SHA-256 of this file is the cohort's id.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Provenance {
     pub schema: Version,
     /// Absent where the results have `rules` 1.
@@ -85,7 +88,8 @@ pub struct Provenance {
     pub artifacts: BTreeMap<String, Artifact>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SourceSummary {
     pub name: String,
     pub task: TaskId,
@@ -95,7 +99,8 @@ pub struct SourceSummary {
     pub pinned: Pinned,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Artifact {
     /// Of a link, the hash and length of its target's text.
     pub sha256: Digest,
@@ -109,9 +114,8 @@ pub struct Artifact {
     pub link: Option<String>,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum ArtifactRole {
     /// One of the files at the top of the cohort.
@@ -123,7 +127,8 @@ pub enum ArtifactRole {
 }
 
 /// `omitted.json`, which only an unpacked cohort can have: the artifacts that its pack left out.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Omitted {
     pub schema: Version,
     /// Never a record. Their hashes are in the provenance.

@@ -1,6 +1,5 @@
 //! `bisect.json`: a search for the commits that changed a metric.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Better, Comparison, Verdict, Version};
@@ -8,7 +7,8 @@ use crate::cohort::Digest;
 
 /// The record of a search, at the top of its directory. It is written anew after each probe. Once
 /// it has an `outcome`, its SHA-256 is the search's id.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Search {
     pub schema: Version,
     /// Null until the search has ended.
@@ -41,7 +41,8 @@ impl Search {
 }
 
 /// What every probe's manifest is made from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Studied {
     /// Of `study.toml`, which lies beside this record.
     pub sha256: Option<Digest>,
@@ -69,7 +70,8 @@ impl Studied {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// There is a culprit. There may be candidates too, for another part of the change.
@@ -79,7 +81,8 @@ pub enum Outcome {
     Undecided,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Commit {
     pub commit: String,
     pub subject: String,
@@ -88,7 +91,8 @@ pub struct Commit {
 }
 
 /// A commit that was confirmed against its parent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Culprit {
     pub commit: String,
     pub subject: String,
@@ -104,7 +108,8 @@ pub struct Culprit {
     pub merge: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Stretch {
     pub reason: Reason,
     /// The last commit before it.
@@ -113,7 +118,8 @@ pub struct Stretch {
     pub commits: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     /// The change is spread over its commits.
@@ -125,7 +131,8 @@ pub enum Reason {
 }
 
 /// One cohort, which times some commits in the same blocks and compares each with the one before.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Probe {
     pub purpose: Purpose,
     /// Oldest first.
@@ -144,7 +151,8 @@ pub struct Probe {
     pub failure: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     /// Do the ends of the range differ?
@@ -160,7 +168,8 @@ pub enum Purpose {
 }
 
 /// One metric of one benchmark and case.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Followed {
     pub case: String,
     pub benchmark: Option<String>,
@@ -181,7 +190,8 @@ impl Followed {
 }
 
 /// A commit of a probe against the one before it, in what is followed.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Link {
     pub estimate: Option<f64>,
     pub interval: Option<[f64; 2]>,

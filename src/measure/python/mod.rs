@@ -65,7 +65,7 @@ impl<'a> Started<'a> {
                 }
             })
         };
-        let keys = case.values.iter().map(|(key, value)| (key.as_ref(), value.clone()));
+        let keys = case.values.iter().map(|(key, value)| (key, value.clone()));
         let path = function.path.as_ref().or(function.cwd.as_ref());
         Ok(Load {
             case: &case.id,
@@ -122,7 +122,7 @@ impl<'a> Started<'a> {
                 self.latest = Some(station.store.output(&file)?);
             }
             let result = self.latest.context("the interpreter left no result")?;
-            add_outputs(station, visit, Outputs::from([(RESULT.into(), result)]), index == 0);
+            add_outputs(station, visit, Outputs::from_iter([(RESULT, result)]), index == 0);
         }
         Ok(Ok(()))
     }
@@ -201,7 +201,9 @@ fn record(reply: Reply, visit: &mut Visit) {
     let Reply { calls, batch_ns, device_ns, blocked, waits, software, .. } = reply;
     for (metric, totals) in [("wall", &batch_ns), (DEVICE_TIME, &device_ns)] {
         let samples = totals.iter().map(|total| *total as f64 / calls as f64);
-        visit.samples.extend((!totals.is_empty()).then(|| (metric.into(), samples.collect())));
+        if !totals.is_empty() {
+            visit.samples.insert(metric, samples.collect());
+        }
     }
     if (visit.stage, visit.round) == (Stage::Verify, 0) {
         visit.software = software;

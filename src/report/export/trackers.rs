@@ -32,14 +32,14 @@ fn points<'a>(sealed: &'a Sealed, catalog: &Catalog) -> Vec<Point<'a>> {
     let mut compared = HashMap::new();
     for case in &sealed.plan.cases {
         for series in catalog.of_case(&case.id).iter().filter(|series| series.compared) {
-            compared.insert((&case.id, &series.benchmark, &series.metric), series);
+            compared.insert((&*case.id, &series.benchmark, &*series.metric), series);
         }
     }
     let name = |case: &str, benchmark: &Option<String>, arms: &str| {
         format!("{}/{}/{arms}", sealed.plan.name, words::subject(case, benchmark.as_deref()))
     };
     let values = sealed.results.arms.iter().filter_map(|row| {
-        let series = compared.get(&(&row.case, &row.benchmark, &row.metric))?;
+        let series = compared.get(&(&*row.case, &row.benchmark, &*row.metric))?;
         Some(Point {
             name: name(&row.case, &row.benchmark, &row.arm),
             metric: &row.metric,

@@ -199,7 +199,7 @@ impl<'a> Script<'a> {
         lines
             .extend(set.map(|(name, value)| format!("{}={}", self.quote(name), self.quote(value))));
         let is_name = |name: &&String| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-        let passed = passed.iter().filter(is_name).filter(|name| !command.env.contains_key(*name));
+        let passed = passed.iter().filter(is_name).filter(|name| !command.env.contains_key(name));
         lines.extend(passed.map(|name| format!("${{{name}+\"{name}=${name}\"}}")));
         let argv = match &command.run {
             Invocation::Argv(argv) => argv.iter().map(|word| self.fill(word)).collect(),
@@ -233,8 +233,9 @@ impl<'a> Script<'a> {
         ];
         variables.extend(own.into_iter().chain(steering).map(|(name, to)| (name.into(), Some(to))));
         let declared = command.env.iter();
-        variables
-            .extend(declared.map(|(name, to)| (name.clone(), to.as_ref().map(|t| self.fill(t)))));
+        variables.extend(
+            declared.map(|(name, to)| (name.to_owned(), to.as_ref().map(|t| self.fill(t)))),
+        );
         if let Invocation::Shell { values, .. } = &command.run {
             let values = values.iter().map(|value| Some(self.fill(value)));
             variables.extend((0..).map(shell_variable).zip(values));

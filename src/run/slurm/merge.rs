@@ -111,7 +111,7 @@ pub fn check_tools_agree(study: &Study) -> Result<()> {
         let case = task.bindings.iter().filter(|(key, _)| key.starts_with("case."));
         let case: Vec<String> = case.map(|(_, value)| value.to_string()).collect();
         for (path, &sha256) in done.receipt.tools.iter() {
-            let key = (&task.name, case.clone(), path.clone());
+            let key = (&task.name, case.clone(), path.to_owned());
             let (other, theirs) = *first.entry(key).or_insert((task, sha256));
             if theirs != sha256 && study.ledger.failures().is_empty() {
                 return study.fail(error!(
