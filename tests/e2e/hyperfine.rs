@@ -48,7 +48,7 @@ fn the_exports_hold_the_timed_samples_in_seconds() {
     for (key, value) in [("mean", mean), ("stddev", stddev)] {
         assert!((both[0][key].as_f64().unwrap() / value - 1.0).abs() < 1e-9, "{key}");
     }
-    assert_eq!(both[1]["exit_codes"], json!([3, 3, 3, 3, 3]));
+    assert_eq!(column(&both, "exit_codes"), json!([[0, 0, 0, 0, 0], [3, 3, 3, 3, 3]]));
     assert_eq!(space.json("r.json")["comparisons"][0], both[1]["comparison"]);
     let head = format!("command,mean,stddev,median,user,system,min,max\ntrue,{},", both[0]["mean"]);
     assert!(space.read("r.csv").starts_with(&head), "{}", space.read("r.csv"));
@@ -111,12 +111,19 @@ fn each_helper_runs_in_its_place() {
 
 #[test]
 fn a_shell_is_named_with_or_without_an_equals_sign() {
-    for flags in [&["--shell=bash"][..], &["--shell", "bash --norc"], &["-S", "/bin/bash"]] {
+    for flags in [
+        &["--shell=bash"][..],
+        &["--shell", "bash --norc -o pipefail"],
+        &["-iS", "/bin/bash"],
+        &["-Sbash"],
+    ] {
         let space = Space::new();
         results(&space, &[flags, &["-r", "1", "false; echo {1..3} > seen"]].concat());
         assert_eq!(space.read("seen"), "1 2 3\n");
     }
     compare(&Space::new(), &["--shell", "false; true", "true"]).exits(3);
+    let both = results(&Space::new(), &["-r", "2", "-S", "bash -n", "sh -n"]);
+    assert_eq!(column(&both, "command"), json!(["bash -n", "sh -n"]));
 }
 
 #[test]
@@ -150,10 +157,66 @@ fn what_cannot_be_honoured_says_why() {
         (&["--output", "null", "--check", "a", "b"], "nothing to check"),
         (&["--export-json", "absent/r.json", "a"], "cannot write absent/r.json"),
         (&["-P", "n", "1", "99999999", "a {n}"], "larger step"),
+        (&["-L", "n", "1,1", "echo {n}"], "list each once"),
         (&["-m", "9", "-M", "3", "a"], "swap"),
     ] {
         compare(&space, args).exits(2).says(remedy);
     }
     assert!(!space.path("out").exists());
     space.oneknob(&["-w", "3", "sleep 1"]).exits(2).says("`oneknob compare -w 3 'sleep 1'`");
+}
+
+#[test]
+fn an_odd_number_of_runs_has_a_drawn_order_and_a_verdict() {
+    let space = Space::new();
+    let ran = compare(&space, &["-r", "41", "true", "true 1"]).exits(0);
+    ran.says("41 rounds in random order").never_says("order is fixed");
+    let first = space.visits("replay").into_iter().filter(|it| it["position"] == 0);
+    assert!((1..41).contains(&first.filter(|it| it["arm"] == "true").count()));
+    assert!(space.json("out/results.json")["comparisons"][0]["interval"].is_array());
+    compare(&Space::new(), &["-r", "10", "true", "true 1"]).exits(0).never_says("manifest:");
+    assert_eq!(runs(&results(&Space::new(), &["-M", "5", "true"])[0]), 5);
+}
+
+#[test]
+fn a_lone_command_means_what_it_means_to_a_shell() {
+    for (args, printed) in [
+        (&["echo \"$((1 + 2))\""][..], "3\n"),
+        (&["echo ?.txt [a].txt # c"], "a.txt a.txt\n"),
+        (&["command echo $#"], "0\n"),
+        (&["-L", "f", "*.txt", "echo {f}"], "a.txt\n"),
+        (&["-L", "e", "A=1", "{e} printenv A"], "1\n"),
+        (&["-L", "c", "echo b | cat", "{c}"], "b\n"),
+        (&["-s", "echo $TMPDIR > dir", "grep -cx \"$TMPDIR\" dir"], "1\n"),
+    ] {
+        let space = Space::new();
+        space.write("a.txt", "");
+        compare(&space, &[&["-r", "1", "--output", "kept"], args].concat()).exits(0);
+        assert_eq!(space.read("kept"), printed, "{args:?}");
+    }
+}
+
+#[test]
+fn several_commands_get_a_shell_together_or_a_warning() {
+    let space = Space::new();
+    space.write("a.cache", "");
+    results(&space, &["-r", "2", "-p", "rm -f *.cache", "test ! -e a.cache && true", ":"]);
+    for (args, warning) in [
+        (&["echo \"$HOME\"", "true"][..], "its `$` is not expanded"),
+        (&["-L", "o", "-n,a b", "echo {o}", "echo {o} 1"], "`a b` of `o` is passed as one word"),
+    ] {
+        compare(&Space::new(), &[&["-r", "2"], args].concat()).exits(0).says(warning);
+    }
+    results(&Space::new(), &["-r", "2", "echo HYPERFINE_ITERATION", "true"]);
+}
+
+#[test]
+fn the_remedy_for_a_failed_value_times_the_others() {
+    let line = ["-r", "2", "-L", "n", "3,2", "test {n} -lt 3", "true {n}"];
+    compare(&Space::new(), &line).exits(3).says("with `--keep-going`");
+    let space = Space::new();
+    compare(&space, &[&line[..], &["--keep-going", "--export-json", "r.json"]].concat()).exits(3);
+    let timed = column(space.json("r.json")["results"].as_array().unwrap(), "command");
+    assert_eq!(timed, json!(["test 2 -lt 3", "true 2"]));
+    compare(&Space::new(), &["-s", "false", "true"]).exits(3).never_says("--keep-going");
 }
