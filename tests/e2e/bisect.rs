@@ -196,11 +196,12 @@ fn a_wrong_range_or_knob_is_refused_with_a_remedy() {
 #[test]
 fn a_history_is_one_cohort_with_its_steps_marked_and_broken_commits_left_out() {
     let space = history("1000 1000 broken 1200 1200");
-    let step = format!("Step at {:.10} c3: +20.0% slower", space.id_of("c3"));
+    // The commit that was left out may be the one.
+    let step = format!("Step within the 2 commits up to {:.10}: +20.0% slower", space.id_of("c3"));
     let shown =
         space.over("history", "c0..c4", &["--set", "replay.rounds=16"]).exits(0).says(&step);
     let shown = shown.says("left out").stdout;
-    assert_eq!(shown.matches("Step at").count(), 1);
+    assert_eq!(shown.matches("Step ").count(), 1);
     let rows = ["c0", "c1", "c3", "c4"]
         .map(|it| shown.find(&format!("\n  {:.10}", space.id_of(it))).unwrap());
     assert!(rows.is_sorted(), "{shown}");
@@ -215,4 +216,8 @@ fn a_history_is_one_cohort_with_its_steps_marked_and_broken_commits_left_out() {
         ["history", "c0..c4", "--manifest", "study.toml", "--points", "3", "--print-manifest"];
     let manifest = space.oneknob(&args).exits(0).says("3 of 5 commits").says(&space.id_of("c2"));
     manifest.never_says(&space.id_of("c1"));
+
+    let space = history("1000 1000 1200");
+    let step = format!("Step at {:.10} c2: +20.0% slower", space.id_of("c2"));
+    space.over("history", "c0..c2", &["--set", "replay.rounds=16"]).exits(0).says(&step);
 }

@@ -32,6 +32,13 @@ fn a_gate_has_three_states_and_each_its_exit_code() {
 }
 
 #[test]
+fn a_row_that_has_passed_asks_for_no_more_rounds() {
+    let (results, ran) = gate_on("1000 + on * (round / 2 % 2 ? 30 : -30)", "", GATE, 0);
+    assert_eq!(results["comparisons"][0]["verdict"], "inconclusive");
+    ran.says("inconclusive; gate passed").never_says("needs ~");
+}
+
+#[test]
 fn an_undecided_gate_exits_with_0_unless_asked_and_says_what_it_needs() {
     let space = Space::new();
     let formula = "1000 + on * (round < 2 ? -50 : 600)";
