@@ -26,7 +26,7 @@ def trivial_visits(bench: Bench) -> Iterator[Row]:
 
     whole = taking_turns(bench.repeats(7), with_oneknob, with_hyperfine)
     yield ratio_row("Time reported for `/bin/true`", "hyperfine", Pairs(ours, theirs), 1.05)
-    yield ratio_row(f"Whole run of {VISITS:,} such visits", "hyperfine", whole, 1.3)
+    yield ratio_row(f"Whole run of {VISITS:,} such visits", "hyperfine", whole, 1.05)
 
 
 def peak_memory(bench: Bench) -> Iterator[Row]:

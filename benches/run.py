@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import building
 import layouts
 import overhead
 import python
@@ -42,6 +43,8 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "audit": (throughput.audits, ["openssl", "xargs"]),
     "export": (throughput.git_export, ["git", "tar", "sha256sum"]),
     "scale": (scale.growth, ["/usr/bin/time"]),
+    "cases": (scale.many_cases, ["/usr/bin/time"]),
+    "build": (building.cold_builds, ["cargo", "git", "tar"]),
 }
 
 

@@ -54,3 +54,22 @@ def growth(bench: Bench) -> Iterator[Row]:
             f"at most {MOST_GROWTH}, under {MOST_BYTES / 1e6:.0f} MB",
             max(took / small_time, peak / small_peak) <= MOST_GROWTH and peak < MOST_BYTES,
         )
+
+
+def many_cases(bench: Bench) -> Iterator[Row]:
+    count, cohort = 50_000, bench.fresh()
+    manifest = bench.write(
+        f"{TWO_ARMS}[[cases]]\nn = {list(range(count))}\n[replay]\nrounds = 2\nwarmup = 0\n"
+        "[steps.make]\ncommand = 'true {{knob.k}} {{case.n}}'\n"
+        "[measure]\ncommand = 'true {{step.make}}'\n"
+    )
+    run = bench.peak_bytes(bench.oneknob, "run", manifest, "--quiet", "--out", cohort)
+    audit = bench.peak_bytes(bench.oneknob, "audit", cohort)
+    yield Row(
+        f"Memory for {count:,} cases of two arms and two tasks",
+        f"{run / 1e6:.0f} MB to run, {audit / 1e6:.0f} MB to audit",
+        "",
+        "",
+        f"under {MOST_BYTES / 1e6:.0f} MB",
+        max(run, audit) < MOST_BYTES,
+    )
