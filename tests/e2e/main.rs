@@ -25,6 +25,7 @@ mod hyperfine;
 mod incremental;
 mod interruption;
 mod listings;
+mod manual;
 mod native;
 mod native_faults;
 mod numeric;
