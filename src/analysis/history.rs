@@ -116,8 +116,11 @@ impl History {
     }
 
     fn score(&mut self, arm: usize, visit: &Visit) {
-        let scored = &mut self.scored[arm];
-        scored.add(visit);
+        if (visit.round, visit.position) == (0, 0) {
+            // They have served to fix the schedule.
+            self.verified.iter_mut().for_each(|verified| verified.samples = Named::default());
+        }
+        self.scored[arm].add(visit);
         for found in readings::offsets(&visit.round_trips).unwrap_or_default() {
             let readings::ClockOffset { from, to, bound, estimate } = found;
             self.offsets.push((

@@ -18,10 +18,10 @@ use std::sync::Arc;
 
 use crate::cohort::format::{
     Case, CaseSchedule, Failure, Finished, Look, Node, Plan, Qualification, RULES, Results,
-    RunStatus, Schedule, Series, TaskId, Version,
+    RunStatus, Schedule, Series, TaskId, Version, fitted,
 };
 use history::History;
-use judge::{Endings, Judge};
+use judge::Judge;
 
 /// All that the results follow from, but for the schedule and the visits.
 pub struct Facts<'a> {
@@ -44,7 +44,8 @@ struct Timed<'a> {
     schedule: &'a CaseSchedule,
     history: &'a History,
     judge: Judge<'a>,
-    endings: Endings<'a>,
+    /// In order. As a map they would take ten times the room.
+    endings: Box<[(Option<&'a str>, Option<Look>)]>,
     /// Its last look; absent if the case has no results.
     ending: Option<Look>,
 }
@@ -52,7 +53,8 @@ struct Timed<'a> {
 impl Timed<'_> {
     /// The look at which a series ended, if the case has results.
     fn look(&self, series: &Series) -> Option<Look> {
-        self.ending.and(*self.endings.get(&self.judge.stops_with(series))?)
+        let found = self.endings.binary_search_by_key(&self.judge.stops_with(series), |it| it.0);
+        self.ending.and(self.endings[found.ok()?].1)
     }
 }
 
@@ -68,6 +70,7 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
                 !voided && !history.has_failed() && endings.values().all(Option::is_some);
             let last = endings.values().flatten().copied().max_by_key(|look| look.rounds);
             let ending = last.filter(|_| has_results);
+            let endings = fitted(endings.into_iter().collect()).into();
             Timed { case, schedule: planned, history, judge, endings, ending }
         })
         .collect();

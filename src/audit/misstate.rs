@@ -6,7 +6,7 @@ use super::figures::Rows;
 use super::findings::{Fault, Findings};
 use super::gates;
 use super::reckon::Reckoner;
-use super::summary::{check_case, rows_by_case};
+use super::summary::{Taken, check_case};
 use crate::cohort::RESULTS;
 use crate::cohort::format::{Comparison, Gate};
 
@@ -45,7 +45,11 @@ fn figure_of(row: &mut Comparison, fault: Fault) -> Option<()> {
 /// What the audit finds once the figure that this fault is about is wrong, if there is one.
 pub fn plant(evidence: &Evidence, courses: &[Course], fault: Fault) -> Option<(Fault, Findings)> {
     let (results, mut found) = (&evidence.results, Findings::default());
-    let rows_of = |case: &str| rows_by_case(results).remove(case);
+    let rows_of = |case: &str| {
+        let mut taken = Taken::default();
+        let mut each = evidence.plan.cases.iter().map(|it| (it, taken.next(results, &it.id)));
+        each.find(|(planned, _)| planned.id == case).map(|(_, rows)| rows)
+    };
     let mut check = |case: &str, rows: Rows| {
         let course = courses.iter().find(|course| course.case.id == case)?;
         check_case(evidence, &mut Reckoner::new(evidence), course, &rows, &mut found);

@@ -18,24 +18,40 @@ use crate::cohort::format::{
 use crate::cohort::{RESULTS, SCHEDULE, VISITS};
 use crate::text::nanoseconds_in;
 
-pub fn rows_by_case(results: &Results) -> HashMap<&str, Rows<'_>> {
-    let mut rows: HashMap<&str, Rows> = HashMap::new();
-    results
-        .comparisons
-        .iter()
-        .for_each(|it| rows.entry(&it.case).or_default().comparisons.push(it));
-    results.arms.iter().for_each(|it| rows.entry(&it.case).or_default().arms.push(it));
-    results.unmatched.iter().for_each(|it| rows.entry(&it.case).or_default().unmatched.push(it));
-    results
-        .interactions
-        .iter()
-        .for_each(|it| rows.entry(&it.case).or_default().interactions.push(it));
-    results.rankings.iter().for_each(|it| rows.entry(&it.case).or_default().rankings.push(it));
-    for row in &results.unmatched_metrics {
-        rows.entry(&row.case).or_default().unmatched_metrics.push(row);
+/// How many rows of each list in `results.json` the cases so far have taken, in the plan's order.
+#[derive(Default)]
+pub struct Taken([usize; 7]);
+
+impl Taken {
+    pub fn next<'a>(&mut self, results: &'a Results, case: &str) -> Rows<'a> {
+        fn take<'a, T>(all: &'a [T], taken: &mut usize, is_own: impl Fn(&T) -> bool) -> Vec<&'a T> {
+            let own = Vec::from_iter(all[*taken..].iter().take_while(|row| is_own(row)));
+            *taken += own.len();
+            own
+        }
+        let [a, b, c, d, e, f, g] = &mut self.0;
+        Rows {
+            comparisons: take(&results.comparisons, a, |it| it.case == case),
+            interactions: take(&results.interactions, b, |it| it.case == case),
+            rankings: take(&results.rankings, c, |it| it.case == case),
+            arms: take(&results.arms, d, |it| it.case == case),
+            unmatched_metrics: take(&results.unmatched_metrics, e, |it| it.case == case),
+            unmatched: take(&results.unmatched, f, |it| it.case == case),
+            offsets: take(&results.offsets, g, |it| it.case == case),
+        }
     }
-    results.offsets.iter().for_each(|it| rows.entry(&it.case).or_default().offsets.push(it));
-    rows
+
+    /// The case of a row that none took.
+    fn left<'a>(&self, results: &'a Results) -> Option<&'a str> {
+        let [a, b, c, d, e, f, g] = self.0;
+        (results.comparisons.get(a).map(|it| &*it.case))
+            .or(results.interactions.get(b).map(|it| &*it.case))
+            .or(results.rankings.get(c).map(|it| &*it.case))
+            .or(results.arms.get(d).map(|it| &*it.case))
+            .or(results.unmatched_metrics.get(e).map(|it| &*it.case))
+            .or(results.unmatched.get(f).map(|it| &*it.case))
+            .or(results.offsets.get(g).map(|it| &*it.case))
+    }
 }
 
 pub fn check(
@@ -45,15 +61,16 @@ pub fn check(
     findings: &mut Findings,
 ) {
     let before = findings.len();
-    let (mut rows, mut reckoner) = (rows_by_case(&evidence.results), Reckoner::new(evidence));
+    let (mut taken, mut reckoner) = (Taken::default(), Reckoner::new(evidence));
     for course in courses {
-        let stated = rows.remove(&*course.case.id).unwrap_or_default();
+        let stated = taken.next(&evidence.results, &course.case.id);
         if !course.lost {
             check_case(evidence, &mut reckoner, course, &stated, findings);
         }
     }
-    if let Some(case) = rows.keys().min() {
-        findings.problem(format!("{RESULTS}: it has rows for case {case}, which is not planned"));
+    if let Some(case) = taken.left(&evidence.results) {
+        findings
+            .problem(format!("{RESULTS}: it has rows for case {case}, which is not planned there"));
     }
     // The rest builds on the rows, and would only repeat what is wrong with them.
     if findings.len() > before || courses.iter().any(|course| course.lost) {

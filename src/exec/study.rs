@@ -34,7 +34,7 @@ pub struct Study {
     /// This process's own directory for what does not last.
     pub work: PathBuf,
     /// Where this process runs, if a cluster started it.
-    pub placement: Option<Placement>,
+    pub placement: Option<Box<Placement>>,
     /// The words of a profiler that is to start each measured process, if any is.
     pub profiler: Vec<OsString>,
 }
@@ -57,7 +57,7 @@ impl Study {
         progress: Progress,
         ledger: Ledger,
         work: PathBuf,
-        placement: Option<Placement>,
+        placement: Option<Box<Placement>>,
     ) -> Result<Study> {
         let prepare = fs::create_dir_all(&work).and_then(|()| File::create(work.join(ALIVE)));
         prepare.with_context(|| format!("cannot create {}", work.display()))?;

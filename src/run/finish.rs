@@ -15,7 +15,7 @@ use crate::exec::patterns;
 use crate::exec::study::Study;
 use crate::provenance;
 use crate::replay::journal::Journal;
-use crate::sys::{host, signals};
+use crate::sys::{host, memory, signals};
 
 /// A run that lacks only its audit.
 pub struct Concluded {
@@ -34,6 +34,7 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<C
     let software = software_of(journal.cases.iter().flat_map(|case| &case.verified));
     let stored = journal.into_stored();
     drop(schedule);
+    memory::release_freed();
     tree::remove(&study.cohort.path(cohort::WORK)).context("cannot remove the work directory")?;
     study.cohort.write(cohort::RESULTS, &results)?;
     let code = match () {
@@ -77,7 +78,9 @@ fn facts(study: &Study) -> Result<Facts<'_>> {
 /// The audit reads everything anew, so the run first lets go of its own copy.
 pub fn seal(study: Study, concluded: Concluded) -> Result<Code> {
     let (cohort, progress) = study.close();
+    memory::release_freed();
     let audit = crate::audit::before_seal(&cohort);
+    memory::release_freed();
     signals::check()?;
     cohort.write(cohort::AUDIT, &audit)?;
     provenance::seal(&cohort, serde_json::from_slice(&concluded.provenance)?, &audit)?;

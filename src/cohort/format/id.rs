@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
-pub struct TaskId(String);
+pub struct TaskId(#[cfg_attr(test, schemars(with = "String"))] super::Name);
 
 impl TaskId {
     pub fn new(kind: &str, name: &str, key: &str) -> TaskId {
-        TaskId(format!("{kind}/{name}/{key}"))
+        TaskId(format!("{kind}/{name}/{key}").into())
     }
 
     pub fn as_str(&self) -> &str {
@@ -45,13 +45,13 @@ impl Deref for TaskId {
 
 impl AsRef<Path> for TaskId {
     fn as_ref(&self) -> &Path {
-        self.0.as_ref()
+        self.as_str().as_ref()
     }
 }
 
 impl From<TaskId> for String {
     fn from(id: TaskId) -> String {
-        id.0
+        id.0.into()
     }
 }
 

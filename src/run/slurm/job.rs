@@ -82,7 +82,8 @@ fn open(cohort: Cohort, batch: &Batch, dir: &Path, placement: Placement) -> Resu
     }
     let node = Node { name: placement.node.clone(), host: host::describe() };
     let (progress, work) = (Progress::new(true), dir.join("work"));
-    let mut study = Study::with(cohort, plan, info, progress, ledger, work, Some(placement))?;
+    let mut study =
+        Study::with(cohort, plan, info, progress, ledger, work, Some(placement.into()))?;
     study.surroundings.pass(&DEVICES);
     study.record([LedgerItem::Node(node)])?;
     Ok(study)
