@@ -12,6 +12,8 @@ use crate::text::{change, count};
 const SMALL: f64 = 1.1;
 /// The files that are opened at most, to see whether a step made machine code.
 const MOST_OPENED: usize = 200;
+/// On a busy host, the few rounds as built disagree in many rows.
+const MOST_NAMED: usize = 2;
 
 pub fn notes(sealed: &Sealed) -> Vec<String> {
     let rows = sealed.results.comparisons.iter();
@@ -19,7 +21,12 @@ pub fn notes(sealed: &Sealed) -> Vec<String> {
     if sealed.results.warnings.iter().any(|it| it.kind == WarningKind::LayoutNotVaried) {
         return Vec::from_iter(not_varied(rows.filter(|row| is_small(row)).count()));
     }
-    rows.filter_map(|row| disagreement(row, margin)).chain(one_layout(sealed)).collect()
+    let mut notes = Vec::from_iter(rows.filter_map(|row| disagreement(row, margin)));
+    if notes.len() > MOST_NAMED + 1 {
+        let more = notes.drain(MOST_NAMED..).count();
+        notes.push(format!("the same holds for {more} more"));
+    }
+    notes.into_iter().chain(one_layout(sealed)).collect()
 }
 
 fn is_small(row: &Comparison) -> bool {

@@ -118,9 +118,10 @@ impl Screen {
             let figure = plain(figure);
             lead += &(spaces(GAP + width - figure.width()) + &figure);
         }
-        let room = plain(&row.remark).width().min(LEAST_COLUMN);
-        if !row.remark.is_empty() && lead.width() + GAP + room <= WIDTH {
-            return self.hang(&(lead + &spaces(GAP)), style, &row.remark, remark_style);
+        let remark = if columns.is_brief { verdict_of(&row.remark) } else { &row.remark };
+        let room = plain(remark).width().min(LEAST_COLUMN);
+        if !remark.is_empty() && lead.width() + GAP + room <= WIDTH {
+            return self.hang(&(lead + &spaces(GAP)), style, remark, remark_style);
         }
         self.line(0, lead.trim_end(), style);
         if !row.remark.is_empty() {
@@ -142,12 +143,19 @@ impl Screen {
 /// What all labels start with, such as a Go package or a pytest file, if that is worth a line.
 fn shared_start<'a>(rows: &'a [Row]) -> &'a str {
     let Some(first) = rows.first().map(|row| &*row.label) else { return "" };
-    let ends = first.rmatch_indices(['/', '.', ':']).map(|(at, _)| &first[..=at]);
+    let is_end =
+        |start: &&str| ["/", ".", ":", "Benchmark", "test_"].iter().any(|it| start.ends_with(it));
+    let ends = first.char_indices().rev().map(|(at, _)| &first[..at]).filter(is_end);
     let mut ends = ends.take_while(|start| start.len() >= LEAST_COLUMN / 2);
     let is_shared = |start: &&str| {
         rows.iter().all(|row| row.label.strip_prefix(*start).is_some_and(|rest| rest.len() > 1))
     };
     ends.find(is_shared).unwrap_or_default()
+}
+
+/// Without the advice that follows an open verdict, which the summary gives for all rows at once.
+fn verdict_of(remark: &str) -> &str {
+    remark.strip_suffix("; gate passed").or(remark.split(": needs ~").next()).unwrap_or(remark)
 }
 
 fn shortened(label: &str, shared: &str) -> String {
@@ -162,6 +170,8 @@ struct Columns<'a> {
     shared: &'a str,
     label: usize,
     figures: Vec<usize>,
+    /// Whole remarks would wrap.
+    is_brief: bool,
 }
 
 impl<'a> Columns<'a> {
@@ -177,17 +187,18 @@ impl<'a> Columns<'a> {
             .enumerate()
             .map(|(i, head)| widest(&|row| width(&row.figures[i])).max(width(head)));
         let figures: Vec<usize> = figures.collect();
-        let remark = widest(&|row| width(&row.remark)).max(width(&table.head.remark));
+        let remark = widest(&|row| width(verdict_of(&row.remark))).max(width(&table.head.remark));
         let remark = remark.min(2 * LEAST_COLUMN + 4);
         let taken = 2 * GAP + figures.iter().map(|width| width + GAP).sum::<usize>();
         let wanted =
             widest(&|row| shortened(&row.label, shared).width()).max(width(&table.head.label));
         // Remarks wrap before labels take lines of their own; if labels must, remarks get the room.
-        let label = match wanted + taken + remark.min(LEAST_COLUMN + 4) <= WIDTH {
+        let label = match wanted + taken + remark.min(LEAST_COLUMN) <= WIDTH {
             true => wanted,
             false => WIDTH.saturating_sub(taken + remark).max(width(&table.head.label)).min(wanted),
         };
-        Columns { shared, label, figures }
+        let is_brief = label + taken + widest(&|row| width(&row.remark)) > WIDTH;
+        Columns { shared, label, figures, is_brief }
     }
 }
 
@@ -238,20 +249,27 @@ mod tests {
     #[test]
     fn names_that_do_not_fit_lose_the_start_that_they_share() {
         let file = "benchmarks/of/a/large/project/test_serialisation_of_documents.py::TestParser::";
-        let row = |name: &str| Row::new(&format!("{file}{name}"), ["+1.0% to +2.0%"], "slower");
+        let row = |name: &str| {
+            Row::new(
+                &format!("{file}{name}"),
+                ["-1.0% to +2.0%"],
+                "inconclusive: needs ~400 replicas",
+            )
+        };
         let table = Table {
             title: "t".into(),
             about: String::new(),
             head: Row::new("benchmark", ["interval"], "verdict"),
-            rows: vec![row("test_a[1.5]"), row("test_b")],
+            rows: vec![row("test_a[1.5]"), row(&format!("test_{}", "b".repeat(60)))],
             totals: Vec::new(),
             notes: Vec::new(),
         };
         let mut screen = Screen::default();
         screen.table(&table);
         let text = anstream::adapter::strip_str(&screen.finish()).to_string();
-        assert!(text.contains(&format!("… stands for {file}\n")), "{text}");
-        assert!(text.contains("  …test_a[1.5]  +1.0% to +2.0%  slower\n"), "{text}");
+        assert!(text.contains(&format!("… stands for {file}test_\n")), "{text}");
+        let last = format!("\n  …{}  -1.0% to +2.0%  inconclusive\n", "b".repeat(60));
+        assert!(text.ends_with(&last) && text.contains("\n  …a[1.5]  "), "{text}");
     }
 
     #[test]

@@ -92,12 +92,12 @@ impl Flags {
     }
 
     pub fn discards(&self) -> bool {
-        self.output.iter().any(|it| it == "null")
+        self.output.iter().any(|it| is(it, "null"))
     }
 
     pub fn note(&self) -> Option<String> {
         let note = "stdout goes to a file, for which a program skips no more work than for a pipe";
-        self.output.iter().any(|it| it == "pipe").then(|| note.into())
+        self.output.iter().any(|it| is(it, "pipe")).then(|| note.into())
     }
 
     fn exports(&self) -> impl Iterator<Item = (&Path, Export)> {
@@ -120,14 +120,14 @@ impl Flags {
                 help: "give it once, or once for each command"
             );
         }
-        if self.discards() && (compares || self.output.iter().any(|it| it != "null")) {
+        if self.discards() && (compares || self.output.iter().any(|it| !is(it, "null"))) {
             refuse!(
                 "--output null holds for all commands, and leaves nothing to check or keep";
                 help: "give it alone, or end one command with `> /dev/null`"
             );
         }
         let files = self.output.iter().map(|it| &**it).filter(|it| is_file(it));
-        for path in self.exports().map(|(path, _)| path).filter(|it| *it != "-").chain(files) {
+        for path in self.exports().map(|(path, _)| path).filter(|it| !is(it, "-")).chain(files) {
             if let Err(error) = Replacement::of(path) {
                 refuse!(
                     "cannot write {}: {error}",
@@ -163,13 +163,13 @@ impl Flags {
                     times.markup(markup, layout(self.sort == Some(Sort::MeanTime))).into()
                 }
             };
-            if path == "-" { print(bytes)? } else { replace(path, bytes)? }
+            if is(path, "-") { print(bytes)? } else { replace(path, bytes)? }
         }
         Ok(())
     }
 
     fn pass_on_output(&self, sealed: &Sealed, timed: &[Timed]) -> Result<()> {
-        if !self.show_output && self.output.iter().all(|it| it != "inherit" && !is_file(it)) {
+        if !self.show_output && self.output.iter().all(|it| !is(it, "inherit") && !is_file(it)) {
             return Ok(());
         }
         let mut last = std::collections::BTreeMap::new();
@@ -184,7 +184,7 @@ impl Flags {
                         *kept = (index, stdout);
                     }
                 }
-                Some(other) if other != "inherit" => {}
+                Some(other) if !is(other, "inherit") => {}
                 _ => {
                     let shown = |name: &str| -> Result<String> {
                         let bytes = sealed.read(name)?.unwrap_or_default();
@@ -211,5 +211,9 @@ impl Flags {
 }
 
 fn is_file(output: &Path) -> bool {
-    !["null", "pipe", "inherit"].iter().any(|word| output == *word)
+    !["null", "pipe", "inherit"].iter().any(|word| is(output, word))
+}
+
+fn is(path: &Path, word: &str) -> bool {
+    path.as_os_str() == word
 }

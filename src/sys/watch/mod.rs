@@ -58,7 +58,7 @@ pub struct Watch {
 }
 
 #[derive(Default)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 struct Log {
     trace: Trace,
     /// Indices into the trace's readers, by thread id.
