@@ -152,10 +152,10 @@ impl Project {
             .map(|path| self.checkout.text(path).matches("#[bench]").count())
             .sum();
         let minutes =
-            |benchmarks: usize| [0.3, 3.0].map(|seconds| benchmarks as f64 * runs * seconds / 60.0);
+            |benchmarks: usize| [0.3, 4.5].map(|seconds| benchmarks as f64 * runs * seconds / 60.0);
         let ([least, most], [all_least, all_most]) = (minutes(1), minutes(written));
         format!(
-            "Timing {which}{layouts}. libtest takes 0.3 to 3 s for a benchmark, which cannot be shortened, \
+            "Timing {which}{layouts}. libtest takes 0.3 to 4.5 s for a benchmark, which cannot be shortened, \
              and runs it about {runs} times: expect {least:.1} to {most:.1} minutes for each, or {all_least:.0} to \
              {all_most:.0} minutes for the {} written here. --filter takes fewer",
             count(written, "benchmark")
