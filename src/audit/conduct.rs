@@ -30,7 +30,7 @@ pub struct Timed {
     pub codes: BTreeSet<i32>,
     pub exits: Vec<(u32, i32)>,
     /// The first that wrote to stderr.
-    pub log: Option<(u32, Blob)>,
+    pub log: Option<Box<(u32, Blob)>>,
     /// By the series of the schedule, up to the last that is noisy.
     pub samples: Vec<Vec<(u32, f64)>>,
 }
@@ -74,7 +74,7 @@ impl Conduct {
         timed.positions.push(visit.position);
         timed.codes.extend(visit.exit_code);
         timed.exits.extend(visit.exit_code.map(|code| (round, code)));
-        timed.log = timed.log.or(visit.logs.first().map(|log| (round, *log)));
+        timed.log = timed.log.take().or_else(|| Some((round, *visit.logs.first()?).into()));
         if timed.samples.is_empty() {
             let noisy = schedule.series.iter().rposition(is_noisy).map_or(0, |last| last + 1);
             timed.samples = vec![Vec::new(); noisy];
@@ -90,7 +90,7 @@ impl Conduct {
         for timed in &mut self.arms {
             timed.positions.truncate(round as usize);
             timed.exits.truncate(timed.exits.partition_point(|(at, _)| *at < round));
-            timed.log.take_if(|(at, _)| *at >= round);
+            timed.log.take_if(|log| log.0 >= round);
             for samples in &mut timed.samples {
                 samples.truncate(samples.partition_point(|(at, _)| *at < round));
             }

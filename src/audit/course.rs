@@ -7,7 +7,7 @@ use super::contents::Contents;
 use super::evidence::Evidence;
 use super::findings::{Checked, Findings, demand, wrong};
 use super::rules::{self, Trial};
-use super::schedule::rounds_per_block;
+use super::schedule::{check_series, rounds_per_block};
 use super::{counters, native, python, samples};
 use crate::cohort::VISITS;
 use crate::cohort::format::{
@@ -27,15 +27,17 @@ pub struct Course<'a> {
     pub lost: bool,
     attempt: u32,
     pub verified: Vec<Visit>,
+    /// Whether the schedule has the series of those visits, once their samples have been given up.
+    series: Option<Checked>,
     /// The visits of the latest warm-up.
     warm: usize,
     /// The timed visits that stand.
     timed: usize,
-    /// By series and arm, the value of the visit in each round, or NaN.
-    values: Vec<Vec<Vec<f64>>>,
+    /// For each arm of one series after another, the value of the visit in each round, or NaN.
+    values: Vec<Vec<f64>>,
     /// The same two for the latest visits of the steps' own binaries.
     built: usize,
-    built_values: Vec<Vec<Vec<f64>>>,
+    built_values: Vec<Vec<f64>>,
     /// What scored visits measured, each with its round.
     pub offsets: Vec<(u32, Offset)>,
     node: Option<String>,
@@ -74,6 +76,7 @@ impl<'a> Course<'a> {
             lost: false,
             attempt: 0,
             verified: Vec::with_capacity(case.setups.len()),
+            series: None,
             warm: 0,
             timed: 0,
             values: Vec::new(),
@@ -120,6 +123,16 @@ impl<'a> Course<'a> {
         &own[..own.len().min(self.arms())]
     }
 
+    /// Whether the verify visits still have their samples.
+    pub fn has_samples(&self) -> bool {
+        self.series.is_none()
+    }
+
+    pub fn check_series(&self) -> Checked {
+        let check = || check_series(&self.evidence.plan, self.schedule, self.verified_in(None));
+        self.series.clone().unwrap_or_else(check)
+    }
+
     pub fn is_verified(&self) -> bool {
         self.verified.len() == self.arms() * self.replicas()
             && self.verified.iter().all(|visit| visit.status == VisitStatus::Ok)
@@ -133,12 +146,13 @@ impl<'a> Course<'a> {
     /// The value of an arm in each round.
     pub fn values(&self, series: usize, arm: &str) -> &[f64] {
         let arm = self.evidence.plan.arm_index(arm);
-        arm.and_then(|arm| self.values.get(series)?.get(arm)).map_or(&[], Vec::as_slice)
+        arm.and_then(|arm| self.values.get(series * self.arms() + arm)).map_or(&[], Vec::as_slice)
     }
 
     pub fn as_built(&self, series: usize, arm: &str) -> &[f64] {
         let arm = self.evidence.plan.arm_index(arm);
-        arm.and_then(|arm| self.built_values.get(series)?.get(arm)).map_or(&[], Vec::as_slice)
+        arm.and_then(|arm| self.built_values.get(series * self.arms() + arm))
+            .map_or(&[], Vec::as_slice)
     }
 
     /// The visits of the steps' own binaries that the case must have.
@@ -204,6 +218,10 @@ impl<'a> Course<'a> {
         }
         if visit.stage == Stage::Verify {
             self.verified.push(visit.clone());
+        } else if self.has_samples() && self.opening.is_none() && !self.evidence.on_cluster() {
+            // Only a cluster verifies a case again after it has begun to time it.
+            self.series = Some(self.check_series());
+            self.verified.iter_mut().for_each(|verified| verified.samples = Default::default());
         }
         let Some(round) = &mut self.round else {
             return self.judge(line, arm, &visit, None, contents, findings);
@@ -371,10 +389,10 @@ impl<'a> Course<'a> {
         let (plan, arms) = (&self.evidence.plan, self.arms());
         let all =
             if visit.stage == Stage::Replay { &mut self.values } else { &mut self.built_values };
-        all.resize_with(self.schedule.series.len(), || vec![Vec::new(); arms]);
+        all.resize_with(self.schedule.series.len() * arms, Vec::new);
         let first_of_replica =
             visit.replica.map_or(0, |it| it as usize - 1) * rounds_per_block(&plan.replay.order);
-        for (series, values) in self.schedule.series.iter().zip(all) {
+        for (series, values) in self.schedule.series.iter().zip(all.chunks_mut(arms)) {
             if !series.arms.contains(&visit.arm) {
                 continue;
             }
@@ -434,7 +452,7 @@ impl<'a> Course<'a> {
             }
             Stage::Replay if restarts || kept == self.timed - self.timed % self.block() => {
                 self.timed = kept;
-                let columns = self.values.iter_mut().flatten();
+                let columns = self.values.iter_mut();
                 columns.for_each(|values| values.truncate(abandon.round as usize));
                 while self.offsets.pop_if(|(round, _)| *round >= abandon.round).is_some() {}
                 self.node.take_if(|_| kept == 0);

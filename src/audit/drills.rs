@@ -146,10 +146,15 @@ fn noted<T>(fault: Fault, outcome: Checked<T>, subject: String) -> Option<(Fault
 /// Doubles every sample of a visit, and leaves what its command reported.
 fn doubled_samples(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Findings)> {
     let Subjects { evidence, courses, .. } = *subjects;
-    let (case, visit) = courses.iter().find_map(|Course { case, verified, .. }| {
-        let mut visits = case.setups.iter().zip(verified);
-        Some((*case, visits.find(|(setup, visit)| has_witness(&evidence.plan, setup, visit))?.1))
-    })?;
+    let (case, visit) = courses.iter().filter(|it| it.has_samples()).find_map(
+        |Course { case, verified, .. }| {
+            let mut visits = case.setups.iter().zip(verified);
+            Some((
+                *case,
+                visits.find(|(setup, visit)| has_witness(&evidence.plan, setup, visit))?.1,
+            ))
+        },
+    )?;
     let mut forged = visit.clone();
     let samples = [&mut forged.samples].into_iter().chain(forged.benchmarks.values_mut());
     let samples = samples.flat_map(|by_metric| by_metric.values_mut().flatten());

@@ -52,7 +52,7 @@ pub fn plant(evidence: &Evidence, courses: &[Course], fault: Fault) -> Option<(F
     };
     let mut check = |case: &str, rows: Rows| {
         let course = courses.iter().find(|course| course.case.id == case)?;
-        check_case(evidence, &mut Reckoner::new(evidence), course, &rows, &mut found);
+        check_case(&mut Reckoner::new(evidence), course, &rows, &mut found);
         Some(())
     };
     macro_rules! check_with {

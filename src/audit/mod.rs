@@ -116,14 +116,10 @@ fn examine(
 ) -> Option<Vec<Drill>> {
     let Evidence { plan, results, .. } = evidence;
     let mut contents = Contents::new(store, evidence.run.location);
-    let (manifest, followed) = thread::scope(|scope| {
-        let manifest = scope.spawn(|| {
-            let bytes = cohort.bytes(MANIFEST).map_err(|error| wrong!("{error}"))?;
-            manifest::read(&bytes, plan)
-        });
-        let followed = follow(cohort, store, evidence, &contents, seal, findings);
-        (manifest.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), followed)
-    });
+    // First, so that what it needs for a while is free again for the journal.
+    let bytes = cohort.bytes(MANIFEST).map_err(|error| wrong!("{error}"));
+    let manifest = bytes.and_then(|bytes| manifest::read(&bytes, plan));
+    let followed = follow(cohort, store, evidence, &contents, seal, findings);
     // Warnings build on all the rest, and would only repeat what is wrong with it.
     let followed = followed.filter(|_| findings.is_empty()).map(|(courses, conducts)| {
         seal.iter().for_each(|seal| seal.check_software(&courses, findings));

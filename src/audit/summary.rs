@@ -9,7 +9,6 @@ use super::figures::{self, Rows, same_count, same_figures};
 use super::findings::{Checked, Fault, Findings, demand, wrong};
 use super::gates;
 use super::reckon::Reckoner;
-use super::schedule::check_series;
 use crate::cohort::format::{
     ArmRole, Comparison, Failure, HOST_SLACK_NS, HostLimits, HostUse, Metric, MetricOrigin, Model,
     Origin, Plan, Prediction, Qualification, Results, RunStatus, TaskId, Verdict, VisitStatus,
@@ -65,7 +64,7 @@ pub fn check(
     for course in courses {
         let stated = taken.next(&evidence.results, &course.case.id);
         if !course.lost {
-            check_case(evidence, &mut reckoner, course, &stated, findings);
+            check_case(&mut reckoner, course, &stated, findings);
         }
     }
     if let Some(case) = taken.left(&evidence.results) {
@@ -91,7 +90,6 @@ pub fn check(
 }
 
 pub fn check_case(
-    evidence: &Evidence,
     reckoner: &mut Reckoner,
     course: &Course,
     stated: &Rows,
@@ -99,8 +97,7 @@ pub fn check_case(
 ) -> Option<()> {
     let within = |file: &str| format!("{file}: case {}", course.case.id);
     let sights = findings.note(reckoner.endings(course), || within(VISITS))?;
-    let series = check_series(&evidence.plan, course.schedule, course.verified_in(None));
-    findings.note(series, || within(SCHEDULE))?;
+    findings.note(course.check_series(), || within(SCHEDULE))?;
     let rows =
         findings.note(figures::check(reckoner, course, &sights, stated), || within(RESULTS))?;
     findings.count("results", rows);

@@ -220,7 +220,9 @@ fn lone_stderr(plan: &Plan, ended: &[Ended]) -> Vec<Warning> {
     for pair in plan.pairs.iter().filter(|pair| pair.role != ArmRole::Reference) {
         let ([arm, base], mut alone) = (places(plan, pair), [Vec::new(), Vec::new()]);
         for Ended { id, conduct, .. } in ended {
-            match [arm, base].map(|arm| conduct.arms.get(arm).and_then(|timed| timed.log)) {
+            match [arm, base]
+                .map(|arm| conduct.arms.get(arm).and_then(|timed| timed.log.as_deref().copied()))
+            {
                 [Some((_, log)), None] => alone[0].push((*id, log)),
                 [None, Some((_, log))] => alone[1].push((*id, log)),
                 _ => {}

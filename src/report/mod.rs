@@ -93,7 +93,10 @@ pub fn write(sealed: &Sealed, format: Format, out: &mut dyn Write) -> Result<()>
 
 /// What `run` prints of the cohort that it has just sealed at `path`, with styles.
 pub fn summary(cohort: &Cohort, path: &Path) -> Result<String> {
-    summary_with(&Sealed::fresh(cohort)?, path, None)
+    let mut sealed = Sealed::fresh(cohort)?;
+    // No summary tells of them, and they may be many.
+    sealed.provenance.tasks = Vec::new();
+    summary_with(&sealed, path, None)
 }
 
 /// The same, with one more table.

@@ -133,12 +133,15 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Each arm's median, by case, benchmark, metric and arm.
+/// Each arm's median of what is compared, by case, benchmark, metric and arm.
 pub struct Medians<'a>(HashMap<(&'a str, Option<&'a str>, &'a str, &'a str), f64>);
 
 impl<'a> Medians<'a> {
     pub fn of(sealed: &'a Sealed) -> Medians<'a> {
-        let rows = sealed.results.arms.iter().map(|row| {
+        let compared: BTreeSet<&str> =
+            sealed.results.comparisons.iter().map(|it| &*it.metric).collect();
+        let rows = sealed.results.arms.iter().filter(|row| compared.contains(&*row.metric));
+        let rows = rows.map(|row| {
             ((&*row.case, row.benchmark.as_deref(), &*row.metric, &*row.arm), row.median)
         });
         Medians(rows.collect())

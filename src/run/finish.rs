@@ -19,7 +19,7 @@ use crate::sys::{host, memory, signals};
 
 /// A run that lacks only its audit.
 pub struct Concluded {
-    /// The draft of the provenance as JSON, in which it takes the least room beside the audit.
+    /// The draft of the provenance as compressed JSON, so that it takes little room beside the audit.
     provenance: Vec<u8>,
     code: Code,
 }
@@ -49,7 +49,7 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<C
     };
     let draft = provenance::draft(study, &stored, software, &results);
     drop(results);
-    Ok(Concluded { provenance: cohort::to_json(&draft)?, code })
+    Ok(Concluded { provenance: zstd::bulk::compress(&cohort::to_json(&draft)?, 1)?, code })
 }
 
 fn facts(study: &Study) -> Result<Facts<'_>> {
@@ -83,7 +83,9 @@ pub fn seal(study: Study, concluded: Concluded) -> Result<Code> {
     memory::release_freed();
     signals::check()?;
     cohort.write(cohort::AUDIT, &audit)?;
-    provenance::seal(&cohort, serde_json::from_slice(&concluded.provenance)?, &audit)?;
+    let draft = serde_json::from_slice(&zstd::decode_all(&concluded.provenance[..])?)?;
+    provenance::seal(&cohort, draft, &audit)?;
+    memory::release_freed();
     progress.end();
     Ok(if audit.passed { concluded.code } else { Code::Audit })
 }
