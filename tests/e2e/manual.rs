@@ -9,8 +9,7 @@ use crate::support::{REPOSITORY, Space};
 
 /// A line without what differs from run to run: figures, commits and the width of columns.
 fn outline(line: &str) -> String {
-    let varying =
-        r"\b[0-9a-f]{10}\b|[-+]?\b[0-9][0-9.,]*(%| [nµm]?s\b)";
+    let varying = r"\b[0-9a-f]{10}\b|[-+]?\b[0-9][0-9.,]*(%| [nµm]?s\b)";
     let line = Regex::new(varying).unwrap().replace_all(line, "#");
     Vec::from_iter(line.split_whitespace()).join(" ")
 }
