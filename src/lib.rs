@@ -34,6 +34,7 @@ mod run;
 mod scheduler;
 mod search;
 mod signing;
+mod sorting;
 mod source;
 mod stats;
 mod sys;

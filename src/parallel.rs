@@ -1,8 +1,8 @@
 //! Spreading a list of independent items over the CPUs.
 
 use std::cell::Cell;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::thread;
 
 pub fn cpus() -> usize {
@@ -14,31 +14,38 @@ pub fn cpus() -> usize {
 /// Maps `items` in order. No thread outlives the call, so none can disturb a later timing, and a
 /// call from within another stays on its thread.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
-    let threads = cpus().min(items.len());
-    if threads <= 1 || INSIDE.get() {
+    if !is_spread(items.len()) {
         return items.iter().map(work).collect();
     }
+    let results = Mutex::new(Vec::from_iter(items.iter().map(|_| None)));
+    for_each(items.len(), &|index| {
+        let result = Some(work(&items[index]));
+        results.lock().expect("nothing panics under this lock")[index] = result;
+    });
+    let results = results.into_inner().expect("nothing panics under this lock");
+    results.into_iter().map(|result| result.expect("each index was taken")).collect()
+}
+
+thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
+
+fn is_spread(count: usize) -> bool {
+    cpus().min(count) > 1 && !INSIDE.get()
+}
+
+/// Not generic, so that the code which starts threads is compiled once.
+fn for_each(count: usize, work: &(dyn Fn(usize) + Sync)) {
     let next = AtomicUsize::new(0);
     let drain = || {
         INSIDE.set(true);
-        let mut done = Vec::new();
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(item) = items.get(index) else { break };
-            done.push((index, work(item)));
-        }
+        let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        taken.take_while(|index| *index < count).for_each(work);
         INSIDE.set(false);
-        done
     };
-    let mut done = thread::scope(|scope| {
-        let others: Vec<_> = (1..threads).map(|_| scope.spawn(drain)).collect();
-        let mut done = drain();
+    thread::scope(|scope| {
+        let others = Vec::from_iter((1..cpus().min(count)).map(|_| scope.spawn(drain)));
+        drain();
         for other in others {
-            done.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         }
-        done
     });
-    done.sort_unstable_by_key(|(index, _)| *index);
-    done.into_iter().map(|(_, result)| result).collect()
 }

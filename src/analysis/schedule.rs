@@ -8,6 +8,7 @@ use crate::cohort::format::{
     Case, CaseSchedule, Plan, Schedule, Series, Shelf, Version, Visit, VisitStatus,
 };
 use crate::plan::order;
+use crate::sorting::Sorting;
 use crate::stats::signed_rank::least_units;
 
 /// About what the runner adds to each visit.
@@ -122,8 +123,6 @@ fn series(plan: &Plan, verified: &[Visit]) -> Vec<Series> {
     let mut series: Vec<Series> = told.into_iter().map(one).collect();
     let listed_at =
         |series: &Series| plan.measure.metrics.iter().position(|name| *name == series.metric);
-    series.sort_by_cached_key(|series| {
-        (series.benchmark.clone(), !series.compared, listed_at(series))
-    });
+    series.order_by_key(|series| (series.benchmark.clone(), !series.compared, listed_at(series)));
     series
 }

@@ -2,6 +2,7 @@
 
 use crate::cohort::format::{ArmRole, Described, MetricOrigin, Plan, Visit};
 use crate::error::{Error, error};
+use crate::sorting::Sorting;
 use crate::text::nanoseconds_in;
 
 /// A metric as the plan describes it, with what it leaves open taken from the harness.
@@ -45,7 +46,7 @@ pub fn flaw(plan: &Plan, role: ArmRole, visit: &Visit) -> Option<Error> {
         return None;
     }
     let mut reported: Vec<&str> = visit.series().map(|(_, metric, _)| metric).collect();
-    reported.sort_unstable();
+    reported.order();
     reported.dedup();
     Some(error!("reported no `{missing}`"; help: "it reported {}", reported.join(", ")))
 }

@@ -9,6 +9,7 @@ use crate::cohort::format::{
     TreeEntry, Warning, Work,
 };
 use crate::remarks;
+use crate::sorting::Sorting;
 use crate::stats::shape;
 
 pub(super) fn find(
@@ -48,7 +49,7 @@ pub(super) fn find(
     }
     found.extend(remarks::dispatch_matters(plan, comparisons));
     found.extend(clocks::within_bounds(plan, cases, comparisons));
-    found.sort_by_key(|warning| warning.kind);
+    found.order_by_key(|warning| warning.kind);
     found
 }
 

@@ -17,6 +17,7 @@ use super::warnings::Expected;
 use crate::cohort::format::{Drill, DrillOutcome, Record};
 use crate::cohort::{PROVENANCE, RESULTS, VISITS};
 use crate::remarks;
+use crate::sorting::Sorting;
 
 /// What has passed the audit.
 pub struct Subjects<'a> {
@@ -90,7 +91,7 @@ pub fn run(subjects: &Subjects, contents: &mut Contents, findings: &mut Findings
     let Subjects { evidence, courses, .. } = *subjects;
     let mut specimens: Vec<&Course> =
         courses.iter().filter(|it| !it.opening().is_empty()).collect();
-    specimens.sort_by_cached_key(|course| output_bytes(course));
+    specimens.order_by_key(|course| output_bytes(course));
     let lacking = if findings.is_complete() { "" } else { ", with none of its files left out" };
     let drill = |(name, plant, needs): &(&str, Plant, &str)| {
         let tried = match plant {

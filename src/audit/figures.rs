@@ -13,6 +13,7 @@ use crate::cohort::format::{
     ArmRole, ArmValue, Comparison, Interaction, Offset, Pair, Plan, Presence, Ranking, Series,
     Unmatched, UnmatchedMetric,
 };
+use crate::sorting::Sorting;
 
 /// What `results.json` says of one case.
 #[derive(Clone, Default)]
@@ -128,7 +129,7 @@ fn unmatched(plan: &Plan, course: &Course) -> Vec<Unmatched> {
 
 fn widest_offsets<'c>(course: &'c Course) -> Vec<&'c Offset> {
     let mut offsets: Vec<&Offset> = course.offsets.iter().map(|(_, offset)| offset).collect();
-    offsets.sort_by_key(|it| (&it.from, &it.to, it.bound[0] - it.bound[1]));
+    offsets.order_by_key(|it| (&it.from, &it.to, it.bound[0] - it.bound[1]));
     offsets.dedup_by_key(|it| (&it.from, &it.to));
     offsets
 }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use super::warm::Lease;
 use super::{BLOBS, Cache, DRAFTS, ENTRIES, Entry, LATEST, WARM, read_record, warm};
 use crate::cohort::tree;
+use crate::sorting::Sorting;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -72,7 +73,7 @@ impl Cache {
         let mut unclaimed: HashMap<PathBuf, u64> =
             self.list(BLOBS).map(|(path, file)| (path, room(&file))).collect();
         let mut items = self.items();
-        items.sort_by_key(|item| std::cmp::Reverse(item.used));
+        items.order_by_key(|item| std::cmp::Reverse(item.used));
         let (mut left, mut doomed) = (most, Vec::new());
         for Item { path, bytes, is_warm, .. } in items {
             let blobs = if is_warm { Some(Vec::new()) } else { self.blobs_of(&path) };

@@ -10,6 +10,7 @@ use crate::cache::{Cache, Usage};
 use crate::cohort::{PROVENANCE, is_cohort, tree};
 use crate::error::Code;
 use crate::manifest::duration;
+use crate::sorting::Sorting;
 use crate::text::{count, parse_size, plain, quantity};
 
 /// Show the cache of steps' results and trim it; remove old cohorts only if asked
@@ -78,7 +79,7 @@ fn sealed_before(age: Duration) -> Vec<PathBuf> {
     };
     let entries = fs::read_dir(Path::new("runs")).into_iter().flatten().flatten();
     let mut old: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_old).collect();
-    old.sort();
+    old.order();
     old
 }
 

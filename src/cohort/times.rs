@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT};
 
 use super::format::TreeEntry;
+use crate::sorting::Sorting;
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -40,7 +41,7 @@ pub fn renew<Age: Ord + Copy>(dir: &Path, files: &[TreeEntry], ages: &[Age]) -> 
     // Some file systems keep whole seconds, and the make of macOS reads no more.
     let tick = if now % SECOND == 0 || cfg!(target_os = "macos") { SECOND } else { 1000 };
     let mut distinct = ages.to_vec();
-    distinct.sort_unstable();
+    distinct.order();
     distinct.dedup();
     let behind = |age: &Age| distinct.len() - distinct.partition_point(|other| other < age);
     let times: Vec<i64> = ages.iter().map(|age| now - behind(age) as i64 * tick).collect();

@@ -20,6 +20,7 @@ use memchr::memmem;
 use regex::bytes::Regex;
 
 use super::urls::{names_secret, secret_parts};
+use crate::sorting::Sorting;
 
 const OPENING: &str = "~secret";
 
@@ -257,7 +258,7 @@ fn replace(
     mut places: Vec<Range<usize>>,
     mut by: impl FnMut(Range<usize>) -> String,
 ) -> String {
-    places.sort_by_key(|place| place.start);
+    places.order_by_key(|place| place.start);
     places.dedup_by(|next, kept| {
         let overlaps = next.start < kept.end;
         if overlaps {

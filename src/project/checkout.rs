@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::cohort::is_cohort;
 use crate::error::{Code, Error, refuse};
+use crate::sorting::Sorting;
 use crate::source::{Repository, WORKTREE};
 
 pub struct Checkout {
@@ -44,7 +45,7 @@ impl Checkout {
         untracked.retain(|path| !cohorts.iter().any(|dir| path.starts_with(dir)));
         checkout.has_untracked = !untracked.is_empty();
         checkout.files = [checkout.paths(&["ls-files", "-z"])?, untracked].concat();
-        checkout.files.sort();
+        checkout.files.order();
         checkout.files.dedup();
         Ok(checkout)
     }

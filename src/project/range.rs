@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::cohort::format::Commit;
 use crate::error::{Code, Error, error, refuse};
+use crate::sorting::Sorting;
 use crate::source::Repository;
 use crate::source::subject_of;
 
@@ -75,6 +76,6 @@ fn list(repository: &Repository, good: &str, bad: &str) -> Result<Vec<Commit>> {
             }),
         }
     }
-    outside.sort_by_key(|(is_good, time, _)| (*is_good, *time));
+    outside.order_by_key(|(is_good, time, _)| (*is_good, *time));
     Ok(outside.into_iter().map(|(.., commit)| commit).chain(inside).collect())
 }

@@ -5,6 +5,7 @@ use super::table::Tone;
 use super::view::Fact;
 use super::words::{self, joined};
 use crate::cohort::format::{ArmRole, Comparison, Gate, Presence, RunStatus, Verdict};
+use crate::sorting::Sorting;
 use crate::text::{change, count, percent};
 
 impl From<Gate> for Tone {
@@ -90,7 +91,7 @@ pub fn open(sealed: &Sealed) -> Vec<String> {
         format!("{subject}: {} against {}{size} {doubt}; {need}", row.arm, row.against)
     };
     let mut rows = Vec::from_iter(open_rows(sealed));
-    rows.sort_by(|a, b| {
+    rows.order_by(|a, b| {
         b.loss_bound.unwrap_or(f64::MAX).total_cmp(&a.loss_bound.unwrap_or(f64::MAX))
     });
     unreported(sealed).into_iter().chain(rows.into_iter().map(line)).collect()
@@ -107,7 +108,7 @@ pub fn remedy(sealed: &Sealed) -> Option<Fact> {
     };
     let enough = |need: fn(&Comparison) -> Option<u64>| {
         let mut needs = Vec::from_iter(rows.iter().filter_map(|row| need(row)));
-        needs.sort_unstable();
+        needs.order();
         let last = needs.len().checked_sub(1)?;
         Some(needs[if results.gate.is_some() { last } else { last / 2 }])
     };

@@ -14,6 +14,7 @@ use crate::cohort::format::{
 use crate::cohort::{self, Cohort, Digest, hash_stream};
 use crate::error::{damaged, refuse};
 use crate::privacy::unmask;
+use crate::sorting::Sorting;
 use crate::text::shell_word;
 
 const RECORDS: [&str; 8] = [
@@ -72,7 +73,7 @@ impl Sealed {
             true => cohort.read::<Omitted>(cohort::OMITTED)?.paths,
             false => Vec::new(),
         };
-        omitted.sort_unstable();
+        omitted.order();
         let (plan, results) = (cohort.read(cohort::PLAN)?, cohort.read(cohort::RESULTS)?);
         Ok(Sealed {
             missing: Missing::of(&plan, &results),

@@ -11,6 +11,7 @@ use super::table::{Row, Table};
 use super::{export, markdown, words};
 use crate::cohort::format::Comparison;
 use crate::privacy::secrets::conceal;
+use crate::sorting::Sorting;
 use crate::text::{plain, unit_for};
 
 /// An arm on a case, as its user wrote it.
@@ -125,7 +126,7 @@ impl<'a> Times<'a> {
         };
         let mut entries = Vec::from_iter(&self.entries);
         if layout.by_mean {
-            entries.sort_by(|a, b| a.mean.total_cmp(&b.mean));
+            entries.order_by(|a, b| a.mean.total_cmp(&b.mean));
         }
         (entries, unit, scale)
     }
@@ -206,7 +207,7 @@ impl<'a> Times<'a> {
 impl Entry<'_> {
     fn summed_up(mut self) -> Self {
         let mut sorted = self.times.clone();
-        sorted.sort_by(f64::total_cmp);
+        sorted.sort_unstable_by(f64::total_cmp);
         let (last, runs) = (sorted.len() - 1, sorted.len() as f64);
         self.mean = sorted.iter().sum::<f64>() / runs;
         let squares = sorted.iter().map(|time| (time - self.mean).powi(2)).sum::<f64>();

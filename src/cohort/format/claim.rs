@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::{Arm, Better, Comparison, Gate, Plan, Results, Verdict};
+use crate::sorting::Sorting;
 
 const MOST_CLAIMED: usize = 20;
 
@@ -42,7 +43,7 @@ pub struct Claimed {
 impl Claim {
     pub fn of(plan: &Plan, results: &Results) -> Claim {
         let mut rows = Vec::from_iter(&results.comparisons);
-        rows.sort_by(|a, b| a.worst_first(b));
+        rows.order_by(|a, b| a.worst_first(b));
         let claimed = |row: &&Comparison| Claimed {
             case: row.case.clone(),
             benchmark: row.benchmark.clone(),
