@@ -73,18 +73,7 @@ impl Desk {
     pub fn run_with(&mut self, process: &Process, extras: Extras, watch: bool) -> Result<Exit> {
         let watched = watch.then(|| Watched::new(process, self.files.root.join("pipes"))).flatten();
         let process = watched.as_ref().map_or(process, |watched| &watched.process);
-        let Extras { env: extra_env, stdin, discard_stdout, cpus, counters, outputs } = extras;
-        let stdout = if discard_stdout { Path::new("/dev/null") } else { &self.files.stdout };
-        let launch = Launch {
-            extra_env,
-            stdin,
-            stdout,
-            cpus,
-            counters,
-            outputs,
-            ..self.files.launch(process)
-        };
-        let exit = self.launcher.run(&launch)?;
+        let exit = self.launcher.run(&self.files.launch_with(process, extras))?;
         if let Some(watched) = watched {
             self.failed_heads
                 .extend(watched.failures(&tail(&self.files.stderr).unwrap_or_default()));
@@ -111,6 +100,11 @@ impl DeskFiles {
         Place { dir: &self.cwd, tmp: &self.tmp, port: None, judged: None }
     }
 
+    /// What `ONEKNOB_READINGS` names.
+    pub fn readings(&self) -> PathBuf {
+        self.root.join("readings")
+    }
+
     pub fn launch<'a>(&'a self, process: &'a Process) -> Launch<'a> {
         Launch {
             process,
@@ -122,7 +116,14 @@ impl DeskFiles {
             counters: &[],
             max_output: self.max_output,
             outputs: &[],
+            traces: None,
         }
+    }
+
+    pub fn launch_with<'a>(&'a self, process: &'a Process, extras: Extras<'a>) -> Launch<'a> {
+        let Extras { env: extra_env, stdin, discard_stdout, cpus, counters, outputs } = extras;
+        let stdout = if discard_stdout { Path::new("/dev/null") } else { &self.stdout };
+        Launch { extra_env, stdin, stdout, cpus, counters, outputs, ..self.launch(process) }
     }
 
     /// Takes away all that the last command left.

@@ -2,6 +2,7 @@
 //!
 //! Each kind of measurement is a [`Fixture`], and [`start`] is the one place that tells them apart.
 
+mod ahead;
 mod gpu;
 mod inputs;
 pub mod native;
@@ -9,7 +10,7 @@ mod program;
 mod python;
 mod service;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -19,13 +20,14 @@ use crate::cohort::format::{
     Caution, Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
 };
 use crate::error::{Error, error};
-use crate::exec::desk::{Desk, Trouble};
+use crate::exec::desk::{Desk, DeskFiles, Trouble};
 use crate::exec::store::Store;
 use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome, environment};
 use crate::privacy::secrets;
-use crate::sys::launcher::{Ending, Exit, Process};
+use crate::sys::launcher::{Batch, Ending, Exit, Process};
 use crate::sys::{cpus, perf};
+pub use ahead::Coming;
 use service::Service;
 
 /// How many interpreters may stay alive beside those of the replica that is being visited.
@@ -44,6 +46,17 @@ trait Fixture<'a> {
         occasion: Occasion,
         visit: &mut Visit,
     ) -> Outcome;
+
+    /// Adds its next visit to a batch, if that is one run of a command with nothing around it.
+    fn enqueue(
+        &self,
+        _: &Setup,
+        _: &DeskFiles,
+        _env: Vec<(OsString, OsString)>,
+        _: &mut Batch,
+    ) -> Result<bool> {
+        Ok(false)
+    }
 
     /// The bytes that it may hold between visits.
     fn memory(&self) -> u64 {
@@ -105,6 +118,8 @@ pub struct Station<'a> {
     /// Whether some arm of the case at hand waits for the GPU, so that none is timed blocked.
     pub unblocked: bool,
     gpu: Option<gpu::Watch>,
+    /// How the commands of the next visits have ended, where they ran ahead.
+    ahead: VecDeque<Exit>,
 }
 
 /// The built-in metrics of a plan that need perf events.
@@ -133,6 +148,7 @@ impl<'a> Station<'a> {
             python: None,
             unblocked: false,
             gpu: gpu::Watch::begin(study),
+            ahead: VecDeque::new(),
         })
     }
 
@@ -144,12 +160,7 @@ impl<'a> Station<'a> {
             Err(failed) => return Ok(Err(failed)),
         };
         let round = if visit.stage == Stage::Replay { visit.round } else { 0 };
-        let mut env = self.env.clone();
-        env.extend([
-            ("ONEKNOB_STAGE".into(), visit.stage.to_string().into()),
-            ("ONEKNOB_ROUND".into(), round.to_string().into()),
-            ("ONEKNOB_PAD".into(), "x".repeat(padding as usize).into()),
-        ]);
+        let env = self.variables(visit.stage, round, padding);
         let outcome = self.serve(setup, fixture.as_mut(), env, visit);
         self.fixtures.insert((&setup.arm, self.replica), fixture);
         let residents = if self.has_residents() { self.fixtures.len() } else { 0 };
@@ -158,6 +169,16 @@ impl<'a> Station<'a> {
         }
         let kept = keep_secrets(self.study, visit);
         Ok(outcome?.and(kept))
+    }
+
+    fn variables(&self, stage: Stage, round: u32, padding: u32) -> Vec<(OsString, OsString)> {
+        let mut env = self.env.clone();
+        env.extend([
+            ("ONEKNOB_STAGE".into(), stage.to_string().into()),
+            ("ONEKNOB_ROUND".into(), round.to_string().into()),
+            ("ONEKNOB_PAD".into(), "x".repeat(padding as usize).into()),
+        ]);
+        env
     }
 
     /// Whether each replica has processes that serve all cases, and that cost time to start.

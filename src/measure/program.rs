@@ -14,10 +14,10 @@ use crate::cohort::format::{
 use crate::cohort::tree;
 use crate::error::{Error, error};
 use crate::exec::command::Place;
-use crate::exec::desk::{Extras, Trouble, has_bytes};
+use crate::exec::desk::{DeskFiles, Extras, Trouble, has_bytes};
 use crate::exec::{Failed, Outcome, environment, store};
 use crate::readings::{self, Inputs, Readings};
-use crate::sys::launcher::{Ending, Exit, Part, Process};
+use crate::sys::launcher::{Batch, Ending, Exit, Launch, Part, Process, Traces};
 use crate::sys::perf;
 
 fn leftover() -> Error {
@@ -45,6 +45,9 @@ pub struct Started<'a> {
     written: Vec<PathBuf>,
     /// What tells a harness where and how to report.
     steering: Vec<(OsString, OsString)>,
+    /// The directories that each run finds empty.
+    fresh: Vec<PathBuf>,
+    counters: Vec<perf::Event>,
 }
 
 impl<'a> Started<'a> {
@@ -69,7 +72,7 @@ impl<'a> Started<'a> {
         let process = study.surroundings.process(&program.command, &place);
         let locate = |text| process.cwd.join(study.surroundings.fill(text, &place));
         let declared_readings = program.readings.as_ref().map(locate);
-        let readings_file = station.desk.files.root.join("readings");
+        let readings_file = station.desk.files.readings();
         let outputs = program.outputs.iter().map(|name| process.cwd.join(name));
         let reports = study.plan.measure.kind == Kind::Reported;
         let steering =
@@ -90,6 +93,13 @@ impl<'a> Started<'a> {
                 .map(|(name, value)| (name.into(), value))
                 .chain([("ONEKNOB_READINGS".into(), readings_file.clone().into())])
                 .collect(),
+            // A `cwd` of its own holds for its `prepare` too, and then nothing sees the fresh one.
+            fresh: [place.tmp]
+                .into_iter()
+                .chain((process.cwd == place.dir).then_some(place.dir))
+                .map(Path::to_owned)
+                .collect(),
+            counters: station.counters.iter().map(|(_, event)| *event).collect(),
             declared_readings,
             readings_file,
             process,
@@ -100,6 +110,23 @@ impl<'a> Started<'a> {
 impl<'a> Fixture<'a> for Started<'a> {
     fn turn_to(&mut self, setup: &'a Setup) -> bool {
         std::ptr::eq(self.setup, setup)
+    }
+
+    fn enqueue(
+        &self,
+        setup: &Setup,
+        files: &DeskFiles,
+        mut env: Vec<(OsString, OsString)>,
+        batch: &mut Batch,
+    ) -> Result<bool> {
+        let is_bare = self.prepare.is_none() && self.conclude.is_none() && self.written.is_empty();
+        if !is_bare || setup.service.is_some() || !std::ptr::eq(self.setup, setup) {
+            return Ok(false);
+        }
+        env.extend_from_slice(&self.steering);
+        let traces = Some(Traces { file: &self.readings_file, dirs: &self.fresh });
+        batch.add(&Launch { traces, ..files.launch_with(&self.process, self.extras(&env)) })?;
+        Ok(true)
     }
 
     fn visit(
@@ -130,6 +157,21 @@ impl<'a> Fixture<'a> for Started<'a> {
 }
 
 impl Started<'_> {
+    fn freshen(&self) -> Result<()> {
+        self.fresh.iter().try_for_each(|dir| tree::make_empty(dir))
+    }
+
+    fn extras<'e>(&'e self, env: &'e [(OsString, OsString)]) -> Extras<'e> {
+        Extras {
+            env,
+            stdin: self.stdin.as_deref(),
+            discard_stdout: self.program.discard_stdout,
+            cpus: &self.setup.cpus,
+            counters: &self.counters,
+            outputs: &self.written,
+        }
+    }
+
     /// Runs the command once, and adds its samples and outputs to the visit. It finds the desk's
     /// logs empty, and unless it fails it leaves them so.
     fn once(
@@ -140,11 +182,10 @@ impl Started<'_> {
         visit: &mut Visit,
     ) -> Outcome {
         let (study, process) = (station.study, &self.process);
-        // A `cwd` of its own holds for its `prepare` too, and then nothing sees the fresh one.
-        if process.cwd == station.desk.files.cwd {
-            tree::make_empty(&station.desk.files.cwd)?;
+        let ahead = station.ahead.pop_front();
+        if ahead.is_none() {
+            self.freshen()?;
         }
-        tree::make_empty(&station.desk.files.tmp)?;
         let outputs = &self.written[..self.program.outputs.len()];
         let before: Vec<_> = outputs.iter().map(|output| stamp(output)).collect();
         let unprepared = "was not run, since its `prepare` ";
@@ -161,16 +202,12 @@ impl Started<'_> {
         }
         let (format, declared) = (study.plan.measure.format, self.declared_readings.as_deref());
         let started = readings::Started::now(format, declared, &process.cwd);
-        let counters: Vec<_> = station.counters.iter().map(|(_, event)| *event).collect();
-        let extras = Extras {
-            env,
-            stdin: self.stdin.as_deref(),
-            discard_stdout: self.program.discard_stdout,
-            cpus: &self.setup.cpus,
-            counters: &counters,
-            outputs: &self.written,
+        let exit = match ahead {
+            Some(exit) => exit,
+            None => {
+                station.desk.run_with(&study.as_started(process), self.extras(env), verifies)?
+            }
         };
-        let exit = station.desk.run_with(&study.as_started(process), extras, verifies)?;
         note_ending(visit, &exit);
         add_cautions(visit, station.desk.cautions(study, &self.program.exit_codes));
 
@@ -186,7 +223,9 @@ impl Started<'_> {
         let trouble = Trouble::with(process, &exit, &self.program.exit_codes)
             .or_else(|| exit.leftover.then(|| Trouble::new(VisitStatus::Leftover, leftover())))
             .or(missing);
-        let reported = fs::symlink_metadata(&self.readings_file).ok().map(|file| file.len());
+        // After a run that left no trace, the file can only be a later run's.
+        let reported = (!exit.traceless).then(|| fs::symlink_metadata(&self.readings_file).ok());
+        let reported = reported.flatten().map(|file| file.len());
         let read = match trouble {
             Some(trouble) => Err(trouble),
             None => self

@@ -4,6 +4,7 @@ pub mod journal;
 mod round;
 
 use std::fs;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -27,6 +28,9 @@ const CHECKPOINT: Duration = Duration::from_secs(1);
 
 /// A qualified run watches the host for this long at least, or the kernel's ticks would hide any load.
 const LEAST_WATCH: Duration = Duration::from_millis(500);
+
+/// A case that ends by then gains nothing if its commands run ahead.
+const ROUNDS_ONE_BY_ONE: u32 = 32;
 
 const SUSPENDED: &str = "the runner was suspended";
 const INTERRUPTED: &str = "the run was interrupted";
@@ -124,6 +128,8 @@ fn time_case(
     });
     let verified = &journal.cases[case].verified;
     station.unblocked = verified.iter().any(|it| it.python.as_ref().is_some_and(|seen| seen.waits));
+    let block = order::block_rounds(&plan.replay.order);
+    let batch = (station.rounds_ahead(verified) / block).max(1) * block;
     let mut visitor = Visitor::new(station, case);
     let mut reason = INTERRUPTED;
     // Since when the host has been watched; absent until the arms are warm.
@@ -155,12 +161,17 @@ fn time_case(
             }
             None => continue,
         };
-        if time_block(&mut visitor, journal, plan, planned, series, start)? == Ended::Suspended {
+        let looks = planned.looks.iter().map(|look| look.rounds).filter(|look| *look > start);
+        let stride = if start < ROUNDS_ONE_BY_ONE { block } else { batch };
+        let end = looks.chain([until]).fold(start + stride, u32::min);
+        if time_blocks(&mut visitor, journal, plan, planned, series, start..end)?
+            == Ended::Suspended
+        {
             progress.note(&format!("{SUSPENDED}, so the block that it was in starts again"));
             watched = None;
             continue;
         }
-        progress.advance(round_ns * u64::from(order::block_rounds(&plan.replay.order)));
+        progress.advance(round_ns * u64::from(end - start));
         if since.at.elapsed() >= CHECKPOINT {
             checkpoint(journal, since, &planned.case)?;
             watched = Some(Totals::now());
@@ -231,26 +242,29 @@ fn scheduled(plan: &Plan, planned: &CaseSchedule, round: u32) -> (Vec<usize>, u3
     (arms.collect(), planned.padding[(round / order::block_rounds(&plan.replay.order)) as usize])
 }
 
-fn time_block(
+/// Of several blocks, the commands run ahead.
+fn time_blocks(
     visitor: &mut Visitor,
     journal: &mut Journal,
     plan: &Plan,
     planned: &CaseSchedule,
     series: &[&Series],
-    start: u32,
+    numbers: Range<u32>,
 ) -> Result<Ended> {
-    until_trouble(start..start + order::block_rounds(&plan.replay.order), |number| {
-        let ((arms, padding), replica) =
-            (scheduled(plan, planned, number), order::replica(plan, number));
-        let stage = Stage::Replay;
-        visitor.round(journal, &Round { stage, number, replica, arms: &arms, padding, series })
-    })
+    let orders = Vec::from_iter(numbers.clone().map(|number| scheduled(plan, planned, number)));
+    let round = |number: u32| {
+        let (arms, padding) = &orders[(number - numbers.start) as usize];
+        let (stage, replica) = (Stage::Replay, order::replica(plan, number));
+        Round { stage, number, replica, arms, padding: *padding, series }
+    };
+    if numbers.len() as u32 > order::block_rounds(&plan.replay.order) {
+        visitor.run_ahead(numbers.clone().map(round))?;
+    }
+    let ended = until_trouble(numbers.clone(), |number| visitor.round(journal, &round(number)))?;
+    visitor.drop_ahead().map(|()| ended)
 }
 
-fn until_trouble(
-    rounds: std::ops::Range<u32>,
-    round: impl FnMut(u32) -> Result<Ended>,
-) -> Result<Ended> {
+fn until_trouble(rounds: Range<u32>, round: impl FnMut(u32) -> Result<Ended>) -> Result<Ended> {
     rounds.map(round).find(|ended| !matches!(ended, Ok(Ended::Done))).unwrap_or(Ok(Ended::Done))
 }
 

@@ -11,7 +11,7 @@ use crate::cohort::format::{
 use crate::error::{Error, error};
 use crate::exec::Failed;
 use crate::exec::desk::Trouble;
-use crate::measure::Station;
+use crate::measure::{Coming, Station};
 use crate::plan::order;
 use crate::sys::{disk, signals};
 use crate::verify::{Judge, Precedents};
@@ -78,6 +78,18 @@ impl<'v, 'a> Visitor<'v, 'a> {
             }
         }
         Ok(if journal.cases[self.index].has_failed() { Ended::Failed } else { Ended::Done })
+    }
+
+    /// Runs the commands of these scored rounds, as far as that can be done before their visits.
+    pub fn run_ahead<'r>(&mut self, rounds: impl Iterator<Item = Round<'r>>) -> Result<()> {
+        let case = self.case;
+        self.station.run_ahead(rounds.flat_map(|Round { number, arms, padding, .. }| {
+            arms.iter().map(move |arm| Coming { setup: &case.setups[*arm], round: number, padding })
+        }))
+    }
+
+    pub fn drop_ahead(&mut self) -> Result<()> {
+        self.station.drop_ahead()
     }
 
     fn setup(&self, stage: Stage, replica: Option<u32>, arm: usize) -> &'a Setup {

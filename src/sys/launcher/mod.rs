@@ -18,13 +18,14 @@ pub use serve::serve_if_asked;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{loader, perf, signals, usage};
 use crate::error::Interrupted;
@@ -72,6 +73,40 @@ pub struct Launch<'a> {
     /// The bytes that stdout, stderr and each of `outputs` may grow to.
     pub max_output: u64,
     pub outputs: &'a [PathBuf],
+    /// For a command in a [`Batch`].
+    pub traces: Option<Traces<'a>>,
+}
+
+/// Where a command may leave something that the runner must see to before the next one starts.
+#[derive(Clone, Copy, Debug)]
+pub struct Traces<'a> {
+    /// It is absent beforehand.
+    pub file: &'a Path,
+    /// They are empty beforehand.
+    pub dirs: &'a [PathBuf],
+}
+
+/// Commands that run one after another while the runner sleeps, for as long as none leaves a trace.
+#[derive(Default)]
+pub struct Batch {
+    requests: Vec<u8>,
+    count: usize,
+}
+
+impl Batch {
+    pub fn add(&mut self, launch: &Launch) -> Result<()> {
+        self.count += 1;
+        wire::encode(launch, &mut self.requests)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// The launcher holds a whole batch, and its memory is the floor under each command's peak.
+    pub fn is_full(&self) -> bool {
+        self.requests.len() > 96 << 10
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +145,8 @@ pub struct Exit {
     pub max_rss: u64,
     pub has_stdout: bool,
     pub has_stderr: bool,
+    /// It exited with 0, and left no output, no process and nothing in its `traces`.
+    pub traceless: bool,
     /// For each counter; `None` if the kernel did not keep it running all the time.
     pub counts: [Option<u64>; 2],
 }
@@ -117,7 +154,6 @@ pub struct Exit {
 pub struct Launcher {
     child: Child,
     socket: UnixStream,
-    request: Vec<u8>,
 }
 
 impl Launcher {
@@ -131,7 +167,7 @@ impl Launcher {
                 .stdin(OwnedFd::from(theirs))
                 .stdout(OwnedFd::from(signals::lifeline()?))
                 .spawn()?;
-            Ok(Launcher { child, socket, request: Vec::new() })
+            Ok(Launcher { child, socket })
         };
         start().context("cannot start the launcher")
     }
@@ -139,6 +175,36 @@ impl Launcher {
     /// Runs a command to its end. When this returns, none of its processes is left.
     pub fn run(&mut self, launch: &Launch) -> Result<Exit> {
         self.begin(launch)?;
+        await_bytes(&self.socket);
+        self.ended()
+    }
+
+    /// Runs commands up to the first that is not `traceless`, and tells how each ended.
+    pub fn run_batch(&mut self, batch: Batch) -> Result<Vec<Exit>> {
+        self.send(&batch)?;
+        await_bytes(&self.socket);
+        let mut exits: Vec<Exit> = Vec::with_capacity(batch.count);
+        while exits.len() < batch.count && exits.last().is_none_or(|exit| exit.traceless) {
+            exits.push(self.ended()?);
+        }
+        Ok(exits)
+    }
+
+    /// Starts a command that [`Launcher::stop`] will end.
+    pub fn begin(&mut self, launch: &Launch) -> Result<()> {
+        let mut batch = Batch::default();
+        batch.add(launch)?;
+        self.send(&batch)
+    }
+
+    fn send(&mut self, batch: &Batch) -> Result<()> {
+        signals::check()?;
+        let sent = self.socket.write_all(&wire::framed(&batch.requests));
+        signals::check()?;
+        sent.context("the launcher has died")
+    }
+
+    fn ended(&mut self) -> Result<Exit> {
         let exit = self.reply()?;
         if exit.ending == Ending::Stopped {
             // Someone signalled the launcher itself, as a cluster does to end a job.
@@ -147,19 +213,10 @@ impl Launcher {
         Ok(exit)
     }
 
-    /// Starts a command that [`Launcher::stop`] will end.
-    pub fn begin(&mut self, launch: &Launch) -> Result<()> {
-        signals::check()?;
-        wire::encode(launch, &mut self.request)?;
-        let sent = self.socket.write_all(&self.request);
-        signals::check()?;
-        sent.context("the launcher has died")
-    }
-
     /// Whether the command that was begun has ended by itself.
     pub fn has_ended(&self) -> bool {
-        let mut socket = [rustix::event::PollFd::new(&self.socket, rustix::event::PollFlags::IN)];
-        rustix::event::poll(&mut socket, Some(&Default::default())).is_ok_and(|ready| ready > 0)
+        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
+        poll(&mut socket, Some(&Default::default())).is_ok_and(|ready| ready > 0)
     }
 
     /// Ends the command that was begun, unless it has ended, and tells how it did.
@@ -181,6 +238,11 @@ impl Launcher {
         usage::count_as_ours(cpu_ns);
         Ok(exit)
     }
+}
+
+/// A `read` would do, but Linux also wakes that when the other side takes what this one has sent.
+fn await_bytes(socket: impl AsFd) {
+    let _ = poll(&mut [PollFd::new(&socket, PollFlags::IN)], None);
 }
 
 /// Lets another thread end a launcher's command, and the launcher with it.

@@ -1,0 +1,68 @@
+//! Brief and silent commands run ahead of their visits, and nothing tells but the speed.
+
+use rustix::process::Signal;
+
+use crate::support::{Ran, Space, TWO_ARMS, signal, wait_until};
+
+/// Eighty rounds of a script that notes each of its scored runs in `log`.
+fn study(script: &str) -> String {
+    format!(
+        "{TWO_ARMS}[replay]\nrounds = 80\n[measure]\nshell = '''\n\
+         [ $ONEKNOB_STAGE = replay ] || exit 0\n\
+         echo $ONEKNOB_ROUND {{{{knob.k}}}} ${{#ONEKNOB_PAD}} >> @ROOT@/log\n{script}\n'''"
+    )
+}
+
+#[test]
+fn each_run_gets_the_arm_round_and_padding_of_its_visit() {
+    let space = Space::new();
+    space.run(&study("")).exits(0);
+    let padding = &space.json("out/schedule.json")["cases"][0]["padding"];
+    let line = |visit: &serde_json::Value| {
+        let (round, knob) = (&visit["round"], if visit["arm"] == "off" { "a" } else { "b" });
+        format!("{round} {knob} {}\n", padding[round.as_u64().unwrap() as usize / 2])
+    };
+    assert_eq!(space.read("log"), String::from_iter(space.visits("replay").iter().map(line)));
+}
+
+#[test]
+fn what_one_run_leaves_is_its_own_and_no_later_run_meets_it() {
+    let space = Space::new();
+    let script = "[ -z \"$(ls -A . \"$TMPDIR\" | grep left)\" ]\n\
+                  case $ONEKNOB_ROUND{{knob.k}} in\n43a) : > left;; 53b) : > $TMPDIR/left;;\n\
+                  63a) echo note >&2;; 73b) rmdir $TMPDIR;; esac";
+    space.run(&study(script)).exits(0);
+    let mut logged = space.visits("replay");
+    logged.retain(|visit| visit.get("logs").is_some());
+    assert!(matches!(&logged[..], [one] if one["round"] == 63 && one["arm"] == "off"));
+    assert_eq!(space.read("log").lines().count(), 160);
+}
+
+#[test]
+fn a_failure_is_charged_to_its_own_visit_and_nothing_runs_after_it() {
+    for (fault, status) in [("exit 7", "exited"), ("sleep 5 &", "leftover")] {
+        let space = Space::new();
+        let script = format!("if [ $ONEKNOB_ROUND{{{{knob.k}}}} = 45b ]; then {fault}\nfi");
+        space.run(&study(&script)).exits(3).says("arm on on case default (round 45)");
+        let visits = space.visits("replay");
+        assert_eq!(visits.last().unwrap()["status"], status);
+        assert_eq!(space.read("log").lines().count(), visits.len());
+    }
+}
+
+#[test]
+fn runs_during_which_the_runner_was_suspended_are_made_again() {
+    let space = Space::new();
+    let pause = "if [ $ONEKNOB_ROUND = 45 ] && [ ! -e @ROOT@/paused ]; then\n\
+                 : > @ROOT@/paused; until [ -e @ROOT@/continued ]; do sleep 0.01; done\n\
+                 echo stale >&2\nfi";
+    space.manifest(&study(pause));
+    let runner = space.spawn(&["run", "study.toml", "--out", "out"]);
+    wait_until("the visit runs", || space.path("paused").exists());
+    signal(&runner, Signal::STOP);
+    signal(&runner, Signal::CONT);
+    space.write("continued", "");
+    Ran::from(runner.wait_with_output().unwrap()).exits(0).says("suspended");
+    assert!(space.visits("replay").iter().all(|visit| visit.get("logs").is_none()));
+    assert_eq!(space.comparison()["rounds"], 80);
+}
