@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
@@ -16,7 +17,13 @@ TREE = Path(__file__).resolve().parent.parent
 PROJECT = Path.cwd().resolve()
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 # Rounds are made this much shorter than the measuring time, which bounds their number.
-MOST_ROUNDS = 25
+MOST_ROUNDS = 10
+# pytest's start is long, and a busy host is slow for a while at a time. So a visit goes through the
+# brief benchmarks this many times, and reports the fastest pass of each.
+PASSES = 4
+# What a brief test may take beyond its measuring time.
+BRIEF_SECONDS = 0.05
+SECONDS = float(os.environ.get("ONEKNOB_SECONDS", "0.002"))
 
 
 def is_installed(path: Path) -> bool:
@@ -85,9 +92,80 @@ def declared_name() -> list[str]:
     return [name.replace("-", "_").lower() for name in found]
 
 
-def plugin() -> object:
+class SinglePass:
+    """The tests that get one pass. The best of several is less than a single one, so both sides
+    must agree: their verify visits write one list, which later visits only read."""
+
+    def __init__(self) -> None:
+        beside = os.environ.get("ONEKNOB_OPEN")
+        self.file = Path(f"{beside}.single-pass") if beside else None
+        listed = self.file.read_text() if self.file and self.file.exists() else ""
+        self.tests = {json.loads(line) for line in listed.splitlines()}
+
+    def add(self, test: str) -> None:
+        if self.file and os.environ.get("ONEKNOB_STAGE") == "verify" and test not in self.tests:
+            self.tests.add(test)
+            with self.file.open("a") as file:
+                print(json.dumps(test), file=file)
+
+
+def move_to_cpu(turn: int) -> None:
+    """Each CPU of a virtual machine has neighbours of its own. The process stays free to move."""
+    if hasattr(os, "sched_setaffinity"):
+        allowed = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [allowed[turn % len(allowed)]])
+        os.sched_setaffinity(0, allowed)
+
+
+def keep_fastest(timed: list[Any]) -> None:
+    fastest: dict[str, Any] = {}
+    for one in (it for it in timed if it and not it.has_error):
+        best = fastest.setdefault(one.fullname, one)
+        if one.stats.median < best.stats.median:
+            fastest[one.fullname] = one
+    timed[:] = fastest.values()
+
+
+def plugins() -> list[object]:
     """pytest is imported only now, in case that it or one of its needs is the project."""
     import pytest
+    from _pytest.runner import runtestprotocol
+
+    class Passes:
+        def __init__(self) -> None:
+            self.looped: list[Any] = []
+            self.single = SinglePass()
+            self.fixture_seconds = 0.0
+
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, None, None]:
+            yield
+            if call.when != "call":
+                self.fixture_seconds += call.duration
+                return
+            # A pedantic benchmark says itself how often it runs.
+            is_looped = getattr(item.funcargs.get("benchmark"), "_mode", "") == "benchmark(...)"
+            self.looped += [item] * is_looped
+            if not is_looped or call.duration > 3 * SECONDS + BRIEF_SECONDS:
+                self.single.add(item.nodeid)
+
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtestloop(self, session: Any) -> Generator[None, None, None]:
+            yield
+            looped, timed = self.looped[:], session.config._benchmarksession.benchmarks
+            if self.fixture_seconds > BRIEF_SECONDS * (2 + len(looped) / 10):
+                for item in looped:
+                    self.single.add(item.nodeid)
+            for turn in range(1, 1 if session.testsfailed else PASSES):
+                again = [item for item in looped if item.nodeid not in self.single.tests]
+                move_to_cpu(os.getpid() + turn)
+                for item, following in zip(again, [*again[1:], None]):
+                    before = len(timed)
+                    # A test that cannot run twice is no failure.
+                    if not all(it.passed for it in runtestprotocol(item, False, following)):
+                        del timed[before:]
+                        self.single.add(item.nodeid)
+            keep_fastest(timed)
 
     class Brief:
         @pytest.hookimpl(hookwrapper=True)
@@ -104,12 +182,11 @@ def plugin() -> object:
 
         @pytest.hookimpl(tryfirst=True)
         def pytest_configure(self, config: Any) -> None:
-            seconds = float(os.environ.get("ONEKNOB_SECONDS", "0.01"))
             settings = {
                 "only": True,
                 "enable": True,
-                "max_time": f"{seconds:.9f}",
-                "min_time": f"{seconds / MOST_ROUNDS:.9f}",
+                "max_time": f"{SECONDS:.9f}",
+                "min_time": f"{SECONDS / MOST_ROUNDS:.9f}",
                 "min_rounds": 3,
                 "calibration_precision": 1,
                 "warmup": False,
@@ -141,13 +218,13 @@ def plugin() -> object:
         def pytest_benchmark_generate_commit_info(self) -> dict[str, str]:
             return {}
 
-    return Brief()
+    return [Brief(), Passes()]
 
 
 def main() -> int:
     own = OwnTree()
     sys.meta_path.insert(0, own)
-    plugins = [plugin()]
+    ours = plugins()
     import pytest
 
     temporary = Path(os.environ.get("TMPDIR", "/tmp"))
@@ -156,7 +233,7 @@ def main() -> int:
         options += [f"--benchmark-storage=file://{temporary}", "-o", f"cache_dir={temporary}"]
         options += ["-o", "strict_config=false", "-W", "ignore:Unknown config option"]
     places = os.environ["ONEKNOB_PLACES"].splitlines()
-    code = pytest.main([*options, *sys.argv[1:], *places], plugins=plugins)
+    code = pytest.main([*options, *sys.argv[1:], *places], plugins=ours)
     if strangers := own.strangers():
         sys.exit(
             f"{strangers[0]}, and not from this revision's tree\n"

@@ -27,7 +27,7 @@ pub struct Flags {
     /// Hand this variable of yours on, beyond those that steer compilers; '*' is all
     #[arg(long, value_name = "NAME")]
     pub pass_env: Vec<String>,
-    /// How long a harness measures each benchmark in each round [default: 2ms; Go and pytest: 10ms]
+    /// How long a harness measures each benchmark in each round [default: 2ms]
     #[arg(long, value_name = "DURATION", value_parser = checked(duration))]
     pub time: Option<String>,
     /// How many code layouts to time; 1 times the programs as they are built [default: 16]

@@ -23,8 +23,6 @@ pub const REVISION: &str = "rev";
 /// A busy host changes its speed several times a second, so many short visits pair better than few
 /// long ones.
 const TIME: &str = "2ms";
-/// For Go, a shorter run would seldom meet the collector. pytest's start outweighs its benchmarks.
-const LONGER_TIME: &str = "10ms";
 /// A visit of libtest is long, so it gets the fewest that give a hundred benchmarks an interval.
 const LIBTEST_REPLICAS: u32 = 12;
 /// Past this, what is still open differs between replicas or lies at the limit.
@@ -94,8 +92,7 @@ impl Project {
     }
 
     fn time(&self) -> &str {
-        let is_longer = matches!(self.harness(), Some(Harness::Go | Harness::PytestBenchmark));
-        self.flags.time.as_deref().unwrap_or(if is_longer { LONGER_TIME } else { TIME })
+        self.flags.time.as_deref().unwrap_or(TIME)
     }
 
     fn replay(&self) -> Replay {
@@ -214,13 +211,10 @@ impl Project {
             self.flags.filter.as_ref().map(|filter| format!("--filter={}", unexpanded(filter)));
         let options = time.into_iter().chain(filter).chain(quick.then(|| "--quick".to_owned()));
         let boundary = match harness {
-            Harness::PytestBenchmark if !self.relinks() => {
-                "pytest-benchmark's own loop, with coverage and xdist off; no code layout is varied"
-                    .to_owned()
-            }
-            Harness::PytestBenchmark => {
-                "pytest-benchmark's own loop, with coverage and xdist off".to_owned()
-            }
+            Harness::PytestBenchmark => format!(
+                "pytest-benchmark's own loop in the fastest of up to 4 passes, with coverage and xdist off{}",
+                if self.relinks() { "" } else { "; no code layout is varied" }
+            ),
             _ => format!("{}'s own loop", harness.title()),
         };
         Measure {
