@@ -32,6 +32,10 @@ impl<T> Table<T> {
         self.0.push((name.into(), value));
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(known, _)| known == name)
+    }
+
     fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -133,6 +137,7 @@ pub struct Step {
 pub struct Measure {
     pub kind: Option<Kind>,
     pub format: Option<Format>,
+    pub metrics: Vec<String>,
     pub boundary: Option<String>,
     #[serde(flatten)]
     pub run: Run,

@@ -1,11 +1,13 @@
 //! `oneknob compare`: writes a manifest for some commands, and runs it. It takes hyperfine's flags.
 
 mod lines;
+mod metrics;
 mod parameters;
 mod python;
 mod runs;
 mod study;
 mod telling;
+mod variables;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -20,6 +22,7 @@ use crate::text::plain;
 use lines::Shell;
 use parameters::Parameters;
 use study::Study;
+use variables::Variables;
 
 /// Time commands against the first one, with no manifest
 ///
@@ -48,6 +51,13 @@ pub struct Args {
     reference_name: Option<String>,
     #[command(flatten)]
     parameters: parameters::Flags,
+    /// Set variables, as in 'A=1 B="x y"'; give it once for all commands, or once for each
+    #[arg(long, value_name = "ASSIGNMENTS")]
+    env: Vec<String>,
+    /// What gets verdicts: a list of wall, user, sys, max_rss, cycles and instructions, or
+    /// hyperfine's names and presets [default: wall]
+    #[arg(long, value_name = "METRICS")]
+    metrics: Option<String>,
     /// Run this once, before all else. With --python, a MODULE:FUNCTION that makes the inputs
     #[arg(short, long, value_name = "COMMAND")]
     setup: Vec<String>,
@@ -110,6 +120,8 @@ pub fn run(mut args: Args) -> Result<Code> {
     let selection = Selection { set: args.set.clone(), case: Vec::new() };
     let path = Path::new("the generated manifest");
     args.runs.apply(&mut draft)?;
+    let metrics = args.metrics.as_deref().map(metrics::named).transpose()?.unwrap_or_default();
+    draft.measure.metrics = metrics.into_iter().map(Into::into).collect();
     let text = draft.text("compare").into_bytes();
     let plan = plan_of_commands(&text, path, &selection)?;
     notes.iter().filter(|_| !args.telling.is_silent()).for_each(|note| super::note(note));
@@ -118,14 +130,15 @@ pub fn run(mut args: Args) -> Result<Code> {
     let loaded = Loaded { plan, text, dir };
     let ended = super::run::launch(loaded, args.out.take(), args.keep_going, quiet);
     let told = ended.and_then(|(code, path)| args.telling.tell(&path, &timed).map(|()| code));
-    let cleaned = cleanups.iter().try_for_each(|words| clean_up(words));
+    let cleaned = cleanups.iter().try_for_each(|(words, variables)| clean_up(words, variables));
     told.and_then(|code| cleaned.map(|()| code))
 }
 
 /// It comes after the study, so nothing of it is evidence.
-fn clean_up(words: &[String]) -> Result<()> {
+fn clean_up(words: &[String], variables: &Variables) -> Result<()> {
     let line = plain(&words.join(" ")).into_owned();
     let mut command = Command::new(&words[0]);
+    command.envs(variables.iter().cloned());
     let status = command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null()).status();
     let status = status.with_context(|| format!("cannot start the cleanup `{line}`"))?;
     if !status.success() {

@@ -220,3 +220,44 @@ fn the_remedy_for_a_failed_value_times_the_others() {
     assert_eq!(timed, json!(["test 2 -lt 3", "true 2"]));
     compare(&Space::new(), &["-s", "false", "true"]).exits(3).never_says("--keep-going");
 }
+
+#[test]
+fn variables_reach_each_command_and_all_that_runs_around_it() {
+    let noted = |flags: &[&str], commands: &[&str]| {
+        let space = Space::new();
+        space.write("note", "echo \"$1 $A/$B\" >> log");
+        let around = ["-r", "2", "-p", "sh note prepare", "-c", "sh note cleanup"];
+        compare(&space, &[&around, flags, commands].concat()).exits(0);
+        space.sh("sort -u log | tr '\\n' ,")
+    };
+    let (one, two) = (["sh note run"], ["sh note run"; 2]);
+    assert_eq!(
+        noted(&["--env", "A=0 A=1 B='$x y'", "-s", "sh note setup"], &one),
+        "cleanup 1/$x y,prepare 1/$x y,run 1/$x y,setup 1/$x y,"
+    );
+    let both = "cleanup 1/,cleanup 2/,prepare 1/,prepare 2/,run 1/,run 2/,";
+    assert_eq!(noted(&["--env", "A={n}", "-P", "n", "1", "2"], &one), both);
+    assert_eq!(noted(&["--env", "A={n}", "-P", "n", "1", "2"], &two), both);
+    assert_eq!(
+        noted(&["--env", "A={n}", "--env", "B=\"'$x\"", "-L", "n", "a;b"], &two),
+        "cleanup /'$x,cleanup a;b/,prepare /'$x,prepare a;b/,run /'$x,run a;b/,"
+    );
+    let space = Space::new();
+    compare(&space, &["--env", "A=1 -g", "true"]).exits(2).says("`-g` in --env sets no variable");
+    let differing = ["--env", "A=1", "--env", "A=2", "-s", "make", "true", "true"];
+    compare(&space, &differing).exits(2).says("the last --setup");
+}
+
+#[test]
+fn metrics_get_verdicts_by_hyperfines_names() {
+    let space = Space::new();
+    let with = |list| compare(&space, &["-r", "2", "--metrics", list, "true", "true"]);
+    with("cache_misses").exits(2).says("choose from time_wall_clock");
+    with("time_user:ms").exits(2).says("--time-unit");
+    with("memory_peak_resident,wall").exits(0);
+    let results = space.json("out/results.json");
+    assert_eq!(
+        column(results["comparisons"].as_array().unwrap(), "metric"),
+        json!(["max_rss", "wall"])
+    );
+}

@@ -13,7 +13,7 @@ use crate::manifest::{Callable, Scalar};
 pub struct Python {
     /// Time Python functions, each written as MODULE:FUNCTION, in place of commands
     #[arg(long, conflicts_with_all = ["shell", "prepare", "input", "ignore_failure", "warmup"])]
-    #[arg(conflicts_with_all = ["conclude", "output", "show_output"])]
+    #[arg(conflicts_with_all = ["conclude", "output", "show_output", "env", "metrics"])]
     pub python: bool,
     /// They may change their inputs, which are then made anew for each call
     #[arg(long, requires = "python")]

@@ -5,12 +5,14 @@ use std::fs;
 use anyhow::Result;
 
 use super::lines::{self, Shell};
+use super::variables::{self, Variables};
 use super::{Args, Parameters};
 use crate::cohort::format::{Plan, Value};
 use crate::draft::{Arm, Draft, Measure, Replay, Rule, Run, Step, Table, literal, unexpanded};
 use crate::error::refuse;
 use crate::privacy::mask;
 use crate::report::times::Timed;
+use crate::sorting::Sorting;
 use crate::text::{count, plain, shell_word};
 
 pub struct Study<'a> {
@@ -19,6 +21,8 @@ pub struct Study<'a> {
     pub commands: Vec<&'a str>,
     pub parameters: Parameters,
     shell: Shell,
+    /// None, one list for all commands, or one for each.
+    variables: Vec<Variables>,
 }
 
 impl<'a> Study<'a> {
@@ -27,7 +31,8 @@ impl<'a> Study<'a> {
         let parameters =
             Parameters::of(&args.parameters, commands.len() == 1 && !args.python.python)?;
         let shell = Shell::of(&args.shell, args.no_shell)?;
-        let study = Study { args, commands, parameters, shell };
+        let variables = variables::parse(&args.env)?;
+        let study = Study { args, commands, parameters, shell, variables };
         study.check_names()?;
         study.check_helpers()?;
         Ok(study)
@@ -57,8 +62,8 @@ impl<'a> Study<'a> {
     }
 
     fn check_helpers(&self) -> Result<()> {
-        let Args { setup, prepare, conclude, input, .. } = self.args;
-        for (flag, given) in [("prepare", prepare), ("conclude", conclude)] {
+        let Args { setup, prepare, conclude, input, env, .. } = self.args;
+        for (flag, given) in [("prepare", prepare), ("conclude", conclude), ("env", env)] {
             if given.len() > 1 && given.len() != self.commands.len() {
                 refuse!(
                     "--{flag} is given {} times for {}",
@@ -71,7 +76,10 @@ impl<'a> Study<'a> {
         let varies = |line: &String| {
             !self.args.python.python && self.parameters.used_in(line).any(|it| it.1.len() > 1)
         };
-        if let Some(line) = setup.iter().find(|line| varies(line) || **line != setup[0]) {
+        let env_varies = differ(&self.variables) || env.iter().any(varies);
+        if let Some(line) =
+            setup.iter().find(|line| varies(line) || **line != setup[0] || env_varies)
+        {
             refuse!(
                 "the commands take turns, so all would be timed after the last --setup `{line}`";
                 help: "for two revisions, use `oneknob vs BASE --build SCRIPT -- COMMAND`; or pass \
@@ -141,7 +149,7 @@ impl<'a> Study<'a> {
         if args.python.python {
             return Ok((self.draft_of_functions(cwd)?, notes));
         }
-        let helpers = args.prepare.iter().chain(&args.conclude).chain(&args.input);
+        let helpers = args.prepare.iter().chain(&args.conclude).chain(&args.input).chain(&args.env);
         let texts = Vec::from_iter(self.commands.iter().copied().chain(helpers.map(|it| &**it)));
         let texts = texts.join("\n");
         let is_used = |name: &String| self.parameters.used_in(&texts).any(|it| it.0 == *name);
@@ -152,17 +160,16 @@ impl<'a> Study<'a> {
         let runs = self.commands.iter().map(|line| shell.run(line, &self.parameters));
         let runs = runs.collect::<Result<Vec<_>>>()?;
         let mut measure = self.measure(cwd, &shell)?;
-        let differ = |lines: &[String]| lines.iter().any(|line| *line != lines[0]);
         let mut draft = if self.is_sweep() {
             measure.run = runs[0].clone();
             self.sweep(measure)
-        } else if differ(&args.prepare) || differ(&args.conclude) {
+        } else if differ(&args.prepare) || differ(&args.conclude) || differ(&self.variables) {
             // An arm turns one knob, so that is a number by which each of the three is picked.
-            measure.run = match runs.iter().all(|run| *run == runs[0]) {
+            measure.run = match !differ(&runs) && !differ(&self.variables) {
                 true => runs[0].clone(),
                 false => {
                     notes.push("sh picks each command, and its start is part of their time".into());
-                    picked(&runs)
+                    self.picked(&runs)
                 }
             };
             let turns = Vec::from_iter((1..).take(runs.len()).map(toml::Value::Integer));
@@ -183,8 +190,22 @@ impl<'a> Study<'a> {
                 .steps
                 .insert("setup", Step { run, cwd: Some(unexpanded(cwd)), ..Step::default() });
         }
+        // The setup gets them too, and so has no use for a placeholder.
+        for (name, value) in
+            self.variables.first().filter(|_| !differ(&self.variables)).into_iter().flatten()
+        {
+            let value = match args.setup.is_empty() {
+                true => self.parameters.template(value),
+                false => {
+                    literal(&self.parameters.filled(value, &self.parameters.choices(value)[0]))
+                }
+            };
+            draft.env.insert(name, value);
+        }
         // A line that names it means one place for all steps and runs, and not a private one for each.
-        if texts.contains("TMPDIR") || args.setup.iter().any(|line| line.contains("TMPDIR")) {
+        let is_named =
+            texts.contains("TMPDIR") || args.setup.iter().any(|it| it.contains("TMPDIR"));
+        if is_named && !draft.env.has("TMPDIR") {
             draft.env.insert("TMPDIR", literal(&std::env::temp_dir().to_string_lossy()));
         }
         if args.telling.discards() {
@@ -207,8 +228,8 @@ impl<'a> Study<'a> {
                 _ => shell.run(line, &self.parameters),
             };
             let runs = lines.iter().map(run).collect::<Result<Vec<_>>>()?;
-            let is_shared = lines.iter().all(|line| *line == lines[0]);
-            Ok(if is_shared { runs.into_iter().next() } else { Some(picked(&runs)) })
+            let is_shared = runs.is_empty() || !differ(lines) && !differ(&self.variables);
+            Ok(if is_shared { runs.into_iter().next() } else { Some(self.picked(&runs)) })
         };
         // One `--prepare` for several commands runs with no shell where they and it can.
         let is_plain = prepare.len() == 1 && self.commands.len() > 1;
@@ -336,7 +357,7 @@ impl<'a> Study<'a> {
             });
         }
         if self.is_sweep() {
-            timed.sort_by_key(|timed| self.rank(&timed.parameters));
+            timed.order_by_key(|timed| self.rank(&timed.parameters));
         }
         timed
     }
@@ -348,24 +369,47 @@ impl<'a> Study<'a> {
         })
     }
 
-    /// The words of each cleanup.
-    pub fn cleanups(&self) -> Result<Vec<Vec<String>>> {
+    /// The words and the variables of each cleanup.
+    pub fn cleanups(&self) -> Result<Vec<(Vec<String>, Variables)>> {
         let Some(line) = self.args.cleanup.as_deref().filter(|it| !it.trim().is_empty()) else {
             return Ok(Vec::new());
         };
         lines::stays_text(line, &self.parameters)?;
-        let words = |chosen: Vec<_>| self.shell.words(&self.parameters.filled(line, &chosen));
-        self.parameters.choices(line).into_iter().map(words).collect()
+        let (mut cleanups, none) = (Vec::new(), [Variables::new()]);
+        let lists = if differ(&self.variables) {
+            &self.variables
+        } else {
+            self.variables.get(..1).unwrap_or(&none)
+        };
+        for variables in lists {
+            let texts = variables.iter().map(|(_, value)| &**value).chain([line]);
+            for chosen in self.parameters.choices(&Vec::from_iter(texts).join("\n")) {
+                let filled = |text: &str| self.parameters.filled(text, &chosen);
+                let variables = variables.iter().map(|(name, value)| (name.clone(), filled(value)));
+                cleanups.push((self.shell.words(&filled(line))?, variables.collect()));
+            }
+        }
+        Ok(cleanups)
+    }
+
+    /// A script that runs the one of `runs` that the knob `turn` numbers, or the only one, with
+    /// that command's own variables.
+    fn picked(&self, runs: &[Run]) -> Run {
+        let quoted = |word: &String| format!("'{}'", word.replace('\'', r"'\''"));
+        let branch = |(index, run): (usize, &Run)| {
+            let own = self.variables.get(index).filter(|_| differ(&self.variables));
+            let exports = String::from_iter(own.into_iter().flatten().map(|(name, value)| {
+                format!("export {name}={}\n", quoted(&self.parameters.template(value)))
+            }));
+            let words =
+                || format!("exec {}", Vec::from_iter(run.command.iter().map(quoted)).join(" "));
+            format!("{}) {exports}{}\n;;\n", index + 1, run.shell.clone().unwrap_or_else(words))
+        };
+        let branches = runs.iter().cycle().take(self.commands.len()).enumerate().map(branch);
+        Run::script(format!("case {{{{knob.turn}}}} in\n{}esac", String::from_iter(branches)))
     }
 }
 
-/// A script that runs the one of `runs` that the knob `turn` numbers.
-fn picked(runs: &[Run]) -> Run {
-    let branch = |(run, turn): (&Run, u32)| {
-        let quoted = run.command.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''")));
-        let words = || format!("exec {}", Vec::from_iter(quoted).join(" "));
-        format!("{turn}) {}\n;;\n", run.shell.clone().unwrap_or_else(words))
-    };
-    let branches = String::from_iter(runs.iter().zip(1..).map(branch));
-    Run::script(format!("case {{{{knob.turn}}}} in\n{branches}esac"))
+fn differ<T: PartialEq>(all: &[T]) -> bool {
+    all.iter().any(|it| *it != all[0])
 }
