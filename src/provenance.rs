@@ -89,7 +89,7 @@ fn source_summary(study: &Study, task: &Task) -> Option<SourceSummary> {
     let Work::Source(source) = &task.work else { return None };
     let receipt = &study.ledger.task(&task.id)?.receipt;
     Some(SourceSummary {
-        name: task.name.clone(),
+        name: task.name.to_string(),
         task: task.id.clone(),
         origin: source.origin.clone(),
         sha256: receipt.sha256?,

@@ -79,10 +79,10 @@ pub(super) fn within_bounds(
     let doubt = |row: &Comparison| {
         let timed = offset.get(&*row.case)?;
         let mut readings =
-            timed.history.verified.iter().filter_map(|it| it.readings.get(&row.metric));
+            timed.history.verified.iter().filter_map(|it| it.readings.get(&*row.metric));
         readings.find(|all| all.iter().any(|it| it.start_clock != it.end_clock))?;
         let counter =
-            plan.metrics.get(&row.metric).map(|it| it.counter.clone()).unwrap_or_default();
+            plan.metrics.get(&*row.metric).map(|it| it.counter.clone()).unwrap_or_default();
         let width = widest_offsets(timed).iter().map(|it| it.bound[1] - it.bound[0]).max()?;
         let slack = (width >> counter.shift) as f64 * step(&counter, &row.unit);
         let is_decided = matches!(row.verdict, Verdict::Better | Verdict::Worse);

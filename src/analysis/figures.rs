@@ -59,9 +59,9 @@ pub(super) fn geometric_means(comparisons: &[Comparison]) -> Vec<GeometricMean> 
     let means = groups.into_iter().filter_map(|((metric, arm, against), estimates)| {
         let estimates: Vec<f64> = estimates.into_iter().collect::<Option<_>>()?;
         (estimates.len() > 1).then(|| GeometricMean {
-            metric: metric.clone(),
-            arm: arm.clone(),
-            against: against.clone(),
+            metric: metric.to_string(),
+            arm: arm.to_string(),
+            against: against.to_string(),
             ratio: stats::geometric_mean(&estimates),
             comparisons: estimates.len() as u32,
         })

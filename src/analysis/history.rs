@@ -91,14 +91,14 @@ impl History {
         self.conduct.add(arm, &visit);
         for finding in &visit.checks {
             if let Found::Warning(warning) = &finding.found {
-                self.warnings.entry(visit.arm.clone()).or_insert_with(|| warning.clone());
+                self.warnings.entry(visit.arm.to_string()).or_insert_with(|| warning.clone());
             }
         }
         if visit.status != VisitStatus::Ok {
             self.failures.push(Failure {
                 task: None,
-                case: Some(visit.case.clone()),
-                arm: Some(visit.arm.clone()),
+                case: Some(visit.case.to_string()),
+                arm: Some(visit.arm.to_string()),
                 message: visit.error.clone().unwrap_or_default(),
             });
         }
@@ -125,7 +125,7 @@ impl History {
             let readings::ClockOffset { from, to, bound, estimate } = found;
             self.offsets.push((
                 visit.round,
-                Offset { case: visit.case.clone(), from, to, bound, estimate },
+                Offset { case: visit.case.to_string(), from, to, bound, estimate },
             ));
         }
         self.nodes.extend(visit.placement.as_ref().map(|placement| placement.node.clone()));

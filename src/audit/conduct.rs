@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::course::room_for;
 use crate::cohort::format::{
     Blob, CaseSchedule, Event, Found, Plan, Record, Series, Stage, Visit, VisitStatus,
 };
@@ -61,7 +62,7 @@ impl Conduct {
         self.cautions.note(arm, visit);
         for finding in &visit.checks {
             let Found::Warning(why) = &finding.found else { continue };
-            self.broken_rules.entry(visit.arm.clone()).or_insert_with(|| why.clone());
+            self.broken_rules.entry(visit.arm.to_string()).or_insert_with(|| why.clone());
         }
         if (visit.stage, visit.status) != (Stage::Replay, VisitStatus::Ok) {
             return;
@@ -77,7 +78,7 @@ impl Conduct {
         timed.log = timed.log.take().or_else(|| Some((round, *visit.logs.first()?).into()));
         if timed.samples.is_empty() {
             let noisy = schedule.series.iter().rposition(is_noisy).map_or(0, |last| last + 1);
-            timed.samples = vec![Vec::new(); noisy];
+            timed.samples = (0..noisy).map(|_| room_for(schedule)).collect();
         }
         for (series, all) in schedule.series.iter().zip(&mut timed.samples) {
             let samples = visit.samples_of(series.benchmark.as_deref(), &series.metric);

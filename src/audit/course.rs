@@ -63,6 +63,11 @@ struct Opening {
     closed: bool,
 }
 
+/// A list for a value from each round. Left to grow, a short one would be up to half empty.
+pub fn room_for<T>(schedule: &CaseSchedule) -> Vec<T> {
+    Vec::with_capacity(schedule.rounds.len().min(64))
+}
+
 impl<'a> Course<'a> {
     pub fn new(evidence: &'a Evidence, index: usize) -> Self {
         let case = &evidence.plan.cases[index];
@@ -211,8 +216,8 @@ impl<'a> Course<'a> {
         } else {
             self.failures.push(Failure {
                 task: None,
-                case: Some(visit.case.clone()),
-                arm: Some(visit.arm.clone()),
+                case: Some(visit.case.to_string()),
+                arm: Some(visit.arm.to_string()),
                 message: visit.error.clone().unwrap_or_default(),
             });
         }
@@ -389,11 +394,11 @@ impl<'a> Course<'a> {
         let (plan, arms) = (&self.evidence.plan, self.arms());
         let all =
             if visit.stage == Stage::Replay { &mut self.values } else { &mut self.built_values };
-        all.resize_with(self.schedule.series.len() * arms, Vec::new);
+        all.resize_with(self.schedule.series.len() * arms, || room_for(self.schedule));
         let first_of_replica =
             visit.replica.map_or(0, |it| it as usize - 1) * rounds_per_block(&plan.replay.order);
         for (series, values) in self.schedule.series.iter().zip(all.chunks_mut(arms)) {
-            if !series.arms.contains(&visit.arm) {
+            if !series.is_of(&visit.arm) {
                 continue;
             }
             let (benchmark, metric) = (series.benchmark.as_deref(), &series.metric);
@@ -418,7 +423,7 @@ impl<'a> Course<'a> {
             return Ok(());
         }
         for ((from, to), bound) in counters::bounds(&visit.round_trips)? {
-            let (case, from, to) = (visit.case.clone(), from.to_owned(), to.to_owned());
+            let (case, from, to) = (visit.case.to_string(), from.to_owned(), to.to_owned());
             let estimate = counters::estimate(bound);
             self.offsets.push((visit.round, Offset { case, from, to, bound, estimate }));
         }

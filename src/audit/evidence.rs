@@ -33,12 +33,14 @@ pub struct Ledger {
 
 impl Evidence {
     pub fn read(cohort: &Cohort) -> Result<Evidence> {
+        // The longest text first, while little else is held.
+        let results = cohort.read(RESULTS);
         Ok(Evidence {
             plan: cohort.read(PLAN)?,
             run: cohort.read(RUN)?,
             ledger: Ledger::read(cohort)?,
             schedule: cohort.read(SCHEDULE)?,
-            results: cohort.read(RESULTS)?,
+            results: results?,
         })
     }
 

@@ -50,8 +50,8 @@ pub fn check(Evidence { plan, schedule, results, .. }: &Evidence, stated: Option
     same_count("`gates`", results.gates.len(), tripped.len())?;
     for (line, (row, _)) in results.gates.iter().zip(&tripped) {
         let size = row.estimate.map(change);
-        let names = [&row.metric, &row.case, &row.arm, &row.against].into_iter();
-        let mut facts = names.chain(&row.benchmark).chain(&size);
+        let names = [&row.metric, &row.case, &row.arm, &row.against].map(|it| it.as_str());
+        let mut facts = names.into_iter().chain(row.benchmark.as_deref()).chain(size.as_deref());
         demand!(facts.all(|fact| line.contains(fact)), "a line of `gates` is not about its row");
     }
     let all_reported = schedule.cases.iter().flat_map(|case| case.series.iter()).all(|series| {

@@ -9,7 +9,7 @@ use super::evidence::Evidence;
 use super::files::Claims;
 use super::findings::Findings;
 use super::raw::Rereader;
-use crate::cohort::format::{Event, EventLine, Record};
+use crate::cohort::format::Record;
 use crate::cohort::{Cohort, VISITS};
 
 /// The cases whose first records are kept for the drills. All cases have the same rules.
@@ -38,16 +38,12 @@ pub fn follow<'a>(
     let records = cohort.records().map_err(|error| findings.problem(error)).ok()?;
     for (line, record) in (1..).zip(records) {
         let record = record.map_err(|error| findings.problem(error)).ok()?;
-        let case = match &record {
-            Record::Visit(visit) => {
-                claims.claim_visit(visit);
-                findings.count("visits", 1);
-                &visit.case
-            }
-            Record::Event(EventLine { event: Event::Abandon(abandon), .. }) => &abandon.case,
-            Record::Event(EventLine { event: Event::Host(used), .. }) => &used.case,
-        };
-        let Some(&index) = index.get(case.as_str()) else {
+        if let Record::Visit(visit) = &record {
+            claims.claim_visit(visit);
+            findings.count("visits", 1);
+        }
+        let case = record.case();
+        let Some(&index) = index.get(case) else {
             findings.problem(format!("{VISITS}, line {line}: no case {case} is planned"));
             continue;
         };

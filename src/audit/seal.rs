@@ -173,7 +173,7 @@ pub fn check_signature(cohort: &Cohort, store: &Store, findings: &mut Findings) 
 fn summary(task: &Task, receipt: &Receipt) -> Option<SourceSummary> {
     let (Work::Source(source), TaskStatus::Ok) = (&task.work, receipt.status) else { return None };
     Some(SourceSummary {
-        name: task.name.clone(),
+        name: task.name.to_string(),
         task: task.id.clone(),
         origin: source.origin.clone(),
         sha256: receipt.sha256?,

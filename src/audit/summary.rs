@@ -206,14 +206,14 @@ fn exceeded(limits: &HostLimits, used: &HostUse) -> Option<&'static str> {
 fn check_means(results: &Results) -> Checked {
     let mut logs: BTreeMap<_, Vec<Option<f64>>> = BTreeMap::new();
     for row in results.comparisons.iter().filter(|_| results.failures.is_empty()) {
-        let pair = (&row.metric, &row.arm, &row.against);
+        let pair = (&*row.metric, &*row.arm, &*row.against);
         logs.entry(pair).or_default().push(row.estimate.map(f64::ln));
     }
     logs.retain(|_, logs| logs.len() > 1 && !logs.contains(&None));
     same_count("geometric means", results.geometric_means.len(), logs.len())?;
     for stated in &results.geometric_means {
         let row = || format!("the geometric mean of {} against {}", stated.arm, stated.against);
-        let logs = logs.remove(&(&stated.metric, &stated.arm, &stated.against));
+        let logs = logs.remove(&(&*stated.metric, &*stated.arm, &*stated.against));
         let logs = logs.ok_or_else(|| wrong!("{} has no comparisons behind it", row()))?;
         let count = logs.len() as f64;
         let ratio = (logs.into_iter().flatten().sum::<f64>() / count).exp();

@@ -35,7 +35,8 @@ struct Ended<'a> {
 impl Expected {
     pub fn of(evidence: &Evidence, courses: &[Course], conducts: &[Conduct]) -> Expected {
         let Evidence { plan, results, .. } = evidence;
-        let with_results: HashSet<&str> = results.arms.iter().map(|row| &*row.case).collect();
+        let rows = results.arms.chunk_by(|a, b| a.case == b.case);
+        let with_results: HashSet<&str> = rows.map(|rows| &*rows[0].case).collect();
         let cases = courses.iter().zip(conducts);
         let ended = cases.map(|(course, conduct)| Ended { id: &course.case.id, course, conduct });
         let ended: Vec<Ended> = ended.filter(|case| with_results.contains(case.id)).collect();
@@ -172,7 +173,7 @@ fn of_journal(Evidence { plan, ledger, .. }: &Evidence, conducts: &[Conduct]) ->
 /// What kept the study from verdicts, or weakens all of them.
 fn of_design(Evidence { plan, schedule, results, .. }: &Evidence, ended: &[Ended]) -> Vec<Warning> {
     let rows = || results.comparisons.iter();
-    let busy: HashSet<_> = rows().map(|row| (&row.arm, &row.against)).collect();
+    let busy: HashSet<_> = rows().map(|row| (&*row.arm, &*row.against)).collect();
     let idle = plan.pairs.iter().filter(|pair| !busy.contains(&(&pair.arm, &pair.against)));
     let mut found: Vec<_> = idle.map(remarks::idle_pair).chain(remarks::caveats(plan)).collect();
     found.extend(remarks::no_ratio(
@@ -293,9 +294,9 @@ fn within_offsets(Evidence { plan, results, .. }: &Evidence, ended: &[Ended]) ->
         ended.iter().filter_map(|it| Some((it.id, (it.course, *widths.get(it.id)?)))).collect();
     let doubt = |row: &Comparison| {
         let (course, width) = cases.get(&*row.case)?;
-        let readings = course.verified.iter().filter_map(|visit| visit.readings.get(&row.metric));
+        let readings = course.verified.iter().filter_map(|visit| visit.readings.get(&*row.metric));
         readings.flatten().find(|reading| reading.start_clock != reading.end_clock)?;
-        let counter = plan.metrics.get(&row.metric).map(|metric| &metric.counter);
+        let counter = plan.metrics.get(&*row.metric).map(|metric| &metric.counter);
         let frequency = counter.and_then(|counter| counter.frequency);
         let step = frequency.zip(nanoseconds_in(&row.unit)).map_or(1.0, |(hz, ns)| 1e9 / hz / ns);
         let slack = width.checked_shr(counter.map_or(0, |counter| counter.shift))? as f64 * step;

@@ -130,7 +130,7 @@ impl Cache {
             return Ok(Err(Miss::Unmovable(stuck)));
         }
         self.mark_used(&key, slot);
-        let (sha256, from_cache) = (Some(tree::digest(&files)), receipt.sha256);
+        let (sha256, from_cache) = (Some(tree::digest(&files)), receipt.sha256.map(Box::new));
         Ok(Ok(Finished {
             receipt: Receipt { id: id.clone(), sha256, from_cache, ..receipt },
             files,

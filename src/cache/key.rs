@@ -176,7 +176,7 @@ impl Keys {
         finished: impl Fn(&TaskId) -> Option<F>,
     ) -> Key {
         // A result from the cache stands for what it was before its paths were rewritten.
-        let stored = |receipt: &Receipt| receipt.from_cache.or(receipt.sha256);
+        let stored = |receipt: &Receipt| receipt.from_cache.as_deref().copied().or(receipt.sha256);
         let contents =
             |id: &TaskId| self.sources.get(id).copied().or_else(|| stored(&finished(id)?.receipt));
         let mut key = Key {

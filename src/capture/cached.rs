@@ -64,7 +64,7 @@ impl<'a> Caching<'a> {
     }
 
     fn say(&self, task: &Task, words: String) {
-        let first = (task.name.clone(), words.clone());
+        let first = (task.name.to_string(), words.clone());
         if self.said.lock().is_ok_and(|mut said| said.insert(first)) {
             self.study.progress.note(&format!("{} {words}", label(task)));
         }

@@ -80,7 +80,7 @@ impl Donor {
         let keys = Keys::recorded(&cohort, &plan, &info, |id| finished.get(id));
         let (mut by_key, mut by_name) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
         for task in plan.tasks.iter().filter(|task| matches!(task.work, Work::Step(_))) {
-            by_name.entry(task.name.clone()).or_default().push(task.id.clone());
+            by_name.entry(task.name.to_string()).or_default().push(task.id.clone());
             if finished.get(&task.id).is_some_and(|it| it.receipt.status == TaskStatus::Ok) {
                 by_key.insert(keys.key(task, |id| finished.get(id)).digest(), task.id.clone());
             }
@@ -120,7 +120,7 @@ impl Donor {
         let mut receipt = Receipt {
             id: task.id.clone(),
             inputs: step::inputs(study, task),
-            reused_from: Some(self.id),
+            reused_from: Some(self.id.into()),
             from_cache: None,
             placement: None,
             ..found.receipt.clone()
@@ -162,7 +162,7 @@ impl Donor {
 
     /// How a step differs from its counterpart: the one with its id, or else the first with its name.
     fn nearest(&self, task: &Task, key: &Key) -> Miss {
-        let namesake = self.by_name.get(&task.name).and_then(|ids| ids.first());
+        let namesake = self.by_name.get(&*task.name).and_then(|ids| ids.first());
         let id = self.planned.get_key_value(&task.id).map(|(id, _)| id).or(namesake);
         match id.map(|id| self.key(id)) {
             Some(Some(theirs)) => key.difference(&theirs).unwrap_or(Miss::Unknown),

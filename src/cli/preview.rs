@@ -242,7 +242,7 @@ pub fn dot(plan: &Plan) -> String {
     for (number, task) in plan.tasks.iter().enumerate() {
         let shape = if matches!(task.work, Work::Source(_)) { "folder" } else { "box" };
         let bindings = task.bindings.iter().map(|(key, of)| format!("{key} = {of}"));
-        let label = label([task.name.clone()].into_iter().chain(bindings));
+        let label = label([task.name.to_string()].into_iter().chain(bindings));
         dot += &format!("  t{number} [shape={shape}, label={label}];\n");
         for need in task.needs.iter().filter_map(|id| numbers.get(id)) {
             dot += &format!("  t{need} -> t{number};\n");

@@ -101,8 +101,8 @@ pub fn choose<'a>(parent: &'a Sealed, wish: &Wish) -> Result<(&'a Comparison, Br
     let brief = Brief {
         parent: privacy::mask(&parent.cohort.root().to_string_lossy()),
         id: parent.id,
-        case: row.case.clone(),
-        arms: [row.against.clone(), row.arm.clone()],
+        case: row.case.to_string(),
+        arms: [row.against.to_string(), row.arm.to_string()],
         // A layout changes no count.
         replicas: plan
             .replay
@@ -118,18 +118,18 @@ pub fn choose<'a>(parent: &'a Sealed, wish: &Wish) -> Result<(&'a Comparison, Br
 }
 
 fn comparison<'a>(parent: &'a Sealed, wish: &Wish) -> Result<&'a Comparison> {
-    type Field = fn(&Comparison) -> Option<&String>;
+    type Field = fn(&Comparison) -> Option<&str>;
     let timed = parent.results.comparisons.iter().filter(|row| row.verdict != Verdict::Failed);
     let mut rows = Vec::from_iter(timed);
     let filters: [(&str, &Option<String>, Field); 4] = [
         ("case", &wish.case, |row| Some(&row.case)),
         ("arm", &wish.arm, |row| Some(&row.arm)),
         ("against", &wish.against, |row| Some(&row.against)),
-        ("benchmark", &wish.benchmark, |row| row.benchmark.as_ref()),
+        ("benchmark", &wish.benchmark, |row| row.benchmark.as_deref()),
     ];
     for (flag, wanted, field) in filters {
-        let Some(wanted) = wanted.as_ref().filter(|_| !rows.is_empty()) else { continue };
-        let known: BTreeSet<&str> = rows.iter().filter_map(|row| Some(&**field(row)?)).collect();
+        let Some(wanted) = wanted.as_deref().filter(|_| !rows.is_empty()) else { continue };
+        let known: BTreeSet<&str> = rows.iter().filter_map(|row| field(row)).collect();
         rows.retain(|row| field(row) == Some(wanted));
         if rows.is_empty() {
             let help = match Vec::from_iter(known.iter().copied().take(12)).join(", ") {

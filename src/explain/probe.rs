@@ -37,7 +37,7 @@ fn needed<'a>(plan: &'a Plan, brief: &Brief) -> Vec<&'a Task> {
     let cases = plan.cases.iter().filter(|case| case.id == brief.case);
     let replicas = || 1..=brief.replicas.unwrap_or(1);
     let setups = cases.flat_map(|case| replicas().flat_map(|n| case.setups_in(Some(n))));
-    let ours = setups.filter(|setup| brief.arms.contains(&setup.arm));
+    let ours = setups.filter(|setup| brief.arms.iter().any(|arm| *arm == setup.arm));
     let mut ids: BTreeSet<&TaskId> = ours.flat_map(|setup| &setup.needs).collect();
     for task in plan.tasks.iter().rev() {
         if ids.contains(&task.id) {
@@ -100,8 +100,8 @@ pub fn visit(dir: &Path, arm: &str, replica: Option<u32>) -> Result<(Brief, Stac
         let names = brief.iteration.iter().flat_map(|iteration| &iteration.benchmark);
         fs::write(open, String::from_iter(names.map(|name| format!("{name}\n"))))?;
     }
-    let (case, stage) = (brief.case.clone(), Stage::Replay);
-    let mut visit = Visit { stage, case, arm: arm.to_owned(), replica, ..Visit::default() };
+    let (case, stage) = (brief.case.as_str().into(), Stage::Replay);
+    let mut visit = Visit { stage, case, arm: arm.into(), replica, ..Visit::default() };
     let mut station = Station::open(&study)?;
     let outcome = station.visit(setup(&study.plan, arm, replica)?, 0, &mut visit)?;
     station.stop()?;

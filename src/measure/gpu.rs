@@ -73,7 +73,7 @@ impl Watch {
                 messages.into_iter().map(|message| Caution { kind: WarningKind::Device, message }),
             );
         }
-        self.latest = Some((visit.case.clone(), Instant::now()));
+        self.latest = Some((visit.case.to_string(), Instant::now()));
         Ok(())
     }
 

@@ -51,7 +51,7 @@ impl<'a> Filler<'a> {
         };
         let model = self.fan_out.graph.model.filter(|_| own.is_none());
         Setup {
-            arm: arm.planned.name.clone(),
+            arm: arm.planned.name.as_str().into(),
             cpus: self.cpus(&measure.cpus),
             service: measure.service.as_ref().map(|service| Box::new(self.service(service))),
             rules: self.rules(&subject, baseline.unwrap_or(&subject)).into(),

@@ -195,7 +195,7 @@ impl Filler<'_> {
                 let bindings = self.fan_out.bindings(*node, class);
                 let needs = Vec::from_iter(std::mem::take(&mut self.needs));
                 self.spend(bindings.values().map(weight).sum::<usize>() + 64 * needs.len())?;
-                let name = graph[*node].name.to_owned();
+                let name = graph[*node].name.into();
                 tasks.extend(work.map(|work| Task { id, name, bindings, needs, work }));
             }
         }

@@ -108,7 +108,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
         let (study, setup) = (self.station.study, self.setup(round.stage, round.replica, arm));
         let mut visit = Visit {
             stage: round.stage,
-            case: self.case.id.clone(),
+            case: self.case.id.as_str().into(),
             arm: setup.arm.clone(),
             replica: round.replica,
             round: round.number,
@@ -122,7 +122,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
             return Ok(None);
         }
         let believe = |()| {
-            let mut own = round.series.iter().filter(|series| series.arms.contains(&visit.arm));
+            let mut own = round.series.iter().filter(|series| series.is_of(&visit.arm));
             let flaw = validity::flaw(&study.plan, study.plan.arms[arm].role, &visit)
                 .or_else(|| other_unit(history, &visit))
                 .or_else(|| newcomer(history, arm, &visit))

@@ -25,7 +25,7 @@ fn simulate(plan: &Plan, mut time: impl FnMut(&str, u32) -> f64) -> Results {
     let mut histories = [History::new(plan)];
     let visit = |stage, arm: &str, time: f64| {
         let samples = [("wall", vec![time])].into_iter().collect();
-        Record::Visit(Visit { stage, arm: arm.to_owned(), samples, ..Visit::default() }.into())
+        Record::Visit(Visit { stage, arm: arm.into(), samples, ..Visit::default() }.into())
     };
     for arm in
         plan.arms.iter().cycle().take(plan.arms.len() * plan.replay.replicas.unwrap_or(1) as usize)

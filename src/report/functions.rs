@@ -74,9 +74,9 @@ impl<'a> Explanation<'a> {
         let Sealed { plan, results, .. } = sealed;
         let explains = plan.explains.as_ref()?;
         let function = |row: &'a Comparison| {
-            let own = |arm: &String| {
+            let own = |arm: &str| {
                 let mut values = results.arms.iter();
-                Some(values.find(|it| it.benchmark == row.benchmark && it.arm == *arm)?.median)
+                Some(values.find(|it| it.benchmark == row.benchmark && it.arm == arm)?.median)
             };
             Some(Function {
                 name: row.benchmark.as_deref().unwrap_or("all functions"),
@@ -244,10 +244,10 @@ pub fn invitation(sealed: &Sealed, path: &str) -> Option<String> {
     let worst = losses.min_by(|a, b| a.worst_first(b)).filter(|_| plan.explains.is_none())?;
     let bases = plan.pairs.iter().filter(|pair| pair.arm == worst.arm).count();
     let flags = [
-        ("case", Some(&worst.case).filter(|_| plan.cases.len() > 1)),
-        ("arm", Some(&worst.arm).filter(|_| plan.pairs.len() > 1)),
-        ("against", Some(&worst.against).filter(|_| bases > 1)),
-        ("benchmark", worst.benchmark.as_ref()),
+        ("case", Some(&*worst.case).filter(|_| plan.cases.len() > 1)),
+        ("arm", Some(&*worst.arm).filter(|_| plan.pairs.len() > 1)),
+        ("against", Some(&*worst.against).filter(|_| bases > 1)),
+        ("benchmark", worst.benchmark.as_deref()),
     ];
     let flags = flags
         .iter()

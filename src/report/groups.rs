@@ -32,17 +32,18 @@ pub fn tables<'a>(
     let (mut rows, mut edges): (Vec<_>, Vec<_>) =
         own.into_iter().partition(|it| it.against == *base);
     rows.extend(rankings.clone().flat_map(|ranking| &ranking.comparisons));
-    let places: HashMap<&String, usize> = group.arms.iter().zip(0..).collect();
+    let places: HashMap<&str, usize> = group.arms.iter().map(String::as_str).zip(0..).collect();
     let mut series = HashMap::new();
     for (index, row) in sealed.results.comparisons.iter().enumerate() {
         series.entry(key(row)).or_insert(index);
     }
-    let place = |row: &&Comparison| (series.get(&key(row)).copied(), places.get(&row.arm).copied());
+    let place =
+        |row: &&Comparison| (series.get(&key(row)).copied(), places.get(&*row.arm).copied());
     rows.order_by_key(place);
     edges.order_by_key(place);
     let ranked: HashMap<Key, &Ranking> =
         rankings.map(|it| ((&*it.case, it.benchmark.as_deref(), &*it.metric), it)).collect();
-    let mut main = by_arm(sealed, &rows, [base, "arm"], medians, |row| row.arm.clone());
+    let mut main = by_arm(sealed, &rows, [base, "arm"], medians, |row| row.arm.to_string());
     main.title = format!("{} against {base}{}", group.name, main.title);
     main.about = knobs(sealed, group);
     let series = rows.chunk_by(|a, b| key(a) == key(b)).filter_map(|it| ranked.get(&key(it[0])));

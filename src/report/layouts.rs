@@ -103,5 +103,5 @@ fn compiling_step(sealed: &Sealed, arms: &HashSet<&str>) -> Option<String> {
         let read = sealed.cohort.open_file(path).and_then(|mut file| file.read_exact(&mut magic));
         read.is_ok() && matches!(&magic, b"\x7fELF" | b"\xcf\xfa\xed\xfe")
     };
-    programs.take(MOST_OPENED).find(|(_, path)| is_code(path)).map(|(name, _)| name.clone())
+    programs.take(MOST_OPENED).find(|(_, path)| is_code(path)).map(|(name, _)| name.to_string())
 }

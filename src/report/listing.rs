@@ -44,7 +44,7 @@ pub fn find(sealed: &Sealed) -> Result<Vec<Listing>> {
                 continue;
             };
             // The baseline is held against itself, which shows nothing.
-            if own == against && Some(&visit.arm) == baseline {
+            if own == against && baseline.is_some_and(|it| *it == visit.arm) {
                 continue;
             }
             let index = *known.entry((own, against)).or_insert_with(|| {
@@ -65,11 +65,11 @@ pub fn find(sealed: &Sealed) -> Result<Vec<Listing>> {
                 listings.len() - 1
             });
             let listing = &mut listings[index];
-            if !listing.arms.contains(&visit.arm) {
-                listing.arms.push(visit.arm.clone());
+            if !listing.arms.iter().any(|arm| *arm == visit.arm) {
+                listing.arms.push(visit.arm.to_string());
             }
-            if listing.cases.last() != Some(&visit.case) {
-                listing.cases.push(visit.case.clone());
+            if listing.cases.last().is_none_or(|case| *case != visit.case) {
+                listing.cases.push(visit.case.to_string());
             }
         }
     })?;

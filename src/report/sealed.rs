@@ -74,7 +74,8 @@ impl Sealed {
             false => Vec::new(),
         };
         omitted.order();
-        let (plan, results) = (cohort.read(cohort::PLAN)?, cohort.read(cohort::RESULTS)?);
+        // The longer text first, while less else is held.
+        let (results, plan) = (cohort.read(cohort::RESULTS)?, cohort.read(cohort::PLAN)?);
         Ok(Sealed {
             missing: Missing::of(&plan, &results),
             cohort: cohort.clone(),
@@ -139,7 +140,7 @@ impl Sealed {
         let mut cases: HashMap<_, BTreeSet<_>> = HashMap::new();
         self.timed_visits(|visit| {
             if let Some(placement) = &visit.placement {
-                cases.entry(placement.node.clone()).or_default().insert(visit.case.clone());
+                cases.entry(placement.node.clone()).or_default().insert(visit.case.to_string());
             }
             Ok(())
         })?;
@@ -163,7 +164,7 @@ impl Sealed {
         let abandoned = self.abandoned()?;
         for record in self.cohort.records()? {
             let Record::Visit(visit) = record? else { continue };
-            let taken_back = abandoned.get(&visit.case).is_some_and(|abandons| {
+            let taken_back = abandoned.get(&*visit.case).is_some_and(|abandons| {
                 abandons
                     .iter()
                     .any(|from| visit.attempt <= from.attempt && visit.round >= from.round)

@@ -160,7 +160,7 @@ pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
     let medians = Medians::of(sealed);
     let mut by_pair: HashMap<_, Vec<&Comparison>> = HashMap::new();
     for row in &sealed.results.comparisons {
-        by_pair.entry((&row.arm, &row.against)).or_default().push(row);
+        by_pair.entry((&*row.arm, &*row.against)).or_default().push(row);
     }
     let mut tables = Vec::new();
     let mut groups = Vec::from_iter(groups::of(sealed));
@@ -168,7 +168,7 @@ pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
         let owns = |group: &Group, pair: &Pair| {
             pair.role == ArmRole::Variant && group.arms[1..].contains(&pair.arm)
         };
-        let mut rows_of = |pair: &'a Pair| by_pair.remove(&(&pair.arm, &pair.against));
+        let mut rows_of = |pair: &'a Pair| by_pair.remove(&(&*pair.arm, &*pair.against));
         if let Some(at) = groups.iter().position(|group| owns(group, pair)) {
             let group = groups.remove(at);
             let own = sealed.plan.pairs.iter().filter(|pair| owns(group, pair));

@@ -207,8 +207,8 @@ pub fn outcome(receipt: Option<&Receipt>) -> String {
     let parts = [
         Some(receipt.status.to_string()),
         receipt.error.as_deref().map(|error| first_line(error).to_owned()),
-        receipt.reused_from.map(|id| format!("reused from cohort {}", id.short())),
-        receipt.from_cache.map(|_| "from the cache".to_owned()),
+        receipt.reused_from.as_ref().map(|id| format!("reused from cohort {}", id.short())),
+        receipt.from_cache.as_ref().map(|_| "from the cache".to_owned()),
         receipt.placement.as_ref().map(|at| format!("job {} on node {}", at.job, at.node)),
     ];
     joined(parts.into_iter().flatten())
@@ -217,7 +217,7 @@ pub fn outcome(receipt: Option<&Receipt>) -> String {
 /// A task's name with the knobs and case keys that reach it.
 pub fn task(of: &Task) -> String {
     match of.bindings.is_empty() {
-        true => of.name.clone(),
+        true => of.name.to_string(),
         false => format!("{} ({})", of.name, settings(&of.bindings)),
     }
 }

@@ -108,7 +108,7 @@ impl<'a> Judge<'a> {
                 };
                 let (sha256, against_sha256) =
                     (target.blob.sha256, against.as_ref().map(|it| it.blob.sha256));
-                let key = ((setup.arm.clone(), visit.replica), index, sha256, against_sha256);
+                let key = ((setup.arm.to_string(), visit.replica), index, sha256, against_sha256);
                 let ruling = match self.rulings.get(&key) {
                     Some(ruling) => ruling.clone(),
                     None => self.rule(store, rule, &target, against.as_ref())?,

@@ -45,11 +45,11 @@ impl Claim {
         let mut rows = Vec::from_iter(&results.comparisons);
         rows.order_by(|a, b| a.worst_first(b));
         let claimed = |row: &&Comparison| Claimed {
-            case: row.case.clone(),
+            case: row.case.to_string(),
             benchmark: row.benchmark.clone(),
-            metric: row.metric.clone(),
-            arm: row.arm.clone(),
-            against: row.against.clone(),
+            metric: row.metric.to_string(),
+            arm: row.arm.to_string(),
+            against: row.against.to_string(),
             estimate: row.estimate,
             interval: row.interval,
             difference_interval: row.difference_interval,

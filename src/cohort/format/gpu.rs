@@ -54,7 +54,8 @@ pub fn software_of<'a>(verified: impl Iterator<Item = &'a Visit>) -> BTreeMap<St
     let mut arms: BTreeMap<String, Software> = BTreeMap::new();
     for visit in verified {
         for (name, version) in &visit.software {
-            let known = arms.entry(visit.arm.clone()).or_default().entry(name.clone()).or_default();
+            let known =
+                arms.entry(visit.arm.to_string()).or_default().entry(name.clone()).or_default();
             if !known.split("; ").any(|it| it == version) {
                 *known += &format!("{}{version}", if known.is_empty() { "" } else { "; " });
             }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Better, BufferRole, Caution, Dtype, GpuState, Named, Placement, PythonSeen, Software, Version,
-    is_default,
+    Better, BufferRole, Caution, Dtype, GpuState, Name, Named, Placement, PythonSeen, Software,
+    Version, is_default,
 };
 use crate::cohort::{Digest, output_path, visit_log_path};
 
@@ -56,8 +56,10 @@ pub type Outputs = Named<Blob>;
 pub struct Visit {
     pub schema: Version,
     pub stage: Stage,
-    pub case: String,
-    pub arm: String,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub case: Name,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub arm: Name,
     /// From 1, in a study that has replicas. Each has a verify round; the first has the warm-up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<u32>,

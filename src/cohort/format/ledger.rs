@@ -176,11 +176,11 @@ pub struct Receipt {
     pub embeds_path: bool,
     /// The id of the cohort that the result was copied from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reused_from: Option<Digest>,
+    pub reused_from: Option<Box<Digest>>,
     /// It was taken from the cache, where it has this tree hash. That differs from `sha256` if paths
     /// in it were rewritten.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub from_cache: Option<Digest>,
+    pub from_cache: Option<Box<Digest>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Box<Pinned>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Device, Function, Named, TaskId, Text, is_default};
+use super::{Command, Device, Function, Name, Named, TaskId, Text, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -119,7 +119,8 @@ pub struct Counter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Setup {
-    pub arm: String,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub arm: Name,
     pub subject: Subject,
     /// The CPUs that the measured process is pinned to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -6,7 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Command, Measure, Metric, Named, Setup, Shelf, Subject, TaskId, Verdict, Version, is_default,
+    Command, Measure, Metric, Name, Named, Setup, Shelf, Subject, TaskId, Verdict, Version,
+    is_default,
 };
 use crate::cohort::Digest;
 
@@ -414,7 +415,8 @@ pub struct Task {
     /// hex digits that depend only on `bindings`.
     pub id: TaskId,
     /// The name of the source or step.
-    pub name: String,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub name: Name,
     /// `knob.K` and `case.K` with their values, `rebuild` with a control arm's name, and the number of
     /// a replica as `replica`, as `layout`, or as `after_layout` where it needs a layout.
     #[serde(default, skip_serializing_if = "Named::is_empty")]

@@ -154,14 +154,19 @@ pub struct ArmValue {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Comparison {
-    pub case: String,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub case: Name,
     pub benchmark: Option<String>,
-    pub metric: String,
-    pub unit: String,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub metric: Name,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub unit: Name,
     pub better: Better,
     pub exact: bool,
-    pub arm: String,
-    pub against: String,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub arm: Name,
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub against: Name,
     pub rounds: u32,
     /// The median of `arm` - `against` within each round.
     pub difference: Option<f64>,
@@ -355,14 +360,14 @@ impl Comparison {
     /// A row with no figures.
     pub fn failed(plan: &Plan, case: &str, series: &Series, pair: &Pair) -> Comparison {
         Comparison {
-            case: case.to_owned(),
+            case: case.into(),
             benchmark: series.benchmark.clone(),
-            metric: series.metric.clone(),
-            unit: series.unit.clone(),
+            metric: series.metric.as_str().into(),
+            unit: series.unit.as_str().into(),
             better: series.better,
             exact: !series.is_noisy(plan),
-            arm: pair.arm.clone(),
-            against: pair.against.clone(),
+            arm: pair.arm.as_str().into(),
+            against: pair.against.as_str().into(),
             rounds: 0,
             difference: None,
             median_ratio: None,

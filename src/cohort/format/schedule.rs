@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Pair, Plan, Shelf, Square, Version};
+use super::{Better, Pair, Plan, Shelf, Square, Version, fitted};
 
 /// The seed, the number of comparisons and every round's order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,7 +55,9 @@ fn cases<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<CaseSchedule>,
             while let Some(mut case) = list.next_element::<CaseSchedule>()? {
                 series.share(&mut case.series);
                 case.rounds.iter_mut().for_each(|round| orders.share(round));
-                cases.push(case);
+                let CaseSchedule { looks, rounds, padding, .. } = case;
+                let (looks, rounds, padding) = (fitted(looks), fitted(rounds), fitted(padding));
+                cases.push(CaseSchedule { looks, rounds, padding, ..case });
             }
             Ok(cases)
         }
@@ -112,6 +114,10 @@ pub struct Series {
 }
 
 impl Series {
+    pub fn is_of(&self, arm: &str) -> bool {
+        self.arms.iter().any(|own| own == arm)
+    }
+
     /// Whether it needs an interval. What is exact in each replica may still differ between them.
     pub fn is_noisy(&self, plan: &Plan) -> bool {
         !self.exact || plan.replay.replicas.is_some()

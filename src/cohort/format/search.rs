@@ -65,8 +65,8 @@ pub struct Studied {
 impl Studied {
     /// Whether `follow`, if there is one, is the name of the row's case, benchmark or metric.
     pub fn admits(&self, row: &Comparison) -> bool {
-        let names = [Some(&row.case), row.benchmark.as_ref(), Some(&row.metric)];
-        self.follow.is_none() || names.contains(&self.follow.as_ref())
+        let names = [Some(&*row.case), row.benchmark.as_deref(), Some(&*row.metric)];
+        self.follow.is_none() || names.contains(&self.follow.as_deref())
     }
 }
 
@@ -181,7 +181,7 @@ pub struct Followed {
 impl Followed {
     pub fn of(row: &Comparison) -> Followed {
         let Comparison { case, benchmark, metric, unit, better, .. } = row.clone();
-        Followed { case, benchmark, metric, unit, better }
+        Followed { case: case.into(), benchmark, metric: metric.into(), unit: unit.into(), better }
     }
 
     pub fn is(&self, row: &Comparison) -> bool {

@@ -46,7 +46,7 @@ pub struct Plots<'a> {
     all: Vec<Plot>,
     /// By case, benchmark and metric.
     places: HashMap<(&'a str, Option<String>, String), usize>,
-    arms: HashMap<&'a String, usize>,
+    arms: HashMap<&'a str, usize>,
 }
 
 pub fn write(sealed: &Sealed, plots: &Plots, out: &mut dyn Write) -> Result<()> {
@@ -92,11 +92,11 @@ impl<'a> Plots<'a> {
     pub fn of(sealed: &'a Sealed) -> Result<Plots<'a>> {
         let catalog = Catalog::of(sealed)?;
         let compared = |case: &str| catalog.of_case(case).iter().filter(|series| series.compared);
-        let arms: HashMap<_, _> = sealed.plan.arms.iter().map(|arm| &arm.name).zip(0..).collect();
+        let arms: HashMap<_, _> = sealed.plan.arms.iter().map(|arm| &*arm.name).zip(0..).collect();
         let mut taken: HashMap<String, Vec<Vec<_>>> = HashMap::new();
         sealed.timed_visits(|visit| {
-            let Some(&arm) = arms.get(&visit.arm) else { return Ok(()) };
-            let lists = taken.entry(visit.case.clone()).or_default();
+            let Some(&arm) = arms.get(&*visit.arm) else { return Ok(()) };
+            let lists = taken.entry(visit.case.to_string()).or_default();
             lists.resize_with(compared(&visit.case).count(), Vec::new);
             for (series, list) in compared(&visit.case).zip(lists) {
                 let samples = series::samples(visit, series).unwrap_or_default();
@@ -130,8 +130,8 @@ impl<'a> Plots<'a> {
 
     /// The numbers of a comparison's plot, of its base and of its arm.
     pub fn place_of(&self, row: &Comparison) -> Option<[usize; 3]> {
-        let plot = self.places.get(&(&*row.case, row.benchmark.clone(), row.metric.clone()))?;
-        Some([*plot, *self.arms.get(&row.against)?, *self.arms.get(&row.arm)?])
+        let plot = self.places.get(&(&*row.case, row.benchmark.clone(), row.metric.to_string()))?;
+        Some([*plot, *self.arms.get(&*row.against)?, *self.arms.get(&*row.arm)?])
     }
 }
 

@@ -111,7 +111,7 @@ fn visits<'a>(screen: &mut Screen, sealed: &'a Sealed, sha256: Digest) -> Result
     for record in sealed.cohort.records()? {
         let Record::Visit(visit) = record? else { continue };
         let Some(part) = part(&visit, sha256) else { continue };
-        let maker = (part.to_owned(), visit.case.clone(), visit.arm.clone());
+        let maker = (part.to_owned(), visit.case.to_string(), visit.arm.to_string());
         let place = *places.entry(maker.clone()).or_insert(makers.len());
         match makers.get_mut(place) {
             Some((_, visits)) => *visits += 1,
