@@ -8,6 +8,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -16,14 +17,14 @@ from typing import Any
 TREE = Path(__file__).resolve().parent.parent
 PROJECT = Path.cwd().resolve()
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+SECONDS = float(os.environ.get("ONEKNOB_SECONDS", "0.002"))
 # Rounds are made this much shorter than the measuring time, which bounds their number.
 MOST_ROUNDS = 10
 # pytest's start is long, and a busy host is slow for a while at a time. So a visit goes through the
 # brief benchmarks this many times, and reports the fastest pass of each.
-PASSES = 4
+PASSES = 4 if SECONDS <= 0.1 else 1
 # What a brief test may take beyond its measuring time.
 BRIEF_SECONDS = 0.05
-SECONDS = float(os.environ.get("ONEKNOB_SECONDS", "0.002"))
 
 
 def is_installed(path: Path) -> bool:
@@ -111,7 +112,7 @@ class SinglePass:
 
 def move_to_cpu(turn: int) -> None:
     """Each CPU of a virtual machine has neighbours of its own. The process stays free to move."""
-    if hasattr(os, "sched_setaffinity"):
+    with suppress(AttributeError, OSError):
         allowed = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [allowed[turn % len(allowed)]])
         os.sched_setaffinity(0, allowed)
