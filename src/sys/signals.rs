@@ -41,7 +41,7 @@ pub fn watch() -> io::Result<()> {
     Ok(())
 }
 
-fn is_ignored(signal: i32) -> bool {
+pub(super) fn is_ignored(signal: i32) -> bool {
     // SAFETY: with no new action, sigaction only fills in the zeroed struct.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

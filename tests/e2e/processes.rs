@@ -230,3 +230,16 @@ fn a_stdin_beside_the_manifest_is_named_with_the_way_to_declare_it() {
         .run(&format!("{TWO_ARMS}[measure]\ncommand = 'true {{{{knob.k}}}}'\nstdin = 'words.txt'"));
     ran.exits(3).says("its `stdin` words.txt").says("{{source.input}}/words.txt");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_command_ignores_and_blocks_no_signal_whatever_the_caller_does() {
+    let space = Space::new();
+    let compare =
+        "compare -N -r 2 -o out --output masks 'grep -e SigIgn -e SigBlk /proc/self/status'";
+    let binary = env!("CARGO_BIN_EXE_oneknob");
+    space.sh(&format!("trap '' HUP USR1 PIPE; ONEKNOB_LOCK=$PWD/.lock '{binary}' {compare}"));
+    // glibc keeps two signals beyond the usual 31 for itself.
+    let usual = |line: &str| u64::from_str_radix(&line[8..], 16).unwrap() & 0x7fff_ffff;
+    assert_eq!(Vec::from_iter(space.read("masks").lines().map(usual)), [0, 0]);
+}

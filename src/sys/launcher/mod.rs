@@ -145,7 +145,7 @@ pub struct Exit {
     pub max_rss: u64,
     pub has_stdout: bool,
     pub has_stderr: bool,
-    /// It exited with 0, and left no output, no process and nothing in its `traces`.
+    /// It exited with 0 and has its counts, and left no output, no process and nothing in its `traces`.
     pub traceless: bool,
     /// For each counter; `None` if the kernel did not keep it running all the time.
     pub counts: [Option<u64>; 2],

@@ -17,6 +17,7 @@ use super::sweep::{self, Reaper};
 use super::tether::Tethers;
 use super::wire::{self, Request};
 use super::{ARGUMENT, Ending, Exit, await_bytes, slim};
+use crate::sys::signals::is_ignored;
 use crate::sys::usage::cpu_ns;
 
 /// The runner's socket, and its lifeline.
@@ -46,7 +47,7 @@ pub fn serve_if_asked() {
     let _ = rustix::process::setsid();
     catch_signals();
     sweep::adopt_orphans();
-    slim::split_mappings();
+    slim::prepare();
     // The copy that a fork makes holds only the pages that it goes on to touch, which keeps the
     // floor under every child's peak memory low. The original cleans up if the copy is killed.
     // SAFETY: this process has one thread, and neither copy runs exit handlers.
@@ -77,6 +78,7 @@ fn catch_signals() {
     extern "C" fn wake(signal: i32) {
         TOLD_TO_STOP.fetch_or(signal != libc::SIGCHLD, Ordering::Relaxed);
     }
+    extern "C" fn overlook(_: i32) {}
     // SAFETY: the structs are plain data, and the handler only touches an atomic.
     unsafe {
         let mut blocked = zeroed();
@@ -89,6 +91,10 @@ fn catch_signals() {
             libc::sigaddset(&mut blocked, signal);
         }
         libc::sigprocmask(libc::SIG_SETMASK, &blocked, null_mut());
+        // A command would go on ignoring what is ignored here, but it loses a handler.
+        for signal in (1..=64).filter(|signal| is_ignored(*signal)) {
+            libc::signal(signal, overlook as *const () as usize);
+        }
     }
 }
 
@@ -160,13 +166,16 @@ fn run(request: &Request, tethers: &mut Tethers) -> Exit {
         exit.ending = Ending::Overflowed(request.max_output);
         cut_short(request);
     }
+    let mut is_counted = true;
+    for (count, counter) in exit.counts.iter_mut().zip(&child.counters) {
+        *count = counter.read().ok().flatten();
+        is_counted &= count.is_some();
+    }
     exit.traceless = exit.ending == Ending::Exited(0)
+        && is_counted
         && !exit.leftover
         && printed == [0, 0]
         && is_untouched(&request.traces);
-    for (count, counter) in exit.counts.iter_mut().zip(&child.counters) {
-        *count = counter.read().ok().flatten();
-    }
     Exit { user_ns: reaper.user_ns, sys_ns: reaper.sys_ns, max_rss: reaper.max_rss, ..exit }
 }
 

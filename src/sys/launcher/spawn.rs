@@ -43,12 +43,76 @@ pub fn start(request: &Request) -> Result<Child, (Part, i32)> {
     Ok(Child { pid, started, counters, streams })
 }
 
-fn spawn(request: &Request, streams: &[OwnedFd; 3]) -> Result<(i32, Instant), i32> {
-    let pointers = |strings: &[&CStr]| -> Vec<*mut c_char> {
+/// The arguments and the environment, as `execve` takes them.
+fn pointers(request: &Request) -> [Vec<*mut c_char>; 2] {
+    [&request.argv, &request.env].map(|strings| {
         let all = strings.iter().map(|string| string.as_ptr().cast_mut());
         all.chain([std::ptr::null_mut()]).collect()
+    })
+}
+
+/// `posix_spawn` would map a stack and reset some sixty signals on the clock. The launcher ignores
+/// no signal, so `execve` resets them all.
+#[cfg(target_os = "linux")]
+fn spawn(request: &Request, streams: &[OwnedFd; 3]) -> Result<(i32, Instant), i32> {
+    use std::ffi::c_void;
+    use std::mem::MaybeUninit;
+    use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+
+    use super::serve::errno;
+
+    struct Start {
+        program: *const c_char,
+        lists: [Vec<*mut c_char>; 2],
+        streams: [i32; 3],
+        error: AtomicI32,
+    }
+    extern "C" fn become_command(start: *mut c_void) -> i32 {
+        // SAFETY: the launcher, whose memory this is, stands still until `execve` or the exit.
+        // Nothing here allocates, and the streams are above descriptor 2.
+        unsafe {
+            let Start { program, lists: [argv, env], streams, error } = &*start.cast::<Start>();
+            let mut none = zeroed();
+            libc::sigemptyset(&mut none);
+            if libc::setpgid(0, 0) == 0
+                && (0..).zip(streams).all(|(number, stream)| libc::dup2(*stream, number) >= 0)
+                && libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut()) == 0
+            {
+                libc::execve(*program, argv.as_ptr().cast(), env.as_ptr().cast());
+            }
+            error.store(errno(), SeqCst);
+            libc::_exit(127)
+        }
+    }
+    let start = Start {
+        program: request.program.as_ptr(),
+        lists: pointers(request),
+        streams: streams.each_ref().map(AsRawFd::as_raw_fd),
+        error: AtomicI32::new(0),
     };
-    let (argv, env) = (pointers(&request.argv), pointers(&request.env));
+    let mut stack = [MaybeUninit::<u128>::uninit(); 1024];
+    let (top, flags) = (stack.as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_VFORK);
+    let started = Instant::now();
+    // SAFETY: the stack is aligned, and it and `start` outlive the child's use of them.
+    unsafe {
+        let argument = (&raw const start).cast_mut().cast();
+        match (
+            libc::clone(become_command, top.cast(), flags | libc::SIGCHLD, argument),
+            start.error.load(SeqCst),
+        ) {
+            (..0, _) => Err(errno()),
+            (pid, 0) => Ok((pid, started)),
+            (pid, error) => {
+                libc::waitpid(pid, std::ptr::null_mut(), 0);
+                Err(error)
+            }
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn spawn(request: &Request, streams: &[OwnedFd; 3]) -> Result<(i32, Instant), i32> {
+    let [argv, env] = pointers(request);
     // SAFETY: each object is initialised before use and destroyed after, and the strings outlive
     // the call, which does not write to them.
     unsafe {
