@@ -27,8 +27,11 @@ impl Station<'_> {
     /// How many rounds of a case with these verify visits may run ahead.
     pub fn rounds_ahead(&self, verified: &[Visit]) -> u32 {
         let plan = &self.study.plan;
-        let is_brief =
-            |visit: &Visit| visit.elapsed_ns < BRIEF_NS && visit.stored_files().next().is_none();
+        let is_brief = |visit: &Visit| {
+            visit.elapsed_ns < BRIEF_NS
+                && visit.exit_code.is_none()
+                && visit.stored_files().next().is_none()
+        };
         let is_fit = plan.measure.kind == Kind::Process
             && plan.metrics.values().all(|it| !matches!(it.from, MetricOrigin::Pattern(_)))
             && (plan.replay.samples, plan.replay.replicas) == (1, None)
@@ -40,8 +43,9 @@ impl Station<'_> {
         if is_fit { (MOST_VISITS / plan.arms.len()) as u32 } else { 0 }
     }
 
-    /// Runs the commands of the first of these visits, which must be the next to be made.
-    pub fn run_ahead<'c>(&mut self, coming: impl Iterator<Item = Coming<'c>>) -> Result<()> {
+    /// Runs the commands of the first of these visits, which must be the next to be made. Returns
+    /// whether none of them left a trace.
+    pub fn run_ahead<'c>(&mut self, coming: impl Iterator<Item = Coming<'c>>) -> Result<bool> {
         let (mut batch, files) = (Batch::default(), &self.desk.files);
         for Coming { setup, round, padding } in coming {
             let Some(fixture) = self.fixtures.get(&(setup.arm.as_str(), None)) else { break };
@@ -54,7 +58,7 @@ impl Station<'_> {
             files.clear()?;
             self.ahead = self.desk.launcher.run_batch(batch)?.into();
         }
-        Ok(())
+        Ok(self.ahead.back().is_some_and(|exit| exit.traceless))
     }
 
     /// Drops what ran ahead of visits that were not made after all.

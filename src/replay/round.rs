@@ -43,6 +43,8 @@ pub struct Visitor<'v, 'a> {
     case: &'a Case,
     /// A rule looks at the baseline's visit of the same round, which may come last.
     deferred: bool,
+    /// Until a run leaves a trace. An arm that ended each batch would alone find warm caches.
+    runs_ahead: bool,
 }
 
 impl<'v, 'a> Visitor<'v, 'a> {
@@ -50,7 +52,14 @@ impl<'v, 'a> Visitor<'v, 'a> {
         let case = &station.study.plan.cases[index];
         let mut rules = case.all_setups().flat_map(|setup| setup.rules.iter());
         let deferred = rules.any(|rule| matches!(rule.against, Against::SameRound(_)));
-        Visitor { judge: Judge::new(station.study), station, index, case, deferred }
+        Visitor {
+            judge: Judge::new(station.study),
+            station,
+            index,
+            case,
+            deferred,
+            runs_ahead: true,
+        }
     }
 
     pub fn round(&mut self, journal: &mut Journal, round: &Round) -> Result<Ended> {
@@ -83,9 +92,11 @@ impl<'v, 'a> Visitor<'v, 'a> {
     /// Runs the commands of these scored rounds, as far as that can be done before their visits.
     pub fn run_ahead<'r>(&mut self, rounds: impl Iterator<Item = Round<'r>>) -> Result<()> {
         let case = self.case;
-        self.station.run_ahead(rounds.flat_map(|Round { number, arms, padding, .. }| {
+        let coming = rounds.flat_map(|Round { number, arms, padding, .. }| {
             arms.iter().map(move |arm| Coming { setup: &case.setups[*arm], round: number, padding })
-        }))
+        });
+        self.runs_ahead = self.runs_ahead && self.station.run_ahead(coming)?;
+        Ok(())
     }
 
     pub fn drop_ahead(&mut self) -> Result<()> {

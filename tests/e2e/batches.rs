@@ -27,15 +27,18 @@ fn each_run_gets_the_arm_round_and_padding_of_its_visit() {
 
 #[test]
 fn what_one_run_leaves_is_its_own_and_no_later_run_meets_it() {
-    let space = Space::new();
-    let script = "[ -z \"$(ls -A . \"$TMPDIR\" | grep left)\" ]\n\
-                  case $ONEKNOB_ROUND{{knob.k}} in\n43a) : > left;; 53b) : > $TMPDIR/left;;\n\
-                  63a) echo note >&2;; 73b) rmdir $TMPDIR;; esac";
-    space.run(&study(script)).exits(0);
-    let mut logged = space.visits("replay");
-    logged.retain(|visit| visit.get("logs").is_some());
-    assert!(matches!(&logged[..], [one] if one["round"] == 63 && one["arm"] == "off"));
-    assert_eq!(space.read("log").lines().count(), 160);
+    for deed in [": > left", ": > $TMPDIR/left", "rmdir $TMPDIR", "echo note >&2"] {
+        let space = Space::new();
+        let script = format!(
+            "[ ! -e left ]; [ ! -e $TMPDIR/left ]; [ -d $TMPDIR ]\n\
+             if [ $ONEKNOB_ROUND{{{{knob.k}}}} = 45a ]; then {deed}; fi"
+        );
+        space.run(&study(&script)).exits(0);
+        let logged = space.visits("replay").into_iter().filter(|visit| visit.get("logs").is_some());
+        let logged = Vec::from_iter(logged.map(|it| format!("{} {}", it["round"], it["arm"])));
+        assert_eq!(logged, Vec::from_iter(deed.contains("note").then_some("45 \"off\"")));
+        assert_eq!(space.read("log").lines().count(), 160);
+    }
 }
 
 #[test]
