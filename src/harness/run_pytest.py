@@ -22,7 +22,7 @@ SECONDS = float(os.environ.get("ONEKNOB_SECONDS", "0.002"))
 MOST_ROUNDS = 10
 # pytest's start is long, and a busy host is slow for a while at a time. So a visit goes through the
 # brief benchmarks this many times, and reports the fastest pass of each.
-PASSES = 4 if SECONDS <= 0.1 else 1
+PASSES = 4
 # What a brief test may take beyond its measuring time.
 BRIEF_SECONDS = 0.05
 
@@ -95,16 +95,24 @@ def declared_name() -> list[str]:
 
 class SinglePass:
     """The tests that get one pass. The best of several is less than a single one, so both sides
-    must agree: their verify visits write one list, which later visits only read."""
+    must agree: their verify visits write one list, which later visits only read. Where there is
+    none, as after a resume, it stands for all tests."""
 
     def __init__(self) -> None:
         beside = os.environ.get("ONEKNOB_OPEN")
-        self.file = Path(f"{beside}.single-pass") if beside else None
-        listed = self.file.read_text() if self.file and self.file.exists() else ""
+        self.file = Path(f"{beside}.single-pass")
+        self.is_written = bool(beside) and os.environ.get("ONEKNOB_STAGE") == "verify"
+        if self.is_written:
+            self.file.touch()
+        self.exists = bool(beside) and self.file.exists()
+        listed = self.file.read_text() if self.exists else ""
         self.tests = {json.loads(line) for line in listed.splitlines()}
 
+    def __contains__(self, test: str) -> bool:
+        return not self.exists or test in self.tests
+
     def add(self, test: str) -> None:
-        if self.file and os.environ.get("ONEKNOB_STAGE") == "verify" and test not in self.tests:
+        if self.is_written and test not in self.tests:
             self.tests.add(test)
             with self.file.open("a") as file:
                 print(json.dumps(test), file=file)
@@ -137,6 +145,19 @@ def plugins() -> list[object]:
             self.looped: list[Any] = []
             self.single = SinglePass()
             self.fixture_seconds = 0.0
+            self.is_trying = False
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_runtest_protocol(self, item: Any, nextitem: Any) -> bool | None:
+            """Finds the tests that cannot run twice, which is no failure."""
+            if not self.is_trying:
+                return None
+            timed = item.config._benchmarksession.benchmarks
+            before = len(timed)
+            if not all(report.passed for report in runtestprotocol(item, False, nextitem)):
+                del timed[before:]
+                self.single.add(item.nodeid)
+            return True
 
         @pytest.hookimpl(hookwrapper=True)
         def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, None, None]:
@@ -157,15 +178,13 @@ def plugins() -> list[object]:
             if self.fixture_seconds > BRIEF_SECONDS * (2 + len(looped) / 10):
                 for item in looped:
                     self.single.add(item.nodeid)
+            self.is_trying = self.single.is_written
             for turn in range(1, 1 if session.testsfailed else PASSES):
-                again = [item for item in looped if item.nodeid not in self.single.tests]
-                move_to_cpu(os.getpid() + turn)
+                again = [item for item in looped if item.nodeid not in self.single]
+                if again:
+                    move_to_cpu(os.getpid() + turn)
                 for item, following in zip(again, [*again[1:], None]):
-                    before = len(timed)
-                    # A test that cannot run twice is no failure.
-                    if not all(it.passed for it in runtestprotocol(item, False, following)):
-                        del timed[before:]
-                        self.single.add(item.nodeid)
+                    item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
             keep_fastest(timed)
 
     class Brief:
