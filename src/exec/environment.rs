@@ -19,15 +19,20 @@ const OUTRANKED_BY: [(&str, &str); 8] = [
     ("JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"),
 ];
 
+/// One of the `given` variables that makes programs ignore `name`.
+pub fn outranking<'a>(name: &str, given: &[&'a str]) -> Option<&'a str> {
+    let is = |name: &str, form: &str| name == form || form.ends_with('_') && name.starts_with(form);
+    let mut above = OUTRANKED_BY.iter().filter(|(lower, _)| is(name, lower));
+    above.find_map(|(_, upper)| given.iter().copied().find(|other| is(other, upper)))
+}
+
 /// The variables that a command sets in vain, since one that it gets from the caller outranks them.
 pub fn outranked(own: &Named<Option<Text>>, process: &Process) -> Vec<Caution> {
-    let is = |name: &str, form: &str| name == form || form.ends_with('_') && name.starts_with(form);
     let set = process.env.iter().filter(|(_, value)| !value.is_empty());
     let given: Vec<&str> =
         set.filter_map(|(name, _)| name.to_str()).filter(|name| !own.contains_key(name)).collect();
     let caution = |name: &str| {
-        let mut above = OUTRANKED_BY.iter().filter(|(lower, _)| is(name, lower));
-        let other = above.find_map(|(_, upper)| given.iter().find(|other| is(other, upper)))?;
+        let other = outranking(name, &given)?;
         let message = format!(
             "sets {name}, but {other} from the caller's environment overrides that; unset it with \
              `{other} = []` in [env]"

@@ -245,7 +245,11 @@ fn variables_reach_each_command_and_all_that_runs_around_it() {
     let space = Space::new();
     compare(&space, &["--env", "A=1 -g", "true"]).exits(2).says("`-g` in --env sets no variable");
     let differing = ["--env", "A=1", "--env", "A=2", "-s", "make", "true", "true"];
-    compare(&space, &differing).exits(2).says("the last --setup");
+    compare(&space, &differing).exits(2).says("an --env that differs");
+    compare(&space, &["--env", "API_TOKEN=abcd1234", "true"]).exits(2).never_says("abcd1234");
+    let idle = ["compare", "-r", "2", "--env", "LANG=C", "--env", "DIR=~/old", "true", "true"];
+    let ran = Ran::of(space.command(&idle).env("LC_ALL", "C")).exits(0);
+    ran.says("env -u LC_ALL").says("no shell expands the value `~/old`");
 }
 
 #[test]

@@ -76,10 +76,13 @@ impl<'a> Study<'a> {
         let varies = |line: &String| {
             !self.args.python.python && self.parameters.used_in(line).any(|it| it.1.len() > 1)
         };
-        let env_varies = differ(&self.variables) || env.iter().any(varies);
-        if let Some(line) =
-            setup.iter().find(|line| varies(line) || **line != setup[0] || env_varies)
-        {
+        if !setup.is_empty() && (differ(&self.variables) || env.iter().any(varies)) {
+            refuse!(
+                "the commands take turns after one --setup, so it cannot get an --env that differs";
+                help: "run the setup beforehand, or pass it as --prepare, which runs before each run"
+            );
+        }
+        if let Some(line) = setup.iter().find(|line| varies(line) || **line != setup[0]) {
             refuse!(
                 "the commands take turns, so all would be timed after the last --setup `{line}`";
                 help: "for two revisions, use `oneknob vs BASE --build SCRIPT -- COMMAND`; or pass \

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use crate::error::refuse;
+use crate::error::{error, refuse};
+use crate::exec::environment::outranking;
+use crate::privacy::urls::names_secret;
 use crate::text::plain;
 
 /// Names and values, in the order written.
@@ -29,8 +31,38 @@ fn assignments(line: &str) -> Result<Variables> {
                 help: "write, say, --env 'JOBS=8 CFLAGS=\"-O3 -g\"'"
             );
         };
+        if names_secret(name) && value.len() >= 8 && !std::path::Path::new(value).exists() {
+            refuse!(
+                "`{name}` is named like a secret, and the cohort would keep what --env gives it";
+                help: "export it before you start oneknob, which hands it on and hides it"
+            );
+        }
         variables.retain(|(earlier, _)| earlier != name);
         variables.push((name.to_owned(), value.to_owned()));
     }
+    warn_of_idle(&variables);
     Ok(variables)
+}
+
+/// Variables that would not do what they seem to, and so leave the commands alike.
+fn warn_of_idle(variables: &Variables) {
+    let set = std::env::vars_os().filter(|(_, value)| !value.is_empty());
+    let names = Vec::from_iter(set.filter_map(|(name, _)| name.into_string().ok()));
+    let is_own = |name: &&str| variables.iter().any(|(own, _)| own == name);
+    let given = Vec::from_iter(names.iter().map(String::as_str).filter(|name| !is_own(name)));
+    for (name, value) in variables {
+        let unexpanded = (value.contains('$') || value.starts_with('~')).then(|| {
+            error!(
+                "no shell expands the value `{}` of {name}", plain(value);
+                help: "unless that is meant, let yours do it, as in --env \"DIR=$HOME/lib\""
+            )
+        });
+        let outranked = outranking(name, &given).map(|other| {
+            error!(
+                "--env sets {name}, but {other} from your environment overrides that";
+                help: "start the line with `env -u {other}`"
+            )
+        });
+        unexpanded.iter().chain(&outranked).for_each(|it| crate::cli::warn(&it.rendered()));
+    }
 }
