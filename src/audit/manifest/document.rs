@@ -1,6 +1,5 @@
 //! The manifest as a tree of values, with overrides applied.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use serde::de::DeserializeOwned;
@@ -8,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::masks::marked;
 use crate::audit::findings::{Checked, demand, wrong};
-use crate::cohort::format::Value;
+use crate::cohort::format::{Named, Value};
 use crate::text::{nanoseconds_in, parse_size};
 
 #[derive(Clone)]
@@ -23,7 +22,7 @@ pub enum Node {
         text: String,
     },
     List(Vec<Node>),
-    Table(BTreeMap<String, Node>),
+    Table(Named<Node>),
 }
 
 impl std::ops::Index<&str> for Node {
@@ -72,7 +71,10 @@ impl Node {
     fn child(&mut self, key: &str) -> Option<&mut Node> {
         match self {
             Node::Table(table) => {
-                Some(table.entry(key.to_owned()).or_insert(Node::Table(BTreeMap::new())))
+                if !table.contains_key(key) {
+                    table.insert(key, Node::Table(Named::default()));
+                }
+                table.get_mut(key)
             }
             Node::List(items) => match (key.parse::<usize>(), &mut items[..]) {
                 (Ok(index), items) => items.get_mut(index),
@@ -106,15 +108,15 @@ impl Node {
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Node)> {
         let table = if let Node::Table(table) = self { Some(table) } else { None };
-        table.into_iter().flatten().map(|(key, node)| (key.as_str(), node))
+        table.into_iter().flatten()
     }
 
     pub fn value(&self) -> Value {
         match self {
             Node::Single { value, .. } => value.clone(),
-            Node::Table(table) => {
-                Value::Table(table.iter().map(|(key, node)| (key.clone(), node.value())).collect())
-            }
+            Node::Table(table) => Value::Table(
+                table.iter().map(|(key, node)| (key.to_owned(), node.value())).collect(),
+            ),
             _ => Value::List(self.items().iter().map(Node::value).collect()),
         }
     }
