@@ -1,8 +1,7 @@
 //! Brief and silent commands run ahead of their visits, and nothing tells but the speed.
 
-use rustix::process::Signal;
-
-use crate::support::{Ran, Space, TWO_ARMS, signal, wait_until};
+use crate::processes::run_and_suspend;
+use crate::support::{Space, TWO_ARMS};
 
 /// Eighty rounds of a script that notes each of its scored runs in `log`.
 fn study(script: &str) -> String {
@@ -60,12 +59,7 @@ fn runs_during_which_the_runner_was_suspended_are_made_again() {
                  : > @ROOT@/paused; until [ -e @ROOT@/continued ]; do sleep 0.01; done\n\
                  echo stale >&2\nfi";
     space.manifest(&study(pause));
-    let runner = space.spawn(&["run", "study.toml", "--out", "out"]);
-    wait_until("the visit runs", || space.path("paused").exists());
-    signal(&runner, Signal::STOP);
-    signal(&runner, Signal::CONT);
-    space.write("continued", "");
-    Ran::from(runner.wait_with_output().unwrap()).exits(0).says("suspended");
+    run_and_suspend(&space);
     assert!(space.visits("replay").iter().all(|visit| visit.get("logs").is_none()));
     assert_eq!(space.comparison()["rounds"], 80);
 }

@@ -131,18 +131,23 @@ fn a_signal_to_the_runner_ends_every_child_and_keeps_finished_work() {
     }
 }
 
-#[test]
-fn a_block_in_which_the_runner_was_suspended_is_not_scored() {
-    let space = Space::new();
-    let pause = "if [ $ONEKNOB_ROUND = 1 ] && [ ! -e @ROOT@/paused ]; then\n\
-                 : > @ROOT@/paused; until [ -e @ROOT@/continued ]; do sleep 0.01; done\nfi";
-    space.manifest(&study(pause, ""));
+/// Runs the study, and suspends the runner while a visit that has made `paused` awaits `continued`.
+pub fn run_and_suspend(space: &Space) {
     let runner = space.spawn(&["run", "study.toml", "--out", "out"]);
     wait_until("the visit runs", || space.path("paused").exists());
     signal(&runner, Signal::STOP);
     signal(&runner, Signal::CONT);
     space.write("continued", "");
     Ran::from(runner.wait_with_output().unwrap()).exits(0).says("suspended");
+}
+
+#[test]
+fn a_block_in_which_the_runner_was_suspended_is_not_scored() {
+    let space = Space::new();
+    let pause = "if [ $ONEKNOB_ROUND = 1 ] && [ ! -e @ROOT@/paused ]; then\n\
+                 : > @ROOT@/paused; until [ -e @ROOT@/continued ]; do sleep 0.01; done\nfi";
+    space.manifest(&study(pause, ""));
+    run_and_suspend(&space);
     let attempts: Vec<_> = space.visits("replay").iter().map(|it| it["attempt"].clone()).collect();
     assert_eq!(attempts, [0, 0, 1, 1, 1, 1]);
     assert_eq!(space.comparison()["rounds"], 2);
