@@ -111,13 +111,13 @@ pub(super) fn unmatched(plan: &Plan, timed: &Timed) -> Vec<Unmatched> {
 pub(super) fn unmatched_metrics(plan: &Plan, timed: &Timed) -> Vec<UnmatchedMetric> {
     let mut rows = Vec::new();
     for of_benchmark in timed.schedule.series.chunk_by(|a, b| a.benchmark == b.benchmark) {
-        let has_any = |arm| of_benchmark.iter().any(|series| series.arms.contains(arm));
+        let has_any = |arm: &str| of_benchmark.iter().any(|series| series.is_of(arm));
         for series in of_benchmark {
             let variants = plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant);
             for Pair { arm, against, .. } in variants {
-                let is_added = series.arms.contains(arm);
+                let is_added = series.is_of(arm);
                 // A whole benchmark that one arm lacks is listed as such.
-                if is_added != series.arms.contains(against)
+                if is_added != series.is_of(against)
                     && (series.benchmark.is_none() || has_any(arm) && has_any(against))
                 {
                     rows.push(UnmatchedMetric {

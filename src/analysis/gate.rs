@@ -55,8 +55,7 @@ pub(super) fn outcome(
     let variants = || plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant);
     let mut series = cases.iter().flat_map(|timed| timed.schedule.series.iter());
     let is_lacking = series.any(|series| {
-        variants()
-            .any(|pair| series.arms.contains(&pair.against) && !series.arms.contains(&pair.arm))
+        variants().any(|pair| series.is_of(&pair.against) && !series.is_of(&pair.arm))
     });
     plan.analysis.is_gated().then_some(match gravest {
         Some(Gate::Tripped) => Gate::Tripped,

@@ -95,7 +95,7 @@ fn unmatched_metrics(plan: &Plan, course: &Course) -> Vec<UnmatchedMetric> {
     let variants = || plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant);
     let pairings = all.iter().flat_map(|series| variants().map(move |pair| (series, pair)));
     let rows = pairings.filter_map(|(series, Pair { arm, against, .. })| {
-        let (change, lacking) = match (series.arms.contains(arm), series.arms.contains(against)) {
+        let (change, lacking) = match (series.is_of(arm), series.is_of(against)) {
             (true, false) => (Presence::Added, against),
             (false, true) => (Presence::Removed, arm),
             _ => return None,

@@ -55,8 +55,7 @@ pub fn check(Evidence { plan, schedule, results, .. }: &Evidence, stated: Option
         demand!(facts.all(|fact| line.contains(fact)), "a line of `gates` is not about its row");
     }
     let all_reported = schedule.cases.iter().flat_map(|case| case.series.iter()).all(|series| {
-        variants()
-            .all(|pair| series.arms.contains(&pair.arm) || !series.arms.contains(&pair.against))
+        variants().all(|pair| series.is_of(&pair.arm) || !series.is_of(&pair.against))
     });
     let clear = !states.is_empty() && states.iter().all(|(_, state)| *state == Some(Gate::Passed));
     let ours = match () {

@@ -46,7 +46,7 @@ fn entrants<'p>(
     plan: &'p Plan,
     series: &'p Series,
 ) -> impl Iterator<Item = (&'p Group, Vec<&'p str>)> {
-    let has = |arm: &&String| series.compared && series.arms.contains(arm);
+    let has = |arm: &&String| series.compared && series.is_of(arm);
     let groups = plan.groups.iter().filter(move |group| has(&&group.arms[0]));
     let groups =
         groups.map(move |it| (it, Vec::from_iter(it.arms.iter().filter(has).map(String::as_str))));

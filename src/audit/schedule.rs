@@ -51,13 +51,13 @@ pub fn check(Evidence { plan, schedule, .. }: &Evidence, findings: &mut Findings
 
 /// The pairs whose two arms both have the series.
 pub fn pairs_with<'a>(plan: &'a Plan, series: &'a Series) -> impl Iterator<Item = &'a Pair> {
-    let has = |arm| series.arms.contains(arm);
+    let has = |arm: &str| series.is_of(arm);
     plan.pairs.iter().filter(move |pair| has(&pair.arm) && has(&pair.against))
 }
 
 pub fn squares_with<'a>(plan: &'a Plan, series: &'a Series) -> impl Iterator<Item = &'a Square> {
     let squares = plan.groups.iter().flat_map(|group| &group.squares);
-    squares.filter(|square| square.arms.iter().all(|arm| series.arms.contains(arm)))
+    squares.filter(|square| square.arms.iter().all(|arm| series.is_of(arm)))
 }
 
 /// The fewest units that give an interval at this level.

@@ -81,7 +81,7 @@ impl CaseSchedule {
         plan: &'a Plan,
     ) -> impl Iterator<Item = (&'a Series, &'a Pair)> {
         self.series.iter().filter(|series| series.compared).flat_map(|series| {
-            let has = |arm| series.arms.contains(arm);
+            let has = |arm: &str| series.is_of(arm);
             let pairs = plan.pairs.iter().filter(move |pair| has(&pair.arm) && has(&pair.against));
             pairs.map(move |pair| (series, pair))
         })
@@ -91,7 +91,7 @@ impl CaseSchedule {
     pub fn squares<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = (&'a Series, &'a Square)> {
         self.series.iter().filter(|series| series.compared).flat_map(|series| {
             let squares = plan.groups.iter().flat_map(|group| &group.squares);
-            let whole = squares.filter(|it| it.arms.iter().all(|arm| series.arms.contains(arm)));
+            let whole = squares.filter(|it| it.arms.iter().all(|arm| series.is_of(arm)));
             whole.map(move |square| (series, square))
         })
     }
