@@ -4,6 +4,7 @@
 //! manifest for any revisions of it.
 
 mod base;
+mod build;
 mod checkout;
 mod command;
 mod detect;

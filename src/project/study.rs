@@ -4,15 +4,13 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::command::quoted;
-use super::detect::{Suite, python_root, workspace_root};
+use super::detect::{Suite, python_root};
 use super::{Harness, Project};
 use crate::cohort::format::{Format, Kind};
 use crate::draft::{
-    Analysis, Arm, Draft, Measure, Replay, Rule, Run, Source, Step, Tool, literal, unexpanded,
+    Analysis, Arm, Draft, Measure, Replay, Rule, Run, Source, Tool, literal, unexpanded,
 };
 use crate::exec::command::SELF;
-use crate::harness::WARM;
 use crate::privacy::mask;
 use crate::source::WORKTREE;
 use crate::text::count;
@@ -81,12 +79,12 @@ impl Project {
         self.suite.as_ref().map(|suite| suite.harness).or(named)
     }
 
-    fn git_source(&self, rev: &str) -> Source {
+    pub(super) fn git_source(&self, rev: &str) -> Source {
         let git = path_source(self.checkout.top()).path;
         Source { git, rev: Some(rev.to_owned()), path: None }
     }
 
-    fn relinks(&self) -> bool {
+    pub(super) fn relinks(&self) -> bool {
         let compiles = self.suite.as_ref().is_some_and(|it| it.harness != Harness::PytestBenchmark);
         (compiles || self.flags.build.is_some()) && self.flags.replicas != Some(1)
     }
@@ -170,8 +168,6 @@ impl Project {
         let options = Vec::from_iter(
             suite.dir.strip_suffix('/').map(|dir| format!("--dir={}", unexpanded(dir))),
         );
-        let lock =
-            harness.is_cargos().then(|| self.shared_lock(draft, suite, base, commits)).flatten();
         let mut args: Vec<String> =
             suite.args.iter().chain(&self.flags.arg).map(|arg| literal(arg)).collect();
         if let Some(python) = &suite.python {
@@ -187,18 +183,7 @@ impl Project {
             Harness::GoogleBenchmark => (&[][..], &args[..]),
         };
         let build = harness_words("build", harness, options, for_build);
-        let lent = self.lend(draft, commits)?.after;
-        let warm = (harness != Harness::PytestBenchmark).then_some(WARM);
-        let mut step = match (&self.flags.build, lock) {
-            (None, None) if lent.is_empty() => Step { run: Run::words(build), ..self.bare_build() },
-            (_, lock) => {
-                self.own_build(Vec::from_iter(lock), [lent, vec![script_of(&build)]].concat())
-            }
-        };
-        if step.incremental.is_empty() {
-            step.incremental.extend(warm.map(Into::into));
-        }
-        draft.steps.insert("build", step);
+        self.add_suite_build(draft, suite, build, base, commits)?;
         draft.measure = self.reported(harness, suite.quick, for_run);
         draft.measure.cwd = Some("{{step.build}}".to_owned());
         self.vary_hash_seed(draft);
@@ -233,67 +218,8 @@ impl Project {
         }
     }
 
-    /// The line that gives a side with no lock file the checkout's, or else one resolved for the base.
-    fn shared_lock(
-        &self,
-        draft: &mut Draft,
-        suite: &Suite,
-        base: &str,
-        commits: &[String],
-    ) -> Option<String> {
-        let root = workspace_root(&self.checkout, &suite.dir);
-        let lock = format!("{root}Cargo.lock");
-        if commits.iter().all(|commit| self.checkout.has_at(commit, &lock)) {
-            return None;
-        }
-        let own = quoted(&format!("./{lock}"));
-        let line = |from: &str| Some(format!("[ -e {own} ] || install -m644 {from} {own}"));
-        if self.checkout.path(&lock).is_file() {
-            draft.sources.insert("lock", path_source(&self.checkout.path(&lock)));
-            return line("{{source.lock}}/Cargo.lock");
-        }
-        draft.sources.insert("base", self.git_source(&unexpanded(base)));
-        let manifest = format!("--manifest-path={}Cargo.toml", unexpanded(root));
-        let step = Step {
-            source: Some("base".to_owned()),
-            run: Run::words(
-                ["cargo", "update", "--workspace", &manifest].map(str::to_owned).into(),
-            ),
-            outputs: vec![unexpanded(&globset::escape(&lock))],
-            ..Step::default()
-        };
-        draft.steps.insert("lock", step);
-        line(&format!("{{{{step.lock}}}}/{}", quoted(&lock)))
-    }
-
-    fn bare_build(&self) -> Step {
-        Step { source: Some("project".to_owned()), relink: self.relinks(), ..Step::default() }
-    }
-
-    /// A step that runs the user's script, if there is one, between lines of ours.
-    fn own_build(&self, before: Vec<String>, after: Vec<String>) -> Step {
-        let mut lines = before;
-        if let Some(script) = &self.flags.build {
-            lines.push("export GIT_CEILING_DIRECTORIES=\"${PWD%/*}\" # git must not find the checkout above".to_owned());
-            let enter = self
-                .checkout
-                .here
-                .strip_suffix('/')
-                .map(|dir| format!("cd {}\n", quoted(&format!("./{dir}"))));
-            let script = enter.unwrap_or_default() + &unexpanded(script);
-            lines.push(if after.is_empty() { script } else { format!("(\n{script}\n)") });
-        }
-        lines.extend(after);
-        let incremental = Vec::from_iter(self.flags.build.as_ref().map(|_| "*".to_owned()));
-        Step { run: Run::script(lines.join("\n") + "\n"), incremental, ..self.bare_build() }
-    }
-
     fn add_command(&self, draft: &mut Draft, commits: &[String]) -> Result<()> {
-        let lent = self.lend(draft, commits)?;
-        let is_built = self.flags.build.is_some() || !lent.after.is_empty();
-        if is_built {
-            draft.steps.insert("build", self.own_build(lent.before, lent.after));
-        }
+        let is_built = self.add_command_build(draft, commits)?;
         let tree = if is_built { "{{step.build}}" } else { "{{source.project}}" };
         let words = self.command_words(tree)?;
         draft.measure = match (self.harness(), self.flags.format) {
@@ -331,13 +257,4 @@ fn harness_words(
         ["{{tool.oneknob}}", "harness", action, &harness.format().to_string()].map(str::to_owned);
     let rest = (!args.is_empty()).then(|| "--".to_owned()).into_iter().chain(args.iter().cloned());
     start.into_iter().chain(options).chain(rest).collect()
-}
-
-/// Words of manifest text as a line of a script. A placeholder holds inside quotes too.
-fn script_of(words: &[String]) -> String {
-    let word = |word: &String| match word.starts_with("{{tool.") {
-        true => word.clone(),
-        false => crate::text::shell_word(word).into_owned(),
-    };
-    Vec::from_iter(words.iter().map(word)).join(" ")
 }

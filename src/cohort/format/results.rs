@@ -127,6 +127,8 @@ pub enum WarningKind {
     Position,
     /// Something about the GPU bears on the times.
     Device,
+    /// A benchmark was skipped, or a part of the project was not timed.
+    LeftOut,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,113 @@
+//! The step that builds each side of a project's study.
+
+use anyhow::Result;
+
+use super::command::quoted;
+use super::detect::{Suite, workspace_root};
+use super::study::path_source;
+use super::{Harness, Project};
+use crate::draft::{Draft, Run, Step, unexpanded};
+use crate::harness::WARM;
+
+impl Project {
+    /// `build` is the command that builds the suite's benchmarks.
+    pub(super) fn add_suite_build(
+        &self,
+        draft: &mut Draft,
+        suite: &Suite,
+        build: Vec<String>,
+        base: &str,
+        commits: &[String],
+    ) -> Result<()> {
+        let harness = suite.harness;
+        let lock =
+            harness.is_cargos().then(|| self.shared_lock(draft, suite, base, commits)).flatten();
+        let lent = self.lend(draft, commits)?.after;
+        let warm = (harness != Harness::PytestBenchmark).then_some(WARM);
+        let mut step = match (&self.flags.build, lock) {
+            (None, None) if lent.is_empty() => Step { run: Run::words(build), ..self.bare_build() },
+            (_, lock) => {
+                self.own_build(Vec::from_iter(lock), [lent, vec![script_of(&build)]].concat())
+            }
+        };
+        if step.incremental.is_empty() {
+            step.incremental.extend(warm.map(Into::into));
+        }
+        draft.steps.insert("build", step);
+        Ok(())
+    }
+
+    /// Returns whether the user's command needs a step at all.
+    pub(super) fn add_command_build(&self, draft: &mut Draft, commits: &[String]) -> Result<bool> {
+        let lent = self.lend(draft, commits)?;
+        let is_built = self.flags.build.is_some() || !lent.after.is_empty();
+        if is_built {
+            draft.steps.insert("build", self.own_build(lent.before, lent.after));
+        }
+        Ok(is_built)
+    }
+
+    /// The line that gives a side with no lock file the checkout's, or else one resolved for the base.
+    fn shared_lock(
+        &self,
+        draft: &mut Draft,
+        suite: &Suite,
+        base: &str,
+        commits: &[String],
+    ) -> Option<String> {
+        let root = workspace_root(&self.checkout, &suite.dir);
+        let lock = format!("{root}Cargo.lock");
+        if commits.iter().all(|commit| self.checkout.has_at(commit, &lock)) {
+            return None;
+        }
+        let own = quoted(&format!("./{lock}"));
+        let line = |from: &str| Some(format!("[ -e {own} ] || install -m644 {from} {own}"));
+        if self.checkout.path(&lock).is_file() {
+            draft.sources.insert("lock", path_source(&self.checkout.path(&lock)));
+            return line("{{source.lock}}/Cargo.lock");
+        }
+        draft.sources.insert("base", self.git_source(&unexpanded(base)));
+        let manifest = format!("--manifest-path={}Cargo.toml", unexpanded(root));
+        let step = Step {
+            source: Some("base".to_owned()),
+            run: Run::words(
+                ["cargo", "update", "--workspace", &manifest].map(str::to_owned).into(),
+            ),
+            outputs: vec![unexpanded(&globset::escape(&lock))],
+            ..Step::default()
+        };
+        draft.steps.insert("lock", step);
+        line(&format!("{{{{step.lock}}}}/{}", quoted(&lock)))
+    }
+
+    fn bare_build(&self) -> Step {
+        Step { source: Some("project".to_owned()), relink: self.relinks(), ..Step::default() }
+    }
+
+    /// A step that runs the user's script, if there is one, between lines of ours.
+    fn own_build(&self, before: Vec<String>, after: Vec<String>) -> Step {
+        let mut lines = before;
+        if let Some(script) = &self.flags.build {
+            lines.push("export GIT_CEILING_DIRECTORIES=\"${PWD%/*}\" # git must not find the checkout above".to_owned());
+            let enter = self
+                .checkout
+                .here
+                .strip_suffix('/')
+                .map(|dir| format!("cd {}\n", quoted(&format!("./{dir}"))));
+            let script = enter.unwrap_or_default() + &unexpanded(script);
+            lines.push(if after.is_empty() { script } else { format!("(\n{script}\n)") });
+        }
+        lines.extend(after);
+        let incremental = Vec::from_iter(self.flags.build.as_ref().map(|_| "*".to_owned()));
+        Step { run: Run::script(lines.join("\n") + "\n"), incremental, ..self.bare_build() }
+    }
+}
+
+/// Words of manifest text as a line of a script. A placeholder holds inside quotes too.
+fn script_of(words: &[String]) -> String {
+    let word = |word: &String| match word.starts_with("{{tool.") {
+        true => word.clone(),
+        false => crate::text::shell_word(word).into_owned(),
+    };
+    Vec::from_iter(words.iter().map(word)).join(" ")
+}
