@@ -18,6 +18,7 @@ mod expansion;
 mod explain;
 mod file_times;
 mod format_1;
+mod format_1_rules_2;
 mod gates;
 mod gpus;
 mod grids;

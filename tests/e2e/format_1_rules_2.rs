@@ -1,0 +1,1 @@
+//! What the second release stored opens whole in every later one.
