@@ -2,7 +2,9 @@
 
 use super::Timed;
 use super::figures::subject;
-use crate::cohort::format::{Analysis, ArmRole, Better, Comparison, Gate, Plan, Stop, Verdict};
+use crate::cohort::format::{
+    Analysis, ArmRole, Better, Comparison, Gate, Plan, Stop, Verdict, Warning,
+};
 use crate::text::{change, percent};
 
 /// So that a loss of exactly the allowed fraction is within it, however that is rounded.
@@ -49,6 +51,7 @@ pub(super) fn outcome(
     plan: &Plan,
     cases: &[Timed],
     comparisons: &[Comparison],
+    warnings: &[Warning],
     has_failed: bool,
 ) -> Option<Gate> {
     let gravest = comparisons.iter().filter_map(|row| row.gate).max();
@@ -57,9 +60,10 @@ pub(super) fn outcome(
     let is_lacking = series.any(|series| {
         variants().any(|pair| series.is_of(&pair.against) && !series.is_of(&pair.arm))
     });
+    let is_held = warnings.iter().any(|warning| warning.kind.holds_gate());
     plan.analysis.is_gated().then_some(match gravest {
         Some(Gate::Tripped) => Gate::Tripped,
-        Some(Gate::Passed) if !has_failed && !is_lacking => Gate::Passed,
+        Some(Gate::Passed) if !has_failed && !is_lacking && !is_held => Gate::Passed,
         _ => Gate::Undecided,
     })
 }

@@ -97,7 +97,7 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
         },
         downgrades,
         boundary: plan.measure.boundary.clone(),
-        gate: gate::outcome(plan, &cases, &comparisons, !failures.is_empty()),
+        gate: gate::outcome(plan, &cases, &comparisons, &warnings, !failures.is_empty()),
         gates: gate::tripped(&plan.analysis, &comparisons),
         interactions: cases.iter().flat_map(|case| figures::interactions(plan, case)).collect(),
         rankings: rankings::of(plan, &cases),

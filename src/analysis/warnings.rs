@@ -21,7 +21,7 @@ pub(super) fn find(
     let (plan, m) = (facts.plan, schedule.m);
     let mut found = identical_builds(facts);
     found.extend(schedule.idle_pairs(plan).map(remarks::idle_pair));
-    found.extend(remarks::caveats(plan));
+    found.extend(remarks::of_manifest(plan));
     found.extend(source_notes(facts));
     found.extend(remarks::of_tasks(plan, |id| Some(&facts.tasks.get(id)?.receipt)));
     found.extend(conduct::warnings(plan, cases));

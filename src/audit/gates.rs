@@ -39,7 +39,7 @@ pub fn lets_stop(plan: &Plan, row: &Comparison) -> bool {
     row.gate != Some(Gate::Undecided) && !(needs_verdict && row.verdict == Verdict::Inconclusive)
 }
 
-/// Holds the gate that is `stated` against the rows, which have been checked.
+/// Holds the gate that is `stated` against the rows and the warnings, which have their own checks.
 pub fn check(Evidence { plan, schedule, results, .. }: &Evidence, stated: Option<Gate>) -> Checked {
     let variants = || plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant);
     let is_gated =
@@ -58,6 +58,7 @@ pub fn check(Evidence { plan, schedule, results, .. }: &Evidence, stated: Option
         variants().all(|pair| series.is_of(&pair.arm) || !series.is_of(&pair.against))
     });
     let clear = !states.is_empty() && states.iter().all(|(_, state)| *state == Some(Gate::Passed));
+    let clear = clear && !results.warnings.iter().any(|warning| warning.kind.holds_gate());
     let ours = match () {
         () if results.rules == 1 || !plan.analysis.is_gated() => None,
         () if !tripped.is_empty() => Some(Gate::Tripped),

@@ -175,7 +175,8 @@ fn of_design(Evidence { plan, schedule, results, .. }: &Evidence, ended: &[Ended
     let rows = || results.comparisons.iter();
     let busy: HashSet<_> = rows().map(|row| (&*row.arm, &*row.against)).collect();
     let idle = plan.pairs.iter().filter(|pair| !busy.contains(&(&pair.arm, &pair.against)));
-    let mut found: Vec<_> = idle.map(remarks::idle_pair).chain(remarks::caveats(plan)).collect();
+    let mut found: Vec<_> =
+        idle.map(remarks::idle_pair).chain(remarks::of_manifest(plan)).collect();
     found.extend(remarks::no_ratio(
         &Vec::from_iter(rows().filter(|row| row.lacks_ratio() && plan.explains.is_none())),
         results.rules,

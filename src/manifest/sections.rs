@@ -32,6 +32,8 @@ section! {
         question: Option<String>,
         /// What a reader must know to judge the verdicts. Each becomes a warning.
         caveats: Vec<String>,
+        /// Benchmarks or modules that the study does not time. Each keeps a gate from passing.
+        left_out: Vec<String>,
         /// Written by `oneknob explain`: the study holds profiles, which are compared by differences.
         explains: Option<Explains>,
         /// A qualified run needs pinned sources and must stay within the limits of `[host]`.

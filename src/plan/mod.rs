@@ -58,6 +58,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         name: manifest.name.clone().unwrap_or_else(|| request.stem.to_owned()),
         question: manifest.question.clone(),
         caveats: manifest.caveats.clone(),
+        left_out: manifest.left_out.clone(),
         explains: manifest.explains.as_ref().and_then(|it| {
             let lacks =
                 || problems.error(Span::Whole, "[explains] names no `cohort`", "give its id");

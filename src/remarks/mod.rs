@@ -53,8 +53,11 @@ fn joined(items: impl IntoIterator<Item = impl Display>, between: &str) -> Strin
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(between)
 }
 
-pub fn caveats(plan: &Plan) -> impl Iterator<Item = Warning> {
-    plan.caveats.iter().map(|caveat| general(WarningKind::Caveat, caveat))
+/// What the manifest itself warns of: its `caveats`, and what it names in `left_out`.
+pub fn of_manifest(plan: &Plan) -> impl Iterator<Item = Warning> {
+    let caveats = plan.caveats.iter().map(|caveat| general(WarningKind::Caveat, caveat));
+    let left_out = |what| general(WarningKind::LeftOut, format!("not timed: {what}"));
+    caveats.chain(plan.left_out.iter().map(left_out))
 }
 
 pub fn idle_pair(Pair { arm, against, .. }: &Pair) -> Warning {

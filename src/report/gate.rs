@@ -4,7 +4,7 @@ use super::sealed::Sealed;
 use super::table::Tone;
 use super::view::Fact;
 use super::words::{self, joined};
-use crate::cohort::format::{ArmRole, Comparison, Gate, Presence, RunStatus, Verdict};
+use crate::cohort::format::{ArmRole, Comparison, Gate, Presence, RunStatus, Verdict, WarningKind};
 use crate::sorting::Sorting;
 use crate::text::{change, count, percent};
 
@@ -37,13 +37,18 @@ pub fn fact(sealed: &Sealed) -> Option<Fact> {
 }
 
 fn doubt(sealed: &Sealed) -> String {
-    let (open, lacking) = (open_rows(sealed).count(), unreported(sealed).len());
-    match () {
-        () if sealed.results.status == RunStatus::Failed => "the run failed".to_owned(),
-        () if open > 0 => format!("a loss is not ruled out in {}", count(open, "comparison")),
-        () if lacking > 0 => "a variant does not report all that its base does".to_owned(),
-        () => "there is no variant to judge".to_owned(),
+    if sealed.results.status == RunStatus::Failed {
+        return "the run failed".to_owned();
     }
+    let warns_of = |kind| sealed.results.warnings.iter().any(|warning| warning.kind == kind);
+    let open = open_rows(sealed).count();
+    let reasons = [
+        (open > 0, &*format!("a loss is not ruled out in {}", count(open, "comparison"))),
+        (!unreported(sealed).is_empty(), "a variant does not report all that its base does"),
+        (warns_of(WarningKind::LeftOut), "some benchmarks were not timed"),
+    ];
+    let reasons = Vec::from_iter(reasons.into_iter().filter(|it| it.0).map(|it| it.1));
+    if reasons.is_empty() { "there is no variant to judge".into() } else { reasons.join(", and ") }
 }
 
 fn open_rows(sealed: &Sealed) -> impl Iterator<Item = &Comparison> {
@@ -94,7 +99,9 @@ pub fn open(sealed: &Sealed) -> Vec<String> {
     rows.order_by(|a, b| {
         b.loss_bound.unwrap_or(f64::MAX).total_cmp(&a.loss_bound.unwrap_or(f64::MAX))
     });
-    unreported(sealed).into_iter().chain(rows.into_iter().map(line)).collect()
+    let holding = sealed.results.warnings.iter().filter(|warning| warning.kind.holds_gate());
+    let holding = holding.map(|warning| warning.message.clone());
+    holding.chain(unreported(sealed)).chain(rows.into_iter().map(line)).collect()
 }
 
 /// The flags that would settle all rows that keep the gate open, or without one the nearer half of

@@ -293,7 +293,8 @@ fn notes(dir: &SearchDir) -> Result<Vec<String>> {
         let sealed = Sealed::open(&dir.cohort(probe)?)?;
         let commit = probe.commits.last().map_or("", |it| it);
         let bears = [WarningKind::Output, WarningKind::Caveat, WarningKind::LayoutNotVaried];
-        let warnings = sealed.results.warnings.iter().filter(|it| bears.contains(&it.kind));
+        let warnings = sealed.results.warnings.iter();
+        let warnings = warnings.filter(|it| bears.contains(&it.kind) || it.kind.holds_gate());
         let said = warnings.map(|it| words::first_line(&it.message).to_owned());
         let said = said.chain(super::layouts::notes(&sealed)).take(MOST_NOTES);
         notes.extend(said.map(|note| format!("{commit:.10}: {note}")));

@@ -9,7 +9,7 @@ use super::sealed::Sealed;
 use super::table::{self, Table, Tone};
 use super::words::{self, first_line, joined};
 use super::{commits, failures, gate, layouts};
-use crate::cohort::format::{DrillOutcome, Kind, Order, Presence, Qualification, Stop};
+use crate::cohort::format::{DrillOutcome, Gate, Kind, Order, Presence, Qualification, Stop};
 use crate::text::count;
 
 pub struct View<'a> {
@@ -167,8 +167,11 @@ pub fn meaning(fact: &Fact) -> Option<&'static str> {
 /// One of each kind comes first, so that abridging the list hides no kind.
 fn warnings(sealed: &Sealed) -> Vec<String> {
     let mut seen = HashSet::new();
+    // Those that keep the gate open are listed with the gate.
+    let is_open = sealed.results.gate == Some(Gate::Undecided);
+    let others = sealed.results.warnings.iter().filter(|it| !(is_open && it.kind.holds_gate()));
     let (first, rest): (Vec<_>, Vec<_>) =
-        sealed.results.warnings.iter().partition(|warning| seen.insert(warning.kind as u8));
+        others.partition(|warning| seen.insert(warning.kind as u8));
     first.into_iter().chain(rest).map(|warning| warning.message.clone()).collect()
 }
 

@@ -188,3 +188,22 @@ wanted() {{ [ ! -s "$ONEKNOB_OPEN" ] || grep -q "$1" "$ONEKNOB_OPEN"; }}
     let early = manifest.replace("! wanted Close", "[ $ONEKNOB_ROUND = 5 ]");
     Space::new().run(&early).exits(3).says("reported no");
 }
+
+#[test]
+fn what_is_left_out_is_named_and_keeps_a_gate_from_passing() {
+    let study = |formula, settings| {
+        let space = Space::new();
+        let rest = scripted(formula, &format!("[replay]\n{settings}"));
+        let ran = space.run(&format!("left_out = ['the module tools/']\n{rest}"));
+        space.oneknob(&["audit", "out"]).exits(0);
+        for format in ["text", "markdown", "html", "json"] {
+            space
+                .oneknob(&["report", "out", "--format", format])
+                .says("not timed: the module tools/");
+        }
+        ran
+    };
+    study("1000", GATE).exits(5).says("undecided, since some benchmarks were not timed");
+    study("1000 + 80 * on", GATE).exits(1);
+    study("1000", "rounds = 12").exits(0);
+}

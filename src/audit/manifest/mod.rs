@@ -49,7 +49,7 @@ const KEYS: &[(&str, &[&str])] = &[
         ],
     ),
     ("", &["cases steps measure buffers metrics verify replay analysis host slurm model"]),
-    ("", &["max_output"]),
+    ("", &["max_output left_out"]),
     ("", &["explains"]),
     ("explains", &["cohort difference"]),
     ("sources.*", &["path git archive rev sha256 exclude patches max_size max_entries"]),

@@ -21,6 +21,7 @@ pub fn check(root: &Node, plan: &Plan) -> Checked {
     }
     same("`question`", &plan.question, &root["question"].string()?)?;
     same("`caveats`", &plan.caveats, &root["caveats"].strings()?)?;
+    same("`left_out`", &plan.left_out, &root["left_out"].strings()?)?;
     let qualification = root["qualification"].choice()?.unwrap_or_default();
     same("`qualification`", &plan.qualification, &qualification)?;
     same("`pass_env`", &plan.pass_env, &root["pass_env"].strings()?)?;

@@ -21,6 +21,9 @@ pub struct Plan {
     /// What the manifest wants every report to warn of.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub caveats: Vec<String>,
+    /// Benchmarks or modules that the study does not time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
     /// Present in a study of profiles, whose benchmarks are functions and are compared by their
     /// differences alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -131,6 +131,13 @@ pub enum WarningKind {
     LeftOut,
 }
 
+impl WarningKind {
+    /// Whether a warning of this kind keeps a gate from passing.
+    pub fn holds_gate(self) -> bool {
+        self == WarningKind::LeftOut
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ArmValue {
