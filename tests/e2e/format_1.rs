@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::support::{REPOSITORY, Space};
 
-const FORMATS: &str = "text markdown html json csv samples-csv sha256sum go bencher \
+pub const FORMATS: &str = "text markdown html json csv samples-csv sha256sum go bencher \
                        github-smaller github-bigger in-toto";
 
 /// Unpacks a fixture as `old`, reads it in every way, and reruns it as `new`.
@@ -14,8 +14,15 @@ fn opened(name: &str, id: &str) -> Space {
 
 /// The same where the rerun, by the present rules, exits with `code`.
 fn opened_with(name: &str, id: &str, code: i32) -> Space {
+    let space = read(&format!("format-1/{name}"), id);
+    rerun(&space, id, code);
+    space
+}
+
+/// Unpacks the pack `fixture` as `old`, and reads it in every way.
+pub fn read(fixture: &str, id: &str) -> Space {
     let space = Space::new();
-    let pack = format!("{REPOSITORY}/tests/fixtures/format-1/{name}.tar.zst");
+    let pack = format!("{REPOSITORY}/tests/fixtures/{fixture}.tar.zst");
     space.oneknob(&["unpack", &pack, "--out", "old"]).exits(0);
     space.oneknob(&["audit", "old", "--expect", id]).exits(0);
     for format in FORMATS.split(' ') {
@@ -23,17 +30,21 @@ fn opened_with(name: &str, id: &str, code: i32) -> Space {
     }
     space.oneknob(&["show", "old"]).exits(0).says(id);
     space.oneknob(&["check", "old/manifest.toml"]).exits(0);
+    space
+}
+
+/// Reruns `old` as `new`, which must exit with `code`.
+pub fn rerun(space: &Space, id: &str, code: i32) {
     space.oneknob(&["rerun", "old", "--out", "new"]).exits(code);
     space.oneknob(&["audit", "new"]).exits(0);
     space.oneknob(&["diff", "old", "new"]).exits(0);
     assert_eq!(space.json("new/provenance.json")["parent"], id);
     assert_holds(&space.json("new/schedule.json"), &space.json("old/schedule.json"));
-    space
 }
 
 /// A later release may add fields, and must keep those that there were.
 #[track_caller]
-fn assert_holds(new: &Value, old: &Value) {
+pub fn assert_holds(new: &Value, old: &Value) {
     match (new, old) {
         (Value::Object(_), Value::Object(fields)) => {
             fields.iter().for_each(|(key, old)| assert_holds(&new[key], old));
