@@ -165,15 +165,32 @@ impl Chain {
         replay.max_rounds.into_iter().for_each(|it| self.set("replay", "max_rounds", harder(it)));
     }
 
-    /// Where `oneknob harness` runs the benchmarks, has it run this one alone.
+    /// Has `oneknob harness run`, however it is started, run this benchmark alone.
     pub fn narrow(&mut self, benchmark: &str) {
-        let command = self.table("measure").and_then(|it| it.get_mut("command")?.as_array_mut());
-        let is_harness = |words: &&mut Array| {
-            let verb = words.iter().skip(1).take(2).map(Value::as_str);
-            words.len() > 3 && verb.eq([Some("harness"), Some("run")])
-        };
-        if let Some(words) = command.filter(is_harness) {
-            words.insert(4, format!("--only={}", benchmark.replace("{{", "{{{{")));
+        let Some(measure) = self.table("measure") else { return };
+        let env = measure.entry("env").or_insert(value(InlineTable::new()));
+        if let Some(env) = env.as_table_like_mut() {
+            env.insert("ONEKNOB_ONLY", value(benchmark.replace("{{", "{{{{")));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_probe_names_its_benchmark_however_the_command_is_written() {
+        for measure in [
+            "[measure]\ncommand = 'oneknob harness run go'",
+            "measure = { shell = 'nice oneknob harness run go', env = { A = '1' } }",
+            "measure.command = ['./bench']\n[measure.env]\nONEKNOB_ONLY = 'other'",
+        ] {
+            let arms = numbered(&["a".into(), "b".into()]);
+            let mut chain = Chain::of(&measure.parse().unwrap(), "rev", &arms);
+            chain.narrow("Parse/{{x");
+            let read: toml::Table = chain.text().parse().unwrap();
+            assert_eq!(read["measure"]["env"]["ONEKNOB_ONLY"].as_str(), Some("Parse/{{{{x"));
         }
     }
 }
