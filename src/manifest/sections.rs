@@ -316,7 +316,7 @@ section! {
         samples: Option<At<u64>>,
         /// Unscored visits before a case; for native and python, a duration.
         warmup: Option<At<Warmup>>,
-        /// The least time that a batch of calls takes. Default: native: "30ms"; python: "5ms".
+        /// The least time that a batch of calls takes. Default: 250 ms divided by `samples`.
         sample_time: Option<Duration>,
         /// Fixes the orders; below 2^53. Default: drawn and recorded.
         seed: Option<At<u64>>,

@@ -17,7 +17,8 @@ const PROGRAM: &[&str] = &[
     "service",
 ];
 const NATIVE: &[&str] = &["library", "entry", "args", "call"];
-const PYTHON: &[&str] = &["path", "interpreter", "kwargs", "setup", "setup_kwargs", "mutates"];
+const PYTHON: &[&str] =
+    &["path", "interpreter", "kwargs", "setup", "setup_kwargs", "mutates", "gc"];
 const REPORTED: &[&str] = &["boundary", "format", "readings"];
 
 /// The kind that is declared, or else the one that the keys suggest, so that one missing or

@@ -13,6 +13,9 @@ use crate::manifest::{
 use crate::text::{count, percent};
 
 const MILLISECOND: u64 = 1_000_000;
+/// Unless `sample_time` is written, a visit of a function lasts so long and makes so many calls.
+const LONG_RUN_MS: u64 = 250;
+const LONG_RUN_CALLS: u32 = 10;
 
 fn within<T: PartialOrd + std::fmt::Display>(
     written: Option<At<T>>,
@@ -49,11 +52,11 @@ pub fn replay(
     problems: &mut Problems,
 ) -> Replay {
     let (written, kind) = (&manifest.replay, kind_of(manifest));
-    let (usual_samples, sample_time, budget) = match kind {
-        Kind::Process | Kind::Reported => (1, 0, 3000),
-        Kind::Native => (7, 30, 3000),
-        // Interpreters differ by more than the visits of one do, so its visits are short and few.
-        Kind::Python => (3, 5, 1000),
+    let (usual_samples, budget) = match kind {
+        Kind::Process | Kind::Reported => (1, 3000),
+        Kind::Native => (7, 3000),
+        // Interpreters differ by more than the visits of one do, so its visits are few.
+        Kind::Python => (3, 1000),
     };
     let nanoseconds = |written: Option<Duration>, default| written.map_or(default, |time| time.0);
     if !kind.calls_in_batches() {
@@ -61,7 +64,9 @@ pub fn replay(
         written.keys.forbid(&["sample_time"], &format!("the kind `{kind}`"), help, problems);
     }
     let (warmup_visits, warmup_ns) = warmup(written.warmup, kind, problems);
-    let samples = counted(written.samples, 1, limits::SAMPLES, problems);
+    let samples = counted(written.samples, 1, limits::SAMPLES, problems).unwrap_or(usual_samples);
+    let batched = kind.calls_in_batches();
+    let sample_time = if batched { LONG_RUN_MS.div_ceil(samples.into()) } else { 0 };
     let seed = within(written.seed, ..1 << 53, "a seed must be below 2^53", problems);
     let order = written.order.as_ref().filter(|order| check_order(order, arms, problems));
     Replay {
@@ -70,10 +75,15 @@ pub fn replay(
         budget_ns: nanoseconds(written.budget, budget * MILLISECOND),
         min_rounds: counted(written.min_rounds, 1, limits::ROUNDS, problems),
         max_rounds: counted(written.max_rounds, 1, limits::ROUNDS, problems),
-        samples: samples.unwrap_or(usual_samples),
+        samples,
         warmup_visits,
         warmup_ns,
         sample_time_ns: nanoseconds(written.sample_time, sample_time * MILLISECOND),
+        min_calls: batched.then_some(if written.sample_time.is_some() {
+            1
+        } else {
+            LONG_RUN_CALLS
+        }),
         seed: seed.unwrap_or(drawn_seed),
         stop: written.stop,
         replicas: None,
@@ -86,8 +96,7 @@ fn warmup(written: Option<At<Warmup>>, kind: Kind, problems: &mut Problems) -> (
         return match kind {
             Kind::Process => (1, 0),
             Kind::Reported => (0, 0),
-            Kind::Native => (0, 100 * MILLISECOND),
-            Kind::Python => (0, 20 * MILLISECOND),
+            Kind::Native | Kind::Python => (0, 100 * MILLISECOND),
         };
     };
     let (wanted, help) = match (value, kind) {

@@ -38,7 +38,7 @@ const UNQUOTED: &str = "the difference is not quoted, since the manifest holds s
 
 const RUN: &str = "command shell env cwd timeout";
 const NATIVE: &str = "library entry args call";
-const PYTHON: &str = "path interpreter kwargs setup setup_kwargs mutates";
+const PYTHON: &str = "path interpreter kwargs setup setup_kwargs mutates gc";
 
 /// The keys of each table. `*` stands for the user's names, and a list of tables for each of them.
 const KEYS: &[(&str, &[&str])] = &[

@@ -148,13 +148,22 @@ fn check_replay(written: &Node, Plan { replay, measure, .. }: &Plan) -> Checked 
     let usual = if measure.kind == Kind::Python { 1000 } else { 3000 };
     let budget = written["budget"].duration()?.unwrap_or(usual * MILLISECOND);
     same("`replay.budget`", &replay.budget_ns, &budget)?;
-    let (samples, sample_time, warmup) = match measure.kind {
+    let (samples, mut sample_time, mut warmup) = match measure.kind {
         Kind::Process => (1, 0, (1, 0)),
         Kind::Reported => (1, 0, (0, 0)),
         Kind::Native => (7, 30 * MILLISECOND, (0, 100 * MILLISECOND)),
         Kind::Python => (3, 5 * MILLISECOND, (0, 20 * MILLISECOND)),
     };
-    same("`replay.samples`", &replay.samples, &written["samples"].number()?.unwrap_or(samples))?;
+    let samples: u32 = written["samples"].number()?.unwrap_or(samples);
+    same("`replay.samples`", &replay.samples, &samples)?;
+    // Plans that have no `min_calls` were made with the shorter defaults above.
+    if let Some(min_calls) = replay.min_calls {
+        demand!(measure.kind.calls_in_batches(), "only a function has a least number of calls");
+        sample_time = 250u64.div_ceil(samples.max(1).into()) * MILLISECOND;
+        warmup = (0, 100 * MILLISECOND);
+        let usual = if written["sample_time"].is_given() { 1 } else { 10 };
+        same("the least calls of a visit", &min_calls, &usual)?;
+    }
     let sample_time = written["sample_time"].duration()?.unwrap_or(sample_time);
     same("`replay.sample_time`", &replay.sample_time_ns, &sample_time)?;
     let warmup = match written["warmup"].number() {

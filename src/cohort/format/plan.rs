@@ -279,10 +279,14 @@ pub struct Replay {
     pub samples: u32,
     /// Unscored visits of each arm before a case; 0 for `native`.
     pub warmup_visits: u32,
-    /// `native`: the time spent calling the entry at the start of every visit.
+    /// `native` and `python`: the time spent on calls before the first sample.
     pub warmup_ns: u64,
-    /// `native`: the least time that one batch of calls takes.
+    /// `native` and `python`: the least time that one batch of calls takes.
     pub sample_time_ns: u64,
+    /// `native` and `python`: the fewest calls in a visit and in its warm-up, unless one call takes
+    /// over a second. Absent for other kinds, and in plans of releases whose visits were shorter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_calls: Option<u32>,
     /// From the manifest, or drawn. Below 2^53.
     pub seed: u64,
     pub stop: Stop,
