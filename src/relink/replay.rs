@@ -216,8 +216,11 @@ impl Replayer<'_> {
 fn compare(linker: Linker, built: &[Function], now: &[Function]) -> Result<Varied, Error> {
     let name = linker.name();
     let names: HashSet<&str> = now.iter().map(|(name, _)| name.as_str()).collect();
-    // Stubs that bridge long jumps come and go with the distances.
-    let is_stub = |name: &str| ["_veneer", "Thunk_", "-tramp"].iter().any(|it| name.contains(it));
+    // Stubs that bridge long jumps come and go with the distances, and so do the linker's patches
+    // for errata of Arm's cores, which are named after an address.
+    const STUBS: [&str; 6] =
+        ["_veneer", "Thunk_", "-tramp", "__CortexA53843419_", "__CortexA8657417_", "e843419@"];
+    let is_stub = |name: &str| STUBS.iter().any(|it| name.contains(it));
     if let Some((lost, _)) = built.iter().find(|(it, _)| !names.contains(&**it) && !is_stub(it)) {
         return Err(error!(
             "{name} left out the function {lost} when it was given a layout";
