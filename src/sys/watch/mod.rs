@@ -1,9 +1,11 @@
-//! Seeing which programs a command starts, and which files they open.
+//! Seeing which programs a command starts, and which files they open or test for.
 //!
 //! A seccomp filter holds each such call until a thread of the runner has read its path. That needs
 //! no privilege, sees static programs, and leaves `ptrace` and `LD_PRELOAD` to debuggers and
-//! sanitizers. It only observes, and is no defence against a command that wants to hide.
+//! sanitizers. It is no defence against a command that wants to hide.
 
+#[cfg(target_os = "linux")]
+mod calls;
 #[cfg(target_os = "linux")]
 mod seccomp;
 
@@ -23,7 +25,7 @@ pub(super) const CHILDREN: &str = "/proc/thread-self/children";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
     Programs,
-    /// Also every file that is opened, which costs some microseconds each.
+    /// Also every file that is opened or tested for, which costs some microseconds each.
     Files,
 }
 
@@ -34,6 +36,8 @@ pub struct Trace {
     /// In the order of their first reads.
     pub readers: Vec<Reader>,
     pub written: HashSet<PathBuf>,
+    /// The disk of the launcher's `alive` file was full when a command removed a file.
+    pub disk_was_full: bool,
     /// Some call could not be read, so the lists are not whole.
     pub has_gaps: bool,
     /// A setuid program or its like, to which the filter would have denied its rights. The launcher
@@ -46,9 +50,26 @@ pub struct Trace {
 pub struct Reader {
     /// The name of the program's file.
     pub program: String,
-    /// What it read or looked for in vain, in order.
+    /// The package that cargo or Go started it for, directly or not.
+    pub package: Option<Package>,
+    /// What it opened for reading, or tried to, in order.
     pub files: Vec<Arc<Path>>,
+    /// What it only asked about, as by `stat`, `access` or `readlink`.
+    pub tested: Vec<Arc<Path>>,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Package {
+    Cargo(String),
+    Go {
+        path: String,
+        /// The program's own. Those of Go's compiler tell which entry of Go's cache it makes.
+        arguments: Vec<String>,
+    },
+}
+
+/// Gets each path that a command is about to open or test for. The command waits meanwhile.
+pub type Supplier = Box<dyn FnMut(&Path) + Send>;
 
 /// The thread that answers for one launcher's filter.
 pub struct Watch {
@@ -66,6 +87,8 @@ struct Log {
     /// One copy of each path, since every compiler reads the same headers.
     paths: HashSet<Arc<Path>>,
     stopper: Option<super::launcher::Stopper>,
+    supplier: Option<Supplier>,
+    alive: PathBuf,
 }
 
 impl Watch {
@@ -75,7 +98,7 @@ impl Watch {
             std::fs::metadata(CHILDREN).context(CHILDREN)?;
         }
         let (ended, end) = io::pipe()?;
-        let log = Arc::<Mutex<Log>>::default();
+        let log = Arc::new(Mutex::new(Log { alive: alive.to_owned(), ..Log::default() }));
         let (filtered, serve) = platform(depth, ended, log.clone())?;
         let watch = Watch { log, thread: Some((end, std::thread::Builder::new().spawn(serve)?)) };
         // A filter belongs to one thread and its children, so the runner's others stay free of it.
@@ -87,11 +110,17 @@ impl Watch {
         Ok((launcher, watch))
     }
 
+    /// Lets `supplier` put files in place as they are asked for, until the next [`Watch::take`].
+    pub fn supply(&self, supplier: Supplier) {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner).supplier = Some(supplier);
+    }
+
     /// All that was seen since the last call.
     pub fn take(&self) -> Trace {
         let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
         log.threads.clear();
         log.paths.clear();
+        log.supplier = None;
         std::mem::take(&mut log.trace)
     }
 }

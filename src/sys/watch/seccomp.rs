@@ -1,23 +1,18 @@
 //! The filter, and the thread that answers it. See `seccomp_unotify(2)`; it needs Linux 5.5.
 
-use std::ffi::OsStr;
-use std::fs;
 use std::io::{self, PipeReader};
 use std::mem::{offset_of, zeroed};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use libc::{c_long, seccomp_data, seccomp_notif, sock_filter};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::{Depth, Log, Reader};
-use crate::sys::loader::is_program;
+use super::calls::{OPENS, REMOVES, STARTS, TESTS, TESTS_AT};
+use super::{Depth, Log};
 
 /// `AUDIT_ARCH_*`: the ELF machine, with the bits for 64-bit and little-endian.
-const ARCHITECTURE: Option<u32> = match () {
+pub(super) const ARCHITECTURE: Option<u32> = match () {
     () if cfg!(target_arch = "x86_64") => Some(0xC000_003E),
     () if cfg!(target_arch = "aarch64") => Some(0xC000_00B7),
     () => None,
@@ -25,14 +20,6 @@ const ARCHITECTURE: Option<u32> = match () {
 
 /// `execve` for the 32-bit programs of both architectures.
 const NARROW_EXECVE: u32 = 11;
-
-const STARTS: &[c_long] = &[libc::SYS_execve, libc::SYS_execveat];
-const OPENS: &[c_long] = &[
-    libc::SYS_openat,
-    libc::SYS_openat2,
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_open,
-];
 
 struct Listener {
     fd: OwnedFd,
@@ -66,8 +53,23 @@ fn filter(architecture: u32, depth: Depth) -> Vec<sock_filter> {
         block.push(end(libc::SECCOMP_RET_ALLOW));
         block
     };
-    let opens = if depth == Depth::Files { OPENS } else { &[] };
-    let native = holding(STARTS.iter().chain(opens).map(|number| *number as u32).collect());
+    // With this flag the call is an `fstat`, which is frequent and names no path.
+    let passing_descriptors = |(number, flags): (c_long, usize)| {
+        [
+            load(offset_of!(seccomp_data, nr)),
+            skip_unless(number as u32, 3),
+            load(offset_of!(seccomp_data, args) + flags * size_of::<u64>()),
+            op(libc::BPF_JMP | libc::BPF_JSET, libc::AT_EMPTY_PATH as u32, 1),
+            end(libc::SECCOMP_RET_ALLOW),
+        ]
+    };
+    let held = match depth {
+        Depth::Programs => [STARTS, REMOVES].concat(),
+        Depth::Files => [STARTS, REMOVES, OPENS, TESTS, TESTS_AT].concat(),
+    };
+    let mut native =
+        [(libc::SYS_newfstatat, 3), (libc::SYS_statx, 2)].map(passing_descriptors).concat();
+    native.extend(holding(held.into_iter().map(|number| number as u32).collect()));
     let choice =
         vec![load(offset_of!(seccomp_data, arch)), skip_unless(architecture, native.len() as u8)];
     [choice, native, holding(vec![NARROW_EXECVE])].concat()
@@ -133,94 +135,4 @@ fn serve(listener: &Listener, ended: &PipeReader, log: &Mutex<Log>) -> io::Resul
             outcome(unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SEND, &reply) })?;
         }
     }
-}
-
-impl Log {
-    fn note(&mut self, call: &seccomp_notif, denies_privileges: bool) -> io::Result<()> {
-        let (thread, number, args) = (call.pid, c_long::from(call.data.nr), call.data.args);
-        if Some(call.data.arch) != ARCHITECTURE {
-            return Err(io::ErrorKind::Unsupported.into());
-        }
-        let (dir, name, flags) = match number {
-            libc::SYS_execveat | libc::SYS_openat => (args[0] as i32, args[1], args[2]),
-            libc::SYS_openat2 => {
-                let mut flags = [0; 8];
-                peek(thread, args[2], &mut flags)?;
-                (args[0] as i32, args[1], u64::from_ne_bytes(flags))
-            }
-            _ => (libc::AT_FDCWD, args[0], args[1]),
-        };
-        let (path, flags) = (path_at(thread, dir, name)?, flags as i32);
-        if STARTS.contains(&number) {
-            // A search of PATH tries each directory in turn.
-            if is_program(&path) {
-                self.threads.remove(&thread);
-                if denies_privileges && is_privileged(&path) {
-                    self.trace.privileged = Some(path.clone());
-                    self.stopper.iter().for_each(|stopper| stopper.stop());
-                }
-                self.trace.programs.insert(path);
-            }
-        } else if flags & libc::O_PATH != 0 {
-            // Such a descriptor only names a place.
-        } else if flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT) != 0 {
-            self.trace.written.insert(path);
-        } else {
-            self.note_read(thread, &path)?;
-        }
-        Ok(())
-    }
-
-    fn note_read(&mut self, thread: u32, path: &Path) -> io::Result<()> {
-        if !self.threads.contains_key(&thread) {
-            let program = fs::read_link(format!("/proc/{thread}/exe"))?;
-            let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            self.threads.insert(thread, self.trace.readers.len());
-            self.trace.readers.push(Reader { program, files: Vec::new() });
-        }
-        let shared = self.paths.get(path).cloned().unwrap_or_else(|| path.into());
-        self.paths.insert(shared.clone());
-        self.trace.readers[self.threads[&thread]].files.push(shared);
-        Ok(())
-    }
-}
-
-/// The path that a thread means by the string at `address`, which starts at its descriptor `dir`.
-fn path_at(thread: u32, dir: i32, address: u64) -> io::Result<PathBuf> {
-    // No page is smaller, and the next one may not be mapped.
-    const PAGE: usize = 4096;
-    let mut bytes = [0; 2 * PAGE];
-    let first = PAGE - address as usize % PAGE;
-    peek(thread, address, &mut bytes[..first])?;
-    if !bytes[..first].contains(&0) {
-        peek(thread, address + first as u64, &mut bytes[first..first + PAGE])?;
-    }
-    let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
-    let name = Path::new(OsStr::from_bytes(name));
-    let start = match dir {
-        _ if name.is_absolute() => PathBuf::new(),
-        libc::AT_FDCWD => fs::read_link(format!("/proc/{thread}/cwd"))?,
-        _ => fs::read_link(format!("/proc/{thread}/fd/{dir}"))?,
-    };
-    Ok(start.join(name).components().collect())
-}
-
-fn peek(thread: u32, address: u64, into: &mut [u8]) -> io::Result<()> {
-    let ours = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-    let theirs = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
-    // SAFETY: the kernel writes only into `into`, and checks the other address itself.
-    match unsafe { libc::process_vm_readv(thread as i32, &ours, 1, &theirs, 1, 0) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
-    }
-}
-
-fn is_privileged(program: &Path) -> bool {
-    use rustix::process::{getegid, geteuid};
-    let Ok(file) = program.metadata() else { return false };
-    let has_capabilities =
-        || rustix::fs::getxattr(program, "security.capability", &mut [0; 64][..]).is_ok();
-    file.mode() & libc::S_ISUID != 0 && file.uid() != geteuid().as_raw()
-        || file.mode() & libc::S_ISGID != 0 && file.gid() != getegid().as_raw()
-        || !geteuid().is_root() && has_capabilities()
 }
