@@ -1,6 +1,7 @@
 //! Starting a study's commands: their surroundings, their tools, and the records of what they did.
 
 pub mod command;
+pub mod compile_caches;
 pub mod desk;
 pub mod environment;
 pub mod ledger;
