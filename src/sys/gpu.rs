@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
+use regex::Regex;
+
 use crate::cohort::Digest;
 use crate::cohort::format::{Gpu, GpuState};
 
@@ -17,9 +19,7 @@ pub fn all() -> &'static [Gpu] {
         let rows = query("--query-gpu=uuid,name,driver_version", None).unwrap_or_default();
         // No query has it, but the plain overview does.
         let overview = rows.first().and_then(|_| ask(&[])).unwrap_or_default();
-        let cuda = overview.split("CUDA Version").nth(1).and_then(|rest| {
-            rest.split([' ', ':', '\n']).find(|word| !word.is_empty()).map(str::to_owned)
-        });
+        let cuda = cuda_version(&overview);
         let gpu = |row: &Row| {
             Some(Gpu {
                 id: Digest::of(format!("oneknob gpu\0{}", row.get("uuid").unwrap_or_default())),
@@ -31,6 +31,12 @@ pub fn all() -> &'static [Gpu] {
         rows.iter().filter_map(gpu).collect()
     });
     &ALL
+}
+
+/// Drivers from 610 on write "CUDA UMD Version" where older ones write "CUDA Version".
+fn cuda_version(overview: &str) -> Option<String> {
+    let pattern = Regex::new(r"CUDA (?:[A-Za-z]+ )?Version *: *([0-9][0-9.]*)");
+    Some(pattern.expect("a fixed pattern").captures(overview)?[1].to_owned())
 }
 
 /// `among` lists GPUs as `CUDA_VISIBLE_DEVICES` does.
@@ -107,6 +113,17 @@ fn ask(args: &[&str]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_version_of_cuda_is_found_under_either_name() {
+        for (line, expected) in [
+            ("| Driver Version: 550.54.15   CUDA Version: 12.4   |", Some("12.4")),
+            ("| KMD Version: 610.43.02   CUDA UMD Version: 13.3|", Some("13.3")),
+            ("| Driver Version: 550.54.15   CUDA Version: N/A    |", None),
+        ] {
+            assert_eq!(cuda_version(line).as_deref(), expected, "{line}");
+        }
+    }
 
     #[test]
     fn an_h200_under_large_products_is_held_down_by_its_power_cap() {
