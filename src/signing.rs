@@ -1,7 +1,7 @@
 //! Signing a cohort's provenance and checking that signature, both by `ssh-keygen -Y`.
 
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 
 use crate::cohort::{Cohort, PROVENANCE, SIGNATURE};
 use crate::error::refuse;
-use crate::sys::replace::draft_in;
+use crate::sys::replace::Draft;
+use crate::sys::signals;
 
 /// Keeps a signature that was made for something else from counting here, and the reverse.
 const NAMESPACE: &str = "oneknob";
@@ -19,6 +20,11 @@ pub fn sign(cohort: &Cohort, key: &Path) -> Result<()> {
     readable(key, "name a private key, such as ~/.ssh/id_ed25519")?;
     let mut keygen = keygen("sign");
     keygen.args(["-q", "-n", NAMESPACE, "-f"]).arg(key);
+    // With a file on its stdin and a display, ssh-keygen would ask for a passphrase through
+    // ssh-askpass, which need not be installed.
+    if io::stdin().is_terminal() && std::env::var_os("SSH_ASKPASS_REQUIRE").is_none() {
+        keygen.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
+    }
     let ended = run(keygen.stdin(cohort.open_file(PROVENANCE)?))?;
     if !ended.status.success() {
         refuse!(
@@ -28,10 +34,9 @@ pub fn sign(cohort: &Cohort, key: &Path) -> Result<()> {
         );
     }
     let write = || {
-        let mut draft = draft_in(cohort.root())?;
-        draft.write_all(&ended.stdout)?;
-        draft.as_file().sync_all()?;
-        draft.persist(cohort.path(SIGNATURE)).map_err(|failed| failed.error)
+        let draft = Draft::within(cohort.root())?;
+        draft.file().write_all(&ended.stdout)?;
+        draft.replace(&cohort.path(SIGNATURE))
     };
     write().with_context(|| format!("cannot write {}", cohort.path(SIGNATURE).display()))?;
     Ok(())
@@ -45,6 +50,7 @@ pub fn signer(cohort: &Cohort, signers: &Path) -> Result<Result<String, String>>
         return Ok(Err(format!("the cohort is not signed: it has no {SIGNATURE}")));
     }
     // It is read more than once, which a pipe would not allow.
+    let _tidying = signals::tidying()?;
     let mut allowed = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
     allowed.write_all(crate::text::without_bom(&listed))?;
     let with_signature = |action| {
@@ -98,7 +104,11 @@ fn run(keygen: &mut Command) -> Result<Output> {
             "signatures need `ssh-keygen`, which is not on PATH";
             help: "install OpenSSH's client, as by `apt install openssh-client`"
         ),
-        ended => ended.context("cannot start ssh-keygen"),
+        ended => {
+            // Ctrl-C reaches ssh-keygen too, whose death then says nothing of the signature.
+            signals::check()?;
+            ended.context("cannot start ssh-keygen")
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::schema::Name;
 use crate::error::{Code, refuse};
 use crate::project::{Base, Checkout, Flags, Project};
-use crate::sys::replace::draft_in;
+use crate::sys::replace::Draft;
 use crate::text::{plain, shell_word};
 
 const MANIFEST: &str = "oneknob.toml";
@@ -76,7 +76,7 @@ fn create(path: &Path, text: &str) -> io::Result<bool> {
     if path.symlink_metadata().is_ok() {
         return Ok(false);
     }
-    let draft = draft_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
-    draft.as_file().write_all(text.as_bytes())?;
-    draft.persist_noclobber(path).map(|_| true).map_err(|failed| failed.error)
+    let draft = Draft::within(std::path::absolute(path)?.parent().unwrap_or(path))?;
+    draft.file().write_all(text.as_bytes())?;
+    draft.create(path).map(|()| true)
 }

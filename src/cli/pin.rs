@@ -13,6 +13,7 @@ use crate::exec::toolbox::hash_tool;
 use crate::pin::pin;
 use crate::source::Exporter;
 use crate::sys::replace::replace;
+use crate::sys::signals;
 use crate::text::plain;
 
 /// Write commits and hashes into a manifest, keeping its comments
@@ -33,6 +34,7 @@ pub fn run(Args { manifest }: Args) -> Result<Code> {
         refuse!("{shown} is read-only or part of a cohort"; help: "pin a copy of it");
     }
 
+    let _tidying = signals::tidying()?;
     let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
     let exporter = Exporter::new(&dir, scratch.path(), scratch.path());
     let search = std::env::var_os("PATH").unwrap_or_default();

@@ -21,7 +21,7 @@ use crate::error::{Code, damaged, error, refuse};
 use crate::parallel;
 use crate::source::expansion::TooLarge;
 use crate::source::extract::extract;
-use crate::sys::replace::draft_in;
+use crate::sys::replace::Draft;
 use crate::sys::{disk, signals};
 use crate::text::{count, shell_word};
 
@@ -67,11 +67,10 @@ pub fn pack(cohort: &Cohort, omit: Omit, out: &Path) -> Result<Contents> {
             .push((prefix, Omitted { paths: excused.into_iter().collect(), ..Omitted::default() }));
     }
     files.retain(|file| !dropped.contains(&file.path));
-    let written = write::tar_zst(cohort.root(), &files, &omitted, draft.as_file())
-        .and_then(|()| Ok(draft.as_file().sync_all()?));
+    let written = write::tar_zst(cohort.root(), &files, &omitted, draft.file());
     signals::check()?;
     written
-        .and_then(|()| Ok(draft.persist_noclobber(out).map_err(|failed| failed.error)?))
+        .and_then(|()| Ok(draft.create(out)?))
         .with_context(|| format!("cannot write {}", out.display()))?;
     Ok(Contents { omitted: omitted.iter().map(|(_, it)| it.paths.len()).sum(), ..contents })
 }
@@ -130,20 +129,23 @@ fn snapshot(root: &Path) -> Result<Vec<TreeEntry>> {
 }
 
 /// The directories that had to be made for a path. Those that are still empty go when this does.
-struct Made(Vec<PathBuf>);
+struct Made {
+    dirs: Vec<PathBuf>,
+    _tidying: signals::Tidying,
+}
 
 impl Made {
     fn up_to(dir: &Path) -> io::Result<Made> {
-        signals::watch()?;
+        let _tidying = signals::tidying()?;
         let missing = dir.ancestors().take_while(|dir| dir.symlink_metadata().is_err());
-        let made = Made(missing.map(Path::to_owned).collect());
+        let made = Made { dirs: missing.map(Path::to_owned).collect(), _tidying };
         fs::create_dir_all(dir).map(|()| made)
     }
 }
 
 impl Drop for Made {
     fn drop(&mut self) {
-        self.0.iter().for_each(|dir| drop(fs::remove_dir(dir)));
+        self.dirs.iter().for_each(|dir| drop(fs::remove_dir(dir)));
     }
 }
 
@@ -156,7 +158,7 @@ impl Omit {
 }
 
 /// A file beside `out` that takes its name once it is whole.
-fn draft_of(out: &Path, cohort: &Cohort) -> Result<(Made, tempfile::NamedTempFile)> {
+fn draft_of(out: &Path, cohort: &Cohort) -> Result<(Made, Draft)> {
     if out.symlink_metadata().is_ok() {
         refuse!("{} exists", out.display(); help: "remove it, or name another file");
     }
@@ -170,7 +172,7 @@ fn draft_of(out: &Path, cohort: &Cohort) -> Result<(Made, tempfile::NamedTempFil
             help: "name a file outside"
         );
     }
-    match Made::up_to(dir).and_then(|made| Ok((made, draft_in(dir)?))) {
+    match Made::up_to(dir).and_then(|made| Ok((made, Draft::within(dir)?))) {
         Ok(draft) => Ok(draft),
         Err(error) => refuse!("cannot create {}: {error}", out.display()),
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tempfile::NamedTempFile;
 
-use super::signals;
+use super::signals::{self, Tidying};
 use super::stoppable::Stoppable;
 
 /// As many as Linux follows.
@@ -17,7 +17,7 @@ const MOST_LINKS: usize = 40;
 /// A file that is about to be written. Until [`Replacement::write`] has succeeded, what was there stays.
 pub enum Replacement {
     /// A draft, and the name that it takes.
-    Draft(NamedTempFile, PathBuf),
+    Draft(Draft, PathBuf),
     /// A pipe, a device or an open descriptor such as `/dev/stdout`, whose name cannot be taken.
     Stream(File),
 }
@@ -39,18 +39,18 @@ impl Replacement {
             // A rename would replace even a file that its owner has made read-only.
             OpenOptions::new().write(true).open(&name)?;
         }
-        let draft = draft_in(name.parent().unwrap_or(&name))?;
+        let draft = Draft::within(name.parent().unwrap_or(&name))?;
         if let Some(old) = old {
-            let _ = fchown(&draft, Some(old.uid()), Some(old.gid()))
-                .or_else(|_| fchown(&draft, None, Some(old.gid())));
-            draft.as_file().set_permissions(old.permissions())?;
+            let _ = fchown(draft.file(), Some(old.uid()), Some(old.gid()))
+                .or_else(|_| fchown(draft.file(), None, Some(old.gid())));
+            draft.file().set_permissions(old.permissions())?;
         }
         Ok(Replacement::Draft(draft, name))
     }
 
     pub fn write(self, contents: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         let file = match &self {
-            Replacement::Draft(draft, _) => draft.as_file(),
+            Replacement::Draft(draft, _) => draft.file(),
             Replacement::Stream(file) => file,
         };
         let mut out = BufWriter::with_capacity(64 << 10, Stoppable(file));
@@ -59,21 +59,42 @@ impl Replacement {
         signals::check()?;
         written?;
         if let Replacement::Draft(draft, name) = self {
-            draft.as_file().sync_all()?;
-            draft.persist(name).map_err(|failed| failed.error)?;
+            draft.replace(&name)?;
         }
         Ok(())
     }
 }
 
-/// A hidden file with the mode of any new one. It goes when it is dropped, which from now on a signal
-/// leaves time for.
-pub fn draft_in(dir: &Path) -> io::Result<NamedTempFile> {
-    signals::watch()?;
-    let mode = Permissions::from_mode(0o666);
-    let draft = tempfile::Builder::new().prefix(".oneknob-").permissions(mode).tempfile_in(dir);
-    // The error would name the draft, which means nothing to the user.
-    draft.map_err(|error| error.kind().into())
+/// A hidden file with the mode of any new one. It goes when it is dropped, which signals leave time for.
+pub struct Draft {
+    file: NamedTempFile,
+    _tidying: Tidying,
+}
+
+impl Draft {
+    pub fn within(dir: &Path) -> io::Result<Draft> {
+        let _tidying = signals::tidying()?;
+        let mode = Permissions::from_mode(0o666);
+        let made = tempfile::Builder::new().prefix(".oneknob-").permissions(mode).tempfile_in(dir);
+        // The error would name the draft, which means nothing to the user.
+        Ok(Draft { file: made.map_err(|error| error.kind())?, _tidying })
+    }
+
+    pub fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    /// Gives it the name `path`, in place of any file there.
+    pub fn replace(self, path: &Path) -> io::Result<()> {
+        self.file().sync_all()?;
+        self.file.persist(path).map(drop).map_err(|failed| failed.error)
+    }
+
+    /// Gives it the name `path`, which nothing may have.
+    pub fn create(self, path: &Path) -> io::Result<()> {
+        self.file().sync_all()?;
+        self.file.persist_noclobber(path).map(drop).map_err(|failed| failed.error)
+    }
 }
 
 /// Where a path ends up through all links, whether or not a file is there. Nothing if that is an open

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::error::Interrupted;
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
-use signal_hook::flag;
+use signal_hook::{flag, low_level};
 
 struct Watch {
     signal: Arc<AtomicUsize>,
@@ -16,22 +16,46 @@ struct Watch {
 }
 
 static WATCH: OnceLock<Watch> = OnceLock::new();
+static WAS_TOLD: AtomicBool = AtomicBool::new(false);
+/// How many [`Tidying`] there are.
+static TIDYING: AtomicUsize = AtomicUsize::new(0);
+
+/// While one lasts, no number of signals ends the runner at once, so it can remove what it had begun
+/// to write. Its holder must call [`check`] often.
+pub struct Tidying(());
+
+pub fn tidying() -> io::Result<Tidying> {
+    watch()?;
+    TIDYING.fetch_add(1, Ordering::SeqCst);
+    Ok(Tidying(()))
+}
+
+impl Drop for Tidying {
+    fn drop(&mut self) {
+        TIDYING.fetch_sub(1, Ordering::SeqCst);
+    }
+}
 
 /// From now on a signal to stop ends the commands, and [`check`] reports it. A second one ends the
-/// runner at once.
+/// runner at once, unless it is [`tidying`].
 pub fn watch() -> io::Result<()> {
     if WATCH.get().is_some() {
         return Ok(());
     }
     let (lifeline, writer) = io::pipe()?;
-    let (signal, told) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
+    let signal = Arc::<AtomicUsize>::default();
     // Under nohup a hang-up stays ignored.
     let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
     for number in [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hang_up) {
-        flag::register_conditional_shutdown(number, 128 + number, told.clone())?;
-        flag::register(number, told.clone())?;
+        let end_if_repeated = move || {
+            if WAS_TOLD.swap(true, Ordering::SeqCst) && TIDYING.load(Ordering::SeqCst) == 0 {
+                low_level::exit(128 + number);
+            }
+        };
+        // SAFETY: the action uses only atomics and `_exit`, which a signal's handler may.
+        unsafe { low_level::register(number, end_if_repeated) }?;
         flag::register_usize(number, signal.clone(), number as usize)?;
-        signal_hook::low_level::pipe::register(number, writer.try_clone()?)?;
+        low_level::pipe::register(number, writer.try_clone()?)?;
     }
     let continued = Arc::default();
     flag::register(SIGCONT, Arc::clone(&continued))?;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 
 use rustix::process::Signal;
 
@@ -69,7 +69,27 @@ fn an_unpack_that_is_told_to_stop_leaves_nothing() {
     let mut pipe = child.stdin.take().unwrap();
     pipe.write_all(&plain[..plain.len() / 2]).unwrap();
     wait_until("a file is unpacked", || space.path("new/er/audit.json").exists());
-    signal(&child, Signal::TERM);
-    Ran::from(child.wait_with_output().unwrap()).exits(143);
+    stop_twice(child);
     assert_eq!(space.sh("ls -A"), "");
+}
+
+#[test]
+fn a_pack_that_is_told_to_stop_leaves_nothing() {
+    let space = sealed();
+    // It has no blocks, and is too long to be hashed before the signals come.
+    fs::File::create(space.path("old/endless")).unwrap().set_len(1 << 40).unwrap();
+    let child = space.spawn(&["pack", "old", "--out", "new/pack"]);
+    let has_draft = || fs::read_dir(space.path("new")).is_ok_and(|dir| dir.count() > 0);
+    wait_until("there is a draft", has_draft);
+    stop_twice(child);
+    assert_eq!(space.sh("ls -A"), "old\n");
+}
+
+/// Sends two signals that arrive together, as those of `timeout` may.
+fn stop_twice(child: Child) {
+    for sent in [Signal::STOP, Signal::INT, Signal::TERM, Signal::CONT] {
+        signal(&child, sent);
+    }
+    let ended = Ran::from(child.wait_with_output().unwrap());
+    assert!(matches!(ended.code, Some(130 | 143)), "{ended:?}");
 }
