@@ -24,7 +24,8 @@ add_words() {
 compare() {
     local base
     base=$("$(dirname "$0")/base.sh") || return 2
-    words=(vs "$base" --out "$cohort" --export-markdown "$report")
+    # Earlier steps may have left keys in the checkout, and the pack is for every reader of the repository.
+    words=(vs "$base" --committed --out "$cohort" --export-markdown "$report")
     [[ -z $INPUT_FAIL_BEYOND ]] || words+=("--fail-beyond=$INPUT_FAIL_BEYOND")
     [[ -z $INPUT_FILTER ]] || words+=("--filter=$INPUT_FILTER")
     [[ -z $INPUT_BUILD ]] || words+=("--build=$INPUT_BUILD")

@@ -1,6 +1,5 @@
 //! `oneknob vs`: writes a manifest for the working tree and a base, and runs it.
 
-use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +13,7 @@ use crate::error::{Code, refuse};
 use crate::privacy::secrets::conceal;
 use crate::project::{Base, Checkout, Flags, Project, REVISION, Side};
 use crate::report::{self, Format, Sealed};
-use crate::run::RUNS;
+pub use crate::run::hide_runs;
 use crate::source::WORKTREE;
 use crate::sys::replace::Replacement;
 use crate::text::{plain, shell_word};
@@ -37,6 +36,9 @@ pub struct Args {
     rev: Option<String>,
     #[command(flatten)]
     flags: Flags,
+    /// Time the commit HEAD, and no edit or untracked file, as a job in CI should
+    #[arg(long)]
+    committed: bool,
     /// Where to write the cohort [default: a new directory under runs/]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -59,7 +61,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Code> {
     let here = std::env::current_dir().context("cannot find the current directory")?;
-    let checkout = Checkout::around(&here)?;
+    let mut checkout = Checkout::around(&here)?;
+    if args.committed {
+        checkout.keep_to_commits()?;
+    }
     let base = Base::find(&checkout, args.rev.as_deref())?;
     let project = Project::find(checkout, args.flags)?;
     let draft = draft(&project, &base)?;
@@ -79,7 +84,7 @@ pub fn run(args: Args) -> Result<Code> {
     let loaded = Loaded { plan, text: text.into_bytes(), dir: project.checkout.top().to_owned() };
     let (code, cohort) = super::run::of_project(loaded, args.out, !args.no_cache, args.quiet)?;
     let sealed = Sealed::fresh(&Cohort::at(&cohort)?)?;
-    for help in advice(&sealed, &base, project.filter()) {
+    for help in advice(&sealed, &base, &project) {
         say(&format!("help: {help}"));
     }
     export.write(|out| report::write(&sealed, Format::Markdown, out))?;
@@ -88,10 +93,14 @@ pub fn run(args: Args) -> Result<Code> {
 
 /// The study of the working tree against `base`.
 pub fn draft(project: &Project, base: &Base) -> Result<Draft> {
-    let sides = [(BASE, &*base.rev), (HEAD, WORKTREE)];
+    let sides = [(BASE, &*base.rev), (HEAD, project.checkout.head)];
     let sides = sides.map(|(name, rev)| Side { name: name.into(), rev: rev.into() });
-    let question = Some(format!("Is the working tree faster than {}?", base.words));
+    let question = Some(format!("Is {} faster than {}?", head_words(project), base.words));
     Ok(Draft { question, ..project.draft("vs", &sides)? })
+}
+
+fn head_words(project: &Project) -> &'static str {
+    if project.checkout.head == WORKTREE { "the working tree" } else { "HEAD" }
 }
 
 /// The file of `--export-markdown`, if there is one.
@@ -126,22 +135,14 @@ fn writable(path: &Path) -> Result<Replacement> {
     }
 }
 
-/// A cohort holds copies of the project, which neither git nor the user's own pytest should find.
-pub fn hide_runs() {
-    if fs::create_dir(RUNS).is_ok() {
-        // If these cannot be written, nor can the cohort, and that is told.
-        let _ = fs::write(Path::new(RUNS).join(".gitignore"), "*\n");
-        let _ = fs::write(Path::new(RUNS).join("conftest.py"), "collect_ignore_glob = [\"*\"]\n");
-    }
-}
-
 pub fn say(line: &str) {
     let _ = writeln!(anstream::stderr(), "{}", plain(&conceal(line)));
 }
 
 fn announce(project: &Project, base: &Base) -> Result<()> {
     let subject = project.checkout.repository.subject(&base.commit)?;
-    say(&format!("Comparing the working tree with {}: {:.10} {subject}", base.words, base.commit));
+    let head = head_words(project);
+    say(&format!("Comparing {head} with {}: {:.10} {subject}", base.words, base.commit));
     if project.checkout.is_at(&base.commit) && !project.checkout.has_untracked {
         say(
             "No file differs from it, so this measures noise. `oneknob vs HEAD~` times the last commit",
@@ -152,7 +153,8 @@ fn announce(project: &Project, base: &Base) -> Result<()> {
 }
 
 /// What to do about an ending that is particular to comparing revisions.
-fn advice(sealed: &Sealed, base: &Base, filter: Option<&str>) -> Vec<String> {
+fn advice(sealed: &Sealed, base: &Base, project: &Project) -> Vec<String> {
+    let (head, filter) = (head_words(project), project.filter());
     let (results, mut advice) = (&sealed.results, Vec::new());
     let has_failed = |rev: &str| {
         let mut tasks = sealed.plan.tasks.iter().filter(|task| task.name == "build");
@@ -161,15 +163,18 @@ fn advice(sealed: &Sealed, base: &Base, filter: Option<&str>) -> Vec<String> {
                 && results.failures.iter().any(|it| it.task.as_ref() == Some(&task.id))
         })
     };
-    let ignored = "a file that git ignores is not copied, so add it, or make it with --build";
-    match (has_failed(&base.rev), has_failed(WORKTREE)) {
+    let ignored = match project.checkout.head {
+        WORKTREE => "a file that git ignores is not copied, so add it, or make it with --build",
+        _ => "a file that is not committed is not copied, so commit it, or make it with --build",
+    };
+    match (has_failed(&base.rev), has_failed(project.checkout.head)) {
         (true, false) => advice.push(format!(
             "the base, {:.10}, does not build, or has no benchmarks yet. Name a revision that does, \
              as in `oneknob vs HEAD`. If every one fails: {ignored}",
             base.commit
         )),
-        (false, true) => advice.push(format!("the working tree does not build. If it does in your checkout: {ignored}")),
-        (true, true) => advice.push(format!("neither the base nor the working tree builds. If your checkout does: {ignored}")),
+        (false, true) => advice.push(format!("{head} does not build. If it does in your checkout: {ignored}")),
+        (true, true) => advice.push(format!("neither the base nor {head} builds. If your checkout does: {ignored}")),
         (false, false) => {}
     }
     let is_empty = |message: &str| {
@@ -184,9 +189,10 @@ fn advice(sealed: &Sealed, base: &Base, filter: Option<&str>) -> Vec<String> {
     }
     let any = |change| results.unmatched.iter().any(|row| row.change == change);
     if any(Presence::Added) {
-        let help = "a benchmark that only the working tree has cannot be compared. Commit it by itself, \
-                    before the change, and compare with that commit";
-        advice.push(help.to_owned());
+        advice.push(format!(
+            "a benchmark that only {head} has cannot be compared. Commit it by itself, before the \
+             change, and compare with that commit"
+        ));
     }
     if any(Presence::Removed) {
         let help = "a benchmark that only the base has cannot be compared, and keeps a gate from passing. \

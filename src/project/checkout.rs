@@ -15,6 +15,8 @@ pub struct Checkout {
     pub repository: Repository,
     /// Where the user stands: empty, or ending in a slash.
     pub here: String,
+    /// The revision that stands for the user's side: `WORKTREE`, or `HEAD`.
+    pub head: &'static str,
     pub has_untracked: bool,
     /// The tracked files and the untracked ones that are not ignored, less those of cohorts.
     pub(super) files: Vec<String>,
@@ -35,8 +37,13 @@ impl Checkout {
             refuse!("the path {} is not UTF-8", top.display(); help: "move the checkout");
         }
         let repository = Repository::open(top, &inner.name)?;
-        let mut checkout =
-            Checkout { repository, here: inner.prefix, has_untracked: false, files: Vec::new() };
+        let mut checkout = Checkout {
+            repository,
+            here: inner.prefix,
+            head: WORKTREE,
+            has_untracked: false,
+            files: Vec::new(),
+        };
         let mut untracked =
             checkout.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
         let ledgers = untracked.iter().filter_map(|path| path.strip_suffix(crate::cohort::PLAN));
@@ -50,14 +57,26 @@ impl Checkout {
         Ok(checkout)
     }
 
+    /// From now on edits and untracked files are no part of the user's side.
+    pub fn keep_to_commits(&mut self) -> Result<()> {
+        (self.head, self.has_untracked) = ("HEAD", false);
+        // That there is no commit yet is told where the base is looked for.
+        if self.repository.find("HEAD")?.is_some() {
+            self.files = self.paths(&["ls-tree", "-r", "-z", "--name-only", "HEAD"])?;
+            self.files.order();
+        }
+        Ok(())
+    }
+
     pub fn top(&self) -> &Path {
         &self.repository.dir
     }
 
-    /// Whether the working tree is this very commit, as far as tracked files tell.
+    /// Whether the user's side is this very commit, as far as tracked files tell.
     pub fn is_at(&self, commit: &str) -> bool {
         self.repository.find("HEAD").is_ok_and(|head| head.as_deref() == Some(commit))
-            && self.repository.edited("dirty").is_ok_and(|edited| edited.is_empty())
+            && (self.head != WORKTREE
+                || self.repository.edited("dirty").is_ok_and(|edited| edited.is_empty()))
     }
 
     pub(super) fn path(&self, path: &str) -> PathBuf {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Held;
+use super::place::runs;
 use crate::capture::reuse::Donor;
 use crate::cohort::format::{ExecutorKind, Plan, RunInfo, Runner, Version};
 use crate::cohort::tree::{self, Access};
@@ -46,11 +47,9 @@ pub fn create(founding: Founding, out: Option<&Path>) -> Result<(Held, PathBuf)>
     }
 }
 
-pub const RUNS: &str = "runs";
-
 /// Makes `out` unless it exists, or else a new directory under `runs/`.
 pub fn make_directory(out: Option<&Path>, name: &str) -> Result<PathBuf> {
-    let wanted = out.unwrap_or(Path::new(RUNS));
+    let wanted = out.unwrap_or(runs());
     check_place(wanted)?;
     let made = match out {
         Some(out) => fs::create_dir_all(out).map(|()| out.to_owned()),
@@ -68,7 +67,7 @@ pub fn make_directory(out: Option<&Path>, name: &str) -> Result<PathBuf> {
 
 /// Moves a sealed cohort, from any file system, to a new directory under `runs/`.
 pub fn move_under_runs(cohort: &Cohort, name: &str) -> Result<PathBuf> {
-    check_place(Path::new(RUNS))?;
+    check_place(runs())?;
     let files = tree::snapshot(cohort.root(), |_, _| false)?;
     let path = new_under_runs(name)?;
     let copies: Vec<PathBuf> = files.iter().map(|file| path.join(&file.path)).collect();
@@ -106,8 +105,8 @@ fn new_under_runs(name: &str) -> io::Result<PathBuf> {
     let name: String = name.chars().take(40).map(tame).collect();
     let now = crate::provenance::now().replace(['-', ':', 'Z'], "").replace('T', "-");
     let stem = format!("{name}-{now}");
-    let mut path = Path::new(RUNS).join(stem.trim_start_matches('-'));
-    fs::create_dir_all(RUNS)?;
+    let mut path = runs().join(stem.trim_start_matches('-'));
+    fs::create_dir_all(runs())?;
     for number in 2.. {
         match fs::create_dir(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {

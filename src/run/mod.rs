@@ -5,11 +5,13 @@
 mod create;
 mod finish;
 mod local;
+mod place;
 mod reopen;
 mod reuse;
 pub mod slurm;
 
-pub use create::{Founding, RUNS, create, make_directory, move_under_runs};
+pub use create::{Founding, create, make_directory, move_under_runs};
+pub use place::{RUNS, hide_runs};
 pub use reopen::reopen;
 pub use reuse::foresee_reuse;
 
