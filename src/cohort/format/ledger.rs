@@ -228,6 +228,9 @@ pub struct Pinned {
     /// Links whose targets lie outside the source, and so are not pinned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unpinned_links: Vec<String>,
+    /// The files that were taken although they look like credentials. `pack` refuses them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<String>,
 }
 
 /// Both are 0 for a clean work tree.
