@@ -81,6 +81,7 @@ pub fn draft(
         tools,
         sources: plan.tasks.iter().filter_map(|task| source_summary(study, task)).collect(),
         tasks: receipts.collect(),
+        secrets: BTreeMap::new(),
         artifacts: artifacts(study, stored),
     }
 }

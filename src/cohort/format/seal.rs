@@ -84,6 +84,10 @@ pub struct Provenance {
     pub sources: Vec<SourceSummary>,
     /// In the order of the plan.
     pub tasks: Vec<Receipt>,
+    /// The artifacts that hold a value which the run knew to be secret, each with what that is, such
+    /// as "the value of API_TOKEN". `pack` refuses them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, String>,
     /// Every other regular file and every link, by path.
     pub artifacts: BTreeMap<String, Artifact>,
 }
