@@ -184,11 +184,8 @@ scalar!(Glob, Quoted, "a path or glob inside the directory", |text| {
     globset::Glob::new(&path).map(|_| Glob(path)).map_err(|error| error.kind().to_string())
 });
 scalar!(Exclusion, Quoted, "a glob", |text: &str| {
-    if text.starts_with('!') {
-        return Err("`!` cannot take back an exclusion; list only what to leave out".to_owned());
-    }
-    let glob = globset::Glob::new(text).map_err(|error| error.kind().to_string());
-    glob.map(|_| Exclusion(text.to_owned()))
+    let glob = globset::Glob::new(text.strip_prefix('!').unwrap_or(text));
+    glob.map(|_| Exclusion(text.to_owned())).map_err(|error| error.kind().to_string())
 });
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -121,7 +121,7 @@ section! {
         rev: Option<Varying<String>>,
         /// The hash of a path's files or of an archive. `oneknob pin` writes it.
         sha256: Option<Varying<Digest>>,
-        /// path: globs to leave out, as in .gitignore.
+        /// path: globs to leave out, as in .gitignore. "!.env" takes a file that looks like a credential.
         exclude: Vec<Varying<Exclusion>>,
         /// archive: how much it may expand to, such as "10GiB". By default 2 GiB, or 100 times its own size.
         max_size: Option<Size>,
@@ -174,7 +174,7 @@ section! {
         scratch: Vec<Varying<Inside>>,
         /// Link each program and library that it keeps again for each replica, in another layout.
         relink: bool,
-        /// Paths or globs that the cache carries over from one build to the next.
+        /// Paths or globs of intermediate files, which are not kept. With the cache, it also turns on ccache.
         incremental: Vec<Varying<Glob>>,
         /// Run with no other step beside it.
         exclusive: bool,

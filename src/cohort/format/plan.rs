@@ -509,7 +509,7 @@ pub struct Step {
     /// Paths that later commands may write, and that are dropped at the end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scratch: Vec<String>,
-    /// Paths or globs that the cache carries over from one build to the next.
+    /// Paths or globs of intermediate files, which are not kept. With the cache, it also turns on ccache.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub incremental: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]

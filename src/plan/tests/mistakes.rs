@@ -230,7 +230,6 @@ fn what_could_only_fail_later_is_refused_at_once() {
         ("[slurm]\nargs = ['--array=1-2']", "sbatch cannot be given `--array`"),
         ("[tools.cc]\npath = '{{knob.k}}'", "a tool's path takes no placeholder"),
         ("[replay]\nsamples = '{{knob.k}}'", "`samples` takes no placeholder"),
-        ("[sources.s]\npath = '.'\nexclude = ['!x']", "cannot take back"),
         ("[sources.s]\narchive = '{{knob.k}}.tgz'", "declare a source for each"),
         ("kind = 'reported'\nboundary = 'b'\nformat = 'chrome-trace'", "no metric names an event"),
     ]);
