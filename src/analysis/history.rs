@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::conduct::Conduct;
 use crate::cohort::format::{
-    AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, Named, Offset, Plan, Record, Series, Stage,
-    Visit, VisitStatus,
+    AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, MetricOrigin, Named, Offset, Outputs, Plan,
+    Record, Series, Stage, Visit, VisitStatus,
 };
 use crate::plan::order;
 use crate::readings::{self, entry};
@@ -22,6 +22,8 @@ pub struct History {
     pub scored: Vec<Scored>,
     /// The same for the steps' own binaries; empty unless they were timed.
     as_built: Vec<Scored>,
+    /// By arm, the outputs of its latest visit as built.
+    built_outputs: BTreeMap<usize, Outputs>,
     replicas: usize,
     pub failures: Vec<Failure>,
     /// The first warning of a rule, by arm.
@@ -53,6 +55,11 @@ pub struct Column {
 }
 
 impl Column {
+    /// The value of the visit in this round, if it had one.
+    pub fn value(&self, round: u32) -> Option<&f64> {
+        self.medians.get(round as usize).filter(|value| !value.is_nan())
+    }
+
     /// Every sample, in no order.
     pub fn samples(&self) -> Vec<f64> {
         let is_single = |round: u32| self.several.binary_search_by_key(&round, |it| it.0).is_err();
@@ -110,6 +117,7 @@ impl History {
                     self.as_built = self.scored.iter().map(|_| Scored::default()).collect();
                 }
                 self.as_built[arm].add(&visit);
+                self.built_outputs.insert(arm, visit.outputs);
             }
             Stage::Replay | Stage::AsBuilt | Stage::Warmup => {}
         }
@@ -186,6 +194,25 @@ impl History {
     /// An arm's value in each round as built, once all of those are made.
     pub fn as_built(&self, arm: usize, series: &Series) -> Option<&[f64]> {
         Some(&self.as_built.get(arm).filter(|_| self.has_as_built())?.column(series)?.medians)
+    }
+
+    /// Padding makes a layout larger than any build. So where laying out anew changes an output, its
+    /// size in a scored visit is taken from the arm's visits as built.
+    pub fn take_sizes_as_built(&self, plan: &Plan, arm: usize, visit: &mut Visit) {
+        let Some(built) = self.built_outputs.get(&arm).filter(|_| visit.stage == Stage::Replay)
+        else {
+            return;
+        };
+        for (name, metric) in &plan.metrics {
+            if let MetricOrigin::SizeOf(output) = &metric.from
+                && let Some(blob) = built.get(output)
+                // The steps' own binaries are those of the first replica, which is verified first.
+                && self.verified[arm].outputs.get(output) != Some(blob)
+                && visit.samples.contains_key(name)
+            {
+                visit.samples.entry(name).fill(blob.bytes as f64);
+            }
+        }
     }
 
     pub fn has_as_built(&self) -> bool {
