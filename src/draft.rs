@@ -65,6 +65,7 @@ pub struct Draft {
     pub name: String,
     pub question: Option<String>,
     pub caveats: Vec<String>,
+    pub left_out: Vec<String>,
     pub pass_env: Vec<String>,
     pub templates: Vec<String>,
     pub explains: Option<Explains>,
@@ -232,8 +233,19 @@ pub fn with_settings(text: &str, settings: &[String]) -> String {
                 (false, _) => &mut item[key],
             };
         }
-        let stays_text =
-            |value: &Value| value.is_datetime() || keys[0].get() == "knobs" && !value.is_str();
+        let is_filled_in = matches!(keys[0].get(), "knobs" | "cases")
+            || keys.len() == 4 && keys[0].get() == "arms";
+        let stays_text = |value: &Value| match value {
+            Value::Datetime(_) => true,
+            // A revision such as `1.10` must not become 1.1.
+            Value::Integer(number) if is_filled_in => number.value().to_string() != typed,
+            Value::Float(number) if is_filled_in => format!("{:?}", number.value()) != typed,
+            // A key that takes text, as in `sources.app.rev=1234`.
+            Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => {
+                !is_filled_in && item.is_str()
+            }
+            _ => false,
+        };
         let value = typed.parse().ok().filter(|value| !stays_text(value));
         *item = Item::Value(value.unwrap_or_else(|| typed.into()));
     }

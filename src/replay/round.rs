@@ -132,6 +132,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
         if signals::was_suspended() {
             return Ok(None);
         }
+        history.take_sizes_as_built(&study.plan, arm, &mut visit);
         let believe = |()| {
             let mut own = round.series.iter().filter(|series| series.is_of(&visit.arm));
             let flaw = validity::flaw(&study.plan, study.plan.arms[arm].role, &visit)
@@ -251,7 +252,7 @@ fn inconstancy(
     let first_round =
         visit.replica.map_or(0, |it| (it - 1) * order::block_rounds(&plan.replay.order));
     let scored = history.column(arm, series).filter(|_| visit.stage == Stage::Replay);
-    let earlier = || scored?.medians.get(first_round as usize).filter(|it| !it.is_nan());
+    let earlier = || scored?.value(first_round);
     let first = series.exact.then(|| earlier().unwrap_or(&values[0]))?;
     let other = values.iter().find(|value| *value != first)?;
     Some(error!(
