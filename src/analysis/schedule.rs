@@ -76,8 +76,11 @@ pub fn least_replicas(plan: &Plan, m: u64) -> u32 {
 
 /// About how long one round of a case takes.
 pub fn round_ns(history: &History) -> u64 {
-    let total = history.verified.iter().map(|visit| visit.elapsed_ns + VISIT_OVERHEAD_NS);
-    total.sum::<u64>() / history.verified.last().map_or(1, |last| u64::from(last.round) + 1)
+    // A harness only checks the later replicas, which takes it next to no time.
+    let is_harness = history.verified.first().is_some_and(|it| !it.benchmarks.is_empty());
+    let visits = if is_harness { history.verified_in(None) } else { &history.verified };
+    let total = visits.iter().map(|visit| visit.elapsed_ns + VISIT_OVERHEAD_NS);
+    total.sum::<u64>() / visits.last().map_or(1, |last| u64::from(last.round) + 1)
 }
 
 fn fill_budget(plan: &Plan, history: &History, m: u64) -> u32 {

@@ -49,7 +49,7 @@ impl Station<'_> {
         let (mut batch, files) = (Batch::default(), &self.desk.files);
         for Coming { setup, round, padding } in coming {
             let Some(fixture) = self.fixtures.get(&(setup.arm.as_str(), None)) else { break };
-            let env = self.variables(Stage::Replay, round, padding);
+            let env = self.variables(setup, Stage::Replay, round, padding);
             if batch.is_full() || !fixture.enqueue(setup, files, env, &mut batch)? {
                 break;
             }

@@ -9,6 +9,8 @@ pub mod native;
 mod program;
 mod python;
 mod service;
+mod sides;
+mod watching;
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
@@ -23,12 +25,18 @@ use crate::error::{Error, error};
 use crate::exec::desk::{Desk, DeskFiles, Trouble};
 use crate::exec::store::Store;
 use crate::exec::study::Study;
-use crate::exec::{Failed, Outcome, environment};
+use crate::exec::{Failed, Outcome, compile_caches, environment};
 use crate::privacy::secrets;
 use crate::sys::launcher::{Batch, Ending, Exit, Process};
-use crate::sys::{cpus, perf};
+use crate::sys::{cpus, perf, signals};
 pub use ahead::Coming;
 use service::Service;
+use sides::Sides;
+pub use sides::is_test_support;
+use watching::{Seen, Watching};
+
+/// The variable that tells a harness of a visit that is not scored: `check` or `profile`.
+pub const PURPOSE: &str = "ONEKNOB_PURPOSE";
 
 /// How many interpreters may stay alive beside those of the replica that is being visited.
 const MOST_IDLE: usize = 32;
@@ -120,6 +128,9 @@ pub struct Station<'a> {
     gpu: Option<gpu::Watch>,
     /// How the commands of the next visits have ended, where they ran ahead.
     ahead: VecDeque<Exit>,
+    sides: Option<Sides<'a>>,
+    /// Last, since every watched launcher must end before its watch.
+    watching: Watching,
 }
 
 /// The built-in metrics of a plan that need perf events.
@@ -149,18 +160,69 @@ impl<'a> Station<'a> {
             unblocked: false,
             gpu: gpu::Watch::begin(study),
             ahead: VecDeque::new(),
+            sides: Sides::of(study),
+            watching: Watching::default(),
         })
     }
 
     /// Makes the visit whose stage, case, arm and round are set, and fills in what it observes.
     pub fn visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
+        let is_first = (visit.stage, visit.round) == (Stage::Verify, 0);
+        self.watch(is_first && self.sides.as_ref().is_some_and(|it| it.differ_in(&visit.case)))?;
+        if !self.watching.is_on {
+            return self.make_visit(setup, padding, visit);
+        }
+        let blank = visit.clone();
+        let outcome = self.make_visit(setup, padding, visit);
+        let Seen::Used(files) = self.watching.take() else {
+            signals::check()?;
+            self.watch(false)?;
+            self.watching.give_up();
+            self.desk.files.clear()?;
+            *visit = blank;
+            return self.make_visit(setup, padding, visit);
+        };
+        let (Ok(Ok(())), Some(sides)) = (&outcome, &mut self.sides) else { return outcome };
+        let checked =
+            sides.check(&visit.case, setup, files).map(|edited| add_cautions(visit, edited));
+        Ok(checked.map_err(|why| Trouble::new(VisitStatus::CheckFailed, why).into()))
+    }
+
+    fn watch(&mut self, on: bool) -> Result<()> {
+        // A process stays watched for life, and so serves no other kind of visit.
+        if self.watching.is_on && !on && self.has_residents() {
+            self.stop()?;
+        }
+        if !self.has_residents() || self.fixtures.is_empty() {
+            self.watching.forget_others();
+        }
+        self.watching.turn(on, self.study, &mut self.desk.launcher);
+        Ok(())
+    }
+
+    /// A desk for a process that serves visits, which is watched if they are.
+    fn open_desk(&mut self, name: &str) -> Result<Desk> {
+        let mut desk = Desk::open(self.study, name)?;
+        if let Some(watched) =
+            self.watching.is_on.then(|| self.watching.launcher(self.study)).flatten()
+        {
+            desk.launcher = watched;
+        }
+        Ok(desk)
+    }
+
+    fn make_visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
         self.turn_to_replica(visit.replica.filter(|_| self.has_residents()))?;
         let mut fixture = match self.fixture(&visit.case, setup)? {
             Ok(fixture) => fixture,
             Err(failed) => return Ok(Err(failed)),
         };
         let round = if visit.stage == Stage::Replay { visit.round } else { 0 };
-        let env = self.variables(visit.stage, round, padding);
+        let mut env = self.variables(setup, visit.stage, round, padding);
+        // The first verify round tells how long a visit takes, and the others only that a replica works.
+        if visit.stage == Stage::Verify && visit.round > 0 {
+            env.push((PURPOSE.into(), "check".into()));
+        }
         let outcome = self.serve(setup, fixture.as_mut(), env, visit);
         self.fixtures.insert((&setup.arm, self.replica), fixture);
         let residents = if self.has_residents() { self.fixtures.len() } else { 0 };
@@ -171,8 +233,15 @@ impl<'a> Station<'a> {
         Ok(outcome?.and(kept))
     }
 
-    fn variables(&self, stage: Stage, round: u32, padding: u32) -> Vec<(OsString, OsString)> {
+    fn variables(
+        &self,
+        setup: &Setup,
+        stage: Stage,
+        round: u32,
+        padding: u32,
+    ) -> Vec<(OsString, OsString)> {
         let mut env = self.env.clone();
+        env.extend(compile_caches::of_arm(self.study, setup));
         env.extend([
             ("ONEKNOB_STAGE".into(), stage.to_string().into()),
             ("ONEKNOB_ROUND".into(), round.to_string().into()),
@@ -235,7 +304,7 @@ impl<'a> Station<'a> {
             return fixture.visit(self, Occasion { env, port: None }, visit);
         };
         let started = std::time::Instant::now();
-        let running = match Service::start(self.study, service, &env)? {
+        let running = match Service::start(self.study, self.open_desk("service")?, service, &env)? {
             Ok(running) => running,
             Err(failed) => return Ok(Err(failed)),
         };

@@ -32,13 +32,13 @@ impl<'a> Service<'a> {
     /// Returns once the server is ready.
     pub fn start(
         study: &'a Study,
+        mut desk: Desk,
         spec: &format::Service,
         env: &[(OsString, OsString)],
     ) -> Outcome<Self> {
         let free =
             TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr());
         let port = free.context("cannot find a free port on the loopback address")?.port();
-        let mut desk = Desk::open(study, "service")?;
         let place = Place { port: Some(port), ..desk.files.place() };
         let mut process = study.surroundings.process(&spec.command, &place);
         for program in study.surroundings.programs(&spec.command, &process, &place) {

@@ -1,8 +1,6 @@
 //! A command and a build of the user's own, which run in each side's tree.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
@@ -12,7 +10,7 @@ use super::study::path_source;
 use super::{Checkout, Project};
 use crate::draft::{Draft, literal, unexpanded};
 use crate::error::refuse;
-use crate::sys::loader::is_program;
+use crate::sys::loader::{is_machine_code, is_program};
 use crate::text::shell_word;
 
 /// The lines of the build's script that give every side the inputs which only the checkout has.
@@ -82,10 +80,8 @@ impl Project {
 
     /// Whether a path is a program in machine code, which only a side's own build may supply.
     fn is_built(&self, path: &str) -> bool {
-        let (path, mut start) = (self.checkout.path(path), [0; 4]);
-        is_program(&path)
-            && File::open(&path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-            && matches!(&start, b"\x7fELF" | b"\xcf\xfa\xed\xfe")
+        let path = self.checkout.path(path);
+        is_program(&path) && is_machine_code(&path)
     }
 
     /// The version files that installing a Python project has generated, and that it imports.

@@ -23,6 +23,13 @@ pub fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
+/// Whether a file is a program, a library or an object, in ELF or Mach-O.
+pub fn is_machine_code(path: &Path) -> bool {
+    let mut start = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && matches!(&start, b"\x7fELF" | b"\xcf\xfa\xed\xfe")
+}
+
 /// The program that a script's `#!` line names, looking through `env`.
 pub fn interpreter(script: &Path, search: &OsStr) -> Option<PathBuf> {
     let mut start = Vec::new();

@@ -1,0 +1,79 @@
+//! Seeing which files the first verify visits use. No timed visit is watched.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::exec::study::Study;
+use crate::sys::launcher::Launcher;
+use crate::sys::watch::{Depth, Watch};
+
+/// What became of the watched processes since they were last asked about.
+pub enum Seen {
+    /// The files that they opened or ran.
+    Used(BTreeSet<PathBuf>),
+    /// One started a setuid program, which cannot be watched, and was stopped.
+    Stopped,
+}
+
+#[derive(Default)]
+pub struct Watching {
+    /// The station's second launcher: the plain one during a watched visit, and else the watched one.
+    spare: Option<Launcher>,
+    /// One for each watched launcher, which must be dropped first.
+    watches: Vec<Watch>,
+    pub is_on: bool,
+    is_impossible: bool,
+}
+
+impl Watching {
+    /// Puts the watched or the plain launcher in the place of `launcher`.
+    pub fn turn(&mut self, on: bool, study: &Study, launcher: &mut Launcher) {
+        if on && self.spare.is_none() {
+            self.spare = self.launcher(study);
+        }
+        let Some(spare) = self.spare.as_mut().filter(|_| on != self.is_on) else { return };
+        std::mem::swap(spare, launcher);
+        self.is_on = on;
+    }
+
+    /// A further watched launcher, unless this system lets nothing be watched.
+    pub fn launcher(&mut self, study: &Study) -> Option<Launcher> {
+        if self.is_impossible {
+            return None;
+        }
+        let started = Watch::launcher(&study.alive(), Depth::Files).ok();
+        self.is_impossible = started.is_none();
+        let (launcher, watch) = started?;
+        self.watches.push(watch);
+        Some(launcher)
+    }
+
+    /// Ends every watch but the station's own, once their launchers are gone.
+    pub fn forget_others(&mut self) {
+        self.watches.truncate(1);
+    }
+
+    /// Watches nothing more. The plain launcher must be in its place.
+    pub fn give_up(&mut self) {
+        *self = Watching { is_impossible: true, ..Watching::default() };
+    }
+
+    pub fn take(&self) -> Seen {
+        let mut used = BTreeSet::new();
+        for trace in self.watches.iter().map(Watch::take) {
+            if trace.privileged.is_some() {
+                return Seen::Stopped;
+            }
+            used.extend(trace.programs);
+            for reader in trace.readers {
+                used.extend(reader.files.iter().map(|path| path.to_path_buf()));
+                // Python only asks for the time of a module whose bytecode it has.
+                let is_module = |path: &&Path| path.extension().is_some_and(|it| it == "py");
+                used.extend(
+                    reader.tested.iter().map(|it| &**it).filter(is_module).map(Path::to_owned),
+                );
+            }
+        }
+        Seen::Used(used)
+    }
+}
