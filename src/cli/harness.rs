@@ -4,19 +4,23 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use regex::Regex;
 
 use crate::cohort::format::Format;
 use crate::error::Code;
-use crate::harness::{Build, Visit, cargo, go, google, open_benchmarks, pytest, rust};
+use crate::harness::{
+    Build, TIME, Visit, cargo, criterion, go, google, open_benchmarks, pytest, rust,
+};
+use crate::measure::PURPOSE;
 use crate::project::{Harness, duration};
 
-/// In a manifest: build a project's own benchmarks, or run them briefly
+/// In a manifest: build a project's own benchmarks, or time them once
 ///
 /// Both start at the top of a copy of the project. `oneknob vs --print-manifest` shows them in use.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   oneknob harness build criterion -- --workspace --features simd
-  oneknob harness run criterion --time 10ms --filter parse")]
+  oneknob harness run criterion --filter parse")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
@@ -37,17 +41,20 @@ enum Command {
     /// Run the listed benchmarks that $ONEKNOB_OPEN names, or all of them
     Run {
         harness: Harness,
-        /// How long to measure each
-        #[arg(long, value_name = "DURATION", default_value = "10ms", value_parser = duration)]
+        /// The least time to measure each, after its warm-up
+        #[arg(long, value_name = "DURATION", default_value = TIME, value_parser = duration)]
         time: Duration,
         /// Take only those that match this regular expression
         #[arg(long, value_name = "REGEX")]
         filter: Option<String>,
-        /// Take only the benchmark that is reported under this name
+        /// Leave out those whose reported names match this regular expression
+        #[arg(long, value_name = "REGEX")]
+        exclude: Option<Regex>,
+        /// Take only the benchmark that is reported under this name [default: $ONEKNOB_ONLY]
         #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
         only: Option<String>,
-        /// Use Criterion's quick mode, which also bounds groups that set their own times
-        #[arg(long)]
+        /// Stored cohorts pass this to bound the times that Criterion's groups set, as all runs now do
+        #[arg(long, hide = true)]
         quick: bool,
         /// For the harness; for pytest, as for `build`; for Google Benchmark, also a whole command
         #[arg(last = true)]
@@ -67,19 +74,27 @@ pub fn run(args: Args) -> Result<Code> {
         Command::Build { harness, dir, args } => {
             let build = Build { dir: &dir, args: &args };
             match harness {
-                Harness::Criterion => cargo::build(&build, Format::Criterion),
+                Harness::Criterion => criterion::let_visits_set_group_times(&build)
+                    .and_then(|()| cargo::build(&build, Format::Criterion)),
                 Harness::Libtest => cargo::build(&build, Format::Libtest),
                 Harness::Go => go::build(&build),
                 Harness::PytestBenchmark => pytest::build(&build),
                 Harness::GoogleBenchmark => google::build(&build),
             }
         }
-        Command::Run { harness, time, filter, only, quick, args } => {
+        Command::Run { harness, time, filter, exclude, only, quick: _, args } => {
+            let only = only.or_else(|| std::env::var("ONEKNOB_ONLY").ok());
             let open = only.map_or_else(open_benchmarks, |name| Ok(vec![name]))?;
-            let visit = Visit { time, filter: filter.as_deref(), open, args: &args };
+            let visit = Visit {
+                time: time_for(time),
+                filter: filter.as_deref(),
+                exclude,
+                open,
+                args: &args,
+            };
             match harness {
-                Harness::Criterion => rust::criterion(&visit, quick),
-                Harness::Libtest => rust::libtest(&visit),
+                Harness::Criterion => criterion::visit(&visit),
+                Harness::Libtest => rust::visit(&visit),
                 Harness::Go => go::visit(&visit),
                 Harness::PytestBenchmark => pytest::visit(&visit),
                 Harness::GoogleBenchmark => google::visit(&visit),
@@ -88,4 +103,14 @@ pub fn run(args: Args) -> Result<Code> {
         Command::Record { program, .. } => super::print(cargo::started(program)?),
     }?;
     Ok(Code::Done)
+}
+
+/// A visit whose times are not used need only show that the benchmarks run, and one under a
+/// profiler must last long enough to be sampled.
+fn time_for(asked: Duration) -> Duration {
+    match std::env::var(PURPOSE).as_deref() {
+        Ok("check") => asked.min(Duration::from_millis(1)),
+        Ok("profile") => asked.max(Duration::from_millis(400)),
+        _ => asked,
+    }
 }

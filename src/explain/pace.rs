@@ -2,6 +2,7 @@
 
 use super::{Brief, Profiler};
 use crate::cohort::format::{Format, Invocation, Kind, Plan, Setup, Stop, Subject, Text};
+use crate::measure::PURPOSE;
 
 /// The arguments that make a harness run one benchmark alone.
 pub fn only(format: Format, benchmark: &str) -> Vec<String> {
@@ -44,15 +45,15 @@ pub fn adjust(plan: &mut Plan, brief: &Brief) {
 
 fn adjust_command(setup: &mut Setup, brief: &Brief) {
     let Subject::Program(program) = &mut setup.subject else { return };
-    let Invocation::Argv(words) = &mut program.command.run else { return };
-    if words.get(1..3) != Some(&["harness", "run"].map(Text::literal)) {
-        return words.extend(brief.args.iter().map(|word| Text::literal(word)));
+    program.command.env.insert(PURPOSE, Some(Text::literal("profile")));
+    // `oneknob harness run` narrows itself, by $ONEKNOB_OPEN.
+    let is_harness =
+        |words: &[Text]| words.windows(2).any(|it| it == ["harness", "run"].map(Text::literal));
+    if let Invocation::Argv(words) = &mut program.command.run
+        && !is_harness(words)
+    {
+        words.extend(brief.args.iter().map(|word| Text::literal(word)));
     }
-    // `oneknob harness run` narrows itself, and measures for too short a time.
-    let time = if brief.profiler == Profiler::Python { "--time=400ms" } else { "--time=150ms" };
-    let own = words.iter_mut().take_while(|word| word.to_string() != "--");
-    own.filter(|word| word.to_string().starts_with("--time="))
-        .for_each(|it| *it = Text::literal(time));
 }
 
 #[cfg(test)]

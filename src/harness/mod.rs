@@ -1,11 +1,13 @@
-//! Building a project's own benchmarks, and starting them briefly, as its own tools would.
+//! Building a project's own benchmarks, and starting them as its own tools would.
 //!
 //! This is what `oneknob harness` does inside a step or a visit. A build leaves a list of the
 //! programs that it made, and a visit starts those, narrowed to the benchmarks that are still open.
 
 pub mod cargo;
+pub mod criterion;
 pub mod go;
 pub mod google;
+mod pace;
 pub mod pytest;
 pub mod rust;
 
@@ -17,19 +19,24 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::cohort::tree::{self, NodeKind};
 use crate::error::{error, fail};
 use crate::privacy;
+use crate::readings::LEFT_OUT;
+use crate::text::plain;
 
 /// All that a build adds to the tree lies here.
 pub const DIRECTORY: &str = ".oneknob";
-/// What only a later build needs.
+/// What is left of cargo's target directory. The step's `incremental` keeps it out of the result.
 pub const WARM: &str = ".oneknob/warm";
 const PROGRAMS: &str = ".oneknob/programs.json";
 /// In a program's variables, the top of the tree, which moves between a build and a visit.
 const TOP: &str = "<tree>";
+/// How long each benchmark is timed in a visit, unless the user says otherwise.
+pub const TIME: &str = "250ms";
 /// Linux takes no longer argument.
 const LONGEST_PATTERN: usize = 120_000;
 
@@ -40,9 +47,11 @@ pub struct Build<'a> {
 }
 
 pub struct Visit<'a> {
-    /// For each benchmark.
+    /// The least for each benchmark.
     pub time: Duration,
     pub filter: Option<&'a str>,
+    /// Matches the names of benchmarks that the user does not want.
+    pub exclude: Option<Regex>,
     /// Empty if all are.
     pub open: Vec<String>,
     pub args: &'a [String],
@@ -55,9 +64,20 @@ impl Visit<'_> {
         open.filter(|it| it.len() < LONGEST_PATTERN).or(self.filter.map(str::to_owned))
     }
 
-    fn seconds(&self) -> String {
-        format!("{:.9}", self.time.as_secs_f64())
+    fn excludes(&self, name: &str) -> bool {
+        self.exclude.as_ref().is_some_and(|it| it.is_match(name))
     }
+
+    /// Tells the runner of a benchmark that is wanted, and that gets no time.
+    fn leave_out(&self, name: &str, why: &str) {
+        if !self.excludes(name) {
+            println!("{LEFT_OUT}`{}`: {}", plain(name), plain(why));
+        }
+    }
+}
+
+fn seconds(time: Duration) -> String {
+    format!("{:.9}", time.as_secs_f64())
 }
 
 /// The benchmarks that the runner still wants.
@@ -67,9 +87,10 @@ pub fn open_benchmarks() -> Result<Vec<String>> {
     Ok(listed.lines().map(str::to_owned).collect())
 }
 
-/// Matches `text` alone in the regular expressions of Rust, Go and POSIX.
+/// Matches `text` alone in the regular expressions of Rust, Go, Python and POSIX. The last allows no
+/// backslash before a closing bracket or brace.
 pub fn escaped(text: &str) -> String {
-    let escape = |c: char| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c]);
+    let escape = |c: char| r"\.+*?()|[{^$".contains(c).then_some('\\').into_iter().chain([c]);
     text.chars().flat_map(escape).collect()
 }
 
@@ -159,6 +180,17 @@ fn stdout_of(command: &mut Command) -> Result<String> {
     let ended = command.stderr(Stdio::inherit()).output().with_context(|| cannot_start(command))?;
     check(command, ended.status)?;
     Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
+}
+
+/// The stdout of a run whose results are not the visit's. What it prints is shown only if it fails.
+fn quietly(command: &mut Command) -> Result<String> {
+    let ended = command.output().with_context(|| cannot_start(command))?;
+    let [stdout, stderr] = [&ended.stdout, &ended.stderr].map(|it| String::from_utf8_lossy(it));
+    if !ended.status.success() {
+        print!("{stdout}");
+        eprint!("{stderr}");
+    }
+    check(command, ended.status).map(|()| stdout.into_owned())
 }
 
 /// The regular files under `dir`, less those in hidden directories.

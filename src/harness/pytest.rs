@@ -8,8 +8,9 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::Regex;
 
-use super::{Build, Program, Visit, any_of, files_under, run, tool};
+use super::{Build, Program, Visit, any_of, files_under, run, seconds, tool};
 use crate::error::{fail, refuse};
+use crate::readings::LEFT_OUT;
 
 const SCRIPT: &str = ".oneknob/run_pytest.py";
 
@@ -54,6 +55,10 @@ pub fn build(build: &Build) -> Result<()> {
     let programs = [program];
     Program::save(&programs)?;
     fs::write(SCRIPT, include_str!("run_pytest.py"))?;
+    fs::write(
+        Path::new(SCRIPT).with_file_name("oneknob_tree.py"),
+        include_str!("oneknob_tree.py"),
+    )?;
     let mut collect = command(&programs[0], build.args)?;
     run(collect.env_remove("PYTHONDONTWRITEBYTECODE").arg("--collect-only"))
 }
@@ -71,7 +76,9 @@ pub fn visit(visit: &Visit) -> Result<()> {
     for program in Program::load()? {
         let mut command = command(&program, visit.args)?;
         command.envs(visit.pattern(any_of).map(|pattern| ("ONEKNOB_FILTER", pattern)));
-        run(command.env("ONEKNOB_SECONDS", visit.seconds()))?;
+        command.envs(visit.exclude.as_ref().map(|it| ("ONEKNOB_EXCLUDE", it.as_str())));
+        command.env("ONEKNOB_LEFT_OUT", LEFT_OUT);
+        run(command.env("ONEKNOB_SECONDS", seconds(visit.time)))?;
     }
     Ok(())
 }

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use regex::Regex;
 
 use super::edits::some_of;
-use super::{Checkout, Flags, Harness};
+use super::{Checkout, Flags, Harness, left_out};
 use crate::error::refuse;
 use crate::harness::{go, pytest};
 use crate::privacy;
@@ -27,11 +26,11 @@ pub(super) struct Suite {
     /// For `cargo bench`, before the user's own.
     pub args: Vec<String>,
     pub python: Option<PathBuf>,
-    /// Criterion's groups set their own times.
-    pub quick: bool,
     /// `#[bench]` needs a nightly compiler, and the project's is none.
     pub bootstrap: bool,
     pub remarks: Vec<String>,
+    /// The benchmarks under `dir` that are not timed, and that the user has not left out on purpose.
+    pub left_out: Vec<String>,
 }
 
 /// Whether a file holds benchmarks of this harness.
@@ -77,23 +76,28 @@ pub(super) fn suite(checkout: &Checkout, flags: &Flags, wanted: Option<Harness>)
             (!files.is_empty()).then_some((*harness, files))
         });
         let Some((harness, files)) = found.next() else { continue };
-        let left_out = found.map(|(other, _)| {
+        let left_out = found.map(|(other, files)| {
             format!(
-                "Leaving out the {} ones, which `--format {}` takes",
+                "the {} benchmarks in {}, which `--format {}` takes; `--format {}` accepts that",
                 other.title(),
-                other.format()
+                some_of(&files),
+                other.format(),
+                harness.format()
             )
         });
-        let suite = Suite {
+        let mut suite = Suite {
             harness,
             dir: dir.to_owned(),
             files,
             args: Vec::new(),
             python: None,
-            quick: false,
             bootstrap: false,
-            remarks: left_out.collect(),
+            remarks: Vec::new(),
+            left_out: left_out.collect(),
         };
+        for (_, files) in all.iter().filter(|(it, _)| *it == harness && harness.is_cargos()) {
+            suite.left_out.extend(left_out::by_cargo(checkout, flags, &suite, files));
+        }
         return completed(suite, checkout, flags);
     }
     let kind = wanted.map(|it| format!("{} ", it.title())).unwrap_or_default();
@@ -129,7 +133,12 @@ fn belongs(checkout: &Checkout, harness: Harness, dir: &str, path: &str) -> bool
             Harness::Criterion | Harness::Libtest => {
                 nearest("Cargo.toml") == Some(dir) || is_workspace(checkout, dir)
             }
-            Harness::Go => nearest("go.mod").is_some_and(|module| dir.starts_with(module)),
+            Harness::Go => {
+                let is_passed_over = |part: &str| {
+                    ["testdata", "vendor"].contains(&part) || part.starts_with(['.', '_'])
+                };
+                nearest("go.mod").is_some() && !path[dir.len()..].split('/').any(is_passed_over)
+            }
             Harness::PytestBenchmark => dir.is_empty() || is_python(checkout, dir),
             Harness::GoogleBenchmark => true,
         }
@@ -143,7 +152,7 @@ pub(super) fn python_root(checkout: &Checkout) -> Option<&str> {
     Checkout::upwards(&checkout.here).find(|dir| is_python(checkout, dir))
 }
 
-fn cargo_manifest(checkout: &Checkout, dir: &str) -> toml::Table {
+pub(super) fn cargo_manifest(checkout: &Checkout, dir: &str) -> toml::Table {
     let text = checkout.text(&format!("{dir}Cargo.toml"));
     text.trim_start_matches('\u{feff}').parse().unwrap_or_default()
 }
@@ -204,11 +213,6 @@ fn for_cargo(suite: &mut Suite, checkout: &Checkout, flags: &Flags) {
         targets.any(|target| target.get("required-features").is_some())
     };
     let is_gated = packages.iter().any(is_gated);
-    if is_gated && !given(&["-F", "--features", "--all-features"]) {
-        let remark =
-            "As under `cargo bench`, targets with `required-features` need `--arg=--features=NAME`";
-        suite.remarks.push(remark.to_owned());
-    }
     if suite.harness == Harness::Libtest {
         let mut rustc = Command::new("rustc");
         let version = rustc.arg("-V").current_dir(checkout.path(&suite.dir)).output();
@@ -222,15 +226,6 @@ fn for_cargo(suite: &mut Suite, checkout: &Checkout, flags: &Flags) {
     if !is_gated && !given(&["--bench", "--all-targets"]) {
         suite.args.extend(["--bench", "*"].map(str::to_owned));
     }
-    suite.quick = suite.files.iter().any(|path| sets_group_times(&checkout.text(path)));
-}
-
-/// The command line outranks what is set on `Criterion::default()`, but not what is set on a group.
-fn sets_group_times(source: &str) -> bool {
-    let setting =
-        Regex::new(r"\.\s*(measurement_time|warm_up_time)\s*\(").expect("a fixed pattern");
-    let mut statements = source.split([';', '{', '}']);
-    statements.any(|it| setting.is_match(it) && !it.contains("Criterion::default"))
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {
@@ -263,20 +258,5 @@ fn interpreter(checkout: &Checkout, dir: &str) -> Result<PathBuf> {
             "found no Python that has pytest-benchmark";
             help: "activate the project's environment, and `pip install pytest-benchmark` in it"
         ),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_group_outranks_the_command_line() {
-        assert!(sets_group_times(
-            "let mut g = c.benchmark_group(\"a\");\ng.sample_size(10)\n.measurement_time(T);"
-        ));
-        assert!(!sets_group_times(
-            "criterion_group! { name = a; config = Criterion::default()\n.warm_up_time(T); }"
-        ));
     }
 }

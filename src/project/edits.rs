@@ -1,9 +1,14 @@
 //! Telling whether the benchmarks themselves differ between two revisions.
 
+use std::path::Path;
+use std::sync::LazyLock;
+
 use anyhow::Result;
+use regex::Regex;
 
 use super::detect::defines;
 use super::{Harness, Project};
+use crate::measure::is_test_support;
 
 const MOST_NAMED: usize = 3;
 
@@ -22,6 +27,8 @@ impl Project {
         let is_benchmark =
             self.flags.command.first().is_some_and(|program| program.contains("bench"));
         let named = self.named_paths(usize::from(!is_benchmark));
+        let files = self.suite.iter().flat_map(|suite| &suite.files);
+        let benchmarks = Vec::from_iter(files.map(|path| self.checkout.text(path)));
         let mut edited = self.checkout.touched(old, new)?;
         edited.retain(|path| {
             let texts =
@@ -33,14 +40,21 @@ impl Project {
             }
             let is_apart = is_benchmark_directory(path);
             match self.harness() {
-                Some(Harness::Libtest) if path.ends_with(".rs") && !is_apart => {
+                Some(Harness::Libtest)
+                    if path.ends_with(".rs") && !is_apart && !is_compiled_in(path, &benchmarks) =>
+                {
                     let [old, new] = texts().map(|text| bench_functions(&text));
                     old.iter().any(|function| !new.contains(function))
                 }
                 Some(harness) => {
                     let dir = self.suite.as_ref().map_or("", |suite| &suite.dir);
+                    if harness == Harness::Go && path.ends_with("_test.go") {
+                        let [old, new] = texts().map(|text| without_go_tests(&text));
+                        return self.is_beside_benchmarks(path) && old != new;
+                    }
                     let is_own = || {
                         is_apart
+                            || is_compiled_in(path, &benchmarks)
                             || defines(harness, path, || {
                                 self.checkout.text_at(old, path).unwrap_or_default()
                             })
@@ -59,6 +73,41 @@ impl Project {
             )
         }))
     }
+
+    fn is_beside_benchmarks(&self, path: &str) -> bool {
+        let mut files = self.suite.iter().flat_map(|suite| &suite.files);
+        files.any(|file| Path::new(file).parent() == Path::new(path).parent())
+    }
+}
+
+/// Whether one of these sources takes in a file of data, or a helper that lies among tests. What a
+/// benchmark opens as it runs is seen in its verify visit.
+fn is_compiled_in(path: &str, sources: &[String]) -> bool {
+    let mut parts = path.rsplit('/');
+    let (name, dir) = (parts.next().unwrap_or(path), parts.next());
+    let names_it = |line: &str| {
+        let is_data =
+            ["include_str!", "include_bytes!", "go:embed"].iter().any(|it| line.contains(it));
+        let is_code = ["#include", "#[path", "include!"].iter().any(|it| line.contains(it));
+        let mut words = line.split(['"', '<', '>', ' ', '/']);
+        match line.contains("go:embed") {
+            true => words.any(|word| word == name || Some(word) == dir),
+            false => {
+                (is_data || is_code && is_test_support(path.as_ref()))
+                    && words.any(|word| word == name)
+            }
+        }
+    };
+    sources.iter().flat_map(|source| source.lines()).any(names_it)
+}
+
+/// The benchmarks and helpers of a Go test file, as `gofmt` lays it out, and without its imports.
+fn without_go_tests(source: &str) -> String {
+    static OTHERS: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?ms)^(?:func (?:Test|Example|Fuzz)\w*\((?:[tf] \*|\))|import\b)(?:[^\n]*[{(]\r?\n.*?^[})]|[^\n]*)";
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    squeezed(&OTHERS.replace_all(source, ""))
 }
 
 fn is_benchmark_directory(path: &str) -> bool {
@@ -89,6 +138,29 @@ fn bench_functions(source: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_go_helper_is_told_from_the_tests_around_it() {
+        let source = "package p\nimport (\n\t\"a\"\n)\nfunc TestA(t *testing.T) {\n\tif x {\n\t}\n}\n\
+                      func input() int {\n\treturn 1\n}\nfunc ExampleB() {}\nfunc TestMain(m *testing.M) {}\n";
+        assert_eq!(
+            without_go_tests(source),
+            "packagepfuncinput()int{return1}funcTestMain(m*testing.M){}"
+        );
+    }
+
+    #[test]
+    fn data_and_test_helpers_that_are_compiled_in_count_and_the_library_does_not() {
+        let source =
+            ["#include \"lib.h\"\n#include \"../test/gen.h\"\ninclude_str!(\"../data/a.json\")\n\
+                       //go:embed corpus/*"
+                .to_owned()];
+        let paths = ["src/lib.h", "test/gen.h", "data/a.json", "data/b.json", "p/corpus/c.txt"];
+        assert_eq!(
+            paths.map(|path| is_compiled_in(path, &source)),
+            [false, true, true, false, true]
+        );
+    }
 
     #[test]
     fn a_bench_function_is_told_from_the_code_around_it() {

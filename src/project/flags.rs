@@ -13,6 +13,9 @@ pub struct Flags {
     /// Time only the benchmarks whose names match this regular expression
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     pub filter: Option<String>,
+    /// Leave out the benchmarks whose reported names match this regular expression
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    pub exclude: Option<String>,
     /// Build each side with this shell script, as in 'make -j2'
     #[arg(long, value_name = "SCRIPT")]
     pub build: Option<String>,
@@ -27,15 +30,15 @@ pub struct Flags {
     /// Hand this variable of yours on, beyond those that steer compilers; '*' is all
     #[arg(long, value_name = "NAME")]
     pub pass_env: Vec<String>,
-    /// How long a harness measures each benchmark in each round [default: 2ms]
+    /// The least time for which a harness measures each benchmark in each round [default: 250ms]
     #[arg(long, value_name = "DURATION", value_parser = checked(duration))]
     pub time: Option<String>,
     /// How many code layouts to time; 1 times the programs as they are built [default: 16]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::REPLICAS)))]
     pub replicas: Option<u32>,
-    /// The most time for each side, unless an interval needs more [default: 45s, or 10s for a
-    /// command; three times that under a gate]
+    /// The most time for each side, unless an interval needs more [default: 1m, and 30m under a
+    /// gate; less for a command]
     #[arg(long, value_name = "DURATION", value_parser = checked(duration))]
     pub budget: Option<String>,
     /// Exit with 1 if a loss of more than this is proven, and with 5 unless that is ruled out
@@ -65,11 +68,12 @@ impl Flags {
         if self.build.as_ref().is_some_and(|script| script.trim().is_empty()) {
             refuse!("--build is empty"; help: "give it a script, as in --build 'make -j2'");
         }
-        if let Some(Err(error)) = self.filter.as_deref().map(regex::Regex::new) {
+        for (flag, pattern) in [("--filter", &self.filter), ("--exclude", &self.exclude)] {
+            let Some(Err(error)) = pattern.as_deref().map(regex::Regex::new) else { continue };
             let error = error.to_string();
             let why = error.rsplit("error: ").next().unwrap_or_default();
             refuse!(
-                "--filter is no regular expression: {why}";
+                "{flag} is no regular expression: {why}";
                 help: "put a backslash before each of ( ) [ ] {{ }} * + ? that stands for itself"
             );
         }
@@ -80,6 +84,7 @@ impl Flags {
         let idle = [
             ("--arg", !self.arg.is_empty()),
             ("--filter", self.filter.is_some() && !is_paced),
+            ("--exclude", self.exclude.is_some() && !is_paced),
             ("--time", self.time.is_some() && !is_paced),
         ];
         if let Some((flag, _)) = idle.into_iter().find(|(_, is_idle)| *is_idle) {

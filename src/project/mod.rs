@@ -10,6 +10,7 @@ mod command;
 mod detect;
 mod edits;
 mod flags;
+mod left_out;
 mod range;
 mod study;
 mod variables;
@@ -111,6 +112,7 @@ impl Project {
             edits::some_of(&suite.files)
         );
         let lines = [found].into_iter().chain(suite.remarks.iter().cloned());
+        let lines = lines.chain(suite.left_out.iter().map(|what| format!("Leaving out {what}")));
         lines.chain(built).chain([self.pace(suite)]).collect()
     }
 }

@@ -5,12 +5,13 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::detect::{Suite, python_root};
-use super::{Harness, Project};
+use super::{Flags, Harness, Project};
 use crate::cohort::format::{Format, Kind};
 use crate::draft::{
     Analysis, Arm, Draft, Measure, Replay, Rule, Run, Source, Tool, literal, unexpanded,
 };
 use crate::exec::command::SELF;
+use crate::harness::TIME;
 use crate::privacy::mask;
 use crate::source::WORKTREE;
 use crate::text::count;
@@ -18,13 +19,10 @@ use crate::text::count;
 /// The knob that the arms differ in.
 pub const REVISION: &str = "rev";
 
-/// A busy host changes its speed several times a second, so many short visits pair better than few
-/// long ones.
-const TIME: &str = "2ms";
 /// A visit of libtest is long, so it gets the fewest that give a hundred benchmarks an interval.
 const LIBTEST_REPLICAS: u32 = 12;
 /// Past this, what is still open differs between replicas or lies at the limit.
-const MOST_ROUNDS: u32 = 1024;
+const MOST_ROUNDS: u32 = 512;
 
 /// An arm, and the revision that it is built from.
 #[derive(Clone)]
@@ -49,6 +47,7 @@ impl Project {
         let commits = sides.iter().map(resolve).collect::<Result<Vec<_>>>()?;
         let mut draft = Draft {
             name: name.to_owned(),
+            left_out: self.suite.iter().flat_map(|suite| suite.left_out.clone()).collect(),
             pass_env: self.passed_variables(),
             replay: self.replay(),
             analysis: self.analysis(),
@@ -89,20 +88,23 @@ impl Project {
         (compiles || self.flags.build.is_some()) && self.flags.replicas != Some(1)
     }
 
-    fn time(&self) -> &str {
-        self.flags.time.as_deref().unwrap_or(TIME)
-    }
-
     fn replay(&self) -> Replay {
         let is_reported = self.suite.is_some() || self.flags.format.is_some();
-        let seconds = if is_reported { 45 } else { 10 }
-            * if self.flags.fail_beyond.is_some() { 3 } else { 1 };
+        // A gate is there to be decided, and each benchmark that is decided leaves the later rounds.
+        let budget = match (self.harness(), is_reported, self.flags.fail_beyond.is_some()) {
+            (Some(_), _, true) => "30m",
+            (Some(_), _, false) => "1m",
+            (None, true, true) => "135s",
+            (None, true, false) => "45s",
+            (None, false, true) => "30s",
+            (None, false, false) => "10s",
+        };
         let usual = (self.harness() == Some(Harness::Libtest)).then_some(LIBTEST_REPLICAS);
         let replicas = self.flags.replicas.or(usual).filter(|count| *count > 1);
         Replay {
             stop: Some(if is_reported { "each" } else { "decided" }),
             replicas,
-            budget: Some(self.flags.budget.clone().unwrap_or(format!("{seconds}s"))),
+            budget: Some(self.flags.budget.clone().unwrap_or(budget.to_owned())),
             max_rounds: (is_reported && self.flags.budget.is_none()).then_some(MOST_ROUNDS),
             ..Replay::default()
         }
@@ -132,12 +134,10 @@ impl Project {
             .as_ref()
             .map_or("each".to_owned(), |it| format!("each that matches `{it}`"));
         if suite.harness != Harness::Libtest {
-            let time = if suite.quick {
-                "briefly in Criterion's quick mode".to_owned()
-            } else {
-                format!("for {}", self.time())
-            };
-            return format!("Timing {which} {time} a round{layouts}, until it is decided");
+            let time = self.flags.time.as_deref().unwrap_or(TIME);
+            return format!(
+                "Timing {which} for at least {time} a round after a warm-up{layouts}, until it is decided"
+            );
         }
         // A verify round and a block for each replica, and 8 rounds as built; on both sides.
         let runs = f64::from(2 * if self.relinks() { 3 * replicas + 8 } else { 25 });
@@ -184,20 +184,20 @@ impl Project {
         };
         let build = harness_words("build", harness, options, for_build);
         self.add_suite_build(draft, suite, build, base, commits)?;
-        draft.measure = self.reported(harness, suite.quick, for_run);
+        draft.measure = self.reported(harness, for_run);
         draft.measure.cwd = Some("{{step.build}}".to_owned());
         self.vary_hash_seed(draft);
         Ok(())
     }
 
-    fn reported(&self, harness: Harness, quick: bool, args: &[String]) -> Measure {
-        let time = (harness != Harness::Libtest).then(|| format!("--time={}", self.time()));
-        let filter =
-            self.flags.filter.as_ref().map(|filter| format!("--filter={}", unexpanded(filter)));
-        let options = time.into_iter().chain(filter).chain(quick.then(|| "--quick".to_owned()));
+    fn reported(&self, harness: Harness, args: &[String]) -> Measure {
+        let Flags { time, filter, exclude, .. } = &self.flags;
+        let options = [("time", time), ("filter", filter), ("exclude", exclude)].into_iter();
+        let options =
+            options.filter_map(|(name, it)| Some(format!("--{name}={}", unexpanded(it.as_ref()?))));
         let boundary = match harness {
             Harness::PytestBenchmark => format!(
-                "pytest-benchmark's own loop in the fastest of up to 4 passes, with coverage and xdist off{}",
+                "pytest-benchmark's own loop, with coverage and xdist off{}",
                 if self.relinks() { "" } else { "; no code layout is varied" }
             ),
             _ => format!("{}'s own loop", harness.title()),
@@ -223,7 +223,7 @@ impl Project {
         let tree = if is_built { "{{step.build}}" } else { "{{source.project}}" };
         let words = self.command_words(tree)?;
         draft.measure = match (self.harness(), self.flags.format) {
-            (Some(harness), _) => self.reported(harness, false, &words),
+            (Some(harness), _) => self.reported(harness, &words),
             (None, format) => Measure {
                 kind: format.map(|_| Kind::Reported),
                 format,

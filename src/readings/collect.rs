@@ -41,6 +41,8 @@ pub struct Collector<'a> {
     /// Off only to read again what the first rules read: they pooled or numbered benchmarks of one
     /// name, and passed over what they could not place.
     pub strict: bool,
+    /// From the third rules on, the mean of a series is its total time over its calls.
+    pub gives_means: bool,
     readings: Readings,
     /// The directions that the harness states, as against those guessed from a unit.
     stated: BTreeMap<String, Better>,
@@ -49,9 +51,10 @@ pub struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(metrics: &'a BTreeMap<String, Metric>, strict: bool) -> Self {
+    pub fn new(metrics: &'a BTreeMap<String, Metric>, rules: u32) -> Self {
         let (readings, stated) = Default::default();
-        Collector { metrics, strict, readings, stated, count: 0, series: 0 }
+        let (strict, gives_means) = (rules >= 2, rules >= 3);
+        Collector { metrics, strict, gives_means, readings, stated, count: 0, series: 0 }
     }
 
     /// Takes a sample that the harness reports under a name of its own choosing.
@@ -102,11 +105,17 @@ impl<'a> Collector<'a> {
         self.readings.benchmarks.contains_key(benchmark)
     }
 
+    /// Notes a benchmark that has no time, with the reason.
+    pub fn leave_out(&mut self, what: &str) {
+        self.caution(WarningKind::LeftOut, format!("did not time {what}"));
+    }
+
     /// Every visit's record repeats these, so only the first few are kept.
-    pub fn caution(&mut self, message: String) {
-        let is_full = self.readings.cautions.len() >= MAX_CAUTIONS;
+    pub fn caution(&mut self, kind: WarningKind, message: String) {
+        let alike = self.readings.cautions.iter().filter(|it| it.kind == kind);
+        let is_full = alike.count() >= MAX_CAUTIONS;
         let message = if is_full { "has more warnings of this kind".to_owned() } else { message };
-        self.readings.cautions.insert(Caution { kind: WarningKind::Harness, message });
+        self.readings.cautions.insert(Caution { kind, message });
     }
 
     /// Notes a metric that the harness still reports, though with no usable value this time.

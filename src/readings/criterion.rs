@@ -77,6 +77,11 @@ fn take(name: &str, Sample { iters, times }: Sample, out: &mut Collector) -> Res
     if times.is_empty() || iters.len() != times.len() || iters.iter().any(|count| count.0 < 1.0) {
         fail!("the samples of {} do not pair each time with a count of iterations", quote(name));
     }
+    if out.gives_means {
+        // Its samples differ in their iterations, so their plain mean would overrate the short ones.
+        let sum = |numbers: &[Number]| numbers.iter().map(|it| it.0).sum::<f64>();
+        return out.report(Some(name), Column::time("ns"), sum(&times) / sum(&iters));
+    }
     let mut each = times.iter().zip(&iters).map(|(total, count)| total.0 / count.0);
     each.try_for_each(|time| out.report(Some(name), Column::time("ns"), time))
 }

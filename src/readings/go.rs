@@ -27,6 +27,9 @@ pub fn read(files: &[PathBuf], out: &mut Collector) -> Result<()> {
 fn parse(text: &str, runs: &mut Runs, out: &mut Collector) -> Result<()> {
     let (mut package, mut logging) = ("", false);
     for line in text.lines() {
+        if line.starts_with("oneknob: ") {
+            continue;
+        }
         if line.contains("--- FAIL") || line == "FAIL" || line.starts_with("FAIL\t") {
             fail!("go test failed: {}", quote(line));
         }
@@ -38,7 +41,7 @@ fn parse(text: &str, runs: &mut Runs, out: &mut Collector) -> Result<()> {
         } else if let Some((_, name)) = line.split_once("--- SKIP") {
             let name = name.trim_start_matches([':', ' ']);
             if is_benchmark(name) {
-                out.caution(format!("benchmark {} was skipped", quote(name)));
+                out.leave_out(&format!("{}: skipped", quote(name)));
             }
             continue;
         }

@@ -12,7 +12,7 @@ use super::collect::{Collector, Column};
 use super::log::{Log, fixed};
 use super::number::Number;
 use super::{Result, find, json, overwritten, quote, shared_name};
-use crate::cohort::format::Better;
+use crate::cohort::format::{Better, WarningKind};
 use crate::error::fail;
 
 /// The fields of a row that are no measurements. All its other numbers are counters.
@@ -155,7 +155,7 @@ fn check_whole(reports: &[&Report], log: &Log) -> Result<()> {
 fn take_rows(rows: &[Row], out: &mut Collector) -> Result<()> {
     let timed = timed_rows(rows)?;
     for row in rows.iter().filter(|row| row.skipped) {
-        out.caution(format!("benchmark {} was skipped: {}", quote(row.key()), quote(&row.message)));
+        out.leave_out(&format!("{}: skipped: {}", quote(row.key()), quote(&row.message)));
     }
     // A counter that divides by zero is no reason to refuse the times, unless it is asked for. Its
     // whole series goes, so that no sample is picked out.
@@ -175,7 +175,10 @@ fn take_rows(rows: &[Row], out: &mut Collector) -> Result<()> {
             if !needed && BOOKKEEPING.contains(&&**field) {
                 continue;
             } else if !needed && unusable.contains(&(row.key(), field)) {
-                out.caution(format!("the counter {} was not finite, and is left out", place()));
+                out.caution(
+                    WarningKind::Harness,
+                    format!("the counter {} was not finite, and is left out", place()),
+                );
                 out.leave_empty(row.key(), metric_of(field));
             } else {
                 take(row, field, value, out).map_err(|problem| problem.after(place() + ": "))?;

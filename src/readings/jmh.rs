@@ -10,7 +10,7 @@ use super::collect::{Collector, Column};
 use super::log::{Log, fixed};
 use super::number::Number;
 use super::{Result, find, json, overwritten, quote, shared_name};
-use crate::cohort::format::Better;
+use crate::cohort::format::{Better, WarningKind};
 use crate::error::fail;
 
 const HALTS: &str = "look for a benchmark that halts its VM";
@@ -146,7 +146,7 @@ fn check_whole(reports: &[Vec<Row>], log: &Log, out: &mut Collector) -> Result<(
         }
     }
     if runs == 0 {
-        out.caution(
+        out.caution(WarningKind::Harness,
             "JMH's log was not printed, so a benchmark that failed would be missing without a word; \
              run it without -v SILENT and -o"
                 .to_owned(),
@@ -154,6 +154,7 @@ fn check_whole(reports: &[Vec<Row>], log: &Log, out: &mut Collector) -> Result<(
     }
     if log.find(fixed!(r"\(benchmark timed out, interrupted|\(\*interrupt\*\)")).is_some() {
         out.caution(
+            WarningKind::Harness,
             "JMH interrupted an iteration at its timeout, and still scored it; raise -to".into(),
         );
     }

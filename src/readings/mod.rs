@@ -29,7 +29,7 @@ pub use units::convert;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::cohort::format::{Caution, Described, Format, Metric, Reading, RoundTrip};
+use crate::cohort::format::{Caution, Described, Format, Metric, RULES, Reading, RoundTrip};
 
 /// By metric.
 pub type Samples = BTreeMap<String, Vec<f64>>;
@@ -37,6 +37,9 @@ use crate::error::{Error, error};
 use collect::Collector;
 pub use collect::entry;
 use log::Log;
+
+/// Starts a line by which `oneknob harness run` names a benchmark that it could not time.
+pub const LEFT_OUT: &str = "oneknob: left out ";
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -100,8 +103,11 @@ pub fn read(inputs: &Inputs) -> Result<Readings> {
         criterion::check_fresh(&files, inputs.readings_file, &log)?;
         files = criterion::with_names(files);
     }
-    let mut readings =
-        parse(format, &files, [stdout, stderr], &log, Collector::new(metrics, true))?;
+    let mut out = Collector::new(metrics, RULES);
+    for line in log.streams().flat_map(str::lines) {
+        line.strip_prefix(LEFT_OUT).inspect(|what| out.leave_out(what));
+    }
+    let mut readings = parse(format, &files, [stdout, stderr], &log, out)?;
     files.retain(|file| file != stdout);
     readings.raw = files;
     Ok(readings)
@@ -111,7 +117,7 @@ pub fn read(inputs: &Inputs) -> Result<Readings> {
 pub fn reread(stored: &Stored) -> Result<Readings> {
     let Stored { format, metrics, raw, stdout, stderr, rules } = *stored;
     let files = if raw.is_empty() { find::printed(format, stdout) } else { raw.to_vec() };
-    parse(format, &files, [stdout, stderr], &Log::default(), Collector::new(metrics, rules > 1))
+    parse(format, &files, [stdout, stderr], &Log::default(), Collector::new(metrics, rules))
 }
 
 fn parse(

@@ -26,6 +26,7 @@ struct Benchmark {
 #[derive(Deserialize)]
 struct Stats {
     median: Number,
+    mean: Option<Number>,
     /// A saved run has none, unless it was saved with `--benchmark-save-data`.
     data: Option<Vec<Number>>,
 }
@@ -47,7 +48,8 @@ pub fn read(files: &[PathBuf], log: &Log, out: &mut Collector) -> Result<()> {
             return Err(shared_name(&fullname, help));
         }
         let samples = stats.data.filter(|data| !data.is_empty());
-        for Number(seconds) in samples.unwrap_or_else(|| vec![stats.median]) {
+        let summary = stats.mean.filter(|_| out.gives_means).unwrap_or(stats.median);
+        for Number(seconds) in samples.unwrap_or_else(|| vec![summary]) {
             out.report(Some(&fullname), Column::time("s"), seconds)?;
         }
     }

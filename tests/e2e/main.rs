@@ -66,4 +66,6 @@ mod support;
 mod verdicts;
 mod vs;
 mod vs_harnesses;
+mod vs_long_runs;
+mod vs_sides;
 mod warnings;

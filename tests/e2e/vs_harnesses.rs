@@ -3,7 +3,7 @@
 use crate::support::Ran;
 use crate::vs::App;
 
-const BRIEFLY: [&str; 6] = ["--replicas", "1", "--set", "replay.rounds=2", "-o", "../out"];
+pub const BRIEFLY: [&str; 6] = ["--replicas", "1", "--set", "replay.rounds=2", "-o", "../out"];
 
 const PACKAGE: &str = "[package]\nname = 'lib'\nversion = '1.2.3'\nedition = '2021'\n";
 
@@ -26,7 +26,7 @@ fn main() {
     std::fs::write(dir + "/sample.json", format!(r#"{{"iters": [1], "times": [{time}]}}"#)).unwrap();
 }"##;
 
-fn names(app: &App) -> Vec<String> {
+pub fn names(app: &App) -> Vec<String> {
     app.medians()
         .into_iter()
         .filter_map(|(name, _)| Some(name.strip_suffix(" head")?.into()))
@@ -154,49 +154,6 @@ fn python_imports_each_sides_own_tree_with_coverage_and_xdist_off() {
 
     app.0.write("site-packages/pkg/__init__.py", "SIDE = 'installed'");
     vs("site-packages", &["vs"]).exits(3).says("not from this revision's tree");
-}
-
-/// By its scripted clock, a call takes 4, 2, 1 and 3 ms in the four passes.
-const PASSES: &str = "
-import collections, time, pytest, pkg
-now, passes = [0.0], collections.Counter()
-def clock(step=1e-12):
-    now[0] += step
-    return now[0]
-pytestmark = pytest.mark.benchmark(timer=clock)
-def step(name):
-    passes[name] += 1
-    return [4, 2, 1, 3][passes[name] - 1] / 1000
-def test_brief(benchmark):
-    benchmark(clock, step('brief'))
-def test_pedantic(benchmark):
-    benchmark.pedantic(clock, [step('pedantic')])
-def test_slow_on_one_side(benchmark):
-    time.sleep(pkg.NAP)
-    benchmark(clock, step('slow'))
-def test_once(benchmark):
-    benchmark(clock, step('once'))
-    assert passes['once'] == 1
-";
-
-#[test]
-#[ignore = "needs pytest-benchmark"]
-fn pytest_reports_the_fastest_pass_and_both_sides_get_as_many() {
-    let app = App::new(&[
-        ("pyproject.toml", "[project]\nname = 'pkg'\n"),
-        ("pkg/__init__.py", "NAP = 0"),
-        ("test_it.py", PASSES),
-    ]);
-    app.write("pkg/__init__.py", "NAP = 0.4");
-    app.vs(&[&["--time", "100ms"], &BRIEFLY[..]].concat()).exits(0);
-    let medians = app.medians();
-    for (name, expected) in [("brief", 1), ("pedantic", 4), ("slow_on_one_side", 4), ("once", 4)] {
-        for arm in ["base", "head"] {
-            let name = format!("test_it.py::test_{name} {arm}");
-            let (_, ns) = medians.iter().find(|(it, _)| *it == name).unwrap();
-            assert_eq!((ns / 1e6).round() as u32, expected, "{name}");
-        }
-    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::collect::{Collector, Column, check_count};
 use super::{Result, quote};
-use crate::cohort::format::MetricOrigin;
+use crate::cohort::format::{MetricOrigin, WarningKind};
 use crate::error::fail;
 use spans::Edges;
 use stream::Event;
@@ -99,12 +99,15 @@ fn check_one_track(
     };
     match on {
         _ if named.len() == 1 && (most == 1 || on.is_some()) => {}
-        Some(on) if processes.len() == 1 => out.caution(format!(
-            "track {} has event {} on several threads, whose durations count together; \
+        Some(on) if processes.len() == 1 => out.caution(
+            WarningKind::Harness,
+            format!(
+                "track {} has event {} on several threads, whose durations count together; \
              `PROCESS/THREAD` picks one",
-            quote(on),
-            quote(name)
-        )),
+                quote(on),
+                quote(name)
+            ),
+        ),
         _ => fail!(
             "event {} is on more than one track: {}", quote(name), shown();
             help: "set the metric's `track` to one of them, or to the part before a `/`"

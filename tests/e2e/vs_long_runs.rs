@@ -1,0 +1,164 @@
+//! Under each real harness, `vs` reports the time of a long, warm run, and names what it did not time.
+//!
+//! Each benchmark here has a scripted clock. Its first call costs about 300 ms, every 500th call 10 ms, and
+//! every call 20 µs. So a long run, which is the plain way to time it, gives 40 µs a call.
+
+use crate::support::REPOSITORY;
+use crate::vs::App;
+use crate::vs_harnesses::{BRIEFLY, names};
+
+const GATE: [&str; 2] = ["--fail-beyond", "5%"];
+
+#[track_caller]
+fn assert_long_and_warm(app: &App, benchmark: &str) {
+    let medians = app.medians();
+    let times = Vec::from_iter(medians.iter().filter(|(name, _)| name.contains(benchmark)));
+    assert_eq!(times.len(), 2, "{medians:?}");
+    assert!(times.iter().all(|(_, ns)| (37_000.0..43_000.0).contains(ns)), "{medians:?}");
+}
+
+/// Go's clock cannot be scripted, so this waits as long as it says.
+const GO: &str = r#"package m
+import ("testing"; "time")
+var calls int
+func BenchmarkFlush(b *testing.B) {
+    var total time.Duration
+    for i := 0; i < b.N; i++ {
+        total += 20 * time.Microsecond
+        if calls++; calls == 1 { total += 260 * time.Millisecond }
+        if calls%500 == 0 { total += 10 * time.Millisecond }
+    }
+    time.Sleep(total)
+    b.ReportMetric(float64(total)/float64(b.N), "ns/op")
+}
+func BenchmarkQuick(b *testing.B) { b.ReportMetric(5, "ns/op") }
+func BenchmarkCorpus(b *testing.B) { b.Run("big", func(b *testing.B) { b.Skip("no corpus") }) }
+"#;
+
+#[test]
+#[ignore = "needs Go"]
+fn go_outlasts_a_slow_first_call_and_names_a_skipped_benchmark() {
+    let app = App::new(&[("go.mod", "module m\n"), ("m_test.go", GO)]);
+    let ran = app.vs(&[&BRIEFLY[..], &GATE].concat()).exits(5);
+    ran.says("m.BenchmarkCorpus/big").says("no corpus");
+    assert_long_and_warm(&app, "Flush");
+
+    app.sh("rm -rf ../out");
+    let flags = [
+        "--exclude",
+        "Corpus|Flush",
+        "--replicas",
+        "1",
+        "--set",
+        "replay.rounds=12",
+        "-o",
+        "../out",
+    ];
+    app.vs(&[&flags[..], &GATE].concat()).exits(0).never_says("no corpus");
+    assert!(matches!(&names(&app)[..], [name] if name.starts_with("m.BenchmarkQuick")));
+}
+
+const PYTEST: &str = "
+import pytest
+now, calls = [0.0], [0]
+def clock():
+    now[0] += 1e-12
+    return now[0]
+def work():
+    calls[0] += 1
+    now[0] += 20e-6 + 0.3 * (calls[0] == 1) + 0.01 * (calls[0] % 500 == 0)
+    return 7
+async def fetch(): pass
+def rows(): yield 1
+@pytest.mark.benchmark(timer=clock, max_time=0.001)
+def test_flush(benchmark):
+    assert benchmark(work) == 7
+def test_coroutine(benchmark):
+    benchmark(fetch)
+def test_dropped(benchmark):
+    benchmark.pedantic(lambda: fetch() and None, rounds=2)
+def test_generator(benchmark):
+    benchmark(rows)
+@pytest.mark.skip(reason='no corpus')
+def test_corpus(benchmark):
+    pass
+";
+
+#[test]
+#[ignore = "needs pytest-benchmark"]
+fn pytest_warms_up_keeps_rare_costs_and_gives_unfinished_work_no_time() {
+    let lacking = "import pytest\npytest.importorskip('absent')\ndef test_a(benchmark): pass\n";
+    let app = App::new(&[("pytest.ini", ""), ("test_it.py", PYTEST), ("test_lacking.py", lacking)]);
+    let ran = app.vs(&[&BRIEFLY[..], &GATE].concat()).exits(5);
+    let ran =
+        ["test_coroutine", "test_dropped", "test_generator", "test_corpus", "test_lacking.py"]
+            .into_iter()
+            .fold(ran, |ran, name| ran.says(name));
+    ran.says("never awaited").says("no corpus");
+    assert_eq!(names(&app), ["test_it.py::test_flush"]);
+    assert_long_and_warm(&app, "flush");
+}
+
+const GOOGLE: &str = "#include <benchmark/benchmark.h>
+static long calls;
+static void flush(benchmark::State& state) {
+    for (auto _ : state) {
+        ++calls;
+        state.SetIterationTime(20e-6 + 0.3 * (calls == 1) + 0.01 * (calls % 500 == 0));
+    }
+}
+static void quick(benchmark::State& state) { for (auto _ : state) state.SetIterationTime(1e-4); }
+BENCHMARK(flush)->UseManualTime()->Name(\"flush[1]\");
+BENCHMARK(quick)->UseManualTime();
+BENCHMARK_MAIN();";
+
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn google_benchmark_outlasts_a_slow_first_call() {
+    let app = App::new(&[("b.cc", GOOGLE)]);
+    app.vs(&[&BRIEFLY[..], &["--build", "c++ b.cc -lbenchmark -o b"]].concat()).exits(0);
+    assert_eq!(names(&app), ["flush[1]/manual_time", "quick/manual_time"]);
+    assert_long_and_warm(&app, "flush");
+}
+
+/// Criterion plans its calls by the real clock, so this waits as long as it says. The group's own
+/// times would take hours.
+const CRITERION: &str = r#"
+use criterion::{Criterion, criterion_group, criterion_main};
+use std::time::Duration;
+fn all(c: &mut Criterion) {
+    let mut calls = 0;
+    let mut group = c.benchmark_group("own");
+    group.warm_up_time(Duration::from_secs(3600)).measurement_time(Duration::from_secs(3600),);
+    group.bench_function("flush", |b| b.iter_custom(|count| {
+        let cost = |call| 20 + 300_000 * u64::from(call == 1) + 10_000 * u64::from(call % 500 == 0);
+        let total = Duration::from_micros((calls + 1..=calls + count).map(cost).sum());
+        calls += count;
+        std::thread::sleep(total);
+        total
+    }));
+    group.finish();
+    c.bench_function("quick", |b| b.iter(|| std::hint::black_box(1)));
+}
+criterion_group!(benches, all);
+criterion_main!(benches);
+"#;
+
+#[test]
+#[ignore = "needs Criterion from cargo's registry"]
+fn criterion_outlasts_a_slow_first_call_whatever_its_group_says() {
+    let example = |name| {
+        std::fs::read_to_string(format!("{REPOSITORY}/examples/criterion/crate/{name}")).unwrap()
+    };
+    let gated = "\n[features]\nsimd = []\n[[bench]]\nname = 'wide'\nharness = false\nrequired-features = ['simd']\n";
+    let app = App::new(&[
+        ("Cargo.toml", &(example("Cargo.toml") + gated)),
+        ("Cargo.lock", &example("Cargo.lock")),
+        ("src/lib.rs", ""),
+        ("benches/count.rs", CRITERION),
+        ("benches/wide.rs", CRITERION),
+    ]);
+    app.vs(&[&BRIEFLY[..], &GATE].concat()).exits(5).says("--arg=--features=simd");
+    assert_eq!(names(&app), ["own/flush", "quick"]);
+    assert_long_and_warm(&app, "flush");
+}
