@@ -274,4 +274,4 @@ fn checkpoint(journal: &mut Journal, since: &Totals, case: &str) -> Result<()> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -9,19 +9,19 @@ use crate::cohort::format::{Gate, Plan, Record, Results, Stage, Verdict, Visit};
 use crate::plan::order;
 use crate::plan::tests::{ARMS, ECHO, plan};
 
-const STUDIES: usize = 400;
+pub const STUDIES: usize = 400;
 
 fn recorded(name: &str) -> String {
     std::fs::read_to_string(format!("{}/tests/data/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-fn traces() -> [Vec<f64>; 2] {
+pub fn traces() -> [Vec<f64>; 2] {
     let times = |text: String| text.lines().map(|line| line.parse().unwrap()).collect();
     ["noise/quiet.txt", "noise/load.txt"].map(recorded).map(times)
 }
 
 /// Runs a study of one case, in which `time` gives each visit's by its arm and its round.
-fn simulate(plan: &Plan, mut time: impl FnMut(&str, u32) -> f64) -> Results {
+pub fn simulate(plan: &Plan, mut time: impl FnMut(&str, u32) -> f64) -> Results {
     let mut histories = [History::new(plan)];
     let visit = |stage, arm: &str, time: f64| {
         let samples = [("wall", vec![time])].into_iter().collect();
@@ -65,7 +65,7 @@ fn pairs(trace: &[f64], settings: &str, effect: f64) -> Vec<Results> {
     studies(trace, &manifest, |arm| if arm == "on" { effect } else { 1.0 })
 }
 
-fn share(studies: &[Results], holds: impl Fn(&Results) -> bool) -> f64 {
+pub fn share(studies: &[Results], holds: impl Fn(&Results) -> bool) -> f64 {
     studies.iter().filter(|study| holds(study)).count() as f64 / studies.len() as f64
 }
 
