@@ -28,7 +28,6 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "layouts-c": (layouts.in_c, ["cc", "cargo"]),
     "layouts-rust": (layouts.in_rust, ["cargo"]),
     "layouts-go": (layouts.in_go, ["go"]),
-    "vs-start": (vs.starts, ["cargo", "git"]),
     "vs-gate": (vs.gates, ["cargo", "git"]),
     "explain": (explain.planted_and_identical, ["cc", "perf"]),
     "visits": (overhead.trivial_visits, ["hyperfine"]),

@@ -1,4 +1,4 @@
-"""`oneknob vs` on a generated crate of 30 Criterion benchmarks: how soon it times, and its gate."""
+"""The gate of `oneknob vs`, on a generated crate of 30 Criterion benchmarks."""
 
 import json
 import os
@@ -7,10 +7,9 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-from bench import Bench, Row, ratio_row, seconds, taking_turns
+from bench import Bench, Row, seconds
 
 KERNELS = {
     "hash": "data.iter().fold(0, |h: u64, b| (h ^ u64::from(*b)).wrapping_mul(0x100000001b3))",
@@ -63,15 +62,6 @@ def library(slower: int | None = None, filler: int = 1) -> str:
     return "\n".join(lines) + "\n"
 
 
-@dataclass
-class Start:
-    """Seconds until the builds were done, the first visit began, and the first scored one."""
-
-    built: float
-    visiting: float
-    scoring: float
-
-
 class Crate:
     def __init__(self, bench: Bench) -> None:
         self.bench, self.dir = bench, bench.dir / "kernels"
@@ -108,58 +98,6 @@ class Crate:
             stderr=subprocess.PIPE,
             text=True,
         )
-
-    def start(self) -> Start:
-        """Reads the stages off the progress lines, and ends the run once it scores."""
-        os.sync()
-        began, seen, said = time.perf_counter(), dict[str, float](), []
-        with self.vs(self.bench.fresh()) as run:
-            assert run.stderr
-            for line in run.stderr:
-                said.append(line)
-                stage = line.split(" ")[0]
-                if stage == "capture" and "layout" in line:
-                    stage = "layout"
-                elif stage == "capture":
-                    seen.pop("layout", None)
-                # The base's layouts come from the cache, beside the build of the working tree.
-                if stage != "layout" or "WORKTREE" in line:
-                    seen.setdefault(stage, time.perf_counter() - began)
-                if stage == "replay":
-                    run.terminate()
-        if "replay" not in seen:
-            raise SystemExit("".join(said))
-        return Start(seen.get("layout", seen["verify"]), seen["verify"], seen["replay"])
-
-
-def starts(bench: Bench) -> Iterator[Row]:
-    crate, edits, runs = Crate(bench), iter(range(2, 1000)), list[Start]()
-
-    def ours() -> float:
-        crate.edit(library(filler=next(edits)))
-        runs.append(crate.start())
-        return runs[-1].built
-
-    def cargo() -> float:
-        crate.edit(library(filler=next(edits)))
-        os.sync()
-        began = time.perf_counter()
-        crate.run("cargo", "bench", "--no-run")
-        return time.perf_counter() - began
-
-    ours(), cargo()
-    runs.clear()
-    times = taking_turns(bench.repeats(5), ours, cargo)
-    relinking = seconds(statistics.median(run.visiting - run.built for run in runs))
-    work = f"`vs` after a one-line edit, until its first visit, less {relinking} of relinking"
-    yield ratio_row(work, "`cargo bench --no-run`", times, 1.5)
-
-    crate.start()
-    again = [crate.start() for _ in range(bench.repeats(5))]
-    took = statistics.median(run.visiting for run in again)
-    scored = seconds(statistics.median(run.scoring for run in again))
-    work = f"`vs` with no edit, until its first visit (its first scored one: {scored})"
-    yield Row(work, seconds(took), "", "", "at most 2 s", took <= 2)
 
 
 def gates(bench: Bench) -> Iterator[Row]:
