@@ -125,7 +125,7 @@ impl Cache {
         let Entry { key, finished: Finished { receipt, mut files, times }, embedding, .. } = entry;
         let suspect =
             |file: &TreeEntry| file.is.blob().is_none_or(|it| embedding.contains(&it.sha256));
-        let moved = Move { from: &entry.places, to: places, trace: None };
+        let moved = Move { from: &entry.places, to: places };
         if let Err(stuck) = moved.apply(&cohort.path(id), &mut files, suspect)? {
             return Ok(Err(Miss::Unmovable(stuck)));
         }

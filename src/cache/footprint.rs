@@ -2,6 +2,8 @@
 //! beside its key, and is held against the machine before it is taken.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -13,7 +15,7 @@ use crate::cohort::format::{Fingerprint, Named};
 use crate::exec::sight::{Sighting, Stamp};
 use crate::exec::study::Study;
 use crate::sys::launcher::Process;
-use crate::sys::watch::Trace;
+use crate::sys::watch::{Reader, Trace};
 use crate::{parallel, privacy};
 
 /// What changes by itself, and does not change what a build makes.
@@ -32,13 +34,15 @@ const VOLATILE: [&str; 11] = [
 ];
 
 /// Parts of the paths of other tools' stores, which those tools key by contents or by a lock file.
-const STORES: [&str; 13] = [
+const STORES: [&str; 15] = [
     "/.cache/go-build/",
     "/.cache/pip/",
     "/.cache/uv/",
     "/.ccache/",
     "/.cache/ccache/",
-    "/__pycache__/",
+    "/.global-cache",
+    "/.package-cache",
+    "/CACHEDIR.TAG/",
     "/git/checkouts/",
     "/git/db/",
     "/go/telemetry/",
@@ -48,13 +52,59 @@ const STORES: [&str; 13] = [
     "/registry/src/",
 ];
 
+/// What a step found at a path.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Found {
+    shape: Shape,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    link: Option<PathBuf>,
+    /// Of a file, or of a directory that was opened. A file that was only tested for counts whole,
+    /// since Python tests a source and then runs its bytecode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    contents: Option<Sighting>,
+    is_opened: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Shape {
+    Absent,
+    Directory,
+    File,
+    Program,
+    Other,
+}
+
+impl Found {
+    /// `before` spares reading a file that is plainly untouched.
+    fn at(study: &Study, path: &Path, is_opened: bool, before: Option<Sighting>) -> Found {
+        let shape = match path.metadata() {
+            Err(_) => Shape::Absent,
+            Ok(found) if found.is_dir() => Shape::Directory,
+            Ok(found) if !found.is_file() => Shape::Other,
+            Ok(found) if found.permissions().mode() & 0o111 == 0 => Shape::File,
+            Ok(_) => Shape::Program,
+        };
+        let has_contents =
+            matches!(shape, Shape::File | Shape::Program) || shape == Shape::Directory && is_opened;
+        let contents = has_contents.then(|| study.tools.sights.look(path, before));
+        Found { shape, link: fs::read_link(path).ok(), contents, is_opened }
+    }
+
+    fn still_holds(&self, study: &Study, path: &Path) -> bool {
+        let now = Found::at(study, path, self.is_opened, self.contents);
+        let hash = |found: &Found| found.contents.map(|it| it.sha256);
+        now.shape == self.shape && now.link == self.link && hash(&now) == hash(self)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Footprint {
     pub tools: Vec<Fingerprint>,
     /// Absent for a cohort that did not record them.
     pub selectors: Option<Named<Digest>>,
     /// Empty for a cohort, which does not record them.
-    pub reads: BTreeMap<PathBuf, Sighting>,
+    pub reads: BTreeMap<PathBuf, Found>,
 }
 
 impl Footprint {
@@ -62,10 +112,8 @@ impl Footprint {
     pub fn check(&self, study: &Study, process: &Process) -> Result<(), Miss> {
         let toolbox = &study.tools;
         // These come first, since their stamps spare hashing the tools.
-        let changed = self.reads.iter().filter(|(path, before)| {
-            toolbox.sights.look(path, Some(**before)).sha256 != before.sha256
-        });
-        let changed: Vec<_> = changed.map(|(path, _)| path).collect();
+        let changed = self.reads.iter().filter(|(path, found)| !found.still_holds(study, path));
+        let changed: Vec<_> = changed.collect();
         if let Some(tool) = self.tools.iter().find(|it| toolbox.hash(&it.path) != Some(it.sha256)) {
             return Err(Miss::Tool(tool.path.clone()));
         }
@@ -75,8 +123,23 @@ impl Footprint {
         if let Some(path) = paths.find(|path| now.get(path) != before.get(path)) {
             return Err(Miss::Tool(path.to_string()));
         }
-        let read = |path: &&PathBuf| Miss::Read(privacy::mask(&path.to_string_lossy()));
-        changed.first().map(read).map_or(Ok(()), Err)
+        let Some((path, found)) = changed.first() else { return Ok(()) };
+        let path = privacy::mask(&path.to_string_lossy());
+        Err(if found.is_opened { Miss::Read(path) } else { Miss::Tested(path) })
+    }
+
+    /// Adds what an `earlier` build used, which has just been checked.
+    pub fn with(mut self, earlier: &Footprint) -> Footprint {
+        let known: HashSet<String> = self.tools.iter().map(|tool| tool.path.clone()).collect();
+        self.tools.extend(earlier.tools.iter().filter(|it| !known.contains(&it.path)).cloned());
+        let selectors = self.selectors.iter().chain(&earlier.selectors).flatten();
+        self.selectors = Some(selectors.map(|(path, sha256)| (path, *sha256)).collect());
+        for (path, found) in &earlier.reads {
+            if self.reads.get(path).is_none_or(|ours| !ours.is_opened) {
+                self.reads.insert(path.clone(), found.clone());
+            }
+        }
+        self
     }
 }
 
@@ -98,41 +161,58 @@ impl RealPaths {
     }
 }
 
-/// The files outside the directories `own` that were read or started and not written, or else one
-/// that has changed since `started`, of which nobody can say what the step saw.
+/// What these `readers` of a trace found outside the directories `own`, at the paths that nothing
+/// wrote. Or else a file that has changed since `started`, of which nobody can say what they saw.
 pub fn reads(
     study: &Study,
-    trace: &Trace,
+    (trace, readers): (&Trace, &[&Reader]),
     own: &[&Path],
     started: SystemTime,
-) -> Result<BTreeMap<PathBuf, Sighting>, PathBuf> {
-    let opened = trace.readers.iter().flat_map(|reader| &reader.files).map(|path| &**path);
-    let asked: HashSet<&Path> = opened.chain(trace.programs.iter().map(|it| &**it)).collect();
+) -> Result<BTreeMap<PathBuf, Found>, PathBuf> {
+    let mut asked: HashMap<&Path, bool> = HashMap::new();
+    asked.extend(readers.iter().flat_map(|it| &it.tested).map(|path| (&**path, false)));
+    asked.extend(readers.iter().flat_map(|it| &it.files).map(|path| (&**path, true)));
+    // A tool makes the directories that lead to its store or its output, if they are not there yet.
+    let made = asked.keys().copied().filter(|path| is_in_store(path));
+    let made: HashSet<&Path> =
+        made.chain(trace.written.iter().map(|it| &**it)).flat_map(Path::ancestors).collect();
     let is_own = |path: &Path| own.iter().any(|dir| path.starts_with(dir));
     let mut real = RealPaths::default();
-    let mut outside = Vec::new();
-    for path in asked.into_iter().filter(|it| !is_ignored(it) && !trace.written.contains(*it)) {
+    let mut outside: BTreeMap<PathBuf, bool> = BTreeMap::new();
+    for (&path, &is_opened) in &asked {
+        if is_ignored(path) || trace.written.contains(path) || !is_opened && made.contains(path) {
+            continue;
+        }
         let found = real.of(path);
         // A directory above the build is opened to find the way, and lists the other runs.
         if !is_own(&found) && !is_ignored(&found) && !own.iter().any(|it| it.starts_with(&found)) {
             // A link outside may come to lead elsewhere, so it is kept as it was named.
-            outside.push(if is_own(path) { found } else { path.to_owned() });
+            *outside.entry(if is_own(path) { found } else { path.to_owned() }).or_default() |=
+                is_opened;
         }
     }
-    let sight = |path: &PathBuf| {
-        let sighting = study.tools.sights.look(path, None);
-        let fresh = path.metadata().ok().filter(|it| Stamp::of(it).changed() >= started);
-        match fresh {
-            None => Some(Ok((path.clone(), sighting))),
-            Some(found) => found.is_file().then(|| Err(path.clone())),
+    let look = |(path, is_opened): &(PathBuf, bool)| {
+        let found = Found::at(study, path, *is_opened, None);
+        let is_fresh =
+            path.metadata().is_ok_and(|it| it.is_file() && Stamp::of(&it).changed() >= started);
+        // Bytecode counts only if it was there to be run. Otherwise Python has read the source.
+        let is_bytecode = path.iter().any(|part| part == "__pycache__");
+        match () {
+            () if is_bytecode && (is_fresh || found.shape != Shape::File) => None,
+            () if is_fresh => Some(Err(path.clone())),
+            () => Some(Ok((path.clone(), found))),
         }
     };
-    parallel::map(&outside, sight).into_iter().flatten().collect()
+    parallel::map(&Vec::from_iter(outside), look).into_iter().flatten().collect()
+}
+
+fn is_in_store(path: &Path) -> bool {
+    let text = format!("{}/", path.display());
+    STORES.iter().any(|store| text.contains(store))
 }
 
 fn is_ignored(path: &Path) -> bool {
-    let text = format!("{}/", path.display());
     VOLATILE.iter().any(|it| path.starts_with(it)) && !path.starts_with("/dev/shm")
-        || STORES.iter().any(|store| text.contains(store))
+        || is_in_store(path)
         || crate::relink::is_among_stand_ins(path)
 }

@@ -33,6 +33,8 @@ pub enum Miss {
     Tool(String),
     #[error("{0}, which it read, has changed")]
     Read(String),
+    #[error("{0}, which it tested for, has changed")]
+    Tested(String),
     #[error("its result embeds its old path")]
     EmbedsPath,
     #[error("{0} embeds its old path, which leaves no room for the new one")]
@@ -68,9 +70,13 @@ fn has_secret(command: &Command) -> bool {
         || command.texts().any(|text| secrets::is_marked(&text.to_string()))
 }
 
+/// It rises when a footprint comes to cover more, so that no entry with a smaller one is taken.
+const RULES: u32 = 2;
+
 /// Tasks stand in it for their contents, and never for their places.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Key {
+    rules: u32,
     /// What the step starts in.
     source: Option<Digest>,
     /// What else it needs, and its source too if the command names that.
@@ -92,7 +98,7 @@ impl Key {
     }
 
     pub fn difference(&self, other: &Key) -> Option<Miss> {
-        let Key { source, inputs, command, environment, demands, cpu } = self;
+        let Key { rules: _, source, inputs, command, environment, demands, cpu } = self;
         let mut names = environment.keys().chain(other.environment.keys());
         let variable = names.find(|name| environment.get(*name) != other.environment.get(*name));
         let misses = [
@@ -106,7 +112,7 @@ impl Key {
     }
 }
 
-pub(super) fn digest_of(value: &impl Serialize) -> Digest {
+fn digest_of(value: &impl Serialize) -> Digest {
     Digest::of(serde_json::to_vec(value).expect("its maps have strings for keys"))
 }
 
@@ -180,6 +186,7 @@ impl Keys {
         let contents =
             |id: &TaskId| self.sources.get(id).copied().or_else(|| stored(&finished(id)?.receipt));
         let mut key = Key {
+            rules: RULES,
             source: None,
             inputs: task.needs.iter().filter_map(contents).collect(),
             command: Digest::of(""),

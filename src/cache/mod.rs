@@ -3,13 +3,13 @@
 //! Nothing here is trusted. Every record carries its own hash and every file is hashed as it is
 //! taken, so nothing needs flushing, and whatever a kill or a full disk leaves is only a miss.
 
+pub mod carryover;
 mod entry;
 pub mod footprint;
 pub mod key;
 pub mod relocate;
 pub mod search;
 mod trim;
-pub mod warm;
 
 pub use entry::Entry;
 pub use trim::Usage;
@@ -41,9 +41,13 @@ const ENTRIES: &str = "entries";
 const BLOBS: &str = "blobs";
 /// For each task of each study, a link to its latest entry, which explains the next miss.
 const LATEST: &str = "latest";
-const WARM: &str = "warm";
+/// A directory for each step, with what its builds hand on to each other.
+const CARRYOVERS: &str = "carryovers";
 /// Files that are being written.
 const DRAFTS: &str = "drafts";
+const DIRECTORIES: [&str; 5] = [ENTRIES, BLOBS, LATEST, CARRYOVERS, DRAFTS];
+/// Whole build trees, which the first releases kept here. Nothing reads them any more.
+const OBSOLETE: &str = "warm";
 /// Shared while something is stored, and exclusive while the cache is trimmed.
 const LOCK: &str = "lock";
 
@@ -72,22 +76,19 @@ impl Cache {
         Ok(Cache { dir: std::path::absolute(dir)?.join(LAYOUT), cap })
     }
 
-    /// Makes its directories, and resolves its path as a build in it will.
+    /// Makes its directories, and resolves its path.
     pub fn open(self) -> Result<Cache> {
         let open = || -> io::Result<PathBuf> {
-            for name in [ENTRIES, BLOBS, LATEST, WARM, DRAFTS] {
-                let dir = self.dir.join(name);
-                if dir.is_file() {
-                    fs::remove_file(&dir)?;
-                }
-                DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-            }
+            make_own_directory(&self.dir)?;
+            DIRECTORIES.iter().try_for_each(|name| make_own_directory(&self.dir.join(name)))?;
+            let _ = tree::remove(&self.dir.join(OBSOLETE));
             // In CI a cache often lies in the checkout, where it must not become a source. A full
             // disk refuses these, and still gives hits.
             let tag = "Signature: 8a477f597d28d172789f06886806bc55\n";
             for (name, text) in [(".gitignore", "*\n"), ("CACHEDIR.TAG", tag)] {
                 if fs::read(self.dir.join(name)).ok().as_deref() != Some(text.as_bytes()) {
-                    let _ = fs::write(self.dir.join(name), text);
+                    let path = self.dir.join(name);
+                    let _ = tree::remove(&path).and_then(|()| fs::write(path, text));
                 }
             }
             self.dir.canonicalize()
@@ -104,18 +105,35 @@ impl Cache {
         self.dir.join(kind).join(name.to_string())
     }
 
-    fn lock(&self) -> io::Result<File> {
-        File::options().append(true).create(true).open(self.dir.join(LOCK))
-    }
-
     /// Keeps the cache from being trimmed while files are stored that no entry names yet.
     fn hold(&self) -> io::Result<File> {
-        self.lock().and_then(|file| file.lock_shared().map(|()| file))
+        open_lock(&self.dir).and_then(|file| file.lock_shared().map(|()| file))
     }
 
     fn draft(&self) -> io::Result<NamedTempFile> {
         NamedTempFile::new_in(self.dir.join(DRAFTS))
     }
+}
+
+/// Whether a path is a directory, and no link to one. Nothing in the cache is reached through a link,
+/// so nothing outside it is ever written or removed.
+fn is_own_directory(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
+fn make_own_directory(path: &Path) -> io::Result<()> {
+    if path.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+        fs::remove_file(path)?;
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn open_lock(dir: &Path) -> io::Result<File> {
+    let path = dir.join(LOCK);
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        tree::remove(&path)?;
+    }
+    File::options().append(true).create(true).open(path)
 }
 
 /// Gives a draft its name, in one step, whatever had that name before.

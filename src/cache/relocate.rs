@@ -20,7 +20,7 @@ use crate::cohort::tree::Access;
 use crate::parallel;
 
 /// Directories under one root: a task's own, and then those of all that it needs, directly or not.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Places {
     pub root: String,
     pub dirs: Vec<String>,
@@ -29,8 +29,6 @@ pub struct Places {
 pub struct Move<'a> {
     pub from: &'a Places,
     pub to: &'a Places,
-    /// Bytes that betray a piece of the old path, as when a compiler has cut it into constants.
-    pub trace: Option<&'a str>,
 }
 
 /// The path of a file in which an old path has to stay.
@@ -90,7 +88,7 @@ impl Move<'_> {
     }
 
     /// Nothing if an old path would be left where a program can use it.
-    fn bytes(&self, old: &[u8]) -> Option<Vec<u8>> {
+    pub fn bytes(&self, old: &[u8]) -> Option<Vec<u8>> {
         let (root, is_text) = (self.from.root.as_bytes(), is_text(old));
         let debug = debug_sections(old);
         let is_harmless = |at: usize| debug.iter().any(|section| section.contains(&at));
@@ -125,17 +123,13 @@ impl Move<'_> {
             }
         }
         new.extend_from_slice(&old[copied..]);
-        let mut traces = self.trace.iter().flat_map(|trace| memmem::find_iter(&new, *trace));
-        let is_clean = traces.all(is_harmless);
-        drop(traces);
-        is_clean.then_some(new)
+        Some(new)
     }
 
     /// A linker lets a short string share the end of a longer one, so the last byte must stay.
     fn padded(&self, from: &str, to: &str, length: usize, next: Option<&u8>) -> Option<String> {
-        let end = if from.ends_with('.') { "/." } else { "" };
-        let slashes = length.checked_sub(self.to.root.len() + to.len() + end.len())?;
-        let path = format!("{}{}{to}{end}", self.to.root, "/".repeat(slashes));
+        let slashes = length.checked_sub(self.to.root.len() + to.len())?;
+        let path = format!("{}{}{to}", self.to.root, "/".repeat(slashes));
         let keeps_end = next != Some(&0) || path.bytes().last() == from.bytes().last();
         (slashes > 0 && keeps_end).then_some(path)
     }
@@ -170,7 +164,7 @@ mod tests {
     fn moved(from: (&str, &str), to: (&str, &str), text: &str) -> Option<String> {
         let [from, to] =
             [from, to].map(|(root, dir)| Places { root: root.into(), dirs: vec![dir.into()] });
-        let bytes = Move { from: &from, to: &to, trace: Some("Z_Z") }.bytes(text.as_bytes())?;
+        let bytes = Move { from: &from, to: &to }.bytes(text.as_bytes())?;
         Some(String::from_utf8(bytes).unwrap())
     }
 
@@ -189,8 +183,5 @@ mod tests {
         assert_eq!(moved(old, new, "/a/s/1\0"), None, "\"1\" may be stored in its end");
         assert_eq!(moved(old, new, "/a/s/9/x"), None);
         assert_eq!(moved(old, new, "/a2/s/1 /a/work/tmp").unwrap(), "/a2/s/1 /a/work/tmp");
-        let warm = ("/w", "Z_Z_Z_Z.");
-        assert_eq!(moved(warm, new, "/w/Z_Z_Z_Z.\0").unwrap(), "/b////s/2/.\0");
-        assert_eq!(moved(warm, new, "/w/Z_Z_Z\0_Z.\0"), None);
     }
 }

@@ -3,61 +3,77 @@
 use std::collections::HashMap;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use walkdir::WalkDir;
 
-use super::warm::Lease;
-use super::{BLOBS, Cache, DRAFTS, ENTRIES, Entry, LATEST, WARM, read_record, warm};
+use super::carryover::Lease;
+use super::{BLOBS, CARRYOVERS, Cache, DIRECTORIES, DRAFTS, ENTRIES, Entry, LATEST, OBSOLETE};
+use super::{is_own_directory, open_lock, read_record};
 use crate::cohort::tree;
 use crate::sorting::Sorting;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub results: usize,
-    /// The directories of incremental builds.
-    pub warm: usize,
+    /// The steps for which compiled dependencies or objects are kept.
+    pub carryovers: usize,
     pub bytes: u64,
 }
 
 /// The room that a file takes.
-pub(super) fn room(file: &Metadata) -> u64 {
+fn room(file: &Metadata) -> u64 {
     file.blocks() * 512
 }
 
-/// An entry or a warm directory.
+/// The room that a directory takes, or a file or a link in its place.
+fn room_under(path: &Path) -> u64 {
+    if !is_own_directory(path) {
+        return path.symlink_metadata().map_or(0, |file| room(&file));
+    }
+    let files = WalkDir::new(path).into_iter().flatten();
+    files.filter_map(|file| file.path().symlink_metadata().ok()).map(|file| room(&file)).sum()
+}
+
+/// An entry or a carryover.
 struct Item {
     path: PathBuf,
     used: SystemTime,
     /// Without an entry's blobs, which it may share.
     bytes: u64,
-    is_warm: bool,
+    is_carryover: bool,
 }
 
 impl Cache {
+    pub fn exists(&self) -> bool {
+        is_own_directory(&self.dir)
+    }
+
     fn list(&self, kind: &str) -> impl Iterator<Item = (PathBuf, Metadata)> + use<> {
-        let entries = fs::read_dir(self.dir.join(kind)).into_iter().flatten().flatten();
+        let dir = Some(self.dir.join(kind)).filter(|dir| self.exists() && is_own_directory(dir));
+        let entries = dir.and_then(|dir| fs::read_dir(dir).ok()).into_iter().flatten().flatten();
         entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
     }
 
     fn items(&self) -> Vec<Item> {
-        let item = |(path, found): (PathBuf, Metadata), is_warm| Item {
+        let item = |(path, found): (PathBuf, Metadata), is_carryover| Item {
             used: found.modified().unwrap_or(UNIX_EPOCH),
-            bytes: if is_warm { warm::bytes(&path) } else { room(&found) },
+            bytes: room_under(&path),
             path,
-            is_warm,
+            is_carryover,
         };
         let entries = self.list(ENTRIES).map(|it| item(it, false));
-        entries.chain(self.list(WARM).map(|it| item(it, true))).collect()
+        entries.chain(self.list(CARRYOVERS).map(|it| item(it, true))).collect()
     }
 
     pub fn usage(&self) -> Usage {
         let items = self.items();
         let files = self.list(BLOBS).chain(self.list(DRAFTS)).map(|(_, file)| room(&file));
-        let warm = items.iter().filter(|item| item.is_warm).count();
+        let carryovers = items.iter().filter(|item| item.is_carryover).count();
         let bytes = files.chain(items.iter().map(|item| item.bytes)).sum();
-        Usage { results: items.len() - warm, warm, bytes }
+        Usage { results: items.len() - carryovers, carryovers, bytes }
     }
 
     /// Trims a cache that has outgrown its cap, with some room to spare so that this is seldom.
@@ -65,18 +81,20 @@ impl Cache {
         if self.usage().bytes <= self.cap { Ok(()) } else { self.trim(self.cap / 10 * 9) }
     }
 
-    /// Drops what is damaged or left over, and what does not fit in `most` bytes. A warm directory
+    /// Drops what is damaged or left over, and what does not fit in `most` bytes. A carryover
     /// that a build is using stays.
     pub fn trim(&self, most: u64) -> Result<()> {
-        let lock = self.lock().and_then(|file| file.lock().map(|()| file));
+        let lock = open_lock(&self.dir).and_then(|file| file.lock().map(|()| file));
         let _lock = lock.with_context(|| format!("cannot lock {}", self.dir.display()))?;
         let mut unclaimed: HashMap<PathBuf, u64> =
             self.list(BLOBS).map(|(path, file)| (path, room(&file))).collect();
         let mut items = self.items();
         items.order_by_key(|item| std::cmp::Reverse(item.used));
         let (mut left, mut doomed) = (most, Vec::new());
-        for Item { path, bytes, is_warm, .. } in items {
-            let blobs = if is_warm { Some(Vec::new()) } else { self.blobs_of(&path) };
+        for Item { path, bytes, is_carryover, .. } in items {
+            let is_directory = is_own_directory(&path);
+            let blobs =
+                if is_carryover { is_directory.then(Vec::new) } else { self.blobs_of(&path) };
             let shares = blobs.iter().flatten().filter_map(|blob| unclaimed.get(blob));
             let bytes = bytes + shares.sum::<u64>();
             match blobs.filter(|_| bytes <= left && most > 0) {
@@ -84,13 +102,17 @@ impl Cache {
                     left -= bytes;
                     blobs.iter().for_each(|blob| _ = unclaimed.remove(blob));
                 }
-                None if path.is_dir() && is_warm => {
+                None if is_directory && is_carryover => {
                     Lease::attempt(&path)?.map(Lease::destroy).transpose()?;
                 }
                 None => doomed.push(path),
             }
         }
         doomed.extend(unclaimed.into_keys().chain(self.list(DRAFTS).map(|(path, _)| path)));
+        let misplaced = DIRECTORIES.iter().map(|name| self.dir.join(name));
+        doomed.extend(
+            misplaced.filter(|dir| !is_own_directory(dir)).chain([self.dir.join(OBSOLETE)]),
+        );
         let dangling = self.list(LATEST).map(|(link, _)| link).filter(|link| !link.exists());
         for path in doomed.into_iter().chain(dangling) {
             tree::remove(&path).with_context(|| format!("cannot remove {}", path.display()))?;
@@ -99,7 +121,7 @@ impl Cache {
     }
 
     /// Nothing for an entry that could never be taken.
-    fn blobs_of(&self, entry: &std::path::Path) -> Option<Vec<PathBuf>> {
+    fn blobs_of(&self, entry: &Path) -> Option<Vec<PathBuf>> {
         let entry: Entry = read_record(entry).ok()??;
         let blobs = entry.blobs(&entry.finished.receipt.id).into_iter();
         let blobs = blobs.map(|(_, blob, _)| self.path(BLOBS, blob.sha256));

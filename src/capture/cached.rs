@@ -6,15 +6,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 
-use super::step::{self, Ran};
+use super::step::{self, Ran, Reuse};
 use super::watched::WatchedDesk;
-use super::{discard, incremental, label, layout};
+use super::{discard, label, layout};
+use crate::cache::carryover::Carryover;
 use crate::cache::key::{Key, Keys, Miss};
 use crate::cache::relocate::Places;
 use crate::cache::{Cache, Entry};
-use crate::cohort::format::{Finished, Layout, Receipt, Step, Task, TaskId, TaskStatus, Work};
+use crate::cohort::format::{
+    Finished, Layout, Receipt, Step, Task, TaskId, TaskStatus, TreeEntry, Work,
+};
 use crate::cohort::{Digest, times};
 use crate::exec::study::Study;
+use crate::exec::toolchains::family;
 use crate::sys::signals;
 
 pub struct Caching<'a> {
@@ -107,19 +111,48 @@ impl<'a> Caching<'a> {
         Ok(Ok(Finished { receipt, ..finished }))
     }
 
-    /// Runs a step in a warm directory where it may, and else in its own.
+    /// Runs a step, with what its earlier builds have handed on if it can use any such thing.
     pub fn run(&self, desk: &mut WatchedDesk, task: &Task, step: &Step) -> Result<Ran> {
-        if !step.incremental.is_empty() && Miss::inherent(task).is_none() {
+        let mut carryover = None;
+        if self.may_carry_over(task, step) && desk.will_watch(self.study) {
             self.has_grown.store(true, Ordering::Relaxed);
-            let key = self.key(task).apart_from_source();
-            let name = self.name(format!("{}\0{}", task.name, key.digest()));
-            match incremental::run(self.study, self.cache, name, desk, task, step)? {
-                Ok(ran) => return Ok(ran),
-                Err(why) => self.say(task, format!("is not built incrementally: {why}")),
-            }
-            super::start_afresh(self.study, task)?;
+            let opened = self.carryover(task, step);
+            signals::check()?;
+            let say = |error: &_| self.say(task, format!("reuses no dependencies: {error:#}"));
+            carryover = opened.inspect_err(say).ok();
+            self.study.progress.working_on(|| label(task));
         }
-        step::run(self.study, desk, task, step, true)
+        step::run(self.study, desk, task, step, Reuse::Cache(carryover.as_mut()))
+    }
+
+    /// Builds that share a carryover take turns, so a step gets one only if it may run a compiler.
+    fn may_carry_over(&self, task: &Task, step: &Step) -> bool {
+        let is_sign =
+            |file: &TreeEntry| [".go", "Cargo.toml"].iter().any(|it| file.path.ends_with(it));
+        let mut needs = task.needs.iter().filter_map(|id| self.study.ledger.task(id));
+        let named = || step::foreseen(self.study, step, &self.study.cohort.path(&task.id));
+        let compiles = !step.incremental.is_empty()
+            || needs.any(|need| need.files.iter().any(is_sign))
+            || named().iter().any(|program| matches!(family(program), "cargo" | "go"));
+        compiles && Miss::inherent(task) != Some(Miss::Secret)
+    }
+
+    fn carryover(&self, task: &Task, step: &Step) -> Result<Carryover> {
+        let study = self.study;
+        // cargo does not compile a package again for every change of its configuration.
+        let source = step::source(study, step);
+        let files = source.iter().flat_map(|source| &source.files);
+        let settings = files.filter(|file| file.path.contains(".cargo/config"));
+        let key = self.key(task).apart_from_source().digest();
+        let name = Digest::of(serde_json::to_vec(&(key, Vec::from_iter(settings)))?);
+        let waiting =
+            || study.progress.working_on(|| format!("{}: waiting for its turn", label(task)));
+        let mut carryover = self.cache.carryover(name, waiting)?;
+        let process = step::process(study, step, &study.cohort.path(&task.id), &study.work);
+        if let Some(why) = carryover.check(study, &process)? {
+            self.say(task, format!("compiles its dependencies anew: {why}"));
+        }
+        Ok(carryover)
     }
 
     /// Makes a layout, and notes what its linker used.
@@ -127,14 +160,15 @@ impl<'a> Caching<'a> {
         let (study, dir) = (self.study, self.study.cohort.path(&task.id));
         let step = study.plan.step_of(task).context("the plan has a layout of no step")?;
         let (mut finished, mut seen) = loop {
-            match desk.run(study, |desk| layout::run(study, desk, task, layout), |_| false)? {
+            match desk.run(study, None, |desk| layout::run(study, desk, task, layout), |_| false)? {
                 Some(made) => break made,
                 None => super::start_afresh(study, task)?,
             }
         };
         let process = step::process(study, step, &dir, &study.work);
-        seen.record(study, &process, &dir, &mut finished.receipt);
-        Ok(Ran { footprint: seen.footprint(study, &dir, &finished.receipt), finished })
+        let own = [study.cohort.root()];
+        seen.record(study, &process, &own, &mut finished.receipt);
+        Ok(Ran { footprint: seen.footprint(study, &own, &finished.receipt), finished })
     }
 
     /// The cache's own trouble is never the run's.

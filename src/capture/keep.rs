@@ -9,8 +9,7 @@ use memchr::memmem::Finder;
 
 use crate::cache::search::Search;
 use crate::cohort::format::{Content, Step, TreeEntry};
-use crate::cohort::times;
-use crate::cohort::tree::{self, Access};
+use crate::cohort::tree;
 use crate::error::fail;
 use crate::parallel;
 
@@ -23,8 +22,11 @@ pub struct Kept {
 /// `locks` are kept whatever the step says.
 pub fn keep(step: &Step, locks: &[String], dir: &Path, cohort: &Path) -> Result<Kept> {
     if step.outputs.is_none() && !step.incremental.is_empty() {
-        let choice = Choice::new(step, locks)?;
-        drop_where(dir, |path| choice.is_intermediate(path.as_ref()))?;
+        // Without `outputs`, the intermediate files are not kept, unless they are said to be all.
+        let intermediate = Paths::new(&step.incremental)?;
+        if !intermediate.cover(".".as_ref()) {
+            drop_where(dir, |path| intermediate.cover(path.as_ref()))?;
+        }
     }
     if let Some(outputs) = &step.outputs {
         let Paths(mut wanted) = Paths::new(outputs)?.with(locks);
@@ -62,36 +64,6 @@ pub fn is_scratch(step: &Step, path: impl AsRef<Path>) -> bool {
     step.scratch.iter().any(|scratch| path.as_ref().starts_with(tidy(scratch)))
 }
 
-/// Copies what [`keep`] would keep from one directory into another, with its times.
-pub fn copy_kept(step: &Step, locks: &[String], from: &Path, to: &Path) -> Result<()> {
-    let choice = Choice::new(step, locks)?;
-    let mut nodes = tree::walk(from, |path, _| choice.is_intermediate(path.as_ref()))?;
-    nodes.retain(|(path, _)| choice.outputs.as_ref().is_none_or(|it| it.cover(path.as_ref())));
-    let files = parallel::map(&nodes, |node| tree::inspect(from, node, |_| Ok(())));
-    let files = files.into_iter().collect::<Result<Vec<_>>>()?;
-    tree::copy(from, &files, to, Access::Writable)?;
-    times::restore(to, &files, &times::of(from, &files))
-}
-
-struct Choice<'a> {
-    outputs: Option<Paths<'a>>,
-    incremental: Paths<'a>,
-}
-
-impl<'a> Choice<'a> {
-    fn new(step: &'a Step, locks: &'a [String]) -> Result<Choice<'a>> {
-        let outputs = step.outputs.as_deref().map(Paths::new).transpose()?;
-        let incremental = Paths::new(&step.incremental)?;
-        Ok(Choice { outputs: outputs.map(|paths| paths.with(locks)), incremental })
-    }
-
-    /// Without `outputs`, what is there only for the next build is not kept, unless that is all.
-    fn is_intermediate(&self, path: &Path) -> bool {
-        let incremental = &self.incremental;
-        self.outputs.is_none() && incremental.cover(path) && !incremental.cover(".".as_ref())
-    }
-}
-
 pub fn drop_scratch(step: &Step, dir: &Path) -> Result<()> {
     drop_where(dir, |path| is_scratch(step, path))
 }
@@ -111,10 +83,10 @@ fn tidy(path: &str) -> &str {
 }
 
 /// Paths or globs, each with all that lies under it.
-pub struct Paths<'a>(Vec<Wanted<'a>>);
+struct Paths<'a>(Vec<Wanted<'a>>);
 
 impl<'a> Paths<'a> {
-    pub fn new(written: &'a [String]) -> Result<Paths<'a>> {
+    fn new(written: &'a [String]) -> Result<Paths<'a>> {
         written.iter().map(|path| Wanted::new(path)).collect::<Result<_>>().map(Paths)
     }
 
@@ -123,7 +95,7 @@ impl<'a> Paths<'a> {
         self
     }
 
-    pub fn cover(&self, path: &Path) -> bool {
+    fn cover(&self, path: &Path) -> bool {
         self.0.iter().any(|wanted| path.ancestors().any(|path| wanted.matches(path)))
     }
 }

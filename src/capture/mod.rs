@@ -3,7 +3,6 @@
 mod cached;
 mod dating;
 pub mod frozen;
-mod incremental;
 mod keep;
 mod layout;
 mod locks;

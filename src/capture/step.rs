@@ -1,5 +1,6 @@
 //! Running one step, and the receipt for it.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,9 +10,10 @@ use anyhow::{Context, Result};
 use super::keep::{Kept, keep};
 use super::watched::{Seen, WatchedDesk, outside};
 use super::{dating, failed, frozen, label, locks, start_afresh};
+use crate::cache::carryover::{Build, Carryover, Inherited};
 use crate::cache::footprint::Footprint;
 use crate::cache::key::Miss;
-use crate::cache::warm::Warm;
+use crate::cache::relocate::Places;
 use crate::cohort::format::{Blob, Finished, Named, Receipt, Step, Task, TaskId, Work};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, hash_file, task_log_path};
@@ -20,7 +22,7 @@ use crate::exec::command::Place;
 use crate::exec::desk::{Desk, DeskFiles, has_bytes};
 use crate::exec::environment::outranked;
 use crate::exec::study::Study;
-use crate::exec::{blame, patterns, toolbox};
+use crate::exec::{blame, compile_caches, patterns, toolbox};
 use crate::relink::Recorder;
 use crate::sys::disk;
 use crate::sys::launcher::{Ending, Process};
@@ -34,13 +36,20 @@ pub struct Ran {
     pub footprint: Result<Footprint, String>,
 }
 
+/// What a step that has to run may take from earlier ones.
+pub enum Reuse<'a> {
+    Nothing,
+    /// Its footprint is then taken, for the cache to store.
+    Cache(Option<&'a mut Carryover>),
+}
+
 /// One run of a step's command, whose files are still as it left them.
-pub struct Attempt {
-    pub process: Process,
-    pub receipt: Receipt,
-    pub problem: Option<Error>,
-    pub seen: Seen,
-    pub recorder: Option<Recorder>,
+struct Attempt {
+    process: Process,
+    receipt: Receipt,
+    problem: Option<Error>,
+    seen: Seen,
+    recorder: Option<Recorder>,
 }
 
 /// The process of a step that makes its result in `dir`.
@@ -53,10 +62,11 @@ pub fn process(study: &Study, step: &Step, dir: &Path, tmp: &Path) -> Process {
 }
 
 /// The tools that are known to count for a step before it runs.
-fn foreseen(study: &Study, step: &Step, process: &Process, dir: &Path) -> Vec<PathBuf> {
+pub fn foreseen(study: &Study, step: &Step, dir: &Path) -> Vec<PathBuf> {
     let place = Place { dir, tmp: &study.work, port: None, judged: None };
-    let named = study.surroundings.programs(&step.command, process, &place).into_iter();
-    outside(study, dir, named.chain(study.surroundings.unnamed_tools().iter().cloned()))
+    let process = study.surroundings.process(&step.command, &place);
+    let named = study.surroundings.programs(&step.command, &process, &place).into_iter();
+    outside(&[study.cohort.root()], named.chain(study.surroundings.unnamed_tools().iter().cloned()))
 }
 
 /// Whether a task, if it ran now, would meet what a stored result has met.
@@ -68,8 +78,7 @@ pub fn check(study: &Study, task: &Task, footprint: &Footprint) -> Result<(), Mi
     if matches!(task.work, Work::Layout(_)) {
         return Ok(());
     }
-    let mut named =
-        foreseen(study, step, &process, &dir).into_iter().filter_map(|it| study.tools.name(&it));
+    let mut named = foreseen(study, step, &dir).into_iter().filter_map(|it| study.tools.name(&it));
     let is_new = |path: &String| {
         footprint.tools.iter().all(|tool| tool.path != *path) && study.tools.hash(path).is_some()
     };
@@ -86,22 +95,28 @@ pub fn source(study: &Study, step: &Step) -> Option<Arc<Finished>> {
     study.ledger.task(step.source.as_ref()?)
 }
 
-pub fn copy_source(study: &Study, source: &Finished, dir: &Path) -> Result<()> {
+fn copy_source(study: &Study, source: &Finished, dir: &Path) -> Result<()> {
     let from = study.cohort.path(&source.receipt.id);
     tree::copy(&from, &source.files, dir, Access::Writable)?;
     dating::date_copy(study, dir, source)
 }
 
-/// Runs a step in its own directory, which is empty. Only `for_cache` is its footprint taken.
+/// Runs a step in its own directory, which is empty.
 pub fn run(
     study: &Study,
     desk: &mut WatchedDesk,
     task: &Task,
     step: &Step,
-    for_cache: bool,
+    reuse: Reuse,
 ) -> Result<Ran> {
     let (dir, unknown) = (study.cohort.path(&task.id), Err(String::new()));
-    let attempt = loop {
+    let (for_cache, mut carryover) = match reuse {
+        Reuse::Nothing => (false, None),
+        Reuse::Cache(carryover) => (true, carryover),
+    };
+    let mut attempt = loop {
+        // What is taken from a carryover, and what is added to it, depends on the watch.
+        carryover = carryover.filter(|_| desk.will_watch(study));
         if let Some(Err(error)) = source(study, step).map(|it| copy_source(study, &it, &dir)) {
             let receipt =
                 Receipt { id: task.id.clone(), inputs: inputs(study, task), ..Receipt::default() };
@@ -109,43 +124,101 @@ pub fn run(
             let finished = failed(study, task, receipt, problem, &Error::default())?;
             return Ok(Ran { finished, footprint: unknown });
         }
-        match attempt(study, desk, task, step, None)? {
+        match attempt(study, desk, task, step, carryover.as_deref_mut())? {
             Some(attempt) => break attempt,
             None => start_afresh(study, task)?,
         }
     };
-    let footprint =
-        if for_cache { attempt.seen.footprint(study, &dir, &attempt.receipt) } else { unknown };
-    Ok(Ran { finished: conclude(study, &mut desk.desk, task, step, attempt)?, footprint })
+    let own = own_directories(study, carryover.as_deref());
+    let inherited = carryover.as_deref().map(|it| hand_on(study, task, it, &mut attempt));
+    let Inherited { footprint: earlier, files: carried } = inherited.unwrap_or_default();
+    let footprint = match for_cache {
+        true => attempt.seen.footprint(study, &own, &attempt.receipt).map(|it| it.with(&earlier)),
+        false => unknown,
+    };
+    let finished = conclude(study, &mut desk.desk, task, step, attempt, &carried)?;
+    Ok(Ran { finished, footprint })
 }
 
-/// Runs the command in the `warm` tree, or else in the task's directory. Returns nothing if it has to
-/// be run afresh, as [`WatchedDesk::run`] does.
-pub fn attempt(
+/// What lies in these is no input of a step.
+fn own_directories<'a>(study: &'a Study, carryover: Option<&'a Carryover>) -> Vec<&'a Path> {
+    [study.cohort.root()].into_iter().chain(carryover.map(Carryover::dir)).collect()
+}
+
+/// Credits an attempt with the tools of the builds that it has drawn on, and adds its own work to theirs.
+fn hand_on(study: &Study, task: &Task, carryover: &Carryover, attempt: &mut Attempt) -> Inherited {
+    let Attempt { process, receipt, problem, seen, recorder } = attempt;
+    let inherited = carryover.inherited(seen.trace.as_ref().ok());
+    study.tools.adopt(&inherited.footprint.tools);
+    for tool in &inherited.footprint.tools {
+        receipt.tools.insert(&tool.path, tool.sha256);
+    }
+    receipt.selectors = study.tools.selectors(receipt.tools.keys(), process);
+    if let (None, Ok(trace)) = (problem, &seen.trace) {
+        let own = own_directories(study, Some(carryover));
+        let build = Build { study, trace, receipt, recorder: recorder.as_ref() };
+        let added = carryover.add(&build, |readers| {
+            seen.footprint_of(&readers, study, &own, receipt).map_err(anyhow::Error::msg)
+        });
+        if let Err(error) = added {
+            study
+                .progress
+                .note(&format!("the dependencies of {} are not cached: {error:#}", label(task)));
+        }
+    }
+    inherited
+}
+
+/// Gives a step empty caches for its compilers in the directory `caches`, and turns ccache off. In
+/// a cache of the user's, another revision's code could pass for this one's.
+fn isolate(process: &mut Process, caches: &Path) {
+    let mut ours = compile_caches::under(caches);
+    ours.push(("CCACHE_DISABLE".into(), "1".into()));
+    process.env.retain(|(name, _)| name != "GOCACHEPROG" && ours.iter().all(|(it, _)| it != name));
+    process.env.extend(ours);
+}
+
+/// Runs the command. Returns nothing if it has to be run afresh, as [`WatchedDesk::run`] does.
+fn attempt(
     study: &Study,
     desk: &mut WatchedDesk,
     task: &Task,
     step: &Step,
-    warm: Option<&Warm>,
+    mut carryover: Option<&mut Carryover>,
 ) -> Result<Option<Attempt>> {
-    let dir = warm.map_or_else(|| study.cohort.path(&task.id), |warm| warm.tree.clone());
+    let dir = study.cohort.path(&task.id);
     let process = process(study, step, &dir, &desk.desk.files.tmp);
     let mut receipt = Receipt {
         id: task.id.clone(),
         inputs: inputs(study, task),
-        tools: toolbox::of_step(study, &foreseen(study, step, &process, &dir), &process),
+        tools: toolbox::of_step(study, &foreseen(study, step, &dir), &process),
         placement: study.placement.clone(),
         ..Receipt::default()
     };
-    // The stand-ins may lie elsewhere each time, so they are no part of what the step is known by.
-    let (mut started, links) = (process.clone(), warm.map(|warm| warm.beside("links")));
-    let record = || Recorder::start(study, &dir, &mut started, links.as_deref());
+    // These directories may lie elsewhere each time, so they are no part of what the step is known by.
+    let (mut started, caches) = (process.clone(), desk.desk.files.root.join("caches"));
+    tree::make_empty(&caches)?;
+    isolate(&mut started, &caches);
+    let wants_ccache =
+        !step.incremental.is_empty() && !step.command.env.contains_key("CCACHE_DISABLE");
+    if let Some((carryover, source)) = carryover.as_deref().zip(source(study, step))
+        && wants_ccache
+        && let Err(error) = carryover.enable_ccache(&mut started, (&dir, &source.files), &caches)
+    {
+        study.progress.note(&format!("{} does without ccache: {error:#}", label(task)));
+    }
+    let record =
+        || Recorder::start(study, &dir, &mut started, carryover.as_deref().map(Carryover::dir));
     let recorder = step.relink.then(record).transpose()?;
-    let ran = desk.run(study, |desk| desk.run(&started), |(_, trouble)| trouble.is_some())?;
+    let root = study.cohort.root().to_string_lossy().into_owned();
+    let places = Places { root, dirs: vec![task.id.to_string()] };
+    let supplier = carryover.as_mut().map(|it| it.supplier(places, &desk.desk.files.root));
+    let ran =
+        desk.run(study, supplier, |desk| desk.run(&started), |(_, trouble)| trouble.is_some())?;
     let Some(((exit, trouble), mut seen)) = ran else { return Ok(None) };
     let desk = &mut desk.desk;
     disk::open_up(&dir);
-    seen.record(study, &process, &dir, &mut receipt);
+    seen.record(study, &process, &own_directories(study, carryover.as_deref()), &mut receipt);
     receipt.locks = locks::find(&dir, source(study, step).as_deref(), &receipt);
     receipt.cautions.extend(desk.cautions(study, &[0]));
     receipt.cautions.extend(outranked(&step.command.env, &process));
@@ -169,18 +242,19 @@ pub fn attempt(
 }
 
 /// Keeps what the attempt has left in the task's directory, with its logs, or reports its failure.
-pub fn conclude(
+fn conclude(
     study: &Study,
     desk: &mut Desk,
     task: &Task,
     step: &Step,
     Attempt { process, mut receipt, problem, recorder, .. }: Attempt,
+    carried: &HashSet<Digest>,
 ) -> Result<Finished> {
     let dir = study.cohort.path(&task.id);
     let resolved = locks::resolved(source(study, step).as_deref(), &receipt);
     let add_links = |mut kept: Kept| {
         if let Some(recorder) = recorder {
-            receipt.cautions.extend(recorder.finish(study, task, &mut kept.files)?);
+            receipt.cautions.extend(recorder.finish(study, task, &mut kept.files, carried)?);
         }
         Ok(kept)
     };

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::cached::Caching;
 use super::reuse::Donor;
+use super::step::Reuse;
 use super::watched::WatchedDesk;
 use super::{commit, discard, label, layout, start_afresh, step};
 use crate::cache::Cache;
@@ -96,7 +97,9 @@ impl Job for Steps<'_> {
         study.progress.working_on(|| label(task));
         match (&task.work, &self.caching) {
             (Work::Step(step), Some(it)) => it.store(task, it.run(desk, task, step)?),
-            (Work::Step(step), None) => Ok(step::run(study, desk, task, step, false)?.finished),
+            (Work::Step(step), None) => {
+                Ok(step::run(study, desk, task, step, Reuse::Nothing)?.finished)
+            }
             (Work::Layout(layout), Some(it)) => it.store(task, it.relink(desk, task, layout)?),
             (Work::Layout(layout), None) => layout::run(study, &mut desk.desk, task, layout),
             (Work::Source(_), _) => unreachable!("sources are not queued"),

@@ -1,9 +1,10 @@
 //! A desk that sees what its commands start, and the record of that in a receipt.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::cache::footprint::{self, Footprint};
 use crate::cohort::format::Receipt;
@@ -14,7 +15,7 @@ use crate::exec::toolbox;
 use crate::relink::is_among_stand_ins;
 use crate::sys::launcher::{Launcher, Process};
 use crate::sys::signals;
-use crate::sys::watch::{Depth, Trace, Watch};
+use crate::sys::watch::{Depth, Reader, Supplier, Trace, Watch};
 
 pub struct WatchedDesk {
     pub desk: Desk,
@@ -36,21 +37,22 @@ impl WatchedDesk {
         Ok(WatchedDesk { desk: Desk::open(study, name)?, depth, watch: None, excuse: None })
     }
 
+    /// Whether the next command will be watched.
+    pub fn will_watch(&mut self, study: &Study) -> bool {
+        let watch = self.watch.get_or_insert_with(|| start_watch(study, self.depth));
+        watch.is_ok() && self.excuse.is_none()
+    }
+
     /// Returns nothing if being watched has disturbed the work. It must then be done afresh, and the
     /// next call does not watch it.
     pub fn run<T>(
         &mut self,
         study: &Study,
+        supplier: Option<Supplier>,
         work: impl FnOnce(&mut Desk) -> Result<T>,
         has_failed: impl FnOnce(&T) -> bool,
     ) -> Result<Option<(T, Seen)>> {
-        let watch = self.watch.get_or_insert_with(|| {
-            Watch::launcher(&study.alive(), self.depth).map_err(|error| {
-                format!(
-                    "this system does not let oneknob see the programs that it starts ({error:#})"
-                )
-            })
-        });
+        let watch = self.watch.get_or_insert_with(|| start_watch(study, self.depth));
         let started = SystemTime::now();
         let (launcher, watch) = match (self.excuse.take(), watch) {
             (None, Ok(watch)) => watch,
@@ -60,6 +62,7 @@ impl WatchedDesk {
             }
         };
         watch.take();
+        supplier.into_iter().for_each(|supplier| watch.supply(supplier));
         std::mem::swap(launcher, &mut self.desk.launcher);
         let outcome = work(&mut self.desk);
         std::mem::swap(launcher, &mut self.desk.launcher);
@@ -70,6 +73,10 @@ impl WatchedDesk {
             return self.excuse(format!("it starts {}, which is setuid", program.display()));
         }
         let outcome = outcome?;
+        if trace.disk_was_full {
+            let full = io::Error::from(io::ErrorKind::StorageFull);
+            return Err(full).context("a command ran out of room");
+        }
         // A signal can interrupt a call that is being held, which few programs expect of `exec`.
         let stderr = || tail(&self.desk.files.stderr).unwrap_or_default();
         if has_failed(&outcome) && stderr().contains("Interrupted system call") {
@@ -86,12 +93,25 @@ impl WatchedDesk {
     }
 }
 
+fn start_watch(study: &Study, depth: Depth) -> Result<(Launcher, Watch), String> {
+    Watch::launcher(&study.alive(), depth).map_err(|error| {
+        format!("this system does not let oneknob see the programs that it starts ({error:#})")
+    })
+}
+
 impl Seen {
-    /// Adds the programs that were started to the receipt of a command that ran in `dir`.
-    pub fn record(&mut self, study: &Study, process: &Process, dir: &Path, receipt: &mut Receipt) {
+    /// Adds the programs that were started to the receipt of a command, but for those in the
+    /// directories `own`.
+    pub fn record(
+        &mut self,
+        study: &Study,
+        process: &Process,
+        own: &[&Path],
+        receipt: &mut Receipt,
+    ) {
         if let Ok(trace) = &self.trace {
             // One that has gone again was the step's own, like a test that `configure` compiled.
-            let stamped = outside(study, dir, trace.programs.iter().cloned()).into_iter();
+            let stamped = outside(own, trace.programs.iter().cloned()).into_iter();
             let stamped = stamped.filter_map(|it| Some((Stamp::of(&it.metadata().ok()?), it)));
             let (settled, fresh): (Vec<_>, Vec<_>) =
                 stamped.partition(|(stamp, _)| stamp.changed() < self.started);
@@ -111,11 +131,23 @@ impl Seen {
     pub fn footprint(
         &self,
         study: &Study,
-        dir: &Path,
+        own: &[&Path],
+        receipt: &Receipt,
+    ) -> Result<Footprint, String> {
+        let readers = self.trace.iter().flat_map(|trace| &trace.readers);
+        self.footprint_of(&Vec::from_iter(readers), study, own, receipt)
+    }
+
+    /// The same with only the files that these readers used.
+    pub fn footprint_of(
+        &self,
+        readers: &[&Reader],
+        study: &Study,
+        own: &[&Path],
         receipt: &Receipt,
     ) -> Result<Footprint, String> {
         let trace = self.trace.as_ref().map_err(String::clone)?;
-        let reads = footprint::reads(study, trace, &[study.cohort.root(), dir], self.started);
+        let reads = footprint::reads(study, (trace, readers), own, self.started);
         Ok(Footprint {
             tools: study.tools.fingerprints(&receipt.tools),
             selectors: Some(receipt.selectors.clone()),
@@ -128,9 +160,9 @@ fn changed_under_it(path: &Path) -> String {
     format!("{}, which it used, changed while it ran", path.display())
 }
 
-/// The programs that lie neither in the cohort nor in `dir`. A link in those may lead out.
-pub fn outside(study: &Study, dir: &Path, programs: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let is_own = |path: &Path| path.starts_with(dir) || path.starts_with(study.cohort.root());
+/// The programs that lie in none of the directories `own`. A link in those may lead out.
+pub fn outside(own: &[&Path], programs: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let is_own = |path: &Path| own.iter().any(|dir| path.starts_with(dir));
     let is_alias = |path: &Path| {
         path.starts_with("/proc") || path.starts_with("/dev/fd") || is_among_stand_ins(path)
     };

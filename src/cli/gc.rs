@@ -1,15 +1,17 @@
 //! `oneknob gc`
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use crate::cache::{Cache, Usage};
+use crate::cohort::search::{SEARCH, SearchDir};
 use crate::cohort::{PROVENANCE, is_cohort, tree};
 use crate::error::Code;
 use crate::manifest::duration;
+use crate::run::RUNS;
 use crate::sorting::Sorting;
 use crate::text::{count, parse_size, plain, quantity};
 
@@ -30,7 +32,7 @@ pub struct Args {
     /// Empty the cache
     #[arg(long, conflicts_with = "max_size")]
     all: bool,
-    /// Also remove the cohorts under ./runs that were sealed this long ago, such as 30d
+    /// Also remove the cohorts and searches under runs/ or .runs/ that ended this long ago, such as 30d
     #[arg(long, value_name = "AGE", value_parser = parse_age)]
     runs_older_than: Option<Duration>,
     /// Only show what there is, and remove nothing
@@ -41,14 +43,15 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Code> {
     let cache = Cache::locate()?;
     let size = |bytes: u64| quantity(bytes as f64, "bytes");
-    let describe = |Usage { results, warm, bytes }| {
-        format!("{} in {} and {}", size(bytes), count(results, "result"), count(warm, "warm build"))
+    let describe = |Usage { results, carryovers, bytes }| {
+        let (results, steps) = (count(results, "result"), count(carryovers, "step"));
+        format!("{} in {results} and the dependencies of {steps}", size(bytes))
     };
     let before = cache.usage();
     let place = cache.dir().display().to_string();
     super::print(format!("cache    {}\ncap      {}\n", plain(&place), size(cache.cap)))?;
     super::print(format!("holds    {}\n", describe(before)))?;
-    if !args.dry_run && cache.dir().is_dir() {
+    if !args.dry_run && cache.exists() {
         cache.trim(if args.all { 0 } else { args.max_size.unwrap_or(cache.cap) })?;
         match cache.usage() {
             after if after == before => super::print("trimmed  nothing\n")?,
@@ -56,7 +59,7 @@ pub fn run(args: Args) -> Result<Code> {
         }
     }
     let Some(age) = args.runs_older_than else { return Ok(Code::Done) };
-    let old = sealed_before(age);
+    let old = ended_before(age);
     for cohort in &old {
         if !args.dry_run {
             tree::remove(cohort).with_context(|| format!("cannot remove {}", cohort.display()))?;
@@ -65,19 +68,24 @@ pub fn run(args: Args) -> Result<Code> {
         super::print(format!("{verb} {}\n", plain(&cohort.to_string_lossy())))?;
     }
     if old.is_empty() {
-        super::print("runs     no sealed cohort is that old\n")?;
+        super::print("runs     no sealed cohort or finished search is that old\n")?;
     }
     Ok(Code::Done)
 }
 
-/// A cohort that can still resume is left, and so is a link and whatever is no cohort.
-fn sealed_before(age: Duration) -> Vec<PathBuf> {
+/// A cohort or a search that can still resume is left, and so is a link and whatever is neither.
+fn ended_before(age: Duration) -> Vec<PathBuf> {
     let is_old = |dir: &PathBuf| {
-        let sealed = dir.join(PROVENANCE).metadata().and_then(|seal| seal.modified());
-        let elapsed = sealed.ok().and_then(|time| time.elapsed().ok());
-        !dir.is_symlink() && is_cohort(dir) && elapsed.is_some_and(|elapsed| elapsed >= age)
+        let last = match () {
+            () if dir.is_symlink() => return false,
+            () if is_cohort(dir) => PROVENANCE,
+            () if SearchDir::ended(dir).is_ok() => SEARCH,
+            () => return false,
+        };
+        let ended = dir.join(last).metadata().and_then(|file| file.modified());
+        ended.ok().and_then(|time| time.elapsed().ok()).is_some_and(|elapsed| elapsed >= age)
     };
-    let entries = fs::read_dir(Path::new("runs")).into_iter().flatten().flatten();
+    let entries = RUNS.into_iter().flat_map(fs::read_dir).flatten().flatten();
     let mut old: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_old).collect();
     old.order();
     old

@@ -38,14 +38,19 @@ pub fn renew<Age: Ord + Copy>(dir: &Path, files: &[TreeEntry], ages: &[Age]) -> 
     // The file system's clock is coarser than the process's, and may be another machine's.
     let probe = tempfile::tempfile_in(dir).and_then(|file| file.metadata());
     let now = modified(&probe.with_context(|| format!("cannot write in {}", dir.display()))?);
-    // Some file systems keep whole seconds, and the make of macOS reads no more.
-    let tick = if now % SECOND == 0 || cfg!(target_os = "macos") { SECOND } else { 1000 };
+    let tick = tick(now);
     let mut distinct = ages.to_vec();
     distinct.order();
     distinct.dedup();
     let behind = |age: &Age| distinct.len() - distinct.partition_point(|other| other < age);
     let times: Vec<i64> = ages.iter().map(|age| now - behind(age) as i64 * tick).collect();
     restore(dir, files, &times)
+}
+
+/// The least step between two times that a file system which has given the time `now` tells apart.
+pub fn tick(now: i64) -> i64 {
+    // Some file systems keep whole seconds, and the make of macOS reads no more.
+    if now % SECOND == 0 || cfg!(target_os = "macos") { SECOND } else { 1000 }
 }
 
 fn set(path: &Path, time: i64) -> io::Result<()> {

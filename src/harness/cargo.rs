@@ -66,8 +66,8 @@ pub fn build(build: &Build, format: Format) -> Result<()> {
     // Paths under the target directory are compiled in, so what is kept must lie where it was built,
     // and the rest moves aside.
     tree::remove(TARGET.as_ref())?;
-    fs::create_dir_all(WARM)?;
-    fs::rename(WARM, TARGET)?;
+    tree::remove(WARM.as_ref())?;
+    fs::create_dir_all(TARGET)?;
     let printed = bench(build);
     fs::rename(TARGET, WARM)?;
     let printed = printed?;

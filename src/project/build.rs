@@ -1,11 +1,13 @@
 //! The step that builds each side of a project's study.
 
+mod ignored;
+
 use anyhow::Result;
 
+use super::Project;
 use super::command::quoted;
 use super::detect::{Suite, workspace_root};
 use super::study::path_source;
-use super::{Harness, Project};
 use crate::draft::{Draft, Run, Step, unexpanded};
 use crate::harness::WARM;
 
@@ -23,15 +25,13 @@ impl Project {
         let lock =
             harness.is_cargos().then(|| self.shared_lock(draft, suite, base, commits)).flatten();
         let lent = self.lend(draft, commits)?.after;
-        let warm = (harness != Harness::PytestBenchmark).then_some(WARM);
-        let mut step = match (&self.flags.build, lock) {
-            (None, None) if lent.is_empty() => Step { run: Run::words(build), ..self.bare_build() },
-            (_, lock) => {
-                self.own_build(Vec::from_iter(lock), [lent, vec![script_of(&build)]].concat())
-            }
+        let before = Vec::from_iter(lock.into_iter().chain(self.lend_settings(draft)?));
+        let mut step = match self.flags.build.is_none() && before.is_empty() && lent.is_empty() {
+            true => Step { run: Run::words(build), ..self.bare_build() },
+            false => self.own_build(before, [lent, vec![script_of(&build)]].concat()),
         };
-        if step.incremental.is_empty() {
-            step.incremental.extend(warm.map(Into::into));
+        if harness.is_cargos() {
+            step.incremental = vec![WARM.into()];
         }
         draft.steps.insert("build", step);
         Ok(())
@@ -39,10 +39,10 @@ impl Project {
 
     /// Returns whether the user's command needs a step at all.
     pub(super) fn add_command_build(&self, draft: &mut Draft, commits: &[String]) -> Result<bool> {
-        let lent = self.lend(draft, commits)?;
-        let is_built = self.flags.build.is_some() || !lent.after.is_empty();
+        let (before, after) = (self.lend_settings(draft)?, self.lend(draft, commits)?.after);
+        let is_built = self.flags.build.is_some() || !before.is_empty() || !after.is_empty();
         if is_built {
-            draft.steps.insert("build", self.own_build(lent.before, lent.after));
+            draft.steps.insert("build", self.own_build(before, after));
         }
         Ok(is_built)
     }

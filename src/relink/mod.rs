@@ -13,7 +13,7 @@ mod replay;
 mod stand_in;
 
 pub use layout::{Request, make};
-pub use recorder::Recorder;
+pub use recorder::{Recorder, is_plain_path};
 pub use stand_in::{is_among_stand_ins, serve_if_asked};
 
 use crate::cohort::format::{Caution, WarningKind};

@@ -42,12 +42,6 @@ impl Link {
 
 /// What a stand-in leaves, under the image of the link's output.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Record {
-    pub output: PathBuf,
-    pub seen: Seen,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Seen {
     Link(Box<Link>),
@@ -73,7 +67,7 @@ impl Store {
         self.0.join("inputs")
     }
 
-    pub fn records(&self) -> PathBuf {
+    fn records(&self) -> PathBuf {
         self.0.join("records")
     }
 
@@ -101,12 +95,12 @@ impl Store {
         put(&self.input(sha256), |draft| draft.write_all(text.as_bytes())).map(|()| sha256)
     }
 
-    pub fn add_record(&self, image: Digest, record: &Record) -> io::Result<()> {
-        let json = serde_json::to_vec(record)?;
+    pub fn add_record(&self, image: Digest, seen: &Seen) -> io::Result<()> {
+        let json = serde_json::to_vec(seen)?;
         put(&self.records().join(image.to_string()), |draft| draft.write_all(&json))
     }
 
-    pub fn record(&self, image: Digest) -> Option<Record> {
+    pub fn record(&self, image: Digest) -> Option<Seen> {
         serde_json::from_slice(&fs::read(self.records().join(image.to_string())).ok()?).ok()
     }
 }

@@ -21,40 +21,32 @@ use crate::sorting::Sorting;
 use crate::sys::launcher::Process;
 
 pub struct Recorder {
-    /// Removed with the recorder.
+    /// These two are removed with the recorder.
     _stand_ins: TempDir,
+    _links: TempDir,
     store: Store,
-    is_warm: bool,
 }
 
 impl Recorder {
     /// Makes `process` compile with a section for each function, and record its links.
     ///
-    /// An incremental build skips a link whose output is fresh. For such a build, `warm` is a
-    /// directory that lasts as long as those outputs do, and holds their records.
+    /// ccache takes the path of the stand-ins into its keys. So where it is used, `lasting` is a
+    /// directory for them that has the same path in every build.
     pub fn start(
         study: &Study,
         step_dir: &Path,
         process: &mut Process,
-        warm: Option<&Path>,
+        lasting: Option<&Path>,
     ) -> Result<Recorder> {
-        // The variables below cannot hold a path with a space, a colon or a quote.
-        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
-        let is_plain = |path: &&Path| path.as_os_str().as_bytes().iter().all(is_plain);
-        // Build scripts run again when those variables change, so a warm build keeps one path.
-        let stand_ins = match warm.and_then(Path::parent).filter(is_plain) {
-            Some(lasting) => {
-                tree::remove(&lasting.join(DIRECTORY))?;
-                tempfile::Builder::new().prefix(DIRECTORY).rand_bytes(0).tempdir_in(lasting)?
-            }
-            None => {
-                let parent = Some(&*study.work).filter(is_plain).unwrap_or(Path::new("/tmp"));
-                TempDir::with_prefix_in(DIRECTORY, parent)?
-            }
-        };
-        let dir = stand_ins.path();
-        let own = study.work.join(dir.file_name().unwrap_or_default()).join("links");
-        let store = Store(warm.map_or(own, Path::to_owned));
+        let in_lasting = lasting.filter(|dir| is_plain_path(dir)).and_then(|dir| {
+            tree::remove(&dir.join(DIRECTORY)).ok()?;
+            tempfile::Builder::new().prefix(DIRECTORY).rand_bytes(0).tempdir_in(dir).ok()
+        });
+        let parent = if is_plain_path(&study.work) { &study.work } else { Path::new("/tmp") };
+        let stand_ins =
+            in_lasting.map_or_else(|| TempDir::with_prefix_in(DIRECTORY, parent), Ok)?;
+        let (dir, links) = (stand_ins.path(), TempDir::with_prefix_in("links", &study.work)?);
+        let store = Store(links.path().to_owned());
         let settings =
             Settings { store: store.clone(), places: Places::of(&study.cohort, step_dir) };
         stand_in::install(dir, &settings).context("cannot install the stand-ins")?;
@@ -75,19 +67,25 @@ impl Recorder {
             let parts: Vec<OsString> = [ours.into()].into_iter().chain(theirs).collect();
             env.insert(name.into(), parts.join(between.as_ref()));
         }
-        // It would hand out objects that were compiled with no such sections.
-        env.insert("CCACHE_DISABLE".into(), "1".into());
         process.env = env.into_iter().collect();
-        Ok(Recorder { _stand_ins: stand_ins, store, is_warm: warm.is_some() })
+        Ok(Recorder { _stand_ins: stand_ins, _links: links, store })
+    }
+
+    /// Whether a file is the output of a link that was recorded, and that did not just serve the build.
+    pub fn has_link(&self, file: &Path) -> bool {
+        let seen = Binary::open(file).ok().flatten().and_then(|it| self.store.record(it.image()));
+        seen.is_some_and(|seen| !matches!(seen, Seen::Tool))
     }
 
     /// Adds to the step's frozen result the links that made its files, and says which of those
-    /// cannot be linked again.
+    /// cannot be linked again. The files with the hashes `carried` came from an earlier build, and
+    /// only serve this one.
     pub fn finish(
         self,
         study: &Study,
         task: &Task,
         files: &mut Vec<TreeEntry>,
+        carried: &HashSet<Digest>,
     ) -> Result<Vec<Caution>> {
         let dir = study.cohort.path(&task.id);
         let result = Store(dir.join(LINKS));
@@ -106,9 +104,9 @@ impl Recorder {
             let (path, Some(blob)) = (entry.path.clone(), entry.is.blob()) else { continue };
             let Some(binary) = Binary::open(&dir.join(&path))? else { continue };
             let image = binary.image();
-            match self.store.record(image).map(|record| record.seen) {
+            match self.store.record(image) {
                 Some(Seen::Tool) => {}
-                None if given.contains(&blob.sha256) => {}
+                None if given.contains(&blob.sha256) || carried.contains(&blob.sha256) => {}
                 // CMake keeps copies of its probes.
                 None if path.split('/').any(|part| part == "CMakeFiles") => {}
                 seen => match link_of(&binary, seen) {
@@ -119,9 +117,6 @@ impl Recorder {
                     Err(why) => troubles.push((path, why)),
                 },
             }
-        }
-        if self.is_warm {
-            self.trim(|image| kept.keys().any(|(it, _)| *it == image))?;
         }
         let mut cautions = gather(troubles);
         if kept.is_empty() && cautions.is_empty() {
@@ -149,32 +144,11 @@ impl Recorder {
         };
         tree::snapshot(&result.0, |_, _| false)?.into_iter().map(freeze).collect()
     }
-
-    /// Drops from a lasting store all but the records that a later build may still need.
-    fn trim(&self, is_kept: impl Fn(Digest) -> bool) -> Result<()> {
-        let mut needed = HashSet::new();
-        for (path, image) in listing(&self.store.records()) {
-            let is_current = |output: &Path| {
-                Binary::open(output).ok().flatten().map(|binary| binary.image()) == image
-            };
-            match image.and_then(|image| Some((is_kept(image), self.store.record(image)?))) {
-                Some((is_kept, record)) if is_kept || is_current(&record.output) => {
-                    if let Seen::Link(link) = record.seen {
-                        needed.extend(link.files().map(Some));
-                    }
-                }
-                _ => tree::remove(&path)?,
-            }
-        }
-        let mut stale = listing(&self.store.inputs()).filter(|(_, file)| !needed.contains(file));
-        Ok(stale.try_for_each(|(path, _)| tree::remove(&path))?)
-    }
 }
 
-/// The files of a directory, each with the hash that its name is.
-fn listing(dir: &Path) -> impl Iterator<Item = (PathBuf, Option<Digest>)> + use<> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries.map(|entry| (entry.path(), entry.file_name().to_string_lossy().parse().ok()))
+/// Whether a path can stand in a variable of a compiler's, which cannot hold a space, a colon or a quote.
+pub fn is_plain_path(path: &Path) -> bool {
+    path.as_os_str().as_bytes().iter().all(|it| it.is_ascii_alphanumeric() || b"/._-+".contains(it))
 }
 
 /// What `go env -w GOFLAGS` has saved, which the variable would hide.

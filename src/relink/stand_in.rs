@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arguments::{Gathered, expand, output};
 use super::binary::{Binary, Linker};
-use super::record::{Link, Places, Record, Seen, Store};
+use super::record::{Link, Places, Seen, Store};
 use crate::sys::launcher::own_executable;
 use crate::sys::loader::find_program;
 
@@ -275,7 +275,7 @@ fn record(
             |link| Seen::Link(link.into()),
         ),
     };
-    Ok(settings.store.add_record(made.image(), &Record { output, seen })?)
+    Ok(settings.store.add_record(made.image(), &seen)?)
 }
 
 /// Cargo's build scripts and procedural macros, and CMake's probes, are often kept and never timed.

@@ -15,16 +15,10 @@ pub fn command(space: &Space, args: &[&str]) -> Command {
 }
 
 /// Captures `study.toml` with the cache into `out`, and forgets what was logged before.
-pub fn capture(space: &Space, out: &str, more: &[&str]) -> Ran {
+fn capture(space: &Space, out: &str, more: &[&str]) -> Ran {
     space.write("log", "");
     let args = ["run", "study.toml", "--cache", "--until", "capture", "--out", out];
     Ran::of(&mut command(space, &[&args, more].concat()))
-}
-
-pub fn receipts(space: &Space, out: &str) -> Vec<Value> {
-    let lines = space.json_lines(&format!("{out}/tasks.jsonl")).into_iter();
-    let receipts = lines.map(|line| line["task"]["receipt"].clone());
-    receipts.filter(|it| it["id"].as_str().is_some_and(|id| id.starts_with("steps/"))).collect()
 }
 
 fn run(space: &Space, out: &str, more: &[&str]) -> Ran {
@@ -127,6 +121,46 @@ fn a_miss_says_what_has_changed() {
     capture(&space, "scratch", &["--set", "steps.build.scratch=tmp"])
         .exits(0)
         .says("is not cached");
+}
+
+#[test]
+fn what_a_step_only_tested_for_or_listed_counts() {
+    let space = study();
+    let tests = "for test in '-e @/opt/new' '-x @/opt/tool' '-s @/opt/empty' '-d @/opt/dir'; do
+        if [ $test ]; then echo yes; else echo no; fi; done; readlink @/opt/link; ls @/opt/listed";
+    let tests = tests.replace('@', space.root().to_str().unwrap());
+    program(&space, "bin/backend", &format!("echo >> {}/log; {tests}", space.root().display()));
+    space.sh("mkdir -p opt/dir opt/listed; cd opt; touch tool empty; ln -s here link");
+    let changes = [
+        ("true", 1),
+        ("touch unrelated dir/unlisted", 0),
+        ("touch new", 1),
+        ("chmod +x tool", 1),
+        ("echo > empty", 1),
+        ("rm -r dir", 1),
+        ("ln -sf there link", 1),
+        ("touch listed/file", 1),
+    ];
+    for (change, expected) in changes {
+        space.sh(&format!("rm -rf out; cd opt; {change}"));
+        capture(&space, "out", &[]).exits(0);
+        assert_eq!(builds(&space), expected, "{change}");
+        assert_eq!(space.sh("cat out/steps/build/*/app"), space.sh("bin/backend"), "{change}");
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_module_that_ran_from_its_bytecode_counts() {
+    let space = study();
+    let tools = space.path("tools").display().to_string();
+    program(&space, "bin/backend", &format!("PYTHONPATH={tools} python3 -c 'import generator'"));
+    for cost in ["1", "20"] {
+        space.write("tools/generator.py", format!("print({cost})\n"));
+        space.sh("python3 -m compileall -q tools");
+        capture(&space, cost, &[]).exits(0).never_says("is not cached");
+        assert_eq!(space.sh(&format!("cat {cost}/steps/build/*/app")).trim(), cost);
+    }
 }
 
 #[test]
@@ -277,6 +311,63 @@ fn runs_at_once_share_the_cache_while_it_is_emptied() {
     });
     runs.into_iter().for_each(|run| drop(Ran::from(run.wait_with_output().unwrap()).exits(0)));
     assert_eq!(space.sh("cat [abc]/steps/build/*/app"), "one\none\none\n");
+}
+
+#[test]
+fn no_link_leads_gc_or_a_run_out_of_the_cache() {
+    let space = study();
+    let places = "steps-1 steps-1/blobs steps-1/drafts steps-1/entries steps-1/latest steps-1/lock \
+                  steps-1/warm steps-1/carryovers steps-1/carryovers/moved steps-1/.gitignore";
+    space.sh("mkdir -p mine/blobs mine/warm; echo a > mine/notes; echo b > mine/blobs/notes");
+    let listing = || space.sh("find mine | sort; cat mine/notes mine/blobs/notes");
+    let before = listing();
+    for place in places.split_whitespace() {
+        let target =
+            if place.ends_with("lock") || place.ends_with("ignore") { "/notes" } else { "" };
+        let link = format!(
+            "rm -rf cache out; mkdir -p $(dirname cache/{place}); ln -s $PWD/mine{target} cache/{place}"
+        );
+        space.sh(&link);
+        Ran::of(&mut command(&space, &["gc", "--all"])).exits(0);
+        space.sh(&link);
+        let args = ["run", "study.toml", "--cache", "--until", "capture", "--out", "out"];
+        Ran::of(command(&space, &args).env("ONEKNOB_CACHE_SIZE", "1kB")).exits(0);
+        assert_eq!(listing(), before, "{place}");
+    }
+}
+
+#[test]
+fn gc_removes_a_search_that_has_ended() {
+    let app = crate::vs::App::new(&[("work.sh", "echo BenchmarkWork 1 100 ns/op")]);
+    app.sh("sed -i s/100/200/ work.sh; git commit -qam slower");
+    let search = "bisect HEAD~..HEAD --format go --budget 50ms -- sh work.sh";
+    app.oneknob(&Vec::from_iter(search.split(' '))).exits(0);
+    let record = app.sh("echo runs/*/bisect.json");
+    let mut unfinished = app.0.json(&format!("app/{}", record.trim()));
+    unfinished["outcome"] = Value::Null;
+    app.write("runs/unfinished/bisect.json", &unfinished.to_string());
+    app.oneknob(&["gc", "--runs-older-than", "1d"]).exits(0).never_says("removed");
+    app.oneknob(&["gc", "--runs-older-than", "0s"]).exits(0).says("removed");
+    assert_eq!(app.sh("ls -d runs/*/"), "runs/unfinished/\n");
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_step_that_fills_the_disk_and_cleans_up_has_not_failed() {
+    let space = Space::new();
+    space.manifest(&format!(
+        "{TWO_ARMS}[steps.build]\n\
+         shell = 'head -c 3000000 /dev/zero > $TMPDIR/big 2> /dev/null || {{ rm $TMPDIR/big; exit 1; }}'\n\
+         [measure]\ncommand = 'true {{{{knob.k}}}}'\n[replay]\nrounds = 2\n"
+    ));
+    space.write(
+        "script",
+        "mkdir disk; mount -t tmpfs -o size=1m tmpfs disk; export ONEKNOB_LOCK=.lock
+         \"$1\" run study.toml --out disk/out 2> said && exit 1
+         mount -o remount,size=20m disk; \"$1\" resume disk/out",
+    );
+    space.sh(&format!("unshare -rm sh -e script '{}'", env!("CARGO_BIN_EXE_oneknob")));
+    assert!(space.read("said").contains("ran out of room"));
 }
 
 #[test]

@@ -1,185 +1,93 @@
-//! Builds in a warm directory: quick after an edit, and never with stale code or another side's.
+//! What one build takes over from another: third-party code and objects, and never stale code.
 
-use std::process::Stdio;
+mod ccache;
+mod seeded;
+mod settings;
+mod third_party;
 
-use crate::cache::{capture, command, receipts};
-use crate::support::{Ran, Space, is_alive, wait_until};
+use crate::cache::command;
+use crate::support::{Ran, Space, TWO_ARMS};
 
-/// The arms `base` and `head` build the directories of those names, and run `app`.
+/// Both arms share one build of the directory `app`.
 fn manifest(space: &Space, step: &str) {
     space.manifest(&format!(
-        "knobs.side = 'base'\narms.base = {{}}\narms.head.set = {{ side = 'head' }}\n\
-         sources.app.path = '{{{{knob.side}}}}'\nmeasure.command = '{{{{step.build}}}}/app'\n\
+        "pass_env = ['RUSTUP_HOME', 'RUSTUP_TOOLCHAIN']\n{TWO_ARMS}\
+         [sources.app]\npath = 'app'\n\
+         [measure]\ncommand = '{{{{step.build}}}}/app {{{{knob.k}}}}'\n\
+         [env]\nCARGO_HOME = '@ROOT@/cargo'\nGOPATH = '@ROOT@/go'\nGOFLAGS = '-modcacherw'\n\
+         CC = 'gcc'\nCGO_ENABLED = '1'\n\
          [steps.build]\nsource = 'app'\n{step}"
     ));
 }
 
-/// What each side's program prints, in alphabetical order, with the cache out of its reach.
+/// Builds into `out`, in place of any cohort there, with the cache in the directory `cache`.
+fn build(space: &Space, out: &str, cache: &str, more: &[&str]) -> Ran {
+    space.sh(&format!("rm -rf {out}; : > log"));
+    let args = ["run", "study.toml", "--cache", "--until", "capture", "--out", out];
+    Ran::of(command(space, &[&args, more].concat()).env("ONEKNOB_CACHE", space.path(cache)))
+}
+
+/// What the program prints as it was built, or in any layout.
 fn printed(space: &Space, out: &str) -> String {
+    space.sh(&format!("for app in {out}/steps/build/*/app; do $app 2>&1; done | sort -u | xargs"))
+}
+
+/// Makes a git repository with a package of cargo's, and returns the line that depends on it.
+fn git_crate(space: &Space, name: &str, build_script: &str, library: &str) -> String {
+    space.write(&format!("{name}/Cargo.toml"), package(name));
+    space.write(&format!("{name}/build.rs"), build_script);
+    space.write(&format!("{name}/src/lib.rs"), library);
     space.sh(&format!(
-        "mv cache away; for app in {out}/steps/build/*/app; do $app; done | sort | xargs; mv away cache"
-    ))
+        "cd {name}; export GIT_CONFIG_GLOBAL=/dev/null; git init -q; git add -A
+         git -c user.name=t -c user.email=t@t commit -qm first"
+    ));
+    format!("{name}.git = 'file://{}'\n", space.path(name).display())
 }
 
-/// Goes by times as make does, and like many a Makefile knows nothing of headers.
-const BUILD: &str = r#"incremental = "*"
-shell = '''
-. ./flags
-for c in *.c; do
-  o=${c%.c}.o
-  [ $o -nt $c ] || { echo $c >> @ROOT@/log; echo cut > $o; sh @ROOT@/hook; cc $FLAGS -DDIR="\"$PWD\"" -c $c; }
-done
-cc *.o -o app
-'''"#;
+fn package(name: &str) -> String {
+    format!("[package]\nname = '{name}'\nversion = '1.0.0'\nedition = '2021'\n")
+}
 
-fn c_project() -> Space {
+/// A package whose `COST` is the number in the file that a variable names at its build.
+fn reading_crate(space: &Space, name: &str, variable: &str) -> String {
+    let script = format!(
+        "fn main() {{ let [from, to] = [\"{variable}\", \"OUT_DIR\"].map(|it| std::env::var(it).unwrap());
+         println!(\"cargo:rerun-if-changed=build.rs\"); std::fs::copy(from, to + \"/cost\").unwrap(); }}"
+    );
+    git_crate(
+        space,
+        name,
+        &script,
+        "pub const COST: u32 = include!(concat!(env!(\"OUT_DIR\"), \"/cost\"));",
+    )
+}
+
+#[test]
+fn intermediate_files_are_neither_kept_nor_carried_over() {
     let space = Space::new();
-    let hang = "[ -e @/pid ] || { echo $$ > @/p; mv @/p @/pid; sleep 300; }";
-    space.write("hook", hang.replace('@', space.root().to_str().unwrap()));
-    space.write("pid", "");
-    space.write("base/flags", "FLAGS=-DEXTRA=0\n");
-    space.write("base/scale.h", "#define SCALE 1\n");
-    space.write("base/side", "base\n");
-    space.write("base/cost.c", "#include \"scale.h\"\nint cost(void) { return 1 * SCALE; }\n");
-    space.write(
-        "base/main.c",
-        "#include <stdio.h>\nint cost(void);\nint main(void) {\n  char side[9];\n  \
-         if (fscanf(fopen(DIR \"/side\", \"r\"), \"%8s\", side) != 1) return 1;\n  \
-         printf(\"%s=%d\\n\", side, cost() + EXTRA);\n}\n",
+    manifest(
+        &space,
+        "incremental = 'objects'\nshell = 'mkdir objects; cp edit objects; cp edit app'",
     );
-    space.sh("cp -r base head; echo head > head/side");
-    manifest(&space, BUILD);
-    capture(&space, "first", &[]).exits(0);
-    assert_eq!(space.read("log"), "cost.c\nmain.c\n");
-    assert_eq!(printed(&space, "first"), "base=1 head=1\n");
-    space
-}
-
-/// Sets the head's cost, and dates the file far back.
-fn set_cost(space: &Space, cost: &str) {
-    space.sh(&format!("sed 's/return 1/return {cost}/' base/cost.c > head/cost.c; touch -t 200001010000 head/cost.c"));
+    for edit in ["one", "two"] {
+        space.write("app/edit", edit);
+        build(&space, "out", "cache", &[]).exits(0);
+        assert_eq!(space.sh("cd out/steps/build/*; ls; cat app"), format!("app\nedit\n{edit}"));
+    }
 }
 
 #[test]
-fn an_edit_compiles_one_file_and_each_side_finds_its_own_data() {
-    let space = c_project();
-    set_cost(&space, "2");
-    capture(&space, "a-much-longer-name", &[]).exits(0);
-    assert_eq!(space.read("log"), "cost.c\n");
-    space.sh("rm -rf first");
-    assert_eq!(printed(&space, "a-much-longer-name"), "base=1 head=2\n");
-
-    // The edit is undone, beside one that nothing compiles.
-    set_cost(&space, "1");
-    space.write("head/side", "later\n");
-    capture(&space, "undone", &[]).exits(0);
-    assert_eq!(printed(&space, "undone"), "base=1 later=1\n");
-    assert_eq!(printed(&space, "a-much-longer-name"), "base=1 head=2\n");
-
-    space.write("head/side", "last\n");
-    capture(&space, "idle", &[]).exits(0);
-    assert_eq!(space.read("log"), "");
-    let tools = |out| receipts(&space, out).into_iter().map(|it| it["tools"].clone());
-    assert!(tools("idle").eq(tools("undone")), "the compilers of earlier builds count");
-}
-
-#[test]
-fn what_the_rules_would_miss_is_built_from_nothing() {
-    let space = c_project();
-    let after = |out: &str, edit: &str, reason: &str, expected: &str| {
-        space.sh(edit);
-        capture(&space, out, &[]).exits(0).says("built from nothing").says(reason);
-        assert_eq!(printed(&space, out), format!("base=1 head={expected}\n"));
-    };
-    after("header", "echo '#define SCALE 5' > head/scale.h", "scale.h has changed", "5");
-    after("flags", "echo FLAGS=-DEXTRA=10 > head/flags", "flags, which", "15");
-    after(
-        "renamed",
-        "rm head/cost.c; echo 'int cost(void) { return 7; }' > head/new.c",
-        "removed",
-        "17",
-    );
-    after(
-        "damaged",
-        "echo >> head/new.c; echo junk > $(echo cache/*/warm/*/Z*/main.o)",
-        "altered",
-        "17",
-    );
-}
-
-#[test]
-fn a_failed_or_killed_build_leaves_nothing_that_is_trusted() {
-    let space = c_project();
-    set_cost(&space, "not C");
-    capture(&space, "failed", &[]).exits(3);
-    set_cost(&space, "2");
-    capture(&space, "mended", &[]).exits(0);
-    assert_eq!(printed(&space, "mended"), "base=1 head=2\n");
-
-    // The hook runs while a half-written object is newer than its source.
-    set_cost(&space, "4");
-    space.sh("rm pid");
-    let args = ["run", "study.toml", "--cache", "--out", "killed"];
-    let mut run = command(&space, &args).stderr(Stdio::null()).spawn().unwrap();
-    wait_until("the build hangs", || space.path("pid").exists());
-    run.kill().and_then(|()| run.wait()).unwrap();
-    capture(&space, "after", &[]).exits(0);
-    assert!(!is_alive(&space.read("pid")));
-    assert_eq!(printed(&space, "after"), "base=1 head=4\n");
-}
-
-#[test]
-fn cargo_compiles_a_dependency_once_for_both_sides_and_all_edits() {
+fn each_arm_and_each_step_has_compile_caches_of_its_own() {
     let space = Space::new();
-    let package =
-        |name| format!("[package]\nname = '{name}'\nversion = '1.0.0'\nedition = '2021'\n");
-    space.write("dep/Cargo.toml", package("dep"));
-    space.write("dep/src/lib.rs", "pub fn one() -> u32 { 1 }\n");
-    let dependency =
-        format!("[dependencies]\ndep.path = '{}'\n[workspace]\n", space.path("dep").display());
-    space.write("base/Cargo.toml", package("app") + &dependency);
-    let main = |cost: u32| {
-        format!(
-            "fn main() {{\n    let side = std::fs::read_to_string(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/side\"));\n    \
-             println!(\"{{}}={{}}\", side.unwrap(), dep::one() * {cost});\n}}\n"
-        )
-    };
-    space.write("base/src/main.rs", main(1));
-    space.sh("cp -r base head; printf base > base/side; printf head > head/side");
-    let step = "incremental = 'target'\nshell = 'cargo build --offline 2>> @ROOT@/log; cp target/debug/app .'";
-    manifest(&space, step);
-    let toolchain = ["--set", "pass_env=['CARGO_HOME', 'RUSTUP_HOME', 'RUSTUP_TOOLCHAIN']"];
-    let compiled = |out: &str| -> (Ran, [usize; 2]) {
-        let ran = capture(&space, out, &toolchain).exits(0);
-        let log = space.read("log");
-        (ran, ["dep", "app"].map(|name| log.matches(&format!("Compiling {name} ")).count()))
-    };
-    assert_eq!(compiled("first").1, [1, 1]);
-    space.write("head/src/main.rs", main(2));
-    assert_eq!(compiled("edited").1, [0, 1]);
-    assert_eq!(printed(&space, "edited"), "base=1 head=2\n");
-    assert_eq!(space.sh("ls edited/steps/build/* | grep -c -e Cargo.lock -e target"), "2\n");
-
-    space.write("dep/src/lib.rs", "pub fn one() -> u32 { 3 }\n");
-    compiled("dependency").0.says("lib.rs, which it read, has changed");
-    assert_eq!(printed(&space, "dependency"), "base=3 head=6\n");
-}
-
-#[test]
-fn layouts_of_a_warm_build_are_cached_and_find_their_own_data() {
-    let space = c_project();
-    manifest(&space, &format!("relink = true\n{BUILD}"));
-    let layouts = |out: &str| {
-        capture(&space, out, &["--set", "replay.replicas=2"]).exits(0);
-        space.sh("rm -rf first");
-        let hits = receipts(&space, out).iter().filter(|it| it["from_cache"].is_string()).count();
-        (hits, printed(&space, out))
-    };
-    let both = |head: &str| format!("base=1 base=1 base=1 head={head} head={head} head={head}\n");
-    assert_eq!(layouts("first2"), (0, both("1")));
-    space.sh("rm -rf first2");
-    assert_eq!(layouts("a-much-longer-name"), (6, both("1")));
-    set_cost(&space, "2");
-    assert_eq!(layouts("edited"), (3, both("2")));
-    assert_eq!(space.read("log"), "cost.c\n");
+    let note = "echo $GOCACHE $NUMBA_CACHE_DIR $TORCHINDUCTOR_CACHE_DIR $TRITON_CACHE_DIR";
+    space.manifest(&format!(
+        "pass_env = ['GOCACHE', 'NUMBA_CACHE_DIR']\n{TWO_ARMS}\
+         [steps.build]\nshell = '''for dir in $({note}); do mkdir $dir; done; : {{{{knob.k}}}}'''\n\
+         [measure]\nshell = ': {{{{step.build}}}}; {note} >> @ROOT@/seen'\n[replay]\nrounds = 2\n"
+    ));
+    let mut run = space.command(&["run", "study.toml", "--jobs", "1", "--out", "out"]);
+    Ran::of(run.env("GOCACHE", space.path("go")).env("NUMBA_CACHE_DIR", space.path("numba")))
+        .exits(0);
+    assert_eq!(space.sh("sort -u seen | wc -l; xargs -n 1 < seen | sort -u | wc -l"), "2\n8\n");
+    assert_eq!(space.sh("awk '{ print length }' seen | sort -u | wc -l"), "1\n");
 }

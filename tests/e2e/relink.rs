@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde_json::Value;
 
-use crate::support::{Ran, Space, TWO_ARMS};
+use crate::support::{Space, TWO_ARMS};
 
 const LIBRARY: &str = "
     __attribute__((noinline)) int one(int x) { return x + 1; }
@@ -280,22 +280,18 @@ fn cargo_is_relinked_with_its_own_linker_and_flags() {
 }
 
 #[test]
-fn a_warm_build_that_links_nothing_anew_is_still_varied() {
-    let space = project();
-    let build = r#"mkdir -p b; [ -e b/app ] || cc -O1 -DAT="\"$PWD\"" main.c lib.c at.c -o b/app; cp b/app .
-        [ -e b/path ] || echo "$COMPILER_PATH" > b/path; [ "$COMPILER_PATH" = "$(cat b/path)" ]"#;
-    space.write("app/at.c", "const char *at = AT;");
-    space.manifest(&manifest(build, "incremental = ['b']\noutputs = ['app']"));
-    for edit in ["first", "second"] {
-        space.write("app/notes", edit);
-        space.sh("rm -rf out");
-        let mut command = space.command(&["run", "study.toml", "--cache", "--out", "out"]);
-        let ran = Ran::of(command.env("ONEKNOB_CACHE", space.path("cache"))).exits(0);
-        ran.never_says("not built incrementally")
-            .never_says("from nothing")
-            .never_says("not cached");
-        assert_eq!(Vec::from_iter(varied(&space).into_keys()), ["app"], "{edit}");
-    }
+#[ignore = "needs clang and lld"]
+fn the_patches_of_an_arm_linker_for_errata_are_no_lost_functions() {
+    let space = Space::new();
+    let function = |n| format!("long v{n}; long read{n}(long *at) {{ return *at + v{n}; }}\n");
+    let functions = String::from_iter((0..1500).map(function));
+    space.write("app/app.c", functions + "void _start(void) {}\n");
+    let build = "clang --target=aarch64-linux-gnu -O2 -nostdlib -static -fuse-ld=lld \
+                 -Wl,--fix-cortex-a53-843419 app.c -o app; grep -q CortexA53843419 app";
+    space.manifest(&manifest(build, "outputs = ['app']"));
+    space.oneknob(&["run", "study.toml", "--until", "capture", "--out", "out"]).exits(0);
+    let varied = layouts(&space, "out").into_iter().map(|it| it["layout"]["varied"][0].clone());
+    assert_eq!(varied.filter(|file| file["path"] == "app").count(), REPLICAS);
 }
 
 #[test]

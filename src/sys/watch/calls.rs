@@ -79,7 +79,9 @@ impl Log {
             let path = self.shared(&path);
             self.reader(thread)?.tested.push(path);
         } else if flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT) != 0 {
+            let shared = self.shared(&path);
             self.trace.written.insert(path);
+            self.reader(thread)?.written.push(shared);
         } else {
             let path = self.shared(&path);
             self.reader(thread)?.files.push(path);
@@ -93,10 +95,11 @@ impl Log {
         path: PathBuf,
         denies_privileges: bool,
     ) -> io::Result<()> {
+        let shared = self.shared(&path);
+        self.reader(thread)?.tested.push(shared);
         // A search of PATH tries each directory in turn.
         if !is_program(&path) {
-            let path = self.shared(&path);
-            return self.reader(thread).map(|reader| reader.tested.push(path));
+            return Ok(());
         }
         self.threads.remove(&thread);
         if denies_privileges && is_privileged(&path) {
@@ -119,12 +122,7 @@ impl Log {
         if !self.threads.contains_key(&thread) {
             let program = fs::read_link(format!("/proc/{thread}/exe"))?;
             let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let reader = Reader {
-                program,
-                package: package(thread)?,
-                files: Vec::new(),
-                tested: Vec::new(),
-            };
+            let reader = Reader { program, package: package(thread)?, ..Reader::default() };
             self.threads.insert(thread, self.trace.readers.len());
             self.trace.readers.push(reader);
         }

@@ -46,7 +46,7 @@ pub struct Trace {
 }
 
 /// One thread of one program.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Reader {
     /// The name of the program's file.
     pub program: String,
@@ -54,8 +54,9 @@ pub struct Reader {
     pub package: Option<Package>,
     /// What it opened for reading, or tried to, in order.
     pub files: Vec<Arc<Path>>,
-    /// What it only asked about, as by `stat`, `access` or `readlink`.
+    /// What it only asked about, as by `stat`, `access` or `readlink`, or tried to start.
     pub tested: Vec<Arc<Path>>,
+    pub written: Vec<Arc<Path>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

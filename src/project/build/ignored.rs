@@ -1,0 +1,185 @@
+//! The files that git ignores and that steer a build, such as `go.work` or `.cargo/config.toml`.
+//!
+//! No side's tree has them, and without them a side would not be built as the user builds it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use regex::Regex;
+
+use crate::cohort::stays_inside;
+use crate::draft::Draft;
+use crate::error::refuse;
+use crate::project::command::quoted;
+use crate::project::edits::some_of;
+use crate::project::study::path_source;
+use crate::project::{Checkout, Harness, Project};
+use crate::source::WORKTREE;
+
+/// For the ending of a file of the project's, the settings that its tool reads beside it or above it.
+const SETTINGS: [(&str, &[&str]); 3] = [
+    (".go", &["go.work", "go.work.sum", "go.mod", "go.sum", "default.pgo"]),
+    (
+        "Cargo.toml",
+        &[
+            ".cargo/config",
+            ".cargo/config.toml",
+            "Cargo.lock",
+            "rust-toolchain",
+            "rust-toolchain.toml",
+        ],
+    ),
+    ("CMakeLists.txt", &["CMakePresets.json", "CMakeUserPresets.json"]),
+];
+
+impl Project {
+    /// Makes a source of each such file, and returns the lines that give it to a side which lacks it.
+    /// Where only commits are to be timed, nothing is lent.
+    pub(super) fn lend_settings(&self, draft: &mut Draft) -> Result<Vec<String>> {
+        let checkout = &self.checkout;
+        if checkout.head != WORKTREE {
+            return Ok(Vec::new());
+        }
+        let mut paths = self.tool_settings();
+        for path in &paths {
+            self.admit(path)?;
+        }
+        if self.flags.build.is_some() {
+            // One that names the checkout was made by `configure`, and would build the checkout's code.
+            let (made, own): (Vec<_>, Vec<_>) =
+                included_files(checkout).into_iter().partition(|path| self.names_checkout(path));
+            draft.caveats.extend((!made.is_empty()).then(|| {
+                format!(
+                    "the build includes {}, which git ignores and which names the checkout, so a side \
+                     has it only if --build makes it",
+                    some_of(&made)
+                )
+            }));
+            paths.extend(own);
+        }
+        self.check_outer_workspace()?;
+        let mut lines = Vec::new();
+        for (path, number) in paths.iter().zip(1..) {
+            let (name, real) = (format!("setting{number}"), checkout.path(path).canonicalize()?);
+            let file = quoted(&real.file_name().unwrap_or_default().to_string_lossy());
+            let (from, to) =
+                (format!("{{{{source.{name}}}}}/{file}"), quoted(&format!("./{path}")));
+            let dir = quoted(&format!("./{}", path.rsplit_once('/').map_or("", |it| it.0)));
+            draft.sources.insert(name, path_source(&real));
+            // It is dated far back, so that a rule which makes it from the side's own files runs.
+            lines.push(format!(
+                "[ -e {to} ] || {{ mkdir -p {dir}; install -m644 {from} {to}; touch -t 200001010000 {to}; }}"
+            ));
+        }
+        Ok(lines)
+    }
+
+    fn tool_settings(&self) -> Vec<String> {
+        let mut paths = BTreeSet::new();
+        for (ending, names) in SETTINGS {
+            let is_used = self.flags.build.is_some()
+                || match self.suite.as_ref().map(|suite| suite.harness) {
+                    Some(Harness::Go) => ending == ".go",
+                    Some(harness) => harness.is_cargos() && ending == "Cargo.toml",
+                    // A command such as `go run` builds as it runs.
+                    None => ending == ".go",
+                };
+            let files = self.checkout.files.iter().filter(|it| is_used && it.ends_with(ending));
+            for dir in BTreeSet::from_iter(files.flat_map(|file| Checkout::upwards(file))) {
+                paths.extend(names.iter().map(|name| format!("{dir}{name}")));
+            }
+        }
+        // Under cargo's harnesses the sides share a lock file in a way of their own.
+        let shares_lock = self.suite.as_ref().is_some_and(|suite| suite.harness.is_cargos());
+        paths.retain(|path| !(shares_lock && path.ends_with("Cargo.lock")));
+        paths.into_iter().filter(|path| is_ignored(&self.checkout, path)).collect()
+    }
+
+    /// Refuses a file that no side can be given.
+    fn admit(&self, path: &str) -> Result<()> {
+        static TOKEN: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"(?m)^[^#\n]*\btoken"?\s*="#).expect("a fixed pattern"));
+        if self.names_checkout(path) {
+            refuse!(
+                "git ignores {path}, which steers the build and names the checkout by its absolute \
+                 path, so both sides would be built from the same files";
+                help: "write that path relative to the file"
+            );
+        }
+        if path.contains(".cargo/") && TOKEN.is_match(&self.checkout.text(path)) {
+            refuse!(
+                "git ignores {path}, which steers the build, and it holds a token that no cohort may keep";
+                help: "move the token to ~/.cargo/credentials.toml, as `cargo login` does"
+            );
+        }
+        Ok(())
+    }
+
+    fn names_checkout(&self, path: &str) -> bool {
+        let (text, top) = (self.checkout.text(path), self.checkout.top().to_string_lossy());
+        let goes_on = |next: char| next.is_alphanumeric() || "-_.".contains(next);
+        text.split(&*top).skip(1).any(|rest| !rest.starts_with(goes_on))
+    }
+
+    /// A Go workspace above the checkout cannot be lent. Without it, one of the project's modules
+    /// would be built with the released version of another.
+    fn check_outer_workspace(&self) -> Result<()> {
+        let checkout = &self.checkout;
+        let is_module = |path: &&String| path.rsplit('/').next() == Some("go.mod");
+        let has_several = checkout.files.iter().filter(is_module).count() > 1;
+        let is_used = self.suite.as_ref().is_none_or(|suite| suite.harness == Harness::Go);
+        let is_off = std::env::var_os("GOWORK").is_some_and(|value| value == "off");
+        let here = checkout.path(&checkout.here);
+        let nearest = here.ancestors().map(|dir| dir.join("go.work")).find(|file| file.is_file());
+        match nearest.filter(|file| !file.starts_with(checkout.top())) {
+            Some(file) if has_several && is_used && !is_off => refuse!(
+                "the Go workspace {} lies outside the repository, so no side can have it", file.display();
+                help: "run `go work init` and `go work use -r .` at the top of the repository, or set \
+                       GOWORK=off to build each module with the versions in its go.mod"
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn is_ignored(checkout: &Checkout, path: &str) -> bool {
+    checkout.path(path).is_file() && !checkout.lists(path)
+}
+
+/// The ignored files that a Makefile or a script of CMake's includes by name, and has no rule for.
+fn included_files(checkout: &Checkout) -> BTreeSet<String> {
+    static INCLUDE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?mi)^[ \t]*[-s]?include[ \t(]+([^#\n]*)").expect("a fixed pattern")
+    });
+    static DIRECTORY: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\$[({](\w+_(SOURCE|LIST)_DIR|CURDIR)[)}]/").expect("a fixed pattern")
+    });
+    let is_script = |path: &&String| {
+        ["akefile", ".mk", "CMakeLists.txt", ".cmake"].iter().any(|it| path.ends_with(it))
+    };
+    // Lists of dependencies are products of a build, and `.env` is a file of secrets.
+    let is_setting = |name: &str| {
+        let name = name.rsplit('/').next().unwrap_or(name);
+        !name.ends_with(".d") && !name.contains("dep") && !name.contains(".env")
+    };
+    let mut paths = BTreeSet::new();
+    for script in checkout.files.iter().filter(is_script) {
+        let text = DIRECTORY.replace_all(&checkout.text(script), "").into_owned();
+        let has_rule = |name: &str| {
+            let mut rules = text.lines().filter_map(|line| line.split_once(':'));
+            rules.any(|(targets, _)| targets.split_whitespace().any(|target| target == name))
+        };
+        let lists = INCLUDE.captures_iter(&text).filter_map(|found| found.get(1));
+        let names = lists.flat_map(|list| list.as_str().split([' ', '\t', '\r', '"', '(', ')']));
+        for name in names.filter(|name| !name.is_empty() && is_setting(name) && !has_rule(name)) {
+            let name = name.trim_start_matches("./").trim_start_matches("../");
+            let places = Checkout::upwards(script).map(|dir| format!("{dir}{name}"));
+            paths.extend(
+                places.filter(|it| stays_inside(Path::new(it)) && is_ignored(checkout, it)),
+            );
+        }
+    }
+    paths
+}
