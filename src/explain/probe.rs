@@ -20,7 +20,7 @@ use crate::exec::ledger::Ledger;
 use crate::exec::progress::Progress;
 use crate::exec::study::Study;
 use crate::measure::Station;
-use crate::{privacy, stats};
+use crate::privacy;
 
 const TAKEN: &str = "taken.json";
 
@@ -109,6 +109,7 @@ pub fn visit(dir: &Path, arm: &str, replica: Option<u32>) -> Result<(Brief, Stac
     if let Err(failed) = outcome {
         let mut error = failed.trouble.error.after(format!("under the profiler, arm {arm} "));
         error.message = format!("{}\n{}", error.message, failed.details.message);
+        error.message += &profiler::remarks(&profiles)?;
         if study.ledger.tasks().values().any(|done| done.receipt.embeds_path) {
             error =
                 error.help("a build names its own path; if the cohort was moved, `rerun` it first");
@@ -152,6 +153,6 @@ fn iteration_ns(
         );
     }
     let samples = visit.samples_of(benchmark.as_deref(), metric);
-    Ok(stats::median(samples.with_context(|| format!("the harness reported no `{metric}`"))?)
-        * unit_ns)
+    let samples = samples.with_context(|| format!("the harness reported no `{metric}`"))?;
+    Ok(samples.iter().sum::<f64>() / samples.len() as f64 * unit_ns)
 }

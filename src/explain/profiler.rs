@@ -30,7 +30,11 @@ pub enum Profiler {
 const RECORD: &str =
     "record --quiet --no-buildid --no-buildid-cache --no-bpf-event -e cpu-clock:u -g";
 const CALLGRIND: &str = "--quiet --tool=callgrind --trace-children=yes --vgdb=no --demangle=no \
-                         --separate-callers=12 --separate-recs=1 --compress-strings=no --compress-pos=no";
+                         --separate-callers=12 --separate-recs=1 --compress-strings=no --compress-pos=no \
+                         --child-silent-after-fork=yes";
+/// A forked process starts with its parent's counts. So Callgrind writes them out, which sets them
+/// to 0, on entering the C library's functions that fork. A function may go by any of its aliases.
+const FORKS: &str = "fork __fork __libc_fork _Fork vfork __vfork clone __clone clone3 __clone3";
 
 impl Profiler {
     fn program(self) -> Result<PathBuf> {
@@ -85,7 +89,11 @@ pub fn wrapper(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Vec<OsS
         Profiler::Callgrind => {
             args = words(CALLGRIND);
             args.extend(entry.map(|entry| format!("--toggle-collect={entry}")));
-            args.push(format!("--callgrind-out-file={}/out.%p", dir.replace('%', "%%")));
+            args.extend(FORKS.split(' ').map(|name| format!("--dump-before={name}")));
+            let dir = dir.replace('%', "%%");
+            args.push(format!("--callgrind-out-file={dir}/out.%p"));
+            // Only a process that has started a program gets one.
+            args.push(format!("--log-file={dir}/log.%p"));
         }
         Profiler::Python => {
             fs::write(Path::new(dir).join("sitecustomize.py"), include_str!("sampler.py"))?;
@@ -112,13 +120,24 @@ pub fn gather(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Stacks> 
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
     for file in fs::read_dir(dir)? {
         let file = file?.path();
-        if file.file_stem().is_none_or(|stem| stem != "out") {
-            continue;
-        }
+        let Some(suffix) = suffix_of(&file, "out.") else { continue };
         files += 1;
         match brief.profiler {
             Profiler::Perf => stacks.add_perf(&text(script(&file)?), is_kept),
-            Profiler::Callgrind => calls += stacks.add_callgrind(&text(fs::read(file)?), entry),
+            Profiler::Callgrind => {
+                // The suffix is the process's id, and then the part if it is not the last.
+                let process = suffix.split('.').next().unwrap_or_default();
+                let dump = text(fs::read(&file)?);
+                if !dir.join(format!("log.{process}")).exists() && is_inherited(&dump) {
+                    fail!(
+                        "a process was forked without the C library's `fork`, and Callgrind would \
+                         count its parent's instructions twice";
+                        help: "if that library is linked statically, keep its symbols; or leave \
+                               out --count"
+                    );
+                }
+                calls += stacks.add_callgrind(&dump, entry);
+            }
             Profiler::Python => stacks.add_folded(&text(fs::read(file)?)),
         }
     }
@@ -139,6 +158,31 @@ pub fn gather(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Stacks> 
         stacks.scale(1.0 / calls as f64);
     }
     Ok(stacks)
+}
+
+fn suffix_of<'a>(file: &'a Path, prefix: &str) -> Option<&'a str> {
+    file.file_name()?.to_str()?.strip_prefix(prefix)
+}
+
+/// Whether a forked process's dump has counts from before the fork. Otherwise its first part begins
+/// inside one of [`FORKS`], or nothing was being counted.
+fn is_inherited(dump: &str) -> bool {
+    let has = |line| dump.lines().any(|it| it == line);
+    let mut functions = dump.lines().filter_map(|it| it.strip_prefix("fn=")?.split('\'').next());
+    let is_fork = |name| FORKS.split(' ').any(|fork| fork == name);
+    has("part: 1") && !has("summary: 0") && !functions.any(is_fork)
+}
+
+/// What Valgrind has said in `dir`, such as that it met an instruction that it does not know.
+pub fn remarks(dir: &Path) -> Result<String> {
+    let mut said = String::new();
+    for file in fs::read_dir(dir)? {
+        let file = file?.path();
+        if suffix_of(&file, "log.").is_some() {
+            said += &String::from_utf8_lossy(&fs::read(file)?);
+        }
+    }
+    Ok(said.lines().take(20).map(|line| format!("\n  | {line}")).collect())
 }
 
 fn script(data: &Path) -> Result<Vec<u8>> {

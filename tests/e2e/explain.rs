@@ -202,6 +202,31 @@ fn callgrind_counts_a_planted_loss_in_a_command_and_in_one_call() {
 }
 
 #[test]
+#[ignore = "needs valgrind"]
+fn callgrind_counts_work_once_however_often_the_program_forks_afterwards() {
+    let count = |fork: &str| {
+        let space = Space::new();
+        let code = "#include <spawn.h>\n#include <sys/syscall.h>\n#include <sys/wait.h>\n\
+            #include <unistd.h>\n\
+            void work(void) { for (volatile int i = 0; i < 1000000; i++) {} }\n\
+            int main(int count, char **words) {\n work();\n if (*words[1] == 'a') return 0;\n";
+        space.write("app.c", format!("{code}{fork}\nwhile (wait(0) > 0) {{}}\n}}"));
+        space.sh("cc app.c -o app");
+        let study = "[replay]\nrounds = 2\n[measure]\ncommand = '@ROOT@/app {{knob.k}}'";
+        space.run(&format!("{TWO_ARMS}{study}")).exits(0);
+        space.oneknob(&["explain", "out", "--count", "--format", "json"])
+    };
+    let forks = "for (int i = 0; i < 2; i++) if (!fork()) work(), _exit(0);\n\
+                 if (!vfork()) _exit(0);\nposix_spawn(0, \"/absent\", 0, 0, words, 0);";
+    let found: Value = serde_json::from_str(&count(forks).exits(0).stdout).unwrap();
+    // Each child runs as long as its parent did before, and all else is small beside that.
+    let total = |side: &str| found["total"][side].as_f64().unwrap();
+    assert!((2.9..3.0).contains(&(total("arm") / total("against"))), "{found}");
+    // 17 is SIGCHLD.
+    count("if (!syscall(SYS_clone, 17, 0, 0, 0, 0)) _exit(0);").exits(3).says("instructions twice");
+}
+
+#[test]
 #[ignore = "needs Python"]
 fn python_s_functions_go_by_their_own_names() {
     let space = Space::new();
