@@ -25,6 +25,8 @@ pub struct Job {
     pub warmup_ns: u64,
     pub sample_time_ns: u64,
     pub samples: u32,
+    /// In the timed batches and in the warm-up, unless a call takes over a second.
+    pub min_calls: u32,
     /// The built-in metrics to take.
     pub metrics: Vec<String>,
 }

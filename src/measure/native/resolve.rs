@@ -102,6 +102,7 @@ pub fn job(
         warmup_ns: plan.replay.warmup_ns,
         sample_time_ns: plan.replay.sample_time_ns,
         samples: plan.replay.samples,
+        min_calls: plan.replay.min_calls.unwrap_or(1),
         metrics: built_in.map(|(name, _)| name.clone()).collect(),
     })
 }

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use super::calls::Bound;
 use super::tsc::Stamper;
 use crate::cohort::format::{NativeSeen, Reading, VisitStatus};
 use crate::error::error;
@@ -32,12 +31,16 @@ impl<'a> Meter<'a> {
     }
 
     /// Times one batch. The finest clock is innermost, and the counters' system calls lie outside both.
-    pub fn sample(&mut self, entry: &Bound, calls: u64, report: &mut Report) -> Result<(), Fault> {
+    pub fn sample(
+        &mut self,
+        batch: impl FnOnce() -> Result<(), Fault>,
+        report: &mut Report,
+    ) -> Result<(), Fault> {
         let stamp = || self.stamper.as_ref().map(Stamper::read);
         let before = self.counts()?;
         let began = Instant::now();
         let start = stamp();
-        entry.call(calls);
+        batch()?;
         let end = stamp();
         let took = began.elapsed();
         let after = self.counts()?;
@@ -52,6 +55,15 @@ impl<'a> Meter<'a> {
             report.counts.entry(metric.to_string()).or_default().push(after - before);
         }
         Ok(())
+    }
+
+    pub fn batch_ns(&self) -> &[u64] {
+        &self.batch_ns
+    }
+
+    /// Counts the batches so far as warm-up.
+    pub fn start_over(&mut self, report: &mut Report) {
+        (self.batch_ns, report.ticks, report.counts) = Default::default();
     }
 
     fn counts(&self) -> Result<Vec<u64>, Fault> {

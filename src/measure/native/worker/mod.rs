@@ -3,6 +3,7 @@
 
 mod buffer;
 mod calls;
+mod cuda;
 mod library;
 mod memory;
 mod meter;

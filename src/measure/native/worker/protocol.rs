@@ -8,8 +8,10 @@ use std::time::Instant;
 
 use super::buffer::{Buffer, Poison};
 use super::calls::Bound;
+use super::cuda::Cuda;
+use super::library;
 use super::meter::Meter;
-use super::{library, pace};
+use super::pace::Pace;
 use crate::cohort::format::{Arg, BufferRole, NativeSeen, VisitStatus};
 use crate::error::error;
 use crate::measure::native::job::{Fault, Job, Report};
@@ -20,6 +22,12 @@ enum Stop {
     Fault(Fault),
     /// Our own trouble, such as a full disk, which is not held against the entry.
     Io(io::Error),
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Stop {
+        Stop::Fault(fault)
+    }
 }
 
 pub fn perform(job: &Job, dir: &Path) -> io::Result<Report> {
@@ -45,6 +53,7 @@ struct Visit<'a> {
     job: &'a Job,
     dir: &'a Path,
     entry: Bound,
+    cuda: Cuda,
     buffers: Vec<Buffer<'a>>,
     meter: Meter<'a>,
     calls: u64,
@@ -74,35 +83,51 @@ impl<'a> Visit<'a> {
         let function = library::find(&job.library, &job.entry)?;
         // SAFETY: the manifest vouches for the signature. If it is wrong, only this process suffers.
         let entry = unsafe { Bound::new(function, &words.collect::<Vec<_>>()) };
-        let (first_results, report) = Default::default();
-        Ok(Visit { job, dir, entry, buffers, meter, calls: 0, first_results, report })
+        let (cuda, first_results, report) = Default::default();
+        Ok(Visit { job, dir, entry, cuda, buffers, meter, calls: 0, first_results, report })
     }
 
     fn run(&mut self) -> Result<(), Stop> {
         let one_call = self.first_call()?;
-        let Job { warmup_ns, sample_time_ns, samples, .. } = *self.job;
-        self.calls = pace::calibrate(warmup_ns, sample_time_ns, one_call, |calls| {
+        let Job { warmup_ns, sample_time_ns, samples, min_calls, .. } = *self.job;
+        let pace = Pace { warmup_ns, sample_time_ns, samples, min_calls };
+        self.calls = pace.calibrate(one_call, |calls| {
             // Outputs need no poison yet, and filling them would outlast the smaller batches.
             self.buffers.iter_mut().filter(|b| is_inout(b)).for_each(|b| b.reset(Poison::Usual));
-            self.stopwatch(calls)
-        });
+            self.call(calls)
+        })?;
         // Calls on an inout build on each other, so a batch's results depend on its length.
         let repeatable = !self.buffers.iter().any(is_inout);
-        for _ in 0..samples {
-            self.reset(Poison::Usual);
-            self.meter.sample(&self.entry, self.calls, &mut self.report).map_err(Stop::Fault)?;
-            if repeatable {
-                self.keep_results().map_err(Stop::Io)?;
-            }
+        self.time_batches(repeatable)?;
+        while pace.was_still_warming(self.meter.batch_ns()) {
+            self.meter.start_over(&mut self.report);
+            self.calls *= 2;
+            self.time_batches(repeatable)?;
         }
         if !repeatable {
             self.reset(Poison::Usual);
-            self.entry.call(1);
+            self.call(1)?;
             self.keep_results().map_err(Stop::Io)?;
         }
-        let unwritten = self.unwritten();
+        let unwritten = self.unwritten()?;
         self.check()?;
         unwritten.map_or(Ok(()), |fault| Err(self.blame(fault)))
+    }
+
+    fn time_batches(&mut self, keeps_results: bool) -> Result<(), Stop> {
+        for _ in 0..self.job.samples {
+            self.reset(Poison::Usual);
+            let batch = || {
+                self.entry.call(self.calls);
+                self.cuda.wait()
+            };
+            self.meter.sample(batch, &mut self.report)?;
+            self.cuda.notice()?;
+            if keeps_results {
+                self.keep_results().map_err(Stop::Io)?;
+            }
+        }
+        Ok(())
     }
 
     /// Catches what a batch can hide: a change that the next call undoes, and an overrun that
@@ -110,7 +135,7 @@ impl<'a> Visit<'a> {
     fn first_call(&mut self) -> Result<u64, Stop> {
         self.reset(Poison::Usual);
         self.scramble_guards();
-        let took = self.stopwatch(1);
+        let took = self.call(1)?;
         self.scramble_guards();
         self.check().map(|()| took)
     }
@@ -119,10 +144,13 @@ impl<'a> Visit<'a> {
         self.buffers.iter_mut().zip(1..).for_each(|(buffer, key)| buffer.scramble_guards(key));
     }
 
-    fn stopwatch(&self, calls: u64) -> u64 {
+    /// Makes calls that are no sample, and returns how long their work took.
+    fn call(&mut self, calls: u64) -> Result<u64, Fault> {
         let began = Instant::now();
         self.entry.call(calls);
-        began.elapsed().as_nanos() as u64
+        self.cuda.wait()?;
+        let took = began.elapsed().as_nanos() as u64;
+        self.cuda.notice().map(|()| took)
     }
 
     fn reset(&mut self, poison: Poison) {
@@ -152,14 +180,14 @@ impl<'a> Visit<'a> {
     }
 
     /// Two arms that skip the same element would agree on its poison, so no rule could tell.
-    fn unwritten(&mut self) -> Option<Fault> {
+    fn unwritten(&mut self) -> Result<Option<Fault>, Fault> {
         let suspects: Vec<_> = self.buffers.iter_mut().map(|b| b.poisoned(Poison::Usual)).collect();
         if !suspects.iter().any(|elements| elements.contains(&true)) {
-            return None;
+            return Ok(None);
         }
         self.reset(Poison::Other);
-        self.entry.call(1);
-        self.buffers.iter_mut().zip(suspects).find_map(|(buffer, before)| {
+        self.call(1)?;
+        Ok(self.buffers.iter_mut().zip(suspects).find_map(|(buffer, before)| {
             let again = buffer.poisoned(Poison::Other);
             let mut unwritten = (0..before.len()).filter(|&index| before[index] && again[index]);
             let first = unwritten.next()?;
@@ -173,7 +201,7 @@ impl<'a> Visit<'a> {
                  \"inout\""
             );
             Some(Fault::new(VisitStatus::MissingOutput, why))
-        })
+        }))
     }
 }
 
