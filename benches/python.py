@@ -129,8 +129,10 @@ def many_cases(bench: Bench) -> Iterator[Row]:
         return
     cases = "[[cases]]\nrows = [1, 4, 16, 64]\ncolumns = [32, 64, 128, 256, 512, 1024]\n"
     rule = "[[verify]]\noutput = 'result'\ncompare = 'numeric'\natol = 1e-6\n"
+    # Visits as short as the peer's, so that the row shows what sharing interpreters saves.
+    brief = "[replay]\nsample_time = '5ms'\nwarmup = '20ms'\n"
     took, results = study(
-        bench, "tensors", ("by_parts", "fused"), f"setup = 'tensors:inputs'\n{cases}{rule}"
+        bench, "tensors", ("by_parts", "fused"), f"setup = 'tensors:inputs'\n{cases}{rule}{brief}"
     )
     visits = sum(2 * row["rounds"] for row in results["comparisons"])
 

@@ -24,6 +24,8 @@ section! {
         setup_kwargs: Map<Argument>,
         /// python: the entry may change its inputs, so `setup` makes them anew for each call.
         mutates: bool,
+        /// python: whether the garbage collector stays on while calls are timed. Default: true.
+        gc: Option<bool>,
     }
 }
 

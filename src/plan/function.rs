@@ -27,6 +27,7 @@ impl Filler<'_> {
             setup: self.one(giver("setup").setup.as_ref()).map(|name| name.0),
             setup_kwargs: self.arguments(&giver("setup_kwargs").setup_kwargs),
             mutates: giver("mutates").mutates,
+            gc: Some(giver("gc").gc.unwrap_or(true)),
             env: self.env(layers),
             timeout_ns: self.timeout(layers),
         };

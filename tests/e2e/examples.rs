@@ -22,6 +22,9 @@ fn run_briefly(space: &Space, manifest: &str, out: &str) {
     if study["replay"]["rounds"].is_null() {
         args.extend(["--set", if needs_more { "replay.budget=1ms" } else { "replay.rounds=2" }]);
     }
+    if study["measure"]["kind"] == "python" {
+        args.extend(["--set", "replay.sample_time=1ms", "--set", "replay.warmup=1ms"]);
+    }
     let ran = space.oneknob(&args);
     // On a busy machine chance may trip a gate.
     assert!(ran.code == Some(0) || gated && ran.code == Some(1), "{manifest}\n{}", ran.stderr);

@@ -2,16 +2,24 @@
 
 use serde_json::{Value, json};
 
-use crate::python;
 use crate::support::{REPOSITORY, Ran, Space, TWO_ARMS};
+use crate::{native, python};
+
+fn build_driver(space: &Space, flags: &str) {
+    let source = format!("{REPOSITORY}/tests/data/gpu/scripted_cuda.c");
+    space.sh(&format!("cc -shared -fPIC {flags} '{source}' -o libcuda.so.1"));
+}
+
+const LOADS_DRIVER: &str = "import ctypes\ngpu = ctypes.CDLL('libcuda.so.1')\n";
+const FINDS_DRIVER: &str = "env.LD_LIBRARY_PATH = '@ROOT@'\n";
 
 /// Runs the functions `a` and `b`, which launch kernels on a scripted device.
 fn on_device(space: &Space, code: &str, settings: &[&str]) -> Ran {
-    space.sh(&format!(
-        "cc -shared -fPIC '{REPOSITORY}/tests/data/gpu/scripted_cuda.c' -o libcuda.so.1"
-    ));
-    let code = format!("import ctypes\ngpu = ctypes.CDLL('libcuda.so.1')\n{code}");
-    python::run_with(space, &code, "device = 'cuda'\nenv.LD_LIBRARY_PATH = '@ROOT@'", settings)
+    if !space.path("libcuda.so.1").exists() {
+        build_driver(space, "");
+    }
+    let more = format!("{FINDS_DRIVER}device = 'cuda'");
+    python::run_with(space, &format!("{LOADS_DRIVER}{code}"), &more, settings)
 }
 
 fn device_times(space: &Space) -> Vec<Value> {
@@ -52,10 +60,67 @@ fn one_arm_that_waits_unblocks_all_and_work_on_another_stream_fails() {
     assert_eq!(device_times(&space), [507_000.0, 507_000.0]);
     assert!(space.read("out/results.json").contains("timed with the stream unblocked"));
 
-    let stray = format!("{plain}def b(): gpu.launch_elsewhere(); return a()");
-    on_device(&space, &stray, &[]).exits(3).says("left work on another stream");
+    for gpu in [0, 1] {
+        let stray = format!("{plain}def b(): gpu.launch_elsewhere({gpu}, 2_000_000); return a()");
+        on_device(&space, &stray, &[]).exits(3).says("left work on another stream or GPU");
+    }
     let late = "def b():\n if os.environ['ONEKNOB_STAGE'] == 'replay': gpu.cuCtxSynchronize()\n return a()";
     on_device(&space, &format!("{plain}{late}"), &[]).exits(3).says("it waited for the device");
+}
+
+#[test]
+#[ignore = "needs python3"]
+#[cfg(target_os = "linux")]
+fn work_that_a_call_waits_for_on_another_stream_is_in_its_time_on_the_device() {
+    let space = Space::new();
+    let times = |b: &str| {
+        let code = format!("def a(): gpu.launch(500_000); return 1\ndef b(): {b}; return 1");
+        on_device(&space, &code, &[]).exits(0);
+        device_times(&space)
+    };
+    for (flags, of_slow_dispatch) in [("", 707_000.0), ("-DHOLDS_ALL", 500_000.0)] {
+        build_driver(&space, flags);
+        assert_eq!(times("gpu.launch_elsewhere_and_wait(20_000)"), [507_000.0, 20_000.0]);
+        assert_eq!(times("gpu.launch_elsewhere_and_wait(200_000); a()"), [507_000.0, 707_000.0]);
+        // Only a driver that holds every stream can tell the two apart.
+        assert_eq!(times("gpu.dispatch_slowly(200_000); a()")[1], of_slow_dispatch);
+    }
+}
+
+#[test]
+#[ignore = "needs python3"]
+#[cfg(target_os = "linux")]
+fn a_function_s_work_on_any_gpu_is_waited_for_unasked() {
+    let space = Space::new();
+    build_driver(&space, "");
+    let launches = "def a(): gpu.launch_elsewhere(0, 2_000_000); return 1\n\
+                    async def b(): gpu.launch_elsewhere(1, 2_000_000); return 1";
+    for mutates in [false, true] {
+        let more = format!("{FINDS_DRIVER}mutates = {mutates}");
+        python::run(&space, &format!("{LOADS_DRIVER}{launches}"), &more).exits(0);
+        assert!(python::quickest_sample(&space) >= 2e6);
+    }
+    let faulty = format!("{LOADS_DRIVER}def a(): gpu.launch_faulty_kernel()\nb = a");
+    python::run(&space, &faulty, FINDS_DRIVER).exits(3).says("(700)");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_entry_s_work_on_any_gpu_is_waited_for_unasked() {
+    // As CUDA's runtime does, it loads the driver in its first call.
+    let run = |work: &str, arguments: &str| {
+        let space = native::space_with(&format!(
+            "#include <dlfcn.h>\nvoid f(void) {{\n\
+             void (*work)(int, uint64_t) = dlsym(dlopen(\"libcuda.so.1\", RTLD_NOW), \"{work}\");\n\
+             work({arguments}); }}"
+        ));
+        build_driver(&space, "");
+        (native::run(&space, &format!("{FINDS_DRIVER}entry = 'f'\nargs = []")), space)
+    };
+    let (ran, space) = run("launch_elsewhere", "ON, 2000000");
+    ran.exits(0);
+    assert!(python::quickest_sample(&space) >= 2e6);
+    run("launch_faulty_kernel", "ON, 0").0.exits(3).says("gave CUDA's error 700");
 }
 
 /// Runs oneknob beside a scripted `nvidia-smi`, which takes its state from a line of real readings.

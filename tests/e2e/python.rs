@@ -1,5 +1,7 @@
 //! `kind = "python"` on the CPU.
 
+mod long_run;
+
 use std::collections::BTreeSet;
 
 use rustix::process::Signal;
@@ -34,6 +36,13 @@ pub fn run(space: &Space, code: &str, more: &str) -> Ran {
 fn result(space: &Space, visit: usize) -> String {
     let hash = space.visits("verify")[visit]["outputs"]["result"]["sha256"].clone();
     space.read(&format!("out/outputs/{}", hash.as_str().unwrap()))
+}
+
+/// Of all timed visits, in nanoseconds.
+pub fn quickest_sample(space: &Space) -> f64 {
+    let visits = space.visits("replay");
+    let samples = visits.iter().flat_map(|visit| visit["samples"]["wall"].as_array().unwrap());
+    samples.map(|ns| ns.as_f64().unwrap()).reduce(f64::min).unwrap()
 }
 
 const SETUP: &str = "setup = 'm:inputs'\n";
@@ -147,10 +156,39 @@ fn lazy_work_is_done_on_the_clock() {
     for code in [generators, others] {
         run(&space, code, "").exits(0);
         assert_eq!(result(&space, 1), "[7]\n");
-        let times = space.visits("replay").into_iter().map(|it| it["samples"]["wall"][0].clone());
-        assert!(times.into_iter().all(|ns| ns.as_f64().unwrap() >= 2e6));
+        assert!(quickest_sample(&space) >= 2e6);
     }
-    run(&space, "def a(): return 1, (n for n in [1])\nb = a", "").exits(3).says("never done");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn work_that_is_only_promised_fails_the_visit() {
+    let space = Space::new();
+    let run = |a: &str| {
+        let code = "import asyncio, concurrent.futures, itertools, warnings\n\
+                    warnings.simplefilter('ignore')\ncalls = itertools.count()\n\
+                    async def fetch(): return 1\nasync def stream(): yield 1\n\
+                    class Promise:\n def __await__(self): yield\n";
+        run(&space, &format!("{code}{a}\nb = a"), "")
+    };
+    for (a, cause) in [
+        ("def a(): fetch(); return 1", "the coroutine `fetch` was never awaited"),
+        ("def a(): next(calls) == 3 and fetch(); return 1", "`fetch` was never awaited"),
+        ("async def a(): return fetch()", "holds a coroutine whose work was never done"),
+        ("def a(): yield stream()", "holds a async_generator"),
+        ("def a(): return 1, (n for n in [1])", "holds a generator"),
+        ("def a(): return {1: itertools.starmap(pow, [(2, 3)])}", "holds a starmap"),
+        ("def a(): return [Promise()]", "holds a Promise"),
+        ("def a(): return concurrent.futures.Future()", "holds a Future"),
+        ("def a(): return map(abs, [1]) if next(calls) else [1]", "unlike its first call"),
+        ("async def a(): asyncio.create_task(fetch()); return 1", "a task that was never awaited"),
+    ] {
+        run(a).exits(3).says(cause);
+    }
+    let done = "async def a():\n asyncio.create_task(asyncio.sleep(9)).cancel()\n \
+                await asyncio.gather(fetch(), fetch())\n lazy = (n for n in [1])\n \
+                return list(lazy), lazy, iter([1]), itertools.count()";
+    run(done).exits(0);
 }
 
 #[test]
@@ -215,6 +253,40 @@ fn arrays_are_compared_as_arrays_and_memory_is_poisoned() {
 }
 
 #[test]
+#[ignore = "needs NumPy"]
+fn the_pool_of_cupy_is_poisoned() {
+    let space = Space::new();
+    // Like the real one, it hands out the block that it got back last, as that was left.
+    let cupy = "import collections, contextlib, numpy\nuint8 = numpy.uint8\n\
+        pool = collections.defaultdict(list)\n\
+        class ndarray:\n device = contextlib.nullcontext()\n \
+        def __init__(self, size, dtype):\n  \
+        self.nbytes = size * numpy.dtype(dtype).itemsize\n  \
+        self.block = (pool[self.nbytes] or [bytearray(self.nbytes)]).pop()\n  \
+        self.view = numpy.frombuffer(self.block, dtype)\n \
+        def __del__(self): pool[self.nbytes].append(self.block)\n \
+        def get(self): return self.view.copy()\n\
+        def full(size, value, dtype):\n out = ndarray(size, dtype); out.view[:] = value; return out";
+    space.write("app/cupy.py", cupy);
+    let code = "import cupy\ndef a(): return cupy.full(50, 2, 'f4')\nfresh = [1]\n\
+                def b(): return a() if fresh and fresh.pop() else cupy.ndarray(50, 'f4')";
+    run(&space, code, "[[verify]]\noutput = 'result'\ncompare = 'numeric'").exits(3).says("NaN");
+}
+
+#[test]
+#[ignore = "needs JAX"]
+fn what_jax_computes_is_waited_for_though_it_is_dropped() {
+    let space = Space::new();
+    let code = "import jax, numpy\n\
+        def slow(x): time.sleep(0.05); return x\n\
+        work = jax.jit(lambda x: jax.pure_callback(slow, jax.ShapeDtypeStruct(x.shape, x.dtype), x @ x))\n\
+        x = jax.numpy.ones((64, 64))\nkept = {}\n\
+        def a(): work(x); return 1\ndef b(): kept[1] = work(x); return 1";
+    run(&space, code, "").exits(0);
+    assert!(quickest_sample(&space) >= 5e7);
+}
+
+#[test]
 fn mistakes_in_its_keys_are_found_before_anything_runs() {
     let space = Space::new();
     run_with(&space, "", "", &["measure.entry=m.py:{{knob.k}}"]).exits(2).says("as in `m:a`");
@@ -230,6 +302,8 @@ fn compare_takes_functions_from_the_current_directory() {
     let space = Space::new();
     space.write("m.py", "def f(n): return n * 2\ndef g(n): return n + n\ndef h(n): return n");
     let few = ["-L", "n", "3,0.5", "--rounds=2", "--set", "replay.replicas=1", "--out", "out"];
+    let few =
+        [&few[..], &["--set", "replay.sample_time=100us", "--set", "replay.warmup=0"]].concat();
     let compare = |other| {
         space.sh("rm -rf out");
         space.oneknob(&[&["compare", "--python", "--check", "m:f", other], &few[..]].concat())

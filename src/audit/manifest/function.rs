@@ -19,6 +19,11 @@ pub fn check(scope: &Scope, planned: &Function, layers: &[&Node]) -> Checked {
         setup: scope.string(key("setup"))?,
         setup_kwargs: arguments(scope, key("setup_kwargs"))?,
         mutates: key("mutates").flag()?,
+        gc: match key("gc").given() {
+            Some(written) => Some(written.flag()?),
+            // Plans that lack it are of releases that had no such key.
+            None => planned.gc.map(|_| true),
+        },
         cwd: scope.text(key("cwd"))?,
         env: scope.env(layers)?,
         timeout_ns: scope.timeout(layers)?,

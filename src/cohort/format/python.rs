@@ -40,6 +40,9 @@ pub struct Function {
     /// It may change its inputs, which are then made anew for each call.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mutates: bool,
+    /// The garbage collector stays on. Absent in plans of releases that always turned it off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gc: Option<bool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<Text>,
     #[serde(default, skip_serializing_if = "Named::is_empty")]
@@ -89,7 +92,7 @@ pub struct PythonSeen {
     /// one of its verify visits `waits`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub blocked: bool,
-    /// A call waits for the GPU before it returns.
+    /// A call waits for the GPU before it returns, or may work on a stream that is not blocked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waits: bool,
 }

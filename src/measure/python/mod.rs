@@ -44,13 +44,13 @@ impl<'a> Started<'a> {
         function: &'a Function,
     ) -> Result<Self> {
         let study = station.study;
+        let arm = study.plan.arm_index(&setup.arm).unwrap_or_default();
+        let desk = station.open_desk(&format!("python/{arm}-{}", replica.unwrap_or(0)))?;
         let shared = match &station.python {
             Some(shared) => shared,
             None => station.python.insert(worker::unpack(study)?),
         };
-        let arm = study.plan.arm_index(&setup.arm).unwrap_or_default();
-        let desk = format!("python/{arm}-{}", replica.unwrap_or(0));
-        let worker = Worker::start(study, shared, &desk, function, replica, &setup.cpus)?;
+        let worker = Worker::start(study, shared, desk, setup, function, replica)?;
         Ok(Started { worker, setup, function, is_loaded: false, latest: None })
     }
 
@@ -75,6 +75,7 @@ impl<'a> Started<'a> {
             setup: function.setup.as_deref(),
             setup_kwargs: keys.chain(filled(&function.setup_kwargs)).collect(),
             mutates: function.mutates,
+            gc: function.gc == Some(true),
             cuda: study.plan.measure.device.is_some(),
         })
     }
@@ -169,6 +170,7 @@ impl<'a> Fixture<'a> for Started<'a> {
             samples: replay.samples,
             sample_time_ns: replay.sample_time_ns,
             warmup_ns: replay.warmup_ns,
+            min_calls: replay.min_calls.unwrap_or(1),
             unblocked: station.unblocked,
         };
         let planned = Duration::from_nanos(replay.sample_time_ns).saturating_mul(replay.samples);
@@ -209,8 +211,9 @@ fn record(reply: Reply, visit: &mut Visit) {
         visit.software = software;
     }
     if waits && visit.stage == Stage::Verify {
-        let message = "waits for the GPU inside its call, so all arms of the case are timed with \
-                       the stream unblocked, and `device` includes the host's dispatch";
+        let message = "waits for the GPU inside its call, or may work on another stream, so all \
+                       arms of the case are timed with the stream unblocked, and `device` includes \
+                       the host's dispatch";
         add_cautions(visit, [Caution { kind: WarningKind::Device, message: message.into() }]);
     }
     visit.elapsed_ns = reply.elapsed_ns;

@@ -24,6 +24,8 @@ pub struct Load<'a> {
     /// With the case's keys.
     pub setup_kwargs: BTreeMap<&'a str, Value>,
     pub mutates: bool,
+    /// The garbage collector is left on.
+    pub gc: bool,
     pub cuda: bool,
 }
 
@@ -34,6 +36,8 @@ pub struct Order {
     pub samples: u32,
     pub sample_time_ns: u64,
     pub warmup_ns: u64,
+    /// In the visit and in the warm-up, unless a call takes over a second.
+    pub min_calls: u32,
     /// Some arm of the case waits for the GPU.
     pub unblocked: bool,
 }

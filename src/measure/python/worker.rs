@@ -10,8 +10,9 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::protocol::{Reply, Request};
-use crate::cohort::format::{Function, Text};
+use crate::cohort::format::{Function, Setup, Text};
 use crate::error::Interrupted;
+use crate::exec::compile_caches;
 use crate::exec::desk::{Desk, DeskFiles, Trouble};
 use crate::exec::study::Study;
 use crate::privacy;
@@ -22,13 +23,17 @@ macro_rules! shipped {
     ($($path:literal),*) => { [$(($path, include_str!($path))),*] };
 }
 
-const SOURCES: [(&str, &str); 9] = shipped![
+const SOURCES: [(&str, &str); 13] = shipped![
     "start.py",
     "oneknob_worker/__init__.py",
     "oneknob_worker/arrays.py",
     "oneknob_worker/cuda.py",
+    "oneknob_worker/driver.py",
     "oneknob_worker/frameworks.py",
     "oneknob_worker/hold.ptx",
+    "oneknob_worker/lazy.py",
+    "oneknob_worker/pace.py",
+    "oneknob_worker/queues.py",
     "oneknob_worker/serve.py",
     "oneknob_worker/task.py",
     "oneknob_worker/values.py"
@@ -56,21 +61,21 @@ pub fn unpack(study: &Study) -> Result<PathBuf> {
 }
 
 impl Worker {
-    /// `desk` is a name that no other living worker has.
+    /// No other living worker has this `desk`.
     pub fn start(
         study: &Study,
         shared: &Path,
-        desk: &str,
+        Desk { launcher, files, .. }: Desk,
+        setup: &Setup,
         function: &Function,
         replica: Option<u32>,
-        cpus: &[u32],
     ) -> Result<Worker> {
-        let Desk { launcher, files, .. } = Desk::open(study, desk)?;
         let [requests, replies] =
             ["requests", "replies"].map(|name| Resident::pipe(&files.root.join(name)));
-        let process = process(study, shared, function, replica, &files);
+        let process = process(study, shared, setup, function, replica, &files);
         let started = study.as_started(&process);
-        let resident = Some(Resident::begin(launcher, &Launch { cpus, ..files.launch(&started) })?);
+        let launch = Launch { cpus: &setup.cpus, ..files.launch(&started) };
+        let resident = Some(Resident::begin(launcher, &launch)?);
         Ok(Worker { resident, process, files, requests: requests?, replies: replies?, memory: 0 })
     }
 
@@ -158,25 +163,24 @@ pub fn locate(study: &Study, files: &DeskFiles, path: &Text) -> PathBuf {
 fn process(
     study: &Study,
     shared: &Path,
+    setup: &Setup,
     function: &Function,
     replica: Option<u32>,
     files: &DeskFiles,
 ) -> Process {
     let mut env = study.surroundings.environment(&function.env, &files.place());
-    let usual: [(&str, OsString); 5] = [
+    let usual: [(&str, OsString); 3] = [
         // The order of a set is then the same in all arms, and chance between replicas.
         ("PYTHONHASHSEED", replica.unwrap_or(1).to_string().into()),
         // JAX would take three quarters of the GPU's memory, in each worker.
         ("XLA_PYTHON_CLIENT_PREALLOCATE", "false".into()),
-        // What one replica has compiled serves the others.
-        ("TORCHINDUCTOR_CACHE_DIR", shared.join("inductor").into()),
-        ("TRITON_CACHE_DIR", shared.join("triton").into()),
         // A pool of compilers would stay with each worker.
         ("TORCHINDUCTOR_COMPILE_THREADS", "1".into()),
     ];
     for (name, value) in usual.into_iter().filter(|(name, _)| !function.env.contains_key(name)) {
         env.entry(name.into()).or_insert(value);
     }
+    env.extend(compile_caches::of_arm(study, setup));
     let written = study.surroundings.fill(&function.interpreter, &files.place());
     let place = locate(study, files, &function.interpreter);
     let interpreter = match place.join("bin/python") {

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import struct
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 # NumPy's name for each type of element, and that of `struct`.
 CODES = ("b1", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
 FORMATS = dict(zip(CODES, "?efdbhiqBHIQ"))
+
+
+class Block(NamedTuple):
+    """The memory that an array takes."""
+
+    size: int
+    # The library that allocated it, and on which of that library's devices.
+    library: str = "numpy"
+    device: Any = None
 
 
 class Array:
@@ -17,8 +27,8 @@ class Array:
 
     def __init__(self, code: str, shape: tuple[int, ...], data: bytes) -> None:
         self.code, self.shape, self.data = code, shape, data
-        # The bytes that the original takes, and the PyTorch device that it is on, if any.
-        self.block: tuple[int, Any] = len(data), None
+        # Of the original.
+        self.block = Block(len(data))
 
     def header(self) -> bytes:
         """That of a `.npy` file."""
@@ -39,17 +49,17 @@ def as_array(value: Any) -> Array | list[Any] | None:
         return None
     jax, cupy = sys.modules.get("jax"), sys.modules.get("cupy")
     if cupy and isinstance(value, cupy.ndarray):
-        value = value.get()
-    elif jax and isinstance(value, jax.Array):
+        return of_numpy(numpy, value.get(), Block(value.nbytes, "cupy", value.device))
+    if jax and isinstance(value, jax.Array):
         is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
         value = jax.random.key_data(value) if is_key else value
     elif not isinstance(value, (numpy.ndarray, numpy.generic)):
         return None
-    return of_numpy(numpy, numpy.asarray(value))
+    value = numpy.asarray(value)
+    return of_numpy(numpy, value, Block(value.nbytes))
 
 
-def of_numpy(numpy: Any, value: Any) -> Array | list[Any]:
-    block = value.nbytes, None
+def of_numpy(numpy: Any, value: Any, block: Block) -> Array | list[Any]:
     if value.dtype.kind == "c":
         value = numpy.stack([value.real, value.imag], axis=-1)
     # bfloat16 and the floats of 8 bits are no part of NumPy, and fit into a float32 exactly.
@@ -66,9 +76,7 @@ def of_numpy(numpy: Any, value: Any) -> Array | list[Any]:
 
 
 def of_torch(torch: Any, value: Any) -> Array:
-    import ctypes
-
-    block = value.numel() * value.element_size(), value.device
+    block = Block(value.numel() * value.element_size(), "torch", value.device)
     value = value.detach().cpu()
     value = value.dequantize() if value.is_quantized else value.to_dense()
     value = value.resolve_conj().resolve_neg()

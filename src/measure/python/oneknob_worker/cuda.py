@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import ctypes
 import os
-from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_float, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from time import perf_counter_ns
 from typing import Any, Callable
 
 from . import Fault, frameworks
+from .driver import Driver
+from .queues import Wait
 
 L2_CACHE_SIZE = 38
 DEVICE_MAP = 2
@@ -21,27 +23,25 @@ DEVICE_MAP = 2
 LEAST_HOLD_NS = 250_000_000
 # By how much the wait for the whole device may outlast one for an idle device.
 STRAY_NS = 30_000
+# By how much of it a call's time on the device may change when the other streams are held too.
+STRAY_SHARE = 0.05
+# The least that a kernel adds to the time between two events.
+LEAST_KERNEL_NS = 1000
 PROBES = 7
 
 
 class Device:
     def __init__(self) -> None:
         try:
-            self.driver = ctypes.CDLL("libcuda.so.1")
+            self.driver = Driver()
         except OSError as error:
             remedy = "run it on a machine with NVIDIA's driver, or take `device` out of [measure]"
             raise Fault("not_started", f"CUDA's driver cannot be loaded: {error}", remedy) from None
+        self.do = self.driver.do
         self.versions: dict[str, str] = {}
         self.context = c_void_p()
         self.stream = c_void_p()
         self.hold_ns = LEAST_HOLD_NS
-
-    def do(self, name: str, *args: Any) -> None:
-        code = getattr(self.driver, name)(*args)
-        if code != 0:
-            said = c_char_p()
-            self.driver.cuGetErrorName(code, byref(said))
-            raise Fault("crashed", f"{name} gave {(said.value or b'error').decode()} ({code})")
 
     def open(self) -> None:
         """Joins the context that the first call left current, and so the device that it chose."""
@@ -76,44 +76,69 @@ class Device:
         self.do("cuModuleGetFunction", byref(self.holder), module, b"hold")
 
     def settle(self) -> None:
-        """Waits for all that the device has to do."""
+        """Waits for all that any GPU has to do."""
         if not self.versions:
             self.open()
-        self.do("cuCtxSynchronize")
+        self.driver.wait()
 
     def probe(self, inputs: Callable[[], Any], call: Callable[[Any], Any]) -> bool:
         """Whether a call waits for the device. It fails if one leaves work on another stream."""
         self.stream = c_void_p(frameworks.current_stream())
         # Modules load at their first launch, which waits for the device.
-        slowest = max(self.on_host(inputs(), call) for _ in range(2))
+        slowest = max(self.on_host(inputs(), call, [self.settle]) for _ in range(2))
         self.hold_ns = max(LEAST_HOLD_NS, 10 * slowest)
-        # The least of each, since the host may be interrupted in any of them.
-        left = min(self.left_over(inputs(), call) for _ in range(PROBES))
         idle = min(self.left_over(None, lambda _: None) for _ in range(PROBES))
-        if left > idle + STRAY_NS:
+        # The host may be interrupted in any try, so one that leaves nothing clears the call.
+        if all(self.left_over(inputs(), call) > idle + STRAY_NS for _ in range(3 * PROBES)):
             raise Fault(
                 "leftover",
-                "it left work on another stream, which its time would not include",
+                "it left work on another stream or GPU, which its time would not include",
                 "join that stream before returning, as with `current_stream().wait_stream(other)`",
             )
-        return all(self.on_device(inputs(), call, blocked=True) is None for _ in range(2))
+        # Where the driver can hold every stream, a wait for any of them shows.
+        holds_all = self.driver.can_hold_all
+        return all(self.on_device(inputs(), call, True, holds_all) is None for _ in range(2))
+
+    def misses_work(self, inputs: Callable[[], Any], call: Callable[[Any], Any]) -> bool:
+        """Whether some of a call's work seems to run while its stream is held, and so untimed.
+
+        Such work shows in the time when every stream is held, or none. An older driver allows only
+        the second, where a slow dispatch looks the same.
+        """
+
+        def least(timed: Callable[[Any], Any], blocked: bool, holds_all: bool = False) -> int:
+            times = [self.on_device(inputs(), timed, blocked, holds_all) for _ in range(PROBES)]
+            return min((took for took in times if took is not None), default=0)
+
+        held, nothing = least(call, True), least(lambda _: None, True)
+        whole = (
+            least(call, True, holds_all=True) if self.driver.can_hold_all else least(call, False)
+        )
+        return held < nothing + LEAST_KERNEL_NS or whole > held * (1 + STRAY_SHARE) + STRAY_NS
 
     def left_over(self, inputs: Any, call: Callable[[Any], Any]) -> int:
         """How long the device stays busy after the call's own stream has finished."""
         self.settle()
         _held = call(inputs)
         self.do("cuStreamSynchronize", self.stream)
+        # A long call leaves the host's caches cold, which would look like a wait.
+        list(self.driver.other_contexts(self.driver.current()))
         started = perf_counter_ns()
         self.settle()
         return perf_counter_ns() - started
 
-    def batch(
-        self, inputs: Callable[[], Any], call: Callable[[Any], Any], calls: int, blocked: bool
+    def time(
+        self,
+        inputs: Callable[[], Any],
+        call: Callable[[Any], Any],
+        calls: int,
+        blocked: bool,
+        queues: list[Wait],
     ) -> tuple[int, int]:
         """The time of so many calls as the host sees it, and of as many on the device."""
         host, device = 0, 0
         for _ in range(calls):
-            host += self.on_host(inputs(), call)
+            host += self.on_host(inputs(), call, queues)
             # A host that was held up for once looks like a call that waits.
             took = self.on_device(inputs(), call, blocked)
             took = self.on_device(inputs(), call, blocked) if took is None else took
@@ -128,15 +153,21 @@ class Device:
         self.do("cuMemsetD8Async", self.cache, 0, self.cache_bytes, self.stream)
         self.settle()
 
-    def on_host(self, inputs: Any, call: Callable[[Any], Any]) -> int:
+    def on_host(self, inputs: Any, call: Callable[[Any], Any], queues: list[Wait]) -> int:
         """From the call to the end of its work, with the dispatch."""
         self.overwrite_cache()
+        # What an untimed call has left in another queue than the driver's is not this one's work.
+        for wait in queues:
+            wait()
         started = perf_counter_ns()
         _held = call(inputs)
-        self.settle()
+        for wait in queues:
+            wait()
         return perf_counter_ns() - started
 
-    def on_device(self, inputs: Any, call: Callable[[Any], Any], blocked: bool) -> int | None:
+    def on_device(
+        self, inputs: Any, call: Callable[[Any], Any], blocked: bool, holds_all: bool = False
+    ) -> int | None:
         """Between the events. None if the call did not return while the stream was held."""
         self.overwrite_cache()
         self.flags[0] = self.flags[1] = 0
@@ -144,6 +175,8 @@ class Device:
             if blocked:
                 self.hold()
             self.do("cuEventRecord", self.start, self.stream)
+            if holds_all:
+                self.hold_other_streams()
             _held = call(inputs)
             self.do("cuEventRecord", self.end, self.stream)
         finally:
@@ -154,6 +187,12 @@ class Device:
         milliseconds = c_float()
         self.do("cuEventElapsedTime", byref(milliseconds), self.start, self.end)
         return round(milliseconds.value * 1e6)
+
+    def hold_other_streams(self) -> None:
+        """Makes all further work, on any GPU, wait for the first event."""
+        self.do("cuCtxWaitEvent", self.context, self.start)
+        for context in self.driver.other_contexts(self.context):
+            self.do("cuCtxWaitEvent", context, self.start)
 
     def hold(self) -> None:
         values = self.flags_on_device, c_uint64(self.hold_ns)

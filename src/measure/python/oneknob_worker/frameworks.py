@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import random
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable
+
+from .arrays import Block
 
 FRAMEWORKS = ("numpy", "torch", "triton", "jax", "jaxlib", "cupy", "numba")
 # glibc's `mallopt` parameter, and a value with which `malloc` fills what it returns with 0xFF.
@@ -119,29 +122,28 @@ def device_memory() -> int:
     return int(torch_cuda().max_memory_reserved()) if torch_cuda() else 0
 
 
+def filled(block: Block) -> Any:
+    """An array of 0xFF from the allocator that the block came from."""
+    library = sys.modules[block.library]
+    if block.library == "torch":
+        return library.full((block.size,), 0xFF, dtype=library.uint8, device=block.device)
+    with block.device if block.library == "cupy" else contextlib.nullcontext():
+        return library.full(block.size, 0xFF, dtype=library.uint8)
+
+
 @contextlib.contextmanager
-def poisoned(blocks: list[tuple[int, Any]]) -> Iterator[None]:
+def poisoned(blocks: list[Block], wait: Callable[[], None]) -> Iterator[None]:
     """Fills the memory that a result may be given with 0xFF, which is NaN in every float.
 
     It may still hold a right answer, where a faulty kernel never writes. An allocator hands out
     first what it got back last, so blocks of the last result's sizes are taken, filled and freed.
     """
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    if not (numpy or torch):
+    if "numpy" not in sys.modules and "torch" not in sys.modules:
         yield
         return
-    taken = []
-    for size, device in blocks:
-        for _ in range(8 if size < 1 << 20 else 2):
-            if torch and device is not None:
-                taken.append(torch.full((size,), 0xFF, dtype=torch.uint8, device=device))
-            elif numpy:
-                taken.append(numpy.full(size, 0xFF, dtype=numpy.uint8))
-    if torch_cuda():
-        torch_cuda().synchronize()
+    taken = [filled(block) for block in blocks for _ in range(8 if block.size < 1 << 20 else 2)]
+    wait()
     del taken
-    import ctypes
-
     # That covers the rest of the host's memory, where the C library is glibc.
     mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
     mallopt(M_PERTURB, FILL_WITH_ONES)

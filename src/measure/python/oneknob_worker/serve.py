@@ -13,6 +13,8 @@ from importlib.machinery import PathFinder
 from typing import Any, Callable
 
 from . import Fault, frameworks
+from .cuda import Device
+from .queues import Queues
 from .task import Task
 
 
@@ -20,7 +22,8 @@ class Worker:
     def __init__(self, home: str) -> None:
         self.home = home
         self.task: Task | None = None
-        self.device: Any = None
+        self.queues = Queues()
+        self.device: Device | None = None
 
     def load(self, spec: dict[str, Any]) -> dict[str, Any]:
         """Takes up a case. Only its inputs are held, so memory does not grow with the cases."""
@@ -28,13 +31,11 @@ class Worker:
         if spec["path"] and sys.path[0] != spec["path"]:
             sys.path.insert(0, spec["path"])
         if spec["cuda"] and self.device is None:
-            from .cuda import Device
-
             self.device = Device()
         frameworks.forget_compiled()
         function = find(spec["entry"], spec["path"])
         setup = find(spec["setup"], spec["path"]) if spec["setup"] else None
-        self.task = Task(spec, function, setup, self.device, self.home)
+        self.task = Task(spec, function, setup, self.queues, self.device, self.home)
         return {"compiles": frameworks.may_compile(), "executable": sys.executable}
 
     def visit(self, order: dict[str, Any]) -> dict[str, Any]:

@@ -6,18 +6,20 @@ import copy
 import gc
 import itertools
 import keyword
-import math
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import Awaitable
 from time import perf_counter_ns
 from typing import Any, Callable, Dict, Tuple
 
-from . import Fault, frameworks, values
+from . import Fault, frameworks, lazy, values
+from .arrays import Block
+from .cuda import Device
+from .pace import Pace, Times
+from .queues import Queues, Wait
 
 Inputs = Tuple[Tuple[Any, ...], Dict[str, Any]]
 
-MOST_ITEMS = 20_000_000
-# How often a visit starts over because something was compiled during it.
+# How many of a case's first runs may count as warm-up, because something was compiled in them.
 ATTEMPTS = 3
 
 # What follows a call on the clock, by what the call returns.
@@ -30,11 +32,13 @@ STATEMENTS = {
 }
 # The loop of `timeit`: all names are local, and nothing lies between two calls.
 LOOP = """
-{define} loop(function, args, kwargs, calls, clock, drain, wait):
+{define} loop(function, args, kwargs, calls, clock, drain, wait, queues):
     [{names}] = [*args, *kwargs.values()]
     started = clock()
     for _ in calls:
         {statement}
+    for wait_for_queue in queues:
+        wait_for_queue()
     return clock() - started
 """
 
@@ -45,29 +49,35 @@ class Task:
         spec: dict[str, Any],
         function: Callable[..., Any],
         setup: Callable[..., Any] | None,
-        device: Any,
+        queues: Queues,
+        device: Device | None,
         home: str,
     ) -> None:
         self.spec, self.function, self.setup = spec, function, setup
-        self.device, self.home = device, home
+        self.queues, self.device, self.home = queues, device, home
         self.inputs: Inputs = ((), {})
         self.fingerprint = b""
-        self.returns = "value"
+        # Which of `STATEMENTS` suits the function. Its first call decides.
+        self.returns = ""
         self.loop: Callable[..., Any] | None = None
-        self.calls = 0
-        self.waits = False
-        # Of the latest result: its fingerprint, and the sizes and places of its arrays.
+        self.pace = Pace()
+        # Whether a call waits for the GPU, and whether it seems to use another stream of it.
+        self.waits = self.strays = False
+        # Of the latest result: its fingerprint, and the memory of its arrays.
         self.latest = b""
-        self.blocks: list[tuple[int, Any]] = []
+        self.blocks: list[Block] = []
 
     def visit(self, order: dict[str, Any]) -> dict[str, Any]:
-        results = [] if self.calls else [self.prepare(order)]
-        started = perf_counter_ns()
-        blocked = bool(self.device) and not (order["unblocked"] or self.waits)
+        is_first = not self.returns
+        results = [self.prepare(order)] if is_first else []
+        # The verify visits settle that for all arms, so a later guess cannot set one apart.
+        waits = self.waits or (self.strays and order["env"]["ONEKNOB_STAGE"] == "verify")
+        blocked = bool(self.device) and not (order["unblocked"] or waits)
         for _ in range(ATTEMPTS):
-            compiled = frameworks.compilations()
-            batches = self.batches(order["samples"], blocked)
-            if frameworks.compilations() == compiled:
+            started, compiled = perf_counter_ns(), frameworks.compilations()
+            calls, batches = self.pace.batches(order, lambda calls: self.chunk(calls, blocked))
+            # What is compiled in a later visit is a cost of a long run.
+            if not is_first or frameworks.compilations() == compiled:
                 break
         else:
             raise Fault(
@@ -77,54 +87,61 @@ class Task:
             )
         results.append(self.checked_call("last"))
         return {
-            "calls": self.calls,
-            "batch_ns": [host for host, _ in batches],
-            "device_ns": [device for _, device in batches if self.device],
+            "calls": calls,
+            "batch_ns": [batch.host for batch in batches],
+            "device_ns": [batch.device for batch in batches if self.device],
             "blocked": blocked,
-            "waits": self.waits,
+            "waits": waits,
             "results": results,
             "elapsed_ns": perf_counter_ns() - started,
             "software": {**frameworks.versions(), **(self.device.versions if self.device else {})},
         }
 
     def prepare(self, order: dict[str, Any]) -> str | None:
-        """All that is paid once: inputs, compilation, warm-up and the size of a batch."""
+        """All that is paid once: inputs, compilation and warm-up."""
         frameworks.keep_apart(self.spec["case"])
         self.inputs = self.make_inputs()
         self.fingerprint = values.fingerprint(self.inputs)
         frameworks.keep_apart(self.spec["case"])
+        lazy.watch_coroutines()
         first = self.checked_call("first")
         frameworks.keep_apart(self.spec["case"])
         if self.device:
-            self.waits = self.returns == "jax" or self.device.probe(self.next_inputs, self.call)
-        self.calls = calibrate(order["warmup_ns"], order["sample_time_ns"], self.pace)
+            self.waits = self.device.probe(self.next_inputs, self.call) or self.returns == "jax"
+            self.strays = not self.waits and self.device.misses_work(self.next_inputs, self.call)
+        self.pace.warm_up(order, lambda calls: self.chunk(calls, not self.waits))
         return first
 
-    def make_inputs(self) -> Inputs:
+    def make_inputs(self, queues: list[Wait] | None = None) -> Inputs:
         kwargs = copy.deepcopy(self.spec["kwargs"])
         if self.setup is None:
             return (), kwargs
         frameworks.seed()
         made = self.setup(**copy.deepcopy(self.spec["setup_kwargs"]))
-        made = run(made) if isinstance(made, Awaitable) else made
-        frameworks.wait(made)
+        made = lazy.run(made) if isinstance(made, Awaitable) else made
+        for wait in self.queues.in_use() if queues is None else queues:
+            wait()
         return (made if isinstance(made, tuple) else () if made is None else (made,)), kwargs
 
     def next_inputs(self) -> Inputs:
         return self.make_inputs() if self.spec["mutates"] else self.inputs
 
-    def call(self, inputs: Inputs) -> Any:
-        """Calls the function, and sees its work through."""
+    def call(self, inputs: Inputs, is_checked: bool = False) -> Any:
+        """Calls the function, and sees its result through."""
         result = self.function(*inputs[0], **inputs[1])
-        if isinstance(result, Awaitable):
-            self.returns, result = "awaitable", run(result)
-        elif isinstance(result, AsyncIterator):
-            self.returns, result = "async iterator", run(gather(result))
-        elif isinstance(result, Iterator):
-            self.returns, result = "iterator", bounded(list(itertools.islice(result, MOST_ITEMS)))
-        elif frameworks.wait(result):
-            self.returns = "jax"
-        return result
+        kind = lazy.kind_of(result)
+        if kind is None:
+            is_jax = frameworks.wait(result)
+            self.returns = self.returns or ("jax" if is_jax else "value")
+            return result
+        if self.returns not in ("", kind):
+            message = f"it returned an {kind}, unlike its first call, so that work was never done"
+            raise Fault("bad_reading", message, "return the same kind of thing from every call")
+        # A first call may start a task that serves all the others.
+        if kind == "awaitable" and is_checked and self.returns:
+            result = lazy.without_new_tasks(result)
+        self.returns = kind
+        return lazy.finish(result)
 
     def checked_call(self, name: str) -> str | None:
         """The file that holds a call's result, or None if that is the same as the one before."""
@@ -135,10 +152,10 @@ class Task:
                 "`setup` gave other inputs than at first, so the calls would do other work",
                 "make them anew in it, and seed any generator of your own",
             )
-        with frameworks.poisoned(self.blocks):
-            result = self.call(inputs)
-        if self.device:
-            self.device.settle()
+        with frameworks.poisoned(self.blocks, self.queues.wait):
+            result = self.call(inputs, is_checked=True)
+        self.queues.wait()
+        lazy.check_coroutines()
         if not self.spec["mutates"] and values.fingerprint(inputs) != self.fingerprint:
             raise Fault(
                 "changed_input",
@@ -156,37 +173,31 @@ class Task:
             file.writelines(values.encode(result))
         return name
 
-    def batches(self, count: int, blocked: bool) -> list[tuple[int, int]]:
-        return [self.batch(self.calls, blocked) for _ in range(count)]
-
-    def pace(self, calls: int) -> int:
-        """How long a batch takes, with the untimed work inside it."""
-        started = perf_counter_ns()
-        took, _ = self.batch(calls, not self.waits)
-        return perf_counter_ns() - started if self.device or self.spec["mutates"] else took
-
-    def batch(self, calls: int, blocked: bool) -> tuple[int, int]:
-        """The time of so many calls on the host, and on the device."""
-        collects = gc.isenabled()
-        gc.disable()
+    def chunk(self, calls: int, blocked: bool) -> Times:
+        """Times so many calls."""
+        queues = self.queues.in_use()
+        pauses_collector = gc.isenabled() and not self.spec["gc"]
+        if pauses_collector:
+            gc.disable()
         try:
+            started, device = perf_counter_ns(), 0
             if self.device:
-                times: tuple[int, int] = self.device.batch(
-                    self.next_inputs, self.call, calls, blocked
-                )
-                return times
-            if self.spec["mutates"]:
-                return sum(self.time(self.make_inputs(), 1) for _ in range(calls)), 0
-            return self.time(self.inputs, calls), 0
+                host, device = self.device.time(self.next_inputs, self.call, calls, blocked, queues)
+            elif self.spec["mutates"]:
+                host = sum(self.time(self.make_inputs(queues), 1, queues) for _ in range(calls))
+            else:
+                host = self.time(self.inputs, calls, queues)
+                return Times(host, device, elapsed=host)
+            return Times(host, device, elapsed=perf_counter_ns() - started)
         finally:
-            if collects:
+            if pauses_collector:
                 gc.enable()
 
-    def time(self, inputs: Inputs, calls: int) -> int:
+    def time(self, inputs: Inputs, calls: int, queues: list[Wait]) -> int:
         self.loop = self.loop or compile_loop(inputs, self.returns)
-        helpers: Any = perf_counter_ns, deque(maxlen=0).extend, frameworks.jax_wait()
+        helpers: Any = perf_counter_ns, deque(maxlen=0).extend, frameworks.jax_wait(), queues
         took = self.loop(self.function, *inputs, itertools.repeat(None, calls), *helpers)
-        return int(run(took) if isinstance(took, Awaitable) else took)
+        return int(lazy.run(took) if isinstance(took, Awaitable) else took)
 
 
 def compile_loop(inputs: Inputs, returns: str) -> Callable[..., Any]:
@@ -203,45 +214,3 @@ def compile_loop(inputs: Inputs, returns: str) -> Callable[..., Any]:
     source = LOOP.format(define=define, names=", ".join(names), statement=statement)
     exec(compile(source, "<oneknob>", "exec"), scope)  # noqa: S102 - only names are filled in.
     return scope["loop"]
-
-
-def calibrate(warmup_ns: int, sample_time_ns: int, pace: Callable[[int], int]) -> int:
-    """Warms up, and returns the calls that fill a batch."""
-    calls, spent, quickest = 1, 0, math.inf
-    while True:
-        took = max(pace(calls), 1)
-        spent += took
-        # The quickest, since an interruption makes a call seem longer, and so a batch too short.
-        quickest = min(quickest, took / calls)
-        fitting = max(math.ceil(sample_time_ns / quickest), 1)
-        if spent >= warmup_ns and calls * 4 >= fitting:
-            return fitting
-        calls = min(calls * 4, fitting)
-
-
-def bounded(items: list[Any]) -> list[Any]:
-    if len(items) >= MOST_ITEMS:
-        message = f"it returned an iterator that had not ended after {MOST_ITEMS:,} items"
-        raise Fault("too_much_output", message, "consume it in the function, and return a summary")
-    return items
-
-
-async def gather(iterator: AsyncIterator[Any]) -> list[Any]:
-    items = []
-    async for item in iterator:
-        items.append(item)
-        bounded(items)
-    return items
-
-
-_event_loops: list[Any] = []
-
-
-def run(awaitable: Awaitable[Any]) -> Any:
-    """Awaits on one event loop, so that what `setup` makes belongs to that of the calls."""
-    if not _event_loops:
-        import asyncio
-
-        _event_loops.append(asyncio.new_event_loop())
-        asyncio.set_event_loop(_event_loops[0])
-    return _event_loops[0].run_until_complete(awaitable)

@@ -13,12 +13,11 @@ from collections.abc import Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from typing import Any
 
-from . import Fault
-from .arrays import Array, as_array
+from . import Fault, lazy
+from .arrays import Array, Block, as_array
 
 SCALARS = {type(None), bool, int, float, complex, str, bytes}
 NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
-LAZY = (types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType, map, filter, zip)
 
 
 class Mark(str):
@@ -27,8 +26,8 @@ class Mark(str):
     __slots__ = ()
 
 
-def fingerprint(value: Any, blocks: list[tuple[int, Any]] | None = None) -> bytes:
-    """Changes when the value does. `blocks` gets the size and the place of each array in it."""
+def fingerprint(value: Any, blocks: list[Block] | None = None) -> bytes:
+    """Changes when the value does. `blocks` gets the memory of each array in it."""
     digest = hashlib.sha256()
     for part in walk(value, exact=True):
         if isinstance(part, Array):
@@ -146,11 +145,11 @@ def parts_of(value: Any, exact: bool) -> Iterator[Any]:
         yield from [Mark(repr(value))] if whole else listed("[]", value)
     elif isinstance(value, (bytearray, memoryview)):
         yield bytes(value)
-    elif isinstance(value, LAZY) and not exact:
+    elif not exact and lazy.is_undone(value):
         raise Fault(
             "bad_reading",
             f"its result holds a {type(value).__name__} whose work was never done",
-            "return it alone, and it is run on the clock; or run it in the function",
+            "await or consume it in the function; a coroutine or iterator may be returned alone",
         )
     elif isinstance(value, types.GeneratorType):
         frame = value.gi_frame
