@@ -7,7 +7,7 @@ use crate::support::REPOSITORY;
 use crate::vs::App;
 use crate::vs_harnesses::{BRIEFLY, names};
 
-const GATE: [&str; 2] = ["--fail-beyond", "5%"];
+const GATE: [&str; 6] = ["--replicas", "1", "--set", "replay.rounds=12", "--fail-beyond", "5%"];
 
 #[track_caller]
 fn assert_long_and_warm(app: &App, benchmark: &str) {
@@ -39,23 +39,12 @@ func BenchmarkCorpus(b *testing.B) { b.Run("big", func(b *testing.B) { b.Skip("n
 #[ignore = "needs Go"]
 fn go_outlasts_a_slow_first_call_and_names_a_skipped_benchmark() {
     let app = App::new(&[("go.mod", "module m\n"), ("m_test.go", GO)]);
-    let ran = app.vs(&[&BRIEFLY[..], &GATE].concat()).exits(5);
-    ran.says("m.BenchmarkCorpus/big").says("no corpus");
+    app.vs(&BRIEFLY).exits(0);
     assert_long_and_warm(&app, "Flush");
 
-    app.sh("rm -rf ../out");
-    let flags = [
-        "--exclude",
-        "Corpus|Flush",
-        "--replicas",
-        "1",
-        "--set",
-        "replay.rounds=12",
-        "-o",
-        "../out",
-    ];
-    app.vs(&[&flags[..], &GATE].concat()).exits(0).never_says("no corpus");
-    assert!(matches!(&names(&app)[..], [name] if name.starts_with("m.BenchmarkQuick")));
+    let gate = |excluded| app.vs(&[&GATE[..], &["--time", "1ms", "--exclude", excluded]].concat());
+    gate("Flush").exits(5).says("m.BenchmarkCorpus/big").says("no corpus");
+    gate("Flush|Corpus").exits(0).says("BenchmarkQuick").never_says("no corpus");
 }
 
 const PYTEST: &str = "
@@ -89,7 +78,7 @@ def test_corpus(benchmark):
 fn pytest_warms_up_keeps_rare_costs_and_gives_unfinished_work_no_time() {
     let lacking = "import pytest\npytest.importorskip('absent')\ndef test_a(benchmark): pass\n";
     let app = App::new(&[("pytest.ini", ""), ("test_it.py", PYTEST), ("test_lacking.py", lacking)]);
-    let ran = app.vs(&[&BRIEFLY[..], &GATE].concat()).exits(5);
+    let ran = app.vs(&[&GATE[..], &["-o", "../out"]].concat()).exits(5);
     let ran =
         ["test_coroutine", "test_dropped", "test_generator", "test_corpus", "test_lacking.py"]
             .into_iter()
@@ -158,7 +147,7 @@ fn criterion_outlasts_a_slow_first_call_whatever_its_group_says() {
         ("benches/count.rs", CRITERION),
         ("benches/wide.rs", CRITERION),
     ]);
-    app.vs(&[&BRIEFLY[..], &GATE].concat()).exits(5).says("--arg=--features=simd");
+    app.vs(&BRIEFLY).exits(0).says("not timed: the target wide").says("--arg=--features=simd");
     assert_eq!(names(&app), ["own/flush", "quick"]);
     assert_long_and_warm(&app, "flush");
 }
