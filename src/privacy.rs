@@ -1,5 +1,8 @@
 //! Keeping the user's name, home directory and secrets out of what oneknob writes.
 
+pub mod files;
+pub mod names;
+pub mod scan;
 pub mod secrets;
 pub mod urls;
 

@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::cohort::Cohort;
 use crate::cohort::format::Expansion;
-use crate::cohort::search::{STUDY, SearchDir, is_search};
-use crate::cohort::{Cohort, MANIFEST};
+use crate::cohort::search::{SearchDir, is_search};
 use crate::error::Code;
-use crate::pack::{self, Contents, Omit};
-use crate::privacy::without_credentials;
+use crate::pack::{self, Contents, Omit, Secrets};
 use crate::text::{count, parse_size, plain, quantity};
 
 /// Put a sealed cohort or a search into one file, to share
@@ -29,6 +28,9 @@ pub struct Pack {
     /// Leave out the logs, which may hold local paths, and keep their hashes
     #[arg(long)]
     omit_logs: bool,
+    /// Pack even the files that hold a password, a token or a key
+    #[arg(long)]
+    allow_secrets: bool,
 }
 
 /// Restore a packed cohort, and check its hashes
@@ -51,19 +53,13 @@ pub struct Unpack {
 
 impl Pack {
     pub fn run(self) -> Result<Code> {
-        let (cohort, name) = match is_search(&self.cohort) {
-            true => (SearchDir::ended(&self.cohort)?.files, STUDY),
-            false => (Cohort::open(&self.cohort)?, MANIFEST),
+        let cohort = match is_search(&self.cohort) {
+            true => SearchDir::ended(&self.cohort)?.files,
+            false => Cohort::open(&self.cohort)?,
         };
         let omit = Omit { larger_than: self.omit_larger_than, logs: self.omit_logs };
-        let contents = pack::pack(&cohort, omit, &self.out)?;
-        let manifest = std::fs::read(cohort.path(name))?;
-        let manifest = String::from_utf8_lossy(&manifest);
-        if without_credentials(&manifest) != manifest {
-            super::warn(&format!(
-                "{name} has a URL with a password or token, and is packed as written"
-            ));
-        }
+        let secrets = if self.allow_secrets { Secrets::Allow } else { Secrets::Refuse };
+        let contents = pack::pack(&cohort, omit, secrets, &self.out)?;
         let size = quantity(self.out.metadata()?.len() as f64, "bytes");
         tell(&format!("Packed {size}"), &self.out, &contents)
     }

@@ -115,7 +115,11 @@ impl Args {
         let text = project.draft(command, &sides)?.text(command);
         plan_of_commands(text.as_bytes(), Path::new("the generated manifest"), &self.selection)?;
         if !self.quiet && !self.print_manifest {
-            project.summary().iter().for_each(|line| say(line));
+            project
+                .summary()
+                .iter()
+                .chain(&project.withheld_variables())
+                .for_each(|line| say(line));
         }
         let study = Study {
             document: with_settings(&text, &self.selection.set).parse()?,

@@ -65,7 +65,11 @@ pub fn run(args: Args) -> Result<Code> {
     if args.committed {
         checkout.keep_to_commits()?;
     }
-    let base = Base::find(&checkout, args.rev.as_deref())?;
+    let mut base = Base::find(&checkout, args.rev.as_deref())?;
+    if base.rev == checkout.head {
+        // The arms must differ in their knob, even to measure noise.
+        base.rev = base.commit.clone();
+    }
     let project = Project::find(checkout, args.flags)?;
     let draft = draft(&project, &base)?;
     let text = draft.text("vs");
@@ -148,7 +152,7 @@ fn announce(project: &Project, base: &Base) -> Result<()> {
             "No file differs from it, so this measures noise. `oneknob vs HEAD~` times the last commit",
         );
     }
-    project.summary().iter().for_each(|line| say(line));
+    project.summary().iter().chain(&project.withheld_variables()).for_each(|line| say(line));
     Ok(())
 }
 

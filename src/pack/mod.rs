@@ -1,6 +1,7 @@
 //! A sealed cohort as one file, and back.
 
 mod search;
+mod secrets;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -24,12 +25,20 @@ use crate::source::extract::extract;
 use crate::sys::replace::Draft;
 use crate::sys::{disk, signals};
 use crate::text::{count, shell_word};
+use secrets::Holders;
 
 /// What a pack leaves out. Records and links are always kept.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Omit {
     pub larger_than: Option<u64>,
     pub logs: bool,
+}
+
+/// What to do about a file that holds a secret.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secrets {
+    Refuse,
+    Allow,
 }
 
 /// What a pack holds.
@@ -43,7 +52,7 @@ pub struct Contents {
 }
 
 /// Writes a tar.zst whose bytes depend only on the cohort's files and on `omit`.
-pub fn pack(cohort: &Cohort, omit: Omit, out: &Path) -> Result<Contents> {
+pub fn pack(cohort: &Cohort, omit: Omit, secrets: Secrets, out: &Path) -> Result<Contents> {
     let shown = cohort.root().to_string_lossy();
     if !cohort.is_sealed() && !is_search(cohort.root()) {
         refuse!(
@@ -57,6 +66,14 @@ pub fn pack(cohort: &Cohort, omit: Omit, out: &Path) -> Result<Contents> {
     let mut files = snapshot(cohort.root()).map_err(damaged)?;
     let (contents, cohorts) = survey(cohort, &files).map_err(damaged)?;
 
+    let mut holders = Holders::default();
+    if secrets == Secrets::Refuse {
+        cohorts.iter().try_for_each(|it| holders.add_cohort(cohort, &it.prefix, &it.provenance))?;
+        if is_search(cohort.root()) {
+            holders.add_search(cohort)?;
+        }
+    }
+
     let (mut omitted, mut dropped) = (Vec::new(), BTreeSet::new());
     for Listed { prefix, provenance, mut excused } in cohorts {
         let left_out = provenance.artifacts.into_iter().filter(|(_, it)| omit.covers(it));
@@ -66,6 +83,7 @@ pub fn pack(cohort: &Cohort, omit: Omit, out: &Path) -> Result<Contents> {
         omitted
             .push((prefix, Omitted { paths: excused.into_iter().collect(), ..Omitted::default() }));
     }
+    holders.refuse(|path| !dropped.contains(path))?;
     files.retain(|file| !dropped.contains(&file.path));
     let written = write::tar_zst(cohort.root(), &files, &omitted, draft.file());
     signals::check()?;

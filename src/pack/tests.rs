@@ -42,7 +42,8 @@ fn packed() -> (Vec<TreeEntry>, Vec<u8>) {
         "nodes": [], "tools": [], "sources": [], "tasks": [], "artifacts": artifacts,
     });
     fs::write(root.join(PROVENANCE), provenance.to_string()).unwrap();
-    pack(&Cohort::at(&root).unwrap(), Omit::default(), &dir.path().join("pack")).unwrap();
+    pack(&Cohort::at(&root).unwrap(), Omit::default(), Secrets::Refuse, &dir.path().join("pack"))
+        .unwrap();
     let bytes = fs::read(dir.path().join("pack")).unwrap();
     (files_in(&root), bytes)
 }

@@ -12,20 +12,24 @@
 //! | `~secret~` | A part of a URL that a command printed |
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
 
 use memchr::memmem;
 use regex::bytes::Regex;
 
-use super::urls::{names_secret, secret_parts};
+use super::names::{holds_secret, holds_token};
+use super::urls::{is_literal, is_user, secret_parts, with_scheme};
 use crate::sorting::Sorting;
 
 const OPENING: &str = "~secret";
 
 /// Messages cut what they quote, so this many bytes in a row of a likely secret are hidden too.
 const FRAGMENT: usize = 8;
+
+/// Files are not searched for a shorter secret, which they would often hold by chance.
+const SHORTEST_SOUGHT: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Odds {
@@ -41,6 +45,8 @@ struct Secret {
     text: String,
     mark: String,
     odds: Odds,
+    /// Its name or its place says what it is, even if it is a common word.
+    is_named: bool,
     /// It was taken out of a manifest or a `--set`.
     is_planned: bool,
 }
@@ -55,52 +61,92 @@ fn known() -> RwLockReadGuard<'static, Vec<Secret>> {
     KNOWN.read().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn is_word(text: &str) -> bool {
+    text.len() < FRAGMENT || text.len() <= 10 && text.bytes().all(|byte| byte.is_ascii_lowercase())
+}
+
 fn learn(text: &str, mark: &str, is_named: bool, is_planned: bool) {
-    let is_word = text.len() < FRAGMENT
-        || text.len() <= 10 && text.bytes().all(|byte| byte.is_ascii_lowercase());
+    let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
+    let is_same = |it: &Secret| (&*it.text, &*it.mark, it.is_planned) == (text, mark, is_planned);
+    let is_named = is_named || known.iter().any(|it| is_same(it) && it.is_named);
     let looks_random = text.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
         run.len() >= 16 && run.contains(char::is_numeric) && run.contains(char::is_alphabetic)
     });
     let odds = match () {
-        () if is_named && !is_word => Odds::Certain,
+        () if is_named && !is_word(text) => Odds::Certain,
         () if looks_random => Odds::Likely,
         () => Odds::Possible,
     };
-    let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
-    known.retain(|it| (&*it.text, &*it.mark, it.is_planned) != (text, mark, is_planned));
-    known.push(Secret { text: text.to_owned(), mark: mark.to_owned(), odds, is_planned });
+    known.retain(|it| !is_same(it));
+    known.push(Secret { text: text.to_owned(), mark: mark.to_owned(), odds, is_named, is_planned });
 }
 
-/// Learns the values that `pass_env` passes. Of a whole environment, only those that are named like
-/// a secret count, and the secret parts of its URLs.
+fn variables() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, value)| {
+        Some((name.into_string().ok()?, value.to_string_lossy().into_owned()))
+    })
+}
+
+/// Learns the secrets among the values that `pass_env` passes: those that are named like one, and the
+/// secret parts of URLs. Of a variable that it lists by name, so is a value that looks like a token.
 pub fn learn_variables(pass_env: &[String], manifest: &[u8]) {
     let everything = pass_env.iter().any(|name| name == "*");
-    for (name, value) in std::env::vars_os() {
-        let (Some(name), value) = (name.to_str(), value.to_string_lossy()) else { continue };
-        let (is_listed, is_named) = (pass_env.iter().any(|it| it == name), names_secret(name));
+    for (name, value) in variables() {
+        let is_listed = pass_env.contains(&name);
         if !is_listed && !everything {
             continue;
         }
-        // Nobody said that `USE_AUTH=true` is a secret, and hiding `true` would garble messages.
+        // Hiding a short value of a variable that nobody named would garble messages.
         let counts = |text: &str| is_listed || text.len() >= FRAGMENT;
-        let parts = (1..).zip(secret_parts(&value, false));
-        for (number, part) in parts.filter(|(_, part)| counts(&value[part.clone()])) {
-            learn(&value[part], &format!("{OPENING}.{name}-{number}~"), true, false);
+        let url = with_scheme(&name, &value);
+        for (number, part) in (1..).zip(secret_parts(&url, false)) {
+            if counts(&url[part.clone()]) {
+                let mark = format!("{OPENING}.{name}-{number}~");
+                learn(&url[part.clone()], &mark, !is_user(&url, &part), false);
+            }
         }
-        let is_path =
-            value.starts_with('/') && std::env::split_paths(&*value).any(|path| path.exists());
-        let is_setting = value.len() < 6 || memmem::find(manifest, value.as_bytes()).is_some();
-        if !is_path && counts(&value) && (is_named || is_listed && !is_setting) {
-            learn(&value, &format!("{OPENING}.{name}~"), is_named, false);
+        let is_token = is_listed
+            && holds_token(&name, &value)
+            && memmem::find(manifest, value.as_bytes()).is_none();
+        if is_token || counts(&value) && holds_secret(&name, &value) {
+            learn(&value, &format!("{OPENING}.{name}~"), true, false);
         }
     }
+}
+
+/// The values that no shared file may hold, each with words that say which it is. A variable counts
+/// even if no command got it, since a command may read the same secret from a file.
+pub fn certain() -> Vec<(String, String)> {
+    let mut all = BTreeMap::new();
+    for (name, value) in variables() {
+        let url = with_scheme(&name, &value);
+        let in_url = named_parts(&url).into_iter().map(|part| url[part].to_owned());
+        for text in in_url.chain(holds_secret(&name, &value).then_some(value)) {
+            if !is_word(&text) {
+                all.insert(text, format!("the secret in {name}"));
+            }
+        }
+    }
+    // A long parameter of a source's URL may be a signature, but is a commit if it looks like one.
+    let is_hash = |text: &str| matches!(text.len(), 40 | 64) && hex::decode(text).is_ok();
+    for secret in known().iter().filter(|secret| secret.text.len() >= SHORTEST_SOUGHT) {
+        if secret.is_named || secret.odds == Odds::Likely && !is_hash(&secret.text) {
+            let words = match name_in(&secret.mark) {
+                name if span(name).is_some() => "a password or token from the manifest".to_owned(),
+                name if name.parse::<u32>().is_ok() => "a secret that --set gave".to_owned(),
+                name => format!("the secret in {}", name.split('-').next().unwrap_or(name)),
+            };
+            all.entry(secret.text.clone()).or_insert(words);
+        }
+    }
+    all.into_iter().collect()
 }
 
 /// Marks the secrets in one string of a manifest, and learns them. See [`secret_parts`] for
 /// `any_parameter`.
 pub fn hide(text: &str, manifest: &[u8], any_parameter: bool) -> String {
     let mut parts = literal_parts(text, any_parameter);
-    let mut named = literal_parts(text, false);
+    let mut named = named_parts(text);
     for secret in known().iter().filter(|it| it.odds == Odds::Certain && !it.is_planned) {
         named.extend(places(text, &secret.text));
     }
@@ -142,13 +188,15 @@ fn literal_parts(text: &str, any_parameter: bool) -> Vec<Range<usize>> {
     parts
 }
 
-fn name_in(mark: &str) -> &str {
-    &mark[OPENING.len() + 1..mark.len() - 1]
+/// The passwords and tokens of the URLs in `text`.
+fn named_parts(text: &str) -> Vec<Range<usize>> {
+    let mut parts = literal_parts(text, false);
+    parts.retain(|part| !is_user(text, part));
+    parts
 }
 
-/// Whether this is a value, and neither a mark nor a reference to one.
-fn is_literal(part: &str) -> bool {
-    !part.starts_with('$') && !["${", "{{", OPENING].iter().any(|it| part.contains(it))
+fn name_in(mark: &str) -> &str {
+    &mark[OPENING.len() + 1..mark.len() - 1]
 }
 
 fn span(name: &str) -> Option<Range<usize>> {
@@ -172,7 +220,7 @@ fn marks(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &str)> {
 /// Learns again the secrets that a stored plan took from its manifest.
 pub fn recall(plan: &[u8], manifest: &[u8]) {
     let written_text = String::from_utf8_lossy(manifest);
-    let named = literal_parts(&written_text, false).into_iter().map(|part| &written_text[part]);
+    let named = named_parts(&written_text).into_iter().map(|part| &written_text[part]);
     let named: HashSet<&str> = named.collect();
     for name in marks(plan).map(|(_, name)| name).collect::<HashSet<_>>() {
         if let Some(text) = written(name, manifest) {

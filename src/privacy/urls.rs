@@ -5,43 +5,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Words in the name of a variable or a parameter that holds a secret.
-const SECRET_WORDS: [&str; 18] = [
-    "apikey",
-    "auth",
-    "authorization",
-    "cookie",
-    "credential",
-    "credentials",
-    "jwt",
-    "key",
-    "licence",
-    "license",
-    "pass",
-    "passphrase",
-    "passwd",
-    "password",
-    "pat",
-    "secret",
-    "sig",
-    "signature",
-];
-
-/// How the tokens of well-known services start.
-const TOKEN_PREFIXES: [&str; 11] =
-    ["AKIA", "eyJ", "gho_", "ghp_", "ghs_", "ghu_", "github_pat_", "glpat-", "hf_", "npm_", "xox"];
+use super::names::{self, names_secret};
 
 /// A shorter value of a parameter is a setting, whatever its name.
 const SHORTEST: usize = 4;
-
-pub fn names_secret(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let is_secret = |word: &str| {
-        SECRET_WORDS.contains(&word)
-            || ["token", "secret", "password"].iter().any(|end| word.ends_with(end))
-    };
-    name.split(|c: char| !c.is_ascii_alphabetic()).any(is_secret)
-}
 
 /// Where in `text` a URL has a user, a password, a parameter that is named like a secret, or a
 /// token in its path. With `any_parameter` every long value counts, since a server that signs its
@@ -49,7 +16,8 @@ pub fn names_secret(name: &str) -> bool {
 pub fn secret_parts(text: &str, any_parameter: bool) -> Vec<Range<usize>> {
     static URL: LazyLock<Regex> = LazyLock::new(|| {
         let ends = r#"\x00-\x20"'<>\\`"#;
-        let pattern = format!("([A-Za-z+]+)://(?:([^{ends}/]*)@)?[^{ends}/?#]*([^{ends}]*)");
+        let pattern =
+            format!("([A-Za-z][A-Za-z0-9+]*)://(?:([^{ends}/]*)@)?[^{ends}/?#]*([^{ends}]*)");
         Regex::new(&pattern).expect("a fixed pattern")
     });
     if !text.contains("://") {
@@ -80,12 +48,33 @@ pub fn secret_parts(text: &str, any_parameter: bool) -> Vec<Range<usize>> {
     parts.into_iter().filter(|part| !part.is_empty()).map(range).collect()
 }
 
+/// Whether one of the [`secret_parts`] is only the name of a user.
+pub fn is_user(text: &str, part: &Range<usize>) -> bool {
+    text[..part.start].ends_with("://") && part.len() < 20 && !names::is_token(&text[part.clone()])
+}
+
+/// Whether this is a value, and neither a mark nor a reference to one.
+pub(super) fn is_literal(part: &str) -> bool {
+    !part.starts_with('$') && !["${", "{{", "~secret"].iter().any(|it| part.contains(it))
+}
+
+/// Whether `text` has a URL with a password or a token written out.
+pub fn has_password(text: &str) -> bool {
+    let is_password = |part: Range<usize>| !is_user(text, &part) && is_literal(&text[part]);
+    secret_parts(text, false).into_iter().any(is_password)
+}
+
+/// A variable's value, with the scheme that the address of a proxy may do without.
+pub fn with_scheme(name: &str, value: &str) -> String {
+    let lacks_it = name.to_ascii_lowercase().ends_with("proxy") && !value.contains("://");
+    format!("{}{value}", if lacks_it { "http://" } else { "" })
+}
+
 fn is_token(before: &str, segment: &str) -> bool {
-    let prefixed = TOKEN_PREFIXES.iter().any(|prefix| segment.starts_with(prefix));
     // conda's channels write `/t/TOKEN/`.
     let announced = before == "t" || names_secret(before);
     let random = segment.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
-    random && (prefixed && segment.len() >= 16 || announced && segment.len() >= 12)
+    names::has_token_prefix(segment) || random && announced && segment.len() >= 12
 }
 
 #[cfg(test)]
@@ -96,6 +85,7 @@ mod tests {
     fn only_what_may_let_someone_in_is_a_secret_part() {
         for (text, any_parameter, expected) in [
             ("get 'https://me:p@ss@h/a@b' x", false, "me p@ss"),
+            ("socks5://me:pw@h:1080", false, "me pw"),
             ("ssh://git@h/r and git@h:r", false, ""),
             ("http://h:80/a?n=1000000000&accessToken=abcd&key=1#sig=efgh", false, "abcd efgh"),
             ("https://h/a.tar?v=2&x=abcdefgh&r={{knob.rev}}", true, "abcdefgh"),

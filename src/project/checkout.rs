@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::cohort::is_cohort;
 use crate::error::{Code, Error, refuse};
+use crate::privacy::files::looks_like_credential;
 use crate::sorting::Sorting;
 use crate::source::{Repository, WORKTREE};
 
@@ -18,7 +19,7 @@ pub struct Checkout {
     /// The revision that stands for the user's side: `WORKTREE`, or `HEAD`.
     pub head: &'static str,
     pub has_untracked: bool,
-    /// The tracked files and the untracked ones that are not ignored, less those of cohorts.
+    /// The tracked files and the untracked ones that are not ignored, less cohorts and credentials.
     pub(super) files: Vec<String>,
 }
 
@@ -50,6 +51,7 @@ impl Checkout {
         let cohorts: Vec<String> =
             ledgers.filter(|dir| is_cohort(&top.join(dir))).map(Into::into).collect();
         untracked.retain(|path| !cohorts.iter().any(|dir| path.starts_with(dir)));
+        untracked.retain(|path| !looks_like_credential(top, path));
         checkout.has_untracked = !untracked.is_empty();
         checkout.files = [checkout.paths(&["ls-files", "-z"])?, untracked].concat();
         checkout.files.order();

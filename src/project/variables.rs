@@ -6,6 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::{Harness, Project};
+use crate::privacy::names::may_hold_secret;
+use crate::privacy::urls::{has_password, with_scheme};
 
 /// Names with spaces between them. One that ends in `*` stands for all that start so.
 struct Group {
@@ -46,6 +48,24 @@ impl Group {
 
 impl Project {
     pub(super) fn passed_variables(&self) -> Vec<String> {
+        let mut names = self.wanted_variables();
+        names.retain(|name| !is_secret(name));
+        names.extend(self.flags.pass_env.iter().cloned());
+        names.into_iter().collect()
+    }
+
+    /// Tells which variables would be passed if they were no secrets.
+    pub fn withheld_variables(&self) -> Option<String> {
+        let is_asked = |name: &String| self.flags.pass_env.iter().any(|it| it == name || it == "*");
+        let mut names = self.wanted_variables();
+        names.retain(|name| is_secret(name) && !is_asked(name));
+        let (first, all) = (names.first()?, Vec::from_iter(names.iter().cloned()).join(", "));
+        Some(format!(
+            "Not passing on what may be secret: {all}. If the build needs one, give --pass-env {first}"
+        ))
+    }
+
+    fn wanted_variables(&self) -> BTreeSet<String> {
         let own = match self.harness() {
             Some(Harness::Criterion | Harness::Libtest) => RUST,
             Some(Harness::Go) => GO,
@@ -60,7 +80,13 @@ impl Project {
         };
         let set = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         names.extend(set.filter(|name| groups.iter().any(|group| group.has(name))));
-        names.extend(self.flags.pass_env.iter().cloned());
-        names.into_iter().collect()
+        names
     }
+}
+
+/// Whether a variable is named like a secret, or holds a URL with a password, as a proxy's may.
+fn is_secret(name: &str) -> bool {
+    let value = std::env::var_os(name).unwrap_or_default();
+    let value = value.to_string_lossy();
+    may_hold_secret(name, &value) || has_password(&with_scheme(name, &value))
 }

@@ -5,10 +5,11 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
+use super::secrets;
 use crate::analysis;
 use crate::analysis::Facts;
 use crate::capture::{discard, drop_scratch};
-use crate::cohort::format::{Gate, RunStatus, Schedule, Undecided, Work, software_of};
+use crate::cohort::format::{Gate, Provenance, RunStatus, Schedule, Undecided, Work, software_of};
 use crate::cohort::{self, tree};
 use crate::error::Code;
 use crate::exec::patterns;
@@ -83,7 +84,10 @@ pub fn seal(study: Study, concluded: Concluded) -> Result<Code> {
     memory::release_freed();
     signals::check()?;
     cohort.write(cohort::AUDIT, &audit)?;
-    let draft = serde_json::from_slice(&zstd::decode_all(&concluded.provenance[..])?)?;
+    let mut draft: Provenance =
+        serde_json::from_slice(&zstd::decode_all(&concluded.provenance[..])?)?;
+    draft.secrets = secrets::inherited(&cohort, &draft.artifacts).unwrap_or_default();
+    draft.secrets.extend(secrets::holders_of_secrets(&cohort, &draft.artifacts)?);
     provenance::seal(&cohort, draft, &audit)?;
     memory::release_freed();
     progress.end();

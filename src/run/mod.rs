@@ -8,12 +8,14 @@ mod local;
 mod place;
 mod reopen;
 mod reuse;
+mod secrets;
 pub mod slurm;
 
 pub use create::{Founding, create, make_directory, move_under_runs};
 pub use place::{RUNS, hide_runs};
 pub use reopen::reopen;
 pub use reuse::foresee_reuse;
+pub use secrets::holders_of_secrets;
 
 use std::fs::File;
 

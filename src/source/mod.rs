@@ -3,6 +3,7 @@
 
 mod archive;
 mod child;
+mod credentials;
 pub mod expansion;
 pub mod extract;
 mod git;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -10,12 +11,13 @@ use anyhow::{Context, Result, bail};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::writer::{TreeWriter, Written, utf8};
-use super::{Exported, Places, check_hash, lfs};
+use super::{Exported, Places, check_hash, credentials, lfs};
 use crate::cohort::format::{Pinned, TreeEntry};
 use crate::cohort::tree::{self, NodeKind};
 use crate::cohort::{Digest, times};
-use crate::error::fail;
+use crate::error::{Error, fail};
 use crate::parallel;
+use crate::sys::signals;
 
 /// What a `path` names.
 struct Listing {
@@ -23,6 +25,9 @@ struct Listing {
     nodes: Vec<(String, NodeKind)>,
     /// For a single file, the name that it lands under. It differs from the node's behind a link.
     file_name: Option<String>,
+    /// The untracked files that look like credentials: those that the user has named, and the rest.
+    named_credentials: Vec<String>,
+    left_out: Vec<String>,
 }
 
 pub fn export(
@@ -41,15 +46,20 @@ pub fn export(
     let Written { mut files, times } = writer.finish()?;
     lfs::resolve(dest, &mut files, &[], "run `git lfs pull`, or list the file in `exclude`")?;
     let hash = listing.hash(&files);
-    check_hash(written, hash, expected)?;
-    let pinned = Pinned { origin_sha256: Some(hash), ..Pinned::default() };
-    Ok(Exported { files, times, pinned, notes: Vec::new() })
+    let remedy = "to take one, name it in the source, as in `exclude = [\"!.env\"]`, or in the command of `vs`";
+    let note = credentials::note(&listing.left_out, remedy);
+    check_hash(written, hash, expected).map_err(|error| {
+        note.iter().fold(Error::of(&error), |error, note| error.help(note.clone()))
+    })?;
+    let credentials = listing.named_credentials;
+    let pinned = Pinned { origin_sha256: Some(hash), credentials, ..Pinned::default() };
+    Ok(Exported { files, times, pinned, notes: Vec::from_iter(note) })
 }
 
 pub fn hash(places: &Places, written: &str, exclude: &[String]) -> Result<Digest> {
     let listing = Listing::of(places, written, exclude)?;
-    let files =
-        parallel::map(&listing.nodes, |node| tree::inspect(&listing.root, node, |_| Ok(())));
+    let go_on = |_: &[u8]| signals::check().map_err(io::Error::other);
+    let files = parallel::map(&listing.nodes, |node| tree::inspect(&listing.root, node, go_on));
     Ok(listing.hash(&files.into_iter().collect::<Result<Vec<_>>>()?))
 }
 
@@ -59,7 +69,7 @@ pub fn pattern_for(
     written: &str,
     exclude: &[String],
 ) -> Result<Option<String>> {
-    let Listing { root, nodes, file_name } = Listing::of(places, written, exclude)?;
+    let Listing { root, nodes, file_name, .. } = Listing::of(places, written, exclude)?;
     let file = file.canonicalize()?;
     let found = nodes.iter().find(|(path, _)| root.join(path) == file);
     if found.is_some() && file_name.is_some() {
@@ -102,8 +112,15 @@ impl Listing {
             ),
         };
         if real.is_dir() {
-            let nodes = walk(places, &real, &Exclusions::new(exclude)?)?;
-            return Ok(Listing { root: real, nodes, file_name: None });
+            let exclusions = Exclusions::new(exclude)?;
+            let mut nodes = walk(places, &real, &exclusions)?;
+            let paths = Vec::from_iter(nodes.iter().map(|(path, _)| path.as_str()));
+            let (named_credentials, left_out): (Vec<_>, Vec<_>) =
+                credentials::untracked(&real, credentials::among(&real, &paths))
+                    .into_iter()
+                    .partition(|path| exclusions.take(path));
+            nodes.retain(|(path, _)| left_out.binary_search(path).is_err());
+            return Ok(Listing { root: real, nodes, file_name: None, named_credentials, left_out });
         }
         if !real.is_file() {
             fail!(
@@ -113,10 +130,15 @@ impl Listing {
         }
         let name =
             |path: &Path| utf8(path.file_name().unwrap_or_default().as_bytes()).map(str::to_owned);
+        let (root, real_name) = (real.parent().unwrap_or(&real), name(&real)?);
+        let file_name = name(&named)?;
+        let found = credentials::untracked(root, credentials::among(root, &[&real_name]));
         Ok(Listing {
-            nodes: vec![(name(&real)?, NodeKind::File)],
-            file_name: Some(name(&named)?),
-            root: real.parent().unwrap_or(&real).to_owned(),
+            nodes: vec![(real_name, NodeKind::File)],
+            named_credentials: found.iter().map(|_| file_name.clone()).collect(),
+            file_name: Some(file_name),
+            root: root.to_owned(),
+            left_out: Vec::new(),
         })
     }
 
@@ -146,29 +168,48 @@ fn walk(places: &Places, root: &Path, exclusions: &Exclusions) -> Result<Vec<(St
 
 /// The patterns of `exclude`, which mean what they would in a `.gitignore` at the source's top.
 struct Exclusions {
-    anything: GlobSet,
-    directories: GlobSet,
+    globs: GlobSet,
+    /// One for each of the `globs`.
+    patterns: Vec<Pattern>,
+}
+
+struct Pattern {
+    /// It starts with `!`.
+    takes: bool,
+    only_directories: bool,
 }
 
 impl Exclusions {
-    fn new(patterns: &[String]) -> Result<Exclusions> {
-        let (mut anything, mut directories) = (GlobSetBuilder::new(), GlobSetBuilder::new());
-        for pattern in patterns {
-            let bare = pattern.trim_end_matches('/');
+    fn new(written: &[String]) -> Result<Exclusions> {
+        let (mut globs, mut patterns) = (GlobSetBuilder::new(), Vec::new());
+        for pattern in written {
+            let bare = pattern.strip_prefix('!').unwrap_or(pattern).trim_end_matches('/');
             let anchored = match bare.strip_prefix('/').or(bare.strip_prefix("./")) {
                 Some(rest) => rest.to_owned(),
                 None if bare.contains('/') => bare.to_owned(),
                 None => format!("**/{bare}"),
             };
             let glob = GlobBuilder::new(&anchored).literal_separator(true).build();
-            let set = if pattern.ends_with('/') { &mut directories } else { &mut anything };
-            set.add(glob.with_context(|| format!("cannot exclude {pattern:?}"))?);
+            globs.add(glob.with_context(|| format!("cannot exclude {pattern:?}"))?);
+            let takes = pattern.starts_with('!');
+            patterns.push(Pattern { takes, only_directories: pattern.ends_with('/') });
         }
-        Ok(Exclusions { anything: anything.build()?, directories: directories.build()? })
+        Ok(Exclusions { globs: globs.build()?, patterns })
+    }
+
+    /// The last pattern that matches decides.
+    fn deciding(&self, path: &str, is_dir: bool) -> Option<&Pattern> {
+        let matching = self.globs.matches(path).into_iter().map(|at| &self.patterns[at]);
+        matching.rev().find(|pattern| is_dir || !pattern.only_directories)
     }
 
     fn cover(&self, path: &str, is_dir: bool) -> bool {
-        self.anything.is_match(path) || is_dir && self.directories.is_match(path)
+        self.deciding(path, is_dir).is_some_and(|pattern| !pattern.takes)
+    }
+
+    /// Whether a pattern with `!` names this file.
+    fn take(&self, path: &str) -> bool {
+        self.deciding(path, false).is_some_and(|pattern| pattern.takes)
     }
 }
 
@@ -178,14 +219,15 @@ mod tests {
 
     #[test]
     fn patterns_read_as_in_gitignore() {
-        let patterns = ["*.o", "/top", "docs/*.md", "build/"].map(String::from);
+        let patterns = ["*.o", "/top", "docs/*.md", "build/", "!kept.o"].map(String::from);
         let exclusions = Exclusions::new(&patterns).unwrap();
         for path in ["a.o", "deep/er/a.o", "top", "docs/a.md"] {
             assert!(exclusions.cover(path, false), "{path}");
         }
-        for path in ["a.obj", "deep/top", "docs/deep/a.md", "deep/docs/a.md", "build"] {
+        for path in ["a.obj", "deep/top", "docs/deep/a.md", "deep/docs/a.md", "build", "kept.o"] {
             assert!(!exclusions.cover(path, false), "{path}");
         }
         assert!(exclusions.cover("deep/build", true));
+        assert!(exclusions.take("deep/kept.o") && !exclusions.take("a.obj"));
     }
 }

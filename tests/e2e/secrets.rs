@@ -1,5 +1,7 @@
 //! A secret reaches the commands that need it, and nothing that oneknob derives or prints.
 
+mod packs;
+
 use crate::support::{Ran, Space, TWO_ARMS};
 
 const TOKEN: &str = "s3cr3tTOKENvalue991";

@@ -131,3 +131,24 @@ fn a_signature_travels_in_a_pack_and_names_its_signer() {
     space.oneknob(&["audit", "out", "--signers", "ours.allowed"]).exits(4).never_says("Signed by");
     space.oneknob(&["sign", "out", "--key", "ours"]).exits(4).says("so it is not signed");
 }
+
+#[test]
+#[ignore = "needs ssh-keygen and python3"]
+fn a_passphrase_is_asked_for_on_the_terminal_where_there_is_a_display() {
+    let space = cohort();
+    space.sh("ssh-keygen -q -t ed25519 -N 'made up' -f key");
+    let typist = r"
+import os, pty, sys
+def answer(terminal):
+    shown = os.read(terminal, 1024)
+    if b'passphrase' in shown:
+        os.write(terminal, b'made up\n')
+    return shown
+sys.exit(pty.spawn(sys.argv[1:], answer, lambda _: b'') != 0)";
+    let mut python = std::process::Command::new("python3");
+    python.args(["-c", typist, env!("CARGO_BIN_EXE_oneknob"), "sign", "out", "--key", "key"]);
+    python.current_dir(space.root()).env("DISPLAY", "none").env("SSH_ASKPASS", "false");
+    Ran::of(python.env_remove("SSH_ASKPASS_REQUIRE").env_remove("SSH_AUTH_SOCK"))
+        .exits(0)
+        .says("Signed in");
+}

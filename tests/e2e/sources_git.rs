@@ -1,5 +1,8 @@
 //! `git` sources.
 
+mod checkouts;
+mod cohorts;
+
 use serde_json::json;
 
 use crate::sources::{Frozen, refused, sha256sum, study, study_of_knob};

@@ -56,6 +56,7 @@ class Project:
         self.script(home / "stand-in", STAND_IN)
         self.script(home / "bin/cargo", CARGO)
         self.ends_with(0)
+        self.leftovers: list[str] = []
         self.env = {
             "HOME": str(home),
             "PATH": f"{home}/bin:/usr/bin:/bin",
@@ -103,17 +104,30 @@ class Project:
         extent = "+refs/heads/*:refs/remotes/origin/*" if whole else "--depth=1"
         self.git("fetch", "--quiet", "origin", extent, commit)
         self.git("switch", "--quiet", "--detach", commit)
+        for name in self.leftovers:
+            (self.checkout / name).write_text("left by an earlier step")
 
     def ends_with(self, code: int) -> None:
         (self.home / "code").write_text(str(code))
 
     def use_real_program(self) -> None:
         program = os.environ.get("ONEKNOB", ROOT / "target/debug/oneknob")
+        # One is untracked, and the other an edit.
+        self.leftovers = ["session", "notes"]
         (self.home / "stand-in").unlink()
         (self.home / "stand-in").symlink_to(Path(program).resolve(strict=True))
 
     def arguments(self) -> list[str]:
         return (self.home / "arguments").read_text().split("\0")[:-1]
+
+    def unpack(self, pack: Path | str) -> Path:
+        """The audited cohort of a pack, which must hold none of the `leftovers`."""
+        program, cohort = self.home / "stand-in", self.home / "unpacked"
+        subprocess.run([program, "unpack", pack, "--out", cohort], check=True)
+        subprocess.run([program, "audit", cohort], check=True)
+        files = [path for path in cohort.rglob("*") if path.is_file()]
+        assert not [path for path in files if b"left by an earlier step" in path.read_bytes()]
+        return cohort
 
     def is_unharmed(self) -> bool:
         return not list(self.home.rglob("pwned"))

@@ -118,7 +118,7 @@ def test_names_titles_and_inputs_stay_text(runner: Runner) -> None:
         runner, base=BRANCH, filter=BRANCH, build=f"{TITLE}\n-", args="--time 5ms", command=words
     )
     assert project.arguments()[1] == project.tip
-    assert project.arguments()[6:] == [
+    assert project.arguments()[7:] == [
         *["--fail-beyond=5%", f"--filter={BRANCH}", f"--build={TITLE}\n-", "--time", "5ms"],
         *["--", "./app", "a  b", "it's", "", "*", "$(touch${IFS}pwned)"],
     ]
@@ -191,10 +191,7 @@ def test_the_real_program_trips_hits_the_cache_and_packs_what_passes_the_audit(
     assert "**slower**" in job.summary and project.moved in job.summary
     assert "@everyone" not in job.summary and "<img" not in job.summary
     assert len(job.commands()) == 1 and project.is_unharmed()
-    program, cohort = project.home / "stand-in", project.home / "unpacked"
-    pack = job.artifacts["oneknob-benchmarks-0"]
-    subprocess.run([program, "unpack", pack, "--out", cohort], check=True)
-    subprocess.run([program, "audit", cohort], check=True)
+    cohort = project.unpack(job.artifacts["oneknob-benchmarks-0"])
     assert (cohort / "provenance.json").read_text().count('"from_cache"') == 2
 
 

@@ -60,3 +60,4 @@ def test_the_real_program_trips(project: Project) -> None:
     assert run(project, flags="--replicas 1 --budget 2s -- sh nap") == 1
     assert b"**slower**" in artifacts(project)["report.md"]
     assert len(artifacts(project)) == 3
+    project.unpack(project.checkout / "oneknob-report/cohort.tar.zst")

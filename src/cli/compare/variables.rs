@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::error::{error, refuse};
 use crate::exec::environment::outranking;
-use crate::privacy::urls::names_secret;
+use crate::privacy::names::holds_secret;
 use crate::text::plain;
 
 /// Names and values, in the order written.
@@ -31,7 +31,7 @@ fn assignments(line: &str) -> Result<Variables> {
                 help: "write, say, --env 'JOBS=8 CFLAGS=\"-O3 -g\"'"
             );
         };
-        if names_secret(name) && value.len() >= 8 && !std::path::Path::new(value).exists() {
+        if holds_secret(name, value) && value.len() >= 8 && !std::path::Path::new(value).exists() {
             refuse!(
                 "`{name}` is named like a secret, and the cohort would keep what --env gives it";
                 help: "export it before you start oneknob, which hands it on and hides it"

@@ -1,4 +1,4 @@
-//! Writing out a commit's own bytes. `git archive` and a checkout would both apply attributes.
+//! Writing out a commit. `git archive` would leave files out and stamp others.
 
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::process::Stdio;
@@ -7,22 +7,23 @@ use std::thread;
 use anyhow::{Context, Result, bail};
 
 use super::repository::Repository;
-use super::{Export, fields, promisor, records};
+use super::{Export, Form, fields, promisor, records};
 use crate::error::fail;
 use crate::source::child;
 use crate::source::writer::{TreeWriter, utf8};
 
 pub const SUBMODULE: &str = "160000";
-const LINK: &str = "120000";
-const EXECUTABLE: &str = "100755";
+pub const LINK: &str = "120000";
+pub const EXECUTABLE: &str = "100755";
 
 /// More than any system allows in a link.
 const LONGEST_TARGET: u64 = 1 << 16;
 
-struct Entry<'a> {
-    mode: &'a str,
-    object: &'a str,
-    path: &'a str,
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub mode: &'a str,
+    pub object: &'a str,
+    pub path: &'a str,
 }
 
 impl Export<'_> {
@@ -41,17 +42,32 @@ impl Export<'_> {
         let (submodules, blobs): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|entry| entry.mode == SUBMODULE);
         promisor::fetch_missing(self.places, repository, &tree)?;
-        write_blobs(repository, &blobs, under, &self.writer)?;
-        self.visited.push(repository.clone());
-        for Entry { object, path, .. } in submodules {
-            let full = format!("{under}{path}");
-            let Some(submodule) = self.submodule(repository, commit, path, object, &full)? else {
-                self.leave_empty(&full)?;
-                continue;
-            };
-            self.commit(&submodule, object, &format!("{full}/"))?;
-            self.submodules.insert(full, object.to_owned());
+        if self.form == Form::Stored || !repository.has_work_tree {
+            write_blobs(repository, &blobs, under, &self.writer)?;
+        } else {
+            let whole = repository.ask(&["ls-tree", "-r", "-z", "--full-tree", commit])?;
+            self.check_out(repository, &whole, &blobs, under)?;
         }
+        self.visited.push(repository.clone());
+        submodules
+            .iter()
+            .try_for_each(|entry| self.recorded_submodule(repository, commit, entry, under))
+    }
+
+    /// Writes a submodule of `commit`, as it is at the commit that `entry` records.
+    pub fn recorded_submodule(
+        &mut self,
+        parent: &Repository,
+        commit: &str,
+        &Entry { object, path, .. }: &Entry,
+        under: &str,
+    ) -> Result<()> {
+        let full = format!("{under}{path}");
+        let Some(submodule) = self.submodule(parent, commit, path, object, &full)? else {
+            return self.leave_empty(parent, path, &full);
+        };
+        self.commit(&submodule, object, &format!("{full}/"))?;
+        self.submodules.insert(full, object.to_owned());
         Ok(())
     }
 }
@@ -64,7 +80,7 @@ fn parse(record: &[u8]) -> Result<Entry<'_>> {
     Ok(Entry { mode, object, path })
 }
 
-/// Streams all the blobs through one `git cat-file`.
+/// Streams all the blobs, as they are stored, through one `git cat-file`.
 fn write_blobs(
     repository: &Repository,
     blobs: &[Entry],

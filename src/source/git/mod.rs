@@ -1,5 +1,6 @@
 //! `git` sources. The user's repository is only ever read.
 
+mod checkout;
 mod commit;
 mod promisor;
 mod remote;
@@ -15,7 +16,7 @@ use anyhow::{Context, Result};
 
 use super::once::OncePerKey;
 use super::writer::{TreeWriter, Written};
-use super::{Exported, Places, child, lfs, some_of};
+use super::{Exported, Places, child, credentials, lfs, some_of};
 use crate::cohort::format::{Edits, Pinned};
 use crate::cohort::tree;
 use crate::error::fail;
@@ -85,14 +86,26 @@ pub struct Repositories {
     remotes: Remotes,
     /// By repository and revision, as the manifest writes them.
     commits: OncePerKey<(String, String), String>,
-    /// The directories that some source takes as they are on the disk.
-    work_trees: BTreeSet<PathBuf>,
+    /// The revisions that the run takes of each local directory.
+    revisions: BTreeMap<PathBuf, BTreeSet<String>>,
+}
+
+/// How a commit's files are written.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// With the bytes that the repository stores, which are the same on every machine.
+    Stored,
+    /// As the checkout would have them: with its line ends, encodings and filters.
+    CheckedOut,
+    /// The same, and like the files on the disk wherever git sees no edit between the two.
+    BesideWorkTree,
 }
 
 /// One export in the making.
 struct Export<'a> {
     places: &'a Places,
     remotes: &'a Remotes,
+    form: Form,
     writer: TreeWriter<'a>,
     submodules: BTreeMap<String, String>,
     /// Every repository that gave files.
@@ -102,13 +115,29 @@ struct Export<'a> {
     untracked: HashSet<String>,
     /// git could not tell which files have changed.
     is_blind: bool,
+    /// Files that look like credentials: the untracked ones, and those that were decrypted and taken.
+    left_out: Vec<String>,
+    credentials: Vec<String>,
     notes: Vec<String>,
 }
 
 impl Repositories {
     pub fn expect(&mut self, places: &Places, location: &str, rev: &str) {
-        if rev == WORKTREE {
-            self.work_trees.extend(places.locate(location).canonicalize());
+        if let Ok(dir) = places.locate(location).canonicalize() {
+            self.revisions.entry(dir).or_default().insert(rev.to_owned());
+        }
+    }
+
+    /// Revisions of a checkout that are compared must be what its user builds and runs.
+    fn form(&self, places: &Places, location: &str) -> Form {
+        let Ok(own) = places.locate(location).canonicalize() else { return Form::Stored };
+        if self.revisions.iter().any(|(dir, revs)| own.starts_with(dir) && revs.contains(WORKTREE))
+        {
+            Form::BesideWorkTree
+        } else if self.revisions.get(&own).is_some_and(|revs| revs.len() > 1) {
+            Form::CheckedOut
+        } else {
+            Form::Stored
         }
     }
 
@@ -135,12 +164,15 @@ impl Repositories {
         let mut export = Export {
             places,
             remotes: &self.remotes,
+            form: self.form(places, location),
             writer: TreeWriter::new(dest)?,
             submodules: BTreeMap::new(),
             visited: Vec::new(),
             changed: HashSet::new(),
             untracked: HashSet::new(),
             is_blind: false,
+            left_out: Vec::new(),
+            credentials: Vec::new(),
             notes: Vec::new(),
         };
         let remote = Remote::named(places, location);
@@ -166,7 +198,7 @@ impl Repositories {
             None => self.local(places, location)?,
         };
         export.commit(&repository, &commit, "")?;
-        if !self.work_trees.iter().any(|dir| repository.dir.starts_with(dir)) {
+        if export.form != Form::BesideWorkTree {
             export.notes.extend(unused_edits(&repository));
         }
         export.finish(dest, &repository, Some(commit))
@@ -199,9 +231,12 @@ impl Export<'_> {
         lfs::resolve(dest, &mut files, &stores, remedy)?;
         let origin_sha256 = Some(tree::digest(&files));
         let subject = commit.as_deref().map(|commit| top.subject(commit)).transpose()?;
-        let submodules = self.submodules;
-        let pinned = Pinned { commit, subject, submodules, origin_sha256, ..Pinned::default() };
-        Ok(Exported { files, times, pinned, notes: self.notes })
+        let (submodules, credentials, mut notes) = (self.submodules, self.credentials, self.notes);
+        let pinned =
+            Pinned { commit, subject, submodules, origin_sha256, credentials, ..Pinned::default() };
+        let remedy = "to take one, make it a `path` source, or name it in the command of `vs`";
+        notes.extend(credentials::note(&self.left_out, remedy));
+        Ok(Exported { files, times, pinned, notes })
     }
 }
 

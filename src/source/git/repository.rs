@@ -82,7 +82,15 @@ impl Repository {
     }
 
     pub fn ask(&self, args: &[&str]) -> Result<Vec<u8>> {
-        child::output(self.git().args(args))
+        let is_sparse = || self.git_dirs[0].join("info/sparse-checkout").exists();
+        if !matches!(args, ["ls-files" | "diff-index", ..]) || !is_sparse() {
+            return child::output(self.git().args(args));
+        }
+        // To list a sparse index, git stores trees. It gets a store that only borrows the user's.
+        let (store, own) = (tempfile::tempdir()?, self.git_dirs[1].join("objects"));
+        fs::create_dir(store.path().join("info"))?;
+        fs::write(store.path().join("info/alternates"), own.as_os_str().as_bytes())?;
+        child::output(self.git().env("GIT_OBJECT_DIRECTORY", store.path()).args(args))
     }
 
     /// The commit that a revision or `A...B` stands for.

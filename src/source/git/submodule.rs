@@ -23,7 +23,9 @@ impl Export<'_> {
     ) -> Result<Option<Repository>> {
         let declared = Declarations::of(parent, commit);
         let name = declared.name_at(&format!("{}{path}", parent.prefix));
-        let is_skipped = || name.is_some_and(|name| declared.skips(parent, name));
+        let is_skipped = || {
+            name.is_some_and(|name| declared.skips(parent, name)) || is_outside_sparse(parent, path)
+        };
         if let Some(remote) = &parent.remote {
             if is_skipped() {
                 return Ok(None);
@@ -54,10 +56,13 @@ impl Export<'_> {
     }
 
     /// Stands in for a submodule that git skips, as git does.
-    pub fn leave_empty(&mut self, path: &str) -> Result<()> {
-        self.notes
-            .push(format!("the submodule {path} is left empty, since it has `update = none`"));
-        self.writer.directory(path)
+    pub fn leave_empty(&mut self, parent: &Repository, path: &str, shown: &str) -> Result<()> {
+        let reason = match is_outside_sparse(parent, path) {
+            true => "the sparse checkout leaves it out",
+            false => "it has `update = none`",
+        };
+        self.notes.push(format!("the submodule {shown} is left empty, since {reason}"));
+        self.writer.directory(shown)
     }
 }
 
@@ -67,7 +72,12 @@ pub fn is_skipped_on_disk(parent: &Repository, path: &str) -> bool {
     let declared =
         Declarations::read(parent, &format!("--file={}/{top}.gitmodules", parent.dir.display()));
     let name = declared.name_at(&format!("{}{path}", parent.prefix));
-    name.is_some_and(|name| declared.skips(parent, name))
+    name.is_some_and(|name| declared.skips(parent, name)) || is_outside_sparse(parent, path)
+}
+
+fn is_outside_sparse(parent: &Repository, path: &str) -> bool {
+    let question = ["ls-files", "-t", "--", &format!(":(literal){path}")];
+    parent.has_work_tree && parent.ask(&question).is_ok_and(|listing| listing.starts_with(b"S "))
 }
 
 /// The repository that is checked out at `path`. Asked in an empty directory, git would answer

@@ -1,6 +1,7 @@
 //! `WORKTREE`: the tracked files and the untracked ones that are not ignored, as they are on disk.
+//! What a sparse checkout leaves out comes from the index, since a commit has it too.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io::ErrorKind;
@@ -9,13 +10,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::commit::SUBMODULE;
+use super::commit::{Entry, SUBMODULE};
 use super::repository::Repository;
-use super::{Export, fields, records, submodule};
+use super::{Export, fields, promisor, records, submodule};
 use crate::cohort::tree::NodeKind;
 use crate::error::fail;
 use crate::parallel;
 use crate::sorting::Sorting;
+use crate::source::credentials;
 use crate::source::path::copy;
 use crate::source::writer::utf8;
 
@@ -34,12 +36,18 @@ impl Export<'_> {
         if !repository.has_work_tree {
             fail!("{} has no work tree", repository.name; help: "name a commit, or a checkout");
         }
-        let listing = self.list(repository)?;
+        let index = repository.ask(&["ls-files", "-z", "--stage"])?;
+        let entry =
+            |record| fields(record).map(|([mode, object, _], path)| Entry { mode, object, path });
+        let tracked = records(&index).map(entry).collect::<Result<Vec<_>>>()?;
+        let mut listing = self.list(repository, &tracked)?;
+        self.leave_out_credentials(repository, &mut listing, under);
         let untracked = listing
             .iter()
             .filter(|(_, listed)| matches!(listed, Listed::Untracked | Listed::Repository));
         self.untracked.extend(untracked.map(|(path, _)| format!("{under}{path}")));
-        self.is_blind |= has_unwatched(repository)?;
+        let flags = repository.ask(&["ls-files", "-z", "-v"])?;
+        self.is_blind |= has_unwatched(repository, &flags);
         match repository.edited("dirty") {
             Ok(paths) => self.changed.extend(paths.iter().map(|path| format!("{under}{path}"))),
             // A filter that is not installed is no reason to refuse the files.
@@ -54,12 +62,22 @@ impl Export<'_> {
             copy(&from, kind, &format!("{under}{path}"), &self.writer)
         });
         copied.into_iter().collect::<Result<()>>()?;
+        let on_disk = files.iter().map(|(path, _)| path.as_str());
+        self.note_decrypted(
+            repository,
+            on_disk.filter(|it| exists(repository, it.as_bytes())),
+            under,
+        )?;
+        self.fill_in(repository, &tracked, &flags, under)?;
         self.visited.push(repository.clone());
         for (path, listed) in nested {
             let full = format!("{under}{path}");
             let Some(inner) = submodule::checkout(repository, &path, &full) else {
-                if submodule::is_skipped_on_disk(repository, &path) {
-                    self.leave_empty(&full)?;
+                let recorded = tracked.iter().find(|entry| entry.path == path);
+                if let Some(entry) =
+                    recorded.filter(|_| submodule::is_skipped_on_disk(repository, &path))
+                {
+                    self.recorded_submodule(repository, "HEAD", entry, under)?;
                     continue;
                 }
                 fail!(
@@ -75,14 +93,46 @@ impl Export<'_> {
         Ok(())
     }
 
+    fn leave_out_credentials(
+        &mut self,
+        repository: &Repository,
+        listing: &mut BTreeMap<String, Listed>,
+        under: &str,
+    ) {
+        let untracked = listing.iter().filter(|(_, listed)| **listed == Listed::Untracked);
+        let untracked = Vec::from_iter(untracked.map(|(path, _)| path.as_str()));
+        for path in credentials::among(&repository.dir, &untracked) {
+            listing.remove(&path);
+            self.left_out.push(format!("{under}{path}"));
+        }
+    }
+
+    /// Writes the files that have the skip-worktree bit and are not on the disk.
+    fn fill_in(
+        &mut self,
+        repository: &Repository,
+        tracked: &[Entry],
+        flags: &[u8],
+        under: &str,
+    ) -> Result<()> {
+        let absent: HashSet<&[u8]> =
+            records(flags).filter_map(skipped).filter(|path| !exists(repository, path)).collect();
+        let is_wanted = |it: &&Entry| it.mode != SUBMODULE && absent.contains(it.path.as_bytes());
+        let wanted = Vec::from_iter(tracked.iter().filter(is_wanted).copied());
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        promisor::fetch_missing(self.places, repository, &format!("HEAD:{}", repository.prefix))?;
+        let whole = repository.ask(&["ls-files", "-z", "--stage", "--full-name", ":/"])?;
+        self.check_out(repository, &whole, &wanted, under)
+    }
+
     /// A map, since a file with a conflict is in the index several times.
-    fn list(&self, repository: &Repository) -> Result<BTreeMap<String, Listed>> {
+    fn list(&self, repository: &Repository, tracked: &[Entry]) -> Result<BTreeMap<String, Listed>> {
         let mut listed = BTreeMap::new();
-        let tracked = repository.ask(&["ls-files", "-z", "--stage"])?;
         // Where a directory has become a link, its tracked files are gone, whatever lies behind it.
         let mut linked = Ancestors::new(&repository.dir, Path::is_symlink);
-        for record in records(&tracked) {
-            let ([mode, ..], path) = fields(record)?;
+        for &Entry { mode, path, .. } in tracked {
             if !linked.any_of(path.as_bytes()) {
                 let is = if mode == SUBMODULE { Listed::Submodule } else { Listed::File };
                 listed.insert(path.to_owned(), is);
@@ -102,14 +152,21 @@ impl Export<'_> {
 }
 
 /// Whether git has been told not to look at some file that is there, and so would miss an edit to it.
-fn has_unwatched(repository: &Repository) -> Result<bool> {
-    let listing = repository.ask(&["ls-files", "-z", "-v"])?;
-    Ok(records(&listing).any(|record| match record {
-        // With skip-worktree, which a sparse checkout sets on the files that it leaves out.
-        [b'S' | b's', b' ', path @ ..] => repository.dir.join(OsStr::from_bytes(path)).exists(),
-        // With assume-unchanged.
-        _ => record[0].is_ascii_lowercase(),
-    }))
+/// `flags` is what `ls-files -v` lists, which has a small letter for assume-unchanged.
+fn has_unwatched(repository: &Repository, flags: &[u8]) -> bool {
+    records(flags).any(|record| match skipped(record) {
+        Some(path) => exists(repository, path),
+        None => record[0].is_ascii_lowercase(),
+    })
+}
+
+/// The path of a record of `ls-files -v`, if it has the skip-worktree bit.
+fn skipped(record: &[u8]) -> Option<&[u8]> {
+    record.strip_prefix(b"S ").or(record.strip_prefix(b"s "))
+}
+
+fn exists(repository: &Repository, path: &[u8]) -> bool {
+    repository.dir.join(OsStr::from_bytes(path)).symlink_metadata().is_ok()
 }
 
 /// Orders files by their `times`, but tells two committed ones apart only where one of the user's own

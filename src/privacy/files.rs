@@ -1,0 +1,137 @@
+//! Telling a file of credentials by its name, or by what it starts with.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::names::{holds_secret, is_among};
+use super::urls::has_password;
+
+const NAMES: &str = ".dockercfg .envrc .git-credentials .htpasswd .my.cnf .netrc .npmrc .pgpass \
+                     .pypirc .s3cfg .vault-token _netrc id_dsa id_ecdsa id_ecdsa_sk id_ed25519 \
+                     id_ed25519_sk id_rsa kubeconfig";
+const EXTENSIONS: &str =
+    "env jks kdbx key keystore keytab kubeconfig p12 p8 pfx ppk secret tfstate tfvars token";
+/// Directories in which programs keep their keys.
+const DIRECTORIES: &str = ".aws .azure .gnupg .kube .secrets .ssh";
+/// Files of settings. Code is never judged by a word in it or in its name, since a build needs it.
+const SETTINGS: &str = "cfg cnf conf ini json local properties toml txt xml yaml yml";
+const WORDS: &str = "apikey credential credentials creds passwd password secret secrets token";
+/// Last parts of the names of files that show the form and hold nothing.
+const SAMPLES: &str = "dist example pub sample template";
+
+/// A longer file is data, whatever it has in it.
+const LONGEST: u64 = 32 << 10;
+
+/// Whether the regular file `path` under `root` looks as if it lets someone in.
+pub fn looks_like_credential(root: &Path, path: &str) -> bool {
+    let full = root.join(path);
+    let Some(found) = fs::symlink_metadata(&full).ok().filter(|found| found.is_file()) else {
+        return false;
+    };
+    let text = || {
+        let mut bytes = Vec::new();
+        let file = File::open(&full).ok().filter(|_| found.len() <= LONGEST)?;
+        file.take(LONGEST).read_to_end(&mut bytes).ok()?;
+        let text = String::from_utf8_lossy(crate::text::without_bom(&bytes));
+        (!bytes.contains(&0)).then(|| text.into_owned())
+    };
+    judge(&path.to_ascii_lowercase(), text)
+}
+
+/// `text` gives the contents of a short file of text.
+fn judge(path: &str, text: impl FnOnce() -> Option<String>) -> bool {
+    let (dirs, name) = path.rsplit_once('/').unwrap_or(("", path));
+    // An editor's backup holds what its original did.
+    let name = ["~", ".bak", ".backup", ".old", ".orig"]
+        .iter()
+        .fold(name, |name, ending| name.strip_suffix(ending).unwrap_or(name));
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
+    if is_among(extension, SAMPLES) {
+        return false;
+    }
+    if is_among(name, NAMES)
+        || is_among(extension, EXTENSIONS)
+        || [".env.", ".env-", ".env_"].iter().any(|start| name.starts_with(start))
+        || dirs.split('/').any(|dir| is_among(dir, DIRECTORIES))
+    {
+        return true;
+    }
+    let Some(text) = text() else { return false };
+    let has_key = |text: &str| text.contains("-----BEGIN") && text.contains("PRIVATE KEY");
+    if extension == "pem" {
+        return has_key(&text) || !text.contains("-----BEGIN");
+    }
+    let is_settings = stem.is_empty() || extension.is_empty() || is_among(extension, SETTINGS);
+    if !is_settings || text.starts_with("#!") {
+        return has_key(text.lines().next().unwrap_or_default());
+    }
+    let is_named = name.split(|c: char| !c.is_ascii_alphabetic()).any(|word| is_among(word, WORDS));
+    is_named || has_key(&text) || assigns_secret(&text)
+}
+
+/// Whether settings give a value to a name like `api_token`, or have a URL with a password.
+fn assigns_secret(text: &str) -> bool {
+    static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r#"(?-u)([\w.-]+)["']?[ \t]*[:=][ \t]*["']?(?:Bearer )?([\w+/=.~!@#%^&*-]{8,})"#;
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    let is_secret = |found: regex::Captures| {
+        let (name, value) = (found[1].to_ascii_lowercase(), &found[2]);
+        // Alone these words name the fields of all sorts of data.
+        !is_among(&name, "key license sig signature")
+            && value.contains(char::is_numeric)
+            && value.contains(char::is_alphabetic)
+            && holds_secret(&name, value)
+    };
+    has_password(text) || ASSIGNMENT.captures_iter(text).any(is_secret)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nmade up\n";
+
+    #[test]
+    fn credentials_are_known_by_name_or_by_contents() {
+        for (path, text) in [
+            (".env", ""),
+            ("deploy/.env.production", ""),
+            ("prod.env.bak", ""),
+            ("tls/server.key", ""),
+            ("home/.aws/config", ""),
+            ("gha-creds-0123abcd.json", "{}"),
+            (".cargo/credentials.toml", ""),
+            ("tls/server.pem", KEY),
+            ("deploy", KEY),
+            ("deploy.2024", KEY),
+            ("project-12ab.json", r#"{"private_key": "made-up-0123456789"}"#),
+            (".cargo/config.toml", "[registry]\ntoken = 'Bearer madeup123'"),
+            ("pip.conf", "index-url = https://me:madeup@example.invalid/"),
+        ] {
+            assert!(judge(path, || Some(text.to_owned())), "{path}");
+        }
+    }
+
+    #[test]
+    fn code_data_and_samples_are_no_credentials() {
+        for (path, text) in [
+            (".env.example", "API_TOKEN=madeup123"),
+            (".env/lib/site.py", ""),
+            ("id_rsa.pub", ""),
+            ("src/token.rs", &*format!("const KEY: &str = \"\\\n{KEY}\";")),
+            ("credentials.py", "password = 'madeup123'"),
+            ("cacert.pem", "-----BEGIN CERTIFICATE-----"),
+            ("tokenizer.json", r#"{"eos_token": "<|endoftext|>", "max_token": 10000000}"#),
+            ("rows.json", r#"[{"key": "user0001", "url": "https://me@example.invalid/"}]"#),
+            ("study.toml", "pass_env = ['API_TOKEN2']\nurl = 'https://me:$PASSWORD@h/'"),
+        ] {
+            assert!(!judge(path, || Some(text.to_owned())), "{path}");
+        }
+    }
+}
