@@ -32,6 +32,7 @@ pub fn adjust(plan: &mut Plan, brief: &Brief) {
     } else if brief.profiler == Profiler::Callgrind {
         // Then the worker makes the same calls every time.
         (replay.samples, replay.warmup_ns, replay.sample_time_ns) = (1, 0, 0);
+        replay.min_calls = None;
     } else {
         (replay.samples, replay.sample_time_ns) = (7, 30_000_000);
     }
