@@ -28,18 +28,20 @@ pub(super) fn add(plan: &Plan, m: u64, between_replicas: bool, row: &mut Compari
 /// How far the interval reaches from the estimate, and how far it may to exclude 1 or to fit the
 /// margin. `None` if there is no interval.
 fn to_verdict(row: &Comparison, margin: f64) -> Option<(f64, f64)> {
-    let Some([low, high]) = row.interval else { return row.difference_interval.map(to_zero) };
-    let effect = row.estimate?.ln().abs();
+    let Some([low, high]) = row.change_interval() else {
+        return row.difference_interval.map(to_zero);
+    };
+    let effect = row.change()?.ln().abs();
     Some(((high / low).ln() / 2.0, effect.max(margin.ln_1p() - effect)))
 }
 
 /// The same for the end of the interval, or the bound, that must get past the allowed loss.
 fn to_limit(row: &Comparison, allowed: f64) -> Option<(f64, f64)> {
-    let Some([low, high]) = row.interval else { return row.excess.map(to_zero) };
+    let Some([low, high]) = row.change_interval() else { return row.excess.map(to_zero) };
     let (sign, near) = if row.better == Better::Lower { (1.0, low) } else { (-1.0, high) };
     let loss = |ratio: f64| sign * (ratio - 1.0);
-    let estimate = loss(row.estimate?);
-    let end = if estimate > allowed { loss(near) } else { row.loss_bound? };
+    let estimate = loss(row.change()?);
+    let end = if estimate > allowed { loss(near) } else { row.greatest_loss()? };
     Some(((end - estimate).abs(), (allowed - estimate).abs()))
 }
 

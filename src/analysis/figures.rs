@@ -30,7 +30,7 @@ pub(super) fn arm_values(plan: &Plan, timed: &Timed) -> Vec<ArmValue> {
             else {
                 continue;
             };
-            let values = column.medians.iter().take(look.rounds as usize).filter(|it| !it.is_nan());
+            let values = column.values.iter().take(look.rounds as usize).filter(|it| !it.is_nan());
             let values = Vec::from_iter(values.copied());
             if values.is_empty() {
                 continue;
@@ -54,7 +54,7 @@ pub(super) fn arm_values(plan: &Plan, timed: &Timed) -> Vec<ArmValue> {
 pub(super) fn geometric_means(comparisons: &[Comparison]) -> Vec<GeometricMean> {
     let mut groups: BTreeMap<_, Vec<Option<f64>>> = BTreeMap::new();
     for row in comparisons {
-        groups.entry((&row.metric, &row.arm, &row.against)).or_default().push(row.estimate);
+        groups.entry((&row.metric, &row.arm, &row.against)).or_default().push(row.change());
     }
     let means = groups.into_iter().filter_map(|((metric, arm, against), estimates)| {
         let estimates: Vec<f64> = estimates.into_iter().collect::<Option<_>>()?;

@@ -12,7 +12,7 @@ const ROUNDING: f64 = 1e-12;
 
 /// Whether a loss of more than `allowed` is proven.
 fn is_beyond(row: &Comparison, allowed: f64) -> bool {
-    match (row.interval, row.better) {
+    match (row.change_interval(), row.better) {
         (Some([low, _]), Better::Lower) => low > 1.0 + allowed,
         (Some([_, high]), Better::Higher) => high < 1.0 - allowed,
         (None, _) => row.excess.is_some_and(|[proven, _]| proven > 0.0),
@@ -20,7 +20,7 @@ fn is_beyond(row: &Comparison, allowed: f64) -> bool {
 }
 
 fn is_within(row: &Comparison, allowed: f64) -> bool {
-    row.loss_bound.is_some_and(|bound| bound <= allowed + ROUNDING)
+    row.greatest_loss().is_some_and(|bound| bound <= allowed + ROUNDING)
         || row.excess.is_some_and(|[_, bound]| bound <= 0.0)
 }
 
@@ -32,6 +32,10 @@ pub(super) fn of_row(analysis: &Analysis, row: &Comparison) -> Option<Gate> {
         Some(allowed) if is_beyond(row, allowed) => Gate::Tripped,
         Some(allowed) if is_within(row, allowed) => Gate::Passed,
         None if has_verdict => Gate::Passed,
+        // Only a gain in rare runs keeps it from being equivalent.
+        None if row.rare_runs() == Some(Verdict::Better) && is_within(row, analysis.margin) => {
+            Gate::Passed
+        }
         _ => Gate::Undecided,
     })
 }
@@ -77,7 +81,7 @@ pub(super) fn tripped(analysis: &Analysis, comparisons: &[Comparison]) -> Vec<St
             }
             _ => format!("is {}, which `fail_if` lists", row.verdict),
         };
-        let size = row.estimate.map(|ratio| format!(" ({})", change(ratio))).unwrap_or_default();
+        let size = row.change().map(|ratio| format!(" ({})", change(ratio))).unwrap_or_default();
         let subject = subject(&row.case, row.benchmark.as_deref(), &row.metric);
         format!("{subject}: {} against {}{size} {why}", row.arm, row.against)
     };

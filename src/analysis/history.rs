@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::conduct::Conduct;
+use super::habits::Habit;
 use crate::cohort::format::{
     AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, MetricOrigin, Named, Offset, Outputs, Plan,
     Record, Series, Stage, Visit, VisitStatus,
@@ -31,6 +32,8 @@ pub struct History {
     /// Why attempts were abandoned.
     pub abandoned: BTreeSet<String>,
     pub conduct: Conduct,
+    /// By arm, under a gate.
+    pub habits: BTreeMap<usize, Habit>,
     pub host: HostUse,
     /// The offsets that scored visits measured, each with its round.
     pub offsets: Vec<(u32, Offset)>,
@@ -48,8 +51,8 @@ pub struct Scored {
 
 #[derive(Default)]
 pub struct Column {
-    /// The value of each visit; NaN for one that had none, and nothing after the last that had.
-    pub medians: Vec<f64>,
+    /// The mean of each visit; NaN for one that had none, and nothing after the last that had.
+    pub(super) values: Vec<f64>,
     /// The samples of each visit that had several, with its round.
     several: Vec<(u32, f64)>,
 }
@@ -57,13 +60,13 @@ pub struct Column {
 impl Column {
     /// The value of the visit in this round, if it had one.
     pub fn value(&self, round: u32) -> Option<&f64> {
-        self.medians.get(round as usize).filter(|value| !value.is_nan())
+        self.values.get(round as usize).filter(|value| !value.is_nan())
     }
 
     /// Every sample, in no order.
     pub fn samples(&self) -> Vec<f64> {
         let is_single = |round: u32| self.several.binary_search_by_key(&round, |it| it.0).is_err();
-        let single = (0..).zip(&self.medians).filter(|(at, it)| !it.is_nan() && is_single(*at));
+        let single = (0..).zip(&self.values).filter(|(at, it)| !it.is_nan() && is_single(*at));
         single.map(|(_, value)| *value).chain(self.several.iter().map(|it| it.1)).collect()
     }
 }
@@ -82,7 +85,13 @@ impl History {
     pub fn learn(&mut self, plan: &Plan, record: Record) -> Option<()> {
         self.records += 1;
         match record {
-            Record::Visit(visit) => self.add(plan.arm_index(&visit.arm)?, *visit),
+            Record::Visit(visit) => {
+                let arm = plan.arm_index(&visit.arm)?;
+                if plan.analysis.is_gated() && visit.status == VisitStatus::Ok {
+                    self.habits.entry(arm).or_default().add(&visit);
+                }
+                self.add(arm, *visit);
+            }
             Record::Event(line) => match line.event {
                 Event::Abandon(abandon) => {
                     self.take_back(abandon.stage, abandon.round);
@@ -150,7 +159,7 @@ impl History {
             let named = scored.benchmarks.values_mut().flat_map(Named::values_mut);
             for column in scored.plain.values_mut().chain(named) {
                 column.several.truncate(column.several.partition_point(|it| it.0 < round));
-                column.medians.truncate(kept);
+                column.values.truncate(kept);
             }
         }
         self.conduct.take_back(round);
@@ -193,7 +202,7 @@ impl History {
 
     /// An arm's value in each round as built, once all of those are made.
     pub fn as_built(&self, arm: usize, series: &Series) -> Option<&[f64]> {
-        Some(&self.as_built.get(arm).filter(|_| self.has_as_built())?.column(series)?.medians)
+        Some(&self.as_built.get(arm).filter(|_| self.has_as_built())?.column(series)?.values)
     }
 
     /// Padding makes a layout larger than any build. So where laying out anew changes an output, its
@@ -237,8 +246,8 @@ impl Scored {
                 None => &mut self.plain,
             };
             let column = columns.entry(metric);
-            column.medians.resize(round, f64::NAN);
-            column.medians.push(stats::median(values));
+            column.values.resize(round, f64::NAN);
+            column.values.push(stats::mean(values));
             if values.len() > 1 {
                 column.several.extend(values.iter().map(|value| (round as u32, *value)));
             }

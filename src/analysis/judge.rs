@@ -5,11 +5,17 @@ use std::collections::BTreeMap;
 use super::history::History;
 use super::{advice, gate};
 use crate::cohort::format::{
-    ArmRole, CaseSchedule, Comparison, Interaction, Look, Pair, Plan, Schedule, Series, Square,
-    Stop, Verdict,
+    ArmRole, CaseSchedule, Comparison, Gate, Interaction, Look, Pair, Plan, Schedule, Series,
+    Square, Stop, Verdict,
 };
 use crate::plan::order;
-use crate::stats::{self, Method, Units};
+use crate::stats::{self, Method, Scrutiny, Totals, Units};
+
+/// A command that was run n times has shown nothing of a cost that comes once in many more. So an
+/// early look passes a gate only after so many runs of each arm,
+const RUNS_TO_PASS: u64 = 200;
+/// and calls an arm better or equivalent only after so many.
+const RUNS_TO_FAVOUR: u64 = 50;
 
 /// One case, with all that its figures follow from.
 #[derive(Clone, Copy)]
@@ -51,7 +57,21 @@ impl<'a> Judge<'a> {
     /// An arm's value in each round up to a look, all of which must be there.
     pub(super) fn values(&self, arm: &str, series: &Series, look: Look) -> Option<&'a [f64]> {
         let column = self.history.column(self.plan.arm_index(arm)?, series)?;
-        column.medians.get(..look.rounds as usize)
+        column.values.get(..look.rounds as usize)
+    }
+
+    /// The totals of two arms' values, if they have a ratio.
+    pub(super) fn totals(&self, series: &Series, look: Look, arms: [&[f64]; 2]) -> Option<Totals> {
+        let method = self.method(series, look);
+        let ratios = method.ratios(&[(1.0, arms[0]), (-1.0, arms[1])])?;
+        method.totals(arms, &ratios, self.scrutiny(series))
+    }
+
+    /// What repeats exactly has no rare runs.
+    fn scrutiny(&self, series: &Series) -> Option<Scrutiny> {
+        let analysis = &self.plan.analysis;
+        let level = (1.0 - analysis.confidence) / self.m.max(1) as f64;
+        (!series.exact).then_some(Scrutiny { level, allowed: analysis.fail_beyond })
     }
 
     /// With no look, or with rounds missing, its verdict is `failed`.
@@ -92,6 +112,12 @@ impl<'a> Judge<'a> {
         [row.min_ratio, row.max_ratio] = ratios.range().map(Some);
         (row.median_ratio, row.loss_bound) = (Some(ratios.median()), method.loss_bound(&ratios));
         (row.estimate, row.interval) = (Some(ratios.centre.estimate), ratios.centre.interval);
+        if let Some(totals) = method.totals([arm, against], &ratios, self.scrutiny(series)) {
+            (row.total_ratio, row.total_p) = (Some(totals.ratio), totals.p);
+            if let Some((interval, verdict)) = totals.rare {
+                (row.total_interval, row.verdict) = (Some(interval), verdict);
+            }
+        }
         let logs = ratios.logs();
         if row.replicas.is_some() {
             row.replica_ratios = method.units.of(&logs).into_iter().map(libm::exp).collect();
@@ -149,7 +175,7 @@ impl<'a> Judge<'a> {
                 awaited.filter(|it| only_controls || it.1.role != ArmRole::Control)
             {
                 if ending.contains_key(&self.stops_with(series))
-                    && !gate::is_settled(plan, &self.comparison(series, pair, early))
+                    && !self.is_settled(series, &self.comparison(series, pair, early))
                 {
                     ending.remove(&self.stops_with(series));
                 }
@@ -164,6 +190,20 @@ impl<'a> Judge<'a> {
             endings.extend(ending.into_keys().map(|benchmark| (benchmark, Some(*look))));
         }
         endings
+    }
+
+    fn is_settled(&self, series: &Series, row: &Comparison) -> bool {
+        let Plan { measure, replay, .. } = self.plan;
+        // The visit of a function, or of a harness's benchmark, holds many calls.
+        let is_whole_command = series.benchmark.is_none() && !measure.kind.calls_in_batches();
+        let least_runs = match (row.gate, row.verdict) {
+            _ if series.exact || !is_whole_command => 0,
+            (Some(Gate::Passed), _) => RUNS_TO_PASS,
+            (None, Verdict::Better | Verdict::Equivalent) => RUNS_TO_FAVOUR,
+            _ => 0,
+        };
+        let runs = u64::from(row.rounds) * u64::from(replay.samples);
+        runs >= least_runs && gate::is_settled(self.plan, row)
     }
 
     /// Whether the rounds so far end at a look, where alone anything can end.

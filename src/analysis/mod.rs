@@ -5,11 +5,14 @@ mod clocks;
 mod conduct;
 mod figures;
 mod gate;
+mod habits;
 pub mod history;
 pub mod judge;
 mod qualification;
 mod rankings;
 pub mod schedule;
+#[cfg(test)]
+mod tests;
 pub mod validity;
 mod warnings;
 

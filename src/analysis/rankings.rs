@@ -40,8 +40,15 @@ fn rank(
     let (method, base) = (judge.method(series, look), arms[0]);
     let values = arms.iter().map(|arm| judge.values(arm, series, look));
     let values: Vec<&[f64]> = values.collect::<Option<_>>()?;
-    let ratio =
-        |own: &&[f64]| Some(method.ratios(&[(1.0, own), (-1.0, values[0])])?.centre.estimate);
+    let ratio = |own: &&[f64]| {
+        let totals = judge.totals(series, look, [own, values[0]]).filter(|it| it.rare.is_some());
+        let typical = || Some(method.ratios(&[(1.0, own), (-1.0, values[0])])?.centre.estimate);
+        totals.map(|totals| totals.ratio).or_else(typical)
+    };
+    let verdict = |ours: &[f64], theirs: &[f64]| {
+        let rare = judge.totals(series, look, [ours, theirs]).and_then(|totals| totals.rare);
+        rare.map_or_else(|| method.verdict(ours, theirs), |(_, verdict)| verdict)
+    };
     let difference = |own: &&[f64]| method.by_differences(own, values[0]).0.estimate;
     let scores: Option<Vec<f64>> = values.iter().map(ratio).collect();
     let scores = scores.unwrap_or_else(|| values.iter().map(difference).collect());
@@ -51,7 +58,7 @@ fn rank(
     order.order_by(|a, b| loss(a).total_cmp(&loss(b)));
     let is_unbeaten = |arm: &&usize| {
         let mut others = order.iter().filter(|other| other != arm);
-        others.all(|other| method.verdict(values[**arm], values[*other]) != Verdict::Worse)
+        others.all(|other| verdict(values[**arm], values[*other]) != Verdict::Worse)
     };
     let is_paired =
         |arm: &String| judge.plan.pairs.iter().any(|it| it.arm == *arm && it.against == *base);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::schedule::least_rounds;
-use super::{Facts, Timed, clocks, conduct};
+use super::{Facts, Timed, clocks, conduct, habits};
 use crate::cohort::format::{
     ArmRole, Comparison, Content, Format, Pair, Plan, RULES, Schedule, Series, Task, TaskId,
     TreeEntry, Warning, Work,
@@ -25,6 +25,8 @@ pub(super) fn find(
     found.extend(source_notes(facts));
     found.extend(remarks::of_tasks(plan, |id| Some(&facts.tasks.get(id)?.receipt)));
     found.extend(conduct::warnings(plan, cases));
+    found.extend(habits::warnings(facts, cases));
+    found.extend(comparisons.iter().filter_map(remarks::rare_runs));
     let without_ratio =
         comparisons.iter().filter(|row| row.lacks_ratio() && plan.explains.is_none());
     found.extend(remarks::no_ratio(&without_ratio.collect::<Vec<_>>(), RULES));
@@ -74,7 +76,7 @@ fn patterns(plan: &Plan, timed: &Timed, series: &Series) -> Vec<Warning> {
     let alike = if plan.replay.replicas.is_none() { &series.arms[..] } else { &[] };
     let arms = || alike.iter().filter_map(|arm| Some((arm, column(arm)?)));
     let drift = arms().find_map(|(arm, column)| {
-        let reported = Vec::from_iter(column.medians.iter().copied().filter(|it| !it.is_nan()));
+        let reported = Vec::from_iter(column.values.iter().copied().filter(|it| !it.is_nan()));
         Some(remarks::drift(case, series, arm, shape::drift(&reported)?))
     });
     let modes = arms().find_map(|(arm, column)| {
@@ -82,7 +84,7 @@ fn patterns(plan: &Plan, timed: &Timed, series: &Series) -> Vec<Warning> {
     });
     let position = |pair @ Pair { arm, against, .. }: &Pair| {
         let positions = |name: &str| Some(&timed.history.scored[plan.arm_index(name)?].positions);
-        let values = column(arm)?.medians.iter().zip(&column(against)?.medians);
+        let values = column(arm)?.values.iter().zip(&column(against)?.values);
         let (mut first, mut second) = (Vec::new(), Vec::new());
         for ((a, b), (ours, theirs)) in values.zip(positions(arm)?.iter().zip(positions(against)?))
         {

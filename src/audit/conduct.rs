@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::course::room_for;
+use super::habits::Habit;
 use crate::cohort::format::{
     Blob, CaseSchedule, Event, Found, Plan, Record, Series, Stage, Visit, VisitStatus,
 };
@@ -16,6 +17,8 @@ pub struct Conduct {
     /// By arm, the first rule that only warns and did not hold.
     pub broken_rules: BTreeMap<String, String>,
     pub cautions: Cautions,
+    /// By arm, under a gate.
+    pub habits: BTreeMap<usize, Habit>,
     /// The nodes of the timed visits.
     pub nodes: BTreeSet<String>,
     /// In the plan's order, once a visit has been timed.
@@ -60,6 +63,9 @@ impl Conduct {
     fn visit(&mut self, plan: &Plan, schedule: &CaseSchedule, visit: &Visit) {
         let Some(arm) = plan.arm_index(&visit.arm) else { return };
         self.cautions.note(arm, visit);
+        if visit.status == VisitStatus::Ok && plan.analysis.is_gated() {
+            self.habits.entry(arm).or_default().take(visit);
+        }
         for finding in &visit.checks {
             let Found::Warning(why) = &finding.found else { continue };
             self.broken_rules.entry(visit.arm.to_string()).or_insert_with(|| why.clone());

@@ -1,6 +1,7 @@
 //! The course of one case: each of its records must be the one that the schedule calls for next.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use super::arithmetic::spread;
 use super::contents::Contents;
@@ -11,8 +12,8 @@ use super::schedule::{check_series, rounds_per_block};
 use super::{counters, native, python, samples};
 use crate::cohort::VISITS;
 use crate::cohort::format::{
-    AS_BUILT_ROUNDS, Abandon, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset, Record,
-    Setup, Stage, Stop, Subject, Visit, VisitStatus,
+    AS_BUILT_ROUNDS, Abandon, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset,
+    Outputs, Record, Setup, Stage, Stop, Subject, Visit, VisitStatus,
 };
 
 /// The drills need the timed visits of so many rounds.
@@ -38,6 +39,8 @@ pub struct Course<'a> {
     /// The same two for the latest visits of the steps' own binaries.
     built: usize,
     built_values: Vec<Vec<f64>>,
+    /// From rules 3 on: by arm, its outputs as built that its first layout does not repeat.
+    unpadded: BTreeMap<usize, Outputs>,
     /// What scored visits measured, each with its round.
     pub offsets: Vec<(u32, Offset)>,
     node: Option<String>,
@@ -87,6 +90,7 @@ impl<'a> Course<'a> {
             values: Vec::new(),
             built: 0,
             built_values: Vec::new(),
+            unpadded: BTreeMap::new(),
             offsets: Vec::new(),
             node: None,
             failures: Vec::new(),
@@ -160,6 +164,10 @@ impl<'a> Course<'a> {
             .map_or(&[], Vec::as_slice)
     }
 
+    pub fn unpadded(&self, arm: usize) -> Option<&Outputs> {
+        self.unpadded.get(&arm)
+    }
+
     /// The visits of the steps' own binaries that the case must have.
     fn built_in_all(&self) -> usize {
         AS_BUILT_ROUNDS as usize * self.case.as_built.len()
@@ -208,7 +216,14 @@ impl<'a> Course<'a> {
         findings.note(samples::check_ending(setup, &visit), name);
         if visit.status == VisitStatus::Ok {
             findings.note(samples::check_times(plan, &visit, &self.verified), name);
-            findings.note(samples::check_measured(plan, &visit), name);
+            let unpadded = self.unpadded(arm).filter(|_| visit.stage == Stage::Replay);
+            findings.note(samples::check_measured(plan, &visit, unpadded), name);
+            if visit.stage == Stage::AsBuilt && self.evidence.results.rules >= 3 {
+                let mut built = visit.outputs.clone();
+                built
+                    .retain(|name| self.verified[arm].outputs.get(name) != visit.outputs.get(name));
+                self.unpadded.insert(arm, built);
+            }
             self.check_subject(arm, &visit, &name, contents, findings);
             if visit.stage >= Stage::AsBuilt {
                 findings.note(self.score(arm, &visit), name);
@@ -291,7 +306,8 @@ impl<'a> Course<'a> {
         if visit.status == VisitStatus::Ok {
             let verified = self.verified_in(visit.replica);
             let (baseline, own) = (&verified[0], &verified[arm]);
-            let trial = Trial { visit, baseline, own, same_round };
+            let same_output = self.evidence.plan.analysis.same_output;
+            let trial = Trial { visit, baseline, own, same_round, same_output };
             rules::check(
                 contents,
                 self.setup(visit, arm),
@@ -402,9 +418,8 @@ impl<'a> Course<'a> {
                 continue;
             }
             let (benchmark, metric) = (series.benchmark.as_deref(), &series.metric);
-            let Some(found) =
-                spread(visit.samples_of(benchmark, metric).unwrap_or_default().iter().copied())
-            else {
+            let samples = visit.samples_of(benchmark, metric).unwrap_or_default();
+            let Some(found) = spread(samples.iter().copied()) else {
                 // Whether its benchmark had ended is checked with the looks.
                 let may_have_ended = plan.replay.stop == Stop::Each && visit.stage == Stage::Replay;
                 let may_lapse = !series.compared && visit.mentions(benchmark, metric);
@@ -417,7 +432,11 @@ impl<'a> Course<'a> {
             let first = earlier.filter(|value| !value.is_nan()).unwrap_or(&found.min);
             let repeats = [found.min, found.max] == [*first; 2];
             demand!(repeats || !series.exact, "{metric} varies, though it is declared exact");
-            values[arm].push(found.median);
+            let mean = samples.iter().sum::<f64>() / samples.len() as f64;
+            values[arm].push(match self.evidence.results.rules {
+                ..3 => found.median,
+                _ => mean.max(found.min).min(found.max),
+            });
         }
         if visit.stage == Stage::AsBuilt {
             return Ok(());

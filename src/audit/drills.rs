@@ -13,8 +13,9 @@ use super::forgery::{self, Damage, Forger};
 use super::manifest::{self, Written};
 use super::misstate;
 use super::raw::{Rereader, has_witness};
+use super::samples;
 use super::warnings::Expected;
-use crate::cohort::format::{Drill, DrillOutcome, Record};
+use crate::cohort::format::{Drill, DrillOutcome, Kind, MetricOrigin, Record};
 use crate::cohort::{PROVENANCE, RESULTS, VISITS};
 use crate::remarks;
 use crate::sorting::Sorting;
@@ -40,6 +41,12 @@ const DRILLS: &[(&str, Plant, &str)] = &[
     ("zero time", Plant::Journal(forgery::zero_time), "a visit that measured a time"),
     ("wrong median", Plant::Figure(Fault::Median), "a case with results"),
     ("wrong ratio", Plant::Figure(Fault::Ratio), "a comparison with a ratio"),
+    (TOTAL, Plant::Figure(Fault::Total), "a comparison with a ratio of totals"),
+    (
+        "wrong test of totals",
+        Plant::Figure(Fault::RareRuns),
+        "a total that differs from its estimate",
+    ),
     ("wrong loss bound", Plant::Figure(Fault::LossBound), "a comparison with a bound on its loss"),
     ("wrong gate", Plant::Figure(Fault::Gate), "a gate"),
     ("wrong replica ratio", Plant::Figure(Fault::Replica), "replicas"),
@@ -66,6 +73,12 @@ const DRILLS: &[(&str, Plant, &str)] = &[
         Plant::Other(doubled_samples),
         "a command that reported samples, or that ran with no `prepare` and no service",
     ),
+    (
+        "wrong unlike lines",
+        Plant::Journal(forgery::other_lines),
+        "an output that differs under `same_output`",
+    ),
+    ("padded size", Plant::Other(padded_size), "the size of an output that layouts change"),
     ("unmoved layout", Plant::Other(unmoved_layout), "a file that was relinked"),
     ("relabelled knob", Plant::Other(relabelled_knob), "a variant"),
     ("other manifest", Plant::Other(other_manifest), "a manifest"),
@@ -75,6 +88,9 @@ const DRILLS: &[(&str, Plant, &str)] = &[
 
 /// No release that works by rules 1 has this drill.
 pub const WARNINGS: &str = "altered warnings";
+
+/// Nor has any that works by rules 2 this one.
+pub const TOTAL: &str = "wrong total";
 
 const COMPARED: &str = "an output that is not empty, under a byte or numeric rule that can fail";
 
@@ -165,6 +181,28 @@ fn doubled_samples(subjects: &Subjects, contents: &Contents) -> Option<(Fault, F
     readings.for_each(|it| it.end = it.end.wrapping_add(it.end.abs_diff(it.start).max(1)));
     let outcome = Rereader::new(evidence).check(contents, case, &forged);
     noted(Fault::Reading, outcome, format!("{VISITS} (arm {} on case {})", visit.arm, case.id))
+}
+
+/// Passes off the size that a layout has as the size of what was built.
+fn padded_size(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
+    let plan = &subjects.evidence.plan;
+    let sized = plan.metrics.iter().filter_map(|(name, metric)| match &metric.from {
+        MetricOrigin::SizeOf(output) if plan.measure.kind != Kind::Native => Some((name, output)),
+        _ => None,
+    });
+    let mut pairings = sized.flat_map(|it| subjects.courses.iter().map(move |course| (it, course)));
+    pairings.find_map(|((metric, output), course)| {
+        let unpadded = course.unpadded(0)?;
+        let mut forged = course.verified.first()?.clone();
+        let padded = forged.outputs.get(output)?.bytes.max(unpadded.get(output)?.bytes + 1);
+        forged.samples.insert(metric, vec![padded as f64; plan.replay.samples as usize]);
+        let outcome = samples::check_measured(plan, &forged, Some(unpadded));
+        noted(
+            Fault::Size,
+            outcome,
+            format!("{VISITS} (arm {} on case {})", forged.arm, forged.case),
+        )
+    })
 }
 
 fn unmoved_layout(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Findings)> {

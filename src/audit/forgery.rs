@@ -8,7 +8,7 @@ use super::numeric::{Operand, last_number};
 use super::samples::is_time;
 use crate::cohort::Digest;
 use crate::cohort::format::{
-    Against, BufferRole, Check, Plan, Record, Rule, Stage, Target, Visit, guard_pattern,
+    Against, BufferRole, Check, Found, Plan, Record, Rule, Stage, Target, Visit, guard_pattern,
 };
 
 pub struct Forger<'f, 'c> {
@@ -244,5 +244,17 @@ fn in_text(
         at: span.start,
         removed: end.checked_sub(span.start)?,
         inserted: inserted.into(),
+    })
+}
+
+/// Puts another line among those in which an output differs.
+pub fn other_lines(forger: &mut Forger) -> Option<Fault> {
+    forger.records.iter_mut().find_map(|(_, record)| {
+        let Record::Visit(visit) = record else { return None };
+        visit.checks.iter_mut().find_map(|finding| {
+            let Found::UnlikeLines(lines) = &mut finding.found else { return None };
+            *lines ^= 1;
+            Some(Fault::Lines)
+        })
     })
 }

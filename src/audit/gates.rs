@@ -1,13 +1,27 @@
 //! The gate, what each comparison says to it, and the advice on those that are open.
 
+use std::borrow::Cow;
+
 use super::evidence::Evidence;
 use super::figures::same_count;
 use super::findings::{Checked, demand};
 use super::schedule::{least_units, rounds_per_block, rounds_per_cycle};
 use crate::cohort::format::{
-    Analysis, ArmRole, Better, Comparison, Gate, Plan, RunStatus, Stop, Verdict,
+    Analysis, ArmRole, Better, Comparison, Gate, Plan, RunStatus, Series, Stop, Verdict,
 };
 use crate::text::change;
+
+/// A row whose totals stand in for its ranks where rare runs count, and whether those are a gain.
+fn as_judged(row: &Comparison) -> (Cow<'_, Comparison>, bool) {
+    let Some([low, high]) = row.total_interval else { return (Cow::Borrowed(row), false) };
+    let (is_gain, far_end) = match row.better {
+        Better::Lower => (row.total_ratio < row.estimate, high - 1.0),
+        Better::Higher => (row.total_ratio > row.estimate, 1.0 - low),
+    };
+    let loss_bound = if is_gain { row.loss_bound } else { Some(far_end) };
+    let (estimate, interval) = (row.total_ratio, row.total_interval);
+    (Cow::Owned(Comparison { estimate, interval, loss_bound, ..row.clone() }), is_gain)
+}
 
 fn loses_over(row: &Comparison, limit: f64) -> bool {
     match (row.interval, row.excess) {
@@ -20,12 +34,13 @@ fn loses_over(row: &Comparison, limit: f64) -> bool {
 }
 
 pub fn state(analysis: &Analysis, row: &Comparison) -> Option<Gate> {
-    let limit = analysis.fail_beyond;
-    if analysis.fail_if.contains(&row.verdict) || limit.is_some_and(|it| loses_over(row, it)) {
+    let (limit, (row, has_rare_gain)) = (analysis.fail_beyond, as_judged(row));
+    if analysis.fail_if.contains(&row.verdict) || limit.is_some_and(|it| loses_over(&row, it)) {
         return Some(Gate::Tripped);
     }
     let clears = match (limit, row.loss_bound, row.excess) {
         (None, ..) if analysis.fail_if.is_empty() => return None,
+        (None, Some(bound), _) if has_rare_gain && bound <= analysis.margin + 1e-12 => true,
         (None, ..) => row.verdict <= Verdict::Equivalent,
         (Some(limit), Some(bound), _) => bound <= limit + 1e-12,
         (Some(_), None, excess) => excess.is_some_and(|[_, bound]| bound <= 0.0),
@@ -39,6 +54,20 @@ pub fn lets_stop(plan: &Plan, row: &Comparison) -> bool {
     row.gate != Some(Gate::Undecided) && !(needs_verdict && row.verdict == Verdict::Inconclusive)
 }
 
+/// Whether a command that is timed as a whole has run often enough for an early end in its favour.
+pub fn has_run_enough(plan: &Plan, series: &Series, row: &Comparison) -> bool {
+    let runs = row.rounds.saturating_mul(plan.replay.samples);
+    let is_favoured = matches!(row.verdict, Verdict::Better | Verdict::Equivalent);
+    let is_too_few = match row.gate {
+        Some(gate) => gate == Gate::Passed && runs < 200,
+        None => is_favoured && runs < 50,
+    };
+    !is_too_few
+        || series.exact
+        || series.benchmark.is_some()
+        || plan.measure.kind.calls_in_batches()
+}
+
 /// Holds the gate that is `stated` against the rows and the warnings, which have their own checks.
 pub fn check(Evidence { plan, schedule, results, .. }: &Evidence, stated: Option<Gate>) -> Checked {
     let variants = || plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant);
@@ -49,7 +78,7 @@ pub fn check(Evidence { plan, schedule, results, .. }: &Evidence, stated: Option
     let tripped = Vec::from_iter(states.iter().filter(|(_, state)| *state == Some(Gate::Tripped)));
     same_count("`gates`", results.gates.len(), tripped.len())?;
     for (line, (row, _)) in results.gates.iter().zip(&tripped) {
-        let size = row.estimate.map(change);
+        let size = as_judged(row).0.estimate.map(change);
         let names = [&row.metric, &row.case, &row.arm, &row.against].map(|it| it.as_str());
         let mut facts = names.into_iter().chain(row.benchmark.as_deref()).chain(size.as_deref());
         demand!(facts.all(|fact| line.contains(fact)), "a line of `gates` is not about its row");
@@ -81,7 +110,7 @@ pub fn advise(plan: &Plan, m: u64, replicas_lie_apart: bool, row: &mut Compariso
     let blocks = u64::from(row.replicas.unwrap_or(1));
     let pass = (blocks * block).checked_next_multiple_of(rounds_per_cycle(plan) as u64);
     let whole = |rounds: u64| rounds.checked_next_multiple_of(pass?);
-    let Some(overreach) = overreach(row, limit, plan.analysis.margin) else {
+    let Some(overreach) = overreach(&as_judged(row).0, limit, plan.analysis.margin) else {
         let units = least_units((1.0 - plan.analysis.confidence) / m.max(1) as f64);
         match row.replicas {
             Some(_) => row.replicas_needed = Some(units),

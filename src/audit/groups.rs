@@ -68,11 +68,16 @@ pub fn rankings(reckoner: &mut Reckoner, sight: Sight) -> Vec<Ranking> {
         let base = sight.values(arms[0]);
         let by_ratio = arms.iter().all(|arm| quotients(sight.values(arm), base).is_some());
         let mut scored = Vec::from_iter(arms.iter().map(|arm| {
-            let found = match quotients(sight.values(arm), base).filter(|_| by_ratio) {
-                Some(ratios) => reckoner.locate_ratio(sight, &ratios),
-                None => reckoner.locate(sight, &beyond(sight.values(arm), base, 0.0)),
+            let own = sight.values(arm);
+            let score = match quotients(own, base).filter(|_| by_ratio) {
+                Some(ratios) => {
+                    let found = reckoner.locate_ratio(sight, &ratios);
+                    let totals = reckoner.totals(sight, [own, base], &found);
+                    totals.filter(|it| it.interval.is_some()).map_or(found.estimate, |it| it.ratio)
+                }
+                None => reckoner.locate(sight, &beyond(own, base, 0.0)).estimate,
             };
-            (sight.sign() * found.estimate + 0.0, (*arm).to_owned())
+            (sight.sign() * score + 0.0, (*arm).to_owned())
         }));
         scored.order_by(|a, b| a.0.total_cmp(&b.0));
         let order = Vec::from_iter(scored.into_iter().map(|(_, arm)| arm));

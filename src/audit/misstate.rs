@@ -36,6 +36,10 @@ fn figure_of(row: &mut Comparison, fault: Fault) -> Option<()> {
             .as_mut()
             .or(row.excess.as_mut().map(|it| &mut it[1]))
             .map(|bound| *bound -= NUDGE * bound.abs().max(1.0)),
+        Fault::Total => row.total_ratio.as_mut().map(nudge),
+        Fault::RareRuns => {
+            row.total_interval.as_mut().map(|it| &mut it[1]).or(row.total_p.as_mut()).map(nudge)
+        }
         Fault::Replica => row.replica_ratios.last_mut().map(nudge),
         Fault::AsBuilt => row.as_built.as_mut().map(nudge),
         _ => row.median_ratio.as_mut().map(nudge),

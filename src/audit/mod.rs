@@ -19,6 +19,7 @@ mod findings;
 mod forgery;
 mod gates;
 mod groups;
+mod habits;
 mod journal;
 mod layout;
 mod listings;
@@ -38,6 +39,7 @@ pub mod search;
 mod shapes;
 mod store;
 mod summary;
+mod totals;
 mod warnings;
 
 use std::thread;

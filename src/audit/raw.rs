@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::arithmetic::{agree, all_agree};
 use super::contents::Contents;
 use super::evidence::Evidence;
-use super::findings::{Checked, Trouble, demand, wrong};
+use super::findings::{Checked, demand, wrong};
 use super::store::blob_of;
 use crate::cohort::format::{
     Blob, Case, Format, Kind, MetricOrigin, Plan, Setup, Stage, Subject, Visit, VisitStatus,
@@ -33,7 +33,7 @@ pub struct Rereader<'a> {
     rules: u32,
     has_patterns: bool,
     empty: Blob,
-    recent: Vec<(Run, u32, Rc<Readings>)>,
+    recent: Vec<(Run, Rc<Readings>)>,
 }
 
 impl<'a> Rereader<'a> {
@@ -63,20 +63,12 @@ impl<'a> Rereader<'a> {
             let fits = agree(sum, elapsed) || sum < elapsed && !runs_alone(setup);
             demand!(fits, Reading => "its samples of wall do not fit the time that it took");
         }
-        // An older release may have made the visit, in a run that a newer one resumed.
-        let present = self.check_under(self.rules, contents, visit);
-        present.or_else(|trouble| match trouble {
-            Trouble::Omitted(_) => Err(trouble),
-            Trouble::Wrong(..) => {
-                let mut older = (1..self.rules).rev();
-                older.find_map(|rules| self.check_under(rules, contents, visit).ok()).ok_or(trouble)
-            }
-        })
+        self.check_reported(contents, visit)
     }
 
-    fn check_under(&mut self, rules: u32, contents: &Contents, visit: &Visit) -> Checked<usize> {
+    fn check_reported(&mut self, contents: &Contents, visit: &Visit) -> Checked<usize> {
         let (runs, is_whole) = self.runs(visit);
-        let read = runs.into_iter().map(|run| self.read(run, rules, contents));
+        let read = runs.into_iter().map(|run| self.read(run, contents));
         let read: Vec<Rc<Readings>> = read.collect::<Checked<_>>()?;
         let mut series: BTreeMap<_, Vec<f64>> = BTreeMap::new();
         for readings in &read {
@@ -153,8 +145,8 @@ impl<'a> Rereader<'a> {
         ((0..count).map(run).collect(), whole)
     }
 
-    fn read(&mut self, run: Run, rules: u32, contents: &Contents) -> Checked<Rc<Readings>> {
-        if let Some((.., known)) = self.recent.iter().find(|it| it.0 == run && it.1 == rules) {
+    fn read(&mut self, run: Run, contents: &Contents) -> Checked<Rc<Readings>> {
+        if let Some((_, known)) = self.recent.iter().find(|it| it.0 == run) {
             return Ok(known.clone());
         }
         let place = |path: fn(_) -> String, blob| contents.place_of(contents.stored(path, blob)?);
@@ -165,7 +157,7 @@ impl<'a> Rereader<'a> {
             raw: &raw.collect::<Checked<Vec<_>>>()?,
             stdout: &place(output_path, run.stdout)?,
             stderr: &place(visit_log_path, run.stderr)?,
-            rules,
+            rules: self.rules,
         });
         let unreadable =
             |why| wrong!(Reading => "what its command reported gives no samples: {why}");
@@ -173,7 +165,7 @@ impl<'a> Rereader<'a> {
         if self.recent.len() == MOST_REMEMBERED {
             self.recent.remove(0);
         }
-        self.recent.push((run, rules, read.clone()));
+        self.recent.push((run, read.clone()));
         Ok(read)
     }
 }

@@ -8,6 +8,7 @@ use super::course::Course;
 use super::evidence::Evidence;
 use super::findings::{Checked, demand, wrong};
 use super::schedule::{pairs_with, rounds_per_block, squares_with};
+use super::totals::{self, Totals};
 use super::{gates, groups};
 use crate::cohort::format::{
     ArmRole, Better, Comparison, Interaction, Look, Pair, Series, Square, Stop, Verdict,
@@ -97,12 +98,16 @@ impl<'a> Reckoner<'a> {
 
     fn is_settled(&mut self, sight: Sight, only_controls: bool) -> bool {
         let (plan, series) = (&self.evidence.plan, sight.series());
+        let rules = self.evidence.results.rules;
         let mut awaited =
             pairs_with(plan, series).filter(|it| only_controls || it.role != ArmRole::Control);
         !series.compared
-            || awaited.all(|pair| gates::lets_stop(plan, &self.compare(sight, pair)))
-                && squares_with(plan, series)
-                    .all(|square| self.interact(sight, square).verdict != Verdict::Inconclusive)
+            || awaited.all(|pair| {
+                let row = self.compare(sight, pair);
+                gates::lets_stop(plan, &row)
+                    && (rules < 3 || gates::has_run_enough(plan, series, &row))
+            }) && squares_with(plan, series)
+                .all(|square| self.interact(sight, square).verdict != Verdict::Inconclusive)
     }
 
     pub fn compare(&mut self, sight: Sight, pair: &Pair) -> Comparison {
@@ -156,6 +161,10 @@ impl<'a> Reckoner<'a> {
         let found = self.locate_ratio(sight, &ratios);
         (row.estimate, row.interval) = (Some(found.estimate), found.interval);
         row.loss_bound = found.bounds.map(|ends| sign * (ends[usize::from(sign > 0.0)] - 1.0));
+        if let Some(totals) = self.totals(sight, [ours, theirs], &found) {
+            (row.total_ratio, row.total_p) = (Some(totals.ratio), totals.p);
+            row.total_interval = totals.interval;
+        }
         if row.replicas.is_some() {
             row.replica_ratios = self.units(&logs(&ratios)).into_iter().map(libm::exp).collect();
         }
@@ -186,8 +195,11 @@ impl<'a> Reckoner<'a> {
         let is_exact = self.is_exact(sight);
         let by_ratio = !is_exact && self.evidence.plan.explains.is_none();
         if let Some(ratios) = quotients(ours, theirs).filter(|_| by_ratio) {
-            let interval = self.locate_ratio(sight, &ratios).interval;
-            return self.by_ratio(sight, interval);
+            let found = self.locate_ratio(sight, &ratios);
+            return match self.totals(sight, [ours, theirs], &found).and_then(|it| it.interval) {
+                None => self.by_ratio(sight, found.interval),
+                of_totals => by_side(sight, of_totals, 1.0),
+            };
         }
         if self.evidence.results.rules == 1 && !is_exact {
             return Verdict::Inconclusive;
@@ -201,6 +213,13 @@ impl<'a> Reckoner<'a> {
             }
             (_, interval, _) => by_side(sight, interval, 0.0),
         }
+    }
+
+    /// `found` is where the ratios of these two arms lie.
+    pub fn totals(&self, sight: Sight, arms: [&[f64]; 2], found: &Located) -> Option<Totals> {
+        let Evidence { plan, results, .. } = self.evidence;
+        (results.rules >= 3)
+            .then(|| totals::of(plan, sight, arms, (found.estimate, found.interval)))?
     }
 
     fn by_ratio(&self, sight: Sight, interval: Option<[f64; 2]>) -> Verdict {

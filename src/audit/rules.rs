@@ -1,5 +1,8 @@
 //! The outputs and artifacts of a visit, held once more against the rules of its arm and case.
 
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+
 use super::arithmetic::agree;
 use super::contents::{Contents, Item};
 use super::findings::{Checked, Findings, Trouble, demand, wrong};
@@ -19,6 +22,8 @@ pub struct Trial<'v> {
     pub own: &'v Visit,
     /// The baseline's visit of this round, unless the run was interrupted before it was on record.
     pub same_round: Option<&'v Visit>,
+    /// The plan's setting, under which a visit records the lines that differ.
+    pub same_output: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +99,9 @@ fn apply(
         }
         changed = Some(*changed_lines);
     }
+    let is_sifted = trial.same_output && rule.warn && rule.check == Check::Bytes;
+    let sifted = against.as_ref().ok().filter(|_| is_sifted && rule.output().is_some());
+    check_lines(contents, target, sifted, &recorded)?;
     let mut tally = None;
     let holds = match &rule.check {
         Check::None => Ok(()),
@@ -148,6 +156,35 @@ fn apply(
         check_tally(tally, &recorded)?;
     }
     Ok(basis)
+}
+
+/// `against` is there only if the lines that differ from it must be on record.
+fn check_lines(
+    contents: &Contents,
+    target: Side,
+    against: Option<&Side>,
+    recorded: &[&Found],
+) -> Checked {
+    let mut due = None;
+    if let Some(against) = against.filter(|against| against.item.blob != target.item.blob) {
+        let mut ours = BufReader::new(contents.open(target.item, 0)?).split(b'\n');
+        let mut theirs = BufReader::new(contents.open(against.item, 0)?).split(b'\n');
+        let lines = due.insert(0);
+        for place in (0..u32::BITS).cycle() {
+            let pair = (ours.next().transpose()?, theirs.next().transpose()?);
+            if pair == (None, None) {
+                break;
+            }
+            *lines |= u32::from(pair.0 != pair.1) << place;
+        }
+    }
+    let stated = recorded.iter().filter_map(|found| match found {
+        Found::UnlikeLines(lines) => Some(*lines),
+        _ => None,
+    });
+    let follows = BTreeSet::from_iter(stated) == BTreeSet::from_iter(due);
+    demand!(follows, Lines => "the lines in which it differs are not those on record");
+    Ok(())
 }
 
 fn check_tally(tally: Tally, recorded: &[&Found]) -> Checked {

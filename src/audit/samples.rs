@@ -2,7 +2,9 @@
 
 use super::contents::Contents;
 use super::findings::{Checked, demand};
-use crate::cohort::format::{Kind, MetricOrigin, Plan, Setup, Stage, Subject, Visit, VisitStatus};
+use crate::cohort::format::{
+    Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
+};
 use crate::cohort::visit_log_path;
 use crate::text::nanoseconds_in;
 
@@ -62,7 +64,8 @@ pub fn check_times(plan: &Plan, visit: &Visit, verified: &[Visit]) -> Checked {
 }
 
 /// What oneknob measures itself has one sample for each run or batch, so none can have been dropped.
-pub fn check_measured(plan: &Plan, visit: &Visit) -> Checked {
+/// The sizes of the `unpadded` outputs stand in for those of the visit's own.
+pub fn check_measured(plan: &Plan, visit: &Visit, unpadded: Option<&Outputs>) -> Checked {
     for by in visit.gpus.iter().flat_map(|state| state.throttled_by()) {
         let is_told = visit.cautions.iter().any(|caution| caution.message.ends_with(by));
         demand!(is_told, "it does not say that its GPU was throttled by {by}");
@@ -76,11 +79,16 @@ pub fn check_measured(plan: &Plan, visit: &Visit) -> Checked {
                 demand!(found == asked, "it has {found} samples of {name}, and must have {asked}");
             }
             MetricOrigin::SizeOf(output) if plan.measure.kind != Kind::Native => {
+                if let Some(built) = unpadded.and_then(|outputs| outputs.get(output)) {
+                    let follows = values() == vec![built.bytes as f64; asked];
+                    demand!(follows, Size => "its samples of {name} are not the size of {output} as built");
+                    continue;
+                }
                 let runs = || [&visit.outputs].into_iter().chain(&visit.other_outputs);
                 let sizes = || runs().filter_map(|run| run.get(output)).map(|it| it.bytes as f64);
                 let follows = values().iter().all(|value| sizes().any(|size| size == *value))
                     && sizes().all(|size| values().contains(&size));
-                demand!(follows, "its samples of {name} are not the sizes of {output}");
+                demand!(follows, Size => "its samples of {name} are not the sizes of {output}");
             }
             _ => {}
         }

@@ -120,7 +120,9 @@ impl Seal {
         // The stored `passed` is never consulted; what it summed up is.
         let audit = cohort.read::<Audit>(AUDIT).map_err(|error| findings.problem(error)).ok();
         let drills = || audit.iter().flat_map(|audit| &audit.drills);
-        if results.rules < 2 && drills().any(|drill| drill.name == drills::WARNINGS) {
+        let has_drill = |name| drills().any(|drill| drill.name == name);
+        let since = [(2, drills::WARNINGS), (3, drills::TOTAL)];
+        if since.into_iter().any(|(rules, name)| results.rules < rules && has_drill(name)) {
             findings.problem(format!("{RESULTS}: its `rules` are older than the run's own audit"));
         }
         let audit_agrees = audit.is_none_or(|audit| audit.problems.is_empty() == seal.audit_passed);

@@ -207,7 +207,7 @@ fn check_means(results: &Results) -> Checked {
     let mut logs: BTreeMap<_, Vec<Option<f64>>> = BTreeMap::new();
     for row in results.comparisons.iter().filter(|_| results.failures.is_empty()) {
         let pair = (&*row.metric, &*row.arm, &*row.against);
-        logs.entry(pair).or_default().push(row.estimate.map(f64::ln));
+        logs.entry(pair).or_default().push(row.change().map(f64::ln));
     }
     logs.retain(|_, logs| logs.len() > 1 && !logs.contains(&None));
     same_count("geometric means", results.geometric_means.len(), logs.len())?;

@@ -10,7 +10,7 @@ use super::course::Course;
 use super::evidence::Evidence;
 use super::findings::{Checked, demand, wrong};
 use super::schedule::{least_units, rounds_per_block, rounds_per_cycle};
-use super::{doubts, shapes};
+use super::{doubts, habits, shapes};
 use crate::cohort::format::{
     Against, ArmRole, Check, Comparison, Content, Format, Kind, Pair, Plan, Qualification, Setup,
     Target, Task, TaskId, TreeEntry, Verdict, Warning, Work,
@@ -61,6 +61,13 @@ impl Expected {
             warnings.extend(lone_stderr(plan, &ended));
             let blind = ended.iter().filter(|case| compares_nothing(plan, case.course));
             warnings.extend(remarks::unverified(&Vec::from_iter(blind.map(|case| case.id))));
+        }
+        if results.rules >= 3 {
+            warnings.extend(results.comparisons.iter().filter_map(remarks::rare_runs));
+            let tasks = plan.tasks.iter().map(|task| (&task.id, task)).collect();
+            for Ended { course, conduct, .. } in &ended {
+                warnings.extend(habits::warnings(evidence, &tasks, course.case, conduct));
+            }
         }
         Expected { downgrades, warnings }
     }

@@ -339,6 +339,8 @@ section! {
         fail_beyond: Option<At<Fraction>>,
         /// With "fail", exit with 5 when the gate neither passes nor trips. Default: pass.
         undecided: Undecided,
+        /// The gate does not pass if a rule with `warn` tells a variant's output from its base's.
+        same_output: bool,
     }
 }
 

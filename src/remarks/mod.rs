@@ -6,15 +6,17 @@
 
 mod cautions;
 mod device;
+mod habits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 pub use cautions::{Cautions, of_tasks, of_visits};
 pub use device::dispatch_matters;
+pub use habits::{changed_output, code_of_failed_head, failed_head, failed_pipe};
 
 use crate::cohort::format::{
-    Blob, Comparison, Node, Pair, Plan, Series, Text, Warning, WarningKind,
+    Blob, Comparison, Node, Pair, Plan, Series, Text, Verdict, Warning, WarningKind,
 };
 use crate::cohort::visit_log_path;
 use crate::text::{change, count, percent, quantity};
@@ -137,6 +139,23 @@ pub fn no_ratio(rows: &[&Comparison], rules: u32) -> Option<Warning> {
         and_more(rows.len())
     );
     Some(general(WarningKind::NoRatio, message))
+}
+
+/// Where the change of a comparison lies, if its totals show one that its ranks miss.
+pub fn lies_in_rare_runs(row: &Comparison) -> Option<&'static str> {
+    Some(match row.rare_runs()? {
+        Verdict::Worse => "the cost lies in rare runs",
+        _ => "a gain lies in rare runs",
+    })
+}
+
+pub fn rare_runs(row: &Comparison) -> Option<Warning> {
+    let (Comparison { arm, against, .. }, lies) = (row, lies_in_rare_runs(row)?);
+    let (total, typical) = (change(row.total_ratio?), change(row.estimate?));
+    let what = format!(
+        "{arm} against {against} is {total} in total and {typical} in a typical round, so {lies}"
+    );
+    Some(of_row(WarningKind::RareRuns, row, what))
 }
 
 pub fn within_offset(row: &Comparison, slack: f64) -> Warning {

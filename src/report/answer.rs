@@ -4,6 +4,7 @@ use super::sealed::Sealed;
 use super::table::{self, Row, Table, Tone};
 use super::{failures, gate, words};
 use crate::cohort::format::{Comparison, RunStatus, Verdict};
+use crate::remarks;
 use crate::sorting::Sorting;
 use crate::text::{count, percent};
 
@@ -65,7 +66,7 @@ fn verdicts(table: &Table) -> Option<Answer> {
         return Some(only(table, row, comparison));
     }
     let largest = |verdict: Verdict, noun: &str| {
-        let size = |it: &Comparison| it.estimate.map_or(0.0, |ratio| ratio.ln().abs());
+        let size = |it: &Comparison| it.change().map_or(0.0, |ratio| ratio.ln().abs());
         let such = rows.iter().filter(|(_, it)| it.verdict == verdict);
         let (row, it) = such.clone().rev().max_by(|a, b| size(a.1).total_cmp(&size(b.1)))?;
         let largest = if such.count() > 1 { "largest " } else { "" };
@@ -85,7 +86,14 @@ fn verdicts(table: &Table) -> Option<Answer> {
 fn only(table: &Table, row: &Row, comparison: &Comparison) -> Answer {
     let Comparison { arm, against, metric, .. } = comparison;
     let lead = match comparison.verdict {
-        Verdict::Better | Verdict::Worse => format!("{arm} is {} than {against}", row.remark),
+        Verdict::Better | Verdict::Worse => {
+            let rare = remarks::lies_in_rare_runs(comparison).map(|lies| format!(": {lies}"));
+            format!(
+                "{arm} is {} than {against}{}",
+                words::verdict(comparison),
+                rare.unwrap_or_default()
+            )
+        }
         _ => format!("{arm} against {against}: {}", row.remark),
     };
     let (head, spread) = (&table.head.figures[3], &row.figures[3]);

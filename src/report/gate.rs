@@ -5,6 +5,7 @@ use super::table::Tone;
 use super::view::Fact;
 use super::words::{self, joined};
 use crate::cohort::format::{ArmRole, Comparison, Gate, Presence, RunStatus, Verdict, WarningKind};
+use crate::remarks;
 use crate::sorting::Sorting;
 use crate::text::{change, count, percent};
 
@@ -45,6 +46,8 @@ fn doubt(sealed: &Sealed) -> String {
     let reasons = [
         (open > 0, &*format!("a loss is not ruled out in {}", count(open, "comparison"))),
         (!unreported(sealed).is_empty(), "a variant does not report all that its base does"),
+        (warns_of(WarningKind::ChangedOutput), "a variant's output is not its base's"),
+        (warns_of(WarningKind::FailedPipe), "a variant fails at the head of a pipe"),
         (warns_of(WarningKind::LeftOut), "some benchmarks were not timed"),
     ];
     let reasons = Vec::from_iter(reasons.into_iter().filter(|it| it.0).map(|it| it.1));
@@ -86,18 +89,20 @@ pub fn open(sealed: &Sealed) -> Vec<String> {
     let line = |row: &Comparison| {
         let subject = words::metric_of(&row.case, row.benchmark.as_deref(), &row.metric);
         let size =
-            row.estimate.map(|ratio| format!(" is {}, and", change(ratio))).unwrap_or_default();
-        let doubt = match row.loss_bound.filter(|_| sealed.plan.analysis.fail_beyond.is_some()) {
+            row.change().map(|ratio| format!(" is {}, and", change(ratio))).unwrap_or_default();
+        let doubt = match row.greatest_loss().filter(|_| sealed.plan.analysis.fail_beyond.is_some())
+        {
             Some(bound) => format!("may lose up to {:.1}%", 100.0 * bound),
             None => "may lose".to_owned(),
         };
         let need =
             words::need(row).unwrap_or("it lies at the limit, which no rounds settle".into());
-        format!("{subject}: {} against {}{size} {doubt}; {need}", row.arm, row.against)
+        let rare = remarks::lies_in_rare_runs(row).map(|it| format!("; {it}")).unwrap_or_default();
+        format!("{subject}: {} against {}{size} {doubt}; {need}{rare}", row.arm, row.against)
     };
     let mut rows = Vec::from_iter(open_rows(sealed));
     rows.order_by(|a, b| {
-        b.loss_bound.unwrap_or(f64::MAX).total_cmp(&a.loss_bound.unwrap_or(f64::MAX))
+        b.greatest_loss().unwrap_or(f64::MAX).total_cmp(&a.greatest_loss().unwrap_or(f64::MAX))
     });
     let holding = sealed.results.warnings.iter().filter(|warning| warning.kind.holds_gate());
     let holding = holding.map(|warning| warning.message.clone());

@@ -158,9 +158,9 @@ fn table<'a>(sealed: &Sealed, curve: &Curve<'a>) -> Table<'a> {
         let plot =
             String::from_iter((0..PLOT).map(|column| if Some(column) == at { mark } else { '·' }));
         let value = point.value.map_or("lacks it".to_owned(), |it| amount(it, curve.unit, false));
-        let estimate = point.step.and_then(|row| row.estimate).map(change).unwrap_or_default();
+        let estimate = point.step.and_then(Comparison::change).map(change).unwrap_or_default();
         let interval =
-            point.step.and_then(|row| row.interval).map(|it| it.map(change).join(" to "));
+            point.step.and_then(Comparison::change_interval).map(|it| it.map(change).join(" to "));
         let remark = match point.proven() {
             Some(step) if follows => format!("{}: {}", words::verdict(step), point.subject),
             Some(step) => format!("{} than the commit above", words::verdict(step)),
@@ -177,7 +177,7 @@ fn table<'a>(sealed: &Sealed, curve: &Curve<'a>) -> Table<'a> {
     let steps = curve.points.windows(2).filter_map(|pair| {
         let (before, Point { commit, subject, .. }, step) =
             (pair[0].commit, &pair[1], pair[1].proven()?);
-        let by = step.estimate.map(|ratio| format!("{} ", change(ratio))).unwrap_or_default();
+        let by = step.change().map(|ratio| format!("{} ", change(ratio))).unwrap_or_default();
         let verdict = words::verdict(step);
         Some(match pair[1].place.zip(pair[0].place).map(|(to, from)| to.abs_diff(from)) {
             Some(1) => format!("Step at {commit:.10} {subject}: {by}{verdict} than {before:.10}"),

@@ -32,7 +32,7 @@ pub fn notes(sealed: &Sealed) -> Vec<String> {
 fn is_small(row: &Comparison) -> bool {
     matches!(row.verdict, Verdict::Better | Verdict::Worse)
         && !row.exact
-        && row.estimate.is_some_and(|ratio| ratio.max(1.0 / ratio) < SMALL)
+        && row.change().is_some_and(|ratio| ratio.max(1.0 / ratio) < SMALL)
 }
 
 /// Which of the files was timed is not known, so nothing is claimed for any.
@@ -48,7 +48,9 @@ fn not_varied(small: usize) -> Option<String> {
 
 /// Where the steps' own binaries lie outside the interval, and do not show what the verdict says.
 fn disagreement(row: &Comparison, margin: f64) -> Option<String> {
-    let (built, [low, high], edge) = (row.as_built?, row.interval?, 1.0 + margin);
+    // The few rounds as built say nothing of rare runs.
+    let ranked = row.interval.filter(|_| row.total_interval.is_none());
+    let (built, [low, high], edge) = (row.as_built?, ranked?, 1.0 + margin);
     let side = |ratio: f64| i8::from(ratio > edge) - i8::from(ratio < 1.0 / edge);
     let has_direction = matches!(row.verdict, Verdict::Better | Verdict::Worse);
     let shown = i8::from(has_direction && low > 1.0) - i8::from(has_direction && high < 1.0);

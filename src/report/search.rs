@@ -266,7 +266,7 @@ fn notes(dir: &SearchDir) -> Result<Vec<String>> {
             others.clone().filter(|row| [Verdict::Better, Verdict::Worse].contains(&row.verdict));
         let changed = Vec::from_iter(changed.map(|row| {
             let name = words::metric_of(&row.case, row.benchmark.as_deref(), &row.metric);
-            format!("{name} ({})", row.estimate.map_or(row.verdict.to_string(), change))
+            format!("{name} ({})", row.change().map_or(row.verdict.to_string(), change))
         }));
         if others.count() > 0 && ends.links.iter().any(Link::is_change) {
             let all = count(results.comparisons.len(), "comparison");
@@ -281,6 +281,12 @@ fn notes(dir: &SearchDir) -> Result<Vec<String>> {
                 "Also changed, and not followed: {changed}. --follow NAME takes another"
             ));
         }
+        let bears = [WarningKind::LeftOut, WarningKind::RareRuns];
+        let warnings = results.warnings.iter().filter(|it| bears.contains(&it.kind));
+        let said = Vec::from_iter(warnings.map(|it| words::first_line(&it.message).to_owned()));
+        let more = said.len().saturating_sub(MOST_NOTES);
+        notes.extend(said.into_iter().take(MOST_NOTES).map(|note| format!("At the ends: {note}")));
+        notes.extend((more > 0).then(|| format!("The report of {} has {more} more", ends.path)));
         if !results.unmatched.is_empty() {
             let names =
                 words::some_of(results.unmatched.iter().map(|row| &row.benchmark), MOST_NOTES);
@@ -292,9 +298,13 @@ fn notes(dir: &SearchDir) -> Result<Vec<String>> {
     {
         let sealed = Sealed::open(&dir.cohort(probe)?)?;
         let commit = probe.commits.last().map_or("", |it| it);
-        let bears = [WarningKind::Output, WarningKind::Caveat, WarningKind::LayoutNotVaried];
-        let warnings = sealed.results.warnings.iter();
-        let warnings = warnings.filter(|it| bears.contains(&it.kind) || it.kind.holds_gate());
+        let bears = [
+            WarningKind::Output,
+            WarningKind::Caveat,
+            WarningKind::LayoutNotVaried,
+            WarningKind::RareRuns,
+        ];
+        let warnings = sealed.results.warnings.iter().filter(|it| bears.contains(&it.kind));
         let said = warnings.map(|it| words::first_line(&it.message).to_owned());
         let said = said.chain(super::layouts::notes(&sealed)).take(MOST_NOTES);
         notes.extend(said.map(|note| format!("{commit:.10}: {note}")));

@@ -215,7 +215,7 @@ fn pair_table<'a>(
 
 /// What puts losses first, the largest at the top, and then what may trip the gate.
 fn gravity(row: &Comparison) -> f64 {
-    let ratio = row.estimate.unwrap_or(1.0);
+    let ratio = row.change().unwrap_or(1.0);
     match (row.verdict, row.gate) {
         (Verdict::Worse, _) => 1.0 + if row.better == Better::Lower { ratio } else { 1.0 / ratio },
         (_, Some(Gate::Tripped | Gate::Undecided)) => 1.0,
@@ -292,7 +292,7 @@ pub fn difference(sealed: &Sealed, pair: &Pair) -> String {
 
 /// The change, from ratios within rounds: the quotient of the two medians can point the other way.
 pub fn shift(row: &Comparison) -> String {
-    match (row.estimate.or(row.median_ratio), row.difference) {
+    match (row.change().or(row.median_ratio), row.difference) {
         (Some(ratio), _) => change(ratio),
         (None, Some(difference)) => signed(difference, &row.unit, row.exact),
         (None, None) => String::new(),
@@ -301,7 +301,7 @@ pub fn shift(row: &Comparison) -> String {
 
 fn spread(row: &Comparison, among_intervals: bool) -> String {
     let range = if among_intervals { "range " } else { "" };
-    match (row.interval, row.min_ratio.zip(row.max_ratio), row.difference) {
+    match (row.change_interval(), row.min_ratio.zip(row.max_ratio), row.difference) {
         (_, _, None) => String::new(),
         (_, _, Some(by)) if row.exact => format!("exactly {}", signed(by, &row.unit, true)),
         (Some([low, high]), ..) => format!("{} to {}", change(low), change(high)),
@@ -335,7 +335,7 @@ fn value_table<'a>(title: &str, values: impl Iterator<Item = &'a ArmValue>) -> O
         Row::new(&label, [&median, &min, &max], &row.metric)
     });
     let head = Row::new("arm", ["median", "least", "greatest"], "metric");
-    table(title, "over the medians of each arm's visits".to_owned(), head, rows)
+    table(title, "over each arm's visits".to_owned(), head, rows)
 }
 
 pub fn predictions(sealed: &Sealed) -> Option<Table<'_>> {

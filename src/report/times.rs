@@ -193,8 +193,9 @@ impl<'a> Times<'a> {
         for entry in entries {
             let [mean, min, max] = entry.figures(scale);
             let relative = entry.comparison.map_or("1.00".to_owned(), |row| {
-                let ratio = row.estimate.or(row.median_ratio).map(|it| format!("{it:.2}"));
-                let ends = row.interval.map(|[low, high]| format!(" ({low:.2} to {high:.2})"));
+                let ratio = row.change().or(row.median_ratio).map(|it| format!("{it:.2}"));
+                let ends =
+                    row.change_interval().map(|[low, high]| format!(" ({low:.2} to {high:.2})"));
                 ratio.unwrap_or_default() + &ends.unwrap_or_default()
             });
             let verdict = entry.comparison.map_or("", words::verdict);

@@ -6,6 +6,7 @@ use crate::cohort::format::{
     Analysis, Better, Comparison, Edits, Gate, Host, Named, Origin, Receipt, Resolution,
     SourceSummary, Task, Text, Value, Verdict,
 };
+use crate::remarks;
 use crate::text::{count, nanoseconds_in, percent, quantity, shell_word};
 
 pub fn settings(values: &Named<Value>) -> String {
@@ -103,6 +104,9 @@ pub fn verdict(comparison: &Comparison) -> &'static str {
 pub fn verdict_in_full(comparison: &Comparison, analysis: &Analysis) -> String {
     let word = verdict(comparison);
     let has_interval = comparison.interval.or(comparison.difference_interval).is_some();
+    if let Some(lies) = remarks::lies_in_rare_runs(comparison) {
+        return format!("{word}: {lies}");
+    }
     match (comparison.verdict, need(comparison)) {
         (Verdict::Equivalent, _) if !comparison.exact => {
             format!("no difference beyond ±{}", percent(analysis.margin))

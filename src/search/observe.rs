@@ -15,14 +15,14 @@ pub fn link(row: &Comparison, margin: f64) -> Link {
         }
         (verdict, _) => verdict,
     };
-    Link { estimate: row.estimate, interval: row.interval, verdict }
+    Link { estimate: row.change(), interval: row.change_interval(), verdict }
 }
 
 /// The row of the ends to follow: the largest proven loss, or else gain. Without either it is the
 /// most doubtful one, so that it is equivalent only if all are.
 pub fn pick<'a>(rows: impl Iterator<Item = &'a Comparison>) -> Option<&'a Comparison> {
     let weight = |row: &Comparison| {
-        let ends = row.interval.map(|ends| ends.map(|end| libm::log(end).abs()));
+        let ends = row.change_interval().map(|ends| ends.map(|end| libm::log(end).abs()));
         let [near, far] = ends.map_or([f64::INFINITY; 2], |ends| crate::stats::range(&ends));
         match row.verdict {
             Verdict::Worse => (3, near),

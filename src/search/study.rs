@@ -55,6 +55,8 @@ impl Chain {
         let mut chain = Chain { document, links: arms.len() - 1 };
         chain.set("knobs", knob, &arms[0].1);
         chain.remove("replay", "order");
+        // Outputs change over a history.
+        chain.remove("analysis", "same_output");
         chain.set_rules(chain.rules().into_iter().filter(|rule| !rule.contains_key("arms")));
         chain
     }

@@ -139,7 +139,7 @@ impl Method {
         if self.better == Better::Lower { 1.0 } else { -1.0 }
     }
 
-    fn direction(&self, change: f64) -> Verdict {
+    pub(super) fn direction(&self, change: f64) -> Verdict {
         if self.loss_sign() * change < 0.0 { Verdict::Better } else { Verdict::Worse }
     }
 }

@@ -3,9 +3,11 @@
 mod contrast;
 pub mod shape;
 pub mod signed_rank;
+mod totals;
 mod units;
 
 pub use contrast::{Method, differences};
+pub use totals::{Scrutiny, Totals};
 pub use units::Units;
 
 /// The middle value, or the mean of the middle two. `values` must not be empty.
@@ -13,6 +15,12 @@ pub fn median(values: &[f64]) -> f64 {
     let sorted = sorted(values);
     let (low, high) = (sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]);
     low.midpoint(high)
+}
+
+/// Equal values give that very value, however their sum is rounded. `values` must not be empty.
+pub fn mean(values: &[f64]) -> f64 {
+    let [least, greatest] = range(values);
+    (values.iter().sum::<f64>() / values.len() as f64).max(least).min(greatest)
 }
 
 fn sorted(values: &[f64]) -> Vec<f64> {

@@ -111,3 +111,76 @@ fn a_wider_interval_needs_more_rounds() {
     assert_eq!(to_settle(20, 0.0817, 0.0198), Some(700));
     assert_eq!(to_settle(20, 0.1, 0.0), None);
 }
+
+#[test]
+fn the_mean_of_equal_values_is_that_value() {
+    assert_eq!(mean(&[0.1; 3]), 0.1);
+    assert_eq!(mean(&[f64::MAX; 2]), f64::MAX);
+    assert_eq!(mean(&[1.0, 1.0, 10.0]), 4.0);
+}
+
+fn totals(method: Method, arm: &[f64], against: &[f64]) -> Totals {
+    let ratios = method.ratios(&[(1.0, arm), (-1.0, against)]).unwrap();
+    let scrutiny = Scrutiny { level: 0.05, allowed: None };
+    method.totals([arm, against], &ratios, Some(scrutiny)).unwrap()
+}
+
+/// 256 rounds of 100, of which one in `every` is `dear`.
+fn with_dear_runs(every: usize, dear: f64) -> Vec<f64> {
+    (0..256).map(|round| if round % every == 5 { dear } else { 100.0 }).collect()
+}
+
+#[test]
+fn the_sign_flip_test_agrees_with_trying_every_choice_of_signs() {
+    let method = Method { units: Units { block: 1, replicas: None }, ..METHOD };
+    for skew in [3, 5, 8] {
+        let arm = Vec::from_iter((0..16).map(|i| 100.0 + 60.0 * (f64::from(i) / 15.0).powi(skew)));
+        let estimate = method.ratios(&[(1.0, &arm), (-1.0, &[100.0; 16])]).unwrap().centre.estimate;
+        let sum = |signs: u32| -> f64 {
+            let signed = |(at, value): (usize, &f64)| {
+                (value - 100.0 * estimate) * if signs >> at & 1 == 1 { -1.0 } else { 1.0 }
+            };
+            arm.iter().enumerate().map(signed).sum()
+        };
+        let exact = (0..1 << 16).filter(|signs| sum(*signs) >= sum(0)).count() as f64 / 65536.0;
+        let p = totals(method, &arm, &[100.0; 16]).p.unwrap();
+        assert!((p - exact).abs() < 0.05, "{p} and {exact}");
+    }
+}
+
+#[test]
+fn many_dear_runs_prove_a_loss_and_one_leaves_it_open() {
+    let steady = [100.0; 256];
+    let often = totals(METHOD, &with_dear_runs(16, 2000.0), &steady);
+    let ([low, high], verdict) = often.rare.unwrap();
+    assert_eq!((often.ratio, verdict), (2.1875, Verdict::Worse));
+    assert!(1.05 < low && low < often.ratio && often.ratio < high);
+
+    let once = totals(METHOD, &with_dear_runs(256, 2000.0), &steady);
+    assert_eq!(once.rare.unwrap().1, Verdict::Inconclusive);
+    assert_eq!(totals(METHOD, &with_dear_runs(256, 600.0), &steady).rare, None, "only 2%");
+}
+
+#[test]
+fn swapping_the_arms_or_taking_rates_mirrors_the_totals() {
+    let (dear, steady) = (with_dear_runs(16, 2000.0), [100.0; 256]);
+    let ([low, high], _) = totals(METHOD, &dear, &steady).rare.unwrap();
+    let rates = |times: &[f64]| Vec::from_iter(times.iter().map(|time| 1e3 / time));
+    let higher = Method { better: Better::Higher, ..METHOD };
+    for (mirrored, expected) in [
+        (totals(METHOD, &steady, &dear), Verdict::Better),
+        (totals(higher, &rates(&dear), &rates(&steady)), Verdict::Worse),
+    ] {
+        let (ends, verdict) = mirrored.rare.unwrap();
+        assert!((ends[0] * high - 1.0).abs() < 1e-9 && (ends[1] * low - 1.0).abs() < 1e-9);
+        assert_eq!(verdict, expected);
+    }
+}
+
+#[test]
+fn dear_runs_that_both_arms_have_are_no_change() {
+    let (ours, mut theirs) = (with_dear_runs(50, 2000.0), with_dear_runs(52, 2000.0));
+    theirs.rotate_right(10);
+    let found = totals(METHOD, &ours, &theirs);
+    assert!(found.ratio > 1.05 && found.rare.is_none(), "{found:?}");
+}

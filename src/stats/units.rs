@@ -20,6 +20,16 @@ impl Units {
         (0..replicas.min(blocks.len())).map(|first| median(&own(first))).collect()
     }
 
+    /// The sum of each unit's rounds.
+    pub fn sums(&self, rounds: &[f64]) -> Vec<f64> {
+        let blocks = rounds.chunks_exact(self.block);
+        let mut sums = vec![0.0; self.replicas.unwrap_or(blocks.len())];
+        for (unit, block) in (0..sums.len()).cycle().zip(blocks) {
+            sums[unit] += block.iter().sum::<f64>();
+        }
+        sums
+    }
+
     fn blocks(&self, rounds: &[f64]) -> Vec<f64> {
         let mean = |block: &[f64]| block.iter().sum::<f64>() / block.len() as f64;
         rounds.chunks_exact(self.block).map(mean).collect()

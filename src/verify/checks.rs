@@ -36,7 +36,12 @@ impl Judge<'_> {
             (Check::Patterns { contains, lacks }, _) => search(store, target, contains, lacks)?,
             (Check::None, _) | (_, None) => Ruling::default(),
             (Check::Bytes, Some(against)) if target.blob == against.blob => Ruling::default(),
-            (Check::Bytes, Some(against)) => unequal(rule, target, against)?,
+            (Check::Bytes, Some(against)) => {
+                let is_sifted = rule.warn && !is_artifact && self.study.plan.analysis.same_output;
+                let lines = is_sifted.then(|| unlike_lines(&target.path, &against.path));
+                let found = lines.transpose()?.map(Found::UnlikeLines);
+                Ruling { found, ..unequal(rule, target, against)? }
+            }
             (Check::Different, Some(against)) => plain(
                 (target.blob == against.blob)
                     .then(|| error!("is the same as {}, and must differ", against.label)),
@@ -209,6 +214,22 @@ fn unequal(rule: &Rule, target: &Side, against: &Side) -> Result<Ruling> {
     );
     let problem = error!("differs from {}, first at {place}", against.label);
     Ok(Ruling { found: None, problem: Some(problem), details })
+}
+
+/// The bits of [`Found::UnlikeLines`].
+fn unlike_lines(ours: &Path, theirs: &Path) -> std::io::Result<u32> {
+    let lines_of = |path| File::open(path).map(|file| BufReader::new(file).split(b'\n'));
+    let (mut ours, mut theirs) = (lines_of(ours)?, lines_of(theirs)?);
+    let (mut unlike, mut bit) = (0, 1u32);
+    while unlike != u32::MAX {
+        match (ours.next().transpose()?, theirs.next().transpose()?) {
+            (None, None) => break,
+            (a, b) if a != b => unlike |= bit,
+            _ => {}
+        }
+        bit = bit.rotate_left(1);
+    }
+    Ok(unlike)
 }
 
 /// The offset and the line of the first byte that differs, and how each file goes on from there.

@@ -13,10 +13,11 @@ fn drills(space: &Space, outcome: &str) -> Vec<String> {
     named.map(|drill| drill["name"].as_str().unwrap().to_owned()).collect()
 }
 
-/// Those that did not apply, but for the drills of gates, replicas, layouts and grids, which have
-/// their own tests.
+/// Those that did not apply, but for the drills of gates, totals, replicas, layouts and grids,
+/// which have their own tests.
 fn idle_drills(space: &Space) -> Vec<String> {
     let others = ["batch", "bound", "gate", "replica", "built", "interaction", "ranking", "layout"];
+    let others = [&others[..], &["totals", "lines", "size"]].concat();
     let mut idle = drills(space, "not_applicable");
     idle.retain(|name| !others.iter().any(|word| name.contains(word)));
     idle

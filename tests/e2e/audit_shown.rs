@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::audit_forger::{Forger, checked_study, pointers, reported_study};
-use crate::support::{REPOSITORY, Space};
+use crate::support::{REPOSITORY, Space, TWO_ARMS};
 
 const UNFOUNDED: &str = "plan.json does not follow from manifest.toml";
 
@@ -207,4 +207,15 @@ fn nothing_that_was_reported_may_be_dropped_renamed_or_made_up() {
     let space = stored("go");
     let relabelled = space.forge().replace("visits.jsonl", "\"unit\":\"ns\"", "\"unit\":\"ps\"");
     relabelled.gets_caught("its units are not those");
+}
+
+#[test]
+fn what_only_an_older_reader_would_take_gives_no_samples() {
+    let space = Space::new();
+    let measure = "[measure]\nkind = 'reported'\nformat = 'go'\nboundary = 'scripted'\n\
+                   shell = 'echo BenchmarkA 1 5 ns/op; : {{knob.k}}'\n[replay]\nrounds = 2";
+    space.run(&format!("{TWO_ARMS}{measure}")).exits(0);
+    let printing = |text: &str| space.forge().output("on", "stdout", text);
+    printing("BenchmarkA 1 5 ns/op\nPASS\n").audit().exits(0);
+    printing("BenchmarkA 1 5 ns/op\nBenchmarkCutShort\t\n").gets_caught("gives no samples");
 }

@@ -1,5 +1,7 @@
 //! A gate ends passed, tripped or undecided, and never passes a loss.
 
+mod outputs;
+
 use serde_json::{Value, json};
 
 use crate::scripted::{assert_near, scripted};

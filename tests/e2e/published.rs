@@ -1,6 +1,6 @@
 //! Timings that the LuisaCompute authors published, fed through `reported`, give their figures.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::scripted::assert_near;
 use crate::support::{REPOSITORY, Space};
@@ -14,7 +14,7 @@ fn rows(name: &str) -> Vec<Vec<String>> {
 /// Runs six rounds, in which each visit reports the values of `(case, round, arm, value)` that fit it.
 fn replay(samples: &[[&str; 4]], arms: &str, order: &str) -> serde_json::Value {
     let space = Space::new();
-    let mut files = std::collections::BTreeMap::<_, String>::new();
+    let mut files = BTreeMap::<_, String>::new();
     for [case, round, arm, value] in samples {
         let line = format!("{{\"metric\": \"time\", \"value\": {value}}}\n");
         files.entry(format!("data/{case}/{arm}.{round}")).or_default().push_str(&line);
@@ -64,7 +64,19 @@ fn check(dataset: &str, results: &serde_json::Value) {
 #[test]
 fn samples_give_the_published_medians_ratios_ranges_and_wins() {
     let rows = rows("samples.csv");
-    let samples: Vec<[&str; 4]> = rows.iter().map(|row| [0, 1, 3, 5].map(|i| &*row[i])).collect();
+    // The authors took the median of each visit, where oneknob takes the mean.
+    let mut visits = BTreeMap::<_, Vec<f64>>::new();
+    for row in &rows {
+        visits.entry([0, 1, 3].map(|i| &*row[i])).or_default().push(row[5].parse().unwrap());
+    }
+    let median = |(visit, mut times): (_, Vec<f64>)| {
+        times.sort_by(f64::total_cmp);
+        (visit, times[(times.len() - 1) / 2].midpoint(times[times.len() / 2]).to_string())
+    };
+    let medians = Vec::from_iter(visits.into_iter().map(median));
+    let samples = Vec::from_iter(
+        medians.iter().map(|([case, round, arm], median)| [*case, round, arm, median]),
+    );
     let arms = "[knobs]\narm = 'baseline'\n[arms.baseline]\n[arms.candidate]\nset.arm = 'candidate'\n\
                 [arms.inductor]\nreference = true\n@SCRIPT@";
     check("samples", &replay(&samples, arms, "'all'"));

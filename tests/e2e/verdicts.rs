@@ -1,5 +1,8 @@
 //! From scripted readings to verdicts, warnings and gates.
 
+mod rare_runs;
+mod sizes;
+
 use serde_json::{Value, json};
 
 use crate::scripted::{assert_near, scripted};
@@ -138,5 +141,15 @@ fn a_failed_case_is_named_and_takes_the_geometric_mean_with_it() {
     assert_eq!(space.json("out/schedule.json")["m"], 3);
     let failed = space.visits("replay").into_iter().filter(|visit| visit["status"] != "ok");
     assert_eq!(failed.count(), 1);
+    space.oneknob(&["audit", "out"]).exits(0);
+}
+
+#[test]
+fn a_visit_counts_with_the_mean_of_its_samples() {
+    let space = Space::new();
+    space.run_scripted("on && call % 4 == 0 ? 500 : 100", 12, "samples = 4").exits(0);
+    assert_near(&space.comparison()["estimate"], 2.0, 1e-12);
+    assert_eq!(space.json("out/results.json")["arms"][1]["median"], 200.0);
+    space.oneknob(&["report", "out", "--format", "go"]).says("200 ns/op");
     space.oneknob(&["audit", "out"]).exits(0);
 }

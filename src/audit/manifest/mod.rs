@@ -71,7 +71,7 @@ const KEYS: &[(&str, &[&str])] = &[
     ("verify", &["max_changed_lines varies warn"]),
     ("replay", &["order rounds budget max_rounds samples warmup sample_time seed stop replicas"]),
     ("replay", &["min_rounds"]),
-    ("analysis", &["confidence margin fail_if fail_beyond undecided"]),
+    ("analysis", &["confidence margin fail_if fail_beyond undecided same_output"]),
     ("host", &["max_other_cpu max_steal max_swap_pages max_throttle_events allow_battery"]),
     ("slurm", &["partition account constraint time_limit gpus args"]),
     ("model", &[RUN, "metric tolerance pattern"]),

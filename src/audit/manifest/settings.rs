@@ -212,6 +212,7 @@ fn check_analysis(written: &Node, Plan { analysis, .. }: &Plan) -> Checked {
         &analysis.undecided,
         &written["undecided"].choice()?.unwrap_or_default(),
     )?;
+    same("`analysis.same_output`", &analysis.same_output, &written["same_output"].flag()?)?;
     let fail_if = written["fail_if"].strings()?;
     let fail_if = fail_if.iter().map(|name| choose(name)).collect::<Checked<Vec<Verdict>>>()?;
     same("`analysis.fail_if`", &analysis.fail_if, &fail_if)

@@ -110,8 +110,8 @@ impl Check<'_> {
             let row = rows.find(|row| row.against == pair[0].0 && row.arm == pair[1].0)?;
             let verdict = verdict(row, search.study.margin);
             (!seen.has_failed).then_some(Link {
-                estimate: row.estimate,
-                interval: row.interval,
+                estimate: row.change(),
+                interval: row.change_interval(),
                 verdict,
             })
         };

@@ -34,6 +34,11 @@ pub struct Claimed {
     pub against: String,
     pub estimate: Option<f64>,
     pub interval: Option<[f64; 2]>,
+    /// Where the verdict goes by the totals: `total_ratio` and `total_interval`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total_ratio: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total_interval: Option<[f64; 2]>,
     /// Where there is no ratio.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub difference_interval: Option<[f64; 2]>,
@@ -52,6 +57,8 @@ impl Claim {
             against: row.against.to_string(),
             estimate: row.estimate,
             interval: row.interval,
+            total_ratio: row.total_interval.and(row.total_ratio),
+            total_interval: row.total_interval,
             difference_interval: row.difference_interval,
             verdict: row.verdict,
         };
@@ -75,7 +82,7 @@ impl Comparison {
             let verdict = VERDICTS.iter().position(|verdict| *verdict == row.verdict);
             (row.gate != Some(Gate::Tripped), verdict.unwrap_or(VERDICTS.len()))
         };
-        let loss = |row: &Comparison| match (row.estimate, row.better) {
+        let loss = |row: &Comparison| match (row.change(), row.better) {
             (Some(ratio), Better::Lower) => ratio,
             (Some(ratio), Better::Higher) => 1.0 / ratio,
             // A loss from or to 0 is beyond any ratio.

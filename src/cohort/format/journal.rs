@@ -336,6 +336,9 @@ pub enum Found {
     },
     /// The listing of machine code in which patterns were searched, stored like an output.
     Disassembly(Blob),
+    /// Under `same_output`, the lines in which two outputs differ: line n, counted from 0, sets
+    /// bit n modulo 32. A line that only one of them has differs.
+    UnlikeLines(u32),
     /// A rule that only warns did not hold, for this reason.
     Warning(String),
 }

@@ -310,6 +310,24 @@ pub enum Target {
     Artifact(String),
 }
 
+impl Rule {
+    /// The name of its target, if that is an output.
+    pub fn output(&self) -> Option<&str> {
+        match &self.target {
+            Target::Output(name) => Some(name),
+            Target::Artifact(_) => None,
+        }
+    }
+
+    /// Whether another arm's rule makes the same kind of check of the same output, whose name may
+    /// hold a knob.
+    pub fn is_twin_of(&self, other: &Rule) -> bool {
+        let is_of_baseline = matches!(self.against, Against::Baseline(_) | Against::SameRound(_));
+        std::mem::discriminant(&self.check) == std::mem::discriminant(&other.check)
+            && (self.target == other.target || is_of_baseline && self.against == other.against)
+    }
+}
+
 /// What a target is held against. A check that needs nothing ignores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -337,6 +337,9 @@ pub struct Analysis {
     pub fail_beyond: Option<f64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub undecided: Undecided,
+    /// The gate does not pass if a rule that only warns tells a variant's output from its base's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub same_output: bool,
 }
 
 impl Analysis {

@@ -10,7 +10,8 @@ use super::{Better, Name, Pair, Plan, Qualification, Series, TaskId, Version};
 pub struct Results {
     pub schema: Version,
     /// The rules by which these results were worked out, and are audited. Under 1, the default, a
-    /// gate has no state and a value of 0 leaves no verdict. The present rules are 2.
+    /// gate has no state and a value of 0 leaves no verdict. Up to 2, a visit's value is the median
+    /// of its samples, and there are no totals. Under the present rules, 3, it is their mean.
     #[serde(default = "first_rules")]
     pub rules: u32,
     /// `failed` if a task or a visit failed, or the ledger holds a failure.
@@ -53,7 +54,7 @@ pub struct Results {
 }
 
 /// The `rules` of the results that this release writes.
-pub const RULES: u32 = 2;
+pub const RULES: u32 = 3;
 
 fn first_rules() -> u32 {
     1
@@ -129,12 +130,18 @@ pub enum WarningKind {
     Device,
     /// A benchmark was skipped, or a part of the project was not timed.
     LeftOut,
+    /// The totals of a comparison show a change that its ranks miss.
+    RareRuns,
+    /// Under `same_output`, a variant's output is not its base's.
+    ChangedOutput,
+    /// Under a gate, a variant fails at the head of a pipe, and its base does not.
+    FailedPipe,
 }
 
 impl WarningKind {
     /// Whether a warning of this kind keeps a gate from passing.
     pub fn holds_gate(self) -> bool {
-        self == WarningKind::LeftOut
+        matches!(self, WarningKind::LeftOut | WarningKind::ChangedOutput | WarningKind::FailedPipe)
     }
 }
 
@@ -150,11 +157,11 @@ pub struct ArmValue {
     pub metric: Name,
     #[cfg_attr(test, schemars(with = "String"))]
     pub unit: Name,
-    /// The median of the visits' medians.
+    /// The median of the visits' values.
     pub median: f64,
-    /// The least of the visits' medians.
+    /// The least of the visits' values.
     pub min: f64,
-    /// The greatest of the visits' medians.
+    /// The greatest of the visits' values.
     pub max: f64,
 }
 
@@ -190,6 +197,18 @@ pub struct Comparison {
     /// The signed-rank interval; for an exact metric, the ratio twice. The distribution is exact up
     /// to 200 units, and normal with a continuity correction beyond.
     pub interval: Option<[f64; 2]>,
+    /// The sum of `arm`'s values over that of `against`. Where more is better it is the ratio of
+    /// their harmonic means, which for rates is the ratio of the total times the other way round.
+    #[serde(default)]
+    pub total_ratio: Option<f64>,
+    /// The one-sided p-value of the sign-flip test of `total_ratio` against `estimate`. Null where
+    /// the two agree within the margin, or there is no interval.
+    #[serde(default)]
+    pub total_p: Option<f64>,
+    /// Present where the totals show a change that the ranks miss. The verdict and the gate then
+    /// go by this interval of `total_ratio`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total_interval: Option<[f64; 2]>,
     pub verdict: Verdict,
     /// Where the gate is undecided for it, or else if it is inconclusive: about how many rounds
     /// would settle that.
@@ -257,7 +276,7 @@ pub struct Ranking {
     pub case: String,
     pub benchmark: Option<String>,
     pub metric: String,
-    /// From best to worst, by their estimates against the base.
+    /// From best to worst, by their estimates against the base, or their totals where rare runs count.
     pub arms: Vec<String>,
     /// Those that are not shown to be worse than some other.
     pub best: Vec<String>,
@@ -294,7 +313,7 @@ pub struct GeometricMean {
     pub metric: String,
     pub arm: String,
     pub against: String,
-    /// Of the comparisons' estimates.
+    /// Of the comparisons' estimates, or of the `total_ratio` of one that has a `total_interval`.
     pub ratio: f64,
     pub comparisons: u32,
 }
@@ -385,6 +404,9 @@ impl Comparison {
             wins: 0,
             estimate: None,
             interval: None,
+            total_ratio: None,
+            total_p: None,
+            total_interval: None,
             verdict: Verdict::Failed,
             rounds_needed: None,
             replicas_needed: None,
@@ -395,6 +417,31 @@ impl Comparison {
             replica_ratios: Vec::new(),
             difference_interval: None,
             excess: None,
+        }
+    }
+
+    /// The ratio that the verdict goes by: `estimate`, or `total_ratio` where rare runs count.
+    pub fn change(&self) -> Option<f64> {
+        self.total_interval.and(self.total_ratio).or(self.estimate)
+    }
+
+    pub fn change_interval(&self) -> Option<[f64; 2]> {
+        self.total_interval.or(self.interval)
+    }
+
+    /// Whether rare runs make the arm worse or better than it typically is, if they count.
+    pub fn rare_runs(&self) -> Option<Verdict> {
+        let raise = self.total_interval.and(self.total_ratio)? > self.estimate?;
+        Some(if raise == (self.better == Better::Lower) { Verdict::Worse } else { Verdict::Better })
+    }
+
+    /// `loss_bound`, or the far end of the totals' interval where a cost lies in rare runs.
+    pub fn greatest_loss(&self) -> Option<f64> {
+        let totals = self.total_interval.filter(|_| self.rare_runs() == Some(Verdict::Worse));
+        match (totals, self.better) {
+            (Some([_, high]), Better::Lower) => Some(high - 1.0),
+            (Some([low, _]), Better::Higher) => Some(1.0 - low),
+            (None, _) => self.loss_bound,
         }
     }
 

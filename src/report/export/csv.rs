@@ -13,7 +13,7 @@ use crate::text::plain_lines;
 
 const RESULTS: &str = "case,benchmark,metric,unit,better,arm,against,arm_median,against_median,\
     rounds,difference,median_ratio,min_ratio,max_ratio,wins,estimate,interval_low,interval_high,\
-    verdict,boundary,resolution,note";
+    verdict,boundary,resolution,note,total_ratio,total_low,total_high";
 const SAMPLES: &str = "case,benchmark,metric,unit,arm,round,position,sample,value";
 
 pub fn results(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
@@ -38,6 +38,8 @@ pub fn results(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         } else {
             ""
         }])?;
+        let [low, high] = row.total_interval.map_or([None; 2], |interval| interval.map(Some));
+        sheet.numbers([row.total_ratio, low, high])?;
         sheet.end_row()?;
     }
     Ok(sheet.0.flush()?)

@@ -7,7 +7,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use crate::cohort::format::{Plan, Series, Visit};
+use crate::cohort::format::{Series, Visit};
 use crate::readings;
 use crate::report::sealed::Sealed;
 use crate::report::series::Catalog;
@@ -30,7 +30,7 @@ pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     let mut lines = Vec::new();
     sealed.timed_visits(|visit| {
         if finished.contains(&*visit.case) {
-            lines.extend(lines_of(&sealed.plan, &catalog, visit));
+            lines.extend(lines_of(sealed, &catalog, visit));
         }
         Ok(())
     })?;
@@ -73,14 +73,14 @@ struct Line {
     values: Vec<(String, f64)>,
 }
 
-fn lines_of(plan: &Plan, catalog: &Catalog, visit: &Visit) -> Vec<Line> {
+fn lines_of(Sealed { plan, results, .. }: &Sealed, catalog: &Catalog, visit: &Visit) -> Vec<Line> {
     let mut benchmarks: BTreeMap<Option<&str>, Vec<_>> = BTreeMap::new();
     for (series, samples) in catalog.in_visit(visit) {
         let (unit, scale) = unit(catalog, series);
         benchmarks
             .entry(series.benchmark.as_deref())
             .or_default()
-            .push((unit, median(samples) * scale));
+            .push((unit, value(samples, results.rules) * scale));
     }
     let calls = visit.native.as_ref().map(|seen| seen.calls);
     let iterations = calls.or(visit.python.as_ref().map(|seen| seen.calls)).unwrap_or(1).max(1);
@@ -159,11 +159,15 @@ fn word(text: &str) -> String {
     word
 }
 
-/// A visit's value. `samples` must not be empty.
-fn median(samples: &[f64]) -> f64 {
+/// A visit's value under a cohort's rules. `samples` must not be empty.
+fn value(samples: &[f64], rules: u32) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+    let (count, last) = (sorted.len(), sorted.len() - 1);
+    match rules {
+        ..3 => sorted[last / 2].midpoint(sorted[count / 2]),
+        _ => (samples.iter().sum::<f64>() / count as f64).max(sorted[0]).min(sorted[last]),
+    }
 }
 
 #[cfg(test)]

@@ -55,8 +55,8 @@ fn points<'a>(sealed: &'a Sealed, catalog: &Catalog) -> Vec<Point<'a>> {
             metric: &row.metric,
             unit: None,
             better: row.better,
-            value: row.estimate?,
-            bounds: row.interval.filter(|_| !row.exact),
+            value: row.change()?,
+            bounds: row.change_interval().filter(|_| !row.exact),
         })
     });
     values.chain(ratios).collect()

@@ -16,7 +16,7 @@ pub struct Axis {
 
 /// The interval, or failing that the range over the rounds.
 fn extent(row: &Comparison) -> Option<[f64; 2]> {
-    let extent = row.interval.or_else(|| Some([row.min_ratio?, row.max_ratio?]))?;
+    let extent = row.change_interval().or_else(|| Some([row.min_ratio?, row.max_ratio?]))?;
     extent.iter().all(|&end| end > 0.0).then_some(extent)
 }
 
@@ -101,7 +101,7 @@ impl Axis {
     }
 
     pub fn mark(&self, row: &Comparison) -> String {
-        let (Some([low, high]), Some(estimate)) = (extent(row), row.estimate.or(row.median_ratio))
+        let (Some([low, high]), Some(estimate)) = (extent(row), row.change().or(row.median_ratio))
         else {
             return String::new();
         };

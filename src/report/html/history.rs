@@ -72,7 +72,7 @@ fn draw(curve: &Curve, out: &mut dyn Write) -> Result<()> {
             )?;
         }
         if let Some(step) = point.proven() {
-            let by = step.estimate.map(change).unwrap_or_default();
+            let by = step.change().map(change).unwrap_or_default();
             steps.push(format!("<li>{}: {by} {}</li>", Text(&about), verdict(step)));
             write!(
                 out,
