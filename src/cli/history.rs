@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::revisions::{self, founding, settings, unusable};
 use super::run::with_remedy;
-use super::vs::{Export, hide_runs, say};
+use super::vs::{Export, say};
 use crate::cohort::{Cohort, tree};
 use crate::error::{Code, refuse};
 use crate::manifest::limits;
@@ -86,7 +86,7 @@ pub fn run(Args { revisions: args, points }: Args) -> Result<Code> {
     let tell = |line: String| (!args.quiet).then(|| say(&line));
     let mut out = args.out.clone();
     if out.is_none() {
-        hide_runs();
+        run::hide_runs();
     }
     loop {
         let loaded = study.load(points.manifest(&study, &args.range))?;

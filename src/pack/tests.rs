@@ -42,7 +42,7 @@ fn packed() -> (Vec<TreeEntry>, Vec<u8>) {
         "nodes": [], "tools": [], "sources": [], "tasks": [], "artifacts": artifacts,
     });
     fs::write(root.join(PROVENANCE), provenance.to_string()).unwrap();
-    pack(&Cohort::at(&root).unwrap(), Omit::default(), Secrets::Refuse, &dir.path().join("pack"))
+    pack(&Cohort::at(&root).unwrap(), Omit::default(), Secrets::Allow, &dir.path().join("pack"))
         .unwrap();
     let bytes = fs::read(dir.path().join("pack")).unwrap();
     (files_in(&root), bytes)

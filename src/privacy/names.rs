@@ -7,8 +7,8 @@ const SECRET_WORDS: &str = "auth authorization cookie credential credentials cre
 const SECRET_ENDINGS: &str =
     "accesskey apikey passphrase passwd password privatekey secret secretkey token";
 /// Last words that make it the name of a fact about a secret, as in `KEY_SIZE`.
-const FACTS: &str = "bits count dir enabled file format len length method mode path provider \
-                     providers size sock timeout type";
+const FACTS: &str = "bits count dir enabled endpoint file format host len length method mode name path \
+                     port provider providers size sock timeout type user username";
 /// Words that make the "key" after them one that opens nothing.
 const KINDS_OF_KEY: &str = "cache config foreign group partition primary public shard sort";
 /// Words that name a licence's title or a function's type as often as a secret.
@@ -133,6 +133,7 @@ mod tests {
             "SOURCE_DATE_EPOCH=1700000000",
             "CARGO_PKG_LICENSE=MIT OR Apache-2.0",
             "CARGO_REGISTRY_CREDENTIAL_PROVIDER=cargo:token",
+            "SECRET_NAME=our-app-production",
             "SORT_KEY=timestamp",
             "USE_AUTH=disabled",
             "KEY=4096",
