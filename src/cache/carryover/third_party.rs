@@ -85,37 +85,41 @@ impl<'a> ThirdParty<'a> {
     }
 }
 
-/// Where the programs of a third-party package may go.
+/// Where in the cohort the programs of a third-party package may go.
 struct Bounds<'a> {
     cohort: &'a Path,
     step: PathBuf,
-    /// The places in the cohort that hold only temporary files and compiled units.
-    allowed: Vec<PathBuf>,
+    /// These hold only what is temporary or compiled. cargo has the loader search its whole root.
+    readable: HashSet<PathBuf>,
+    /// What is written elsewhere would be missing from a build that reuses the package.
+    writable: HashSet<PathBuf>,
 }
 
 impl<'a> Bounds<'a> {
     fn new(study: &'a Study, supply: &Supply) -> Bounds<'a> {
-        let mut allowed = vec![study.work.clone()];
+        let mut readable = HashSet::from([study.work.clone()]);
+        let mut writable = readable.clone();
         for Unit { tool, root, .. } in &supply.asked {
-            match tool {
-                Tool::Cargo => allowed.extend(CARGO_DIRECTORIES.map(|dir| root.join(dir))),
-                Tool::Go => allowed.push(root.clone()),
+            readable.insert(root.clone());
+            if *tool == Tool::Cargo {
+                writable.extend(CARGO_DIRECTORIES.map(|dir| root.join(dir)));
             }
         }
-        let allowed = Vec::from_iter(HashSet::<_>::from_iter(allowed));
-        Bounds { cohort: study.cohort.root(), step: supply.dir.clone(), allowed }
+        Bounds { cohort: study.cohort.root(), step: supply.dir.clone(), readable, writable }
     }
 
     fn hold(&self, reader: &Reader) -> bool {
-        let is_allowed = |path: &Path| {
-            !path.starts_with(self.cohort) || self.allowed.iter().any(|dir| path.starts_with(dir))
+        let is_within = |path: &Path, dirs: &HashSet<PathBuf>| {
+            !path.starts_with(self.cohort) || dirs.iter().any(|dir| path.starts_with(dir))
         };
         // Resolving a path tests each directory on the way.
         let is_on_the_way =
-            |path: &Path| self.allowed.iter().chain([&self.step]).any(|dir| dir.starts_with(path));
-        let mut tested = reader.tested.iter().map(|path| without_dots(path));
-        reader.files.iter().chain(&reader.written).all(|path| is_allowed(&without_dots(path)))
-            && tested.all(|path| is_allowed(&path) || is_on_the_way(&path))
+            |path: &Path| self.readable.iter().chain([&self.step]).any(|dir| dir.starts_with(path));
+        let [mut read, mut written, mut tested] = [&reader.files, &reader.written, &reader.tested]
+            .map(|paths| paths.iter().map(|path| without_dots(path)));
+        read.all(|path| is_within(&path, &self.readable))
+            && written.all(|path| is_within(&path, &self.writable))
+            && tested.all(|path| is_within(&path, &self.readable) || is_on_the_way(&path))
     }
 }
 

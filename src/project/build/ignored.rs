@@ -12,6 +12,7 @@ use regex::Regex;
 use crate::cohort::stays_inside;
 use crate::draft::Draft;
 use crate::error::refuse;
+use crate::privacy::files::looks_like_credential;
 use crate::project::command::quoted;
 use crate::project::edits::some_of;
 use crate::project::study::path_source;
@@ -57,7 +58,7 @@ impl Project {
                     some_of(&made)
                 )
             }));
-            paths.extend(own);
+            paths.extend(own.into_iter().filter(|it| !looks_like_credential(checkout.top(), it)));
         }
         self.check_outer_workspace()?;
         let mut lines = Vec::new();
