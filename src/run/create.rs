@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::Held;
 use super::place::runs;
 use crate::capture::reuse::Donor;
-use crate::cohort::format::{ExecutorKind, Plan, RunInfo, Runner, Version};
+use crate::cohort::format::{ExecutorKind, Plan, RULES, RunInfo, Runner, Version};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{self, Cohort, Digest, is_cohort, to_json, write_file};
 use crate::error::refuse;
@@ -185,6 +185,7 @@ pub(super) fn run_info(cohort: &Cohort, plan: &Plan, origin: &Path) -> RunInfo {
             name: env!("CARGO_PKG_NAME").to_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
         },
+        rules: Some(RULES),
         parent: None,
         parent_path: None,
         executor: ExecutorKind::Local,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::Held;
 use super::create::location;
 use crate::capture::reuse::Donor;
-use crate::cohort::format::{LedgerItem, Plan, RunInfo};
+use crate::cohort::format::{LedgerItem, Plan, RULES, RunInfo};
 use crate::cohort::lines::Appender;
 use crate::cohort::{self, Cohort, Digest, tree};
 use crate::error::{damaged, refuse};
@@ -50,6 +50,12 @@ pub fn reopen(path: &Path) -> Result<Held> {
         }
     }
     let plan: Plan = cohort.read(cohort::PLAN)?;
+    if info.rules != Some(RULES) {
+        refuse!(
+            "{shown} was begun by a release of oneknob that times by other rules";
+            help: "resume it with that release, or start a new run"
+        );
+    }
     if host::describe().id != info.host.id {
         refuse!(
             "{shown} was begun on another host, and times from two hosts do not mix";

@@ -102,6 +102,7 @@ fn what_would_mix_two_runs_is_refused_and_loses_nothing() {
     Ran::of(space.command(&["resume", "out"]).env("LEVEL", "2")).exits(2).says("LEVEL");
     for (file, from, to, code, named) in [
         ("out/plan.json", "\"rounds\": 6", "\"rounds\": 8", 4, "plan.json has changed"),
+        ("out/run.json", "\"rules\"", "\"unknown\"", 2, "other rules"),
         (
             "out/run.json",
             space.json("out/run.json")["host"]["id"].as_str().unwrap(),

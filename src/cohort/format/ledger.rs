@@ -13,6 +13,9 @@ use crate::cohort::Digest;
 pub struct RunInfo {
     pub schema: Version,
     pub runner: Runner,
+    /// The rules that the run began under. Runs under 1 and 2 do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<u32>,
     /// RFC 3339, in UTC.
     pub started: String,
     /// The id of the cohort that this one reruns.
