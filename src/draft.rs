@@ -187,6 +187,7 @@ pub struct Analysis {
     pub margin: Option<String>,
     pub fail_beyond: Option<String>,
     pub undecided: Option<&'static str>,
+    pub same_output: Option<bool>,
 }
 
 impl Draft {

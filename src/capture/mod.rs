@@ -1,6 +1,7 @@
 //! The first stage: export the sources, run the steps, and freeze what they made.
 
 mod cached;
+mod checkouts;
 mod dating;
 pub mod frozen;
 mod keep;

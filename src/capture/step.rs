@@ -216,6 +216,7 @@ fn attempt(
     let ran =
         desk.run(study, supplier, |desk| desk.run(&started), |(_, trouble)| trouble.is_some())?;
     let Some(((exit, trouble), mut seen)) = ran else { return Ok(None) };
+    let strayed = seen.trace.as_ref().ok().and_then(|it| desk.checkouts.check(study, task, it));
     let desk = &mut desk.desk;
     disk::open_up(&dir);
     seen.record(study, &process, &own_directories(study, carryover.as_deref()), &mut receipt);
@@ -232,7 +233,7 @@ fn attempt(
 
     let trouble = trouble.map(|trouble| frozen::advise(task, step, &desk.files, trouble.error));
     let spoiled = frozen::spoiled_since(study, task, seen.started, trouble.is_some());
-    let problem = match spoiled.or(trouble) {
+    let problem = match spoiled.or(trouble).or(strayed) {
         Some(problem) => Some(problem),
         // Some commands ignore a failed write.
         None if disk::is_full(&dir) => Some("filled the disk".into()),

@@ -15,7 +15,6 @@ use crate::cohort::format::{Finished, Task, TaskStatus, Work};
 use crate::exec::study::Study;
 use crate::scheduler::{self, Graph, Job};
 use crate::sys::signals;
-use crate::sys::watch::Depth;
 
 /// Runs steps whose needs are among them or done.
 pub fn run_steps(
@@ -67,8 +66,7 @@ impl Steps<'_> {
     fn desk<'d>(&self, desk: &'d mut Option<WatchedDesk>) -> Result<&'d mut WatchedDesk> {
         let open = || {
             let name = format!("job-{}", self.desks.fetch_add(1, Ordering::Relaxed));
-            let depth = if self.caching.is_some() { Depth::Files } else { Depth::Programs };
-            WatchedDesk::open(self.study, &name, depth)
+            WatchedDesk::open(self.study, &name, self.caching.is_some())
         };
         let opened = desk.take().map_or_else(open, Ok)?;
         Ok(desk.insert(opened))

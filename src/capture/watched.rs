@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
+use super::checkouts::Checkouts;
 use crate::cache::footprint::{self, Footprint};
 use crate::cohort::format::Receipt;
 use crate::exec::desk::{Desk, tail};
@@ -19,6 +20,7 @@ use crate::sys::watch::{Depth, Reader, Supplier, Trace, Watch};
 
 pub struct WatchedDesk {
     pub desk: Desk,
+    pub checkouts: Checkouts,
     depth: Depth,
     /// Absent until it is needed, and an error where this system cannot watch.
     watch: Option<Result<(Launcher, Watch), String>>,
@@ -33,8 +35,16 @@ pub struct Seen {
 }
 
 impl WatchedDesk {
-    pub fn open(study: &Study, name: &str, depth: Depth) -> Result<WatchedDesk> {
-        Ok(WatchedDesk { desk: Desk::open(study, name)?, depth, watch: None, excuse: None })
+    pub fn open(study: &Study, name: &str, for_cache: bool) -> Result<WatchedDesk> {
+        let checkouts = Checkouts::of(study);
+        let depth = if for_cache || !checkouts.is_empty() { Depth::Files } else { Depth::Programs };
+        Ok(WatchedDesk {
+            desk: Desk::open(study, name)?,
+            checkouts,
+            depth,
+            watch: None,
+            excuse: None,
+        })
     }
 
     /// Whether the next command will be watched.

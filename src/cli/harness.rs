@@ -9,7 +9,7 @@ use regex::Regex;
 use crate::cohort::format::Format;
 use crate::error::Code;
 use crate::harness::{
-    Build, TIME, Visit, cargo, criterion, go, google, open_benchmarks, pytest, rust,
+    Build, TIME, Visit, cargo, criterion, go, google, libtest, open_benchmarks, pytest,
 };
 use crate::measure::PURPOSE;
 use crate::project::{Harness, duration};
@@ -94,7 +94,7 @@ pub fn run(args: Args) -> Result<Code> {
             };
             match harness {
                 Harness::Criterion => criterion::visit(&visit),
-                Harness::Libtest => rust::visit(&visit),
+                Harness::Libtest => libtest::visit(&visit),
                 Harness::Go => go::visit(&visit),
                 Harness::PytestBenchmark => pytest::visit(&visit),
                 Harness::GoogleBenchmark => google::visit(&visit),

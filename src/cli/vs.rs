@@ -39,6 +39,9 @@ pub struct Args {
     /// Time the commit HEAD, and no edit or untracked file, as a job in CI should
     #[arg(long)]
     committed: bool,
+    /// Let a gate pass though the command prints something else than on the base
+    #[arg(long, requires = "command", conflicts_with = "format")]
+    accept_output: bool,
     /// Where to write the cohort [default: a new directory under runs/]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -71,7 +74,9 @@ pub fn run(args: Args) -> Result<Code> {
         base.rev = base.commit.clone();
     }
     let project = Project::find(checkout, args.flags)?;
-    let draft = draft(&project, &base)?;
+    let mut draft = draft(&project, &base)?;
+    // Set with no gate too, since --set or an edit of the printed manifest may add one.
+    draft.analysis.same_output = (!draft.verify.is_empty()).then_some(!args.accept_output);
     let text = draft.text("vs");
     let selection = Selection { set: args.set, case: Vec::new() };
     let plan = plan_of(text.as_bytes(), Path::new("the generated manifest"), &selection)?;

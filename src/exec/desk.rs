@@ -13,6 +13,7 @@ use super::study::Study;
 use crate::cohort::format::{Caution, VisitStatus, WarningKind};
 use crate::cohort::tree;
 use crate::error::{Error, error};
+use crate::remarks;
 use crate::sys::launcher::{Ending, Exit, Launch, Launcher, Part, Process};
 use crate::sys::{disk, perf};
 use crate::text::{quantity, shell_word};
@@ -86,10 +87,7 @@ impl Desk {
         let failed = self.failed_heads.drain(..).filter(|(_, code)| !accepted.contains(code));
         let caution = |(head, code): (String, i32)| Caution {
             kind: WarningKind::Pipe,
-            message: study.surroundings.impersonal(&format!(
-                "ran `{head}` at the head of a pipe, where it exited with code {code} and the \
-                 shell went on; if that is no failure, write `{{ ... || true; }} |`"
-            )),
+            message: study.surroundings.impersonal(&remarks::failed_head(&head, code)),
         };
         failed.map(caution).collect()
     }

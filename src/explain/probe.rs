@@ -20,7 +20,7 @@ use crate::exec::ledger::Ledger;
 use crate::exec::progress::Progress;
 use crate::exec::study::Study;
 use crate::measure::Station;
-use crate::privacy;
+use crate::{privacy, stats};
 
 const TAKEN: &str = "taken.json";
 
@@ -154,5 +154,5 @@ fn iteration_ns(
     }
     let samples = visit.samples_of(benchmark.as_deref(), metric);
     let samples = samples.with_context(|| format!("the harness reported no `{metric}`"))?;
-    Ok(samples.iter().sum::<f64>() / samples.len() as f64 * unit_ns)
+    Ok(stats::mean(samples) * unit_ns)
 }

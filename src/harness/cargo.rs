@@ -172,7 +172,7 @@ fn keep(messages: &[Message], format: Format) -> Result<Vec<Program>> {
                 for (name, value) in env.iter().filter(|(name, value)| is_cargos(name, value)) {
                     program.set(name, value, &top);
                 }
-                match format == Format::Libtest && super::rust::listed(&program)?.is_empty() {
+                match format == Format::Libtest && super::libtest::listed(&program)?.is_empty() {
                     true => fs::remove_file(path)?,
                     false => programs.push(program),
                 }

@@ -7,9 +7,9 @@ pub mod cargo;
 pub mod criterion;
 pub mod go;
 pub mod google;
+pub mod libtest;
 mod pace;
 pub mod pytest;
-pub mod rust;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -237,7 +237,8 @@ struct Stranger<'s> {
     own: &'s Path,
 }
 
-fn checkout(study: &Study, task: &Task) -> Option<PathBuf> {
+/// The directory on this machine that a source was taken from.
+pub fn checkout(study: &Study, task: &Task) -> Option<PathBuf> {
     let Work::Source(source) = &task.work else { return None };
     let (Origin::Path { path: written, .. } | Origin::Git { repository: written, .. }) =
         &source.origin

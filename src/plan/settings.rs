@@ -165,11 +165,9 @@ pub fn analysis(written: &manifest::Analysis, arms: &Arms, problems: &mut Proble
             format!("write \"{fraction}%\" for so many percent, or \"{shown}\" if it is meant"),
         );
     }
-    if written.keys.among(&["fail_if", "fail_beyond"]).is_empty() {
-        for key in written.keys.among(&["undecided", "same_output"]) {
-            let (span, help) = (written.keys.span_of(key), "add `fail_beyond` or `fail_if`");
-            problems.warn(span, "there is no gate that could be undecided", help);
-        }
+    if written.keys.among(&["fail_if", "fail_beyond"]).is_empty() && written.keys.has("undecided") {
+        let (span, help) = (written.keys.span_of("undecided"), "add `fail_beyond` or `fail_if`");
+        problems.warn(span, "there is no gate that could be undecided", help);
     }
     let margin = written.margin.map(|at| At { value: at.value.value, span: at.span });
     let help = "write a fraction below 1; 2% is 0.02 or \"2%\"";

@@ -24,7 +24,7 @@ impl Project {
         let harness = suite.harness;
         let lock =
             harness.is_cargos().then(|| self.shared_lock(draft, suite, base, commits)).flatten();
-        let lent = self.lend(draft, commits)?.after;
+        let lent = self.lend(draft, commits)?;
         let before = Vec::from_iter(lock.into_iter().chain(self.lend_settings(draft)?));
         let mut step = match self.flags.build.is_none() && before.is_empty() && lent.is_empty() {
             true => Step { run: Run::words(build), ..self.bare_build() },
@@ -39,7 +39,7 @@ impl Project {
 
     /// Returns whether the user's command needs a step at all.
     pub(super) fn add_command_build(&self, draft: &mut Draft, commits: &[String]) -> Result<bool> {
-        let (before, after) = (self.lend_settings(draft)?, self.lend(draft, commits)?.after);
+        let (before, after) = (self.lend_settings(draft)?, self.lend(draft, commits)?);
         let is_built = self.flags.build.is_some() || !before.is_empty() || !after.is_empty();
         if is_built {
             draft.steps.insert("build", self.own_build(before, after));

@@ -13,13 +13,6 @@ use crate::error::refuse;
 use crate::sys::loader::{is_machine_code, is_program};
 use crate::text::shell_word;
 
-/// The lines of the build's script that give every side the inputs which only the checkout has.
-#[derive(Default)]
-pub(super) struct Lent {
-    pub before: Vec<String>,
-    pub after: Vec<String>,
-}
-
 /// A word in a manifest's script.
 pub(super) fn quoted(word: &str) -> String {
     unexpanded(&shell_word(word))
@@ -95,8 +88,9 @@ impl Project {
     }
 
     /// Makes a source of each file that the benchmarks need and that one of the commits lacks.
-    pub(super) fn lend(&self, draft: &mut Draft, commits: &[String]) -> Result<Lent> {
-        let (checkout, mut lent) = (&self.checkout, Lent::default());
+    /// Returns the lines that put them in place after the build.
+    pub(super) fn lend(&self, draft: &mut Draft, commits: &[String]) -> Result<Vec<String>> {
+        let (checkout, mut lent) = (&self.checkout, Vec::new());
         let in_submodule = |path: &str| {
             Checkout::upwards(path)
                 .any(|dir| !dir.is_empty() && checkout.path(dir).join(".git").exists())
@@ -131,11 +125,9 @@ impl Project {
             let from = format!("{{{{source.{name}}}}}{}", inner.unwrap_or_default());
             draft.sources.insert(name, path_source(&real));
             let to = quoted(&format!("./{path}"));
-            // A copy that an earlier build was lent must not pass for this one's product.
-            lent.before.extend(ignored.contains(path).then(|| format!("rm -rf {to}")));
             let parent = path.rsplit_once('/').map(|(dir, _)| quoted(&format!("./{dir}")));
-            lent.after.extend(parent.map(|parent| format!("mkdir -p {parent}")));
-            lent.after.push(format!("[ -e {to} ] || cp -R {from} {to}"));
+            lent.extend(parent.map(|parent| format!("mkdir -p {parent}")));
+            lent.push(format!("[ -e {to} ] || cp -R {from} {to}"));
         }
         Ok(lent)
     }

@@ -118,6 +118,7 @@ impl Project {
             margin: Some("2%".into()),
             undecided: fail_beyond.as_ref().map(|_| "fail"),
             fail_beyond,
+            same_output: None,
         }
     }
 

@@ -178,9 +178,9 @@ fn a_signature_still_names_its_signer() {
 }
 
 #[test]
-fn a_gate_that_passed_over_rare_costs_stands() {
-    let space = RARE_COSTS.rerun(0);
-    assert_eq!(space.json("new/results.json")["gate"], "passed");
+fn a_gate_that_passed_over_rare_costs_stands_and_its_rerun_trips() {
+    let space = RARE_COSTS.rerun(1);
+    assert_eq!(space.json("new/results.json")["gate"], "tripped");
 }
 
 #[test]

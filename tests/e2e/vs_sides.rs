@@ -91,3 +91,32 @@ fn a_function_may_not_import_the_checkout_or_an_installed_copy() {
     }
     run("{{source.app}}/src").exits(0);
 }
+
+#[test]
+fn a_gate_passes_another_output_only_once_that_is_accepted() {
+    let app = App::new(&[("work", "sleep 0.05; echo 42")]);
+    app.write("work", "echo 41");
+    let vs = |flags: &[&str]| {
+        let rounds = ["vs", "--set", "replay.rounds=12"];
+        app.oneknob(&[&rounds[..], flags, &["--", "sh", "work"]].concat())
+    };
+    for gate in [["--fail-beyond", "5%"], ["--set", "analysis.fail_if=['worse']"]] {
+        vs(&gate).says("a variant's output is not its base's").says("--accept-output");
+    }
+    vs(&["--fail-beyond", "900%", "--accept-output"]).exits(0);
+    vs(&["--fail-beyond", "900%"]).exits(5);
+    app.oneknob(&["vs", "--accept-output"]).exits(2);
+}
+
+#[test]
+fn a_build_may_not_read_the_checkout_in_place_of_its_own_tree() {
+    let app = App::new(&[("cost", "BenchmarkA 1 100 ns/op\n")]);
+    app.write("cost", "BenchmarkA 1 300 ns/op\n");
+    let theirs = app.0.path("app/cost");
+    let build = format!("cp '{}' built", theirs.display());
+    for flags in [&["--build", &*build][..], &["--build", &*build, "--no-cache"]] {
+        shell(&app, flags, "cat built").exits(3).says("app/cost in place of its own cost");
+    }
+    let both = format!("cat '{}' >/dev/null; cp cost built", theirs.display());
+    shell(&app, &["--build", &both], "cat built").exits(0).says("+200.0%");
+}

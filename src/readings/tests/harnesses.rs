@@ -68,7 +68,7 @@ fn go_keys_by_package_and_takes_repeats_as_samples() {
     assert_eq!(described(&read, "B/op"), ("bytes", Lower, false));
     assert_eq!(described(&read, "hit-rate"), ("hit-rate", Lower, false));
     assert!(read.raw.is_empty());
-    assert_eq!(cautions(&read), "benchmark `BenchmarkSkipped` was skipped");
+    assert_eq!(cautions(&read), "did not time `BenchmarkSkipped`: skipped");
 }
 
 #[test]
@@ -90,9 +90,10 @@ fn criterion_totals_are_divided_by_their_iterations() {
     assert_eq!(names(&read), ["count/250 distinct", "count/4 distinct"]);
     let sample = fixture("criterion/count/4 distinct/new/sample.json");
     let sample: serde_json::Value = serde_json::from_slice(&sample).unwrap();
-    let [total, iterations] = ["times", "iters"].map(|key| sample[key][9].as_f64().unwrap());
-    assert!(iterations > 1.0);
-    assert_eq!(read.benchmarks["count/4 distinct"]["time"][9], total / iterations);
+    let sum = |key| sample[key].as_array().unwrap().iter().filter_map(|it| it.as_f64()).sum();
+    let [total, iterations]: [f64; 2] = ["times", "iters"].map(sum);
+    assert!(iterations > 10.0);
+    assert_eq!(read.benchmarks["count/4 distinct"]["time"], [total / iterations]);
     assert_eq!(read.raw.len(), 4);
 }
 
@@ -132,7 +133,7 @@ fn pytest_benchmark_reports_seconds_with_or_without_data() {
     assert_eq!(names(&read), ["test_sort.py::test_sorted[1000]", small]);
     assert_eq!(rounded(&read), [1861.0, 1062.0, 945.0]);
     let without = edited("pytest-benchmark.json", "\"data\"", "\"other\"");
-    assert_eq!(rounded(&run.reports(without).unwrap()), [1062.0]);
+    assert_eq!(rounded(&run.reports(without).unwrap()), [1289.0]);
 }
 
 #[test]

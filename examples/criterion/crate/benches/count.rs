@@ -20,12 +20,12 @@ fn count(criterion: &mut Criterion) {
     group.finish();
 }
 
-// Short visits leave time for more rounds, and oneknob does the statistics.
+// A quarter of a second is long enough for a visit, since oneknob makes many and does the statistics.
 criterion_group! {
     name = benches;
     config = Criterion::default()
-        .warm_up_time(Duration::from_millis(10))
-        .measurement_time(Duration::from_millis(30))
+        .warm_up_time(Duration::from_millis(50))
+        .measurement_time(Duration::from_millis(250))
         .sample_size(10)
         .nresamples(1001);
     targets = count
