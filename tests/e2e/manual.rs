@@ -59,7 +59,7 @@ fn every_link_in_the_manual_has_its_file_and_heading() {
     let docs = docs.filter(|path| path.extension().is_some_and(|it| it == "md"));
     let link = Regex::new(r"\]\(([^):# ]*)(?:#([^) ]+))?\)").unwrap();
     let (mut broken, mut links) = (Vec::new(), 0);
-    for page in docs.chain([root.join("README.md")]) {
+    for page in docs.chain(["README.md", "CHANGELOG.md"].map(|name| root.join(name))) {
         for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
             let target: PathBuf = match &found[1] {
                 "" => page.clone(),
