@@ -122,7 +122,7 @@ pub fn closest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Opt
 
 /// "`a`, `b` and `c`", cut short when there are many.
 pub fn listing<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    const SHOWN: usize = 30;
+    const SHOWN: usize = 40;
     let mut names: Vec<String> =
         names.into_iter().take(SHOWN + 1).map(|name| format!("`{name}`")).collect();
     if let Some(cut) = names.get_mut(SHOWN) {

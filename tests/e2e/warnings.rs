@@ -11,7 +11,7 @@ fn run(script: &str, more: &str) -> (Vec<String>, Ran) {
     ));
     let mut kinds = space.warnings();
     // These follow from real timings.
-    kinds.retain(|kind| !["drift", "two_modes", "position"].contains(&kind.as_str()));
+    kinds.retain(|kind| !["drift", "two_modes", "position", "rare_runs"].contains(&kind.as_str()));
     (kinds, ran.exits(0))
 }
 
