@@ -113,7 +113,7 @@ impl<'a> Collector<'a> {
     /// Every visit's record repeats these, so only the first few are kept.
     pub fn caution(&mut self, kind: WarningKind, message: String) {
         let alike = self.readings.cautions.iter().filter(|it| it.kind == kind);
-        let is_full = alike.count() >= MAX_CAUTIONS;
+        let is_full = alike.count() >= kind.most_kept(MAX_CAUTIONS);
         let message = if is_full { "has more warnings of this kind".to_owned() } else { message };
         self.readings.cautions.insert(Caution { kind, message });
     }

@@ -30,7 +30,7 @@ impl Cautions {
             if alike().any(|(_, kept)| kept == caution) {
                 continue;
             }
-            match alike().count() < MOST_OF_AN_ARM {
+            match alike().count() < caution.kind.most_kept(MOST_OF_AN_ARM) {
                 true => self.kept.push((arm, caution.clone())),
                 false => _ = self.cut.insert(caution.kind),
             }
@@ -104,9 +104,10 @@ fn bounded(
     let mut kept = Vec::from_iter(warnings.filter(|warning| {
         let count = counts.entry(warning.kind).or_default();
         *count += 1;
-        *count <= MOST_OF_A_KIND
+        *count <= warning.kind.most_kept(MOST_OF_A_KIND)
     }));
-    cut.extend(counts.into_iter().filter(|(_, count)| *count > MOST_OF_A_KIND).map(|it| it.0));
+    counts.retain(|kind, count| *count > kind.most_kept(MOST_OF_A_KIND));
+    cut.extend(counts.into_keys());
     kept.extend(cut.into_iter().map(|kind| {
         let name = serde_json::json!(kind);
         general(kind, format!("{journal} has more `cautions` of the kind {name}"))
@@ -158,6 +159,14 @@ mod tests {
 
         let noisy = Receipt { cautions: (0..99).map(caution).collect(), ..Receipt::default() };
         assert_eq!(of_tasks(&plan_of(STUDY), |_| Some(&noisy)).len(), MOST_OF_A_KIND + 1);
+    }
+
+    #[test]
+    fn each_benchmark_that_was_not_timed_is_named() {
+        let skipped = |n| Caution { kind: WarningKind::LeftOut, message: format!("skipped {n}") };
+        let mut cautions = Cautions::default();
+        cautions.note(0, &Visit { cautions: (0..50).map(skipped).collect(), ..Visit::default() });
+        assert_eq!(of_visits(&plan_of(STUDY), [cautions].iter()).len(), 50);
     }
 
     #[test]

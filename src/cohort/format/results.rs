@@ -143,6 +143,12 @@ impl WarningKind {
     pub fn holds_gate(self) -> bool {
         matches!(self, WarningKind::LeftOut | WarningKind::ChangedOutput | WarningKind::FailedPipe)
     }
+
+    /// How many different messages of this kind are kept, where other kinds keep `usual`. A user
+    /// needs the name of each benchmark that was not timed, to mend it or to exclude it.
+    pub fn most_kept(self, usual: usize) -> usize {
+        if self == WarningKind::LeftOut { 100 } else { usual }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
