@@ -11,7 +11,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Build, DIRECTORY, Program, WARM, files_under, holds, stdout_of, tool};
+use super::{Build, DIRECTORY, Program, WARM, files_under, holds, is_library, stdout_of, tool};
 use crate::cohort::format::Format;
 use crate::cohort::tree;
 use crate::error::fail;
@@ -73,7 +73,7 @@ pub fn build(build: &Build, format: Format) -> Result<()> {
     let printed = printed?;
     let messages = printed.lines().filter_map(|line| serde_json::from_str(line).ok());
     let programs = keep(&messages.collect::<Vec<_>>(), format)?;
-    if programs.is_empty() {
+    if programs.iter().all(|program| program.has_unknown_harness) {
         fail!(
             "this revision has no {format} benchmarks that `cargo bench` builds";
             help: "if they are behind a feature, add `--arg=--features=NAME`"
@@ -158,14 +158,24 @@ fn keep(messages: &[Message], format: Format) -> Result<Vec<Program>> {
                 })?;
             }
             Message::Started { program: path, dir, env } => {
-                if format_of(&fs::read(aside(path, &top)?)?) != Some(format) {
-                    continue;
+                let name = names.get(path).map(|name| name.to_string()).unwrap_or_default();
+                match format_of(&fs::read(aside(path, &top)?)?) {
+                    Some(found) if found == format => {}
+                    Some(_) => continue,
+                    None => {
+                        programs.push(Program {
+                            name,
+                            has_unknown_harness: true,
+                            ..Program::default()
+                        });
+                        continue;
+                    }
                 }
                 copy_back(path, &top)?;
                 let mut program = Program {
                     path: path.strip_prefix(&top)?.into(),
                     dir: dir.strip_prefix(&top).unwrap_or(dir).into(),
-                    name: names.get(path).map(|name| name.to_string()).unwrap_or_default(),
+                    name,
                     criterion,
                     ..Program::default()
                 };
@@ -192,11 +202,6 @@ fn is_cargos(name: &str, value: &str) -> bool {
 fn format_of(program: &[u8]) -> Option<Format> {
     let signs = [("CRITERION_HOME", Format::Criterion), ("RUST_TEST_THREADS", Format::Libtest)];
     signs.into_iter().find(|(sign, _)| holds(program, sign)).map(|(_, format)| format)
-}
-
-fn is_library(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.split('.').skip(1).any(|ending| ending == "so" || ending == "dylib")
 }
 
 /// Where a path under the target directory lies now.

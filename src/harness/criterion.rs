@@ -59,8 +59,9 @@ fn with_times_from_variables(source: &str) -> String {
 }
 
 pub fn visit(visit: &Visit) -> Result<()> {
-    for program in Program::load()? {
-        for part in visit.runs(&first_calls(&program, visit)?) {
+    for program in visit.programs()? {
+        let calls = first_calls(&program, visit, visit.pattern(any_of))?;
+        for part in visit.runs(calls, |names| first_calls(&program, visit, Some(titled(names))))? {
             // The warm-up outlasts the first call, from which Criterion would else plan too few.
             let (time, warm_up) =
                 (part.length, part.length.div_f64(4.0).max(Duration::from_nanos(1)));
@@ -72,7 +73,7 @@ pub fn visit(visit: &Visit) -> Result<()> {
             command.arg("--warm-up-time").arg(seconds(warm_up, &program));
             let pattern = match part.names.is_empty() {
                 true => visit.pattern(any_of),
-                false => Some(Vec::from_iter(part.names.iter().map(|it| titled(it))).join("|")),
+                false => Some(titled(&part.names)),
             };
             run(command.args(visit.args).arg("--").args(pattern))?;
         }
@@ -88,18 +89,19 @@ fn seconds(time: Duration, program: &Program) -> String {
     }
 }
 
-/// Matches the benchmarks that Criterion prints under this title.
-fn titled(title: &str) -> String {
-    match title.strip_suffix(CUT) {
+/// Matches the benchmarks that Criterion prints under these titles.
+fn titled(titles: &[String]) -> String {
+    let pattern = |title: &String| match title.strip_suffix(CUT) {
         Some(start) => format!("^{}", escaped(start)),
         None => format!("^{}$", escaped(title)),
-    }
+    };
+    Vec::from_iter(titles.iter().map(pattern)).join("|")
 }
 
 /// In its test mode Criterion calls each benchmark once, between two lines of its output.
-fn first_calls(program: &Program, visit: &Visit) -> Result<FirstCalls> {
+fn first_calls(program: &Program, visit: &Visit, pattern: Option<String>) -> Result<FirstCalls> {
     let (mut command, home) = (program.command()?, tempfile::tempdir()?);
-    command.args(["--bench", "--test"]).args(visit.args).arg("--").args(visit.pattern(any_of));
+    command.args(["--bench", "--test"]).args(visit.args).arg("--").args(pattern);
     command.env("CRITERION_HOME", home.path()).stdout(Stdio::piped());
     let mut child = command.spawn().with_context(|| cannot_start(&command))?;
     let printed = BufReader::new(child.stdout.take().context("Criterion's output is missing")?);

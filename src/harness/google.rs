@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::pace::{FirstCalls, Run};
-use super::{Build, Program, Visit, any_of, files_under, holds, quietly, run, seconds};
+use super::{Build, Program, Visit, any_of, files_under, holds, is_library, quietly, run, seconds};
 use crate::error::fail;
 use crate::sys::loader::is_program;
 use crate::text::nanoseconds_in;
@@ -17,9 +17,7 @@ use crate::text::nanoseconds_in;
 pub fn build(build: &Build) -> Result<()> {
     let mut programs = Vec::new();
     for path in files_under(build.dir)?.iter().map(|path| build.dir.join(path)) {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_library = name.contains(".so") || name.ends_with(".dylib");
-        if is_library || !is_program(&path) || path.iter().any(|part| part == "_deps") {
+        if is_library(&path) || !is_program(&path) || path.iter().any(|part| part == "_deps") {
             continue;
         }
         let bytes = fs::read(&path)?;
@@ -50,8 +48,9 @@ pub fn visit(visit: &Visit) -> Result<()> {
     };
     let mut timed = Vec::new();
     for program in &programs {
-        let once = command(program, Duration::from_nanos(1), visit.pattern(any_of))?;
-        let mut runs = visit.runs(&first_calls(once)?);
+        let call_once = |pattern| first_calls(command(program, Duration::from_nanos(1), pattern)?);
+        let mut runs = visit
+            .runs(call_once(visit.pattern(any_of))?, |names| call_once(Some(any_of(names))))?;
         let picks =
             |arg: &String| arg.contains("--benchmark_filter") || arg.contains("--benchmark_out");
         if visit.args.iter().any(picks) {

@@ -16,7 +16,7 @@ pub(super) fn listed(program: &Program) -> Result<Vec<String>> {
 }
 
 pub fn visit(visit: &Visit) -> Result<()> {
-    let programs = Program::load()?;
+    let programs = visit.programs()?;
     let lists = programs.iter().map(listed).collect::<Result<Vec<_>>>()?;
     let mut owners = HashMap::<&str, usize>::new();
     lists.iter().flatten().for_each(|name| *owners.entry(name).or_default() += 1);

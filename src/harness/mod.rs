@@ -68,6 +68,16 @@ impl Visit<'_> {
         self.exclude.as_ref().is_some_and(|it| it.is_match(name))
     }
 
+    /// The programs that cargo built and that can be timed. The runner is told of the others.
+    fn programs(&self) -> Result<Vec<Program>> {
+        let (unknown, known): (Vec<_>, _) =
+            Program::load()?.into_iter().partition(|program| program.has_unknown_harness);
+        for program in unknown {
+            self.leave_out(&program.name, "this target's harness is neither Criterion nor libtest");
+        }
+        Ok(known)
+    }
+
     /// Tells the runner of a benchmark that is wanted, and that gets no time.
     fn leave_out(&self, name: &str, why: &str) {
         if !self.excludes(name) {
@@ -108,6 +118,9 @@ struct Program {
     env: BTreeMap<String, String>,
     /// The minor version of a Criterion before 1.0.
     criterion: Option<u32>,
+    /// A target of cargo's that brings its own harness. It is only named, and never started.
+    #[serde(default)]
+    has_unknown_harness: bool,
 }
 
 impl Program {
@@ -198,6 +211,11 @@ fn files_under(dir: &Path) -> Result<Vec<String>> {
     let is_hidden = |path: &str| path.rsplit('/').next().is_some_and(|name| name.starts_with('.'));
     let nodes = tree::walk(dir, |path, _| is_hidden(path))?.into_iter();
     Ok(nodes.filter(|(_, kind)| *kind == NodeKind::File).map(|(path, _)| path).collect())
+}
+
+fn is_library(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.split('.').skip(1).any(|ending| ending == "so" || ending == "dylib")
 }
 
 fn holds(bytes: &[u8], text: &str) -> bool {

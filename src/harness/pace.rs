@@ -3,9 +3,13 @@
 //! Go, Google Benchmark and Criterion each choose a number of calls from how long the first calls
 //! took. A slow first call then becomes most of the sample, or leaves a sample of few calls. So a
 //! visit calls each benchmark once in a process of its own, and gives a slow one more time.
+//! Benchmarks may share what a first call sets up, and then whichever runs first pays for it. So
+//! the first calls are made again for each set of benchmarks that is to share a process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+use anyhow::Result;
 
 use super::Visit;
 use crate::text::{plain, quantity};
@@ -43,15 +47,37 @@ fn length(time: Duration, first_call: Duration) -> Duration {
 }
 
 impl Visit<'_> {
-    /// The runs that time one program's benchmarks. The first calls are printed, and so are stored.
-    pub(super) fn runs(&self, first_calls: &FirstCalls) -> Vec<Run> {
+    /// The runs that time one program's benchmarks. `call_once` makes the first calls of just the
+    /// benchmarks that it is given, in a new process.
+    pub(super) fn runs(
+        &self,
+        mut first_calls: FirstCalls,
+        mut call_once: impl FnMut(&[String]) -> Result<FirstCalls>,
+    ) -> Result<Vec<Run>> {
+        let all = first_calls.len();
+        first_calls.retain(|name, _| !self.excludes(name));
+        first_calls.iter().for_each(|(name, took)| print_first_call(name, *took));
+        let mut tried = BTreeSet::from([Vec::new()]);
+        loop {
+            let runs = self.by_length(&first_calls, first_calls.len() == all);
+            let Some(untried) = runs.iter().find(|run| !tried.contains(&run.names)) else {
+                return Ok(runs);
+            };
+            for (name, took) in call_once(&untried.names)? {
+                print_first_call(&name, took);
+                first_calls.entry(name).and_modify(|longest| *longest = took.max(*longest));
+            }
+            tried.insert(untried.names.clone());
+        }
+    }
+
+    /// `are_all` says that no benchmark of the visit's own pattern is excluded.
+    fn by_length(&self, first_calls: &FirstCalls, are_all: bool) -> Vec<Run> {
         let mut by_length: BTreeMap<Duration, Vec<&String>> = BTreeMap::new();
-        for (name, took) in first_calls.iter().filter(|(name, _)| !self.excludes(name)) {
-            let shown = quantity(took.as_nanos() as f64, "ns");
-            println!("oneknob: {shown} for the first call of `{}`", plain(name));
+        for (name, took) in first_calls {
             by_length.entry(length(self.time, *took)).or_default().push(name);
         }
-        if by_length.len() <= 1 && !first_calls.keys().any(|name| self.excludes(name)) {
+        if by_length.len() <= 1 && are_all {
             let length = by_length.into_keys().next().unwrap_or(self.time);
             return vec![Run { length, names: Vec::new() }];
         }
@@ -65,6 +91,12 @@ impl Visit<'_> {
         }
         runs
     }
+}
+
+/// What a visit prints is stored.
+fn print_first_call(name: &str, took: Duration) {
+    let shown = quantity(took.as_nanos() as f64, "ns");
+    println!("oneknob: {shown} for the first call of `{}`", plain(name));
 }
 
 #[cfg(test)]
@@ -90,7 +122,7 @@ mod tests {
             let visit = Visit { time: TIME, filter: None, exclude, open: Vec::new(), args: &[] };
             let calls =
                 calls.iter().map(|(name, ms)| (name.to_string(), Duration::from_millis(*ms)));
-            let runs = visit.runs(&calls.collect()).into_iter();
+            let runs = visit.runs(calls.collect(), |_| Ok(FirstCalls::new())).unwrap().into_iter();
             Vec::from_iter(runs.map(|run| (run.length.as_millis(), run.names.join(" "))))
         };
         assert_eq!(runs(None, &[]), [(250, String::new())]);
@@ -99,5 +131,20 @@ mod tests {
         assert_eq!(runs(None, &mixed), [(250, "a c".into()), (1000, "b".into())]);
         assert_eq!(runs(Some("[bc]"), &mixed), [(250, "a".into())]);
         assert_eq!(runs(Some("."), &mixed), []);
+    }
+
+    #[test]
+    fn a_shared_setup_lengthens_whichever_benchmark_would_pay_for_it() {
+        // `a` and `c` load the same table, and `b` does not.
+        let call_once = |names: &[String]| {
+            let payer = names.iter().find(|name| *name != "b");
+            let took = |name| Duration::from_millis(if Some(name) == payer { 400 } else { 0 });
+            Ok(names.iter().map(|name| (name.clone(), took(name))).collect())
+        };
+        let visit = Visit { time: TIME, filter: None, exclude: None, open: Vec::new(), args: &[] };
+        let runs = visit.runs(call_once(&["a", "b", "c"].map(String::from)).unwrap(), call_once);
+        let runs =
+            runs.unwrap().into_iter().map(|run| (run.length.as_millis(), run.names.join(" ")));
+        assert_eq!(Vec::from_iter(runs), [(250, "b".into()), (4000, "a c".into())]);
     }
 }

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from oneknob_tree import PROJECT, TREE, OwnTree
+from oneknob_worker.queues import Queues
 
 SECONDS = float(os.environ.get("ONEKNOB_SECONDS", "0"))
 WANTED = re.compile(os.environ.get("ONEKNOB_FILTER", ""))
@@ -46,6 +47,27 @@ def finished_work() -> Iterator[list[object]]:
                 raise UnfinishedWork("it returns a coroutine, which is never awaited")
             if inspect.isgenerator(item) and inspect.getgeneratorstate(item) == "GEN_CREATED":
                 raise UnfinishedWork("it returns a generator that nothing runs; put it in list()")
+
+
+def with_waits(make_runner: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds to the time of pytest-benchmark's loop the wait for what it queued on a GPU or in JAX."""
+    queues = Queues()
+
+    def make_waiting_runner(fixture: Any, /, *args: Any) -> Callable[[range | None], Any]:
+        runner = make_runner(fixture, *args)
+
+        def run(loops: range | None) -> Any:
+            queues.wait()
+            outcome = runner(loops)
+            ended, waits = fixture._timer(), queues.in_use()
+            for wait in waits:
+                wait()
+            waited = fixture._timer() - ended if waits else 0
+            return outcome + waited if loops else (outcome[0] + waited, outcome[1])
+
+        return run
+
+    return make_waiting_runner
 
 
 def long_run(fixture: Any, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
@@ -130,9 +152,11 @@ def plugin() -> object:
                 return results[0]
 
             fixture._raw, fixture._raw_pedantic = or_skip(long_run), or_skip(pedantic)
+            fixture._make_runner = with_waits(fixture._make_runner)
 
         def pytest_collectreport(self, report: Any) -> None:
-            if report.skipped and WANTED.search(report.nodeid):
+            # What the module's benchmarks are called is not known, so no filter rules it out.
+            if report.skipped:
                 self.untimed[report.nodeid] = report.longrepr[2]
 
         @pytest.hookimpl(trylast=True)
@@ -141,6 +165,9 @@ def plugin() -> object:
             items[:] = [
                 it for it in timed if WANTED.search(it.nodeid) and not EXCLUDED.search(it.nodeid)
             ]
+            if listing := os.environ.get("ONEKNOB_COLLECTED"):
+                files = {os.path.relpath(str(it.fspath), PROJECT) for it in items}
+                Path(listing).write_text("\n".join(sorted(files)), encoding="utf-8")
 
         def pytest_runtest_logreport(self, report: Any) -> None:
             if report.skipped:
@@ -148,6 +175,8 @@ def plugin() -> object:
                 self.untimed[report.nodeid] = (
                     report.longrepr[2] if is_skip else "it failed as expected"
                 )
+            elif report.when == "call" and report.passed:
+                self.untimed[report.nodeid] = "it never called the `benchmark` fixture"
 
         def pytest_terminal_summary(self, terminalreporter: Any, config: Any) -> None:
             timed = {it.fullname for it in config._benchmarksession.benchmarks if not it.has_error}

@@ -169,7 +169,7 @@ pub(super) fn workspace_root<'a>(checkout: &Checkout, dir: &'a str) -> &'a str {
 fn completed(mut suite: Suite, checkout: &Checkout, flags: &Flags) -> Result<Suite> {
     match suite.harness {
         Harness::Criterion | Harness::Libtest => for_cargo(&mut suite, checkout, flags),
-        Harness::Go => {}
+        Harness::Go => suite.left_out.extend(left_out::by_go(checkout, flags, &suite)),
         Harness::PytestBenchmark => {
             let python = interpreter(checkout, &suite.dir)?;
             let shown = privacy::mask(&python.to_string_lossy());

@@ -8,6 +8,12 @@ use super::detect::{Suite, cargo_manifest, workspace_root};
 use super::{Checkout, Flags};
 use crate::cohort::tree::is_under;
 
+/// Build tags that describe the platform or the compiler, or that choose between two implementations.
+const GO_TAGS: &str = "386 aix amd64 android appengine arm arm64 asan cgo darwin dragonfly freebsd gc \
+                       gccgo ignore illumos ios js linux loong64 mips mips64 mips64le mipsle msan \
+                       netbsd noasm openbsd plan9 ppc64 ppc64le purego race riscv64 s390x solaris \
+                       tinygo unix wasip1 wasm windows zos";
+
 /// Each of cargo's packages and targets that `cargo bench` passes over, with the remedy. `files`
 /// are all that hold benchmarks of the suite's harness.
 pub(super) fn by_cargo(
@@ -56,6 +62,27 @@ pub(super) fn by_cargo(
             left_out.extend((!lacking.is_empty()).then(|| (name.to_owned(), what)));
         }
     }
+    unless_excluded(flags, left_out)
+}
+
+/// Each file of Go benchmarks that needs a build tag which nothing sets.
+pub(super) fn by_go(checkout: &Checkout, flags: &Flags, suite: &Suite) -> Vec<String> {
+    let given = format!("{} {}", flags.arg.join(" "), std::env::var("GOFLAGS").unwrap_or_default());
+    let unset_tag = |path: &String| {
+        let text = checkout.text(path);
+        let needs = text.lines().find_map(|line| line.strip_prefix("//go:build "))?;
+        let is_custom = |tag: &&str| {
+            tag.chars().all(|c| c.is_alphanumeric() || c == '_')
+                && !GO_TAGS.split(' ').chain(given.split([' ', '=', ','])).any(|it| it == *tag)
+        };
+        let tag = needs.split("&&").map(str::trim).find(is_custom)?;
+        Some((path.clone(), format!("{path}, which needs --arg=-tags={tag}")))
+    };
+    unless_excluded(flags, suite.files.iter().filter_map(unset_tag).collect())
+}
+
+/// Of names, each with the words for it, the words for those that `--exclude` does not match.
+fn unless_excluded(flags: &Flags, mut left_out: Vec<(String, String)>) -> Vec<String> {
     let exclude = flags.exclude.as_deref().and_then(|it| Regex::new(it).ok());
     left_out.retain(|(name, _)| !exclude.as_ref().is_some_and(|it| it.is_match(name)));
     left_out.into_iter().map(|(_, what)| format!("{what}; --exclude accepts that")).collect()

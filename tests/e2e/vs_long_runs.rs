@@ -37,6 +37,17 @@ func BenchmarkCorpus(b *testing.B) { b.Run("big", func(b *testing.B) { b.Skip("n
 
 #[test]
 #[ignore = "needs Go"]
+fn go_names_a_file_of_benchmarks_behind_a_build_tag() {
+    let tagged = "//go:build slow\n\npackage m\nimport \"testing\"\nfunc BenchmarkQuickToo(b *testing.B) {}\n";
+    let app = App::new(&[("go.mod", "module m\n"), ("m_test.go", GO), ("slow_test.go", tagged)]);
+    let flags = [&BRIEFLY[..], &["--filter", "Quick", "--time", "1ms"]].concat();
+    app.vs(&flags).exits(0).says("slow_test.go, which needs --arg=-tags=slow");
+    let tagged = app.vs(&[&flags[..], &["--arg=-tags=slow"]].concat());
+    tagged.exits(0).says("BenchmarkQuickToo").never_says("which needs");
+}
+
+#[test]
+#[ignore = "needs Go"]
 fn go_outlasts_a_slow_first_call_and_names_a_skipped_benchmark() {
     let app = App::new(&[("go.mod", "module m\n"), ("m_test.go", GO)]);
     app.vs(&BRIEFLY).exits(0);
@@ -86,6 +97,42 @@ fn pytest_warms_up_keeps_rare_costs_and_gives_unfinished_work_no_time() {
     ran.says("never awaited").says("no corpus");
     assert_eq!(names(&app), ["test_it.py::test_flush"]);
     assert_long_and_warm(&app, "flush");
+}
+
+#[test]
+#[ignore = "needs pytest-benchmark"]
+fn pytest_finds_an_inherited_benchmark_and_names_one_that_times_nothing() {
+    let app = App::new(&[
+        ("pytest.ini", ""),
+        ("mixins.py", "class Timed:\n    def test_it(self, benchmark): benchmark(int)\n"),
+        ("test_heir.py", "from mixins import Timed\nclass TestHeir(Timed): pass\n"),
+        ("test_idle.py", "def test_idle(benchmark): pass\n"),
+    ]);
+    app.vs(&BRIEFLY).exits(0).says("test_idle").says("never called the `benchmark` fixture");
+    assert_eq!(names(&app), ["test_heir.py::TestHeir::test_it"]);
+}
+
+const JAX: &str = "
+import jax, time
+def slowly(x):
+    time.sleep(0.01)
+    return x
+@jax.jit
+def step(x):
+    x = x @ x
+    return jax.pure_callback(slowly, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+def test_step(benchmark):
+    x = jax.numpy.ones((256, 256))
+    benchmark.pedantic(step, (x,), rounds=3, warmup_rounds=1)
+";
+
+#[test]
+#[ignore = "needs pytest-benchmark and JAX"]
+fn pytest_waits_for_what_jax_has_queued() {
+    let app = App::new(&[("pytest.ini", ""), ("test_it.py", JAX)]);
+    app.vs(&BRIEFLY).exits(0);
+    let medians = app.medians();
+    assert!(medians.len() == 2 && medians.iter().all(|(_, ns)| *ns >= 1e7), "{medians:?}");
 }
 
 const GOOGLE: &str = "#include <benchmark/benchmark.h>
@@ -139,15 +186,18 @@ fn criterion_outlasts_a_slow_first_call_whatever_its_group_says() {
     let example = |name| {
         std::fs::read_to_string(format!("{REPOSITORY}/examples/criterion/crate/{name}")).unwrap()
     };
-    let gated = "\n[features]\nsimd = []\n[[bench]]\nname = 'wide'\nharness = false\nrequired-features = ['simd']\n";
+    let gated = "\n[features]\nsimd = []\n[[bench]]\nname = 'wide'\nharness = false\nrequired-features = ['simd']\n\
+                 [[bench]]\nname = 'homemade'\nharness = false\n";
     let app = App::new(&[
         ("Cargo.toml", &(example("Cargo.toml") + gated)),
         ("Cargo.lock", &example("Cargo.lock")),
         ("src/lib.rs", ""),
         ("benches/count.rs", CRITERION),
         ("benches/wide.rs", CRITERION),
+        ("benches/homemade.rs", "fn main() {}"),
     ]);
-    app.vs(&BRIEFLY).exits(0).says("not timed: the target wide").says("--arg=--features=simd");
+    let ran = app.vs(&BRIEFLY).exits(0).says("not timed: the target wide");
+    ran.says("--arg=--features=simd").says("homemade").says("neither Criterion nor libtest");
     assert_eq!(names(&app), ["own/flush", "quick"]);
     assert_long_and_warm(&app, "flush");
 }

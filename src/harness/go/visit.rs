@@ -17,17 +17,22 @@ pub fn visit(visit: &Visit) -> Result<()> {
             continue;
         }
         let wanted = pattern.as_deref().unwrap_or(".");
-        let mut once = command(&program, wanted)?;
-        once.args(visit.args).args(["-test.benchtime=1x", "-test.count=1", "-test.v"]);
-        let printed = quietly(&mut once)?;
-        let (first_calls, skipped) = (first_calls(&printed, &program.name), skipped(&printed));
+        let call_once = |pattern: &str| {
+            let mut once = command(&program, pattern)?;
+            quietly(once.args(visit.args).args(["-test.benchtime=1x", "-test.count=1", "-test.v"]))
+        };
+        let printed = call_once(wanted)?;
+        let (calls, skipped) = (first_calls(&printed, &program.name), skipped(&printed));
         for (name, why) in &skipped {
             visit.leave_out(&format!("{}.{name}", program.name), &format!("skipped: {why}"));
         }
-        if first_calls.is_empty() && skipped.is_empty() && !printed.contains("PASS") {
+        if calls.is_empty() && skipped.is_empty() && !printed.contains("PASS") {
             visit.leave_out(&program.name, "its TestMain ran no benchmark");
         }
-        for part in visit.runs(&first_calls) {
+        let again = |names: &[String]| {
+            Ok(first_calls(&call_once(&exactly(names, &program.name))?, &program.name))
+        };
+        for part in visit.runs(calls, again)? {
             let own = (!part.names.is_empty()).then(|| exactly(&part.names, &program.name));
             let mut timed = command(&program, own.as_deref().unwrap_or(wanted))?;
             run(timed
