@@ -9,6 +9,7 @@ use crate::cohort::format::{ArtifactRole, Provenance};
 use crate::cohort::search::STUDY;
 use crate::cohort::{Cohort, Digest, MANIFEST, PLAN};
 use crate::error::refuse;
+use crate::privacy::files::looks_like_credential;
 use crate::privacy::{secrets, urls};
 use crate::run::holders_of_secrets;
 use crate::text::{count, plain};
@@ -39,7 +40,7 @@ impl Holders {
         secrets::recall(&cohort.bytes(PLAN)?, &manifest);
         let mut found = holders_of_secrets(&cohort, &seal.artifacts)?;
         found.extend(seal.secrets.clone());
-        found.extend(credentials(seal));
+        found.extend(credentials(&cohort, seal));
         found.extend(password_in(MANIFEST, &manifest));
         for (path, words) in found {
             let is_log = seal.artifacts.get(&path).is_some_and(|it| it.role == ArtifactRole::Log);
@@ -89,13 +90,26 @@ fn password_in(name: &str, manifest: &[u8]) -> Option<(String, String)> {
         .then(|| (name.to_owned(), "a URL with a password or token".to_owned()))
 }
 
-/// The credential files that a source took all the same, and every copy that a step made of one.
-fn credentials(seal: &Provenance) -> impl Iterator<Item = (String, String)> {
+/// The credential files that a source took all the same or that a step brought in, and all copies.
+fn credentials<'a>(
+    cohort: &Cohort,
+    seal: &'a Provenance,
+) -> impl Iterator<Item = (String, String)> + 'a {
     let taken = seal.sources.iter().flat_map(|source| {
         source.pinned.credentials.iter().map(move |path| format!("{}/{path}", source.task))
     });
-    let taken = taken.filter_map(|path| seal.artifacts.get(&path)).filter(|it| it.bytes > 0);
-    let hashes: HashSet<Digest> = taken.map(|artifact| artifact.sha256).collect();
+    let under = |dir: &'static str| seal.artifacts.iter().filter(move |it| it.0.starts_with(dir));
+    let of_sources: HashSet<Digest> = under("sources/").map(|(_, it)| it.sha256).collect();
+    // Published packages come with keys for their own tests.
+    let is_published =
+        |path: &str| ["/site-packages/", "/node_modules/"].iter().any(|it| path.contains(it));
+    let brought = under("steps/").filter(|(path, it)| {
+        !of_sources.contains(&it.sha256)
+            && !is_published(path)
+            && looks_like_credential(cohort.root(), path)
+    });
+    let found = taken.filter_map(|path| seal.artifacts.get(&path)).chain(brought.map(|it| it.1));
+    let hashes: HashSet<Digest> = found.filter(|it| it.bytes > 0).map(|it| it.sha256).collect();
     let copies = seal.artifacts.iter().filter(move |(_, it)| hashes.contains(&it.sha256));
     copies.map(|(path, _)| (path.clone(), "what looks like a credential".to_owned()))
 }

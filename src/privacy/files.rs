@@ -3,22 +3,20 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
-use std::sync::LazyLock;
 
-use regex::Regex;
-
-use super::names::{holds_secret, is_among};
+use super::names::{assigned_secrets, has_known_token, is_among};
 use super::urls::has_password;
 
 const NAMES: &str = ".dockercfg .envrc .git-credentials .htpasswd .my.cnf .netrc .npmrc .pgpass \
                      .pypirc .s3cfg .vault-token _netrc id_dsa id_ecdsa id_ecdsa_sk id_ed25519 \
-                     id_ed25519_sk id_rsa kubeconfig";
+                     id_ed25519_sk id_rsa kaggle.json kubeconfig";
 const EXTENSIONS: &str =
     "env jks kdbx key keystore keytab kubeconfig p12 p8 pfx ppk secret tfstate tfvars token";
 /// Directories in which programs keep their keys.
 const DIRECTORIES: &str = ".aws .azure .gnupg .kube .secrets .ssh";
 /// Files of settings. Code is never judged by a word in it or in its name, since a build needs it.
-const SETTINGS: &str = "cfg cnf conf ini json local properties toml txt xml yaml yml";
+const SETTINGS: &str =
+    "cfg cnf conf csv ini json local mk properties sh toml txt vars xml yaml yml";
 const WORDS: &str = "apikey credential credentials creds passwd password secret secrets token";
 /// Last parts of the names of files that show the form and hold nothing.
 const SAMPLES: &str = "dist example pub sample template";
@@ -67,28 +65,16 @@ fn judge(path: &str, text: impl FnOnce() -> Option<String>) -> bool {
     }
     let is_settings = stem.is_empty() || extension.is_empty() || is_among(extension, SETTINGS);
     if !is_settings || text.starts_with("#!") {
-        return has_key(text.lines().next().unwrap_or_default());
+        let is_shell = extension == "sh";
+        return has_key(text.lines().next().unwrap_or_default()) || is_shell && has_secret(&text);
     }
     let is_named = name.split(|c: char| !c.is_ascii_alphabetic()).any(|word| is_among(word, WORDS));
-    is_named || has_key(&text) || assigns_secret(&text)
+    is_named || has_key(&text) || has_secret(&text)
 }
 
-/// Whether settings give a value to a name like `api_token`, or have a URL with a password.
-fn assigns_secret(text: &str) -> bool {
-    static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern =
-            r#"(?-u)([\w.-]+)["']?[ \t]*[:=][ \t]*["']?(?:Bearer )?([\w+/=.~!@#%^&*-]{8,})"#;
-        Regex::new(pattern).expect("a fixed pattern")
-    });
-    let is_secret = |found: regex::Captures| {
-        let (name, value) = (found[1].to_ascii_lowercase(), &found[2]);
-        // Alone these words name the fields of all sorts of data.
-        !is_among(&name, "key license sig signature")
-            && value.contains(char::is_numeric)
-            && value.contains(char::is_alphabetic)
-            && holds_secret(&name, value)
-    };
-    has_password(text) || ASSIGNMENT.captures_iter(text).any(is_secret)
+/// Whether text gives a value to a name like `api_token`, or has a token or a URL with a password.
+fn has_secret(text: &str) -> bool {
+    has_password(text) || has_known_token(text) || assigned_secrets(text).next().is_some()
 }
 
 #[cfg(test)]
@@ -112,6 +98,11 @@ mod tests {
             ("deploy.2024", KEY),
             ("project-12ab.json", r#"{"private_key": "made-up-0123456789"}"#),
             (".cargo/config.toml", "[registry]\ntoken = 'Bearer madeup123'"),
+            ("local.mk", "DEPLOY_TOKEN ?= madeup123"),
+            ("login.sh", "#!/bin/sh\nexport API_TOKEN=madeup123"),
+            ("me_accessKeys.csv", "Access key ID\nAKIAM4D3UP01X3Y5Z7Q9"),
+            ("note.txt", "ghp_m4d3Up0aNd1w0rthLe55"),
+            ("database.yml", "db:\n  password: madeupwords"),
             ("pip.conf", "index-url = https://me:madeup@example.invalid/"),
         ] {
             assert!(judge(path, || Some(text.to_owned())), "{path}");
@@ -126,6 +117,8 @@ mod tests {
             ("id_rsa.pub", ""),
             ("src/token.rs", &*format!("const KEY: &str = \"\\\n{KEY}\";")),
             ("credentials.py", "password = 'madeup123'"),
+            ("token.sh", "#!/bin/sh\ncurl -H \"token: $API_TOKEN\""),
+            ("models.txt", "hf_Llama3_tokenizer_config"),
             ("cacert.pem", "-----BEGIN CERTIFICATE-----"),
             ("tokenizer.json", r#"{"eos_token": "<|endoftext|>", "max_token": 10000000}"#),
             ("rows.json", r#"[{"key": "user0001", "url": "https://me@example.invalid/"}]"#),

@@ -1,5 +1,9 @@
 //! Telling a secret from a setting, by its name and by the look of its value.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 /// Words that make a name a secret's.
 const SECRET_WORDS: &str = "auth authorization cookie credential credentials creds jwt key licence \
                             license pass pat pwd secrets sig signature";
@@ -7,8 +11,9 @@ const SECRET_WORDS: &str = "auth authorization cookie credential credentials cre
 const SECRET_ENDINGS: &str =
     "accesskey apikey passphrase passwd password privatekey secret secretkey token";
 /// Last words that make it the name of a fact about a secret, as in `KEY_SIZE`.
-const FACTS: &str = "bits count dir enabled endpoint file format host len length method mode name path \
-                     port provider providers size sock timeout type user username";
+const FACTS: &str = "algorithm bits count dir distribution enabled endpoint file format hasher host len \
+                     length method mode name path port provider providers scheme size sock timeout \
+                     type user username";
 /// Words that make the "key" after them one that opens nothing.
 const KINDS_OF_KEY: &str = "cache config foreign group partition primary public shard sort";
 /// Words that name a licence's title or a function's type as often as a secret.
@@ -20,7 +25,9 @@ const COMMON_SETTINGS: &str = "always auto basic bearer default disabled enabled
                                none off on optional required true yes";
 
 /// How the tokens of well-known services start.
-const TOKEN_PREFIXES: &str = "AKIA eyJ gho_ ghp_ ghs_ ghu_ github_pat_ glpat- hf_ npm_ xox";
+const TOKEN_PREFIXES: &str = "AKIA eyJ gho_ ghp_ ghs_ ghu_ github_pat_ glpat- hf_ npm_ sk- xox";
+/// A shorter word that looks random is as likely a setting, such as `ChaCha20Poly1305`.
+const SHORTEST_UNNAMED: usize = 24;
 
 fn words(name: &str) -> Vec<String> {
     let words = name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty());
@@ -67,7 +74,34 @@ pub fn holds_secret(name: &str, value: &str) -> bool {
 /// Whether a variable that is not named like a secret holds one by the look of it.
 pub fn holds_token(name: &str, value: &str) -> bool {
     let is_identifier = words(name).iter().any(|word| is_among(word, IDENTIFIERS));
-    has_token_prefix(value) || is_token(value) && !is_identifier
+    let is_long = value.len() >= SHORTEST_UNNAMED || has_serial_number(value);
+    has_token_prefix(value) || is_token(value) && is_long && !is_identifier
+}
+
+/// The values that text gives to names like `api_token`, as a file of settings or a list of flags may.
+pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
+    static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"(?-u)([\w.-]+)["']?[ \t]*[:?]?[:=][ \t]*["']?(?:Bearer )?"#;
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    ASSIGNMENT.captures_iter(text).filter_map(|found| {
+        // Alone these words name the fields of all sorts of data.
+        let name = Some(found[1].to_ascii_lowercase())
+            .filter(|name| names_secret(name) && !is_among(name, "key license sig signature"))?;
+        let ends = |c: char| !c.is_ascii_alphanumeric() && !"_+/=.~!@#%^&*-".contains(c);
+        let value = text[found.get_match().end()..].split(ends).next()?;
+        let is_secret = value.len() >= 8
+            && value.contains(char::is_alphabetic)
+            && (value.contains(char::is_numeric) || name.ends_with("password"))
+            && holds_secret(&name, value);
+        is_secret.then_some(value)
+    })
+}
+
+/// Whether a word of some text is the token of a well-known service.
+pub(super) fn has_known_token(text: &str) -> bool {
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
+    words.any(|word| has_token_prefix(word) && word.split(['_', '-']).any(is_random))
 }
 
 pub(super) fn has_token_prefix(text: &str) -> bool {
@@ -80,19 +114,23 @@ pub(super) fn has_token_prefix(text: &str) -> bool {
 pub(super) fn is_token(text: &str) -> bool {
     let is_one_word = text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "+/=_.-".contains(c));
-    let is_random = |run: &str| {
-        let changes = run.as_bytes().windows(2).filter(|pair| {
-            pair[0].is_ascii_digit() != pair[1].is_ascii_digit()
-                || pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase()
-        });
-        run.len() >= 16 && 4 * changes.count() >= run.len()
-    };
-    let has_serial_number = text.contains(char::is_alphabetic)
-        && text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() >= 10);
     has_token_prefix(text)
         || is_one_word
-            && (has_serial_number
+            && (has_serial_number(text)
                 || text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random))
+}
+
+fn is_random(run: &str) -> bool {
+    let changes = run.as_bytes().windows(2).filter(|pair| {
+        pair[0].is_ascii_digit() != pair[1].is_ascii_digit()
+            || pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase()
+    });
+    run.len() >= 16 && 4 * changes.count() >= run.len()
+}
+
+fn has_serial_number(text: &str) -> bool {
+    text.contains(char::is_alphabetic)
+        && text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() >= 10)
 }
 
 #[cfg(test)]
@@ -121,6 +159,12 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_is_found_among_flags() {
+        let flags = "-ldflags=-X=main.apiKey=madeup123 -DAPI_TOKEN='madeup456' -DKEY_SIZE=bits4096";
+        assert_eq!(Vec::from_iter(assigned_secrets(flags)), ["madeup123", "madeup456"]);
+    }
+
+    #[test]
     fn a_setting_is_no_secret() {
         for variable in [
             "CARGO_TERM_COLOR=always",
@@ -137,6 +181,9 @@ mod tests {
             "SORT_KEY=timestamp",
             "USE_AUTH=disabled",
             "KEY=4096",
+            "CIPHER=ChaCha20Poly1305",
+            "SHAPE=B8H16S1024D64causal",
+            "PASSWORD_HASHER=argon2id",
             "API_TOKEN=",
             "CREDENTIALS=/",
         ] {

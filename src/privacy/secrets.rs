@@ -19,7 +19,7 @@ use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
 use memchr::memmem;
 use regex::bytes::Regex;
 
-use super::names::{holds_secret, holds_token};
+use super::names::{assigned_secrets, holds_secret, holds_token};
 use super::urls::{is_literal, is_user, secret_parts, with_scheme};
 use crate::sorting::Sorting;
 
@@ -105,6 +105,9 @@ pub fn learn_variables(pass_env: &[String], manifest: &[u8]) {
                 learn(&url[part.clone()], &mark, !is_user(&url, &part), false);
             }
         }
+        for (number, part) in (1..).zip(assigned_secrets(&value)) {
+            learn(part, &format!("{OPENING}.{name}-flag{number}~"), true, false);
+        }
         let is_token = is_listed
             && holds_token(&name, &value)
             && memmem::find(manifest, value.as_bytes()).is_none();
@@ -121,7 +124,8 @@ pub fn certain() -> Vec<(String, String)> {
     for (name, value) in variables() {
         let url = with_scheme(&name, &value);
         let in_url = named_parts(&url).into_iter().map(|part| url[part].to_owned());
-        for text in in_url.chain(holds_secret(&name, &value).then_some(value)) {
+        let in_flags = Vec::from_iter(assigned_secrets(&value).map(str::to_owned));
+        for text in in_url.chain(in_flags).chain(holds_secret(&name, &value).then_some(value)) {
             if !is_word(&text) {
                 all.insert(text, format!("the secret in {name}"));
             }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{Harness, Project};
-use crate::privacy::names::may_hold_secret;
+use crate::privacy::names::{assigned_secrets, may_hold_secret};
 use crate::privacy::urls::{has_password, with_scheme};
 
 /// Names with spaces between them. One that ends in `*` stands for all that start so.
@@ -84,9 +84,11 @@ impl Project {
     }
 }
 
-/// Whether a variable is named like a secret, or holds a URL with a password, as a proxy's may.
+/// Whether a variable is named like a secret, or holds one in a flag or a URL, as a proxy's may.
 fn is_secret(name: &str) -> bool {
     let value = std::env::var_os(name).unwrap_or_default();
     let value = value.to_string_lossy();
-    may_hold_secret(name, &value) || has_password(&with_scheme(name, &value))
+    may_hold_secret(name, &value)
+        || has_password(&with_scheme(name, &value))
+        || assigned_secrets(&value).next().is_some()
 }

@@ -157,3 +157,21 @@ fn a_search_is_refused_for_a_file_of_a_probe() {
     pack(&space, &[]).exits(2).says(&log);
     pack(&space, &["--omit-logs"]).exits(0);
 }
+
+#[test]
+fn a_credential_that_a_build_brings_in_is_not_packed() {
+    let space = with_credentials();
+    let build = format!("cp '{}' .netrc", space.path("app/.env").display());
+    vs(&space, &[], &["--build", &build, "--", "cat", "reading"]);
+    pack(&space, &[]).exits(2).says("/.netrc holds what looks like a credential");
+}
+
+#[test]
+fn a_secret_among_a_compilers_flags_is_not_passed_unasked() {
+    let (space, flags) = (with_credentials(), format!("-O2 -DAPI_TOKEN={TOKEN}"));
+    let args = ["--build", "echo ${CFLAGS-} >flags", "--", "cat", "reading"];
+    vs(&space, &[("CFLAGS", &flags)], &args).says("--pass-env");
+    assert_eq!(holders(&space), "");
+    vs(&space, &[("CFLAGS", &flags)], &[&["--pass-env", "CFLAGS"], &args[..]].concat());
+    pack(&space, &[]).exits(2).says("/flags");
+}
