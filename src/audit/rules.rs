@@ -169,14 +169,21 @@ fn check_lines(
     if let Some(against) = against.filter(|against| against.item.blob != target.item.blob) {
         let mut ours = BufReader::new(contents.open(target.item, 0)?).split(b'\n');
         let mut theirs = BufReader::new(contents.open(against.item, 0)?).split(b'\n');
-        let lines = due.insert(0);
-        for place in (0..u32::BITS).cycle() {
+        let (mut unlike, mut count) = (Vec::new(), 0u32);
+        loop {
             let pair = (ours.next().transpose()?, theirs.next().transpose()?);
             if pair == (None, None) {
                 break;
             }
-            *lines |= u32::from(pair.0 != pair.1) << place;
+            unlike.extend((pair.0 != pair.1).then_some(count));
+            count += 1;
         }
+        let place = |line: u32| match (line, count - 1 - line) {
+            (..8, _) => line,
+            (_, from_end @ ..8) => 8 + from_end,
+            _ => 16 + line % 16,
+        };
+        due = Some(unlike.into_iter().fold(0, |bits, line| bits | 1u32 << place(line)));
     }
     let stated = recorded.iter().filter_map(|found| match found {
         Found::UnlikeLines(lines) => Some(*lines),

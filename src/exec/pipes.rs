@@ -4,8 +4,9 @@
 //! `|` gets a trap that writes down its exit code. That costs a fork, so timed runs go without.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -19,6 +20,13 @@ const CUT_OFF: i32 = 128 + libc::SIGPIPE;
 /// What programs that ignore SIGPIPE, and `xargs`, say when the same happens to them.
 const CUT_OFF_WORDS: [&str; 3] = ["broken pipe", "epipe", "signal 13"];
 
+const SHELLS: [&str; 3] = ["bash", "dash", "sh"];
+/// Programs that start the command among their words.
+const WRAPPERS: [&str; 8] =
+    ["chrt", "env", "nice", "numactl", "setarch", "taskset", "time", "timeout"];
+/// A script's file becomes one argument with its traps, and Linux takes none of over 128 KiB.
+const LONGEST_FILE: u64 = 32 << 10;
+
 pub struct Watched {
     pub process: Process,
     heads: Vec<String>,
@@ -26,9 +34,9 @@ pub struct Watched {
 }
 
 impl Watched {
-    /// `None` unless the process is a shell whose script has a pipe. `notes` must not exist.
+    /// `None` unless the process starts a shell whose script has a pipe. `notes` must not exist.
     pub fn new(process: &Process, notes: PathBuf) -> Option<Watched> {
-        let index = script_index(process)?;
+        let (mut process, shell, index) = with_script_as_word(process)?;
         let script = process.argv[index].to_str()?;
         // Such a script sees to the exit codes itself.
         if script.contains("pipefail") || script.contains("PIPESTATUS") {
@@ -36,10 +44,9 @@ impl Watched {
         }
         let (script, heads) = with_traps(script, &notes)?;
         // The lexer knows POSIX alone, so the shell has the last word on what was made of it.
-        let mut check = Command::new(&process.program);
+        let mut check = Command::new(shell);
         check.args(["-n", "-c", &script]).env_clear().stdin(Stdio::null()).stderr(Stdio::null());
         check.status().ok().filter(|status| status.success())?;
-        let mut process = process.clone();
         process.argv[index] = script.into();
         Some(Watched { process, heads, notes })
     }
@@ -61,15 +68,48 @@ impl Watched {
     }
 }
 
-/// Where the script is among the words of `sh -e -c -- SCRIPT` or `bash -c SCRIPT`.
-fn script_index(process: &Process) -> Option<usize> {
-    let name = process.program.file_name().and_then(OsStr::to_str)?;
-    let words = process.argv.iter().skip(1).map_while(|word| word.to_str());
+/// A process that does the same and has its shell's script among its words, with that shell and the
+/// script's place. It may be `sh -c SCRIPT`, `sh FILE` or a script's file, also behind a wrapper.
+fn with_script_as_word(process: &Process) -> Option<(Process, PathBuf, usize)> {
+    let is_among = |word: &OsStr, names: &[&str]| {
+        Path::new(word).file_name().is_some_and(|name| names.iter().any(|it| name == *it))
+    };
+    let mut process = process.clone();
+    if let Some(mut words) = interpreter_words(&process.program) {
+        let interpreter = PathBuf::from(words.first()?);
+        words.push(std::mem::replace(&mut process.program, interpreter).into());
+        process.argv.splice(..1, words);
+    }
+    let (shell, at) = match process.program.as_os_str() {
+        program if is_among(program, &SHELLS) => (process.program.clone(), 0),
+        program if is_among(program, &WRAPPERS) => {
+            let at = process.argv.iter().position(|word| is_among(word, &SHELLS))?;
+            (process.find(&process.argv[at])?, at)
+        }
+        _ => return None,
+    };
+    let words = process.argv[at + 1..].iter().map_while(|word| word.to_str());
     let flags: Vec<&str> = words.take_while(|word| word.starts_with('-')).collect();
-    let takes_script = flags.iter().any(|flag| !flag.starts_with("--") && flag.contains('c'));
-    let index = 1 + flags.len();
-    (["sh", "dash", "bash"].contains(&name) && takes_script && index < process.argv.len())
-        .then_some(index)
+    let index = at + 1 + flags.len();
+    let operand = process.argv.get(index)?.to_str()?;
+    if flags.iter().any(|flag| !flag.starts_with("--") && flag.contains('c')) {
+        return Some((process, shell, index));
+    }
+    let file = process.cwd.join(operand);
+    let is_plain = flags.iter().all(|flag| flag[1..].chars().all(|it| "eufx".contains(it)));
+    let is_short = file.metadata().is_ok_and(|it| it.is_file() && it.len() <= LONGEST_FILE);
+    let text = (is_plain && is_short).then(|| fs::read_to_string(file))?.ok()?;
+    // Only a file has a `BASH_SOURCE`. The file is still opened, so that a watcher sees which it is.
+    let script = format!(": <{}; {text}", shell_word(operand));
+    process.argv.splice(index..index, ["-c".into(), script.into()]);
+    (!text.contains("BASH_SOURCE")).then_some((process, shell, index + 1))
+}
+
+/// The interpreter that a script's first line names, and its one argument.
+fn interpreter_words(program: &Path) -> Option<Vec<OsString>> {
+    let mut line = String::new();
+    BufReader::new(fs::File::open(program).ok()?.take(256)).read_line(&mut line).ok()?;
+    Some(line.strip_prefix("#!")?.trim().splitn(2, ' ').map(|word| word.trim().into()).collect())
 }
 
 /// The script with a trap in each head, and the heads' text. Its lines keep their numbers, and each

@@ -220,16 +220,22 @@ fn unequal(rule: &Rule, target: &Side, against: &Side) -> Result<Ruling> {
 fn unlike_lines(ours: &Path, theirs: &Path) -> std::io::Result<u32> {
     let lines_of = |path| File::open(path).map(|file| BufReader::new(file).split(b'\n'));
     let (mut ours, mut theirs) = (lines_of(ours)?, lines_of(theirs)?);
-    let (mut unlike, mut bit) = (0, 1u32);
-    while unlike != u32::MAX {
-        match (ours.next().transpose()?, theirs.next().transpose()?) {
+    // Whether each of the latest lines differs, the very latest in the lowest bit.
+    let (mut unlike, mut latest) = (0, 0u8);
+    for line in 0u64.. {
+        let differs = match (ours.next().transpose()?, theirs.next().transpose()?) {
             (None, None) => break,
-            (a, b) if a != b => unlike |= bit,
-            _ => {}
+            (a, b) => a != b,
+        };
+        if line < 8 {
+            unlike |= u32::from(differs) << line;
+        } else {
+            // The line that is now ninth from the end belongs to the middle.
+            unlike |= u32::from(latest >> 7) << (16 + (line - 8) % 16);
+            latest = latest << 1 | u8::from(differs);
         }
-        bit = bit.rotate_left(1);
     }
-    Ok(unlike)
+    Ok(unlike | u32::from(latest) << 8)
 }
 
 /// The offset and the line of the first byte that differs, and how each file goes on from there.

@@ -246,6 +246,8 @@ fn arrays_are_compared_as_arrays_and_memory_is_poisoned() {
     with("def a(): return np.ones((2, 3))\ndef b(): return np.ones(6)")
         .exits(3)
         .says("the shape is [6]");
+    let masked = |mask| format!("return np.ma.array([1.0, 2.0], mask={mask})");
+    with(&format!("def a(): {}\ndef b(): {}", masked("[0, 1]"), masked("[1, 0]"))).exits(3);
     // It frees the right answer, and the allocator hands that memory back.
     let lazy = "def a(): return np.full(5000, 2.0)\nfresh = [1]\n\
                 def b():\n out = np.empty(5000)\n if fresh and fresh.pop(): out[:] = 2\n return out";

@@ -336,8 +336,9 @@ pub enum Found {
     },
     /// The listing of machine code in which patterns were searched, stored like an output.
     Disassembly(Blob),
-    /// Under `same_output`, the lines in which two outputs differ: line n, counted from 0, sets
-    /// bit n modulo 32. A line that only one of them has differs.
+    /// Under `same_output`, the lines in which two outputs differ. The first eight set bits 0 to 7,
+    /// and the last eight of the rest set bits 15 down to 8. Line n between them, counted from 0,
+    /// sets bit 16 + n modulo 16. A line that only one of them has differs.
     UnlikeLines(u32),
     /// A rule that only warns did not hold, for this reason.
     Warning(String),

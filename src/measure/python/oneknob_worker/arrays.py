@@ -55,6 +55,9 @@ def as_array(value: Any) -> Array | list[Any] | None:
         value = jax.random.key_data(value) if is_key else value
     elif not isinstance(value, (numpy.ndarray, numpy.generic)):
         return None
+    masked = sys.modules.get("numpy.ma")
+    if masked and masked.is_masked(value):
+        return [value.filled(0), masked.getmaskarray(value)]
     value = numpy.asarray(value)
     return of_numpy(numpy, value, Block(value.nbytes))
 
