@@ -34,7 +34,7 @@ const VOLATILE: [&str; 11] = [
 ];
 
 /// Parts of the paths of other tools' stores, which those tools key by contents or by a lock file.
-const STORES: [&str; 15] = [
+const STORES: [&str; 9] = [
     "/.cache/go-build/",
     "/.cache/pip/",
     "/.cache/uv/",
@@ -43,13 +43,17 @@ const STORES: [&str; 15] = [
     "/.global-cache",
     "/.package-cache",
     "/CACHEDIR.TAG/",
-    "/git/checkouts/",
-    "/git/db/",
     "/go/telemetry/",
-    "/pkg/mod/",
-    "/registry/cache/",
-    "/registry/index/",
-    "/registry/src/",
+];
+
+/// The same for names that a project may have too, each with a file that the tool keeps beside it.
+const MARKED_STORES: [(&str, &str); 6] = [
+    ("/git/checkouts/", ".package-cache"),
+    ("/git/db/", ".package-cache"),
+    ("/pkg/mod/", "pkg/mod/cache"),
+    ("/registry/cache/", ".package-cache"),
+    ("/registry/index/", ".package-cache"),
+    ("/registry/src/", ".package-cache"),
 ];
 
 /// What a step found at a path.
@@ -208,10 +212,14 @@ pub fn reads(
 
 fn is_in_store(path: &Path) -> bool {
     let text = format!("{}/", path.display());
-    STORES.iter().any(|store| text.contains(store))
+    let is_marked = |(store, mark): &(&str, &str)| {
+        text.match_indices(store).any(|(at, _)| Path::new(&text[..=at]).join(mark).exists())
+    };
+    STORES.iter().any(|store| text.contains(store)) || MARKED_STORES.iter().any(is_marked)
 }
 
-fn is_ignored(path: &Path) -> bool {
+/// Whether a path changes by itself, or lies in a store that another tool looks after.
+pub fn is_ignored(path: &Path) -> bool {
     VOLATILE.iter().any(|it| path.starts_with(it)) && !path.starts_with("/dev/shm")
         || is_in_store(path)
         || crate::relink::is_among_stand_ins(path)

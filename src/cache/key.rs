@@ -43,6 +43,8 @@ pub enum Miss {
     Scratch,
     #[error("it runs in a directory that is not pinned")]
     Unpinned,
+    #[error("it writes {0}, which lies outside its own directory")]
+    Installs(String),
     #[error("its command holds a secret, which is never stored")]
     Secret,
     #[error("its stored result is damaged: {0}")]

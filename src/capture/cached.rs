@@ -176,7 +176,9 @@ impl<'a> Caching<'a> {
         if finished.receipt.status != TaskStatus::Ok {
             return Ok(finished);
         }
-        let footprint = self.unfit(task).map_or(footprint, |miss| Err(miss.to_string()));
+        let installs = finished.receipt.installed.first().cloned().map(Miss::Installs);
+        let footprint =
+            self.unfit(task).or(installs).map_or(footprint, |miss| Err(miss.to_string()));
         let stored = footprint.and_then(|footprint| {
             let times = times::of(&self.study.cohort.path(&task.id), &finished.files);
             let entry = Entry {

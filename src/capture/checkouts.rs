@@ -8,6 +8,7 @@ use crate::cohort::hash_file;
 use crate::error::{Error, error};
 use crate::exec::study::Study;
 use crate::measure::checkout;
+use crate::sys::loader::is_machine_code;
 use crate::sys::watch::Trace;
 
 /// Where each source came from, of those that the study takes in several versions.
@@ -28,7 +29,8 @@ impl Checkouts {
     }
 
     /// Refuses a step that read the checkout's version of a file in place of its own. Reading both
-    /// is allowed, since tools look for their settings in every directory above their own.
+    /// is allowed, since tools look for their settings in every directory above their own. Compiled
+    /// code is no setting, so the checkout's may not be read at all if the step has made another.
     pub fn check(&self, study: &Study, task: &Task, trace: &Trace) -> Option<Error> {
         let sources = Vec::from_iter(task.needs.iter().filter_map(|id| self.0.get_key_value(id)));
         if sources.is_empty() {
@@ -44,16 +46,31 @@ impl Checkouts {
         let is_shared = |path: &Path| tools.iter().any(|tool| path.starts_with(tool));
 
         sources.into_iter().find_map(|(source, checkout)| {
-            study.ledger.task(source)?.files.iter().find_map(|own| {
+            let compiled = used
+                .iter()
+                .filter(|it| !it.starts_with(&root) && !is_shared(it))
+                .find_map(|theirs| {
+                    let inner =
+                        theirs.strip_prefix(checkout).ok().filter(|_| is_compiled(theirs))?;
+                    let ours = hash_file(&root.join(&task.id).join(inner)).ok()?;
+                    (hash_file(theirs).ok()? != ours)
+                        .then(|| refusal(theirs, &inner.to_string_lossy()))
+                });
+            let source_file = study.ledger.task(source)?.files.iter().find_map(|own| {
                 let theirs = used.get(&checkout.join(&own.path)).filter(|it| !is_shared(it))?;
                 let has_read = |tree: &TaskId| used.contains(&root.join(tree).join(&own.path));
                 let is_wrong = !has_read(&task.id)
                     && !has_read(source)
                     && hash_file(theirs).ok()?.sha256 != own.is.blob()?.sha256;
                 is_wrong.then(|| refusal(theirs, &own.path))
-            })
+            });
+            source_file.or(compiled)
         })
     }
+}
+
+fn is_compiled(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "a" || it == "rlib") || is_machine_code(path)
 }
 
 fn refusal(theirs: &Path, own: &str) -> Error {

@@ -151,6 +151,7 @@ impl Donor {
         };
         step::check(study, task, &footprint)?;
         let unfit = embeds_path.then_some(Miss::EmbedsPath).or_else(|| Miss::inherent(task));
+        let unfit = unfit.or(found.receipt.installed.first().cloned().map(Miss::Installs));
         unfit.map_or(Ok((found, footprint)), Err)
     }
 

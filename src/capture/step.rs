@@ -217,9 +217,13 @@ fn attempt(
         desk.run(study, supplier, |desk| desk.run(&started), |(_, trouble)| trouble.is_some())?;
     let Some(((exit, trouble), mut seen)) = ran else { return Ok(None) };
     let strayed = seen.trace.as_ref().ok().and_then(|it| desk.checkouts.check(study, task, it));
+    let own = own_directories(study, carryover.as_deref());
+    if !desk.checkouts.is_empty() {
+        receipt.installed = seen.installed(&own);
+    }
     let desk = &mut desk.desk;
     disk::open_up(&dir);
-    seen.record(study, &process, &own_directories(study, carryover.as_deref()), &mut receipt);
+    seen.record(study, &process, &own, &mut receipt);
     receipt.locks = locks::find(&dir, source(study, step).as_deref(), &receipt);
     receipt.cautions.extend(desk.cautions(study, &[0]));
     receipt.cautions.extend(outranked(&step.command.env, &process));

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
+use walkdir::WalkDir;
 
 use super::edits::some_of;
 use super::study::path_source;
@@ -67,14 +68,21 @@ impl Project {
 
     /// Whether a path lies in a virtual environment of the user's, which no build here makes.
     fn is_environment(&self, path: &str) -> bool {
-        let is_marked = |dir| self.checkout.path(dir).join("pyvenv.cfg").exists();
-        self.flags.build.is_none() && Checkout::upwards(path).any(is_marked)
+        self.flags.build.is_none() && self.environment_of(path).is_some()
     }
 
-    /// Whether a path is a program in machine code, which only a side's own build may supply.
+    /// The virtual environment that a path lies in.
+    fn environment_of<'p>(&self, path: &'p str) -> Option<&'p str> {
+        let is_marked = |dir: &&str| self.checkout.path(dir).join("pyvenv.cfg").exists();
+        Some(Checkout::upwards(path).find(is_marked)?.trim_end_matches('/'))
+    }
+
+    /// Whether a path is a program in machine code, or an ignored directory that holds one. Only a
+    /// side's own build may supply that.
     fn is_built(&self, path: &str) -> bool {
-        let path = self.checkout.path(path);
-        is_program(&path) && is_machine_code(&path)
+        let depth = if self.checkout.lists(path) { 0 } else { usize::MAX };
+        let files = WalkDir::new(self.checkout.path(path)).max_depth(depth);
+        files.into_iter().flatten().any(|it| is_program(it.path()) && is_machine_code(it.path()))
     }
 
     /// The version files that installing a Python project has generated, and that it imports.
@@ -98,12 +106,19 @@ impl Project {
         let is_lacked = |path: &String| commits.iter().any(|commit| !checkout.has_at(commit, path));
         let mut paths = self.named_paths(0);
         paths.retain(|path| is_lacked(path) && !self.is_environment(path) && !in_submodule(path));
+        // A build may make an environment of its own. If it does not, the side uses the checkout's.
+        for dir in BTreeSet::from_iter(paths.iter().filter_map(|path| self.environment_of(path))) {
+            let (own, users) = (quoted(&format!("./{dir}")), checkout.path(dir));
+            lent.push(format!("[ -e {own} ] || ln -s {} {own}", quoted(&users.to_string_lossy())));
+        }
+        paths.retain(|path| self.environment_of(path).is_none());
         if let Some(program) = paths.iter().find(|path| self.is_built(path))
             && self.flags.build.is_none()
         {
             refuse!(
                 "{program} was built in your checkout, and each side needs its own";
-                help: "say how it is built, as in --build make"
+                help: "say how it is built, as in --build make. If it is only an input, name a copy \
+                       outside the checkout"
             );
         }
         paths.retain(|path| !self.is_built(path));

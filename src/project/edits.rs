@@ -33,8 +33,8 @@ impl Project {
         edited.retain(|path| {
             let texts =
                 || [old, new].map(|commit| self.checkout.text_at(commit, path).unwrap_or_default());
-            let differs =
-                || texts().map(|text| squeezed(&text)).windows(2).any(|it| it[0] != it[1]);
+            let gist = if path.ends_with(".py") { with_indents } else { squeezed };
+            let differs = || texts().map(|text| gist(&text)).windows(2).any(|it| it[0] != it[1]);
             if named.iter().any(|it| path == it || path.starts_with(&format!("{it}/"))) {
                 return differs();
             }
@@ -92,6 +92,9 @@ fn is_compiled_in(path: &str, sources: &[String]) -> bool {
         let mut words = line.split(['"', '<', '>', ' ', '/']);
         match line.contains("go:embed") {
             true => words.any(|word| word == name || Some(word) == dir),
+            false if name.ends_with(".go") => dir.is_some_and(|dir| {
+                is_test_support(dir.as_ref()) && line.trim_end().ends_with(&format!("/{dir}\""))
+            }),
             false => {
                 (is_data || is_code && is_test_support(path.as_ref()))
                     && words.any(|word| word == name)
@@ -120,6 +123,15 @@ fn squeezed(text: &str) -> String {
     let is_comment =
         |line: &&str| ["//", "# "].iter().any(|mark| line.trim_start().starts_with(mark));
     text.lines().filter(|line| !is_comment(line)).flat_map(str::split_whitespace).collect()
+}
+
+/// The same for Python, in which indentation is part of the code.
+fn with_indents(text: &str) -> String {
+    let line = |line: &str| {
+        let (code, indent) = (squeezed(line), line.len() - line.trim_start().len());
+        (!code.is_empty()).then(|| format!("{indent}{code}\n"))
+    };
+    text.lines().filter_map(line).collect()
 }
 
 /// Each `#[bench]` function, in a file that may also hold the code under test.
@@ -160,6 +172,19 @@ mod tests {
             paths.map(|path| is_compiled_in(path, &source)),
             [false, true, true, false, true]
         );
+    }
+
+    #[test]
+    fn a_go_package_of_helpers_counts_and_the_package_under_test_does_not() {
+        let source = ["import (\n\t\"m/internal/testutil\"\n\t\"m/parse\"\n)".to_owned()];
+        let paths = ["internal/testutil/gen.go", "parse/parse.go", "internal/testdata/x.go"];
+        assert_eq!(paths.map(|path| is_compiled_in(path, &source)), [true, false, false]);
+    }
+
+    #[test]
+    fn indentation_is_an_edit_of_python_and_spacing_is_not() {
+        assert_eq!(with_indents("if a:\n  b = 1\n"), with_indents("if a:\n\n  # why\n  b=1"));
+        assert_ne!(with_indents("if a:\n  b\n  c"), with_indents("if a:\n  b\nc"));
     }
 
     #[test]

@@ -24,13 +24,7 @@ fn the_checkouts_copy_of_a_file_is_refused_where_it_differs_from_the_sides_own()
 
 #[test]
 fn a_library_or_program_that_was_built_elsewhere_is_refused() {
-    let main = "#include <stdio.h>\nint cost(void);\nint main(void) { printf(\"BenchmarkA 1 %d ns/op\\n\", cost()); }";
-    let app = App::new(&[
-        ("main.c", main),
-        ("cost.c", "int cost(void) { return 100; }"),
-        (".gitignore", "mine/"),
-    ]);
-    app.write("cost.c", "int cost(void) { return 300; }");
+    let app = dearer_c_project("mine/");
     let build = "cc -shared -fPIC cost.c -o libcost.so; cc main.c -L. -lcost -Wl,-rpath,'$ORIGIN' -o app; cc main.c cost.c -o whole";
     app.sh(&format!("{build}; mkdir mine; mv libcost.so app mine; mv whole .."));
     let vs = |program: &str, libraries: &str| {
@@ -119,4 +113,125 @@ fn a_build_may_not_read_the_checkout_in_place_of_its_own_tree() {
     }
     let both = format!("cat '{}' >/dev/null; cp cost built", theirs.display());
     shell(&app, &["--build", &both], "cat built").exits(0).says("+200.0%");
+}
+
+const PRINTS_COST: &str = "#include <stdio.h>\nint cost(void);\nint main(void) { printf(\"BenchmarkA 1 %d ns/op\\n\", cost()); }";
+
+/// A C project whose cost has been edited from 100 to 300.
+fn dearer_c_project(ignored: &str) -> App {
+    let cost = "int cost(void) { return 100; }";
+    let app = App::new(&[("main.c", PRINTS_COST), ("cost.c", cost), (".gitignore", ignored)]);
+    app.write("cost.c", &cost.replace("100", "300"));
+    app
+}
+
+#[test]
+fn a_program_that_the_builds_install_in_one_place_is_refused_every_time() {
+    let app = dearer_c_project("");
+    let installed = app.0.path("installed").display().to_string();
+    for build in [
+        format!("cc main.c cost.c -o '{installed}'"),
+        format!("cc main.c cost.c -o made && mv made '{installed}'"),
+    ] {
+        for _ in 0..2 {
+            let ran = shell(&app, &["--build", &build], &format!("'{installed}'"));
+            ran.exits(3).says("installed, which another arm's build wrote");
+        }
+    }
+}
+
+#[test]
+fn the_checkouts_own_build_is_refused_if_its_sources_were_edited() {
+    let app = dearer_c_project("out/");
+    app.sh("mkdir out; cc main.c cost.c -o out/tool");
+    let vs = || {
+        let path =
+            format!("{}:{}", app.0.path("app/out").display(), std::env::var("PATH").unwrap());
+        Ran::of(app.command("app", &[&BRIEFLY[..], &["--", "tool"]].concat()).env("PATH", path))
+    };
+    vs().exits(3).says("out/tool, which no arm built").says("cost.c");
+    app.sh("git checkout -q cost.c; echo words >README");
+    vs().exits(0);
+}
+
+#[test]
+fn a_build_may_not_link_the_checkouts_archive_in_place_of_its_own() {
+    let app = dearer_c_project("*.a\n*.o");
+    let archive = "cc -c cost.c && ar rc libcost.a cost.o";
+    app.sh(archive);
+    let vs = |dir: &str| {
+        shell(
+            &app,
+            &["--build", &format!("{archive} && cc main.c -L'{dir}' -lcost -o app")],
+            "./app",
+        )
+    };
+    vs(app.0.path("app").to_str().unwrap()).exits(3).says("in place of its own libcost.a");
+    vs(".").exits(0).says("+200.0%");
+}
+
+#[test]
+fn an_installed_copy_of_an_edited_script_is_refused() {
+    let app = App::new(&[("bin/tool", "#!/bin/sh\necho BenchmarkA 1 100 ns/op\n")]);
+    app.sh(
+        "chmod +x bin/tool; git commit -qam mode; cp bin/tool ..; sed -i.old s/100/300/ bin/tool",
+    );
+    let installed = format!("'{}'", app.0.path("tool").display());
+    shell(&app, &[], &installed).exits(3).says("in place of its own bin/tool");
+    shell(&app, &[], "bin/tool").exits(0).says("+200.0%");
+}
+
+#[test]
+fn an_installed_extension_module_is_refused_if_its_sources_were_edited() {
+    let app = App::new(&[("src/fast/__init__.py", ""), ("lib.rs", "")]);
+    app.write("lib.rs", "fn edited() {}");
+    app.sh("for it in fast other; do mkdir -p ../site-packages/$it; cp /bin/sh ../site-packages/$it/_core.so; done");
+    let vs = |package: &str| {
+        let module = app.0.path(&format!("site-packages/{package}/_core.so"));
+        shell(&app, &[], &format!(": <'{}'; echo BenchmarkA 1 1 ns/op", module.display()))
+    };
+    vs("fast").exits(3).says("_core.so, which no arm built").says("lib.rs");
+    vs("other").exits(0);
+}
+
+#[test]
+fn a_script_file_that_fails_before_a_pipe_does_not_pass() {
+    let app = App::new(&[("work", "#!/bin/sh\ntrue | cat\necho BenchmarkA 1 1 ns/op\n")]);
+    app.sh("chmod +x work; git commit -qam mode; sed -i.old s/true/false/ work");
+    for command in [&["./work"][..], &["sh", "work"], &["env", "A=1", "sh", "-e", "work"]] {
+        let gate = ["--fail-beyond", "5%", "--"];
+        let ran = app.oneknob(&[&BRIEFLY[..], &gate, command].concat());
+        ran.exits(3).says("false");
+    }
+}
+
+#[test]
+fn a_changed_last_line_counts_though_an_earlier_one_varies() {
+    let work = "echo $$; seq 31; echo 42";
+    let app = App::new(&[("work", work)]);
+    app.write("work", &work.replace("42", "41"));
+    let vs = ["vs", "--set", "replay.rounds=12", "--fail-beyond", "900%", "--", "sh", "work"];
+    app.oneknob(&vs).exits(5).says("a variant's output is not its base's");
+}
+
+#[test]
+fn a_generated_makefile_is_not_lent_and_a_written_one_is() {
+    let makefile =
+        "COST = 100\n-include config.mk\nbuilt:\n\techo BenchmarkA 1 $(COST) ns/op >built\n";
+    let app = App::new(&[("Makefile", makefile), (".gitignore", "config.mk"), ("configure", "")]);
+    app.write("config.mk", "COST = 700\n");
+    app.write("README", "edited");
+    shell(&app, &["--build", "make"], "cat built").exits(0).says("700 ns");
+    app.write("configure", "echo COST = 700 >config.mk");
+    shell(&app, &["--build", "make"], "cat built").exits(0).says("100 ns").says("generated");
+}
+
+#[test]
+fn a_build_beside_the_users_environment_can_still_use_that() {
+    let app = App::new(&[("cost", "BenchmarkA 1 100 ns/op\n"), (".gitignore", ".venv")]);
+    app.write("cost", "BenchmarkA 1 300 ns/op\n");
+    app.sh("mkdir -p .venv/bin; touch .venv/pyvenv.cfg; ln -s /bin/cat .venv/bin/show");
+    let vs = ["--build", "cp cost built", "-o", "../out", "--", ".venv/bin/show", "built"];
+    app.oneknob(&[&BRIEFLY[..], &vs].concat()).exits(0).says("+200.0%");
+    app.oneknob(&["audit", "../out"]).exits(0);
 }

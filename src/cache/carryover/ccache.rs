@@ -23,7 +23,8 @@ use crate::sys::watch::Trace;
 use crate::sys::{disk, loader};
 
 const COMPILERS: [&str; 6] = ["c++", "cc", "clang", "clang++", "g++", "gcc"];
-const SOURCES: [&str; 11] = ["C", "S", "c", "cc", "cpp", "cxx", "h", "hh", "hpp", "inc", "s"];
+const SOURCES: [&str; 15] =
+    ["C", "S", "asm", "c", "cc", "cpp", "cxx", "h", "hh", "hpp", "hxx", "in", "inc", "inl", "s"];
 
 pub fn has_run(trace: &Trace) -> bool {
     let is_ccache =
@@ -96,9 +97,11 @@ fn compiler_names(process: &Process) -> Vec<&str> {
     names.filter(|name| process.find(name.as_ref()).is_some_and(is_binary)).collect()
 }
 
-/// The assembler's `.include` reads a file after the preprocessor has run, so ccache misses its edits.
+/// The assembler's `.include` and `.incbin` read a file after the preprocessor has run, so ccache
+/// misses its edits. It knows the second, but only in some spellings.
 fn includes_by_assembler(file: &Path) -> bool {
-    static DIRECTIVE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"\.include\s*\\?""#).expect("a fixed pattern"));
+    static DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i)\.incbin\b|\.include(\s|\\t)*\\?""#).expect("a fixed pattern")
+    });
     fs::read(file).is_ok_and(|text| DIRECTIVE.is_match(&text))
 }

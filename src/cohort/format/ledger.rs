@@ -174,6 +174,10 @@ pub struct Receipt {
     /// The hash of each lock file of its package managers as it left them, by path from its directory.
     #[serde(default, skip_serializing_if = "Named::is_empty")]
     pub locks: Named<Digest>,
+    /// The programs and libraries that it wrote outside its own directory, where the next build may
+    /// overwrite them. They are looked for only if the arms have different versions of a source.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub installed: Vec<String>,
     /// The result holds the absolute path of the cohort, so it is of no use elsewhere.
     #[serde(default, skip_serializing_if = "is_default")]
     pub embeds_path: bool,

@@ -48,12 +48,14 @@ impl Project {
             self.admit(path)?;
         }
         if self.flags.build.is_some() {
-            // One that names the checkout was made by `configure`, and would build the checkout's code.
+            // One that `configure` made would give the base the head's settings, or the checkout's code.
+            let is_made =
+                |path: &String| self.names_checkout(path) || may_be_generated(checkout, path);
             let (made, own): (Vec<_>, Vec<_>) =
-                included_files(checkout).into_iter().partition(|path| self.names_checkout(path));
+                included_files(checkout).into_iter().partition(is_made);
             draft.caveats.extend((!made.is_empty()).then(|| {
                 format!(
-                    "the build includes {}, which git ignores and which names the checkout, so a side \
+                    "the build includes {}, which git ignores and which seems to be generated, so a side \
                      has it only if --build makes it",
                     some_of(&made)
                 )
@@ -109,10 +111,12 @@ impl Project {
                 help: "write that path relative to the file"
             );
         }
-        if path.contains(".cargo/") && TOKEN.is_match(&self.checkout.text(path)) {
+        let has_token = path.contains(".cargo/") && TOKEN.is_match(&self.checkout.text(path));
+        if has_token || looks_like_credential(self.checkout.top(), path) {
             refuse!(
-                "git ignores {path}, which steers the build, and it holds a token that no cohort may keep";
-                help: "move the token to ~/.cargo/credentials.toml, as `cargo login` does"
+                "git ignores {path}, which steers the build, and it holds a secret that no cohort may keep";
+                help: "move the secret to a variable, and give --pass-env NAME. A registry's token \
+                       belongs in ~/.cargo/credentials.toml, where `cargo login` puts it"
             );
         }
         Ok(())
@@ -147,6 +151,23 @@ impl Project {
 
 fn is_ignored(checkout: &Checkout, path: &str) -> bool {
     checkout.path(path).is_file() && !checkout.lists(path)
+}
+
+/// Whether any of the project's code names this file other than to include it, or is its template.
+fn may_be_generated(checkout: &Checkout, path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_prose = |file: &&String| {
+        file.contains("README") || [".md", ".rst", "ignore"].iter().any(|it| file.ends_with(it))
+    };
+    let may_write = |line: &str| {
+        let only_reads = ["include", "wildcard", "EXISTS"].iter().any(|word| line.contains(word));
+        line.contains(name)
+            && !line.trim_start().starts_with('#')
+            && (!only_reads || line.contains('>'))
+    };
+    let mut code = checkout.files.iter().filter(|file| !is_prose(file));
+    checkout.lists(&format!("{path}.in"))
+        || code.any(|file| checkout.text(file).lines().any(may_write))
 }
 
 /// The ignored files that a Makefile or a script of CMake's includes by name, and has no rule for.

@@ -51,16 +51,18 @@ fn an_object_without_the_flags_of_relink_is_not_taken_for_one_with_them() {
 #[test]
 #[ignore = "needs ccache"]
 fn a_file_that_the_assembler_includes_is_read_every_time() {
-    let space = Space::new();
-    space.write("app/main.c", MAIN);
-    space.write(
-        "app/cost.c",
-        r#"asm(".data; number: .include \"number\"; .text"); extern int number;
-           int cost(void) { return number; }"#,
-    );
-    for cost in [1, 2] {
-        space.write("app/number", format!(".long {cost}\n"));
-        hits(&space, "cc", &[]);
-        assert_eq!(printed(&space, "out"), format!("{cost}\n"));
+    for (directive, contents) in
+        [(".include ", [".long 1\n", ".long 2\n"]), (r".incbin\t", ["\x01\0\0\0", "\x02\0\0\0"])]
+    {
+        let space = Space::new();
+        space.write("app/main.c", MAIN);
+        let source = r#"asm(".data; number: DIRECTIVE\"number\"; .text"); extern int number;
+                        int cost(void) { return number; }"#;
+        space.write("app/cost.c", source.replace("DIRECTIVE", directive));
+        for (cost, number) in (1..).zip(contents) {
+            space.write("app/number", number);
+            hits(&space, "cc", &[]);
+            assert_eq!(printed(&space, "out"), format!("{cost}\n"));
+        }
     }
 }

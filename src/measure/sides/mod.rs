@@ -4,18 +4,20 @@
 //! such as `LD_LIBRARY_PATH` or an absolute path can lead every arm to one file outside instead, and
 //! then no change is seen, however large.
 
+mod strangers;
+
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use self::strangers::Search;
+use crate::cohort::Digest;
 use crate::cohort::format::{Case, Caution, Origin, Setup, Task, TaskId, WarningKind, Work};
-use crate::cohort::{Digest, hash_file};
-use crate::error::{Error, error};
+use crate::error::Error;
 use crate::exec::study::Study;
 use crate::privacy;
-use crate::sys::loader::{is_machine_code, is_program};
-use crate::text::shell_word;
+use crate::sys::loader::is_program;
 
 const MOST_NAMED: usize = 3;
 const SCRIPT_ENDINGS: [&str; 14] =
@@ -39,6 +41,10 @@ impl<'a> Side<'a> {
     fn file(&self, like: &Tree, path: &Path) -> Option<Digest> {
         let is_alike = |tree: &&Rc<Tree>| tree.first.name == like.first.name;
         self.0.iter().filter(is_alike).find_map(|tree| tree.files.get(path).copied())
+    }
+
+    fn files(&self) -> impl Iterator<Item = (&Tree<'a>, &PathBuf)> {
+        self.0.iter().flat_map(|tree| tree.files.keys().map(move |path| (&**tree, path)))
     }
 }
 
@@ -89,15 +95,8 @@ impl<'a> Sides<'a> {
         let others = case.setups.iter().filter(|it| it.arm != setup.arm && it.needs != setup.needs);
         let others = Vec::from_iter(others.map(|it| (&*it.arm, self.side(it))));
         let used = self.sort(paths, &own);
-        let differs = |tree: &Tree, path: &Path| {
-            others.iter().any(|(_, other)| other.file(tree, path) != own.file(tree, path))
-        };
-        let stranger = from_checkout(&used, &own, &differs)
-            .or_else(|| installed_module(&used, &own, &differs))
-            .or_else(|| self.other_build(&used, &own, &differs));
-        if let Some(stranger) = stranger {
-            return Err(refusal(stranger));
-        }
+        let sides = Vec::from_iter(others.iter().map(|(_, side)| side));
+        Search { study: self.study, used: &used, own: &own, others: &sides }.run()?;
         let plan = &self.study.plan;
         let against = plan.arm_index(&setup.arm).and_then(|arm| plan.arms[arm].against.as_deref());
         let base = others.iter().find(|(arm, _)| Some(*arm) == against);
@@ -154,44 +153,6 @@ impl<'a> Sides<'a> {
         used
     }
 
-    /// A program or library outside, with the name of one that this side built and did not use.
-    fn other_build<'u>(
-        &self,
-        used: &'u Used,
-        own: &'u Side,
-        differs: Differs,
-    ) -> Option<Stranger<'u>> {
-        let stem = |path: &Path| Some(path.file_name()?.to_str()?.split('.').next()?.to_owned());
-        let is_code = |tree: &Tree, path: &Path| {
-            is_machine_code(&self.study.cohort.path(&tree.task.id).join(path))
-        };
-        let own_stems = BTreeSet::from_iter(used.own.iter().filter_map(|(_, path)| stem(path)));
-        // A project's own `cat` or `libz` may well work beside the system's.
-        let runs_own =
-            used.own.iter().any(|(tree, path)| differs(tree, path) && is_code(tree, path));
-        let in_checkout = |path: &Path| {
-            own.0.iter().flat_map(|tree| &tree.checkout).any(|top| path.starts_with(top))
-        };
-        let is_system = |path: &Path| {
-            ["/bin", "/lib", "/usr/bin", "/usr/lib"].iter().any(|it| path.starts_with(it))
-        };
-        let suspects = used.outside.iter().filter(|path| {
-            let is_library = path.to_string_lossy().contains(".so");
-            let is_apart = in_checkout(path) && package_path(path).is_none();
-            (!runs_own || is_apart || is_library && !is_system(path)) && is_machine_code(path)
-        });
-        let suspects: HashMap<_, _> = suspects.filter_map(|it| Some((stem(it)?, it))).collect();
-        own.files().find_map(|(tree, path)| {
-            let outside = suspects.get(&stem(path).filter(|it| !own_stems.contains(it))?)?;
-            let is_built = !matches!(tree.task.work, Work::Source(_));
-            (is_built && differs(tree, path) && is_code(tree, path)).then(|| Stranger {
-                outside,
-                tree,
-                own: path,
-            })
-        })
-    }
-
     /// Where the arms are two revisions, an edit of the benchmark's data or helpers changes the work.
     fn edited_inputs(&self, used: &Used, own: &Side, base: &Side) -> Option<Caution> {
         let is_edited = |tree: &Tree, path: &Path| {
@@ -221,22 +182,6 @@ impl<'a> Sides<'a> {
     }
 }
 
-impl<'a> Side<'a> {
-    fn files(&self) -> impl Iterator<Item = (&Tree<'a>, &PathBuf)> {
-        self.0.iter().flat_map(|tree| tree.files.keys().map(move |path| (&**tree, path)))
-    }
-}
-
-/// Whether some other arm has another file, or none, at this path of its like tree.
-type Differs<'d> = &'d dyn Fn(&Tree, &Path) -> bool;
-
-/// A file outside, which stands in for one of the side's own.
-struct Stranger<'s> {
-    outside: &'s Path,
-    tree: &'s Tree<'s>,
-    own: &'s Path,
-}
-
 /// The directory on this machine that a source was taken from.
 pub fn checkout(study: &Study, task: &Task) -> Option<PathBuf> {
     let Work::Source(source) = &task.work else { return None };
@@ -249,88 +194,13 @@ pub fn checkout(study: &Study, task: &Task) -> Option<PathBuf> {
     if place.is_dir() { Some(place) } else { place.parent().map(Path::to_owned) }
 }
 
-/// A file in the checkout, where the side has another of its own, or lacks a script that others have.
-fn from_checkout<'u>(used: &'u Used, own: &'u Side, differs: Differs) -> Option<Stranger<'u>> {
-    used.outside.iter().find_map(|outside| {
-        own.0.iter().find_map(|tree| {
-            let path = outside.strip_prefix(tree.checkout.as_ref()?).ok()?;
-            let is_wrong = match own.file(tree, path) {
-                Some(ours) => hash_file(outside).is_ok_and(|theirs| theirs.sha256 != ours),
-                None => is_script(path) && differs(tree, path),
-            };
-            is_wrong.then(|| Stranger { outside, tree, own: path })
-        })
-    })
-}
-
-/// A module of an installed package, where the side has that package and the arms differ in it.
-fn installed_module<'u>(used: &'u Used, own: &'u Side, differs: Differs) -> Option<Stranger<'u>> {
-    let modules = used.outside.iter().filter(|path| path.extension() == Some(OsStr::new("py")));
-    let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
-    for (outside, inner) in modules.filter_map(|path| Some((path, package_path(path)?))) {
-        by_name.entry(outside.file_name()).or_default().push((outside, inner));
-    }
-    own.files().find_map(|(tree, path)| {
-        let (outside, inner) =
-            by_name.get(&path.file_name())?.iter().find(|it| path.ends_with(it.1))?;
-        // A copy inside another package is vendored, and has another name.
-        let above = path.ancestors().nth(inner.components().count())?;
-        let is_vendored = tree.files.contains_key(&above.join("__init__.py"));
-        let is_used = used.own.iter().any(|(_, own)| own == path);
-        (!is_vendored && !is_used && differs(tree, path)).then(|| Stranger {
-            outside,
-            tree,
-            own: path,
-        })
-    })
-}
-
-/// The rest of a path after the directory that Python installs packages in.
-fn package_path(path: &Path) -> Option<&Path> {
-    let is_site = |dir: &&Path| dir.ends_with("site-packages") || dir.ends_with("dist-packages");
-    path.strip_prefix(path.ancestors().find(is_site)?).ok()
-}
-
 fn is_script(path: &Path) -> bool {
     SCRIPT_ENDINGS.iter().any(|ending| path.extension() == Some(OsStr::new(ending)))
 }
 
 /// Whether a file lies among tests or benchmarks, and so is no part of the code under test.
 pub fn is_test_support(path: &Path) -> bool {
-    const NAMES: [&str; 10] = [
-        "bench",
-        "benches",
-        "benchmark",
-        "benchmarks",
-        "conftest.py",
-        "fixtures",
-        "perf",
-        "test",
-        "testdata",
-        "tests",
-    ];
-    path.iter().any(|part| NAMES.iter().any(|name| part == *name))
-}
-
-fn refusal(Stranger { outside, tree, own }: Stranger) -> Error {
-    let remedy = if own.extension() == Some(OsStr::new("py")) {
-        let is_package = |dir: &&Path| tree.files.contains_key(&dir.join("__init__.py"));
-        let top = own.ancestors().filter(is_package).last().unwrap_or(own);
-        let kind = if matches!(tree.task.work, Work::Source(_)) { "source" } else { "step" };
-        let dir =
-            format!("{{{{{kind}.{}}}}}/{}", tree.task.name, top.parent().unwrap_or(top).display());
-        let setting = format!("measure.env.PYTHONPATH={}", dir.trim_end_matches('/'));
-        format!(
-            "an installed copy leads there, editable or not. Uninstall it, or put the arm's own first: --set {}",
-            shell_word(&setting)
-        )
-    } else {
-        "look for that place in PATH, LD_LIBRARY_PATH, an rpath or the command, and name the file in \
-         the arm's own tree. A file that all arms should share can be a source or a tool of its own".to_owned()
-    };
-    error!(
-        "used {} in place of its own {}, so the arms would not run what they differ in",
-        outside.display(), own.display();
-        help: "{remedy}"
-    )
+    const NAMES: &str = "bench benches benchmark benchmarks benchutil conftest.py fixtures perf test \
+                         testdata testhelper testhelpers tests testutil testutils";
+    path.iter().any(|part| NAMES.split(' ').any(|name| part == name))
 }

@@ -1,0 +1,242 @@
+//! Finding a stranger: a file outside the cohort that a visit used in place of one of its side's own.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::{Side, Tree, Used, is_script};
+use crate::cohort::format::Work;
+use crate::cohort::hash_file;
+use crate::error::{Error, error};
+use crate::exec::study::Study;
+use crate::privacy;
+use crate::sys::loader::{is_machine_code, is_program};
+use crate::text::shell_word;
+
+/// Sources that run only once they are compiled.
+const COMPILED_ENDINGS: &str = "S c cc cpp cu cxx f f90 go h hh hpp pxd pyx rs s zig";
+
+pub(super) struct Search<'s> {
+    pub study: &'s Study,
+    pub used: &'s Used<'s>,
+    pub own: &'s Side<'s>,
+    pub others: &'s [&'s Side<'s>],
+}
+
+impl Search<'_> {
+    /// Refuses the visit if it used a stranger.
+    pub fn run(&self) -> Result<(), Error> {
+        let refusal = (self.in_checkout())
+            .or_else(|| self.installed_by_another_side())
+            .or_else(|| self.installed_module())
+            .or_else(|| self.other_build())
+            .or_else(|| self.installed_script())
+            .or_else(|| self.built_beforehand());
+        refusal.map_or(Ok(()), Err)
+    }
+
+    /// Whether some other arm has another file, or none, at this path of its like tree.
+    fn differs(&self, tree: &Tree, path: &Path) -> bool {
+        self.others.iter().any(|other| other.file(tree, path) != self.own.file(tree, path))
+    }
+
+    fn is_used(&self, path: &Path) -> bool {
+        self.used.own.iter().any(|(_, own)| own == path)
+    }
+
+    fn on_disk(&self, tree: &Tree, path: &Path) -> PathBuf {
+        self.study.cohort.path(&tree.task.id).join(path)
+    }
+
+    /// Whether the visit ran machine code of its own, in which the arms differ.
+    fn runs_own_code(&self) -> bool {
+        let mut own = self.used.own.iter();
+        own.any(|(tree, path)| {
+            self.differs(tree, path) && is_machine_code(&self.on_disk(tree, path))
+        })
+    }
+
+    /// The rest of a path after the checkout that it lies in.
+    fn checkout_path<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        self.own
+            .0
+            .iter()
+            .flat_map(|tree| &tree.checkout)
+            .find_map(|top| path.strip_prefix(top).ok())
+    }
+
+    /// A file in the checkout, where the side has another of its own, or lacks a script that others have.
+    fn in_checkout(&self) -> Option<Error> {
+        self.used.outside.iter().find_map(|outside| {
+            self.own.0.iter().find_map(|tree| {
+                let path = outside.strip_prefix(tree.checkout.as_ref()?).ok()?;
+                let is_wrong = match self.own.file(tree, path) {
+                    Some(ours) => hash_file(outside).is_ok_and(|theirs| theirs.sha256 != ours),
+                    None => is_script(path) && self.differs(tree, path),
+                };
+                is_wrong.then(|| in_place_of(outside, tree, path))
+            })
+        })
+    }
+
+    /// A program that another side's build left outside its tree, as `go install` does.
+    fn installed_by_another_side(&self) -> Option<Error> {
+        let is_shared = |tree: &Tree| self.own.0.iter().any(|own| own.task.id == tree.task.id);
+        let theirs = self.others.iter().flat_map(|side| &side.0).filter(|tree| !is_shared(tree));
+        let builds = theirs.filter_map(|tree| self.study.ledger.task(&tree.task.id));
+        let installed = BTreeSet::from_iter(builds.flat_map(|it| it.receipt.installed.clone()));
+        let is_installed =
+            |path: &&PathBuf| installed.contains(&privacy::mask(&path.to_string_lossy()));
+        Some(error!(
+            "used {}, which another arm's build wrote outside its own tree, so all arms would run \
+             the one that was built last",
+            self.used.outside.iter().find(is_installed)?.display();
+            help: "build into the tree, as `go build -o app .` does, and name the program by a \
+                   relative path, such as ./app"
+        ))
+    }
+
+    /// A module of an installed package, where the side has that package and the arms differ in it.
+    fn installed_module(&self) -> Option<Error> {
+        let modules =
+            self.used.outside.iter().filter(|it| it.extension() == Some(OsStr::new("py")));
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+        for (outside, inner) in modules.filter_map(|path| Some((path, package_path(path)?))) {
+            by_name.entry(outside.file_name()).or_default().push((outside, inner));
+        }
+        self.own.files().find_map(|(tree, path)| {
+            let (outside, _) =
+                by_name.get(&path.file_name())?.iter().find(|it| is_module_at(tree, path, it.1))?;
+            (!self.is_used(path) && self.differs(tree, path))
+                .then(|| in_place_of(outside, tree, path))
+        })
+    }
+
+    /// A program or library outside, with the name of one that this side built and did not use.
+    fn other_build(&self) -> Option<Error> {
+        let own_stems = BTreeSet::from_iter(self.used.own.iter().filter_map(|(_, it)| stem(it)));
+        // A project's own `cat` or `libz` may well work beside the system's.
+        let runs_own = self.runs_own_code();
+        let is_system = |path: &Path| {
+            ["/bin", "/lib", "/usr/bin", "/usr/lib"].iter().any(|it| path.starts_with(it))
+        };
+        let suspects = self.used.outside.iter().filter(|path| {
+            let is_library = path.to_string_lossy().contains(".so");
+            let is_apart = self.checkout_path(path).is_some() && package_path(path).is_none();
+            (!runs_own || is_apart || is_library && !is_system(path)) && is_machine_code(path)
+        });
+        let suspects: HashMap<_, _> = suspects.filter_map(|it| Some((stem(it)?, it))).collect();
+        self.own.files().find_map(|(tree, path)| {
+            let outside = suspects.get(stem(path).filter(|it| !own_stems.contains(it))?)?;
+            let is_built = !matches!(tree.task.work, Work::Source(_));
+            (is_built && self.differs(tree, path) && is_machine_code(&self.on_disk(tree, path)))
+                .then(|| in_place_of(outside, tree, path))
+        })
+    }
+
+    /// A script outside, with the name of an executable one that the arms differ in and did not use.
+    fn installed_script(&self) -> Option<Error> {
+        let scripts = self.used.outside.iter().filter(|it| is_program(it) && !is_machine_code(it));
+        let scripts: HashMap<_, _> = scripts.map(|path| (path.file_name(), path)).collect();
+        self.own.files().find_map(|(tree, path)| {
+            let outside = scripts.get(&path.file_name())?;
+            (is_program(&self.on_disk(tree, path))
+                && self.differs(tree, path)
+                && !self.is_used(path))
+            .then(|| in_place_of(outside, tree, path))
+        })
+    }
+
+    /// The project's machine code as the user built or installed it, where the arms differ in sources
+    /// that nothing has compiled for the visit.
+    fn built_beforehand(&self) -> Option<Error> {
+        let is_edited_source =
+            |tree: &Tree, path: &Path| is_compiled(path) && self.differs(tree, path);
+        if self.runs_own_code() || self.used.own.iter().any(|(tree, it)| is_edited_source(tree, it))
+        {
+            return None;
+        }
+        let edited = self.own.files().filter(|(tree, path)| is_edited_source(tree, path));
+        let edited = edited.map(|(_, path)| path).min()?;
+        let is_ours = |outside: &&PathBuf| match package_path(outside) {
+            Some(inner) => self.has_package_of(inner),
+            // Environments and tools' directories hold what others wrote.
+            None => self.checkout_path(outside).is_some_and(|inner| {
+                let is_tools = |dir: &Path| {
+                    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+                    name.starts_with('.')
+                        || name == "node_modules"
+                        || ["pyvenv.cfg", "conda-meta"].iter().any(|it| dir.join(it).exists())
+                };
+                !self.own.0.iter().any(|tree| tree.files.contains_key(inner))
+                    && !outside.ancestors().take(inner.iter().count()).any(is_tools)
+            }),
+        };
+        let outside = self.used.outside.iter().filter(|it| is_machine_code(it)).find(is_ours)?;
+        Some(error!(
+            "used {}, which no arm built, so the edit of {} would not be timed",
+            outside.display(), edited.display();
+            help: "say how it is built, as in --build make, and use the copy that this makes in each \
+                   arm's own tree. A program that all arms should share can be a tool"
+        ))
+    }
+
+    /// Whether the side has the package or the source of an installed extension module.
+    fn has_package_of(&self, extension: &Path) -> bool {
+        let mut parts = extension.iter();
+        match (parts.next(), parts.next()) {
+            (Some(package), Some(_)) => {
+                let init = Path::new(package).join("__init__.py");
+                self.own.files().any(|(tree, path)| is_module_at(tree, path, &init))
+            }
+            _ => {
+                self.own.files().any(|(_, path)| is_compiled(path) && stem(path) == stem(extension))
+            }
+        }
+    }
+}
+
+/// Whether a file of a tree would be installed as `module`. A copy inside another package is
+/// vendored, and has another name.
+fn is_module_at(tree: &Tree, path: &Path, module: &Path) -> bool {
+    let above = path.ancestors().nth(module.components().count());
+    path.ends_with(module)
+        && above.is_some_and(|dir| !tree.files.contains_key(&dir.join("__init__.py")))
+}
+
+/// The rest of a path after the directory that Python installs packages in.
+fn package_path(path: &Path) -> Option<&Path> {
+    let is_site = |dir: &&Path| dir.ends_with("site-packages") || dir.ends_with("dist-packages");
+    path.strip_prefix(path.ancestors().find(is_site)?).ok()
+}
+
+fn stem(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()?.split('.').next()
+}
+
+fn is_compiled(source: &Path) -> bool {
+    COMPILED_ENDINGS.split(' ').any(|ending| source.extension() == Some(OsStr::new(ending)))
+}
+
+fn in_place_of(outside: &Path, tree: &Tree, own: &Path) -> Error {
+    let remedy = if own.extension() == Some(OsStr::new("py")) {
+        let is_package = |dir: &&Path| tree.files.contains_key(&dir.join("__init__.py"));
+        let top = own.ancestors().filter(is_package).last().unwrap_or(own);
+        let kind = if matches!(tree.task.work, Work::Source(_)) { "source" } else { "step" };
+        let dir =
+            format!("{{{{{kind}.{}}}}}/{}", tree.task.name, top.parent().unwrap_or(top).display());
+        let setting = format!("measure.env.PYTHONPATH={}", dir.trim_end_matches('/'));
+        format!(
+            "an installed copy leads there, editable or not. Uninstall it, or put the arm's own first: --set {}",
+            shell_word(&setting)
+        )
+    } else {
+        "look for that place in PATH, LD_LIBRARY_PATH, an rpath or the command, and name the file in \
+         the arm's own tree. A file that all arms should share can be a source or a tool of its own".to_owned()
+    };
+    error!(
+        "used {} in place of its own {}, so the arms would not run what they differ in",
+        outside.display(), own.display();
+        help: "{remedy}"
+    )
+}
