@@ -42,6 +42,7 @@ fn go_names_a_file_of_benchmarks_behind_a_build_tag() {
     let app = App::new(&[("go.mod", "module m\n"), ("m_test.go", GO), ("slow_test.go", tagged)]);
     let flags = [&BRIEFLY[..], &["--filter", "Quick", "--time", "1ms"]].concat();
     app.vs(&flags).exits(0).says("slow_test.go, which needs --arg=-tags=slow");
+    app.sh("chmod -R u+w ../out; rm -r ../out");
     let tagged = app.vs(&[&flags[..], &["--arg=-tags=slow"]].concat());
     tagged.exits(0).says("BenchmarkQuickToo").never_says("which needs");
 }
@@ -108,7 +109,7 @@ fn pytest_finds_an_inherited_benchmark_and_names_one_that_times_nothing() {
         ("test_heir.py", "from mixins import Timed\nclass TestHeir(Timed): pass\n"),
         ("test_idle.py", "def test_idle(benchmark): pass\n"),
     ]);
-    app.vs(&BRIEFLY).exits(0).says("test_idle").says("never called the `benchmark` fixture");
+    app.vs(&BRIEFLY).exits(0).says("test_idle").says("it never called");
     assert_eq!(names(&app), ["test_heir.py::TestHeir::test_it"]);
 }
 
@@ -197,7 +198,7 @@ fn criterion_outlasts_a_slow_first_call_whatever_its_group_says() {
         ("benches/homemade.rs", "fn main() {}"),
     ]);
     let ran = app.vs(&BRIEFLY).exits(0).says("not timed: the target wide");
-    ran.says("--arg=--features=simd").says("homemade").says("neither Criterion nor libtest");
+    ran.says("--arg=--features=simd").says("homemade").says("Criterion nor libtest");
     assert_eq!(names(&app), ["own/flush", "quick"]);
     assert_long_and_warm(&app, "flush");
 }

@@ -199,9 +199,9 @@ fn a_script_file_that_fails_before_a_pipe_does_not_pass() {
     let app = App::new(&[("work", "#!/bin/sh\ntrue | cat\necho BenchmarkA 1 1 ns/op\n")]);
     app.sh("chmod +x work; git commit -qam mode; sed -i.old s/true/false/ work");
     for command in [&["./work"][..], &["sh", "work"], &["env", "A=1", "sh", "-e", "work"]] {
-        let gate = ["--fail-beyond", "5%", "--"];
+        let gate = ["--set", "replay.rounds=12", "--fail-beyond", "5%", "--"];
         let ran = app.oneknob(&[&BRIEFLY[..], &gate, command].concat());
-        ran.exits(3).says("false");
+        ran.exits(5).says("a variant fails at the head of a pipe");
     }
 }
 

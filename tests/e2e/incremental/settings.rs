@@ -27,7 +27,7 @@ fn an_ignored_configuration_of_cargos_reaches_both_sides_or_is_refused() {
     app.write(".cargo/config.toml", &format!("paths = ['{}/dep']", app.0.path("app").display()));
     app.vs(&command).exits(2).says("names the checkout");
     app.write(".cargo/config.toml", "[registry]\ntoken = 'abc'\n");
-    app.vs(&command).exits(2).says("holds a token");
+    app.vs(&command).exits(2).says("holds a secret").says("credentials.toml");
 }
 
 #[test]
