@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use super::names::{assigned_secrets, has_known_token, is_among};
+use super::names::{assigned_secrets, has_known_token, is_among, names_secret};
 use super::urls::has_password;
 
 const NAMES: &str = ".dockercfg .envrc .git-credentials .htpasswd .my.cnf .netrc .npmrc .pgpass \
@@ -16,8 +16,10 @@ const EXTENSIONS: &str =
 const DIRECTORIES: &str = ".aws .azure .gnupg .kube .secrets .ssh";
 /// Files of settings. Code is never judged by a word in it or in its name, since a build needs it.
 const SETTINGS: &str =
-    "cfg cnf conf csv ini json local mk properties sh toml txt vars xml yaml yml";
-const WORDS: &str = "apikey credential credentials creds passwd password secret secrets token";
+    "cfg cnf conf csv ini json list local mk properties sh toml txt vars xml yaml yml";
+const SHELLS: &str = "bash csh fish ps1 sh zsh";
+const WORDS: &str =
+    "accesskeys apikey credential credentials creds passwd password secret secrets token";
 /// Last parts of the names of files that show the form and hold nothing.
 const SAMPLES: &str = "dist example pub sample template";
 
@@ -44,9 +46,11 @@ pub fn looks_like_credential(root: &Path, path: &str) -> bool {
 fn judge(path: &str, text: impl FnOnce() -> Option<String>) -> bool {
     let (dirs, name) = path.rsplit_once('/').unwrap_or(("", path));
     // An editor's backup holds what its original did.
-    let name = ["~", ".bak", ".backup", ".old", ".orig"]
+    let name = ["~", "#", ".bak", ".backup", ".old", ".orig", ".save", ".swp"]
         .iter()
-        .fold(name, |name, ending| name.strip_suffix(ending).unwrap_or(name));
+        .fold(name.trim_start_matches('#'), |name, ending| {
+            name.strip_suffix(ending).unwrap_or(name)
+        });
     let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
     if is_among(extension, SAMPLES) {
         return false;
@@ -59,17 +63,23 @@ fn judge(path: &str, text: impl FnOnce() -> Option<String>) -> bool {
         return true;
     }
     let Some(text) = text() else { return false };
-    let has_key = |text: &str| text.contains("-----BEGIN") && text.contains("PRIVATE KEY");
+    let has_key = |text: &str| {
+        text.contains("-----BEGIN") && text.contains("PRIVATE KEY")
+            || text.contains("AGE-SECRET-KEY-1")
+    };
     if extension == "pem" {
         return has_key(&text) || !text.contains("-----BEGIN");
     }
     let is_settings = stem.is_empty() || extension.is_empty() || is_among(extension, SETTINGS);
     if !is_settings || text.starts_with("#!") {
-        let is_shell = extension == "sh";
+        let is_shell = is_among(extension, SHELLS);
         return has_key(text.lines().next().unwrap_or_default()) || is_shell && has_secret(&text);
     }
     let is_named = name.split(|c: char| !c.is_ascii_alphabetic()).any(|word| is_among(word, WORDS));
-    is_named || has_key(&text) || has_secret(&text)
+    // `key.txt` may be a benchmark's data, but not if it holds a single word.
+    let is_one_secret = text.split_whitespace().count() == 1
+        && names_secret(if stem.is_empty() { name } else { stem });
+    is_named || is_one_secret || has_key(&text) || has_secret(&text)
 }
 
 /// Whether text gives a value to a name like `api_token`, or has a token or a URL with a password.
@@ -101,6 +111,13 @@ mod tests {
             ("local.mk", "DEPLOY_TOKEN ?= madeup123"),
             ("login.sh", "#!/bin/sh\nexport API_TOKEN=madeup123"),
             ("me_accessKeys.csv", "Access key ID\nAKIAM4D3UP01X3Y5Z7Q9"),
+            ("#.env#", ""),
+            ("env.list", "API_KEY=madeup123"),
+            ("api_key.txt", "madeup\n"),
+            (".vault_pass", "madeup\n"),
+            ("me.txt", "# public key: age1\nAGE-SECRET-KEY-1MADEUP"),
+            ("setenv.fish", "set -gx API_TOKEN madeup123"),
+            ("settings.xml", "<server><password>madeupwords</password></server>"),
             ("note.txt", "ghp_m4d3Up0aNd1w0rthLe55"),
             ("database.yml", "db:\n  password: madeupwords"),
             ("pip.conf", "index-url = https://me:madeup@example.invalid/"),
@@ -114,6 +131,7 @@ mod tests {
         for (path, text) in [
             (".env.example", "API_TOKEN=madeup123"),
             (".env/lib/site.py", ""),
+            ("key.txt", "apple\npear\n"),
             ("id_rsa.pub", ""),
             ("src/token.rs", &*format!("const KEY: &str = \"\\\n{KEY}\";")),
             ("credentials.py", "password = 'madeup123'"),

@@ -81,12 +81,17 @@ pub fn holds_token(name: &str, value: &str) -> bool {
 /// The values that text gives to names like `api_token`, as a file of settings or a list of flags may.
 pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
     static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"(?-u)([\w.-]+)["']?[ \t]*[:?]?[:=][ \t]*["']?(?:Bearer )?"#;
-        Regex::new(pattern).expect("a fixed pattern")
+        let forms = [
+            r#"([\w.-]+)\\?["']?[ \t]*[:?]?[:=][ \t]*"#,
+            r"<([\w.-]+)>",
+            r"\b(?:setenv|set -\w+) +(\w+) +",
+        ];
+        Regex::new(&format!(r#"(?-u)(?:{})[\\"']*(?:Bearer )?"#, forms.join("|")))
+            .expect("a fixed pattern")
     });
     ASSIGNMENT.captures_iter(text).filter_map(|found| {
         // Alone these words name the fields of all sorts of data.
-        let name = Some(found[1].to_ascii_lowercase())
+        let name = Some(found.extract::<1>().1[0].to_ascii_lowercase())
             .filter(|name| names_secret(name) && !is_among(name, "key license sig signature"))?;
         let ends = |c: char| !c.is_ascii_alphanumeric() && !"_+/=.~!@#%^&*-".contains(c);
         let value = text[found.get_match().end()..].split(ends).next()?;
@@ -162,6 +167,9 @@ mod tests {
     fn a_secret_is_found_among_flags() {
         let flags = "-ldflags=-X=main.apiKey=madeup123 -DAPI_TOKEN='madeup456' -DKEY_SIZE=bits4096";
         assert_eq!(Vec::from_iter(assigned_secrets(flags)), ["madeup123", "madeup456"]);
+        for quoted in [r#"-DAPI_KEY=\"madeup123\""#, r#"-DAPI_KEY='"madeup123"'"#] {
+            assert_eq!(Vec::from_iter(assigned_secrets(quoted)), ["madeup123"]);
+        }
     }
 
     #[test]

@@ -64,9 +64,13 @@ pub fn has_password(text: &str) -> bool {
     secret_parts(text, false).into_iter().any(is_password)
 }
 
-/// A variable's value, with the scheme that the address of a proxy may do without.
+/// A variable's value, with the scheme that the address of a proxy or a database may do without.
 pub fn with_scheme(name: &str, value: &str) -> String {
-    let lacks_it = name.to_ascii_lowercase().ends_with("proxy") && !value.contains("://");
+    let name = name.to_ascii_lowercase();
+    let is_address = ["dsn", "proxy", "uri", "url"].iter().any(|ending| name.ends_with(ending))
+        || ["@tcp(", "@unix("].iter().any(|host| value.contains(host));
+    let has_login = value.split_once('@').is_some_and(|(login, _)| login.contains(':'));
+    let lacks_it = is_address && (has_login || name.ends_with("proxy")) && !value.contains("://");
     format!("{}{value}", if lacks_it { "http://" } else { "" })
 }
 
@@ -80,6 +84,13 @@ fn is_token(before: &str, segment: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_address_without_a_scheme_may_hold_a_password() {
+        let holds = |name, value| has_password(&with_scheme(name, value));
+        assert!(holds("SHOP", "root:madeup@tcp(db:3306)/shop") && holds("DB_URL", "me:madeup@db"));
+        assert!(!holds("REPO_URL", "git@example.invalid:r") && !holds("IMAGE", "app:1@sha256:ab"));
+    }
 
     #[test]
     fn only_what_may_let_someone_in_is_a_secret_part() {
