@@ -19,6 +19,8 @@ from oneknob_worker.queues import Queues
 SECONDS = float(os.environ.get("ONEKNOB_SECONDS", "0"))
 WANTED = re.compile(os.environ.get("ONEKNOB_FILTER", ""))
 EXCLUDED = re.compile(os.environ.get("ONEKNOB_EXCLUDE", "(?!)"))
+# pytest's own ways to choose tests. Where the user gave one, what it leaves out is accepted.
+CHOOSES = re.compile(r"-k|-m|--deselect")
 LEAST_CALLS = 10
 # A call that takes more seconds than this need not be timed so often.
 LONG_CALL = 1.0
@@ -98,6 +100,11 @@ def long_run(fixture: Any, function: Callable[..., object], /, *args: Any, **kwa
     return results[0]
 
 
+def is_wanted(test: Any) -> bool:
+    is_benchmark = "benchmark" in getattr(test, "fixturenames", ())
+    return is_benchmark and bool(WANTED.search(test.nodeid)) and not EXCLUDED.search(test.nodeid)
+
+
 def plugin() -> object:
     """pytest is imported only now, in case that it or one of its needs is the project."""
     import pytest
@@ -114,7 +121,12 @@ def plugin() -> object:
 
     class Visit:
         def __init__(self) -> None:
+            self.collected: list[Any] = []
             self.untimed: dict[str, str] = {}
+
+        def pytest_itemcollected(self, item: Any) -> None:
+            if is_wanted(item):
+                self.collected.append(item)
 
         @pytest.hookimpl(hookwrapper=True)
         def pytest_load_initial_conftests(
@@ -161,12 +173,14 @@ def plugin() -> object:
 
         @pytest.hookimpl(trylast=True)
         def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-            timed = (it for it in items if "benchmark" in getattr(it, "fixturenames", ()))
-            items[:] = [
-                it for it in timed if WANTED.search(it.nodeid) and not EXCLUDED.search(it.nodeid)
-            ]
+            items[:] = filter(is_wanted, items)
+            if not any(map(CHOOSES.match, sys.argv[1:])):
+                deselected = {it.nodeid for it in self.collected} - {it.nodeid for it in items}
+                self.untimed.update(
+                    dict.fromkeys(sorted(deselected), "pytest's settings deselect it")
+                )
             if listing := os.environ.get("ONEKNOB_COLLECTED"):
-                files = {os.path.relpath(str(it.fspath), PROJECT) for it in items}
+                files = {os.path.relpath(str(it.fspath), PROJECT) for it in self.collected}
                 Path(listing).write_text("\n".join(sorted(files)), encoding="utf-8")
 
         def pytest_runtest_logreport(self, report: Any) -> None:

@@ -118,6 +118,22 @@ fn pytest_finds_an_inherited_benchmark_and_names_one_that_times_nothing() {
     assert_eq!(names(&app), ["test_heir.py::TestHeir::test_it"]);
 }
 
+#[test]
+#[ignore = "needs pytest-benchmark"]
+fn pytest_names_a_benchmark_that_its_settings_deselect() {
+    let tests = "import pytest\ndef test_small(benchmark): benchmark(int)\n\
+                 @pytest.mark.slow\ndef test_big(benchmark): benchmark(int)\n";
+    let settings = "[pytest]\naddopts = -m 'not slow'\nmarkers = slow\n";
+    let app = App::new(&[("pytest.ini", settings), ("test_it.py", tests)]);
+    let vs = |more: &[&str]| {
+        app.vs(
+            &[&["--set", "replay.rounds=2", "--replicas", "1", "--time", "1ms"][..], more].concat()
+        )
+    };
+    vs(&[]).exits(0).says("did not time `test_it.py::test_big`");
+    vs(&["--arg=-k", "--arg=small"]).exits(0).never_says("test_big");
+}
+
 const JAX: &str = "
 import jax, time
 def slowly(x):
