@@ -7,6 +7,7 @@ pub mod frozen;
 mod keep;
 mod layout;
 mod locks;
+mod namesakes;
 pub mod reuse;
 mod sources;
 mod step;

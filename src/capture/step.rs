@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::keep::{Kept, keep};
+use super::namesakes::Namesakes;
 use super::watched::{Seen, WatchedDesk, outside};
 use super::{dating, failed, frozen, label, locks, start_afresh};
 use crate::cache::carryover::{Build, Carryover, Inherited};
@@ -218,8 +219,9 @@ fn attempt(
     let Some(((exit, trouble), mut seen)) = ran else { return Ok(None) };
     let strayed = seen.trace.as_ref().ok().and_then(|it| desk.checkouts.check(study, task, it));
     let own = own_directories(study, carryover.as_deref());
-    if !desk.checkouts.is_empty() {
-        receipt.installed = seen.installed(&own);
+    if let Some(trace) = seen.trace.as_ref().ok().filter(|_| !desk.checkouts.is_empty()) {
+        let namesakes = Namesakes { trace, started: seen.started, dir: &dir, own: &own };
+        (receipt.installed, receipt.passed_over) = (namesakes.installed(), namesakes.passed_over());
     }
     let desk = &mut desk.desk;
     disk::open_up(&dir);

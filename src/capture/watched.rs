@@ -1,6 +1,5 @@
 //! A desk that sees what its commands start, and the record of that in a receipt.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -14,10 +13,8 @@ use crate::exec::desk::{Desk, tail};
 use crate::exec::sight::Stamp;
 use crate::exec::study::Study;
 use crate::exec::toolbox;
-use crate::privacy;
 use crate::relink::is_among_stand_ins;
 use crate::sys::launcher::{Launcher, Process};
-use crate::sys::loader::{is_machine_code, is_program};
 use crate::sys::signals;
 use crate::sys::watch::{Depth, Reader, Supplier, Trace, Watch};
 
@@ -138,24 +135,6 @@ impl Seen {
         }
         receipt.selectors = study.tools.selectors(receipt.tools.keys(), process);
         receipt.watched = self.trace.is_ok();
-    }
-
-    /// The programs and libraries that the command has left outside the directories `own`.
-    pub fn installed(&self, own: &[&Path]) -> Vec<String> {
-        let Ok(trace) = &self.trace else { return Vec::new() };
-        // A file that is renamed into place is not opened there, but tools look at the place first.
-        let tested = trace.readers.iter().flat_map(|it| &it.tested).map(|path| &**path);
-        let touched = BTreeSet::from_iter(tested.chain(trace.written.iter().map(|it| &**it)));
-        let is_outside = |path: &Path| {
-            !own.iter().any(|dir| path.starts_with(dir)) && !footprint::is_ignored(path)
-        };
-        let is_new = |path: &Path| {
-            path.metadata().is_ok_and(|it| it.is_file() && Stamp::of(&it).changed() >= self.started)
-        };
-        let new = touched.into_iter().filter(|path| is_outside(path) && is_new(path));
-        let real = new.filter_map(|path| path.canonicalize().ok()).filter(|path| is_outside(path));
-        let code = BTreeSet::from_iter(real.filter(|it| is_program(it) || is_machine_code(it)));
-        code.iter().map(|path| privacy::mask(&path.to_string_lossy())).collect()
     }
 
     /// All that the command used, once that is in its receipt, or why that is not known.

@@ -32,7 +32,7 @@ use crate::sys::{cpus, perf, signals};
 pub use ahead::Coming;
 use service::Service;
 use sides::Sides;
-pub use sides::{checkout, is_test_support};
+pub use sides::{are_alike, checkout, is_test_support};
 use watching::{Seen, Watching};
 
 /// The variable that tells a harness of a visit that is not scored: `check` or `profile`.

@@ -235,3 +235,103 @@ fn a_build_beside_the_users_environment_can_still_use_that() {
     app.oneknob(&[&BRIEFLY[..], &vs].concat()).exits(0).says("+200.0%");
     app.oneknob(&["audit", "../out"]).exits(0);
 }
+
+#[test]
+fn data_that_is_installed_outside_is_refused() {
+    let app = App::new(&[("share/cost", "BenchmarkA 1 100 ns/op\n")]);
+    app.sh("cp share/cost ..");
+    app.write("share/cost", "BenchmarkA 1 300 ns/op\n");
+    let installed = format!("'{}'", app.0.path("cost").display());
+    let read = format!("cat {installed}");
+    shell(&app, &[], &read).exits(3).says("in place of its own share/cost");
+    for _ in 0..2 {
+        let ran = shell(&app, &["--build", &format!("cp share/cost {installed}")], &read);
+        ran.exits(3).says("cost, which another arm's build wrote");
+    }
+}
+
+#[test]
+fn an_installed_package_counts_with_its_data_but_not_for_a_stub_or_a_vendored_copy() {
+    let files = [
+        "python/own/__init__.py",
+        "python/own/n.json",
+        "python/own/_vendor/dep/a.py",
+        "tests/dep/a.py",
+    ];
+    let app = App::new(&files.map(|path| (path, "old")));
+    files[1..].iter().for_each(|path| app.write(path, "new"));
+    app.sh("echo fake >tests/dep/a.py; git commit -qm stub tests; echo faker >tests/dep/a.py");
+    app.sh("mkdir ../site-packages; cd ../site-packages; mkdir own dep; printf old | tee own/n.json >dep/a.py");
+    let vs = |file: &str| {
+        let file = app.0.path(&format!("site-packages/{file}"));
+        shell(&app, &[], &format!(": <'{}'; echo BenchmarkA 1 1 ns/op", file.display()))
+    };
+    vs("own/n.json").exits(3).says("in place of its own python/own/n.json");
+    vs("dep/a.py").exits(0);
+}
+
+#[test]
+fn a_wrapper_with_the_name_of_an_installed_script_is_no_copy_of_it() {
+    let app = App::new(&[("bin/tool", "#!/bin/sh\nexec docker run tool\n")]);
+    app.sh("chmod +x bin/tool; git commit -qam mode; sed -i.old 's/run/run --rm/' bin/tool");
+    app.sh("printf '#!/bin/sh\\necho BenchmarkA 1 1 ns/op' >../tool; chmod +x ../tool");
+    shell(&app, &[], &format!("'{}'", app.0.path("tool").display())).exits(0);
+}
+
+#[test]
+fn a_build_may_not_take_an_installed_header_or_archive_for_its_edited_one() {
+    let app = dearer_c_project("");
+    app.sh("git show HEAD:cost.c | tee cost.h >../cost.h; git add cost.h; git commit -qm header");
+    app.sh("cd ..; cc -x c -c cost.h -o cost.o; ar rc libcost.a cost.o");
+    let vs = |build: &str, dir: &str| {
+        shell(&app, &["--build", &build.replace("DIR", &format!("'{dir}'"))], "./app")
+    };
+    let outside = app.0.path("").display().to_string();
+    let header = "echo '#include <cost.h>' | cat - main.c | cc -IDIR -x c - -o app";
+    let archive = "cc -c cost.c && ar rc libcost.a cost.o && cc main.c -LDIR -lcost -o app";
+    // Another version of a header that nobody edited is a dependency like any other.
+    app.sh("echo >>../cost.h");
+    vs(header, &outside).exits(0);
+    app.sh("cp cost.c cost.h");
+    for (build, file) in [(header, "cost.h"), (archive, "libcost.a")] {
+        // The second time, the builds come from the cache.
+        for _ in 0..2 {
+            vs(build, &outside).exits(3).says(&format!("in place of its own {file}"));
+        }
+        vs(build, ".").exits(0).says("+200.0%");
+    }
+}
+
+#[test]
+fn a_program_that_a_visit_compiles_into_a_shared_cache_is_refused() {
+    let app = dearer_c_project("");
+    let cached = app.0.path("cost").display().to_string();
+    let script = format!("[ -e '{cached}' ] || cc main.c cost.c -o '{cached}'; '{cached}'");
+    for _ in 0..2 {
+        shell(&app, &[], &script).exits(3).says("cost, which no arm built");
+    }
+}
+
+#[test]
+fn the_checkouts_bundle_is_refused_if_its_sources_were_edited() {
+    let app = App::new(&[("src/app.sh", "echo BenchmarkA 1 100 ns/op"), (".gitignore", "dist")]);
+    app.sh("mkdir dist; cp src/app.sh dist/bundle.sh");
+    app.write("run", &format!(". '{}'", app.0.path("app/dist/bundle.sh").display()));
+    app.sh("git add run; git commit -qm run");
+    app.write("README", "words");
+    shell(&app, &[], ". ./run").exits(0);
+    app.write("src/app.sh", "echo BenchmarkA 1 300 ns/op");
+    shell(&app, &[], ". ./run").exits(3).says("bundle.sh, which no arm built").says("src/app.sh");
+}
+
+#[test]
+fn settings_that_the_build_takes_from_a_file_of_credentials_are_asked_for() {
+    let makefile = "-include .env\ncost:\n\techo BenchmarkA 1 1$(ZEROS) ns/op >$@\n";
+    let app = App::new(&[("Makefile", makefile), (".gitignore", ".env")]);
+    let vs = |build| shell(&app, &["--build", build], "cat cost");
+    app.write(".env", "API_TOKEN=madeup123\nCOLOUR=red\n");
+    vs("make").exits(0);
+    app.write(".env", "API_TOKEN=madeup123\nZEROS=00\n");
+    vs("make").exits(2).says("takes ZEROS from .env").never_says("madeup");
+    vs("make ZEROS=00").exits(0).says("100");
+}

@@ -174,10 +174,15 @@ pub struct Receipt {
     /// The hash of each lock file of its package managers as it left them, by path from its directory.
     #[serde(default, skip_serializing_if = "Named::is_empty")]
     pub locks: Named<Digest>,
-    /// The programs and libraries that it wrote outside its own directory, where the next build may
-    /// overwrite them. They are looked for only if the arms have different versions of a source.
+    /// The programs, libraries and copies of its files that it wrote outside its own directory, where
+    /// the next build may overwrite them. They are looked for only if the arms have different versions
+    /// of a source.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub installed: Vec<String>,
+    /// Its own headers and archives, each with the other version from outside that it used instead.
+    /// They are looked for when `installed` is.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub passed_over: BTreeMap<String, String>,
     /// The result holds the absolute path of the cohort, so it is of no use elsewhere.
     #[serde(default, skip_serializing_if = "is_default")]
     pub embeds_path: bool,

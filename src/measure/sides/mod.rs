@@ -4,6 +4,7 @@
 //! such as `LD_LIBRARY_PATH` or an absolute path can lead every arm to one file outside instead, and
 //! then no change is seen, however large.
 
+mod likeness;
 mod strangers;
 
 use std::collections::{BTreeSet, HashMap};
@@ -11,6 +12,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use self::likeness::are_alike;
 use self::strangers::Search;
 use crate::cohort::Digest;
 use crate::cohort::format::{Case, Caution, Origin, Setup, Task, TaskId, WarningKind, Work};

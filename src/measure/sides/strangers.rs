@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::{Side, Tree, Used, is_script};
+use super::{Side, Tree, Used, are_alike, is_script, is_test_support};
 use crate::cohort::format::Work;
-use crate::cohort::hash_file;
+use crate::cohort::{PLAN, hash_file};
 use crate::error::{Error, error};
+use crate::exec::sight::Stamp;
 use crate::exec::study::Study;
 use crate::privacy;
-use crate::sys::loader::{is_machine_code, is_program};
+use crate::sys::loader::is_machine_code;
 use crate::text::shell_word;
 
 /// Sources that run only once they are compiled.
@@ -30,8 +31,10 @@ impl Search<'_> {
             .or_else(|| self.installed_by_another_side())
             .or_else(|| self.installed_module())
             .or_else(|| self.other_build())
-            .or_else(|| self.installed_script())
-            .or_else(|| self.built_beforehand());
+            .or_else(|| self.installed_copy())
+            .or_else(|| self.passed_over_by_a_build())
+            .or_else(|| self.built_beforehand())
+            .or_else(|| self.bundled_beforehand());
         refusal.map_or(Ok(()), Err)
     }
 
@@ -79,7 +82,7 @@ impl Search<'_> {
         })
     }
 
-    /// A program that another side's build left outside its tree, as `go install` does.
+    /// A file that another side's build left outside its tree, as `go install` does.
     fn installed_by_another_side(&self) -> Option<Error> {
         let is_shared = |tree: &Tree| self.own.0.iter().any(|own| own.task.id == tree.task.id);
         let theirs = self.others.iter().flat_map(|side| &side.0).filter(|tree| !is_shared(tree));
@@ -96,10 +99,10 @@ impl Search<'_> {
         ))
     }
 
-    /// A module of an installed package, where the side has that package and the arms differ in it.
+    /// A file of an installed package, where the side has that package and the arms differ in it.
     fn installed_module(&self) -> Option<Error> {
         let modules =
-            self.used.outside.iter().filter(|it| it.extension() == Some(OsStr::new("py")));
+            self.used.outside.iter().filter(|it| it.extension() != Some(OsStr::new("pyc")));
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
         for (outside, inner) in modules.filter_map(|path| Some((path, package_path(path)?))) {
             by_name.entry(outside.file_name()).or_default().push((outside, inner));
@@ -107,7 +110,8 @@ impl Search<'_> {
         self.own.files().find_map(|(tree, path)| {
             let (outside, _) =
                 by_name.get(&path.file_name())?.iter().find(|it| is_module_at(tree, path, it.1))?;
-            (!self.is_used(path) && self.differs(tree, path))
+            let is_stub = || is_test_support(path) && !self.is_version(outside, tree, path);
+            (!self.is_used(path) && self.differs(tree, path) && !is_stub())
                 .then(|| in_place_of(outside, tree, path))
         })
     }
@@ -117,9 +121,6 @@ impl Search<'_> {
         let own_stems = BTreeSet::from_iter(self.used.own.iter().filter_map(|(_, it)| stem(it)));
         // A project's own `cat` or `libz` may well work beside the system's.
         let runs_own = self.runs_own_code();
-        let is_system = |path: &Path| {
-            ["/bin", "/lib", "/usr/bin", "/usr/lib"].iter().any(|it| path.starts_with(it))
-        };
         let suspects = self.used.outside.iter().filter(|path| {
             let is_library = path.to_string_lossy().contains(".so");
             let is_apart = self.checkout_path(path).is_some() && package_path(path).is_none();
@@ -134,16 +135,47 @@ impl Search<'_> {
         })
     }
 
-    /// A script outside, with the name of an executable one that the arms differ in and did not use.
-    fn installed_script(&self) -> Option<Error> {
-        let scripts = self.used.outside.iter().filter(|it| is_program(it) && !is_machine_code(it));
-        let scripts: HashMap<_, _> = scripts.map(|path| (path.file_name(), path)).collect();
+    /// Whether a file outside is like the side's own, or the same as some side's.
+    fn is_version(&self, outside: &Path, tree: &Tree, path: &Path) -> bool {
+        let mut sides = self.others.iter().chain([&self.own]);
+        let is_filled = outside.metadata().is_ok_and(|it| it.len() > 0);
+        are_alike(outside, &self.on_disk(tree, path))
+            || is_filled
+                && hash_file(outside)
+                    .is_ok_and(|it| sides.any(|side| side.file(tree, path) == Some(it.sha256)))
+    }
+
+    /// Another version of a script or of data that the arms differ in and did not use.
+    fn installed_copy(&self) -> Option<Error> {
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+        for outside in self.used.outside.iter().filter(|it| package_path(it).is_none()) {
+            by_name.entry(outside.file_name()).or_default().push(outside);
+        }
         self.own.files().find_map(|(tree, path)| {
-            let outside = scripts.get(&path.file_name())?;
-            (is_program(&self.on_disk(tree, path))
-                && self.differs(tree, path)
-                && !self.is_used(path))
-            .then(|| in_place_of(outside, tree, path))
+            let namesakes = by_name.get(&path.file_name())?;
+            if !self.differs(tree, path) || self.is_used(path) {
+                return None;
+            }
+            // A package's copy of a module from elsewhere is imported under another name.
+            let module = module_path(tree, path).unwrap_or(Path::new(""));
+            let outside = namesakes.iter().find(|it| {
+                it.ends_with(module) && !is_machine_code(it) && self.is_version(it, tree, path)
+            })?;
+            Some(in_place_of(outside, tree, path))
+        })
+    }
+
+    /// An installed header or archive, which a build took in place of one that the arms differ in.
+    fn passed_over_by_a_build(&self) -> Option<Error> {
+        self.own.0.iter().find_map(|tree| {
+            let receipt = &self.study.ledger.task(&tree.task.id)?.receipt;
+            let (own, outside) =
+                receipt.passed_over.iter().find(|(own, _)| self.differs(tree, Path::new(own)))?;
+            Some(error!(
+                "was built with {outside} in place of its own {own}, so the arms would not run what \
+                 they differ in";
+                help: "put the tree's own directory first among the -I and -L flags, or uninstall that copy"
+            ))
         })
     }
 
@@ -158,27 +190,53 @@ impl Search<'_> {
         }
         let edited = self.own.files().filter(|(tree, path)| is_edited_source(tree, path));
         let edited = edited.map(|(_, path)| path).min()?;
+        // A script may compile the sources into a cache that all arms share, unless they are there.
+        let changed = |path: &Path| Some(Stamp::of(&path.metadata().ok()?).changed());
+        let planned = changed(&self.study.cohort.root().join(PLAN));
+        let is_compiled_lately = |outside: &Path| {
+            changed(outside) > planned
+                || outside.extension().is_none()
+                    && self.own.files().any(|(tree, path)| {
+                        path.file_stem() == outside.file_name()
+                            && is_edited_source(tree, path)
+                            && !is_system(outside)
+                    })
+        };
         let is_ours = |outside: &&PathBuf| match package_path(outside) {
             Some(inner) => self.has_package_of(inner),
-            // Environments and tools' directories hold what others wrote.
-            None => self.checkout_path(outside).is_some_and(|inner| {
-                let is_tools = |dir: &Path| {
-                    let name = dir.file_name().unwrap_or_default().to_string_lossy();
-                    name.starts_with('.')
-                        || name == "node_modules"
-                        || ["pyvenv.cfg", "conda-meta"].iter().any(|it| dir.join(it).exists())
-                };
-                !self.own.0.iter().any(|tree| tree.files.contains_key(inner))
-                    && !outside.ancestors().take(inner.iter().count()).any(is_tools)
-            }),
+            None => self.is_left_in_checkout(outside) || is_compiled_lately(outside),
         };
         let outside = self.used.outside.iter().filter(|it| is_machine_code(it)).find(is_ours)?;
-        Some(error!(
-            "used {}, which no arm built, so the edit of {} would not be timed",
-            outside.display(), edited.display();
-            help: "say how it is built, as in --build make, and use the copy that this makes in each \
-                   arm's own tree. A program that all arms should share can be a tool"
-        ))
+        Some(unbuilt(outside, edited))
+    }
+
+    /// A script that the user made in the checkout, where the arms differ in scripts of that language
+    /// and the visit used nothing that they differ in.
+    fn bundled_beforehand(&self) -> Option<Error> {
+        if self.used.own.iter().any(|(tree, path)| self.differs(tree, path)) {
+            return None;
+        }
+        let scripts = self.used.outside.iter().filter(|it| is_script(it));
+        scripts.filter(|it| self.is_left_in_checkout(it)).find_map(|outside| {
+            let edited = self.own.files().filter(|(tree, path)| {
+                language(path) == language(outside) && self.differs(tree, path)
+            });
+            Some(unbuilt(outside, edited.map(|(_, path)| path).min()?))
+        })
+    }
+
+    /// Whether a file is the checkout's alone. Environments and tools' directories hold what others wrote.
+    fn is_left_in_checkout(&self, outside: &Path) -> bool {
+        let is_tools = |dir: &Path| {
+            let name = dir.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with('.')
+                || name == "node_modules"
+                || ["pyvenv.cfg", "conda-meta"].iter().any(|it| dir.join(it).exists())
+        };
+        self.checkout_path(outside).is_some_and(|inner| {
+            !self.own.0.iter().any(|tree| tree.files.contains_key(inner))
+                && !outside.ancestors().take(inner.iter().count()).any(is_tools)
+        })
     }
 
     /// Whether the side has the package or the source of an installed extension module.
@@ -199,9 +257,15 @@ impl Search<'_> {
 /// Whether a file of a tree would be installed as `module`. A copy inside another package is
 /// vendored, and has another name.
 fn is_module_at(tree: &Tree, path: &Path, module: &Path) -> bool {
-    let above = path.ancestors().nth(module.components().count());
-    path.ends_with(module)
-        && above.is_some_and(|dir| !tree.files.contains_key(&dir.join("__init__.py")))
+    path.ends_with(module) && module_path(tree, path).is_none_or(|own| module.ends_with(own))
+}
+
+/// The path of a file from the outermost Python package that it lies in.
+fn module_path<'p>(tree: &Tree, path: &'p Path) -> Option<&'p Path> {
+    // The top of a tree and its `src` are where packages lie, even with a stray `__init__.py`.
+    let dirs = path.ancestors().skip(1).filter(|dir| !["", "src"].map(Path::new).contains(dir));
+    let top = dirs.filter(|dir| tree.files.contains_key(&dir.join("__init__.py"))).last()?;
+    path.strip_prefix(top.parent()?).ok()
 }
 
 /// The rest of a path after the directory that Python installs packages in.
@@ -214,12 +278,30 @@ fn stem(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()?.split('.').next()
 }
 
+fn is_system(path: &Path) -> bool {
+    ["/bin", "/lib", "/usr/bin", "/usr/lib"].iter().any(|it| path.starts_with(it))
+}
+
+fn language(script: &Path) -> Option<&str> {
+    let ending = script.extension()?.to_str()?;
+    Some(if ["cjs", "jsx", "mjs", "ts", "tsx"].contains(&ending) { "js" } else { ending })
+}
+
+fn unbuilt(outside: &Path, edited: &Path) -> Error {
+    error!(
+        "used {}, which no arm built, so the edit of {} would not be timed",
+        outside.display(), edited.display();
+        help: "say how it is built, as in --build make, and use the copy that this makes in each \
+               arm's own tree. A program that all arms should share can be a tool"
+    )
+}
+
 fn is_compiled(source: &Path) -> bool {
     COMPILED_ENDINGS.split(' ').any(|ending| source.extension() == Some(OsStr::new(ending)))
 }
 
 fn in_place_of(outside: &Path, tree: &Tree, own: &Path) -> Error {
-    let remedy = if own.extension() == Some(OsStr::new("py")) {
+    let remedy = if own.extension() == Some(OsStr::new("py")) || package_path(outside).is_some() {
         let is_package = |dir: &&Path| tree.files.contains_key(&dir.join("__init__.py"));
         let top = own.ancestors().filter(is_package).last().unwrap_or(own);
         let kind = if matches!(tree.task.work, Work::Source(_)) { "source" } else { "step" };

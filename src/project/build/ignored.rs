@@ -13,6 +13,8 @@ use crate::cohort::stays_inside;
 use crate::draft::Draft;
 use crate::error::refuse;
 use crate::privacy::files::looks_like_credential;
+use crate::privacy::names::may_hold_secret;
+use crate::privacy::urls::has_password;
 use crate::project::command::quoted;
 use crate::project::edits::some_of;
 use crate::project::study::path_source;
@@ -51,8 +53,10 @@ impl Project {
             // One that `configure` made would give the base the head's settings, or the checkout's code.
             let is_made =
                 |path: &String| self.names_checkout(path) || may_be_generated(checkout, path);
-            let (made, own): (Vec<_>, Vec<_>) =
-                included_files(checkout).into_iter().partition(is_made);
+            let (withheld, rest): (Vec<_>, Vec<_>) = (included_files(checkout).into_iter())
+                .partition(|it| looks_like_credential(checkout.top(), it));
+            withheld.iter().try_for_each(|path| self.do_without(path))?;
+            let (made, own): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_made);
             draft.caveats.extend((!made.is_empty()).then(|| {
                 format!(
                     "the build includes {}, which git ignores and which seems to be generated, so a side \
@@ -60,7 +64,7 @@ impl Project {
                     some_of(&made)
                 )
             }));
-            paths.extend(own.into_iter().filter(|it| !looks_like_credential(checkout.top(), it)));
+            paths.extend(own);
         }
         self.check_outer_workspace()?;
         let mut lines = Vec::new();
@@ -122,6 +126,41 @@ impl Project {
         Ok(())
     }
 
+    /// No side gets an included file of credentials, so this refuses one that also sets up the build.
+    fn do_without(&self, path: &str) -> Result<()> {
+        static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?m)^[ \t]*(?:export +)?(\w+)[ \t]*[:?+]?=[ \t]*(\S+)")
+                .expect("a fixed pattern")
+        });
+        let scripts = self.checkout.files.iter().filter(is_build_script);
+        let scripts = Vec::from_iter(scripts.map(|it| self.checkout.text(it))).join("\n");
+        let has_word = |text: &str, word: &str| {
+            text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|it| it == word)
+        };
+        let is_used = |name: &str| {
+            name.ends_with("FLAGS") || ["CC", "CXX"].contains(&name) || has_word(&scripts, name)
+        };
+        let is_given = |name: &str| self.flags.build.iter().any(|build| has_word(build, name));
+        let text = self.checkout.text(path);
+        let settings = SETTING.captures_iter(&text).map(|found| found.extract().1);
+        let settings = settings.filter(|[name, value]| {
+            !may_hold_secret(name, value)
+                && !has_password(value)
+                && is_used(name)
+                && !is_given(name)
+        });
+        let names = Vec::from_iter(settings.map(|[name, _]| name.to_owned()));
+        if let Some(first) = names.first() {
+            refuse!(
+                "the build takes {} from {path}, which no side gets, since it looks like a credential",
+                some_of(&names);
+                help: "give each in the build, as in --build 'make {first}=...', with no value if it does \
+                       not matter; or move them to an included file of their own"
+            );
+        }
+        Ok(())
+    }
+
     fn names_checkout(&self, path: &str) -> bool {
         let (text, top) = (self.checkout.text(path), self.checkout.top().to_string_lossy());
         let goes_on = |next: char| next.is_alphanumeric() || "-_.".contains(next);
@@ -170,6 +209,10 @@ fn may_be_generated(checkout: &Checkout, path: &str) -> bool {
         || code.any(|file| checkout.text(file).lines().any(may_write))
 }
 
+fn is_build_script(path: &&String) -> bool {
+    ["akefile", ".mk", "CMakeLists.txt", ".cmake"].iter().any(|it| path.ends_with(it))
+}
+
 /// The ignored files that a Makefile or a script of CMake's includes by name, and has no rule for.
 fn included_files(checkout: &Checkout) -> BTreeSet<String> {
     static INCLUDE: LazyLock<Regex> = LazyLock::new(|| {
@@ -178,16 +221,13 @@ fn included_files(checkout: &Checkout) -> BTreeSet<String> {
     static DIRECTORY: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\$[({](\w+_(SOURCE|LIST)_DIR|CURDIR)[)}]/").expect("a fixed pattern")
     });
-    let is_script = |path: &&String| {
-        ["akefile", ".mk", "CMakeLists.txt", ".cmake"].iter().any(|it| path.ends_with(it))
-    };
-    // Lists of dependencies are products of a build, and `.env` is a file of secrets.
+    // Lists of dependencies are products of a build.
     let is_setting = |name: &str| {
         let name = name.rsplit('/').next().unwrap_or(name);
-        !name.ends_with(".d") && !name.contains("dep") && !name.contains(".env")
+        !name.ends_with(".d") && !name.contains("dep")
     };
     let mut paths = BTreeSet::new();
-    for script in checkout.files.iter().filter(is_script) {
+    for script in checkout.files.iter().filter(is_build_script) {
         let text = DIRECTORY.replace_all(&checkout.text(script), "").into_owned();
         let has_rule = |name: &str| {
             let mut rules = text.lines().filter_map(|line| line.split_once(':'));
