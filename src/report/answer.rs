@@ -4,7 +4,6 @@ use super::sealed::Sealed;
 use super::table::{self, Row, Table, Tone};
 use super::{failures, gate, words};
 use crate::cohort::format::{Comparison, RunStatus, Verdict};
-use crate::remarks;
 use crate::sorting::Sorting;
 use crate::text::{count, percent};
 
@@ -87,7 +86,7 @@ fn only(table: &Table, row: &Row, comparison: &Comparison) -> Answer {
     let Comparison { arm, against, metric, .. } = comparison;
     let lead = match comparison.verdict {
         Verdict::Better | Verdict::Worse => {
-            let rare = remarks::lies_in_rare_runs(comparison).map(|lies| format!(": {lies}"));
+            let rare = words::rare_runs(comparison).map(|lies| format!(": {lies}"));
             format!(
                 "{arm} is {} than {against}{}",
                 words::verdict(comparison),

@@ -100,11 +100,18 @@ pub fn verdict(comparison: &Comparison) -> &'static str {
     }
 }
 
+/// What to say of rare runs beside a verdict. Nothing if a typical round shows most of a proven change.
+pub fn rare_runs(comparison: &Comparison) -> Option<&'static str> {
+    let is_proven = matches!(comparison.verdict, Verdict::Better | Verdict::Worse);
+    let typical_share = comparison.estimate?.ln() / comparison.total_ratio?.ln();
+    remarks::lies_in_rare_runs(comparison).filter(|_| !(is_proven && typical_share > 0.5))
+}
+
 /// The verdict with what a reader needs to act on it.
 pub fn verdict_in_full(comparison: &Comparison, analysis: &Analysis) -> String {
     let word = verdict(comparison);
     let has_interval = comparison.interval.or(comparison.difference_interval).is_some();
-    if let Some(lies) = remarks::lies_in_rare_runs(comparison) {
+    if let Some(lies) = rare_runs(comparison) {
         return format!("{word}: {lies}");
     }
     match (comparison.verdict, need(comparison)) {

@@ -26,7 +26,7 @@ fn run(formula: &str, rounds: u32, more: &str) -> (Value, Ran) {
 fn a_loss_that_the_totals_prove_trips_the_gate_and_every_report_says_where_it_lies() {
     let space = Space::new();
     let (row, ran) = audited(&space, space.run_scripted(&rarely(1000, 16, 20_000), 256, GATE));
-    ran.exits(1).says("+118.8%");
+    ran.exits(1).says("+118.8%").says(": the cost lies");
     assert_eq!((&row["estimate"], &row["verdict"]), (&json!(1.0), &json!("worse")));
     assert_near(&row["total_ratio"], 2.1875, 1e-12);
     for format in ["text", "markdown", "html", "json"] {
@@ -54,7 +54,7 @@ fn a_single_dear_run_leaves_a_row_neither_equivalent_nor_better() {
 fn a_gain_that_outweighs_the_dear_runs_stands() {
     let (row, ran) = run(&rarely(500, 16, 2000), 64, GATE);
     assert_eq!(row["verdict"], "better");
-    ran.exits(0).says("the cost lies in rare runs");
+    ran.exits(0).says("in a typical round").never_says(": the cost lies");
 }
 
 #[test]
