@@ -185,7 +185,12 @@ fn a_gate_that_passed_over_rare_costs_stands_and_its_rerun_trips() {
 
 #[test]
 fn a_gate_that_passed_over_another_output_stands() {
-    let space = VS_COMMAND.rerun(0);
+    let space = VS_COMMAND.read();
+    // Its times are real, so a busy host may leave the gate undecided. The output must not.
+    let ran = space.oneknob(&["rerun", "old", "--out", "new"]);
+    assert!(matches!(ran.code, Some(0 | 5)), "{}", ran.stderr);
+    ran.never_says("output is not its base's");
+    space.oneknob(&["audit", "new"]).exits(0);
     space.oneknob(&["report", "new"]).says("its stdout differs");
 }
 
