@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 
 use super::load::{Loaded, Selection, plan_of};
 use crate::cohort::Cohort;
-use crate::cohort::format::{Presence, Value};
-use crate::draft::{Draft, with_settings};
+use crate::cohort::format::{Presence, SCRATCH, Value};
+use crate::draft::{Draft, Rule, with_settings};
 use crate::error::{Code, refuse};
 use crate::privacy::secrets::conceal;
 use crate::project::{Base, Checkout, Flags, Project, REVISION, Side};
@@ -75,6 +75,10 @@ pub fn run(args: Args) -> Result<Code> {
     }
     let project = Project::find(checkout, args.flags)?;
     let mut draft = draft(&project, &base)?;
+    let writes_in_tree = args.set.iter().any(|it| it.starts_with("steps.build.scratch"));
+    if writes_in_tree && !draft.verify.is_empty() {
+        draft.verify.push(Rule { output: SCRATCH.to_owned(), warn: true });
+    }
     // Set with no gate too, since --set or an edit of the printed manifest may add one.
     draft.analysis.same_output = (!draft.verify.is_empty()).then_some(!args.accept_output);
     let text = draft.text("vs");

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::command::Place;
-use super::pipes::Watched;
+use super::pipes::{self, Watched};
 use super::study::Study;
 use crate::cohort::format::{Caution, VisitStatus, WarningKind};
 use crate::cohort::tree;
 use crate::error::{Error, error};
 use crate::remarks;
 use crate::sys::launcher::{Ending, Exit, Launch, Launcher, Part, Process};
+use crate::sys::watch::FailedHead;
 use crate::sys::{disk, perf};
 use crate::text::{quantity, shell_word};
 
@@ -80,6 +81,11 @@ impl Desk {
                 .extend(watched.failures(&tail(&self.files.stderr).unwrap_or_default()));
         }
         Ok(exit)
+    }
+
+    /// Takes what a watch saw fail in the pipes of the last commands, which wrote `stderr`.
+    pub fn add_failed_heads(&mut self, seen: Vec<FailedHead>, stderr: &str) {
+        self.failed_heads.extend(pipes::untrapped(seen, stderr));
     }
 
     /// What a reader should know of the commands since the last call, though they have not failed.

@@ -2,6 +2,9 @@
 //!
 //! `pipefail` would not do: dash lacks it, and it fails `yes | head`. Instead each command before a
 //! `|` gets a trap that writes down its exit code. That costs a fork, so timed runs go without.
+//!
+//! Traps reach only the script that oneknob itself starts. Where a visit is watched, the watch finds
+//! the failures in all other scripts.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -12,10 +15,17 @@ use std::process::{Command, Stdio};
 
 use crate::manifest::Script;
 use crate::sys::launcher::Process;
+use crate::sys::watch::FailedHead;
 use crate::text::shell_word;
 
 /// How a shell reports a command that SIGPIPE ended, since its reader had read enough.
 const CUT_OFF: i32 = 128 + libc::SIGPIPE;
+
+/// What stands for the exit code of a head that some other signal ended. A shell would add its number.
+const KILLED: i32 = 128;
+
+/// The function that each head of a script with traps calls first.
+const TRAP_SETTER: &str = "_oneknob_watch";
 
 /// What programs that ignore SIGPIPE, and `xargs`, say when the same happens to them.
 const CUT_OFF_WORDS: [&str; 3] = ["broken pipe", "epipe", "signal 13"];
@@ -55,17 +65,34 @@ impl Watched {
     pub fn failures(self, stderr: &str) -> Vec<(String, i32)> {
         let notes = fs::read_to_string(&self.notes).unwrap_or_default();
         let _ = fs::remove_file(&self.notes);
-        let stderr = stderr.to_lowercase();
-        if CUT_OFF_WORDS.iter().any(|words| stderr.contains(words)) {
-            return Vec::new();
-        }
         let noted = notes.lines().filter_map(|line| {
             let (head, code) = line.split_once(' ')?;
             Some((self.heads.get(head.parse::<usize>().ok()?)?.clone(), code.parse().ok()?))
         });
-        let failed: BTreeMap<String, i32> = noted.filter(|(_, code)| *code != CUT_OFF).collect();
-        failed.into_iter().collect()
+        without_cut_off(noted, stderr)
     }
+}
+
+/// Of the heads that a watch saw fail, those that no trap has noted, each with its exit code.
+pub fn untrapped(seen: Vec<FailedHead>, stderr: &str) -> Vec<(String, i32)> {
+    let is_trapped = |head: &FailedHead| head.words.iter().any(|word| word.contains(TRAP_SETTER));
+    let failed = seen.into_iter().filter(|head| !is_trapped(head)).map(|head| {
+        let words = Vec::from_iter(head.words.iter().map(|word| shell_word(word)));
+        (words.join(" "), head.exit_code.unwrap_or(KILLED))
+    });
+    without_cut_off(failed, stderr)
+}
+
+/// Each head once, less those that failed only because their reader had read enough.
+fn without_cut_off(
+    failed: impl Iterator<Item = (String, i32)>,
+    stderr: &str,
+) -> Vec<(String, i32)> {
+    let stderr = stderr.to_lowercase();
+    if CUT_OFF_WORDS.iter().any(|words| stderr.contains(words)) {
+        return Vec::new();
+    }
+    Vec::from_iter(BTreeMap::from_iter(failed.filter(|(_, code)| *code != CUT_OFF)))
 }
 
 /// A process that does the same and has its shell's script among its words, with that shell and the
@@ -119,12 +146,12 @@ fn with_traps(script: &str, notes: &Path) -> Option<(String, Vec<String>)> {
     let chars: Vec<char> = script.chars().collect();
     let mut inserts: BTreeMap<usize, String> = BTreeMap::new();
     for (number, head) in heads.iter().enumerate() {
-        *inserts.entry(head.start).or_default() += &format!("{{ _oneknob_watch {number} && :; ");
+        *inserts.entry(head.start).or_default() += &format!("{{ {TRAP_SETTER} {number} && :; ");
         *inserts.entry(head.end).or_default() += " ;}";
     }
     let mut watched = format!(
         "_oneknob_note() {{ [ $2 = 0 ] || echo $1 $2 >>{}; }}; \
-         _oneknob_watch() {{ set -- $1 $?; trap \"_oneknob_note $1 \\$?\" EXIT; return $2; }}; ",
+         {TRAP_SETTER}() {{ set -- $1 $?; trap \"_oneknob_note $1 \\$?\" EXIT; return $2; }}; ",
         shell_word(notes.to_str()?)
     );
     for (at, c) in chars.iter().enumerate() {

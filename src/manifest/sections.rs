@@ -273,7 +273,7 @@ section! {
 
 section! {
     Rule with run: Run {
-        /// What to check: "stdout", a file in `outputs`, a buffer, or a function's "result".
+        /// What to check: "stdout", "printed", "scratch", a file in `outputs`, a buffer, or a function's "result".
         output: Option<Varying<Inside>>,
         /// What to check: a file under a step.
         artifact: Option<Template>,

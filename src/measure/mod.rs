@@ -3,6 +3,7 @@
 //! Each kind of measurement is a [`Fixture`], and [`start`] is the one place that tells them apart.
 
 mod ahead;
+mod derived;
 mod gpu;
 mod inputs;
 pub mod native;
@@ -18,11 +19,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::cohort;
 use crate::cohort::format::{
     Caution, Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
 };
 use crate::error::{Error, error};
-use crate::exec::desk::{Desk, DeskFiles, Trouble};
+use crate::exec::desk::{self, Desk, DeskFiles, Trouble};
 use crate::exec::store::Store;
 use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome, compile_caches, environment};
@@ -168,13 +170,16 @@ impl<'a> Station<'a> {
     /// Makes the visit whose stage, case, arm and round are set, and fills in what it observes.
     pub fn visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
         let is_first = (visit.stage, visit.round) == (Stage::Verify, 0);
-        self.watch(is_first && self.sides.as_ref().is_some_and(|it| it.differ_in(&visit.case)))?;
+        let has_own_files = self.sides.as_ref().is_some_and(|it| it.differ_in(&visit.case));
+        let is_gated_command =
+            self.study.plan.analysis.is_gated() && matches!(setup.subject, Subject::Program(_));
+        self.watch(is_first && (has_own_files || is_gated_command))?;
         if !self.watching.is_on {
             return self.make_visit(setup, padding, visit);
         }
         let blank = visit.clone();
         let outcome = self.make_visit(setup, padding, visit);
-        let Seen::Used(files) = self.watching.take() else {
+        let Seen::Whole { files, failed_heads } = self.watching.take() else {
             signals::check()?;
             self.watch(false)?;
             self.watching.give_up();
@@ -182,7 +187,14 @@ impl<'a> Station<'a> {
             *visit = blank;
             return self.make_visit(setup, padding, visit);
         };
-        let (Ok(Ok(())), Some(sides)) = (&outcome, &mut self.sides) else { return outcome };
+        let Ok(Ok(())) = outcome else { return outcome };
+        if let Subject::Program(program) = &setup.subject {
+            let logs = visit.logs.iter().map(|log| cohort::visit_log_path(log.sha256));
+            let ends = logs.filter_map(|log| desk::tail(&self.study.cohort.path(log)).ok());
+            self.desk.add_failed_heads(failed_heads, &String::from_iter(ends));
+            add_cautions(visit, self.desk.cautions(self.study, &program.exit_codes));
+        }
+        let Some(sides) = self.sides.as_mut().filter(|_| has_own_files) else { return outcome };
         let checked =
             sides.check(&visit.case, setup, files).map(|edited| add_cautions(visit, edited));
         Ok(checked.map_err(|why| Trouble::new(VisitStatus::CheckFailed, why).into()))

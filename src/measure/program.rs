@@ -2,14 +2,15 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::derived::{ScratchFiles, is_wanted, stamp};
 use super::{Fixture, Occasion, Station, add_cautions, add_outputs, inputs, note_ending};
 use crate::cohort::format::{
-    Kind, MetricOrigin, Outputs, Program, Samples, Setup, Stage, Visit, VisitStatus,
+    Kind, MetricOrigin, Outputs, PRINTED, Program, SCRATCH, Samples, Setup, Stage, Visit,
+    VisitStatus,
 };
 use crate::cohort::tree;
 use crate::error::{Error, error};
@@ -120,6 +121,7 @@ impl<'a> Fixture<'a> for Started<'a> {
         batch: &mut Batch,
     ) -> Result<bool> {
         let is_bare = self.prepare.is_none() && self.conclude.is_none() && self.written.is_empty();
+        let is_bare = is_bare && !self.derives(PRINTED) && !self.derives(SCRATCH);
         if !is_bare || setup.service.is_some() || !std::ptr::eq(self.setup, setup) {
             return Ok(false);
         }
@@ -157,6 +159,10 @@ impl<'a> Fixture<'a> for Started<'a> {
 }
 
 impl Started<'_> {
+    fn derives(&self, output: &str) -> bool {
+        is_wanted(output, self.setup, self.program)
+    }
+
     fn freshen(&self) -> Result<()> {
         self.fresh.iter().try_for_each(|dir| tree::make_empty(dir))
     }
@@ -202,6 +208,7 @@ impl Started<'_> {
         }
         let (format, declared) = (study.plan.measure.format, self.declared_readings.as_deref());
         let started = readings::Started::now(format, declared, &process.cwd);
+        let scratch = self.derives(SCRATCH).then(|| ScratchFiles::before_run(study, self.setup));
         let exit = match ahead {
             Some(exit) => exit,
             None => {
@@ -243,7 +250,7 @@ impl Started<'_> {
             tree::remove(&self.readings_file)?;
         }
         add_readings(visit, readings);
-        let stored = self.store_outputs(station, &exit, outputs)?;
+        let stored = self.store_outputs(station, &exit, outputs, scratch)?;
         add_outputs(station, visit, stored, first);
         if exit.has_stderr {
             keep_log(station, visit)?;
@@ -348,12 +355,23 @@ impl Started<'_> {
         station: &mut Station,
         exit: &Exit,
         files: &[PathBuf],
+        scratch: Option<ScratchFiles>,
     ) -> Result<Outputs> {
+        let (study, mut stored) = (station.study, Outputs::default());
+        if self.derives(PRINTED) {
+            let (plan, stdout) = (&study.plan, &station.desk.files.stdout);
+            let printed = readings::without_readings(plan.measure.format, &plan.metrics, stdout)?;
+            stored.insert(PRINTED, station.store.bytes(&printed)?);
+        }
+        if let Some(scratch) = scratch {
+            let listing = scratch.written_since(study, self.setup)?;
+            stored.insert(SCRATCH, station.store.bytes(listing.as_bytes())?);
+        }
         let stdout = match exit.has_stdout {
             true => station.store.output(&station.desk.files.stdout)?,
             false => *store::EMPTY,
         };
-        let mut stored = Outputs::from_iter([("stdout", stdout)]);
+        stored.insert("stdout", stdout);
         for (name, file) in self.program.outputs.iter().zip(files) {
             stored.insert(name, station.store.output(file)?);
             tree::remove(file)?;
@@ -367,12 +385,6 @@ fn keep_log(station: &mut Station, visit: &mut Visit) -> Result<()> {
     let log = station.store.log(&station.desk.files.stderr)?;
     visit.logs.extend((!visit.logs.contains(&log)).then_some(log));
     Ok(())
-}
-
-/// What changes when a regular file is written. `None` if there is no such file.
-fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
-    let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-    Some((file.ino(), file.ctime(), file.ctime_nsec()))
 }
 
 fn add_readings(visit: &mut Visit, readings: Readings) {

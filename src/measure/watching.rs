@@ -1,16 +1,19 @@
-//! Seeing which files the first verify visits use. No timed visit is watched.
+//! Seeing which files the first verify visits use, and what fails in their pipelines. No timed visit is watched.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::exec::study::Study;
 use crate::sys::launcher::Launcher;
-use crate::sys::watch::{Depth, Watch};
+use crate::sys::watch::{Depth, FailedHead, Watch};
 
 /// What became of the watched processes since they were last asked about.
 pub enum Seen {
-    /// The files that they opened or ran.
-    Used(BTreeSet<PathBuf>),
+    Whole {
+        /// What they opened or ran.
+        files: BTreeSet<PathBuf>,
+        failed_heads: Vec<FailedHead>,
+    },
     /// One started a setuid program, which cannot be watched, and was stopped.
     Stopped,
 }
@@ -41,7 +44,7 @@ impl Watching {
         if self.is_impossible {
             return None;
         }
-        let started = Watch::launcher(&study.alive(), Depth::Files).ok();
+        let started = Watch::launcher(&study.alive(), Depth::Pipelines).ok();
         self.is_impossible = started.is_none();
         let (launcher, watch) = started?;
         self.watches.push(watch);
@@ -59,12 +62,13 @@ impl Watching {
     }
 
     pub fn take(&self) -> Seen {
-        let mut used = BTreeSet::new();
+        let (mut used, mut failed_heads) = (BTreeSet::new(), Vec::new());
         for trace in self.watches.iter().map(Watch::take) {
             if trace.privileged.is_some() {
                 return Seen::Stopped;
             }
             used.extend(trace.programs);
+            failed_heads.extend(trace.failed_heads);
             for reader in trace.readers {
                 used.extend(reader.files.iter().map(|path| path.to_path_buf()));
                 // Python only asks for the time of a module whose bytecode it has.
@@ -74,6 +78,6 @@ impl Watching {
                 );
             }
         }
-        Seen::Used(used)
+        Seen::Whole { files: used, failed_heads }
     }
 }

@@ -301,5 +301,7 @@ fn check_rule(rule: &Rule, problems: &mut Problems) {
 }
 
 fn reads_stdout(rule: &Rule) -> bool {
-    rule.output.as_ref().is_some_and(|output| output.literal() == Some("stdout"))
+    rule.output
+        .as_ref()
+        .is_some_and(|output| matches!(output.literal(), Some("stdout" | "printed")))
 }

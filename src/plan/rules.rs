@@ -3,8 +3,8 @@
 use super::fill::Filler;
 use super::keys::kind_of;
 use crate::cohort::format::{
-    Against, ArmRole, BufferRole, CallFrom, Check, Dtype, Encoding, Kind, RESULT, Rule, Subject,
-    Target,
+    Against, ArmRole, BufferRole, CallFrom, Check, Dtype, Encoding, Kind, PRINTED, RESULT, Rule,
+    SCRATCH, Subject, Target,
 };
 use crate::manifest::{self, Compare, Placeholder, Read, Scalar, Span, suggest};
 use crate::sorting::Sorting;
@@ -39,7 +39,7 @@ fn declared(subject: &Subject) -> Vec<&str> {
 fn has_output(subject: &Subject, name: &str) -> bool {
     declared(subject).contains(&name)
         || match subject {
-            Subject::Program(_) => name == STDOUT,
+            Subject::Program(_) => [STDOUT, PRINTED, SCRATCH].contains(&name),
             Subject::Function(_) => false,
             Subject::Entry(entry) => {
                 matches!(entry.call, CallFrom::File(_)) && !entry.buffers.contains_key(name)

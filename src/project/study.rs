@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::detect::{Suite, python_root};
 use super::{Flags, Harness, Project};
-use crate::cohort::format::{Format, Kind};
+use crate::cohort::format::{Format, Kind, PRINTED};
 use crate::draft::{
     Analysis, Arm, Draft, Measure, Replay, Rule, Run, Source, Tool, literal, unexpanded,
 };
@@ -240,9 +240,17 @@ impl Project {
         if let Some(root) = python_root(&self.checkout).map(under_tree) {
             draft.measure.env.insert("PYTHONPATH", format!("{root}/src:{root}"));
         }
-        if self.flags.format.is_none() {
-            draft.verify.push(Rule { output: "stdout".to_owned(), warn: true });
-        }
+        let compared = match self.flags.format {
+            None | Some(Format::Lines) => Some("stdout"),
+            Some(Format::Regex | Format::Go | Format::Libtest | Format::ChromeTrace) => {
+                Some(PRINTED)
+            }
+            // These print a report for people, and check their results by their own assertions.
+            Some(
+                Format::Criterion | Format::GoogleBenchmark | Format::PytestBenchmark | Format::Jmh,
+            ) => None,
+        };
+        draft.verify.extend(compared.map(|output| Rule { output: output.to_owned(), warn: true }));
         self.vary_hash_seed(draft);
         Ok(())
     }

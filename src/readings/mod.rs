@@ -16,6 +16,7 @@ mod lines;
 mod log;
 mod number;
 mod pattern;
+mod printed;
 mod pytest;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ mod units;
 
 pub use counter::{ClockOffset, offsets, resample};
 pub use find::{Started, environment};
+pub use printed::without_readings;
 pub use units::convert;
 
 use std::collections::{BTreeMap, BTreeSet};

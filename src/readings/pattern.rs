@@ -1,7 +1,8 @@
 //! Metrics that a regular expression picks out of what a command prints.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -31,6 +32,17 @@ pub fn read(files: &[impl AsRef<Path>], out: &mut Collector) -> Result<()> {
             .map_err(|problem| problem.after(format!("the pattern of {}: ", quote(name))))?;
     }
     Ok(())
+}
+
+/// Where the metrics' patterns match in a text.
+pub fn matches(metrics: &BTreeMap<String, Metric>, text: &[u8]) -> Result<Vec<Range<usize>>> {
+    let mut ranges = Vec::new();
+    for metric in metrics.values() {
+        if let MetricOrigin::Pattern(pattern) = &metric.from {
+            ranges.extend(compiled(pattern)?.find_iter(text).map(|found| found.range()));
+        }
+    }
+    Ok(ranges)
 }
 
 /// Compiling takes longer than searching, and every visit has the same few patterns.

@@ -35,7 +35,7 @@ impl Side<'_> {
     fn has_output(&self, name: &str) -> bool {
         self.declared().contains(&name)
             || match &self.setup.subject {
-                Subject::Program(_) => name == "stdout",
+                Subject::Program(_) => ["stdout", "printed", "scratch"].contains(&name),
                 Subject::Function(_) => false,
                 Subject::Entry(entry) => {
                     matches!(entry.call, CallFrom::File(_)) && !entry.buffers.contains_key(name)

@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Command, Device, Function, Name, Named, TaskId, Text, is_default};
 
+/// The output that holds a command's stdout without the lines of its readings.
+pub const PRINTED: &str = "printed";
+/// The output that lists the files that a command wrote in `scratch` paths, with their hashes.
+pub const SCRATCH: &str = "scratch";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Measure {

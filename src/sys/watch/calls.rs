@@ -53,6 +53,15 @@ impl Log {
         if Some(call.data.arch) != ARCHITECTURE {
             return Err(io::ErrorKind::Unsupported.into());
         }
+        if let (Some(pipelines), libc::SYS_close | libc::SYS_exit_group) =
+            (&mut self.pipelines, number)
+        {
+            match number {
+                libc::SYS_close => pipelines.note_end_of_reading(thread),
+                _ => pipelines.note_exit(thread, i32::from(args[0] as u8)),
+            }
+            return Ok(());
+        }
         if REMOVES.contains(&number) {
             // A compiler that has filled the disk removes its output, and so leaves no sign of it.
             self.trace.disk_was_full |= disk::is_full(&self.alive);
@@ -102,6 +111,7 @@ impl Log {
             return Ok(());
         }
         self.threads.remove(&thread);
+        self.pipelines.iter_mut().for_each(|pipelines| pipelines.note_start(thread, &path));
         if denies_privileges && is_privileged(&path) {
             self.trace.privileged = Some(path.clone());
             self.stopper.iter().for_each(|stopper| stopper.stop());

@@ -7,6 +7,8 @@
 #[cfg(target_os = "linux")]
 mod calls;
 #[cfg(target_os = "linux")]
+mod pipelines;
+#[cfg(target_os = "linux")]
 mod seccomp;
 
 use std::collections::{BTreeSet, HashSet};
@@ -27,6 +29,17 @@ pub enum Depth {
     Programs,
     /// Also every file that is opened or tested for, which costs some microseconds each.
     Files,
+    /// Also how each command of a shell's pipeline ends.
+    Pipelines,
+}
+
+/// A command before a `|` that failed.
+#[derive(Debug)]
+pub struct FailedHead {
+    /// For a part of a script that runs no program of its own, those of its shell.
+    pub words: Vec<String>,
+    /// `None` if a signal ended it.
+    pub exit_code: Option<i32>,
 }
 
 /// What a launcher's descendants did. Every path is absolute, and as it was asked for.
@@ -36,6 +49,7 @@ pub struct Trace {
     /// In the order of their first reads.
     pub readers: Vec<Reader>,
     pub written: HashSet<PathBuf>,
+    pub failed_heads: Vec<FailedHead>,
     /// The disk of the launcher's `alive` file was full when a command removed a file.
     pub disk_was_full: bool,
     /// Some call could not be read, so the lists are not whole.
@@ -90,12 +104,14 @@ struct Log {
     stopper: Option<super::launcher::Stopper>,
     supplier: Option<Supplier>,
     alive: PathBuf,
+    #[cfg(target_os = "linux")]
+    pipelines: Option<pipelines::Pipelines>,
 }
 
 impl Watch {
     /// A launcher whose commands are watched. It must be dropped before its watch.
     pub fn launcher(alive: &Path, depth: Depth) -> Result<(Launcher, Watch)> {
-        if depth == Depth::Files {
+        if depth != Depth::Programs {
             std::fs::metadata(CHILDREN).context(CHILDREN)?;
         }
         let (ended, end) = io::pipe()?;
@@ -122,6 +138,10 @@ impl Watch {
         log.threads.clear();
         log.paths.clear();
         log.supplier = None;
+        #[cfg(target_os = "linux")]
+        if let Some(pipelines) = &mut log.pipelines {
+            log.trace.failed_heads = std::mem::take(pipelines).failures();
+        }
         std::mem::take(&mut log.trace)
     }
 }

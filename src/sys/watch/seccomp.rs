@@ -34,6 +34,8 @@ pub(super) fn platform(
     log: Arc<Mutex<Log>>,
 ) -> io::Result<(impl FnOnce() -> io::Result<()> + Send, impl FnOnce() + Send)> {
     let filter = filter(ARCHITECTURE.ok_or(io::ErrorKind::Unsupported)?, depth);
+    log.lock().unwrap_or_else(PoisonError::into_inner).pipelines =
+        (depth == Depth::Pipelines).then(Default::default);
     let (sender, receiver) = mpsc::sync_channel(1);
     let filtered = move || install(&filter).map(|listener| drop(sender.send(listener)));
     let serve = move || drop(receiver.recv().map(|listener| serve(&listener, &ended, &log)));
@@ -66,9 +68,22 @@ fn filter(architecture: u32, depth: Depth) -> Vec<sock_filter> {
     let held = match depth {
         Depth::Programs => [STARTS, REMOVES].concat(),
         Depth::Files => [STARTS, REMOVES, OPENS, TESTS, TESTS_AT].concat(),
+        Depth::Pipelines => {
+            [STARTS, REMOVES, OPENS, TESTS, TESTS_AT, &[libc::SYS_exit_group]].concat()
+        }
     };
     let mut native =
         [(libc::SYS_newfstatat, 3), (libc::SYS_statx, 2)].map(passing_descriptors).concat();
+    if depth == Depth::Pipelines {
+        // `close(0)`, and no other `close`.
+        native.extend([
+            load(offset_of!(seccomp_data, nr)),
+            skip_unless(libc::SYS_close as u32, 3),
+            load(offset_of!(seccomp_data, args)),
+            skip_unless(0, 1),
+            end(libc::SECCOMP_RET_USER_NOTIF),
+        ]);
+    }
     native.extend(holding(held.into_iter().map(|number| number as u32).collect()));
     let choice =
         vec![load(offset_of!(seccomp_data, arch)), skip_unless(architecture, native.len() as u8)];

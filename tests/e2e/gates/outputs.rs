@@ -1,6 +1,7 @@
 //! A variant that does not do its base's work passes no gate, however quick it is.
 
 use crate::support::{Ran, Space, TWO_ARMS};
+use crate::vs::App;
 
 const SAME_OUTPUT: &str = "same_output = true";
 
@@ -70,7 +71,61 @@ fn a_failure_before_a_pipe_keeps_the_gate_open_unless_the_base_fails_alike() {
 }
 
 #[test]
-fn so_does_one_in_a_step_that_the_variant_needs() {
+#[cfg(target_os = "linux")]
+fn so_does_one_in_any_script_that_the_command_starts() {
+    let nested = |script: &str| format!("sh -c \"{script}\"");
+    let file = |script: &str| format!("echo \"{script}\" > f; bash f");
+    for (base, variant) in [
+        (nested("true | cat"), nested("false | cat")),
+        (nested("true | cat"), nested("ls /nowhere 2>/dev/null | wc -l >/dev/null")),
+        (nested("true | cat"), nested("sh -c 'kill -SEGV \\$\\$' | cat")),
+        (nested("true | cat"), nested("(exit 3) | while read x; do :; done")),
+        (file("true | cat # BASH_SOURCE"), file("false | cat # BASH_SOURCE")),
+        ("x=`true | cat`".into(), "x=`/bin/false | cat`".into()),
+    ] {
+        gate(&base, &variant, "").exits(5).says("fails at the head of a pipe");
+    }
+    for harmless in ["yes | head -1", "{ /bin/false || true; } | cat", "x=\\$(/bin/false) || true"]
+    {
+        let ran = gate(":", &format!("{} >/dev/null", nested(harmless)), "").exits(0);
+        assert!(!ran.stdout.contains("head of a pipe"), "{}", ran.stdout);
+    }
+    gate(&nested("false | cat"), &nested("false | cat"), "").exits(0);
+}
+
+#[test]
+fn what_a_command_prints_beside_its_readings_is_compared() {
+    for (flags, reading) in [
+        (&["--format", "go"][..], "echo BenchmarkSum 1000 $2 ns/op"),
+        (&["--format", "regex", "--set", "metrics.t.pattern='took (\\d+) ns'"], "echo took $2 ns"),
+        (&["--format", "lines"], r#"echo "{\"metric\": \"t\", \"value\": $2}" >$ONEKNOB_READINGS"#),
+    ] {
+        let script = format!("set -- $(cat state); echo sum $1; {reading}");
+        let app = App::new(&[("run.sh", &script), ("state", "42 100")]);
+        let vs = || app.vs(&[flags, &["--fail-beyond", "5%", "--", "sh", "run.sh"]].concat());
+        app.write("state", "42 90");
+        vs().exits(0);
+        app.write("state", "41 90");
+        vs().exits(5).says("--accept-output");
+    }
+}
+
+#[test]
+fn so_are_the_files_that_it_writes_in_scratch_paths() {
+    let script = r#"mkdir -p made; cut -c1-2 state > made/sum; date +%N > made/log
+echo '{"metric": "t", "value": 5}' >$ONEKNOB_READINGS"#;
+    let app = App::new(&[("run.sh", script), ("state", "42")]);
+    let flags = "--fail-beyond 5% --format lines --set steps.build.scratch=made --replicas 1 \
+                 --build true -- sh run.sh";
+    let vs = || app.vs(&Vec::from_iter(flags.split(' ')));
+    app.write("state", "42, as before");
+    vs().exits(0);
+    app.write("state", "41");
+    vs().exits(5).says("the scratch of head").says("--accept-output");
+}
+
+#[test]
+fn a_failure_before_a_pipe_counts_in_a_step_that_the_variant_needs() {
     let steps = |value: &str| {
         format!(
             "[steps.make]\nshell = '[ {{{{knob.k}}}} = {value} ] | cat > log'\n\
