@@ -34,7 +34,6 @@ mod run;
 mod scheduler;
 mod search;
 mod signing;
-mod sorting;
 mod source;
 mod stats;
 mod sys;

@@ -10,7 +10,6 @@ use crate::cohort::format::{
 };
 use crate::cohort::{self, Cohort, Digest, hash_file, task_log_path};
 use crate::exec::study::Study;
-use crate::sorting::Sorting;
 
 /// The files at the top of a cohort, and the stage that writes each.
 const RECORDS: [(&str, &str); 8] = [
@@ -55,8 +54,8 @@ pub fn draft(
     let mut verdicts = BTreeMap::new();
     results.comparisons.iter().for_each(|row| *verdicts.entry(row.verdict).or_default() += 1);
     let (mut nodes, mut tools) = (study.ledger.nodes(), study.ledger.tools());
-    nodes.order_by(|a, b| a.name.cmp(&b.name));
-    tools.order_by(|a, b| (&a.path, &a.node).cmp(&(&b.path, &b.node)));
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    tools.sort_by(|a, b| (&a.path, &a.node).cmp(&(&b.path, &b.node)));
     let receipts =
         plan.tasks.iter().filter_map(|task| Some(study.ledger.task(&task.id)?.receipt.clone()));
     Provenance {

@@ -10,7 +10,7 @@ use regex::Regex;
 const LAYERS: [(&str, &[&str]); 7] = [
     (
         "format",
-        &["sorting", "text", "error", "parallel", "privacy", "cohort", "readings", "remarks"],
+        &["text", "error", "parallel", "privacy", "cohort", "readings", "remarks"],
     ),
     ("readers", &["audit", "report"]),
     ("design", &["stats", "manifest", "plan", "analysis", "search"]),

@@ -3,7 +3,6 @@
 use super::Timed;
 use super::judge::Judge;
 use crate::cohort::format::{ArmRole, Group, Look, Pair, Plan, Ranking, Series, Verdict};
-use crate::sorting::Sorting;
 
 /// Each group with each series that its base and some other of its arms report, and those arms.
 fn contests<'a>(
@@ -55,7 +54,7 @@ fn rank(
     let mut order = Vec::from_iter(0..arms.len());
     // Adding 0 makes -0 equal to 0, so that ties stay in the order written.
     let loss = |arm: &usize| method.loss_sign() * scores[*arm] + 0.0;
-    order.order_by(|a, b| loss(a).total_cmp(&loss(b)));
+    order.sort_by(|a, b| loss(a).total_cmp(&loss(b)));
     let is_unbeaten = |arm: &&usize| {
         let mut others = order.iter().filter(|other| other != arm);
         others.all(|other| verdict(values[**arm], values[*other]) != Verdict::Worse)

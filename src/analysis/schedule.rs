@@ -8,7 +8,6 @@ use crate::cohort::format::{
     Case, CaseSchedule, Plan, Schedule, Series, Shelf, Version, Visit, VisitStatus,
 };
 use crate::plan::order;
-use crate::sorting::Sorting;
 use crate::stats::signed_rank::least_units;
 
 /// About what the runner adds to each visit.
@@ -126,6 +125,6 @@ fn series(plan: &Plan, verified: &[Visit]) -> Vec<Series> {
     let mut series: Vec<Series> = told.into_iter().map(one).collect();
     let listed_at =
         |series: &Series| plan.measure.metrics.iter().position(|name| *name == series.metric);
-    series.order_by_key(|series| (series.benchmark.clone(), !series.compared, listed_at(series)));
+    series.sort_by_key(|series| (series.benchmark.clone(), !series.compared, listed_at(series)));
     series
 }

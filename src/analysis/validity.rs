@@ -2,7 +2,6 @@
 
 use crate::cohort::format::{ArmRole, Described, MetricOrigin, Plan, Visit};
 use crate::error::{Error, error};
-use crate::sorting::Sorting;
 use crate::text::nanoseconds_in;
 
 /// A metric as the plan describes it, with what it leaves open taken from the harness.
@@ -46,7 +45,7 @@ pub fn flaw(plan: &Plan, role: ArmRole, visit: &Visit) -> Option<Error> {
         return None;
     }
     let mut reported: Vec<&str> = visit.series().map(|(_, metric, _)| metric).collect();
-    reported.order();
+    reported.sort();
     reported.dedup();
     Some(error!("reported no `{missing}`"; help: "it reported {}", reported.join(", ")))
 }

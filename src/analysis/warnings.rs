@@ -9,7 +9,6 @@ use crate::cohort::format::{
     TreeEntry, Warning, Work,
 };
 use crate::remarks;
-use crate::sorting::Sorting;
 use crate::stats::shape;
 
 pub(super) fn find(
@@ -51,7 +50,7 @@ pub(super) fn find(
     }
     found.extend(remarks::dispatch_matters(plan, comparisons));
     found.extend(clocks::within_bounds(plan, cases, comparisons));
-    found.order_by_key(|warning| warning.kind);
+    found.sort_by_key(|warning| warning.kind);
     found
 }
 

@@ -18,7 +18,6 @@ use super::warnings::Expected;
 use crate::cohort::format::{Drill, DrillOutcome, Kind, MetricOrigin, Record};
 use crate::cohort::{PROVENANCE, RESULTS, VISITS};
 use crate::remarks;
-use crate::sorting::Sorting;
 
 /// What has passed the audit.
 pub struct Subjects<'a> {
@@ -107,7 +106,7 @@ pub fn run(subjects: &Subjects, contents: &mut Contents, findings: &mut Findings
     let Subjects { evidence, courses, .. } = *subjects;
     let mut specimens: Vec<&Course> =
         courses.iter().filter(|it| !it.opening().is_empty()).collect();
-    specimens.order_by_key(|course| output_bytes(course));
+    specimens.sort_by_key(|course| output_bytes(course));
     let lacking = if findings.is_complete() { "" } else { ", with none of its files left out" };
     let drill = |(name, plant, needs): &(&str, Plant, &str)| {
         let tried = match plant {

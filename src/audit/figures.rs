@@ -13,7 +13,6 @@ use crate::cohort::format::{
     ArmRole, ArmValue, Comparison, Interaction, Offset, Pair, Plan, Presence, Ranking, Series,
     Unmatched, UnmatchedMetric,
 };
-use crate::sorting::Sorting;
 
 /// What `results.json` says of one case.
 #[derive(Clone, Default)]
@@ -129,7 +128,7 @@ fn unmatched(plan: &Plan, course: &Course) -> Vec<Unmatched> {
 
 fn widest_offsets<'c>(course: &'c Course) -> Vec<&'c Offset> {
     let mut offsets: Vec<&Offset> = course.offsets.iter().map(|(_, offset)| offset).collect();
-    offsets.order_by_key(|it| (&it.from, &it.to, it.bound[0] - it.bound[1]));
+    offsets.sort_by_key(|it| (&it.from, &it.to, it.bound[0] - it.bound[1]));
     offsets.dedup_by_key(|it| (&it.from, &it.to));
     offsets
 }

@@ -6,7 +6,6 @@ use super::evidence::Evidence;
 use super::findings::{Checked, demand};
 use super::reckon::{Reckoner, Sight, beyond, quotients};
 use crate::cohort::format::{ArmRole, Group, Pair, Plan, Ranking, Series, Square, Verdict};
-use crate::sorting::Sorting;
 
 /// The knobs in which two arms differ.
 fn turned(plan: &Plan, arm: &str, against: &str) -> Vec<String> {
@@ -79,7 +78,7 @@ pub fn rankings(reckoner: &mut Reckoner, sight: Sight) -> Vec<Ranking> {
             };
             (sight.sign() * score + 0.0, (*arm).to_owned())
         }));
-        scored.order_by(|a, b| a.0.total_cmp(&b.0));
+        scored.sort_by(|a, b| a.0.total_cmp(&b.0));
         let order = Vec::from_iter(scored.into_iter().map(|(_, arm)| arm));
         let mut best = order.clone();
         best.retain(|arm| {

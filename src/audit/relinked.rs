@@ -13,7 +13,6 @@ use crate::cohort::format::{
     Content, Finished, LINKS, Relinked, Task, TaskId, TaskStatus, Varied, Work,
 };
 use crate::cohort::{Digest, TASKS, tree};
-use crate::sorting::Sorting;
 
 /// A layout that was made, with the result of its step.
 struct Made<'a> {
@@ -120,7 +119,7 @@ fn functions(contents: &Contents, path: &str) -> Checked<Functions> {
     let code = file.symbols().filter(|it| it.kind() == SymbolKind::Text && !it.is_undefined());
     let mut all: Functions =
         code.filter_map(|it| Some((it.name().ok()?.into(), it.address()))).collect();
-    all.order();
+    all.sort();
     Ok(all)
 }
 

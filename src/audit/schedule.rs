@@ -9,7 +9,6 @@ use crate::cohort::format::{
     CaseSchedule, Described, Order, Pair, Plan, Series, Square, Stop, Visit, VisitStatus,
 };
 use crate::cohort::{Digest, PLAN, SCHEDULE};
-use crate::sorting::Sorting;
 
 /// Far more than a run has. Each costs the audit an interval for every comparison.
 const MAX_LOOKS: usize = 64;
@@ -90,8 +89,8 @@ fn check_rounds(plan: &Plan, case: &CaseSchedule) -> Checked {
     for (round, listed) in case.rounds.iter().enumerate() {
         match &replay.order {
             Order::Mirrored if round % 2 == 1 => order.reverse(),
-            Order::Mirrored => order.order_by_key(|arm| seeded(round / 2, arm)),
-            Order::Random => order.order_by_key(|arm| seeded(round, arm)),
+            Order::Mirrored => order.sort_by_key(|arm| seeded(round / 2, arm)),
+            Order::Random => order.sort_by_key(|arm| seeded(round, arm)),
             Order::All => order = permutation(&arms, round),
             Order::Listed(cycle) => {
                 order = cycle[round % cycle.len()].iter().map(String::as_str).collect();

@@ -15,7 +15,6 @@ use crate::cohort::format::{
 use crate::cohort::{
     AUDIT, Cohort, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, SIGNATURE, TASKS, to_json,
 };
-use crate::sorting::Sorting;
 
 pub struct Seal {
     provenance: Provenance,
@@ -112,9 +111,9 @@ impl Seal {
             *verdicts.entry(comparison.verdict).or_insert(0) += 1;
         }
         let mut nodes: Vec<_> = ledger.nodes.iter().collect();
-        nodes.order_by_key(|node| &node.name);
+        nodes.sort_by_key(|node| &node.name);
         let mut tools: Vec<_> = ledger.tools.iter().collect();
-        tools.order_by_key(|tool| (&tool.path, &tool.node));
+        tools.sort_by_key(|tool| (&tool.path, &tool.node));
         let done = || plan.tasks.iter().filter_map(|task| Some((task, ledger.receipt(&task.id)?)));
         let sources: Vec<_> = done().filter_map(|(task, receipt)| summary(task, receipt)).collect();
         // The stored `passed` is never consulted; what it summed up is.

@@ -1,7 +1,6 @@
 //! The audit's own search for patterns in a series. `docs/statistics.md` defines them.
 
 use super::arithmetic::spread;
-use crate::sorting::Sorting;
 
 fn median(values: &[f64]) -> Option<f64> {
     Some(spread(values.iter().copied())?.median)
@@ -15,7 +14,7 @@ pub fn shift(before: &[f64], after: &[f64], least: f64) -> Option<f64> {
     }
     let tagged = |values: &[f64], late| Vec::from_iter(values.iter().map(|value| (*value, late)));
     let mut all = [tagged(before, false), tagged(after, true)].concat();
-    all.order_by(|a, b| a.0.total_cmp(&b.0));
+    all.sort_by(|a, b| a.0.total_cmp(&b.0));
     // The pairs in which the later value is the greater, with a tie as a half.
     let (mut wins, mut below) = (0.0, 0.0);
     for tied in all.chunk_by(|a, b| a.0 == b.0) {

@@ -14,7 +14,6 @@ use crate::cohort::format::{Artifact, Blob};
 use crate::cohort::tree::{self, NodeKind};
 use crate::cohort::{Cohort, Digest, hash_stream};
 use crate::parallel;
-use crate::sorting::Sorting;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -72,7 +71,7 @@ impl Store {
             link: artifact.link.clone(),
             omitted: true,
         }));
-        self.files.order_by(|a, b| a.path.cmp(&b.path));
+        self.files.sort_by(|a, b| a.path.cmp(&b.path));
     }
 
     pub fn files(&self) -> &[Stored] {

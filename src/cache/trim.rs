@@ -13,7 +13,6 @@ use super::carryover::Lease;
 use super::{BLOBS, CARRYOVERS, Cache, DIRECTORIES, DRAFTS, ENTRIES, Entry, LATEST, OBSOLETE};
 use super::{is_own_directory, open_lock, read_record};
 use crate::cohort::tree;
-use crate::sorting::Sorting;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -89,7 +88,7 @@ impl Cache {
         let mut unclaimed: HashMap<PathBuf, u64> =
             self.list(BLOBS).map(|(path, file)| (path, room(&file))).collect();
         let mut items = self.items();
-        items.order_by_key(|item| std::cmp::Reverse(item.used));
+        items.sort_by_key(|item| std::cmp::Reverse(item.used));
         let (mut left, mut doomed) = (most, Vec::new());
         for Item { path, bytes, is_carryover, .. } in items {
             let is_directory = is_own_directory(&path);

@@ -12,7 +12,6 @@ use crate::cohort::{PROVENANCE, is_cohort, tree};
 use crate::error::Code;
 use crate::manifest::duration;
 use crate::run::RUNS;
-use crate::sorting::Sorting;
 use crate::text::{count, parse_size, plain, quantity};
 
 /// Show the cache of steps' results and trim it; remove old cohorts only if asked
@@ -87,7 +86,7 @@ fn ended_before(age: Duration) -> Vec<PathBuf> {
     };
     let entries = RUNS.into_iter().flat_map(fs::read_dir).flatten().flatten();
     let mut old: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_old).collect();
-    old.order();
+    old.sort();
     old
 }
 

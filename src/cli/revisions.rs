@@ -17,7 +17,6 @@ use crate::project::{Checkout, Flags, Project, REVISION, Range, Side};
 use crate::report::{Sealed, words};
 use crate::run::{Founding, Settings, Until};
 use crate::search::study::{Chain, numbered};
-use crate::sorting::Sorting;
 use crate::source::Repository;
 use crate::text::without_bom;
 
@@ -213,7 +212,7 @@ pub fn unusable(sealed: &Sealed, knob: &str) -> Vec<(String, String)> {
         Some((commit?.clone(), words::first_line(&failure.message).to_owned()))
     };
     let mut blamed = Vec::from_iter(sealed.results.failures.iter().filter_map(blame));
-    blamed.order_by(|a, b| a.0.cmp(&b.0));
+    blamed.sort_by(|a, b| a.0.cmp(&b.0));
     blamed.dedup_by(|a, b| a.0 == b.0);
     blamed
 }

@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT};
 
 use super::format::TreeEntry;
-use crate::sorting::Sorting;
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -40,7 +39,7 @@ pub fn renew<Age: Ord + Copy>(dir: &Path, files: &[TreeEntry], ages: &[Age]) -> 
     let now = modified(&probe.with_context(|| format!("cannot write in {}", dir.display()))?);
     let tick = tick(now);
     let mut distinct = ages.to_vec();
-    distinct.order();
+    distinct.sort();
     distinct.dedup();
     let behind = |age: &Age| distinct.len() - distinct.partition_point(|other| other < age);
     let times: Vec<i64> = ages.iter().map(|age| now - behind(age) as i64 * tick).collect();

@@ -14,7 +14,6 @@ use super::format::{Content, TreeEntry};
 use super::{Digest, Hasher, hash_stream, stays_inside};
 use crate::error::fail;
 use crate::parallel;
-use crate::sorting::Sorting;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeKind {
@@ -59,7 +58,7 @@ pub fn walk(
         };
         nodes.push((path.to_owned(), kind));
     }
-    nodes.order_by(|a, b| a.0.cmp(&b.0));
+    nodes.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(nodes)
 }
 

@@ -120,7 +120,6 @@ impl DeskFiles {
             counters: &[],
             max_output: self.max_output,
             outputs: &[],
-            traces: None,
         }
     }
 

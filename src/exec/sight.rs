@@ -10,7 +10,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use crate::cohort::{Digest, hash_file};
-use crate::sorting::Sorting;
 
 /// The coarsest step of any file system's times.
 pub const TICK: Duration = Duration::from_secs(2);
@@ -71,6 +70,6 @@ fn contents(path: &Path, found: &Metadata) -> Option<Digest> {
     let names = fs::read_dir(path).ok()?.flatten().map(|it| it.file_name().into_encoded_bytes());
     // Python adds its cache to any directory that it imports from.
     let mut names: Vec<_> = names.filter(|name| name != b"__pycache__").collect();
-    names.order();
+    names.sort();
     Some(Digest::of(names.join(&0)))
 }

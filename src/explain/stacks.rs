@@ -7,7 +7,6 @@ use anyhow::Result;
 
 use super::names;
 use crate::report::functions::NO_SYMBOL;
-use crate::sorting::Sorting;
 
 /// Each stack, from the function that ran up through its callers, with its time or instructions.
 #[derive(Debug, Default, PartialEq)]
@@ -130,7 +129,7 @@ impl Stacks {
     /// A line for each stack: its weight and its frames, between tabs. Light ones lose their callers.
     pub fn folded(&self) -> String {
         let mut stacks = Vec::from_iter(&self.0);
-        stacks.order_by(|a, b| b.1.total_cmp(a.1));
+        stacks.sort_by(|a, b| b.1.total_cmp(a.1));
         let mut lines: BTreeMap<String, f64> = BTreeMap::new();
         for (rank, (frames, weight)) in stacks.into_iter().enumerate() {
             let kept = if rank < MOST_PRINTED { &frames[..] } else { &frames[..1] };

@@ -14,7 +14,6 @@ use crate::error::fail;
 use crate::exec::command::SELF;
 use crate::report::Sealed;
 use crate::report::functions::{COUNTED, SAMPLED};
-use crate::sorting::Sorting;
 use crate::stats::signed_rank::least_units;
 use crate::sys::lock::{Machine, Purpose};
 use crate::sys::signals;
@@ -102,7 +101,7 @@ fn suspects(base: [&Stacks; 2], arm: [&Stacks; 2], least_share: f64) -> Vec<Stri
     // Counts differ by no chance, and samples do.
     let heat = if least_share > 0.0 { 0.25 } else { 1e-9 };
     let worth = |[a, b]: [f64; 2]| (a - b).abs() + heat * a.max(b);
-    ranked.order_by(|a, b| worth(b.1).total_cmp(&worth(a.1)));
+    ranked.sort_by(|a, b| worth(b.1).total_cmp(&worth(a.1)));
     ranked.into_iter().map(|(name, _)| name.to_owned()).collect()
 }
 

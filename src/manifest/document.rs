@@ -6,7 +6,6 @@ use toml::de::{DeTable, DeValue};
 
 use super::limits;
 use super::problem::{Problems, Span, suggest};
-use crate::sorting::Sorting;
 use crate::text::shell_word;
 use crate::text::without_bom;
 
@@ -83,7 +82,7 @@ fn decode(bytes: &[u8], problems: &mut Problems) -> Option<String> {
 /// Reports the first error of each line, since the parser's later ones there follow from it.
 fn report_syntax(text: &str, errors: &[toml::de::Error], problems: &mut Problems) {
     let mut errors: Vec<_> = errors.iter().map(|error| (error.span(), error.message())).collect();
-    errors.order_by_key(|(span, _)| span.as_ref().map(|span| span.start));
+    errors.sort_by_key(|(span, _)| span.as_ref().map(|span| span.start));
     let mut reported_to = None;
     for (span, message) in errors {
         let start = span.as_ref().map_or(0, |span| span.start).min(text.len());

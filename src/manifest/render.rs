@@ -4,7 +4,6 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 
 use super::problem::{Problem, Problems, Span};
 use crate::privacy::{secrets, without_credentials};
-use crate::sorting::Sorting;
 use crate::text::{count, plain, plain_lines};
 
 /// More than this many come from a generator, and repeat one mistake.
@@ -13,7 +12,7 @@ const SHOWN: usize = 200;
 /// All problems in the order of the file, with terminal styles.
 pub fn render(problems: &Problems, path: &str) -> String {
     let mut sorted: Vec<&Problem> = problems.found.iter().collect();
-    sorted.order_by_key(|problem| (!problem.fatal, problem.span));
+    sorted.sort_by_key(|problem| (!problem.fatal, problem.span));
     let path = plain(path);
     let mut text = String::new();
     for problem in sorted.iter().take(SHOWN) {

@@ -2,7 +2,6 @@
 //!
 //! Each kind of measurement is a [`Fixture`], and [`start`] is the one place that tells them apart.
 
-mod ahead;
 mod derived;
 mod gpu;
 mod inputs;
@@ -13,7 +12,7 @@ mod service;
 mod sides;
 mod watching;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -24,14 +23,13 @@ use crate::cohort::format::{
     Caution, Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
 };
 use crate::error::{Error, error};
-use crate::exec::desk::{self, Desk, DeskFiles, Trouble};
+use crate::exec::desk::{self, Desk, Trouble};
 use crate::exec::store::Store;
 use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome, compile_caches, environment};
 use crate::privacy::secrets;
-use crate::sys::launcher::{Batch, Ending, Exit, Process};
+use crate::sys::launcher::{Ending, Exit, Process};
 use crate::sys::{cpus, perf, signals};
-pub use ahead::Coming;
 use service::Service;
 use sides::Sides;
 pub use sides::{are_alike, checkout, is_test_support};
@@ -56,17 +54,6 @@ trait Fixture<'a> {
         occasion: Occasion,
         visit: &mut Visit,
     ) -> Outcome;
-
-    /// Adds its next visit to a batch, if that is one run of a command with nothing around it.
-    fn enqueue(
-        &self,
-        _: &Setup,
-        _: &DeskFiles,
-        _env: Vec<(OsString, OsString)>,
-        _: &mut Batch,
-    ) -> Result<bool> {
-        Ok(false)
-    }
 
     /// The bytes that it may hold between visits.
     fn memory(&self) -> u64 {
@@ -128,8 +115,6 @@ pub struct Station<'a> {
     /// Whether some arm of the case at hand waits for the GPU, so that none is timed blocked.
     pub unblocked: bool,
     gpu: Option<gpu::Watch>,
-    /// How the commands of the next visits have ended, where they ran ahead.
-    ahead: VecDeque<Exit>,
     sides: Option<Sides<'a>>,
     /// Last, since every watched launcher must end before its watch.
     watching: Watching,
@@ -161,7 +146,6 @@ impl<'a> Station<'a> {
             python: None,
             unblocked: false,
             gpu: gpu::Watch::begin(study),
-            ahead: VecDeque::new(),
             sides: Sides::of(study),
             watching: Watching::default(),
         })

@@ -15,10 +15,10 @@ use crate::cohort::format::{
 use crate::cohort::tree;
 use crate::error::{Error, error};
 use crate::exec::command::Place;
-use crate::exec::desk::{DeskFiles, Extras, Trouble, has_bytes};
+use crate::exec::desk::{Extras, Trouble, has_bytes};
 use crate::exec::{Failed, Outcome, environment, store};
 use crate::readings::{self, Inputs, Readings};
-use crate::sys::launcher::{Batch, Ending, Exit, Launch, Part, Process, Traces};
+use crate::sys::launcher::{Ending, Exit, Part, Process};
 use crate::sys::perf;
 
 fn leftover() -> Error {
@@ -113,24 +113,6 @@ impl<'a> Fixture<'a> for Started<'a> {
         std::ptr::eq(self.setup, setup)
     }
 
-    fn enqueue(
-        &self,
-        setup: &Setup,
-        files: &DeskFiles,
-        mut env: Vec<(OsString, OsString)>,
-        batch: &mut Batch,
-    ) -> Result<bool> {
-        let is_bare = self.prepare.is_none() && self.conclude.is_none() && self.written.is_empty();
-        let is_bare = is_bare && !self.derives(PRINTED) && !self.derives(SCRATCH);
-        if !is_bare || setup.service.is_some() || !std::ptr::eq(self.setup, setup) {
-            return Ok(false);
-        }
-        env.extend_from_slice(&self.steering);
-        let traces = Some(Traces { file: &self.readings_file, dirs: &self.fresh });
-        batch.add(&Launch { traces, ..files.launch_with(&self.process, self.extras(&env)) })?;
-        Ok(true)
-    }
-
     fn visit(
         &mut self,
         station: &mut Station<'a>,
@@ -163,10 +145,6 @@ impl Started<'_> {
         is_wanted(output, self.setup, self.program)
     }
 
-    fn freshen(&self) -> Result<()> {
-        self.fresh.iter().try_for_each(|dir| tree::make_empty(dir))
-    }
-
     fn extras<'e>(&'e self, env: &'e [(OsString, OsString)]) -> Extras<'e> {
         Extras {
             env,
@@ -188,10 +166,7 @@ impl Started<'_> {
         visit: &mut Visit,
     ) -> Outcome {
         let (study, process) = (station.study, &self.process);
-        let ahead = station.ahead.pop_front();
-        if ahead.is_none() {
-            self.freshen()?;
-        }
+        self.fresh.iter().try_for_each(|dir| tree::make_empty(dir))?;
         let outputs = &self.written[..self.program.outputs.len()];
         let before: Vec<_> = outputs.iter().map(|output| stamp(output)).collect();
         let unprepared = "was not run, since its `prepare` ";
@@ -209,12 +184,7 @@ impl Started<'_> {
         let (format, declared) = (study.plan.measure.format, self.declared_readings.as_deref());
         let started = readings::Started::now(format, declared, &process.cwd);
         let scratch = self.derives(SCRATCH).then(|| ScratchFiles::before_run(study, self.setup));
-        let exit = match ahead {
-            Some(exit) => exit,
-            None => {
-                station.desk.run_with(&study.as_started(process), self.extras(env), verifies)?
-            }
-        };
+        let exit = station.desk.run_with(&study.as_started(process), self.extras(env), verifies)?;
         note_ending(visit, &exit);
         add_cautions(visit, station.desk.cautions(study, &self.program.exit_codes));
 
@@ -230,9 +200,7 @@ impl Started<'_> {
         let trouble = Trouble::with(process, &exit, &self.program.exit_codes)
             .or_else(|| exit.leftover.then(|| Trouble::new(VisitStatus::Leftover, leftover())))
             .or(missing);
-        // After a run that left no trace, the file can only be a later run's.
-        let reported = (!exit.traceless).then(|| fs::symlink_metadata(&self.readings_file).ok());
-        let reported = reported.flatten().map(|file| file.len());
+        let reported = fs::symlink_metadata(&self.readings_file).ok().map(|file| file.len());
         let read = match trouble {
             Some(trouble) => Err(trouble),
             None => self

@@ -8,7 +8,6 @@ use crate::cohort::format::{self, ArmRole, Change, Group, Pair, Square, Value};
 use crate::manifest::{
     self, At, Manifest, Placeholder, Problems, Read, Span, Template, Use, limits, listing, suggest,
 };
-use crate::sorting::Sorting;
 
 #[derive(Clone)]
 pub struct Arm<'m> {
@@ -108,7 +107,7 @@ pub fn resolve<'m>(manifest: &'m Manifest, problems: &mut Problems) -> Arms<'m> 
         arms.all.clear();
     }
     arms.all
-        .order_by(|a, b| (a.planned.role, &a.planned.name).cmp(&(b.planned.role, &b.planned.name)));
+        .sort_by(|a, b| (a.planned.role, &a.planned.name).cmp(&(b.planned.role, &b.planned.name)));
     for twins in arms.all.windows(2).filter(|two| two[0].planned.name == two[1].planned.name) {
         let message = format!("two arms are named `{}`", twins[1].planned.name);
         problems.error(twins[1].span, message, "list each value of a sweep once");
@@ -160,7 +159,7 @@ fn has_baseline(arms: &[Arm], manifest: &Manifest, problems: &mut Problems) -> b
 impl<'m> Arms<'m> {
     /// Makes the arms of each table, once those that its `against` names are made.
     fn expand(&mut self, mut tables: Vec<Arm<'m>>, problems: &mut Problems) {
-        tables.order_by_key(|table| table.planned.role);
+        tables.sort_by_key(|table| table.planned.role);
         let has_base = |table: &mut Arm| table.is(ArmRole::Variant) || table.is(ArmRole::Control);
         let mut waiting: Vec<Arm> = tables.extract_if(.., has_base).collect();
         self.all = tables;

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashSet};
 use super::values::{check_flat, text_of, weight};
 use crate::cohort::format::{Case, Value};
 use crate::manifest::{At, Manifest, Map, Problems, limits, suggest};
-use crate::sorting::Sorting;
 use crate::text::shell_word;
 
 /// The cases that `filters` pick, with no setups yet. Empty after a problem that leaves none.
@@ -15,7 +14,7 @@ pub fn expand(manifest: &Manifest, filters: &[String], problems: &mut Problems) 
         return Vec::new();
     }
     // The order in which tables are written must not matter.
-    tables.order_by_key(|table| natural(&case_at(table, 0).id));
+    tables.sort_by_key(|table| natural(&case_at(table, 0).id));
     let (mut cases, mut ids) = (Vec::new(), HashSet::new());
     for table in tables {
         for case in (0..size(table)).map(|index| case_at(table, index)) {

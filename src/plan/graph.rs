@@ -8,7 +8,6 @@ use petgraph::visit::{Dfs, Walker};
 
 use super::arms::Arms;
 use crate::manifest::{self, At, Env, Manifest, Placeholder, Problems, Read, Run, Span, Use};
-use crate::sorting::Sorting;
 
 #[derive(Clone, Copy)]
 pub enum Body<'m> {
@@ -218,7 +217,7 @@ impl<'m> Graph<'m> {
             }
         }
         self.order = self.edges.node_indices().collect();
-        self.order.order_by_key(|node| depths[node.index()]);
+        self.order.sort_by_key(|node| depths[node.index()]);
     }
 
     fn report_cycle(&self, members: &BTreeSet<NodeIndex>, problems: &mut Problems) {

@@ -2,7 +2,6 @@
 
 use crate::cohort::Digest;
 use crate::cohort::format::{Look, Order, Plan, Stop};
-use crate::sorting::Sorting;
 use crate::stats::signed_rank::least_units;
 
 /// The rounds in a block, which is the unit of inference and of resuming.
@@ -44,7 +43,7 @@ pub fn round(plan: &Plan, case: &str, round: u32) -> Vec<usize> {
     match &plan.replay.order {
         order @ (Order::Mirrored | Order::Random) => {
             let (block, within) = (round / block_rounds(order), round % block_rounds(order));
-            arms.order_by_key(|arm| draw(plan, case, block, &plan.arms[*arm].name));
+            arms.sort_by_key(|arm| draw(plan, case, block, &plan.arms[*arm].name));
             if within == 1 {
                 arms.reverse();
             }

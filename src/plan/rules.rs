@@ -7,7 +7,6 @@ use crate::cohort::format::{
     SCRATCH, Subject, Target,
 };
 use crate::manifest::{self, Compare, Placeholder, Read, Scalar, Span, suggest};
-use crate::sorting::Sorting;
 
 const STDOUT: &str = "stdout";
 
@@ -86,7 +85,7 @@ impl Filler<'_> {
         }
         // The order in which rules are written must not matter.
         if rules.len() > 1 {
-            rules.order_by_key(|rule| format!("{rule:?}"));
+            rules.sort_by_cached_key(|rule| format!("{rule:?}"));
         }
         for (name, said) in outputs.into_iter().zip(said) {
             let target = Target::Output(name.to_owned());

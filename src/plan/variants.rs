@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::values::{text_of, words_of};
 use crate::cohort::format::Value;
 use crate::manifest::{self, At, Problems, limits};
-use crate::sorting::Sorting;
 
 pub type Settings<'m> = BTreeMap<&'m str, At<&'m Value>>;
 
@@ -27,7 +26,7 @@ pub fn axes<'m>(written: &'m manifest::Arm, problems: &mut Problems) -> Option<V
         false => return Some(Vec::new()),
     };
     let mut knobs = Vec::from_iter(knobs);
-    knobs.order_by_key(|(_, at)| at.span);
+    knobs.sort_by_key(|(_, at)| at.span);
     let axis = |(knob, at): (&'m String, &'m At<Value>)| match &at.value {
         Value::List(values) if !values.is_empty() => {
             let values = values.iter().map(|value| At { value, span: at.span });

@@ -21,7 +21,6 @@ use regex::bytes::Regex;
 
 use super::names::{assigned_secrets, holds_secret, holds_token};
 use super::urls::{is_literal, is_user, secret_parts, with_scheme};
-use crate::sorting::Sorting;
 
 const OPENING: &str = "~secret";
 
@@ -310,7 +309,7 @@ fn replace(
     mut places: Vec<Range<usize>>,
     mut by: impl FnMut(Range<usize>) -> String,
 ) -> String {
-    places.order_by_key(|place| place.start);
+    places.sort_by_key(|place| place.start);
     places.dedup_by(|next, kept| {
         let overlaps = next.start < kept.end;
         if overlaps {

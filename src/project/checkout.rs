@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use crate::cohort::is_cohort;
 use crate::error::{Code, Error, refuse};
 use crate::privacy::files::looks_like_credential;
-use crate::sorting::Sorting;
 use crate::source::{Repository, WORKTREE};
 
 pub struct Checkout {
@@ -54,7 +53,7 @@ impl Checkout {
         untracked.retain(|path| !looks_like_credential(top, path));
         checkout.has_untracked = !untracked.is_empty();
         checkout.files = [checkout.paths(&["ls-files", "-z"])?, untracked].concat();
-        checkout.files.order();
+        checkout.files.sort();
         checkout.files.dedup();
         Ok(checkout)
     }
@@ -65,7 +64,7 @@ impl Checkout {
         // That there is no commit yet is told where the base is looked for.
         if self.repository.find("HEAD")?.is_some() {
             self.files = self.paths(&["ls-tree", "-r", "-z", "--name-only", "HEAD"])?;
-            self.files.order();
+            self.files.sort();
         }
         Ok(())
     }

@@ -11,7 +11,6 @@ use super::{Checkout, Flags, Harness, left_out};
 use crate::error::refuse;
 use crate::harness::{go, pytest};
 use crate::privacy;
-use crate::sorting::Sorting;
 use crate::sys::loader::find_program;
 
 const PYTHON_MARKS: [&str; 5] =
@@ -63,7 +62,7 @@ pub(super) fn suite(checkout: &Checkout, flags: &Flags, wanted: Option<Harness>)
     let mut harnesses = Harness::ALL.to_vec();
     harnesses.retain(|it| wanted.is_none_or(|wanted| wanted == *it));
     // With a build of the user's own, that build's benchmarks are the likeliest to be meant.
-    harnesses.order_by_key(|it| (*it == Harness::GoogleBenchmark) != flags.build.is_some());
+    harnesses.sort_by_key(|it| (*it == Harness::GoogleBenchmark) != flags.build.is_some());
     let files_of = |harness: &Harness| {
         let defines = |path: &&String| defines(*harness, path, || checkout.text(path));
         (*harness, checkout.files.iter().filter(defines).collect::<Vec<_>>())

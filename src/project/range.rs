@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use crate::cohort::format::Commit;
 use crate::error::{Code, Error, error, refuse};
-use crate::sorting::Sorting;
 use crate::source::Repository;
 use crate::source::subject_of;
 
@@ -76,6 +75,6 @@ fn list(repository: &Repository, good: &str, bad: &str) -> Result<Vec<Commit>> {
             }),
         }
     }
-    outside.order_by_key(|(is_good, time, _)| (*is_good, *time));
+    outside.sort_by_key(|(is_good, time, _)| (*is_good, *time));
     Ok(outside.into_iter().map(|(.., commit)| commit).chain(inside).collect())
 }

@@ -13,7 +13,6 @@ use walkdir::WalkDir;
 use super::{Inputs, Result};
 use crate::cohort::format::{Command, Format, Invocation};
 use crate::error::{Error, error};
-use crate::sorting::Sorting;
 use crate::text::{plain, shell_word, without_bom};
 
 /// The largest file of results that is read whole. Traces are streamed, and have their own limit.
@@ -116,7 +115,7 @@ fn files_in(format: Format, place: &Path) -> Vec<PathBuf> {
     let entries = WalkDir::new(place).into_iter().flatten();
     let mut files: Vec<_> = entries.map(|entry| entry.path().to_owned()).collect();
     files.retain(|file| wanted(file) && file.is_file());
-    files.order();
+    files.sort();
     files
 }
 

@@ -10,7 +10,6 @@ use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, Symbo
 use serde::{Deserialize, Serialize};
 
 use crate::cohort::{Digest, Hasher};
-use crate::sorting::Sorting;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -167,7 +166,7 @@ impl Binary {
             file.symbols().filter(|it| it.kind() == SymbolKind::Text && !it.is_undefined());
         let named = defined.filter_map(|it| Some((it.name().ok()?.to_owned(), it.address())));
         let mut functions: Vec<Function> = named.collect();
-        functions.order();
+        functions.sort();
         functions
     }
 }

@@ -22,7 +22,6 @@ use crate::cohort::{Digest, stays_inside};
 use crate::error::{Error, error};
 use crate::exec::desk::Desk;
 use crate::exec::study::Study;
-use crate::sorting::Sorting;
 
 pub struct Request<'a> {
     /// The id of the layout, whose directory is empty.
@@ -85,9 +84,9 @@ pub fn make(study: &Study, desk: &mut Desk, request: &Request) -> Result<Made> {
             }
         }
     }
-    relinked.varied.order_by(|a, b| a.path.cmp(&b.path));
+    relinked.varied.sort_by(|a, b| a.path.cmp(&b.path));
     relinked.repointed = dir.place_the_rest(&groundwork.pointing)?;
-    dir.files.order_by(|a, b| a.path.cmp(&b.path));
+    dir.files.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(Made { files: dir.files, relinked, cautions, tools: replayer.tools.into_iter().collect() })
 }
 

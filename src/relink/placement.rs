@@ -9,7 +9,6 @@ use object::{BinaryFormat, SectionFlags, SectionKind, elf};
 
 use super::binary::Target;
 use crate::cohort::Digest;
-use crate::sorting::Sorting;
 
 const PAGE: u64 = 4096;
 const LINE: u64 = 64;
@@ -133,7 +132,7 @@ impl<'a> Placement<'a> {
             (piece.is_cold, draw(&piece.name, *nth), piece.handle.as_str())
         };
         let mut ranked: Vec<(bool, u64, &str)> = code.pieces.iter().map(rank).collect();
-        ranked.order();
+        ranked.sort();
         let offset = |(_, rank, handle)| (rank % (LINE / GRAIN) * GRAIN, handle);
         Placement {
             lead: (1 + draw("lead", 0) % (PAGE / LINE)) * LINE,

@@ -17,7 +17,6 @@ use crate::cohort::format::{Caution, LINKS, Task, TreeEntry};
 use crate::cohort::{Digest, to_json, tree};
 use crate::error::{Error, error};
 use crate::exec::study::Study;
-use crate::sorting::Sorting;
 use crate::sys::launcher::Process;
 
 pub struct Recorder {
@@ -126,13 +125,13 @@ impl Recorder {
             )));
         }
         files.extend(self.keep(kept.into_values().collect(), &result)?);
-        files.order_by(|a, b| a.path.cmp(&b.path));
+        files.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(cautions)
     }
 
     /// Writes these links with their inputs into a step's result, and freezes them.
     fn keep(&self, mut links: Vec<Kept>, result: &Store) -> Result<Vec<TreeEntry>> {
-        links.order_by(|a, b| a.paths.cmp(&b.paths));
+        links.sort_by(|a, b| a.paths.cmp(&b.paths));
         fs::create_dir_all(if links.is_empty() { result.0.clone() } else { result.inputs() })?;
         for file in links.iter().flat_map(|kept| kept.link.files()).collect::<HashSet<_>>() {
             fs::copy(self.store.input(file), result.input(file))?;

@@ -29,9 +29,6 @@ const CHECKPOINT: Duration = Duration::from_secs(1);
 /// A qualified run watches the host for this long at least, or the kernel's ticks would hide any load.
 const LEAST_WATCH: Duration = Duration::from_millis(500);
 
-/// A case that ends by then gains nothing if its commands run ahead.
-const ROUNDS_ONE_BY_ONE: u32 = 32;
-
 const SUSPENDED: &str = "the runner was suspended";
 const INTERRUPTED: &str = "the run was interrupted";
 
@@ -129,7 +126,6 @@ fn time_case(
     let verified = &journal.cases[case].verified;
     station.unblocked = verified.iter().any(|it| it.python.as_ref().is_some_and(|seen| seen.waits));
     let block = order::block_rounds(&plan.replay.order);
-    let batch = (station.rounds_ahead(verified) / block).max(1) * block;
     let mut visitor = Visitor::new(station, case);
     let mut reason = INTERRUPTED;
     // Since when the host has been watched; absent until the arms are warm.
@@ -161,17 +157,17 @@ fn time_case(
             }
             None => continue,
         };
-        let looks = planned.looks.iter().map(|look| look.rounds).filter(|look| *look > start);
-        let stride = if start < ROUNDS_ONE_BY_ONE { block } else { batch };
-        let end = looks.chain([until]).fold(start + stride, u32::min);
-        if time_blocks(&mut visitor, journal, plan, planned, series, start..end)?
-            == Ended::Suspended
-        {
+        let ended = until_trouble(start..start + block, |number| {
+            let (arms, padding) = scheduled(plan, planned, number);
+            let (stage, replica) = (Stage::Replay, order::replica(plan, number));
+            visitor.round(journal, &Round { stage, number, replica, arms: &arms, padding, series })
+        })?;
+        if ended == Ended::Suspended {
             progress.note(&format!("{SUSPENDED}, so the block that it was in starts again"));
             watched = None;
             continue;
         }
-        progress.advance(round_ns * u64::from(end - start));
+        progress.advance(round_ns * u64::from(block));
         if since.at.elapsed() >= CHECKPOINT {
             checkpoint(journal, since, &planned.case)?;
             watched = Some(Totals::now());
@@ -240,28 +236,6 @@ fn lead_in(
 fn scheduled(plan: &Plan, planned: &CaseSchedule, round: u32) -> (Vec<usize>, u32) {
     let arms = planned.rounds[round as usize].iter().filter_map(|arm| plan.arm_index(arm));
     (arms.collect(), planned.padding[(round / order::block_rounds(&plan.replay.order)) as usize])
-}
-
-/// Of several blocks, the commands run ahead.
-fn time_blocks(
-    visitor: &mut Visitor,
-    journal: &mut Journal,
-    plan: &Plan,
-    planned: &CaseSchedule,
-    series: &[&Series],
-    numbers: Range<u32>,
-) -> Result<Ended> {
-    let orders = Vec::from_iter(numbers.clone().map(|number| scheduled(plan, planned, number)));
-    let round = |number: u32| {
-        let (arms, padding) = &orders[(number - numbers.start) as usize];
-        let (stage, replica) = (Stage::Replay, order::replica(plan, number));
-        Round { stage, number, replica, arms, padding: *padding, series }
-    };
-    if numbers.len() as u32 > order::block_rounds(&plan.replay.order) {
-        visitor.run_ahead(numbers.clone().map(round))?;
-    }
-    let ended = until_trouble(numbers.clone(), |number| visitor.round(journal, &round(number)))?;
-    visitor.drop_ahead().map(|()| ended)
 }
 
 fn until_trouble(rounds: Range<u32>, round: impl FnMut(u32) -> Result<Ended>) -> Result<Ended> {

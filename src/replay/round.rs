@@ -11,7 +11,7 @@ use crate::cohort::format::{
 use crate::error::{Error, error};
 use crate::exec::Failed;
 use crate::exec::desk::Trouble;
-use crate::measure::{Coming, Station};
+use crate::measure::Station;
 use crate::plan::order;
 use crate::sys::{disk, signals};
 use crate::verify::{Judge, Precedents};
@@ -43,8 +43,6 @@ pub struct Visitor<'v, 'a> {
     case: &'a Case,
     /// A rule looks at the baseline's visit of the same round, which may come last.
     deferred: bool,
-    /// Until a run leaves a trace. An arm that ended each batch would alone find warm caches.
-    runs_ahead: bool,
 }
 
 impl<'v, 'a> Visitor<'v, 'a> {
@@ -58,7 +56,6 @@ impl<'v, 'a> Visitor<'v, 'a> {
             index,
             case,
             deferred,
-            runs_ahead: true,
         }
     }
 
@@ -87,20 +84,6 @@ impl<'v, 'a> Visitor<'v, 'a> {
             }
         }
         Ok(if journal.cases[self.index].has_failed() { Ended::Failed } else { Ended::Done })
-    }
-
-    /// Runs the commands of these scored rounds, as far as that can be done before their visits.
-    pub fn run_ahead<'r>(&mut self, rounds: impl Iterator<Item = Round<'r>>) -> Result<()> {
-        let case = self.case;
-        let coming = rounds.flat_map(|Round { number, arms, padding, .. }| {
-            arms.iter().map(move |arm| Coming { setup: &case.setups[*arm], round: number, padding })
-        });
-        self.runs_ahead = self.runs_ahead && self.station.run_ahead(coming)?;
-        Ok(())
-    }
-
-    pub fn drop_ahead(&mut self) -> Result<()> {
-        self.station.drop_ahead()
     }
 
     fn setup(&self, stage: Stage, replica: Option<u32>, arm: usize) -> &'a Setup {

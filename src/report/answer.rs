@@ -4,7 +4,6 @@ use super::sealed::Sealed;
 use super::table::{self, Row, Table, Tone};
 use super::{failures, gate, words};
 use crate::cohort::format::{Comparison, RunStatus, Verdict};
-use crate::sorting::Sorting;
 use crate::text::{count, percent};
 
 const MOST_TABLES: usize = 4;
@@ -43,7 +42,7 @@ pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
     }));
     let mut verdicts = Vec::from_iter(tables.iter().filter_map(verdicts));
     if verdicts.len() > MOST_TABLES {
-        verdicts.order_by_key(|answer| answer.tone != Tone::Bad);
+        verdicts.sort_by_key(|answer| answer.tone != Tone::Bad);
         let more = verdicts.split_off(MOST_TABLES - 1);
         let tone = if more.iter().any(|it| it.tone == Tone::Bad) { Tone::Bad } else { Tone::Plain };
         verdicts.push(Answer::new(&count(more.len(), "further table"), " below".into(), tone));

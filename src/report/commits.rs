@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashMap};
 use super::sealed::Sealed;
 use super::words::{self, some_of};
 use crate::cohort::format::{Origin, Plan, TaskId};
-use crate::sorting::Sorting;
 
 const MOST: usize = 20;
 
@@ -28,7 +27,7 @@ pub fn lines(sealed: &Sealed) -> Vec<String> {
         }
     }
     let is_common = |arms: &BTreeSet<usize>| [0, sealed.plan.arms.len()].contains(&arms.len());
-    states.order_by_key(|(.., arms)| (is_common(arms), arms.first().copied()));
+    states.sort_by_key(|(.., arms)| (is_common(arms), arms.first().copied()));
     // A source that every arm shares, and that is one arm's commit anyway, has nothing to add.
     let own =
         BTreeSet::from_iter(states.iter().filter(|it| !is_common(&it.2)).map(|it| it.1.clone()));

@@ -7,7 +7,6 @@ use super::sealed::Sealed;
 use super::table::Tone;
 use crate::cohort::Digest;
 use crate::cohort::format::{ArmRole, Better, Comparison, Value, Verdict, Version};
-use crate::sorting::Sorting;
 use crate::text::{count, nanoseconds_in, quantity, shell_word};
 
 /// The units of a profile. Neither is taken for a time anywhere else.
@@ -90,7 +89,7 @@ impl<'a> Explanation<'a> {
         let whole = results.comparisons.iter().find(|row| row.benchmark.is_none())?;
         let named = results.comparisons.iter().filter(|row| row.benchmark.is_some());
         let mut functions: Vec<Function> = named.map(function).collect::<Option<_>>()?;
-        functions.order_by(|a, b| b.difference.abs().total_cmp(&a.difference.abs()));
+        functions.sort_by(|a, b| b.difference.abs().total_cmp(&a.difference.abs()));
         let total = function(whole)?;
         let proven = functions.iter().filter(|function| function.is_named());
         let explained = proven.fold(0.0, |sum, function| sum + function.difference);

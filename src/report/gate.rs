@@ -6,7 +6,6 @@ use super::view::Fact;
 use super::words::{self, joined};
 use crate::cohort::format::{ArmRole, Comparison, Gate, Presence, RunStatus, Verdict, WarningKind};
 use crate::remarks;
-use crate::sorting::Sorting;
 use crate::text::{change, count, percent};
 
 impl From<Gate> for Tone {
@@ -101,7 +100,7 @@ pub fn open(sealed: &Sealed) -> Vec<String> {
         format!("{subject}: {} against {}{size} {doubt}; {need}{rare}", row.arm, row.against)
     };
     let mut rows = Vec::from_iter(open_rows(sealed));
-    rows.order_by(|a, b| {
+    rows.sort_by(|a, b| {
         b.greatest_loss().unwrap_or(f64::MAX).total_cmp(&a.greatest_loss().unwrap_or(f64::MAX))
     });
     let holding = sealed.results.warnings.iter().filter(|warning| warning.kind.holds_gate());
@@ -120,7 +119,7 @@ pub fn remedy(sealed: &Sealed) -> Option<Fact> {
     };
     let enough = |need: fn(&Comparison) -> Option<u64>| {
         let mut needs = Vec::from_iter(rows.iter().filter_map(|row| need(row)));
-        needs.order();
+        needs.sort();
         let last = needs.len().checked_sub(1)?;
         Some(needs[if results.gate.is_some() { last } else { last / 2 }])
     };

@@ -6,7 +6,6 @@ use super::sealed::Sealed;
 use super::table::{self, Medians, Row, Table};
 use super::words::{self, joined};
 use crate::cohort::format::{Comparison, Group, Interaction, Ranking, Verdict};
-use crate::sorting::Sorting;
 use crate::text::{change, percent};
 
 /// A sweep of one value is a pair like any other.
@@ -39,8 +38,8 @@ pub fn tables<'a>(
     }
     let place =
         |row: &&Comparison| (series.get(&key(row)).copied(), places.get(&*row.arm).copied());
-    rows.order_by_key(place);
-    edges.order_by_key(place);
+    rows.sort_by_key(place);
+    edges.sort_by_key(place);
     let ranked: HashMap<Key, &Ranking> =
         rankings.map(|it| ((&*it.case, it.benchmark.as_deref(), &*it.metric), it)).collect();
     let mut main = by_arm(sealed, &rows, [base, "arm"], medians, |row| row.arm.to_string());

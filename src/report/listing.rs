@@ -11,7 +11,6 @@ use super::table::Tone;
 use super::words::some_of;
 use crate::cohort::format::{Blob, Found, Target};
 use crate::cohort::output_path;
-use crate::sorting::Sorting;
 use crate::text::count;
 
 /// One pair of listings, however many arms and cases have it.
@@ -73,7 +72,7 @@ pub fn find(sealed: &Sealed) -> Result<Vec<Listing>> {
             }
         }
     })?;
-    listings.order_by_key(|listing| listing.changed_lines == 0);
+    listings.sort_by_key(|listing| listing.changed_lines == 0);
     Ok(listings)
 }
 

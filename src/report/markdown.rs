@@ -11,7 +11,6 @@ use super::table::{self, ROWS_AT_A_GLANCE, Row, Table, Tone};
 use super::view::{self, Notice, View};
 use super::words;
 use crate::cohort::format::Gate;
-use crate::sorting::Sorting;
 use crate::text::{count, plain, plain_lines};
 
 /// A comment on GitHub may have 65,536 characters, and a workflow may add some of its own.
@@ -108,7 +107,7 @@ impl Comment {
             let key = |row: &Row| (row.tone != Tone::Bad, !is_telling(row), row.rank());
             all.extend(rows.iter().enumerate().map(|(j, row)| (key(row), j, i)));
         }
-        all.order();
+        all.sort();
         let kept: HashSet<_> = all.into_iter().take(self.rows).map(|(_, j, i)| (i, j)).collect();
         let mut left_out = 0;
         for (i, (table, rows)) in tables.iter().zip(sorted).enumerate() {

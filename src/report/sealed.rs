@@ -14,7 +14,6 @@ use crate::cohort::format::{
 use crate::cohort::{self, Cohort, Digest, hash_stream};
 use crate::error::{damaged, refuse};
 use crate::privacy::unmask;
-use crate::sorting::Sorting;
 use crate::text::shell_word;
 
 const RECORDS: [&str; 8] = [
@@ -73,7 +72,7 @@ impl Sealed {
             true => cohort.read::<Omitted>(cohort::OMITTED)?.paths,
             false => Vec::new(),
         };
-        omitted.order();
+        omitted.sort();
         // The longer text first, while less else is held.
         let (results, plan) = (cohort.read(cohort::RESULTS)?, cohort.read(cohort::PLAN)?);
         Ok(Sealed {

@@ -10,7 +10,6 @@ use super::words::{self, amount, joined, signed};
 use crate::cohort::format::{
     ArmRole, ArmValue, Better, Comparison, Gate, GeometricMean, Group, MetricOrigin, Pair, Verdict,
 };
-use crate::sorting::Sorting;
 use crate::text::{change, percent, quantity};
 
 pub const ROWS_AT_A_GLANCE: usize = 10;
@@ -57,7 +56,7 @@ impl<'a> Table<'a> {
         let arms: BTreeSet<_> = rows.iter().filter_map(|row| Some(&row.comparison?.arm)).collect();
         if arms.len() == 1 {
             let weight = |row: &Row| row.comparison.map_or(0.0, gravity);
-            rows.order_by(|a, b| {
+            rows.sort_by(|a, b| {
                 let by_tone = (b.tone == Tone::Bad).cmp(&(a.tone == Tone::Bad));
                 by_tone.then(weight(b).total_cmp(&weight(a))).then(a.rank().cmp(&b.rank()))
             });
@@ -189,7 +188,7 @@ fn pair_table<'a>(
 ) -> Table<'a> {
     // Cases are in the order that their author chose, and a harness's benchmarks in none.
     if rows.iter().all(|row| row.benchmark.is_some()) {
-        rows.order_by(|a, b| gravity(b).total_cmp(&gravity(a)));
+        rows.sort_by(|a, b| gravity(b).total_cmp(&gravity(a)));
     }
     // Long names, such as whole commands, often start alike, so cutting them would not do.
     let Pair { arm, against, .. } = pair;

@@ -11,7 +11,6 @@ use super::table::{Row, Table};
 use super::{export, markdown, words};
 use crate::cohort::format::Comparison;
 use crate::privacy::secrets::conceal;
-use crate::sorting::Sorting;
 use crate::text::{plain, unit_for};
 
 /// An arm on a case, as its user wrote it.
@@ -126,7 +125,7 @@ impl<'a> Times<'a> {
         };
         let mut entries = Vec::from_iter(&self.entries);
         if layout.by_mean {
-            entries.order_by(|a, b| a.mean.total_cmp(&b.mean));
+            entries.sort_by(|a, b| a.mean.total_cmp(&b.mean));
         }
         (entries, unit, scale)
     }

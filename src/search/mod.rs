@@ -18,7 +18,6 @@ use std::ops::RangeInclusive;
 use crate::cohort::format::{
     Better, Culprit, Link, Outcome, Probe, Purpose, Reason, Search, Stretch, Verdict,
 };
-use crate::sorting::Sorting;
 use graph::Node;
 use study::Pace;
 
@@ -211,7 +210,7 @@ impl<'a> Walk<'a> {
         while !hunt.open.is_empty() {
             // A step keeps its size while a drift is halved, so the largest first finds every step.
             hunt.open
-                .order_by(|a, b| self.loss(&a.link).abs().total_cmp(&self.loss(&b.link).abs()));
+                .sort_by(|a, b| self.loss(&a.link).abs().total_cmp(&self.loss(&b.link).abs()));
             self.open = hunt.open.iter().map(|it| it.span.end() - it.span.start()).collect();
             let piece = hunt.open.pop().expect("one is open");
             let is_alike = |other: &mut Piece| other.link.verdict == piece.link.verdict;
@@ -336,7 +335,7 @@ impl<'a> Walk<'a> {
     fn check_rest(&mut self, hunt: &mut Hunt) -> Asked<()> {
         let bounds = hunt.closed.iter().flat_map(|(span, _)| [*span.start(), *span.end()]);
         let mut places = Vec::from_iter(bounds.chain([0, hunt.line.len() - 1]));
-        places.order();
+        places.sort();
         places.dedup();
         let spans = Vec::from_iter(places.windows(2).map(|pair| pair[0]..=pair[1]));
         if spans.iter().all(|span| hunt.searched.contains(span)) {
@@ -359,7 +358,7 @@ fn has_verdict(probe: &Probe) -> bool {
 
 /// Oldest first, with drifts that touch made one.
 fn in_order(mut closed: Vec<(Span, Found)>) -> Found {
-    closed.order_by_key(|(span, _)| *span.start());
+    closed.sort_by_key(|(span, _)| *span.start());
     let mut all = Found::default();
     for (_, found) in closed {
         all.culprits.extend(found.culprits);

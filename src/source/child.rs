@@ -59,7 +59,6 @@ pub fn supervised(command: &Command, dir: &Path, stdin: Option<&Path>) -> Result
         counters: &[],
         max_output: u64::MAX,
         outputs: &[],
-        traces: None,
     };
     match Launcher::start(&alive)?.run(&launch)?.ending {
         Ending::Exited(0) => Ok(()),

@@ -7,7 +7,7 @@ mod audit_forgeries;
 mod audit_fuzz;
 mod audit_shown;
 mod authoring;
-mod batches;
+mod visits;
 mod bisect;
 mod cache;
 mod compare;

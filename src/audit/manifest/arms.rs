@@ -9,7 +9,6 @@ use super::document::Node;
 use super::{masks, same, within, words_of};
 use crate::audit::findings::{Checked, Fault, Trouble, demand, wrong};
 use crate::cohort::format::{self, ArmRole, Change, Named, Plan, Value};
-use crate::sorting::Sorting;
 
 pub type Knobs<'a> = BTreeMap<&'a str, Value>;
 
@@ -56,7 +55,7 @@ pub fn check<'a>(
     let mut maker = Maker { root, plan, left: planned.iter().collect(), made, groups };
     let tables = root["arms"].entries().map(|(table, it)| Ok((role_of(table, it)?, table)));
     let mut waiting: Vec<_> = tables.collect::<Checked<_>>()?;
-    waiting.order();
+    waiting.sort();
     while let Some(at) = waiting.iter().position(|it| !maker.bases(it.0, it.1).is_empty()) {
         let (role, table) = waiting.remove(at);
         maker.table(role, table)?;
@@ -75,7 +74,7 @@ pub fn check<'a>(
         });
         same("`groups`", &groups.collect(), &maker.groups)?;
     }
-    maker.made.order_by_key(|arm| planned.iter().position(|it| it.name == arm.planned.name));
+    maker.made.sort_by_key(|arm| planned.iter().position(|it| it.name == arm.planned.name));
     Ok(maker.made)
 }
 
@@ -162,7 +161,7 @@ impl<'a> Maker<'a> {
         let last = planned.and_then(|group| named(group.arms.last()?));
         let lineage = std::iter::successors(last, |arm| named(arm.against.as_ref()?));
         let turned = Vec::from_iter(lineage.take(axes.len()).flat_map(|arm| &arm.change));
-        axes.order_by_key(|(knob, _)| Reverse(turned.iter().position(|it| it.knob == *knob)));
+        axes.sort_by_key(|(knob, _)| Reverse(turned.iter().position(|it| it.knob == *knob)));
 
         let mut found = (group, vec![self.name(base)], 0);
         self.extend(&mut found, (table, suffix, is_grid), base, &[], &axes)?;

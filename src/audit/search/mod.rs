@@ -12,7 +12,6 @@ use crate::cohort::format::{
 };
 use crate::cohort::search::{PROBES, SEARCH, STUDY, SearchDir};
 use crate::cohort::{self, Cohort, Digest, IdPrefix};
-use crate::sorting::Sorting;
 
 /// What a probe's own cohort says, once that has passed its audit.
 #[derive(Clone)]
@@ -82,7 +81,7 @@ fn check_files(dir: &SearchDir) -> Vec<String> {
             problems.push(format!("{SEARCH} does not list {path} once"));
         }
     }
-    problems.order();
+    problems.sort();
     problems
 }
 

@@ -18,7 +18,6 @@ use crate::cache::relocate::{Move, Places};
 use crate::cohort::format::{Content, TreeEntry};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, stays_inside, times};
-use crate::sorting::Sorting;
 
 #[derive(Default)]
 pub struct Supply {
@@ -43,7 +42,7 @@ impl Supply {
     pub(super) fn new(record: Arc<Record>, files: PathBuf, places: Places, work: &Path) -> Supply {
         let of_unit = |unit: &Stored| Vec::from_iter(unit.files.iter().map(|it| (unit.made, it.1)));
         let mut ages: Vec<_> = record.units.values().flat_map(of_unit).collect();
-        ages.order();
+        ages.sort();
         ages.dedup();
         let (dir, work) = (Path::new(&places.root).join(&places.dirs[0]), work.to_owned());
         Supply { record, files, places, dir, work, ages, ..Supply::default() }

@@ -12,7 +12,6 @@ use crate::draft::{Arm, Draft, Measure, Replay, Rule, Run, Step, Table, literal,
 use crate::error::refuse;
 use crate::privacy::mask;
 use crate::report::times::Timed;
-use crate::sorting::Sorting;
 use crate::text::{count, plain, shell_word};
 
 pub struct Study<'a> {
@@ -360,7 +359,7 @@ impl<'a> Study<'a> {
             });
         }
         if self.is_sweep() {
-            timed.order_by_key(|timed| self.rank(&timed.parameters));
+            timed.sort_by_key(|timed| self.rank(&timed.parameters));
         }
         timed
     }

@@ -5,7 +5,6 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::{Arm, Better, Comparison, Gate, Plan, Results, Verdict};
-use crate::sorting::Sorting;
 
 const MOST_CLAIMED: usize = 20;
 
@@ -48,7 +47,7 @@ pub struct Claimed {
 impl Claim {
     pub fn of(plan: &Plan, results: &Results) -> Claim {
         let mut rows = Vec::from_iter(&results.comparisons);
-        rows.order_by(|a, b| a.worst_first(b));
+        rows.sort_by(|a, b| a.worst_first(b));
         let claimed = |row: &&Comparison| Claimed {
             case: row.case.to_string(),
             benchmark: row.benchmark.clone(),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::sorting::Sorting;
 
 /// Text that takes 16 bytes, and no allocation if it has fewer.
 pub type Name = ecow::EcoString;
@@ -101,7 +100,7 @@ impl<K: Into<Name>, V> FromIterator<(K, V)> for Named<V> {
 impl<V> Named<V> {
     fn of(mut entries: Vec<(Name, V)>) -> Self {
         entries.reverse();
-        entries.order_by(|a, b| a.0.cmp(&b.0));
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
         entries.dedup_by(|a, b| a.0 == b.0);
         Named(fitted(entries))
     }

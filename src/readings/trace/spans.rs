@@ -6,7 +6,6 @@ use super::super::{Result, quote};
 use super::stream::Event;
 use super::{Span, Track};
 use crate::error::fail;
-use crate::sorting::Sorting;
 
 /// What a span's beginning and its end have in common.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +62,7 @@ impl Edges {
         let mut spans = Vec::new();
         for (nest, mut edges) in self.nests {
             let is_async = matches!(nest, Nest::Async { .. });
-            edges.order_by(|a, b| a.at.total_cmp(&b.at));
+            edges.sort_by(|a, b| a.at.total_cmp(&b.at));
             let mut open = Open::default();
             for edge in edges {
                 if edge.begins {

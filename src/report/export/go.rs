@@ -12,7 +12,6 @@ use crate::readings;
 use crate::report::sealed::Sealed;
 use crate::report::series::Catalog;
 use crate::report::view;
-use crate::sorting::Sorting;
 use crate::text::{nanoseconds_in, plain};
 
 pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
@@ -35,7 +34,7 @@ pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         Ok(())
     })?;
     // benchstat takes the first arm that it sees for its base.
-    lines.order_by_key(|line| line.arm);
+    lines.sort_by_key(|line| line.arm);
     let zeros = lines.iter().flat_map(|line| &line.values).filter(|(_, value)| *value == 0.0);
     let with_zeros: HashSet<&String> = zeros.map(|(unit, _)| unit).collect();
     // benchstat turns `ns` into `sec` and `MB` into `B`, but not beside a 0, which so lands in
@@ -86,7 +85,7 @@ fn lines_of(Sealed { plan, results, .. }: &Sealed, catalog: &Catalog, visit: &Vi
     let iterations = calls.or(visit.python.as_ref().map(|seen| seen.calls)).unwrap_or(1).max(1);
     let line = |(benchmark, mut values): (_, Vec<(String, f64)>)| {
         // Some readers look only at the first value, and expect the time there.
-        values.order_by_key(|(unit, _)| unit != "ns/op");
+        values.sort_by_key(|(unit, _)| unit != "ns/op");
         let name = name(&plan.name, &visit.case, benchmark, &visit.arm);
         Line { arm: plan.arm_index(&visit.arm), name, iterations, values }
     };

@@ -11,7 +11,6 @@ use crate::cohort::format::{Artifact, Comparison, Receipt, Series, Task};
 use crate::report::sealed::Sealed;
 use crate::report::series::{self, Catalog};
 use crate::report::{table, words};
-use crate::sorting::Sorting;
 use crate::text::{plain, quantity, unit_for};
 
 #[derive(Serialize)]
@@ -55,7 +54,7 @@ pub fn write(sealed: &Sealed, plots: &Plots, out: &mut dyn Write) -> Result<()> 
     let written = sealed.plan.groups.iter().flat_map(|group| group.arms.iter().skip(1));
     let places: HashMap<_, usize> = written.zip(0..).collect();
     let mut order = Vec::from_iter(0..sealed.plan.arms.len());
-    order.order_by_key(|&arm| places.get(&sealed.plan.arms[arm].name));
+    order.sort_by_key(|&arm| places.get(&sealed.plan.arms[arm].name));
     let data = Data {
         arms: inert(sealed.plan.arms.iter().map(|arm| &arm.name)),
         order,

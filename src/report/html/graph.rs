@@ -11,7 +11,6 @@ use crate::cohort::format::{TaskStatus, Work};
 use crate::report::screen::cut;
 use crate::report::sealed::Sealed;
 use crate::report::table::Tone;
-use crate::sorting::Sorting;
 use crate::text::count;
 
 const MOST_BOXES: usize = 200;
@@ -128,7 +127,7 @@ impl Layout {
                 (depth < column && column < reach[i]).then(|| (before(i), 0, i))
             });
         let mut wishes: Vec<_> = wishes.collect();
-        wishes.order_by_key(|&(wish, size, i)| (wish, size == 0, i));
+        wishes.sort_by_key(|&(wish, size, i)| (wish, size == 0, i));
         let mut top = GAP;
         for (wish, size, group) in wishes {
             let middle = wish.max(top + size / 2);

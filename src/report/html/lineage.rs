@@ -11,7 +11,6 @@ use serde::Serialize;
 use crate::cohort::format::{LINKS, Late, Piece, Setup, Subject, Task, TaskId, Text};
 use crate::report::origins::{self, Line};
 use crate::report::sealed::Sealed;
-use crate::sorting::Sorting;
 use crate::text::plain;
 
 const MOST_FILES: usize = 4;
@@ -45,7 +44,7 @@ impl<T: Eq + Hash> Numbered<T> {
 
     fn in_order(self) -> impl Iterator<Item = T> {
         let mut all = Vec::from_iter(self.0);
-        all.order_by_key(|(_, number)| *number);
+        all.sort_by_key(|(_, number)| *number);
         all.into_iter().map(|(thing, _)| thing)
     }
 }

@@ -12,7 +12,6 @@ use super::sealed::Sealed;
 use super::words::{self, joined, some_of};
 use super::{failures, table, view};
 use crate::cohort::format::{ExecutorKind, Fingerprint, TaskStatus, Verdict};
-use crate::sorting::Sorting;
 use crate::text::count;
 
 /// The lines that one fact may take on the one screen.
@@ -50,7 +49,7 @@ pub fn provenance(sealed: &Sealed) -> Vec<(&'static str, Vec<String>)> {
         provenance.tools.iter().partition(|t| t.library);
     // The nodes of a cluster mostly have the same ones.
     programs.dedup_by_key(|tool| (&tool.path, tool.sha256));
-    programs.order_by_key(|tool| tool.name.is_none());
+    programs.sort_by_key(|tool| tool.name.is_none());
     let names = libraries.iter().filter_map(|library| library.path.rsplit('/').next());
     let names = std::collections::BTreeSet::from_iter(names);
     let libraries = (!libraries.is_empty()).then(|| some_of(names, MOST));

@@ -16,7 +16,6 @@ use super::{Export, fields, promisor, records, submodule};
 use crate::cohort::tree::NodeKind;
 use crate::error::fail;
 use crate::parallel;
-use crate::sorting::Sorting;
 use crate::source::credentials;
 use crate::source::path::copy;
 use crate::source::writer::utf8;
@@ -174,7 +173,7 @@ fn exists(repository: &Repository, path: &[u8]) -> bool {
 pub fn ranks(times: &[i64], is_own: impl Iterator<Item = bool>) -> Vec<i64> {
     let mut own: Vec<i64> =
         times.iter().zip(is_own).filter_map(|(time, is_own)| is_own.then_some(*time)).collect();
-    own.order();
+    own.sort();
     own.dedup();
     let rank = |time| own.binary_search(time).map_or_else(|gap| 2 * gap, |at| 2 * at + 1);
     times.iter().map(|time| rank(time) as i64).collect()

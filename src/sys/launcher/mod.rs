@@ -6,7 +6,6 @@
 
 mod resident;
 mod serve;
-mod slim;
 mod spawn;
 mod sweep;
 mod tether;
@@ -73,40 +72,6 @@ pub struct Launch<'a> {
     /// The bytes that stdout, stderr and each of `outputs` may grow to.
     pub max_output: u64,
     pub outputs: &'a [PathBuf],
-    /// For a command in a [`Batch`].
-    pub traces: Option<Traces<'a>>,
-}
-
-/// Where a command may leave something that the runner must see to before the next one starts.
-#[derive(Clone, Copy, Debug)]
-pub struct Traces<'a> {
-    /// It is absent beforehand.
-    pub file: &'a Path,
-    /// They are empty beforehand.
-    pub dirs: &'a [PathBuf],
-}
-
-/// Commands that run one after another while the runner sleeps, for as long as none leaves a trace.
-#[derive(Default)]
-pub struct Batch {
-    requests: Vec<u8>,
-    count: usize,
-}
-
-impl Batch {
-    pub fn add(&mut self, launch: &Launch) -> Result<()> {
-        self.count += 1;
-        wire::encode(launch, &mut self.requests)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.count == 0
-    }
-
-    /// The launcher holds a whole batch, and its memory is the floor under each command's peak.
-    pub fn is_full(&self) -> bool {
-        self.requests.len() > 96 << 10
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,8 +110,6 @@ pub struct Exit {
     pub max_rss: u64,
     pub has_stdout: bool,
     pub has_stderr: bool,
-    /// It exited with 0 and has its counts, and left no output, no process and nothing in its `traces`.
-    pub traceless: bool,
     /// For each counter; `None` if the kernel did not keep it running all the time.
     pub counts: [Option<u64>; 2],
 }
@@ -176,41 +139,21 @@ impl Launcher {
     pub fn run(&mut self, launch: &Launch) -> Result<Exit> {
         self.begin(launch)?;
         await_bytes(&self.socket);
-        self.ended()
-    }
-
-    /// Runs commands up to the first that is not `traceless`, and tells how each ended.
-    pub fn run_batch(&mut self, batch: Batch) -> Result<Vec<Exit>> {
-        self.send(&batch)?;
-        await_bytes(&self.socket);
-        let mut exits: Vec<Exit> = Vec::with_capacity(batch.count);
-        while exits.len() < batch.count && exits.last().is_none_or(|exit| exit.traceless) {
-            exits.push(self.ended()?);
-        }
-        Ok(exits)
-    }
-
-    /// Starts a command that [`Launcher::stop`] will end.
-    pub fn begin(&mut self, launch: &Launch) -> Result<()> {
-        let mut batch = Batch::default();
-        batch.add(launch)?;
-        self.send(&batch)
-    }
-
-    fn send(&mut self, batch: &Batch) -> Result<()> {
-        signals::check()?;
-        let sent = self.socket.write_all(&wire::framed(&batch.requests));
-        signals::check()?;
-        sent.context("the launcher has died")
-    }
-
-    fn ended(&mut self) -> Result<Exit> {
         let exit = self.reply()?;
         if exit.ending == Ending::Stopped {
             // Someone signalled the launcher itself, as a cluster does to end a job.
             return Err(Interrupted(libc::SIGTERM).into());
         }
         Ok(exit)
+    }
+
+    /// Starts a command that [`Launcher::stop`] will end.
+    pub fn begin(&mut self, launch: &Launch) -> Result<()> {
+        let request = wire::encode(launch)?;
+        signals::check()?;
+        let sent = self.socket.write_all(&request);
+        signals::check()?;
+        sent.context("the launcher has died")
     }
 
     /// Whether the command that was begun has ended by itself.

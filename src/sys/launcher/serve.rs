@@ -1,11 +1,10 @@
 //! The launcher's own life: take a request, run it, wait, clean up, reply.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::mem::{ManuallyDrop, zeroed};
 use std::os::fd::FromRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -16,7 +15,7 @@ use super::spawn::{self, Child};
 use super::sweep::{self, Reaper};
 use super::tether::Tethers;
 use super::wire::{self, Request};
-use super::{ARGUMENT, Ending, Exit, await_bytes, slim};
+use super::{ARGUMENT, Ending, Exit, await_bytes};
 use crate::sys::signals::is_ignored;
 use crate::sys::usage::cpu_ns;
 
@@ -47,7 +46,6 @@ pub fn serve_if_asked() {
     let _ = rustix::process::setsid();
     catch_signals();
     sweep::adopt_orphans();
-    slim::prepare();
     // The copy that a fork makes holds only the pages that it goes on to touch, which keeps the
     // floor under every child's peak memory low. The original cleans up if the copy is killed.
     // SAFETY: this process has one thread, and neither copy runs exit handlers.
@@ -101,32 +99,20 @@ fn catch_signals() {
 fn serve() -> io::Result<()> {
     // SAFETY: descriptor 0 is open for the life of the process, and is never closed through this.
     let socket = ManuallyDrop::new(unsafe { File::from_raw_fd(SOCKET) });
-    let (mut bytes, mut replies) = (Vec::new(), Vec::new());
+    let mut bytes = Vec::new();
     let mut tethers = Tethers::new();
     let mut reported_ns = 0;
     loop {
         let mut length = [0; 8];
         await_bytes(&*socket);
         (&*socket).read_exact(&mut length)?;
-        // Never shortened, or each batch would fill it with zeros again.
-        let length = u64::from_ne_bytes(length) as usize;
-        bytes.resize(length.max(bytes.len()), 0);
-        (&*socket).read_exact(&mut bytes[..length])?;
-        replies.clear();
-        let mut requests = wire::requests(&bytes[..length]).peekable();
-        while let Some(request) = requests.next() {
-            let exit = run(&request.ok_or(io::ErrorKind::InvalidData)?, &mut tethers);
-            let is_last = !exit.traceless || requests.peek().is_none();
-            let own_ns = if is_last { cpu_ns(libc::RUSAGE_SELF) } else { reported_ns };
-            let used_ns = own_ns.saturating_sub(reported_ns) + exit.user_ns + exit.sys_ns;
-            replies.extend_from_slice(&wire::encode_reply(&exit, used_ns));
-            reported_ns = own_ns;
-            if is_last {
-                break;
-            }
-        }
-        // All at once, since the runner must not wake while a command is timed.
-        (&*socket).write_all(&replies)?;
+        bytes.resize(u64::from_ne_bytes(length) as usize, 0);
+        (&*socket).read_exact(&mut bytes)?;
+        let exit = run(&wire::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?, &mut tethers);
+        let own_ns = cpu_ns(libc::RUSAGE_SELF);
+        let used_ns = own_ns.saturating_sub(reported_ns) + exit.user_ns + exit.sys_ns;
+        reported_ns = own_ns;
+        (&*socket).write_all(&wire::encode_reply(&exit, used_ns))?;
     }
 }
 
@@ -140,7 +126,6 @@ fn run(request: &Request, tethers: &mut Tethers) -> Exit {
         max_rss: 0,
         has_stdout: false,
         has_stderr: false,
-        traceless: false,
         counts: [None; 2],
     };
     let child = match spawn::start(request) {
@@ -166,16 +151,9 @@ fn run(request: &Request, tethers: &mut Tethers) -> Exit {
         exit.ending = Ending::Overflowed(request.max_output);
         cut_short(request);
     }
-    let mut is_counted = true;
     for (count, counter) in exit.counts.iter_mut().zip(&child.counters) {
         *count = counter.read().ok().flatten();
-        is_counted &= count.is_some();
     }
-    exit.traceless = exit.ending == Ending::Exited(0)
-        && is_counted
-        && !exit.leftover
-        && printed == [0, 0]
-        && is_untouched(&request.traces);
     Exit { user_ns: reaper.user_ns, sys_ns: reaper.sys_ns, max_rss: reaper.max_rss, ..exit }
 }
 
@@ -212,14 +190,6 @@ fn await_end(
         };
         return (ending, now);
     }
-}
-
-fn is_untouched(traces: &[&CStr]) -> bool {
-    let [file, dirs @ ..] = traces else { return false };
-    let is_empty = |dir: &&CStr| {
-        std::fs::read_dir(OsStr::from_bytes(dir.to_bytes())).is_ok_and(|mut it| it.next().is_none())
-    };
-    rustix::fs::lstat(*file).is_err() && dirs.iter().all(is_empty)
 }
 
 /// The sizes of stdout and stderr.

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Ending, Exit, Launch, Part, Traces};
+use super::{Ending, Exit, Launch, Part};
 use crate::sys::perf;
 
 const WORD: usize = size_of::<u64>();
-pub const REPLY_BYTES: usize = 14 * WORD;
+pub const REPLY_BYTES: usize = 13 * WORD;
 const NONE: u64 = u64::MAX;
 const PARTS: [Part; 6] =
     [Part::Directory, Part::Stdin, Part::Logs, Part::Cpus, Part::Counters, Part::Program];
@@ -29,37 +29,18 @@ pub struct Request<'a> {
     pub stderr: &'a CStr,
     pub program: &'a CStr,
     pub outputs: Vec<&'a CStr>,
-    /// The file and then the directories, or nothing.
-    pub traces: Vec<&'a CStr>,
     pub argv: Vec<&'a CStr>,
     pub env: Vec<&'a CStr>,
 }
 
-/// A message: its length, and then its requests.
-pub fn framed(requests: &[u8]) -> Vec<u8> {
-    [&(requests.len() as u64).to_ne_bytes(), requests].concat()
-}
-
-/// The requests of a message.
-pub fn requests(mut bytes: &[u8]) -> impl Iterator<Item = Option<Request<'_>>> {
-    std::iter::from_fn(move || {
-        let (length, rest) = bytes.split_first_chunk()?;
-        let request;
-        (request, bytes) = rest.split_at_checked(u64::from_ne_bytes(*length) as usize)?;
-        Some(decode(request))
-    })
-}
-
-/// Adds the length of the request to `out`, and then the request.
-pub fn encode(launch: &Launch, out: &mut Vec<u8>) -> Result<()> {
+/// The length of the request, and then the request.
+pub fn encode(launch: &Launch) -> Result<Vec<u8>> {
     let process = launch.process;
     let timeout = process.timeout.map_or(NONE, |timeout| timeout.as_nanos() as u64);
-    let traces = launch.traces.map_or(0, |traces| 1 + traces.dirs.len());
     let lengths = [
         launch.cpus.len(),
         launch.counters.len(),
         launch.outputs.len(),
-        traces,
         process.argv.len(),
     ];
     let words = [0, timeout, launch.max_output]
@@ -67,8 +48,7 @@ pub fn encode(launch: &Launch, out: &mut Vec<u8>) -> Result<()> {
         .chain(lengths.map(|length| length as u64))
         .chain(launch.cpus.iter().map(|cpu| u64::from(*cpu)))
         .chain(launch.counters.iter().map(|event| event.0));
-    let start = out.len();
-    words.for_each(|word| out.extend_from_slice(&word.to_ne_bytes()));
+    let mut out = Vec::from_iter(words.flat_map(u64::to_ne_bytes));
 
     let mut string = |parts: &[&[u8]]| {
         for part in parts {
@@ -90,10 +70,6 @@ pub fn encode(launch: &Launch, out: &mut Vec<u8>) -> Result<()> {
     for path in launch.outputs {
         string(&[path.as_os_str().as_bytes()])?;
     }
-    if let Some(Traces { file, dirs }) = launch.traces {
-        string(&[file.as_os_str().as_bytes()])?;
-        dirs.iter().try_for_each(|dir| string(&[dir.as_os_str().as_bytes()]))?;
-    }
     for word in &process.argv {
         string(&[word.as_bytes()])?;
     }
@@ -102,20 +78,20 @@ pub fn encode(launch: &Launch, out: &mut Vec<u8>) -> Result<()> {
     for (name, value) in own.chain(extra) {
         string(&[name.as_bytes(), b"=", value.as_bytes()])?;
     }
-    let length = (out.len() - start - WORD) as u64;
-    out[start..start + WORD].copy_from_slice(&length.to_ne_bytes());
-    Ok(())
+    let length = (out.len() - WORD) as u64;
+    out[..WORD].copy_from_slice(&length.to_ne_bytes());
+    Ok(out)
 }
 
 /// Reads what follows the length.
-fn decode(mut bytes: &[u8]) -> Option<Request<'_>> {
+pub fn decode(mut bytes: &[u8]) -> Option<Request<'_>> {
     let mut word = || {
         let (word, rest) = bytes.split_first_chunk()?;
         bytes = rest;
         Some(u64::from_ne_bytes(*word))
     };
     let [timeout, max_output] = [word()?, word()?];
-    let [cpus, counters, outputs, traces, argv] = [word()?, word()?, word()?, word()?, word()?];
+    let [cpus, counters, outputs, argv] = [word()?, word()?, word()?, word()?];
     let cpus = (0..cpus).map(|_| Some(word()? as u32)).collect::<Option<_>>()?;
     let counters = (0..counters).map(|_| word().map(perf::Event)).collect::<Option<_>>()?;
     let mut strings = std::iter::from_fn(|| {
@@ -134,7 +110,6 @@ fn decode(mut bytes: &[u8]) -> Option<Request<'_>> {
         stderr: strings.next()?,
         program: strings.next()?,
         outputs: strings.by_ref().take(outputs as usize).collect(),
-        traces: strings.by_ref().take(traces as usize).collect(),
         argv: strings.by_ref().take(argv as usize).collect(),
         env: strings.collect(),
     })
@@ -150,7 +125,7 @@ pub fn encode_reply(exit: &Exit, cpu_ns: u64) -> [u8; REPLY_BYTES] {
         Ending::Overflowed(limit) => [4, limit, 0],
         Ending::NotStarted(part, errno) => [5, errno as u64, part as u64],
     };
-    let flags = [exit.leftover, exit.has_stdout, exit.has_stderr, exit.traceless].map(u64::from);
+    let flags = [exit.leftover, exit.has_stdout, exit.has_stderr].map(u64::from);
     let figures = [exit.wall_ns, exit.user_ns, exit.sys_ns, exit.max_rss, cpu_ns];
     let counts = exit.counts.map(|count| count.unwrap_or(NONE));
     let words = [&ending[..], &flags, &figures, &counts].concat();
@@ -164,7 +139,7 @@ pub fn encode_reply(exit: &Exit, cpu_ns: u64) -> [u8; REPLY_BYTES] {
 pub fn decode_reply(bytes: &[u8; REPLY_BYTES]) -> (Exit, u64) {
     let words: [u64; REPLY_BYTES / WORD] =
         std::array::from_fn(|i| u64::from_ne_bytes(bytes.as_chunks().0[i]));
-    let [kind, number, part, leftover, has_stdout, has_stderr, traceless, figures @ ..] = words;
+    let [kind, number, part, leftover, has_stdout, has_stderr, figures @ ..] = words;
     let [wall_ns, user_ns, sys_ns, max_rss, cpu_ns, counts @ ..] = figures;
     let ending = match kind {
         0 => Ending::Exited(number as i32),
@@ -174,8 +149,8 @@ pub fn decode_reply(bytes: &[u8; REPLY_BYTES]) -> (Exit, u64) {
         4 => Ending::Overflowed(number),
         _ => Ending::NotStarted(PARTS[part as usize], number as i32),
     };
-    let [leftover, has_stdout, has_stderr, traceless] =
-        [leftover, has_stdout, has_stderr, traceless].map(|it| it != 0);
+    let [leftover, has_stdout, has_stderr] =
+        [leftover, has_stdout, has_stderr].map(|it| it != 0);
     let counts = counts.map(|count| (count != NONE).then_some(count));
     let exit = Exit {
         ending,
@@ -186,7 +161,6 @@ pub fn decode_reply(bytes: &[u8; REPLY_BYTES]) -> (Exit, u64) {
         max_rss,
         has_stdout,
         has_stderr,
-        traceless,
         counts,
     };
     (exit, cpu_ns)

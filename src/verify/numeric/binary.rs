@@ -10,7 +10,6 @@ use super::Trouble;
 use super::tally::Number;
 use crate::cohort::format::Dtype;
 use crate::error::error;
-use crate::sorting::Sorting;
 use crate::text::count;
 
 /// The elements in memory at once.
@@ -115,7 +114,7 @@ impl Elements {
         // The window's elements are scattered over the file, so fetch them in the file's order.
         let mut places: Vec<(u64, usize)> =
             wanted.map(|index| column_major_index(index, shape)).zip(0..).collect();
-        places.order();
+        places.sort();
         let mut span = Vec::new();
         for run in places.chunk_by(|a, b| b.0 - a.0 <= NEAR && a.0 / WINDOW == b.0 / WINDOW) {
             let (first, last) = (run[0].0, run[run.len() - 1].0);

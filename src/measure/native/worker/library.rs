@@ -11,7 +11,6 @@ use object::{Object, ObjectSymbol};
 use crate::cohort::format::VisitStatus;
 use crate::error::error;
 use crate::measure::native::job::{Fault, name_of};
-use crate::sorting::Sorting;
 
 /// Loads `path` for good, with every symbol bound now and not inside a timed call.
 pub fn find(path: &Path, entry: &str) -> Result<*const c_void, Fault> {
@@ -71,7 +70,7 @@ fn hint(path: &Path, entry: &str) -> String {
         return "it exports no function; in C drop `static`, and in Rust add #[unsafe(no_mangle)]"
             .into();
     }
-    names.order_by_key(|name| strsim::levenshtein(name, entry));
+    names.sort_by_key(|name| strsim::levenshtein(name, entry));
     let more = if names.len() > LISTED { ", ..." } else { "" };
     names.truncate(LISTED);
     format!("it exports {}{more}", names.join(", "))

@@ -1,4 +1,4 @@
-//! Brief and silent commands run ahead of their visits, and nothing tells but the speed.
+//! Each run of a command belongs to one visit: its variables, what it leaves behind, and its failure.
 
 use crate::processes::run_and_suspend;
 use crate::support::{Space, TWO_ARMS};
