@@ -8,10 +8,7 @@ use regex::Regex;
 
 /// From the bottom up. A module may use those before it, in its own layer too.
 const LAYERS: [(&str, &[&str]); 7] = [
-    (
-        "format",
-        &["text", "error", "parallel", "privacy", "cohort", "readings", "remarks"],
-    ),
+    ("format", &["text", "error", "parallel", "privacy", "cohort", "readings", "remarks"]),
     ("readers", &["audit", "report"]),
     ("design", &["stats", "manifest", "plan", "analysis", "search"]),
     ("execution", &["sys", "source", "exec", "relink"]),

@@ -4,9 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Facts, Timed};
-use crate::cohort::format::{
-    ArmRole, Blob, Caution, Found, Named, Setup, Task, TaskId, Visit, Warning,
-};
+use crate::cohort::format::{ArmRole, Blob, Caution, Found, Setup, Task, TaskId, Visit, Warning};
 use crate::remarks;
 
 /// What the passed visits of one arm on one case have shown, in any stage.
@@ -15,7 +13,7 @@ pub struct Habit {
     visits: u32,
     /// By the position of a rule that only warns.
     misses: BTreeMap<u32, Misses>,
-    outputs: Named<Stream>,
+    outputs: BTreeMap<String, Stream>,
     /// The most in any one visit.
     failed_heads: FailedHeads,
 }
@@ -59,7 +57,7 @@ impl Habit {
             misses.lines_in_all &= lines;
         }
         for (name, blob) in visit.outputs.iter() {
-            let stream = self.outputs.entry(name);
+            let stream = self.outputs.entry(name.clone()).or_default();
             stream.changes += u32::from(stream.last.replace(*blob).is_some_and(|it| it != *blob));
             stream.was_empty |= blob.bytes == 0;
         }

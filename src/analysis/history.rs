@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::conduct::Conduct;
 use super::habits::Habit;
 use crate::cohort::format::{
-    AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, MetricOrigin, Named, Offset, Outputs, Plan,
-    Record, Series, Stage, Visit, VisitStatus,
+    AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, MetricOrigin, Offset, Outputs, Plan, Record,
+    Series, Stage, Visit, VisitStatus,
 };
 use crate::plan::order;
 use crate::readings::{self, entry};
@@ -45,8 +45,8 @@ pub struct History {
 #[derive(Default)]
 pub struct Scored {
     pub positions: Vec<u32>,
-    plain: Named<Column>,
-    benchmarks: BTreeMap<String, Named<Column>>,
+    plain: BTreeMap<String, Column>,
+    benchmarks: BTreeMap<String, BTreeMap<String, Column>>,
 }
 
 #[derive(Default)]
@@ -135,7 +135,7 @@ impl History {
     fn score(&mut self, arm: usize, visit: &Visit) {
         if (visit.round, visit.position) == (0, 0) {
             // They have served to fix the schedule.
-            self.verified.iter_mut().for_each(|verified| verified.samples = Named::default());
+            self.verified.iter_mut().for_each(|verified| verified.samples = BTreeMap::default());
         }
         self.scored[arm].add(visit);
         for found in readings::offsets(&visit.round_trips).unwrap_or_default() {
@@ -156,7 +156,7 @@ impl History {
         let kept = round as usize;
         for scored in &mut self.scored {
             scored.positions.truncate(kept);
-            let named = scored.benchmarks.values_mut().flat_map(Named::values_mut);
+            let named = scored.benchmarks.values_mut().flat_map(BTreeMap::values_mut);
             for column in scored.plain.values_mut().chain(named) {
                 column.several.truncate(column.several.partition_point(|it| it.0 < round));
                 column.values.truncate(kept);
@@ -219,7 +219,7 @@ impl History {
                 && self.verified[arm].outputs.get(output) != Some(blob)
                 && visit.samples.contains_key(name)
             {
-                visit.samples.entry(name).fill(blob.bytes as f64);
+                visit.samples.entry(name.clone()).or_default().fill(blob.bytes as f64);
             }
         }
     }
@@ -245,7 +245,7 @@ impl Scored {
                 Some(name) => entry(&mut self.benchmarks, name),
                 None => &mut self.plain,
             };
-            let column = columns.entry(metric);
+            let column = columns.entry(metric.to_owned()).or_default();
             column.values.resize(round, f64::NAN);
             column.values.push(stats::mean(values));
             if values.len() > 1 {

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use crate::cohort::format::{
     Case, CaseSchedule, Failure, Finished, Look, Node, Plan, Qualification, RULES, Results,
-    RunStatus, Schedule, Series, TaskId, Version, fitted,
+    RunStatus, Schedule, Series, TaskId, Version,
 };
 use history::History;
 use judge::Judge;
@@ -73,7 +73,7 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
                 !voided && !history.has_failed() && endings.values().all(Option::is_some);
             let last = endings.values().flatten().copied().max_by_key(|look| look.rounds);
             let ending = last.filter(|_| has_results);
-            let endings = fitted(endings.into_iter().collect()).into();
+            let endings = endings.into_iter().collect();
             Timed { case, schedule: planned, history, judge, endings, ending }
         })
         .collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::history::History;
 use super::validity::describe;
 use crate::cohort::format::{
-    Case, CaseSchedule, Plan, Schedule, Series, Shelf, Version, Visit, VisitStatus,
+    Case, CaseSchedule, Plan, Schedule, Series, Version, Visit, VisitStatus,
 };
 use crate::plan::order;
 use crate::stats::signed_rank::least_units;
@@ -17,10 +17,8 @@ const MOST_ROUNDS: u64 = 20_000;
 
 /// The series of every case and `m`, with no rounds yet.
 pub fn untimed(plan: &Plan, histories: &[History]) -> Schedule {
-    let mut shelf = Shelf::new();
     let case = |(case, history): (&Case, &History)| {
-        let mut series = series(plan, history.verified_in(None)).into();
-        shelf.share(&mut series);
+        let series = series(plan, history.verified_in(None));
         let (looks, rounds, padding) = Default::default();
         CaseSchedule { case: case.id.clone(), series, looks, rounds, padding }
     };
@@ -38,7 +36,7 @@ pub fn add_rounds(
     histories: &[History],
     parent: Option<&Schedule>,
 ) {
-    let (m, mut shelf) = (schedule.m, Shelf::new());
+    let m = schedule.m;
     let cases = schedule.cases.iter_mut().zip(histories).enumerate();
     for (index, (case, history)) in cases.filter(|(_, (_, history))| history.is_verified()) {
         let recorded =
@@ -47,9 +45,7 @@ pub fn add_rounds(
         let rounds = rounds.unwrap_or_else(|| fill_budget(plan, history, m));
         let names = |round| {
             let arms = order::round(plan, &case.case, round).into_iter();
-            let mut names = arms.map(|arm| plan.arms[arm].name.clone()).collect();
-            shelf.share(&mut names);
-            names
+            arms.map(|arm| plan.arms[arm].name.clone()).collect()
         };
         let blocks = rounds / order::block_rounds(&plan.replay.order);
         case.rounds = (0..rounds).map(names).collect();

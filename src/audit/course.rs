@@ -220,8 +220,9 @@ impl<'a> Course<'a> {
             findings.note(samples::check_measured(plan, &visit, unpadded), name);
             if visit.stage == Stage::AsBuilt && self.evidence.results.rules >= 3 {
                 let mut built = visit.outputs.clone();
-                built
-                    .retain(|name| self.verified[arm].outputs.get(name) != visit.outputs.get(name));
+                built.retain(|name, _| {
+                    self.verified[arm].outputs.get(name) != visit.outputs.get(name)
+                });
                 self.unpadded.insert(arm, built);
             }
             self.check_subject(arm, &visit, &name, contents, findings);

@@ -10,7 +10,7 @@ use super::course::Course;
 use super::evidence::Evidence;
 use super::findings::{Checked, Fault, Findings};
 use super::forgery::{self, Damage, Forger};
-use super::manifest::{self, Written};
+use super::manifest::{self, Followed};
 use super::misstate;
 use super::raw::{Rereader, has_witness};
 use super::samples;
@@ -23,7 +23,7 @@ use crate::remarks;
 pub struct Subjects<'a> {
     pub evidence: &'a Evidence,
     pub courses: &'a [Course<'a>],
-    pub manifest: &'a Written<'a>,
+    pub manifest: &'a Followed<'a>,
     pub warnings: &'a Expected,
 }
 
@@ -194,7 +194,7 @@ fn padded_size(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
         let unpadded = course.unpadded(0)?;
         let mut forged = course.verified.first()?.clone();
         let padded = forged.outputs.get(output)?.bytes.max(unpadded.get(output)?.bytes + 1);
-        forged.samples.insert(metric, vec![padded as f64; plan.replay.samples as usize]);
+        forged.samples.insert(metric.clone(), vec![padded as f64; plan.replay.samples as usize]);
         let outcome = samples::check_measured(plan, &forged, Some(unpadded));
         noted(
             Fault::Size,
@@ -210,12 +210,12 @@ fn unmoved_layout(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Fi
 }
 
 fn relabelled_knob(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
-    let outcome = manifest::with_relabelled_knob(subjects.manifest)?;
+    let outcome = subjects.manifest.with_relabelled_knob()?;
     noted(Fault::Knob, outcome, manifest::subject())
 }
 
 fn other_manifest(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
-    let outcome = manifest::with_other_text(subjects.manifest);
+    let outcome = subjects.manifest.with_other_text();
     noted(Fault::Manifest, outcome, manifest::subject())
 }
 

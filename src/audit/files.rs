@@ -173,7 +173,7 @@ fn check_receipt(
     demand!(clean, "it is called ok, yet it failed");
     for need in &task.needs {
         let made = evidence.ledger.receipt(need).and_then(|need| need.sha256);
-        let used = receipt.inputs.get(need).copied();
+        let used = receipt.inputs.get(need.as_str()).copied();
         demand!(made.is_some() && made == used, "it did not start from the result of {need}");
     }
     demand!(receipt.inputs.len() <= task.needs.len(), "it has an input that it does not need");

@@ -180,7 +180,7 @@ fn alter(contents: &mut Contents, rule: &Rule, visit: &mut Visit, damage: Damage
         _ => return None,
     };
     let forged = contents.forge(item, splice);
-    visit.outputs.insert(name, forged);
+    visit.outputs.insert(name.clone(), forged);
     for finding in visit.checks.iter_mut().filter(|finding| finding.sha256 == original.sha256) {
         finding.sha256 = forged.sha256;
     }

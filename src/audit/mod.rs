@@ -1,7 +1,7 @@
 //! Checking a cohort from its files alone. `docs/audit.md` says what is checked.
 //!
-//! Nothing here may use the code that made the cohort, but for the format layer: a mistake that both
-//! shared would go unseen. Nor does anything here run a command, write a file or read outside.
+//! It shares the planner and the harnesses' parsers with the run. All arithmetic is its own, since a
+//! mistake that both shared would go unseen. Nothing here runs a command, writes a file or reads outside.
 
 mod arithmetic;
 mod arrays;
@@ -120,7 +120,7 @@ fn examine(
     let mut contents = Contents::new(store, evidence.run.location);
     // First, so that what it needs for a while is free again for the journal.
     let bytes = cohort.bytes(MANIFEST).map_err(|error| wrong!("{error}"));
-    let manifest = bytes.and_then(|bytes| manifest::read(&bytes, plan));
+    let manifest = bytes.and_then(|bytes| manifest::check(bytes, plan));
     let followed = follow(cohort, store, evidence, &contents, seal, findings);
     // Warnings build on all the rest, and would only repeat what is wrong with it.
     let followed = followed.filter(|_| findings.is_empty()).map(|(courses, conducts)| {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::key::Miss;
 use crate::cohort::Digest;
-use crate::cohort::format::{Fingerprint, Named};
+use crate::cohort::format::Fingerprint;
 use crate::exec::sight::{Sighting, Stamp};
 use crate::exec::study::Study;
 use crate::sys::launcher::Process;
@@ -106,7 +106,7 @@ impl Found {
 pub struct Footprint {
     pub tools: Vec<Fingerprint>,
     /// Absent for a cohort that did not record them.
-    pub selectors: Option<Named<Digest>>,
+    pub selectors: Option<BTreeMap<String, Digest>>,
     /// Empty for a cohort, which does not record them.
     pub reads: BTreeMap<PathBuf, Found>,
 }
@@ -124,7 +124,7 @@ impl Footprint {
         let now = toolbox.selectors(self.tools.iter().map(|tool| &*tool.path), process);
         let before = self.selectors.as_ref().unwrap_or(&now);
         let mut paths = now.iter().chain(before.iter()).map(|(path, _)| path);
-        if let Some(path) = paths.find(|path| now.get(path) != before.get(path)) {
+        if let Some(path) = paths.find(|path| now.get(*path) != before.get(*path)) {
             return Err(Miss::Tool(path.to_string()));
         }
         let Some((path, found)) = changed.first() else { return Ok(()) };
@@ -137,7 +137,7 @@ impl Footprint {
         let known: HashSet<String> = self.tools.iter().map(|tool| tool.path.clone()).collect();
         self.tools.extend(earlier.tools.iter().filter(|it| !known.contains(&it.path)).cloned());
         let selectors = self.selectors.iter().chain(&earlier.selectors).flatten();
-        self.selectors = Some(selectors.map(|(path, sha256)| (path, *sha256)).collect());
+        self.selectors = Some(selectors.map(|(path, sha256)| (path.clone(), *sha256)).collect());
         for (path, found) in &earlier.reads {
             if self.reads.get(path).is_none_or(|ours| !ours.is_opened) {
                 self.reads.insert(path.clone(), found.clone());

@@ -1,14 +1,14 @@
 //! The lock files with which a step's package managers chose its dependencies.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::cohort::format::{Finished, Named, Receipt};
+use crate::cohort::format::{Finished, Receipt};
 use crate::cohort::{Digest, hash_file};
 use crate::exec::toolchains::lock_files;
 
 /// Those at the top of `dir`, and beside each project's manifest in the step's `source`.
-pub fn find(dir: &Path, source: Option<&Finished>, receipt: &Receipt) -> Named<Digest> {
+pub fn find(dir: &Path, source: Option<&Finished>, receipt: &Receipt) -> BTreeMap<String, Digest> {
     let kinds = receipt.tools.iter().filter_map(|(program, _)| lock_files(program.as_ref()));
     let mut paths = BTreeSet::new();
     for (manifest, names) in BTreeSet::from_iter(kinds) {

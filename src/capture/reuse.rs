@@ -140,7 +140,7 @@ impl Donor {
         let id = if same_place { Some(&task.id) } else { self.by_key.get(&key.digest()) };
         let found = id.and_then(|id| self.result(id)).ok_or_else(|| self.nearest(task, &key))?;
         let Receipt { tools, selectors, watched, embeds_path, .. } = &found.receipt;
-        let tool = |(path, &sha256): (&str, _)| {
+        let tool = |(path, &sha256): (&String, _)| {
             let tool = self.tools.get(path).ok_or_else(|| Miss::Tool(path.into()))?;
             Ok(Fingerprint { sha256, ..tool.clone() })
         };

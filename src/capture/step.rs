@@ -1,6 +1,6 @@
 //! Running one step, and the receipt for it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::cache::carryover::{Build, Carryover, Inherited};
 use crate::cache::footprint::Footprint;
 use crate::cache::key::Miss;
 use crate::cache::relocate::Places;
-use crate::cohort::format::{Blob, Finished, Named, Receipt, Step, Task, TaskId, Work};
+use crate::cohort::format::{Blob, Finished, Receipt, Step, Task, TaskId, Work};
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, hash_file, task_log_path};
 use crate::error::{Error, error};
@@ -86,7 +86,7 @@ pub fn check(study: &Study, task: &Task, footprint: &Footprint) -> Result<(), Mi
     named.find(is_new).map_or(Ok(()), |path| Err(Miss::Tool(path)))
 }
 
-pub fn inputs(study: &Study, task: &Task) -> Named<Digest> {
+pub fn inputs(study: &Study, task: &Task) -> BTreeMap<String, Digest> {
     let hashed = |need: &TaskId| Some((need.to_string(), study.ledger.task(need)?.receipt.sha256?));
     task.needs.iter().filter_map(hashed).collect()
 }
@@ -152,9 +152,9 @@ fn hand_on(study: &Study, task: &Task, carryover: &Carryover, attempt: &mut Atte
     let inherited = carryover.inherited(seen.trace.as_ref().ok());
     study.tools.adopt(&inherited.footprint.tools);
     for tool in &inherited.footprint.tools {
-        receipt.tools.insert(&tool.path, tool.sha256);
+        receipt.tools.insert(tool.path.clone(), tool.sha256);
     }
-    receipt.selectors = study.tools.selectors(receipt.tools.keys(), process);
+    receipt.selectors = study.tools.selectors(receipt.tools.keys().map(String::as_str), process);
     if let (None, Ok(trace)) = (problem, &seen.trace) {
         let own = own_directories(study, Some(carryover));
         let build = Build { study, trace, receipt, recorder: recorder.as_ref() };

@@ -128,12 +128,13 @@ impl Seen {
             let settled: Vec<PathBuf> = settled.into_iter().map(|(_, path)| path).collect();
             let started = toolbox::of_step(study, &settled, process);
             let all = receipt.tools.iter().chain(started.iter());
-            receipt.tools = all.map(|(path, sha256)| (path, *sha256)).collect();
+            receipt.tools = all.map(|(path, sha256)| (path.clone(), *sha256)).collect();
             if let Some((_, path)) = fresh.first() {
                 self.trace = Err(changed_under_it(path));
             }
         }
-        receipt.selectors = study.tools.selectors(receipt.tools.keys(), process);
+        receipt.selectors =
+            study.tools.selectors(receipt.tools.keys().map(String::as_str), process);
         receipt.watched = self.trace.is_ok();
     }
 

@@ -151,7 +151,7 @@ impl Args {
     }
 
     fn knob_of(&self, plan: &Plan) -> Result<String> {
-        let knobs = Vec::from_iter(plan.knobs.iter().map(|(name, _)| name));
+        let knobs = Vec::from_iter(plan.knobs.keys().map(String::as_str));
         let is_meant = |knob: &&&str| match &self.knob {
             Some(named) => **knob == named,
             None => plan.tasks.iter().any(|task| repository_by(task, knob).is_some()),

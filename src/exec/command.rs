@@ -5,9 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::cohort::format::{
-    Command, Invocation, Late, Named, Plan, RunInfo, Text, shell_variable,
-};
+use crate::cohort::format::{Command, Invocation, Late, Plan, RunInfo, Text, shell_variable};
 use crate::cohort::{Cohort, Digest};
 use crate::error::Error;
 use crate::privacy::{self, secrets};
@@ -162,7 +160,7 @@ impl Surroundings {
     /// The common environment with a command's own changes.
     pub fn environment(
         &self,
-        own: &Named<Option<Text>>,
+        own: &BTreeMap<String, Option<Text>>,
         place: &Place,
     ) -> BTreeMap<OsString, OsString> {
         let mut env = self.env.clone();

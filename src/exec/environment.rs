@@ -1,9 +1,10 @@
 //! Keeping the environment from changing what the arms do.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use crate::cohort::WORK;
-use crate::cohort::format::{Caution, Command, Invocation, Named, Text, WarningKind};
+use crate::cohort::format::{Caution, Command, Invocation, Text, WarningKind};
 use crate::exec::study::Study;
 use crate::sys::launcher::Process;
 
@@ -27,10 +28,10 @@ pub fn outranking<'a>(name: &str, given: &[&'a str]) -> Option<&'a str> {
 }
 
 /// The variables that a command sets in vain, since one that it gets from the caller outranks them.
-pub fn outranked(own: &Named<Option<Text>>, process: &Process) -> Vec<Caution> {
+pub fn outranked(own: &BTreeMap<String, Option<Text>>, process: &Process) -> Vec<Caution> {
     let set = process.env.iter().filter(|(_, value)| !value.is_empty());
     let given: Vec<&str> =
-        set.filter_map(|(name, _)| name.to_str()).filter(|name| !own.contains_key(name)).collect();
+        set.filter_map(|(name, _)| name.to_str()).filter(|name| !own.contains_key(*name)).collect();
     let caution = |name: &str| {
         let other = outranking(name, &given)?;
         let message = format!(
@@ -39,7 +40,7 @@ pub fn outranked(own: &Named<Option<Text>>, process: &Process) -> Vec<Caution> {
         );
         Some(Caution { kind: WarningKind::Environment, message })
     };
-    own.keys().filter_map(caution).collect()
+    own.keys().map(String::as_str).filter_map(caution).collect()
 }
 
 /// Gives Python a place for its bytecode outside the frozen directories. Without one it would
@@ -60,7 +61,7 @@ pub fn for_caches(study: &Study) -> Vec<(OsString, OsString)> {
                     .chain(values.iter().map(Text::to_string)),
             ),
         };
-        writes_none || NAMES.iter().any(|name| command.env.contains_key(name))
+        writes_none || NAMES.iter().any(|name| command.env.contains_key(*name))
     };
     let is_passed = plan.pass_env.iter().any(|name| NAMES.contains(&name.as_str()));
     if !holds_python || is_passed || plan.commands().any(decides) {

@@ -13,7 +13,7 @@ use super::desk::Desk;
 use super::sight::Sights;
 use super::study::Study;
 use super::toolchains;
-use crate::cohort::format::{Fingerprint, Named, Tool};
+use crate::cohort::format::{Fingerprint, Tool};
 use crate::cohort::{Cohort, Digest, hash_file, tree};
 use crate::error::{Error, fail};
 use crate::parallel;
@@ -56,7 +56,7 @@ impl Toolbox {
     }
 
     /// Fingerprints programs that `process` is about to start, and their interpreters.
-    pub fn programs(&self, programs: &[PathBuf], process: &Process) -> Named<Digest> {
+    pub fn programs(&self, programs: &[PathBuf], process: &Process) -> BTreeMap<String, Digest> {
         self.described(programs, process, |_| None)
     }
 
@@ -65,7 +65,7 @@ impl Toolbox {
         programs: &[PathBuf],
         process: &Process,
         mut version: impl FnMut(&Path) -> Option<String>,
-    ) -> Named<Digest> {
+    ) -> BTreeMap<String, Digest> {
         let mut seen = self.seen();
         let mut all = Vec::new();
         for program in programs {
@@ -119,7 +119,7 @@ impl Toolbox {
         if file.is_dir() { hash_tool(file).ok() } else { self.sights.look(file, None).sha256 }
     }
 
-    pub fn fingerprints(&self, tools: &Named<Digest>) -> Vec<Fingerprint> {
+    pub fn fingerprints(&self, tools: &BTreeMap<String, Digest>) -> Vec<Fingerprint> {
         let seen = self.seen();
         tools.iter().filter_map(|(path, _)| seen.tools.get(path).cloned()).collect()
     }
@@ -141,7 +141,7 @@ impl Toolbox {
         &self,
         tools: impl Iterator<Item = &'a str>,
         process: &Process,
-    ) -> Named<Digest> {
+    ) -> BTreeMap<String, Digest> {
         let steers = |name: &OsString| toolchains::STEERING.iter().any(|it| name == it);
         let steering: Vec<_> = process.env.iter().filter(|it| steers(&it.0)).cloned().collect();
         let (mut seen, mut all) = (self.seen(), Vec::new());
@@ -210,7 +210,7 @@ impl Toolbox {
 }
 
 /// Fingerprints the programs of a step, and asks those that are known to tell for their versions.
-pub fn of_step(study: &Study, programs: &[PathBuf], process: &Process) -> Named<Digest> {
+pub fn of_step(study: &Study, programs: &[PathBuf], process: &Process) -> BTreeMap<String, Digest> {
     const PATIENCE: Duration = Duration::from_secs(20);
     // Only one thread at a time is inside, so the desk's name is its own.
     study.tools.described(programs, process, |program| {

@@ -46,7 +46,7 @@ pub fn adjust(plan: &mut Plan, brief: &Brief) {
 
 fn adjust_command(setup: &mut Setup, brief: &Brief) {
     let Subject::Program(program) = &mut setup.subject else { return };
-    program.command.env.insert(PURPOSE, Some(Text::literal("profile")));
+    program.command.env.insert(PURPOSE.to_owned(), Some(Text::literal("profile")));
     // `oneknob harness run` narrows itself, by $ONEKNOB_OPEN.
     let is_harness =
         |words: &[Text]| words.windows(2).any(|it| it == ["harness", "run"].map(Text::literal));

@@ -58,8 +58,8 @@ impl Knobs {
             Item::String(text) => {
                 let (Some(section), Some(key)) = (path.first(), path.last()) else { return };
                 let is_knob = section == "knobs" || path.len() == 4 && section == "arms";
-                if is_knob && self.secret.contains(key) && !text.is_empty() && !text.contains("{{")
-                {
+                let is_own = !text.is_empty() && !text.contains("{{") && !secrets::is_marked(text);
+                if is_knob && self.secret.contains(key) && is_own {
                     *text = secrets::mark_of(text, manifest, true);
                 } else if is_knob || !PATTERNS.contains(&key.as_str()) {
                     let locates = section == "sources" || is_knob && self.locating.contains(key);

@@ -363,7 +363,7 @@ fn add_outputs(station: &Station, visit: &mut Visit, outputs: Outputs, first: bo
         if let MetricOrigin::SizeOf(output) = &metric.from
             && let Some(blob) = outputs.get(output)
         {
-            visit.samples.entry(name).push(blob.bytes as f64);
+            visit.samples.entry(name.clone()).or_default().push(blob.bytes as f64);
         }
     }
     if first {

@@ -79,7 +79,7 @@ impl<'a> Started<'a> {
         let steering =
             readings::environment(study.plan.measure.format, &program.command, &readings_file)
                 .into_iter();
-        let steering = steering.filter(|(name, _)| !program.command.env.contains_key(name));
+        let steering = steering.filter(|(name, _)| !program.command.env.contains_key(*name));
         Started {
             setup,
             program,
@@ -329,19 +329,19 @@ impl Started<'_> {
         if self.derives(PRINTED) {
             let (plan, stdout) = (&study.plan, &station.desk.files.stdout);
             let printed = readings::without_readings(plan.measure.format, &plan.metrics, stdout)?;
-            stored.insert(PRINTED, station.store.bytes(&printed)?);
+            stored.insert(PRINTED.to_owned(), station.store.bytes(&printed)?);
         }
         if let Some(scratch) = scratch {
             let listing = scratch.written_since(study, self.setup)?;
-            stored.insert(SCRATCH, station.store.bytes(listing.as_bytes())?);
+            stored.insert(SCRATCH.to_owned(), station.store.bytes(listing.as_bytes())?);
         }
         let stdout = match exit.has_stdout {
             true => station.store.output(&station.desk.files.stdout)?,
             false => *store::EMPTY,
         };
-        stored.insert("stdout", stdout);
+        stored.insert("stdout".to_owned(), stdout);
         for (name, file) in self.program.outputs.iter().zip(files) {
-            stored.insert(name, station.store.output(file)?);
+            stored.insert(name.clone(), station.store.output(file)?);
             tree::remove(file)?;
         }
         Ok(stored)
@@ -356,8 +356,8 @@ fn keep_log(station: &mut Station, visit: &mut Visit) -> Result<()> {
 }
 
 fn add_readings(visit: &mut Visit, readings: Readings) {
-    let extend = |all: &mut Samples, more: crate::readings::Samples| {
-        more.into_iter().for_each(|(metric, values)| all.entry(&metric).extend(values));
+    let extend = |all: &mut Samples, more: Samples| {
+        more.into_iter().for_each(|(metric, values)| all.entry(metric).or_default().extend(values));
     };
     extend(&mut visit.samples, readings.samples);
     for (benchmark, samples) in readings.benchmarks {

@@ -10,7 +10,7 @@ use super::arms::Arms;
 use super::tasks::{Cell, FanOut};
 use super::values::words_of;
 use crate::cohort::format::{
-    Case, Command, Invocation, Late, Named, Piece, TaskId, Text, Tool, Value, shell_variable,
+    Case, Command, Invocation, Late, Piece, TaskId, Text, Tool, Value, shell_variable,
 };
 use crate::manifest::{
     Inside, Manifest, Part, Pattern, Placeholder, Problems, Quoting, Read, Run, Scalar, Script,
@@ -261,7 +261,7 @@ impl<'a> Filler<'a> {
     }
 
     /// `[env]`, overridden by the `env` of each of `layers` in turn.
-    pub fn env(&mut self, layers: &[&Run]) -> Named<Option<Text>> {
+    pub fn env(&mut self, layers: &[&Run]) -> BTreeMap<String, Option<Text>> {
         let own = layers.iter().flat_map(|run| &run.env);
         let merged: BTreeMap<_, _> = self.manifest.env.iter().chain(own).collect();
         let filled = merged.into_iter().filter_map(|(name, value)| {
@@ -355,7 +355,9 @@ impl<'a> Filler<'a> {
             let version = tool.version.as_ref().map(|version| {
                 let own = |name: &str| version.0.env.contains_key(name);
                 let mut command = self.command(&[&version.0]);
-                command.env.retain(|name| own(name) || fixed.clone().any(|(key, _)| key == name));
+                command
+                    .env
+                    .retain(|name, _| own(name) || fixed.clone().any(|(key, _)| key == name));
                 command
             });
             let path = tool.path.clone().unwrap_or_default();

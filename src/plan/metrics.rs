@@ -11,10 +11,10 @@ use crate::text::nanoseconds_in;
 
 const COUNTER: &[&str] = &["overhead", "bits", "shift", "frequency", "clock"];
 
-type Named = &'static [(&'static str, &'static str)];
+type NamesAndUnits = &'static [(&'static str, &'static str)];
 
 /// The names and units of the metrics that a kind always has, and of those it has on request.
-fn built_in(manifest: &Manifest) -> (Named, Named) {
+fn built_in(manifest: &Manifest) -> (NamesAndUnits, NamesAndUnits) {
     match kind_of(manifest) {
         Kind::Python if manifest.measure.device.is_some() => {
             (&[(DEVICE_TIME, "ns"), ("wall", "ns")], &[])

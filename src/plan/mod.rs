@@ -106,7 +106,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         as_built,
         ..case
     };
-    plan.cases = Case::sharing_rules(cases.into_iter().zip(setups).map(whole).collect());
+    plan.cases = cases.into_iter().zip(setups).map(whole).collect();
     (problems.errors() == 0).then_some(plan)
 }
 

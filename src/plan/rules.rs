@@ -106,7 +106,6 @@ impl Filler<'_> {
             }
         }
         self.check_sized_outputs(subject);
-        rules.shrink_to_fit();
         rules
     }
 

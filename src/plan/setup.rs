@@ -7,7 +7,7 @@ use super::keys::kind_of;
 use super::tasks::Cell;
 use crate::cohort::format::{
     Arg, ArmRole, Buffer, BufferRole, Call, CallFrom, Entry, Kind, Program, Ready, Service, Setup,
-    Subject, fitted,
+    Subject,
 };
 use crate::manifest::{self, Cpus, Native, Run, Varying, limits, suggest};
 
@@ -56,7 +56,7 @@ impl<'a> Filler<'a> {
             service: measure.service.as_ref().map(|service| Box::new(self.service(service))),
             rules: self.rules(&subject, baseline.unwrap_or(&subject)).into(),
             model: model.map(|node| self.fan_out.demand(node, Cell { replica: 0, ..self.cell() })),
-            needs: fitted(std::mem::take(&mut self.needs).into_iter().collect()),
+            needs: std::mem::take(&mut self.needs).into_iter().collect(),
             subject,
         }
     }

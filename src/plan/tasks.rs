@@ -12,7 +12,7 @@ use super::replicas::layout_seed;
 use super::values::weight;
 use crate::cohort::Digest;
 use crate::cohort::format::{
-    Case, Expansion, Layout, Named, Origin, Qualification, Source, Step, Task, TaskId, Value, Work,
+    Case, Expansion, Layout, Origin, Qualification, Source, Step, Task, TaskId, Value, Work,
 };
 use crate::manifest::{self, At, Problems, Varying, limits};
 use crate::privacy::without_credentials;
@@ -78,7 +78,7 @@ impl<'a> FanOut<'a> {
                 format!("{:?}{knobs:?}", reach.rebuilds.get(&arm))
             };
             let case_look = |case: &Case| {
-                format!("{:?}", Vec::from_iter(reach.keys.iter().map(|key| case.values.get(key))))
+                format!("{:?}", Vec::from_iter(reach.keys.iter().map(|key| case.values.get(*key))))
             };
             let arms = by_knobs.entry((&reach.knobs, &reach.rebuilds));
             let arms = arms.or_insert_with(|| Classes::of((0..arms_count).map(arm_look))).clone();
@@ -134,14 +134,14 @@ impl<'a> FanOut<'a> {
         &self,
         node: NodeIndex,
         (Cell { case, arm, replica }, layout): Class,
-    ) -> Named<Value> {
+    ) -> BTreeMap<String, Value> {
         let reach = &self.graph[node].reach;
         let knobs = reach
             .knobs
             .iter()
             .filter_map(|knob| Some((format!("knob.{knob}"), self.arms.knob(arm, knob)?.clone())));
         let keys = reach.keys.iter().filter_map(|key| {
-            Some((format!("case.{key}"), self.cases[case].values.get(key)?.clone()))
+            Some((format!("case.{key}"), self.cases[case].values.get(*key)?.clone()))
         });
         let control = |arm: &usize| Value::String(self.arms.all[*arm].planned.name.clone());
         let rebuild = reach.rebuilds.get(&arm).map(|arm| ("rebuild".to_owned(), control(arm)));

@@ -72,7 +72,7 @@ pub fn resample(metrics: &BTreeMap<String, Metric>, visit: &mut Visit) -> Result
                 Some(benchmark) => visit.benchmarks.entry(benchmark.clone()).or_default(),
                 None => &mut visit.samples,
             };
-            samples.insert(name, values);
+            samples.insert(name.clone(), values);
         }
     }
     Ok(())

@@ -31,10 +31,9 @@ pub use units::convert;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::cohort::format::{Caution, Described, Format, Metric, RULES, Reading, RoundTrip};
-
-/// By metric.
-pub type Samples = BTreeMap<String, Vec<f64>>;
+use crate::cohort::format::{
+    Caution, Described, Format, Metric, RULES, Reading, RoundTrip, Samples,
+};
 use crate::error::{Error, error};
 use collect::Collector;
 pub use collect::entry;

@@ -15,7 +15,7 @@ use super::record::{Kept, Places, Store};
 use super::replay::{Proof, Replayer};
 use super::{caution, not_varied};
 use crate::cohort::format::{
-    Blob, Caution, Content, Finished, LINKS, Named, Relinked, Step, TaskId, TreeEntry, Varied,
+    Blob, Caution, Content, Finished, LINKS, Relinked, Step, TaskId, TreeEntry, Varied,
 };
 use crate::cohort::tree::{self, Access};
 use crate::cohort::{Digest, stays_inside};
@@ -39,7 +39,7 @@ pub struct Made {
     pub files: Vec<TreeEntry>,
     pub relinked: Relinked,
     pub cautions: Vec<Caution>,
-    pub tools: Named<Digest>,
+    pub tools: BTreeMap<String, Digest>,
 }
 
 /// What all layouts of one step have in common.

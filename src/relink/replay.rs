@@ -12,7 +12,7 @@ use super::binary::{Binary, Function, Linker, Target};
 use super::placement::{Code, Placement};
 use super::record::{Link, OWN, Places, Store};
 use super::stand_in::{self, DIRECTORY, LTO_OBJECTS, LTO_WRAPPER};
-use crate::cohort::format::{Named, Step, Varied};
+use crate::cohort::format::{Step, Varied};
 use crate::cohort::{Digest, Hasher, stays_inside};
 use crate::error::{Error, error};
 use crate::exec::desk::Desk;
@@ -140,7 +140,7 @@ impl Replayer<'_> {
     fn run(&mut self, link: &Link, rpath: &str, extra: Vec<String>) -> Attempt<Binary> {
         let output = self.own("out").join(Path::new(&link.name).file_name().unwrap_or_default());
         let process = self.process(link, rpath, extra, &output)?;
-        let tools: Named<Digest> =
+        let tools: BTreeMap<String, Digest> =
             self.study.tools.programs(std::slice::from_ref(&process.program), &process);
         self.tools.extend(tools.iter().map(|(path, sha256)| (path.to_owned(), *sha256)));
         if let (_, Some(trouble)) = self.desk.run(&process)? {

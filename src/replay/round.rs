@@ -50,13 +50,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
         let case = &station.study.plan.cases[index];
         let mut rules = case.all_setups().flat_map(|setup| setup.rules.iter());
         let deferred = rules.any(|rule| matches!(rule.against, Against::SameRound(_)));
-        Visitor {
-            judge: Judge::new(station.study),
-            station,
-            index,
-            case,
-            deferred,
-        }
+        Visitor { judge: Judge::new(station.study), station, index, case, deferred }
     }
 
     pub fn round(&mut self, journal: &mut Journal, round: &Round) -> Result<Ended> {

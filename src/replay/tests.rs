@@ -24,7 +24,7 @@ pub fn traces() -> [Vec<f64>; 2] {
 pub fn simulate(plan: &Plan, mut time: impl FnMut(&str, u32) -> f64) -> Results {
     let mut histories = [History::new(plan)];
     let visit = |stage, arm: &str, time: f64| {
-        let samples = [("wall", vec![time])].into_iter().collect();
+        let samples = [("wall".to_owned(), vec![time])].into_iter().collect();
         Record::Visit(Visit { stage, arm: arm.into(), samples, ..Visit::default() }.into())
     };
     for arm in

@@ -10,7 +10,7 @@ use crate::cohort::format::{Schedule, Series, Visit};
 use crate::text::nanoseconds_in;
 
 pub struct Catalog {
-    by_case: HashMap<String, std::sync::Arc<[Series]>>,
+    by_case: HashMap<String, Vec<Series>>,
     /// The metric that other tools should take for "the time".
     main_time: Option<String>,
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::cohort::format::{
-    Analysis, Better, Comparison, Edits, Gate, Host, Named, Origin, Receipt, Resolution,
-    SourceSummary, Task, Text, Value, Verdict,
+    Analysis, Better, Comparison, Edits, Gate, Host, Origin, Receipt, Resolution, SourceSummary,
+    Task, Text, Value, Verdict,
 };
 use crate::remarks;
 use crate::text::{count, nanoseconds_in, percent, quantity, shell_word};
 
-pub fn settings(values: &Named<Value>) -> String {
+pub fn settings(values: &BTreeMap<String, Value>) -> String {
     joined(values.iter().map(|(key, of)| format!("{key} = {of}")))
 }
 

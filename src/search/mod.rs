@@ -209,8 +209,7 @@ impl<'a> Walk<'a> {
         hunt.reopen(0..=line.len() - 1, link);
         while !hunt.open.is_empty() {
             // A step keeps its size while a drift is halved, so the largest first finds every step.
-            hunt.open
-                .sort_by(|a, b| self.loss(&a.link).abs().total_cmp(&self.loss(&b.link).abs()));
+            hunt.open.sort_by(|a, b| self.loss(&a.link).abs().total_cmp(&self.loss(&b.link).abs()));
             self.open = hunt.open.iter().map(|it| it.span.end() - it.span.start()).collect();
             let piece = hunt.open.pop().expect("one is open");
             let is_alike = |other: &mut Piece| other.link.verdict == piece.link.verdict;

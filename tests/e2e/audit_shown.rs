@@ -30,17 +30,17 @@ fn then_and_now(name: &str) -> [Space; 2] {
 fn a_plan_must_follow_from_the_manifest_and_its_overrides() {
     for space in then_and_now("overrides") {
         for (pointer, value, why) in [
-            ("/knobs/level", json!(0), "`knobs` is"),
-            ("/arms/1/change/to", json!(8), "arm level=2: its change is"),
-            ("/arms/1/change/from", json!(2), "arm level=2: its change is"),
+            ("/knobs/level", json!(0), "`knobs.level` is 0 in the plan"),
+            ("/arms/1/change/to", json!(8), "`arms.1.change.to` is 8"),
+            ("/arms/1/change/from", json!(2), "`arms.1.change.from` is 2"),
             ("/question", json!("Is it better?"), "`question` is"),
-            ("/cases/0/values/size/bytes", json!(1000), "its value is"),
-            ("/cases/0/setups/1/subject/program/command/env/LEVEL", json!("1"), "`env` is"),
+            ("/cases/0/values/size/bytes", json!(1000), "`cases.0.values.size.bytes` is"),
+            ("/cases/0/setups/1/subject/program/command/env/LEVEL", json!("1"), "env.LEVEL` is"),
             ("/analysis/margin", json!(0.5), "`analysis.margin` is 0.5 in the plan, and 0.02"),
-            ("/overrides", json!([]), "`replay.rounds` is 2 in the plan, and 100"),
-            ("/overrides/1", json!("knobs.place=~/other"), "`knobs` is"),
-            ("/case_filters", json!([]), "the plan lacks the case"),
-            ("/case_filters", json!(["x/*"]), "give no case"),
+            ("/overrides", json!([]), UNFOUNDED),
+            ("/overrides/1", json!("knobs.place=~/other"), "`knobs.place` is"),
+            ("/case_filters", json!([]), "`the number of cases` is"),
+            ("/case_filters", json!(["x/*"]), UNFOUNDED),
         ] {
             space.forge().set("plan.json", pointer, value).gets_caught(why);
         }

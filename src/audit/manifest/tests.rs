@@ -1,4 +1,4 @@
-//! The planner and the audit read a manifest alike, and no part of a plan escapes the audit.
+//! No part of a plan escapes the audit.
 //!
 //! The planner's own tests also hand each plan that they make to [`follows`].
 
@@ -99,7 +99,7 @@ top = { against = "size", set.opt = 3 }
 "#;
 
 pub fn follows(text: &[u8], plan: &Plan) -> Result<(), String> {
-    read(text, plan).map(drop).map_err(|why| format!("{why:?}"))
+    check(text.to_vec(), plan).map(drop).map_err(|why| format!("{why:?}"))
 }
 
 /// The pointer to every single value, with another value of its type.
@@ -123,12 +123,8 @@ fn forgeries(value: &Value, pointer: &str) -> Vec<(String, Value)> {
 
 #[test]
 fn every_value_of_a_plan_is_held_against_the_manifest() {
-    // Other checks hold pairs, squares, the number of setups, their `arm` and `needs`,
-    // and the ids of tasks that nothing
-    // names. `programs` only say what to fingerprint.
-    let elsewhere =
-        regex::Regex::new(r"^/pairs|/arm$|/needs|/programs|/id$|/setups$|^/groups$|/as_built$|/squares/|/replicas(/0)?$")
-            .unwrap();
+    // The key of a task that nothing names is only the name of its directory.
+    let elsewhere = regex::Regex::new(r"^/tasks/\d+/id$").unwrap();
     let later_arm = regex::Regex::new(r"/[2367]/subject").unwrap();
     for text in [PROGRAM, NATIVE_ENTRY, GRID] {
         let honest = json!(plan(text));
@@ -182,22 +178,23 @@ fn overrides_are_read_as_the_run_reads_them() {
     }
 }
 
+/// Each line has a manifest from the planner's tests at a released commit, and the plan made of it there.
 #[test]
-fn the_audit_knows_every_key_of_a_manifest() {
-    fn keys(schema: &Value, path: &str, found: &mut Vec<(String, String)>) {
-        let below = |key: &str| [path, key].join(".").trim_start_matches('.').to_owned();
-        for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
-            found.push((path.to_owned(), key.clone()));
-            keys(inner, &below(key), found);
-        }
-        schema["anyOf"].as_array().into_iter().flatten().for_each(|it| keys(it, path, found));
-        if schema["additionalProperties"].is_object() {
-            keys(&schema["additionalProperties"], &below("*"), found);
-        }
+fn the_plans_of_released_commits_follow_from_their_manifests() {
+    #[derive(serde::Deserialize)]
+    struct Released {
+        manifest: String,
+        plan: Plan,
     }
-    let mut all = Vec::new();
-    keys(&crate::manifest::schema(), "", &mut all);
-    assert!(all.len() > 100);
-    all.retain(|(path, key)| !known_keys(path).contains(&key.as_str()));
-    assert_eq!(all, [], "add them to `KEYS`, and hold each against the plan");
+    for commit in ["72d5508", "b709eb1"] {
+        let path =
+            format!("{}/tests/fixtures/plans/{commit}.jsonl.zst", env!("CARGO_MANIFEST_DIR"));
+        let lines = zstd::decode_all(std::fs::File::open(path).unwrap()).unwrap();
+        let all = serde_json::Deserializer::from_slice(&lines).into_iter().map(Result::unwrap);
+        let outcomes = Vec::from_iter(all.map(|Released { manifest, plan }| {
+            follows(manifest.as_bytes(), &plan).map_err(|why| format!("{manifest}\n{why}"))
+        }));
+        let wrong = Vec::from_iter(outcomes.iter().filter_map(|it| it.clone().err()));
+        assert!(wrong.is_empty() && outcomes.len() > 50, "{commit}: {}", wrong.join("\n\n"));
+    }
 }

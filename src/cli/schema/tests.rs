@@ -1,7 +1,6 @@
 //! Writing `schemas/` from the types that read and write the files.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use clap::ValueEnum;
 use schemars::transform::{RecursiveTransform, Transform};
@@ -11,8 +10,8 @@ use serde_json::{Value, json};
 use super::Name;
 use crate::cohort::Digest;
 use crate::cohort::format::{
-    Audit, Call, LedgerLine, Named, Omitted, Plan, Provenance, Record, Results, RunInfo, Schedule,
-    Search, Version,
+    Audit, Call, LedgerLine, Omitted, Plan, Provenance, Record, Results, RunInfo, Schedule, Search,
+    Version,
 };
 use crate::manifest;
 
@@ -82,20 +81,6 @@ impl JsonSchema for Version {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         schemars::json_schema!({ "description": "The version of the format.", "const": 1 })
-    }
-}
-
-impl<V: JsonSchema> JsonSchema for Named<V> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        BTreeMap::<String, V>::schema_name()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        BTreeMap::<String, V>::json_schema(generator)
     }
 }
 

@@ -1,17 +1,16 @@
 //! Commands with their knobs and case filled in.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-
-use super::{Name, Named};
 
 /// Text that still names what only a run can know: `${cohort}`, `${home}`, `${tool.NAME}`,
 /// `${port}`, `${output}` and `${baseline}`. `$$` is a literal `$`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
-pub struct Text(#[cfg_attr(test, schemars(with = "String"))] Name);
+pub struct Text(String);
 
 /// A value that is filled in when a command starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,8 +136,8 @@ pub struct Command {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<Text>,
     /// `[env]` and the command's own `env`, merged. Null unsets a variable.
-    #[serde(default, skip_serializing_if = "Named::is_empty")]
-    pub env: Named<Option<Text>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, Option<Text>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_ns: Option<u64>,
 }
@@ -147,7 +146,7 @@ pub struct Command {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Invocation {
-    Argv(#[serde(deserialize_with = "super::exact")] Vec<Text>),
+    Argv(Vec<Text>),
     /// A script for `sh -e`.
     Shell {
         script: String,

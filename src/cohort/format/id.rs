@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
-pub struct TaskId(#[cfg_attr(test, schemars(with = "String"))] super::Name);
+pub struct TaskId(String);
 
 impl TaskId {
     pub fn new(kind: &str, name: &str, key: &str) -> TaskId {

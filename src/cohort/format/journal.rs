@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Better, BufferRole, Caution, Dtype, GpuState, Name, Named, Placement, PythonSeen, Software,
-    Version, is_default,
+    Better, BufferRole, Caution, Dtype, GpuState, Placement, PythonSeen, Software, Version,
+    is_default,
 };
 use crate::cohort::{Digest, output_path, visit_log_path};
 
@@ -45,10 +45,10 @@ impl From<Event> for Record {
 }
 
 /// Samples by metric.
-pub type Samples = Named<Vec<f64>>;
+pub type Samples = BTreeMap<String, Vec<f64>>;
 
 /// Stored files by the name of the output.
-pub type Outputs = Named<Blob>;
+pub type Outputs = BTreeMap<String, Blob>;
 
 /// One arm on one case, once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,10 +56,8 @@ pub type Outputs = Named<Blob>;
 pub struct Visit {
     pub schema: Version,
     pub stage: Stage,
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub case: Name,
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub arm: Name,
+    pub case: String,
+    pub arm: String,
     /// From 1, in a study that has replicas. Each has a verify round; the first has the warm-up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<u32>,
@@ -92,7 +90,7 @@ pub struct Visit {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// Each is stored as `outputs/SHA256`, unless it is empty.
-    #[serde(default, skip_serializing_if = "Named::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub outputs: Outputs,
     /// Where a visit ran its command several times: the later outputs that differ from the first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -127,7 +125,7 @@ impl Visit {
     pub fn series(&self) -> impl Iterator<Item = (Option<&str>, &str, &[f64])> {
         let named = self.benchmarks.iter().map(|(name, samples)| (Some(name.as_str()), samples));
         [(None, &self.samples)].into_iter().chain(named).flat_map(|(benchmark, samples)| {
-            samples.iter().map(move |(metric, values)| (benchmark, metric, &values[..]))
+            samples.iter().map(move |(metric, values)| (benchmark, metric.as_str(), &values[..]))
         })
     }
 

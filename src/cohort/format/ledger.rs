@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, Caution, Named, TaskId, Version, is_default};
+use super::{Blob, Caution, TaskId, Version, is_default};
 use crate::cohort::Digest;
 
 /// How this run of the plan began. In its paths `~` is the home directory and `<user>` the user's name.
@@ -132,10 +132,9 @@ pub enum LedgerItem {
 pub struct Finished {
     pub receipt: Receipt,
     /// All that is kept in the task's directory, by path from there. Nothing for a failed task.
-    #[serde(deserialize_with = "super::exact")]
     pub files: Vec<TreeEntry>,
     /// When each of the `files` was last written, in nanoseconds since 1970. No hash covers them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "super::exact")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub times: Vec<i64>,
 }
 
@@ -159,21 +158,21 @@ pub struct Receipt {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stderr: Option<Blob>,
     /// The tree hash of each task that it needs.
-    #[serde(default, skip_serializing_if = "Named::is_empty")]
-    pub inputs: Named<Digest>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, Digest>,
     /// The hash of each program outside the cohort that it starts or names.
-    #[serde(default, skip_serializing_if = "Named::is_empty")]
-    pub tools: Named<Digest>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tools: BTreeMap<String, Digest>,
     /// Every program that it started was seen. Otherwise `tools` may have only those that it names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub watched: bool,
     /// The hash of each file that decided which tools it got: their namesakes earlier on `PATH`, and
     /// the user's settings for rustup, cargo and Go.
-    #[serde(default, skip_serializing_if = "Named::is_empty")]
-    pub selectors: Named<Digest>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub selectors: BTreeMap<String, Digest>,
     /// The hash of each lock file of its package managers as it left them, by path from its directory.
-    #[serde(default, skip_serializing_if = "Named::is_empty")]
-    pub locks: Named<Digest>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub locks: BTreeMap<String, Digest>,
     /// The programs, libraries and copies of its files that it wrote outside its own directory, where
     /// the next build may overwrite them. They are looked for only if the arms have different versions
     /// of a source.

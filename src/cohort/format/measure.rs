@@ -1,11 +1,10 @@
 //! The part of `plan.json` that says what a visit runs, reads and checks.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Device, Function, Name, Named, TaskId, Text, is_default};
+use super::{Command, Device, Function, TaskId, Text, is_default};
 
 /// The output that holds a command's stdout without the lines of its readings.
 pub const PRINTED: &str = "printed";
@@ -124,8 +123,7 @@ pub struct Counter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Setup {
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub arm: Name,
+    pub arm: String,
     pub subject: Subject,
     /// The CPUs that the measured process is pinned to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -133,12 +131,12 @@ pub struct Setup {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service: Option<Box<Service>>,
     /// Every check of this arm and case, the implicit ones included.
-    pub rules: Arc<[Rule]>,
+    pub rules: Vec<Rule>,
     /// The id of the task that predicts the model's metric.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<TaskId>,
     /// Ids of the tasks that the subject, the service and the rules name.
-    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "super::exact")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<TaskId>,
 }
 
@@ -185,8 +183,8 @@ pub struct Entry {
     pub call: CallFrom,
     /// The declared buffers. Only those that the call names are allocated.
     pub buffers: BTreeMap<String, Buffer>,
-    #[serde(default, skip_serializing_if = "Named::is_empty")]
-    pub env: Named<Option<Text>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, Option<Text>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_ns: Option<u64>,
 }

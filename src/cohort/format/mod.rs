@@ -5,12 +5,12 @@
 
 mod claim;
 mod command;
-mod compact;
 mod gpu;
 mod id;
 mod journal;
 mod ledger;
 mod measure;
+pub mod older;
 mod plan;
 mod python;
 mod relinked;
@@ -21,8 +21,6 @@ mod search;
 
 pub use claim::*;
 pub use command::*;
-use compact::exact;
-pub use compact::{Name, Named, Shelf, fitted};
 pub use gpu::*;
 pub use id::TaskId;
 pub use journal::*;

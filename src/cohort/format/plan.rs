@@ -5,10 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Command, Measure, Metric, Name, Named, Setup, Shelf, Subject, TaskId, Verdict, Version,
-    is_default,
-};
+use super::{Command, Measure, Metric, Setup, Subject, TaskId, Verdict, Version, is_default};
 use crate::cohort::Digest;
 
 /// The resolved plan, written before anything runs. A rerun executes these same bytes.
@@ -35,7 +32,7 @@ pub struct Plan {
     /// Each `--case`, as typed.
     pub case_filters: Vec<String>,
     /// Every knob at its baseline value.
-    pub knobs: Named<Value>,
+    pub knobs: BTreeMap<String, Value>,
     /// The baseline, then variants, controls and references, each group by name.
     pub arms: Vec<Arm>,
     pub pairs: Vec<Pair>,
@@ -57,13 +54,41 @@ pub struct Plan {
     pub max_output_bytes: Option<u64>,
     pub tools: BTreeMap<String, Tool>,
     /// In the order in which they are timed.
-    #[serde(deserialize_with = "cases")]
     pub cases: Vec<Case>,
     /// Sources, then steps. A task comes after all that it needs.
     pub tasks: Vec<Task>,
 }
 
 impl Plan {
+    /// A copy of all that does not grow with the size of the study.
+    pub fn without_cases_and_tasks(&self) -> Plan {
+        Plan {
+            name: self.name.clone(),
+            question: self.question.clone(),
+            caveats: self.caveats.clone(),
+            left_out: self.left_out.clone(),
+            explains: self.explains.clone(),
+            overrides: self.overrides.clone(),
+            case_filters: self.case_filters.clone(),
+            knobs: self.knobs.clone(),
+            arms: self.arms.clone(),
+            pairs: self.pairs.clone(),
+            groups: self.groups.clone(),
+            measure: self.measure.clone(),
+            metrics: self.metrics.clone(),
+            replay: self.replay.clone(),
+            analysis: self.analysis.clone(),
+            host: self.host.clone(),
+            slurm: self.slurm.clone(),
+            model: self.model.clone(),
+            pass_env: self.pass_env.clone(),
+            tools: self.tools.clone(),
+            cases: Vec::new(),
+            tasks: Vec::new(),
+            ..*self
+        }
+    }
+
     /// The commands of the steps, and the measured ones with their services.
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
         let steps = self.tasks.iter().filter_map(|task| match &task.work {
@@ -103,7 +128,8 @@ impl Plan {
         let changes = lineage.take(self.arms.len()).filter_map(|arm| arm.change.as_ref());
         let changes = changes.map(|change| (&*change.knob, &change.to));
         let mut knobs = BTreeMap::new();
-        for (knob, value) in changes.chain(self.knobs.iter()) {
+        for (knob, value) in changes.chain(self.knobs.iter().map(|(knob, value)| (&**knob, value)))
+        {
             knobs.entry(knob).or_insert(value);
         }
         knobs
@@ -221,9 +247,8 @@ pub struct Square {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Case {
     pub id: String,
-    pub values: Named<Value>,
+    pub values: BTreeMap<String, Value>,
     /// One for each arm, in the order of the plan's `arms`. With replicas, those of the first.
-    #[serde(deserialize_with = "super::exact")]
     pub setups: Vec<Setup>,
     /// The same for each further replica.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -233,21 +258,7 @@ pub struct Case {
     pub as_built: Vec<Setup>,
 }
 
-fn cases<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<Case>, D::Error> {
-    Vec::deserialize(list).map(Case::sharing_rules)
-}
-
 impl Case {
-    /// Most cases have the same rules, which are then stored once.
-    pub fn sharing_rules(mut cases: Vec<Case>) -> Vec<Case> {
-        let mut shelf = Shelf::new();
-        for Case { setups, replicas, as_built, .. } in &mut cases {
-            let all = setups.iter_mut().chain(replicas.iter_mut().flatten()).chain(as_built);
-            all.for_each(|setup| shelf.share(&mut setup.rules));
-        }
-        cases
-    }
-
     /// The setups of a replica, from 1, or of a study that has none.
     pub fn setups_in(&self, replica: Option<u32>) -> &[Setup] {
         let further =
@@ -425,14 +436,13 @@ pub struct Task {
     /// hex digits that depend only on `bindings`.
     pub id: TaskId,
     /// The name of the source or step.
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub name: Name,
+    pub name: String,
     /// `knob.K` and `case.K` with their values, `rebuild` with a control arm's name, and the number of
     /// a replica as `replica`, as `layout`, or as `after_layout` where it needs a layout.
-    #[serde(default, skip_serializing_if = "Named::is_empty")]
-    pub bindings: Named<Value>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bindings: BTreeMap<String, Value>,
     /// Ids of the tasks that must finish first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "super::exact")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<TaskId>,
     pub work: Work,
 }

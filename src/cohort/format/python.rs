@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Named, Text, Value, is_default};
+use super::{Text, Value, is_default};
 
 /// The output that holds what a function returned.
 pub const RESULT: &str = "result";
@@ -45,8 +45,8 @@ pub struct Function {
     pub gc: Option<bool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<Text>,
-    #[serde(default, skip_serializing_if = "Named::is_empty")]
-    pub env: Named<Option<Text>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, Option<Text>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_ns: Option<u64>,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Name, Pair, Plan, Qualification, Series, TaskId, Version};
+use super::{Better, Pair, Plan, Qualification, Series, TaskId, Version};
 
 /// Figures and verdicts, all of which follow from the plan, the schedule and the two journals.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -154,15 +154,11 @@ impl WarningKind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ArmValue {
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub case: Name,
+    pub case: String,
     pub benchmark: Option<String>,
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub arm: Name,
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub metric: Name,
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub unit: Name,
+    pub arm: String,
+    pub metric: String,
+    pub unit: String,
     /// The median of the visits' values.
     pub median: f64,
     /// The least of the visits' values.
@@ -176,19 +172,14 @@ pub struct ArmValue {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Comparison {
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub case: Name,
+    pub case: String,
     pub benchmark: Option<String>,
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub metric: Name,
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub unit: Name,
+    pub metric: String,
+    pub unit: String,
     pub better: Better,
     pub exact: bool,
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub arm: Name,
-    #[cfg_attr(test, schemars(with = "String"))]
-    pub against: Name,
+    pub arm: String,
+    pub against: String,
     pub rounds: u32,
     /// The median of `arm` - `against` within each round.
     pub difference: Option<f64>,

@@ -1,11 +1,10 @@
 //! `schedule.json`: all that is fixed before the first timed visit.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Pair, Plan, Shelf, Square, Version, fitted};
+use super::{Better, Pair, Plan, Square, Version};
 
 /// The seed, the number of comparisons and every round's order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,7 +16,6 @@ pub struct Schedule {
     /// times the pairs and the squares whose arms all have it. With replicas no series is exact.
     pub m: u64,
     /// One for each case of the plan, in its order.
-    #[serde(deserialize_with = "cases")]
     pub cases: Vec<CaseSchedule>,
 }
 
@@ -25,44 +23,16 @@ pub struct Schedule {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CaseSchedule {
     pub case: String,
-    pub series: Arc<[Series]>,
+    pub series: Vec<Series>,
     /// Where the case may end, in rising order; the last is after all rounds. It ends at the first
     /// look that leaves nothing inconclusive and no gate undecided. Controls count only if there
     /// are no other comparisons.
     pub looks: Vec<Look>,
     /// The arms of each round. Empty for a case that a failure keeps from being timed.
-    pub rounds: Vec<Arc<[String]>>,
+    pub rounds: Vec<Vec<String>>,
     /// The length of `ONEKNOB_PAD` in each block, or each round of another order: the first four
     /// bytes of the SHA-256 of `seed\0case\0block\0\0`, big-endian, modulo 4096.
     pub padding: Vec<u32>,
-}
-
-/// Most cases have the same series, and all have the same few orders. Each is stored once.
-fn cases<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<CaseSchedule>, D::Error> {
-    struct Cases;
-    impl<'de> serde::de::Visitor<'de> for Cases {
-        type Value = Vec<CaseSchedule>;
-
-        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-            f.write_str("a sequence")
-        }
-
-        fn visit_seq<A: serde::de::SeqAccess<'de>>(
-            self,
-            mut list: A,
-        ) -> Result<Self::Value, A::Error> {
-            let (mut cases, mut series, mut orders) = (Vec::new(), Shelf::new(), Shelf::new());
-            while let Some(mut case) = list.next_element::<CaseSchedule>()? {
-                series.share(&mut case.series);
-                case.rounds.iter_mut().for_each(|round| orders.share(round));
-                let CaseSchedule { looks, rounds, padding, .. } = case;
-                let (looks, rounds, padding) = (fitted(looks), fitted(rounds), fitted(padding));
-                cases.push(CaseSchedule { looks, rounds, padding, ..case });
-            }
-            Ok(cases)
-        }
-    }
-    list.deserialize_seq(Cases)
 }
 
 impl Schedule {

@@ -154,7 +154,7 @@ fn keep(station: &mut Station, mut report: Report, visit: &mut Visit) -> Result<
     for (batch, files) in std::mem::take(&mut report.results).into_iter().enumerate() {
         let mut outputs = Outputs::default();
         for (name, file) in files {
-            outputs.insert(&name, station.store.output(&file)?);
+            outputs.insert(name.clone(), station.store.output(&file)?);
         }
         add_outputs(station, visit, outputs, batch == 0);
     }
@@ -173,13 +173,15 @@ fn record(report: Report, visit: &mut Visit) {
     let mut series = report.counts;
     series.insert("wall".into(), seen.batch_ns.clone());
     for (metric, totals) in series.into_iter().filter(|(_, totals)| !totals.is_empty()) {
-        visit.samples.insert(&metric, totals.iter().map(|&total| per_call(total as f64)).collect());
+        visit
+            .samples
+            .insert(metric.clone(), totals.iter().map(|&total| per_call(total as f64)).collect());
     }
     if let Some(tsc) = seen.tsc.filter(|_| !report.ticks.is_empty()) {
         let ticks = report.ticks.iter().map(|reading| {
             i128::from(reading.end) - i128::from(reading.start) - i128::from(tsc.overhead)
         });
-        visit.samples.insert("tsc", ticks.map(|ticks| per_call(ticks as f64)).collect());
+        visit.samples.insert("tsc".to_owned(), ticks.map(|ticks| per_call(ticks as f64)).collect());
         visit.readings.insert("tsc".into(), report.ticks);
     }
     visit.native = Some(Box::new(seen));

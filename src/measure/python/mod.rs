@@ -65,7 +65,7 @@ impl<'a> Started<'a> {
                 }
             })
         };
-        let keys = case.values.iter().map(|(key, value)| (key, value.clone()));
+        let keys = case.values.iter().map(|(key, value)| (key.as_str(), value.clone()));
         let path = function.path.as_ref().or(function.cwd.as_ref());
         Ok(Load {
             case: &case.id,
@@ -123,7 +123,12 @@ impl<'a> Started<'a> {
                 self.latest = Some(station.store.output(&file)?);
             }
             let result = self.latest.context("the interpreter left no result")?;
-            add_outputs(station, visit, Outputs::from_iter([(RESULT, result)]), index == 0);
+            add_outputs(
+                station,
+                visit,
+                Outputs::from_iter([(RESULT.to_owned(), result)]),
+                index == 0,
+            );
         }
         Ok(Ok(()))
     }
@@ -204,7 +209,7 @@ fn record(reply: Reply, visit: &mut Visit) {
     for (metric, totals) in [("wall", &batch_ns), (DEVICE_TIME, &device_ns)] {
         let samples = totals.iter().map(|total| *total as f64 / calls as f64);
         if !totals.is_empty() {
-            visit.samples.insert(metric, samples.collect());
+            visit.samples.insert(metric.to_owned(), samples.collect());
         }
     }
     if (visit.stage, visit.round) == (Stage::Verify, 0) {

@@ -177,7 +177,7 @@ fn process(
         // A pool of compilers would stay with each worker.
         ("TORCHINDUCTOR_COMPILE_THREADS", "1".into()),
     ];
-    for (name, value) in usual.into_iter().filter(|(name, _)| !function.env.contains_key(name)) {
+    for (name, value) in usual.into_iter().filter(|(name, _)| !function.env.contains_key(*name)) {
         env.entry(name.into()).or_insert(value);
     }
     env.extend(compile_caches::of_arm(study, setup));

@@ -139,6 +139,7 @@ fn part(visit: &Visit, sha256: Digest) -> Option<&str> {
         _ => None,
     });
     let mut parts = outputs
+        .map(|(name, blob)| (name.as_str(), blob))
         .chain(visit.raw.iter().map(|blob| ("raw readings", blob)))
         .chain(visit.logs.iter().map(|blob| ("stderr", blob)))
         .chain(listings.flatten());

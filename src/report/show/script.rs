@@ -199,7 +199,7 @@ impl<'a> Script<'a> {
         lines
             .extend(set.map(|(name, value)| format!("{}={}", self.quote(name), self.quote(value))));
         let is_name = |name: &&String| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-        let passed = passed.iter().filter(is_name).filter(|name| !command.env.contains_key(name));
+        let passed = passed.iter().filter(is_name).filter(|name| !command.env.contains_key(*name));
         lines.extend(passed.map(|name| format!("${{{name}+\"{name}=${name}\"}}")));
         let argv = match &command.run {
             Invocation::Argv(argv) => argv.iter().map(|word| self.fill(word)).collect(),

@@ -37,12 +37,8 @@ pub struct Request<'a> {
 pub fn encode(launch: &Launch) -> Result<Vec<u8>> {
     let process = launch.process;
     let timeout = process.timeout.map_or(NONE, |timeout| timeout.as_nanos() as u64);
-    let lengths = [
-        launch.cpus.len(),
-        launch.counters.len(),
-        launch.outputs.len(),
-        process.argv.len(),
-    ];
+    let lengths =
+        [launch.cpus.len(), launch.counters.len(), launch.outputs.len(), process.argv.len()];
     let words = [0, timeout, launch.max_output]
         .into_iter()
         .chain(lengths.map(|length| length as u64))
@@ -149,8 +145,7 @@ pub fn decode_reply(bytes: &[u8; REPLY_BYTES]) -> (Exit, u64) {
         4 => Ending::Overflowed(number),
         _ => Ending::NotStarted(PARTS[part as usize], number as i32),
     };
-    let [leftover, has_stdout, has_stderr] =
-        [leftover, has_stdout, has_stderr].map(|it| it != 0);
+    let [leftover, has_stdout, has_stderr] = [leftover, has_stdout, has_stderr].map(|it| it != 0);
     let counts = counts.map(|count| (count != NONE).then_some(count));
     let exit = Exit {
         ending,
