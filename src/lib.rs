@@ -9,7 +9,6 @@ mod capture;
 mod cli;
 mod cohort;
 mod doctor;
-mod draft;
 mod error;
 mod exec;
 mod explain;

@@ -14,10 +14,7 @@ const LAYERS: [(&str, &[&str]); 7] = [
     ("execution", &["sys", "source", "exec", "relink"]),
     ("measuring", &["verify", "measure"]),
     ("running", &["scheduler", "cache", "capture", "replay", "provenance", "run"]),
-    (
-        "commands",
-        &["doctor", "pin", "pack", "signing", "draft", "harness", "project", "explain", "cli"],
-    ),
+    ("commands", &["doctor", "pin", "pack", "signing", "harness", "project", "explain", "cli"]),
 ];
 
 /// The layer of a module, and its place among all modules.

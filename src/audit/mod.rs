@@ -51,8 +51,6 @@ use drills::Subjects;
 use evidence::Evidence;
 use files::Claims;
 use findings::{Findings, wrong};
-#[cfg(test)]
-pub use manifest::tests::follows;
 use seal::Seal;
 use store::Store;
 use warnings::Expected;

@@ -3,6 +3,7 @@
 //! They go into the step's receipt. Whether they matter is known only once every arm is built.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -12,6 +13,7 @@ use crate::cache::footprint;
 use crate::cohort::hash_file;
 use crate::exec::sight::Stamp;
 use crate::measure::are_alike;
+use crate::measure::compiled::{Traits, is_compiled_source, is_named_after};
 use crate::privacy;
 use crate::sys::loader::{is_machine_code, is_program};
 use crate::sys::watch::Trace;
@@ -45,26 +47,53 @@ impl Namesakes<'_> {
         all.into_iter().map(|path| masked(path)).collect()
     }
 
-    /// Its own headers and archives, each with another version from outside that it used instead.
+    /// Its own files, each with the other version from outside that it used instead.
     pub fn passed_over(&self) -> BTreeMap<String, String> {
         let is_searched = |path: &&Path| {
             path.extension().is_some_and(|it| SEARCHED_ENDINGS.iter().any(|ending| it == *ending))
         };
-        let opened = self.trace.readers.iter().flat_map(|it| &it.files).map(|path| &**path);
-        let opened = BTreeSet::from_iter(opened.filter(is_searched));
-        let read = BTreeSet::from_iter(opened.iter().filter_map(|it| it.canonicalize().ok()));
-        let outside = self.outside(opened.into_iter());
+        let readers = self.trace.readers.iter();
+        let opened =
+            Vec::from_iter(readers.map(|it| {
+                BTreeSet::from_iter(it.files.iter().map(|it| &**it).filter(is_searched))
+            }));
+        let all = BTreeSet::from_iter(opened.iter().flatten().copied());
+        let real: HashMap<&Path, PathBuf> =
+            all.iter().filter_map(|path| Some((*path, path.canonicalize().ok()?))).collect();
+        let outside = self.outside(all.into_iter());
+        // One compiler may take the tree's header, and the next an installed one.
+        let is_taken_alone = |ours: &Path, theirs: &Path| {
+            let ours = ours.canonicalize().unwrap_or_default();
+            opened.iter().any(|files| {
+                let reads = |wanted: &Path| {
+                    files.iter().any(|it| real.get(it).is_some_and(|it| it == wanted))
+                };
+                reads(theirs) && !reads(&ours)
+            })
+        };
         let is_passed_over = |(ours, theirs): &(PathBuf, &PathBuf)| {
             // Making an archive reads it, so that tells nothing.
-            let is_archive = ours.extension().is_some_and(|it| it == "a");
-            let is_unread = || ours.canonicalize().is_ok_and(|it| !read.contains(&it));
-            (is_archive || is_unread() && are_alike(ours, theirs))
+            (is_archive(ours)
+                || are_alike(ours, theirs) && !is_c_library(theirs) && is_taken_alone(ours, theirs))
                 && hash_file(ours).ok() != hash_file(theirs).ok()
         };
         let named = |(ours, theirs): (PathBuf, &PathBuf)| {
             Some((ours.strip_prefix(self.dir).ok()?.to_str()?.to_owned(), masked(theirs)))
         };
-        self.pairs(&outside).filter(is_passed_over).filter_map(named).collect()
+        let archives = outside.iter().filter(|path| is_archive(path));
+        let compiled =
+            archives.flat_map(|it| self.sources_in(it).into_iter().map(move |ours| (ours, it)));
+        self.pairs(&outside).filter(is_passed_over).chain(compiled).filter_map(named).collect()
+    }
+
+    /// The step's sources whose code an archive holds, if it is named after one of them.
+    fn sources_in(&self, archive: &Path) -> Vec<PathBuf> {
+        let files = WalkDir::new(self.dir).into_iter().flatten().map(|it| it.into_path());
+        let mut sources = Vec::from_iter(files.filter(|path| is_compiled_source(path)));
+        let is_named = sources.iter().any(|source| is_named_after(archive, source));
+        let bytes = is_named.then(|| fs::read(archive).ok()).flatten();
+        sources.retain(|source| bytes.as_ref().is_some_and(|it| Traits::of(source).show_in(it)));
+        sources
     }
 
     fn outside<'p>(&self, paths: impl Iterator<Item = &'p Path>) -> BTreeSet<PathBuf> {
@@ -91,6 +120,15 @@ impl Namesakes<'_> {
             theirs.into_iter().map(move |theirs| (ours.path().to_owned(), theirs))
         })
     }
+}
+
+fn is_archive(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "a")
+}
+
+/// A project carries copies of the C library's headers for the systems that lack them.
+fn is_c_library(header: &Path) -> bool {
+    fs::read_to_string(header).is_ok_and(|text| text.contains("#include <features.h>"))
 }
 
 fn masked(path: &Path) -> String {

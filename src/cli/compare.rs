@@ -17,6 +17,7 @@ use anyhow::{Context, Result};
 
 use super::load::{Loaded, Selection, plan_of_commands};
 use crate::error::{Code, Error, error, fail, refuse};
+use crate::manifest::at;
 use crate::privacy::mask;
 use crate::text::plain;
 use lines::Shell;
@@ -116,13 +117,13 @@ pub fn run(mut args: Args) -> Result<Code> {
     let quiet = args.telling.set_style() || args.quiet;
     let study = Study::of(&args)?;
     args.telling.check(study.commands.len(), args.check)?;
-    let (mut draft, notes) = study.draft(&mask(cwd))?;
+    let (mut manifest, notes) = study.manifest(&mask(cwd))?;
     let selection = Selection { set: args.set.clone(), case: Vec::new() };
     let path = Path::new("the generated manifest");
-    args.runs.apply(&mut draft)?;
+    args.runs.apply(&mut manifest)?;
     let metrics = args.metrics.as_deref().map(metrics::named).transpose()?.unwrap_or_default();
-    draft.measure.metrics = metrics.into_iter().map(Into::into).collect();
-    let text = draft.text("compare").into_bytes();
+    manifest.measure.metrics = metrics.into_iter().map(|name| at(name.to_owned())).collect();
+    let text = manifest.written_by("compare").into_bytes();
     let plan = plan_of_commands(&text, path, &selection)?;
     notes.iter().filter(|_| !args.telling.is_silent()).for_each(|note| super::note(note));
     let timed = study.timed(&plan);

@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<Code> {
         let what = format!("{} and {} on {of}case {}", row.against, row.arm, row.case);
         let _ = writeln!(anstream::stderr(), "Profiling {}", plain(&what));
     }
-    let text = study::draft(&parent, row, brief)?.text("explain").into_bytes();
+    let text = study::manifest(&parent, row, brief)?.written_by("explain").into_bytes();
     let selection = Selection { set: args.set, ..Selection::default() };
     let plan = plan_of(&text, Path::new("explain.toml"), &selection)?;
     let loaded = Loaded { plan, text, dir: std::env::current_dir()? };

@@ -9,7 +9,7 @@ use regex::Regex;
 use crate::cohort::format::Format;
 use crate::error::Code;
 use crate::harness::{
-    Build, TIME, Visit, cargo, criterion, go, google, libtest, open_benchmarks, pytest,
+    self, Build, TIME, Visit, cargo, criterion, go, google, libtest, open_benchmarks, pytest,
 };
 use crate::measure::PURPOSE;
 use crate::project::{Harness, duration};
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<Code> {
             }
         }
         Command::Run { harness, time, filter, exclude, only, quick: _, args } => {
-            let only = only.or_else(|| std::env::var("ONEKNOB_ONLY").ok());
+            let only = only.or_else(|| std::env::var(harness::ONLY).ok());
             let open = only.map_or_else(open_benchmarks, |name| Ok(vec![name]))?;
             let visit = Visit {
                 time: time_for(time),

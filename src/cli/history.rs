@@ -7,11 +7,11 @@ use super::run::with_remedy;
 use super::vs::{Export, say};
 use crate::cohort::{Cohort, tree};
 use crate::error::{Code, refuse};
-use crate::manifest::limits;
+use crate::manifest::{Manifest, limits};
 use crate::report::{self, Format, Sealed, words};
 use crate::run::{self, Settings};
 use crate::search::Graph;
-use crate::search::study::{Chain, arm_name};
+use crate::search::study::{arm_name, chain};
 use crate::text::{count, shell_word};
 
 /// Time the commits of a range together, and draw them with each proven step marked
@@ -53,13 +53,14 @@ impl Points {
         Ok(Points { timed, last, left_out: Vec::new() })
     }
 
-    fn manifest(&self, study: &revisions::Study, range: &str) -> String {
+    fn manifest(&self, study: &revisions::Study, range: &str) -> Manifest {
         let arm = |(place, id): &(usize, String)| (arm_name(*place, self.last, id), id.clone());
         let mut chain =
-            Chain::of(&study.document, &study.knob, &Vec::from_iter(self.timed.iter().map(arm)));
-        chain.describe("history", &format!("Which commits of {range} made a difference?"));
+            chain(&study.manifest, &study.knob, &Vec::from_iter(self.timed.iter().map(arm)));
+        chain.name = Some("history".to_owned());
+        chain.question = Some(format!("Which commits of {range} made a difference?"));
         if self.timed.windows(2).any(|pair| pair[1].0 - pair[0].0 > 1) {
-            chain.caveat(&format!(
+            chain.caveats.push(format!(
                 "{} of {} commits were timed, so a step may come from any commit since the one above \
                  it. `oneknob bisect` finds which",
                 self.timed.len(),
@@ -68,9 +69,11 @@ impl Points {
         }
         if !self.left_out.is_empty() {
             let commits = words::some_of(self.left_out.iter().map(|it| format!("{it:.10}")), 20);
-            chain.caveat(&format!("left out, since they do not build or fail when run: {commits}"));
+            chain
+                .caveats
+                .push(format!("left out, since they do not build or fail when run: {commits}"));
         }
-        chain.text()
+        chain
     }
 }
 
@@ -80,7 +83,8 @@ pub fn run(Args { revisions: args, points }: Args) -> Result<Code> {
     let line = graph.line(&range.good, &range.bad).context("no line of commits joins the ends")?;
     let mut points = Points::of(&graph.ids(&line), points)?;
     if args.print_manifest {
-        return super::print(points.manifest(&study, &args.range)).map(|()| Code::Done);
+        return super::print(points.manifest(&study, &args.range).written_by("history"))
+            .map(|()| Code::Done);
     }
     let export = Export::to(args.export_markdown.as_deref())?;
     let tell = |line: String| (!args.quiet).then(|| say(&line));
@@ -89,7 +93,7 @@ pub fn run(Args { revisions: args, points }: Args) -> Result<Code> {
         run::hide_runs();
     }
     loop {
-        let loaded = study.load(points.manifest(&study, &args.range))?;
+        let loaded = study.load(&points.manifest(&study, &args.range))?;
         let settings = Settings { quiet: args.quiet, ..settings(!args.no_cache, args.quiet)? };
         let (held, path) = run::create(founding(loaded, true), out.as_deref())?;
         tell(format!("Timing {} in the same blocks", count(points.timed.len(), "commit")));

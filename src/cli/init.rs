@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::schema::Name;
 use crate::error::{Code, refuse};
-use crate::project::{Base, Checkout, Flags, Project};
+use crate::project::{Base, Checkout, Flags, Project, make_paths_relative};
 use crate::sys::replace::Draft;
 use crate::text::{plain, shell_word};
 
@@ -64,11 +64,11 @@ fn of_project(dir: &Path) -> Option<String> {
     let dir = dir.canonicalize().ok()?;
     let project = Project::find(Checkout::around(&dir).ok()?, Flags::default()).ok()?;
     let base = Base::lasting(&project.checkout).ok()?;
-    let mut draft = super::vs::draft(&project, &base).ok()?;
+    let mut manifest = super::vs::manifest(&project, &base).ok()?;
     // They tell of today's edits, and the manifest will outlast those.
-    draft.caveats.clear();
-    draft.localise(project.checkout.top(), &dir);
-    Some(format!("#:schema ./{SCHEMA}\n{}", draft.text("init")))
+    manifest.caveats.clear();
+    make_paths_relative(&mut manifest, project.checkout.top(), &dir);
+    Some(format!("#:schema ./{SCHEMA}\n{}", manifest.written_by("init")))
 }
 
 /// Whether the file was new. One that exists is left as it is.

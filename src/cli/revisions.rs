@@ -4,21 +4,19 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use toml_edit::DocumentMut;
 
 use super::load::{Loaded, Selection, load_unpinned, plan_of_commands};
 use super::vs::say;
 use crate::cache::Cache;
 use crate::cohort::format::{ExecutorKind, Failure, Origin, Plan, Task, Value, Work};
-use crate::draft::with_settings;
 use crate::error::{Code, Error, refuse};
+use crate::manifest::{self, Manifest, at};
 use crate::privacy::{locate, secrets};
 use crate::project::{Checkout, Flags, Project, REVISION, Range, Side};
 use crate::report::{Sealed, words};
 use crate::run::{Founding, Settings, Until};
-use crate::search::study::{Chain, numbered};
+use crate::search::study::{chain, numbered, tolerate_outputs};
 use crate::source::Repository;
-use crate::text::without_bom;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -56,7 +54,7 @@ pub struct Args {
 
 /// A study whose revision is a knob.
 pub struct Study {
-    pub document: DocumentMut,
+    pub manifest: Manifest,
     pub knob: String,
     /// Where its paths start.
     pub dir: PathBuf,
@@ -64,11 +62,12 @@ pub struct Study {
 }
 
 impl Study {
-    pub fn load(&self, text: String) -> Result<Loaded> {
-        self.load_cases(text, self.case_filters.clone())
+    pub fn load(&self, manifest: &Manifest) -> Result<Loaded> {
+        self.load_cases(manifest, self.case_filters.clone())
     }
 
-    pub fn load_cases(&self, text: String, case: Vec<String>) -> Result<Loaded> {
+    pub fn load_cases(&self, manifest: &Manifest, case: Vec<String>) -> Result<Loaded> {
+        let text = manifest.to_toml();
         let selection = Selection { set: Vec::new(), case };
         let plan =
             plan_of_commands(text.as_bytes(), Path::new("the generated manifest"), &selection)?;
@@ -98,9 +97,9 @@ impl Args {
             ));
         }
         let ends = numbered(&[range.good.clone(), range.bad.clone()]);
-        let mut chain = Chain::of(&study.document, &study.knob, &ends);
-        chain.tolerate_outputs(&study.load(chain.text())?.plan);
-        study.document = chain.text().parse()?;
+        study.manifest = chain(&study.manifest, &study.knob, &ends);
+        let plan = study.load(&study.manifest)?.plan;
+        tolerate_outputs(&mut study.manifest, &plan);
         Ok((range, study))
     }
 
@@ -111,7 +110,7 @@ impl Args {
         let project = Project::find(checkout, self.flags.clone())?;
         let sides = [("good", &range.good), ("bad", &range.bad)];
         let sides = sides.map(|(name, rev)| Side { name: name.into(), rev: rev.clone() });
-        let text = project.draft(command, &sides)?.text(command);
+        let text = project.manifest(command, &sides)?.to_toml();
         plan_of_commands(text.as_bytes(), Path::new("the generated manifest"), &self.selection)?;
         if !self.quiet && !self.print_manifest {
             project
@@ -121,7 +120,7 @@ impl Args {
                 .for_each(|line| say(line));
         }
         let study = Study {
-            document: with_settings(&text, &self.selection.set).parse()?,
+            manifest: manifest::parse_again(text.as_bytes(), &self.selection.set),
             knob: REVISION.to_owned(),
             dir: project.checkout.top().to_owned(),
             case_filters: self.selection.case.clone(),
@@ -130,23 +129,21 @@ impl Args {
     }
 
     fn of_manifest(&self, path: &Path) -> Result<(Range, Study)> {
-        let Flags { budget, replicas, fail_beyond, .. } = &self.flags;
-        let flags = [
-            budget.as_ref().map(|it| format!("replay.budget={it}")),
-            replicas.map(|it| format!("replay.replicas={it}")),
-            fail_beyond.as_ref().map(|it| format!("analysis.fail_beyond={it}")),
-        ];
-        let set = Vec::from_iter(flags.into_iter().flatten().chain(self.selection.set.clone()));
-        let selection = Selection { set, case: self.selection.case.clone() };
-        let Loaded { plan, text, dir } = load_unpinned(path, &selection)?;
+        let Loaded { plan, text, dir } = load_unpinned(path, &self.selection)?;
         let knob = self.knob_of(&plan)?;
         let written = plan.tasks.iter().find_map(|task| repository_by(task, &knob)).unwrap_or(".");
         let repository = Repository::open(&locate(&dir, written), written).map_err(|error| {
             let help = "the range is read from a repository on this machine, so clone it and name the clone";
             Error::of(&error).after(format!("cannot read the history of {written}: ")).help(help).code(Code::Usage)
         })?;
-        let text = with_settings(&String::from_utf8_lossy(without_bom(&text)), &selection.set);
-        let study = Study { document: text.parse()?, knob, dir, case_filters: selection.case };
+        // The flags come first, so that a `--set` of the same key wins.
+        let mut manifest = manifest::parse_again(&text, &[]);
+        let Flags { budget, replicas, fail_beyond, .. } = self.flags;
+        manifest.replay.budget = budget.map(Into::into).or(manifest.replay.budget);
+        manifest.replay.replicas = replicas.map(|it| at(it.into())).or(manifest.replay.replicas);
+        manifest.analysis.fail_beyond = fail_beyond.map(at).or(manifest.analysis.fail_beyond);
+        let manifest = manifest::parse_again(manifest.to_toml().as_bytes(), &self.selection.set);
+        let study = Study { manifest, knob, dir, case_filters: self.selection.case.clone() };
         Ok((Range::find(&repository, &self.range)?, study))
     }
 

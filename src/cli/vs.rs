@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use super::load::{Loaded, Selection, plan_of};
 use crate::cohort::Cohort;
 use crate::cohort::format::{Presence, SCRATCH, Value};
-use crate::draft::{Draft, Rule, with_settings};
 use crate::error::{Code, refuse};
+use crate::manifest::{self, Manifest, Rule};
 use crate::privacy::secrets::conceal;
 use crate::project::{Base, Checkout, Flags, Project, REVISION, Side};
 use crate::report::{self, Format, Sealed};
@@ -74,18 +74,19 @@ pub fn run(args: Args) -> Result<Code> {
         base.rev = base.commit.clone();
     }
     let project = Project::find(checkout, args.flags)?;
-    let mut draft = draft(&project, &base)?;
+    let mut manifest = self::manifest(&project, &base)?;
     let writes_in_tree = args.set.iter().any(|it| it.starts_with("steps.build.scratch"));
-    if writes_in_tree && !draft.verify.is_empty() {
-        draft.verify.push(Rule { output: SCRATCH.to_owned(), warn: true });
+    if writes_in_tree && !manifest.verify.is_empty() {
+        manifest.verify.push(Rule::warning_for(SCRATCH));
     }
     // Set with no gate too, since --set or an edit of the printed manifest may add one.
-    draft.analysis.same_output = (!draft.verify.is_empty()).then_some(!args.accept_output);
-    let text = draft.text("vs");
+    manifest.analysis.same_output = !manifest.verify.is_empty() && !args.accept_output;
+    let text = manifest.written_by("vs");
     let selection = Selection { set: args.set, case: Vec::new() };
     let plan = plan_of(text.as_bytes(), Path::new("the generated manifest"), &selection)?;
     if args.print_manifest {
-        return super::print(with_settings(&text, &selection.set)).map(|()| Code::Done);
+        let whole = manifest::parse_again(text.as_bytes(), &selection.set);
+        return super::print(whole.written_by("vs")).map(|()| Code::Done);
     }
     let export = Export::to(args.export_markdown.as_deref())?;
     if !args.quiet {
@@ -105,11 +106,11 @@ pub fn run(args: Args) -> Result<Code> {
 }
 
 /// The study of the working tree against `base`.
-pub fn draft(project: &Project, base: &Base) -> Result<Draft> {
+pub fn manifest(project: &Project, base: &Base) -> Result<Manifest> {
     let sides = [(BASE, &*base.rev), (HEAD, project.checkout.head)];
     let sides = sides.map(|(name, rev)| Side { name: name.into(), rev: rev.into() });
     let question = Some(format!("Is {} faster than {}?", head_words(project), base.words));
-    Ok(Draft { question, ..project.draft("vs", &sides)? })
+    Ok(Manifest { question, ..project.manifest("vs", &sides)? })
 }
 
 fn head_words(project: &Project) -> &'static str {

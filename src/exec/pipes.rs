@@ -15,6 +15,7 @@ use std::process::{Command, Stdio};
 
 use crate::manifest::Script;
 use crate::sys::launcher::Process;
+use crate::sys::loader::WRAPPERS;
 use crate::sys::watch::FailedHead;
 use crate::text::shell_word;
 
@@ -31,9 +32,6 @@ const TRAP_SETTER: &str = "_oneknob_watch";
 const CUT_OFF_WORDS: [&str; 3] = ["broken pipe", "epipe", "signal 13"];
 
 const SHELLS: [&str; 3] = ["bash", "dash", "sh"];
-/// Programs that start the command among their words.
-const WRAPPERS: [&str; 8] =
-    ["chrt", "env", "nice", "numactl", "setarch", "taskset", "time", "timeout"];
 /// A script's file becomes one argument with its traps, and Linux takes none of over 128 KiB.
 const LONGEST_FILE: u64 = 32 << 10;
 

@@ -7,11 +7,13 @@ use anyhow::{Context, Result};
 
 use super::stacks::Stacks;
 use super::{Brief, Profiler, probe};
-use crate::cohort::format::{Comparison, Explains, Kind};
+use crate::cohort::format::{Comparison, Kind};
 use crate::cohort::tree;
-use crate::draft::{self, Draft, Run, Table, unexpanded};
 use crate::error::fail;
 use crate::exec::command::SELF;
+use crate::manifest::{
+    Amount, Arm, Explains, Manifest, Measure, Metric, Put, Run, Step, Tool, at, escaped,
+};
 use crate::report::Sealed;
 use crate::report::functions::{COUNTED, SAMPLED};
 use crate::stats::signed_rank::least_units;
@@ -36,9 +38,9 @@ impl Profiler {
     }
 }
 
-/// Profiles each arm twice, and drafts the study. The pilot's samples count for nothing after that,
+/// Profiles each arm twice, and writes the manifest of the study. The pilot's samples count for nothing after that,
 /// so choosing by them biases no interval.
-pub fn draft(parent: &Sealed, row: &Comparison, mut brief: Brief) -> Result<Draft> {
+pub fn manifest(parent: &Sealed, row: &Comparison, mut brief: Brief) -> Result<Manifest> {
     signals::watch()?;
     let machine = Machine::open()?;
     machine.claim(Purpose::Work, || {})?;
@@ -72,12 +74,14 @@ pub fn draft(parent: &Sealed, row: &Comparison, mut brief: Brief) -> Result<Draf
         None if exact => 1,
         None => BLOCKS,
     };
-    let mut draft = outline(parent, row, &brief)?;
+    let mut manifest = outline(parent, row, &brief)?;
     let (metric, unit) = brief.profiler.metric();
-    draft.metrics.insert(metric, draft::Metric { unit, exact });
-    (draft.replay.rounds, draft.replay.replicas) = (Some(2 * blocks), brief.replicas);
-    draft.analysis.confidence = Some(confidence);
-    Ok(draft)
+    let (unit, exact) = (Some(unit.to_owned()), exact.then_some(true));
+    manifest.metrics.put(metric, Metric { unit, exact, ..Metric::default() });
+    manifest.replay.rounds = Some(at(2 * u64::from(blocks)));
+    manifest.replay.replicas = brief.replicas.map(|count| at(count.into()));
+    manifest.analysis.confidence = Some(at(Amount(confidence)));
+    Ok(manifest)
 }
 
 fn pilot(brief: &Brief, dir: &Path) -> Result<[Stacks; 4]> {
@@ -105,40 +109,45 @@ fn suspects(base: [&Stacks; 2], arm: [&Stacks; 2], least_share: f64) -> Vec<Stri
     ranked.into_iter().map(|(name, _)| name.to_owned()).collect()
 }
 
-fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Draft> {
+fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Manifest> {
     let probe = |words: &[&str]| {
         let words = ["{{tool.oneknob}}", "probe"].iter().chain(words);
-        Run::words(words.map(|word| word.to_string()).collect())
+        Run::words(words.copied())
     };
     let of = row.benchmark.as_ref().map(|name| format!("{name} in ")).unwrap_or_default();
-    let mut draft = Draft {
-        name: format!("{}-explained", parent.plan.name),
+    let mut manifest = Manifest {
+        name: Some(format!("{}-explained", parent.plan.name)),
         question: Some(format!(
             "Which functions account for the change in {} of {of}case {}, from {} to {}?",
             row.metric, row.case, row.against, row.arm
         )),
-        pass_env: parent.plan.pass_env.clone(),
-        explains: Some(Explains { cohort: parent.id, difference: timed(parent, row, brief) }),
-        ..Draft::default()
+        pass_env: parent.plan.pass_env.iter().cloned().map(at).collect(),
+        explains: Some(Explains {
+            cohort: Some(parent.id),
+            difference: timed(parent, row, brief),
+            ..Explains::default()
+        }),
+        ..Manifest::default()
     };
     let setup = parent.setup(&row.case, &row.arm);
     if setup.is_some_and(|setup| setup.service.is_some()) {
-        draft.caveats.push("the command was profiled, and its service was not".to_owned());
+        manifest.caveats.push("the command was profiled, and its service was not".to_owned());
     }
-    draft.tools.insert("oneknob", draft::Tool { path: SELF.to_owned() });
+    manifest.tools.put("oneknob", Tool::at(SELF));
     // The arms of sweeps and grids have names that cannot be written.
     let is_plain =
         |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     let names = Some(&brief.arms).filter(|arms| arms.iter().all(is_plain));
     let [base, arm] = names.cloned().unwrap_or(["base", "arm"].map(str::to_owned));
-    draft.knobs.insert("arm", unexpanded(&row.against).into());
-    draft.arms.insert(base, draft::Arm::default());
-    let set = Table::from([("arm", unexpanded(&row.arm).into())]);
-    draft.arms.insert(arm, draft::Arm { set, ..draft::Arm::default() });
+    manifest.knobs.put("arm", escaped(&row.against));
+    manifest.arms.put(base, Arm::default());
+    let mut variant = Arm::default();
+    variant.set.put("arm", escaped(&row.arm));
+    manifest.arms.put(arm, variant);
 
-    let run = probe(&["take", &unexpanded(&serde_json::to_string(brief)?)]);
-    let scratch = probe::scratch(&parent.plan, brief).iter().map(|it| unexpanded(it)).collect();
-    draft.steps.insert("parent", draft::Step { run, scratch, ..draft::Step::default() });
+    let run = probe(&["take", &escaped(&serde_json::to_string(brief)?)]);
+    let scratch = probe::scratch(&parent.plan, brief).iter().map(|it| escaped(it).into()).collect();
+    manifest.steps.put("parent", Step { run, scratch, ..Step::default() });
     let mut visit = vec!["visit", "{{step.parent}}", "--arm={{knob.arm}}"];
     visit.extend(brief.replicas.map(|_| "--replica={{replica}}"));
     let what = match brief.profiler {
@@ -147,15 +156,15 @@ fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Draft> {
         Profiler::Callgrind => "instructions, counted by Callgrind",
     };
     let each = if brief.iteration.is_some() { "iteration" } else { "run of the command" };
-    draft.measure = draft::Measure {
+    manifest.measure = Measure {
         kind: Some(Kind::Reported),
         boundary: Some(format!(
             "a profile, and no timing: each function's own {what}, for one {each}"
         )),
         run: probe(&visit),
-        ..draft::Measure::default()
+        ..Measure::default()
     };
-    Ok(draft)
+    Ok(manifest)
 }
 
 /// The difference that the parent found, where it is of the same thing as the profile's.

@@ -26,6 +26,7 @@ use crate::cohort::tree::{self, NodeKind};
 use crate::error::{error, fail};
 use crate::privacy;
 use crate::readings::LEFT_OUT;
+use crate::sys::loader::is_library;
 use crate::text::plain;
 
 /// All that a build adds to the tree lies here.
@@ -37,6 +38,8 @@ const PROGRAMS: &str = ".oneknob/programs.json";
 const TOP: &str = "<tree>";
 /// How long each benchmark is timed in a visit, unless the user says otherwise.
 pub const TIME: &str = "250ms";
+/// The variable that names the one benchmark to run.
+pub const ONLY: &str = "ONEKNOB_ONLY";
 /// Linux takes no longer argument.
 const LONGEST_PATTERN: usize = 120_000;
 
@@ -211,11 +214,6 @@ fn files_under(dir: &Path) -> Result<Vec<String>> {
     let is_hidden = |path: &str| path.rsplit('/').next().is_some_and(|name| name.starts_with('.'));
     let nodes = tree::walk(dir, |path, _| is_hidden(path))?.into_iter();
     Ok(nodes.filter(|(_, kind)| *kind == NodeKind::File).map(|(path, _)| path).collect())
-}
-
-fn is_library(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.split('.').skip(1).any(|ending| ending == "so" || ending == "dylib")
 }
 
 fn holds(bytes: &[u8], text: &str) -> bool {

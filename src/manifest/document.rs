@@ -45,7 +45,7 @@ impl Item {
     }
 }
 
-pub fn parse(bytes: &[u8], problems: &mut Problems) -> Option<Node> {
+pub fn parse_with(bytes: &[u8], overrides: &[String], problems: &mut Problems) -> Option<Node> {
     let text = decode(bytes, problems)?;
     problems.text.clone_from(&text);
     let (table, errors) = DeTable::parse_recoverable(&text);
@@ -54,7 +54,9 @@ pub fn parse(bytes: &[u8], problems: &mut Problems) -> Option<Node> {
         return None;
     }
     let item = convert(DeValue::Table(table.into_inner()), Span::Whole, 0, problems);
-    Some(Node { item, span: Span::Whole, key: Span::Whole })
+    let mut root = Node { item, span: Span::Whole, key: Span::Whole };
+    overrides.iter().for_each(|setting| apply(&mut root, setting, problems));
+    Some(root)
 }
 
 fn decode(bytes: &[u8], problems: &mut Problems) -> Option<String> {
@@ -175,7 +177,7 @@ fn convert(value: DeValue, span: Span, depth: usize, problems: &mut Problems) ->
 }
 
 /// Applies one `--set KEY=VALUE`.
-pub fn apply(root: &mut Node, setting: &str, problems: &mut Problems) {
+fn apply(root: &mut Node, setting: &str, problems: &mut Problems) {
     let span = problems.flag(format!("--set {}", shell_word(setting)));
     let split = setting.match_indices('=').find_map(|(at, _)| {
         Some((toml_edit::Key::parse(&setting[..at]).ok()?, &setting[at + 1..]))

@@ -1,8 +1,9 @@
-//! Reading a manifest: from bytes to typed sections that remember where they were written.
+//! The [`Manifest`]: typed sections that are read from TOML, filled in by commands, and written out.
 //!
 //! Reading never stops at a mistake. It notes the problem, leaves the value out and goes on, so that
 //! `plan` can add what it finds and the user sees everything at once.
 
+mod build;
 mod document;
 pub mod limits;
 mod pipes;
@@ -14,11 +15,14 @@ mod scalar;
 mod script;
 mod secrets;
 mod sections;
+mod shapes;
 mod template;
 mod words;
+mod write;
 
+pub use build::{Put, at, escaped, escaped_from_home};
 pub use problem::{At, Problems, Span, closest, listing, suggest};
-pub use python::{Argument, Callable};
+pub use python::{Argument, Callable, Python};
 pub use read::{Keys, Map, Read};
 pub use render::render;
 pub use scalar::{
@@ -26,17 +30,23 @@ pub use scalar::{
 };
 pub use script::{Quoting, Script, ScriptPart};
 pub use sections::*;
+pub use shapes::{Helper, Ready, Warmup};
 pub use template::{Part, Placeholder, Template, Use, Varying};
 pub use words::{Split, Unsplittable, split_words};
 
-/// Reads a manifest with each `KEY=VALUE` of `overrides` applied. `None` if it is not even TOML.
+/// Reads a manifest for planning, with each `KEY=VALUE` of `overrides` applied and a mark in the place
+/// of each secret. `None` if it is not even TOML.
 pub fn parse(bytes: &[u8], overrides: &[String], problems: &mut Problems) -> Option<Manifest> {
-    let mut root = document::parse(bytes, problems)?;
-    for setting in overrides {
-        document::apply(&mut root, setting, problems);
-    }
+    let mut root = document::parse_with(bytes, overrides, problems)?;
     secrets::hide(&mut root, bytes);
     Manifest::read(&root, "the manifest", problems)
+}
+
+/// Reads a manifest that has been planned, to edit it or to write it out again. It keeps its secrets.
+pub fn parse_again(bytes: &[u8], overrides: &[String]) -> Manifest {
+    let problems = &mut Problems::default();
+    let root = document::parse_with(bytes, overrides, problems);
+    root.and_then(|root| Manifest::read(&root, "the manifest", problems)).unwrap_or_default()
 }
 
 /// The JSON Schema of a manifest. It comes from the same declarations as the reader.

@@ -10,6 +10,8 @@ pub enum Span {
     Text(u32, u32),
     /// A command-line flag, by its place in [`Problems::flags`].
     Flag(u32),
+    /// An entry that a command put into a table, by its place among the entries there.
+    Entry(u32),
     /// The manifest as a whole.
     #[default]
     Whole,

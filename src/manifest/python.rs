@@ -7,6 +7,7 @@ use super::problem::Problems;
 use super::read::{Fields, Keys, Map, Read, described, section};
 use super::scalar::Scalar;
 use super::template::{Template, Use, Varying};
+use super::write::{Write, add_key};
 use crate::cohort::format::Value;
 
 section! {
@@ -29,7 +30,7 @@ section! {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Argument {
     Value(Value),
     Template(Template),
@@ -59,6 +60,15 @@ impl Read for Argument {
     }
 }
 
+impl Write for Argument {
+    fn write(&self) -> Option<toml_edit::Value> {
+        match self {
+            Argument::Value(value) => value.write(),
+            Argument::Template(template) => template.write(),
+        }
+    }
+}
+
 fn holds_placeholder(value: &Value) -> bool {
     match value {
         Value::String(text) => text.contains("{{"),
@@ -69,7 +79,7 @@ fn holds_placeholder(value: &Value) -> bool {
 }
 
 /// `module:function`, each of which may have dots in it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Callable(pub String);
 
 impl Scalar for Callable {

@@ -1,4 +1,4 @@
-//! The typed reader. One declaration of a table gives its struct, its reader and its schema.
+//! The typed reader. One declaration of a table gives its struct, its reader, its writer and its schema.
 
 use std::collections::BTreeMap;
 
@@ -163,7 +163,7 @@ fn as_typed(number: Value, typed: &str, node: &Node, problems: &mut Problems) ->
 }
 
 /// The keys that a table was given, whether or not their values were any good.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Keys {
     /// The table's name or header.
     pub span: Span,
@@ -258,9 +258,8 @@ macro_rules! section {
         }
     ) => {
         $(#[doc = $about])*
-        #[derive(Debug, Default)]
+        #[derive(Clone, Debug, Default)]
         pub struct $name {
-            #[allow(dead_code, reason = "not every table has rules about its keys")]
             pub keys: Keys,
             $($(pub $part: $section,)+)?
             $($(#[doc = $doc])+ pub $key: $kind,)*
@@ -277,9 +276,22 @@ macro_rules! section {
                 }
             }
 
+            pub(super) fn as_table(&self) -> toml_edit::InlineTable {
+                let mut table = toml_edit::InlineTable::new();
+                $($(table.extend(self.$part.as_table());)+)?
+                $(add_key(&mut table, stringify!($key), &self.$key, self.keys.has(stringify!($key)));)*
+                table
+            }
+
             pub(super) fn properties() -> Vec<(&'static str, Json)> {
                 let own = vec![$((stringify!($key), described::<$kind>(concat!($($doc),+)))),*];
                 [own $($(, $section::properties())+)?].concat()
+            }
+        }
+
+        impl Write for $name {
+            fn write(&self) -> Option<toml_edit::Value> {
+                Some(self.as_table().into())
             }
         }
 

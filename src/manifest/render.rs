@@ -36,7 +36,7 @@ fn group<'a>(problem: &Problem, problems: &Problems, path: &'a str) -> Group<'a>
             let flag = shown(&problems.flags[index as usize]);
             title.element(Origin::path(plain(&flag).into_owned()))
         }
-        Span::Whole => title.element(Origin::path(path)),
+        Span::Entry(_) | Span::Whole => title.element(Origin::path(path)),
     };
     group.element(Level::HELP.message(plain_lines(&shown(&problem.help)).into_owned()))
 }

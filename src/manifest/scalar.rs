@@ -6,6 +6,7 @@ use super::document::{Item, Node};
 use super::limits;
 use super::problem::{Problems, Span, suggest};
 use super::read::{Read, mismatch};
+use super::write::Write;
 use crate::cohort::format::{
     Arg, Better, BufferRole, Device, Dtype, Format, Kind, Qualification, Stop, Undecided, Verdict,
 };
@@ -110,6 +111,13 @@ fn parse_or<T: std::str::FromStr>(text: &str, help: &str) -> Result<T, String> {
 /// In nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Duration(pub u64);
+
+impl From<std::time::Duration> for Duration {
+    fn from(time: std::time::Duration) -> Duration {
+        Duration(time.as_nanos() as u64)
+    }
+}
+
 /// In bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Size(pub u64);
@@ -122,24 +130,24 @@ pub struct Fraction {
     pub value: f64,
     pub in_percent: bool,
 }
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cpus(pub Vec<u32>);
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ExitCodes(pub std::ops::RangeInclusive<u8>);
 /// A valid regular expression.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pattern(pub String);
 /// A valid glob that stays under its directory.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Glob(pub String);
 /// A valid glob that is read as in `.gitignore`, where slashes at its ends matter.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Exclusion(pub String);
 /// A path that stays under its directory, without `.` parts or a final slash.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Inside(pub String);
 /// Text that may be written as a number.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Word(pub String);
 
 scalar!(String, Quoted, "a string", |text: &str| Ok(text.to_owned()));
@@ -187,6 +195,41 @@ scalar!(Exclusion, Quoted, "a glob", |text: &str| {
     let glob = globset::Glob::new(text.strip_prefix('!').unwrap_or(text));
     glob.map(|_| Exclusion(text.to_owned())).map_err(|error| error.kind().to_string())
 });
+
+/// Declares how scalars are written. Those that may vary by arm or case stay text, and need none.
+macro_rules! write_as {
+    ($($kind:ty: $write:expr;)*) => {$(
+        impl Write for $kind {
+            fn write(&self) -> Option<toml_edit::Value> {
+                let write: fn(&$kind) -> _ = $write;
+                Some(write(self).into())
+            }
+        }
+    )*};
+}
+
+write_as! {
+    String: String::clone;
+    bool: |flag| *flag;
+    u64: |number| *number as i64;
+    f64: |number| *number;
+    Digest: Digest::to_string;
+    Word: |word| word.0.clone();
+    Pattern: |pattern| pattern.0.clone();
+    Inside: |path| path.0.clone();
+    Amount: |amount| amount.0;
+    Size: |size| size.0 as i64;
+    Fraction: |Fraction { value, in_percent }| match format!("{value}e2").parse::<f64>() {
+        Ok(percent) if *in_percent => toml_edit::Value::from(format!("{percent}%")),
+        _ => (*value).into(),
+    };
+    Duration: |Duration(ns)| {
+        const SECOND: u64 = 1_000_000_000;
+        let units = [(3600 * SECOND, "h"), (60 * SECOND, "m"), (SECOND, "s"), (1_000_000, "ms"), (1000, "us")];
+        let (size, unit) = units.into_iter().find(|(size, _)| ns % size == 0).unwrap_or((1, "ns"));
+        format!("{}{unit}", ns / size)
+    };
+}
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
@@ -265,6 +308,8 @@ macro_rules! choice {
                 json!({ "enum": [$($kind::$value),+] })
             }
         }
+
+        write_as! { $kind: |value| stored_name(value); }
     };
 }
 

@@ -15,16 +15,18 @@ use super::problem::{Problems, Span};
 use super::read::Read;
 use super::scalar::spelling;
 use super::template::{Atom, Part, Template, Use};
+use super::write::Write;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Script {
+    written: Template,
     pub parts: Vec<ScriptPart>,
     /// The words in command position, where they are known before the script runs.
     pub programs: Vec<Template>,
     heads: Vec<Range<usize>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum ScriptPart {
     Code(String),
     Slot(Use, Quoting),
@@ -438,7 +440,7 @@ impl Script {
         let mut lexer = Lexer {
             atoms: template.atoms(),
             at: 0,
-            script: Script::default(),
+            script: Script { written: template.clone(), ..Script::default() },
             here_documents: Vec::new(),
             hazard: None,
             depth: 0,
@@ -473,5 +475,11 @@ impl Read for Script {
                 found.push(slot);
             }
         }
+    }
+}
+
+impl Write for Script {
+    fn write(&self) -> Option<toml_edit::Value> {
+        self.written.write()
     }
 }

@@ -2,17 +2,19 @@
 
 use serde_json::{Value as Json, json};
 
-use super::document::{Item, Node};
-use super::problem::{At, Problems, suggest};
+use super::document::Node;
+use super::problem::{At, Problems};
 use super::python::Python;
-use super::read::{Fields, Keys, Map, Read, described, mismatch, section};
+use super::read::{Fields, Keys, Map, Read, described, section};
 use super::scalar::{
     Amount, Compare, Cpus, Duration, Exclusion, ExitCodes, Fraction, Glob, Inside, Pattern, Size,
     Word,
 };
 use super::script::Script;
+use super::shapes::{Helper, Ready, Warmup};
 use super::template::{Template, Use, Varying};
 use super::words::Words;
+use super::write::{Write, add_key};
 use crate::cohort::Digest;
 use crate::cohort::format::{
     self, Arg, Better, BufferRole, Device, Dtype, Format, Kind, Qualification, Stop, Undecided,
@@ -401,108 +403,24 @@ pub(super) fn home_of(key: &str) -> Option<&'static str> {
     home.map(|(_, home)| home)
 }
 
-/// A command under a key of its own: its words, or a table with the keys of anything that runs.
-#[derive(Debug)]
-pub struct Helper(pub Run);
-
-impl Read for Helper {
-    fn read(node: &Node, name: &str, problems: &mut Problems) -> Option<Helper> {
-        if let Item::Table(_) = node.item {
-            return Run::read(node, name, problems).map(Helper);
-        }
-        let command = Some(At::read(node, name, problems)?);
-        Some(Helper(Run { command, ..Run::default() }))
-    }
-
-    fn schema() -> Json {
-        json!({ "anyOf": [Words::schema(), Run::schema()] })
-    }
-
-    fn collect<'a>(&'a self, found: &mut Vec<&'a Use>) {
-        self.0.collect(found);
-    }
-}
-
-#[derive(Debug)]
-pub enum Ready {
-    Pattern(Varying<Pattern>),
-    Command(Box<Helper>),
-}
-
-impl Read for Ready {
-    fn read(node: &Node, name: &str, problems: &mut Problems) -> Option<Ready> {
-        match node.item {
-            Item::String(_) => Varying::read(node, name, problems).map(Ready::Pattern),
-            _ => Helper::read(node, name, problems).map(Box::new).map(Ready::Command),
-        }
-    }
-
-    fn schema() -> Json {
-        Helper::schema()
-    }
-
-    fn collect<'a>(&'a self, found: &mut Vec<&'a Use>) {
-        match self {
-            Ready::Pattern(pattern) => pattern.collect(found),
-            Ready::Command(command) => command.collect(found),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Warmup {
-    Visits(u64),
-    Time(Duration),
-}
-
-impl Read for Warmup {
-    fn read(node: &Node, name: &str, problems: &mut Problems) -> Option<Warmup> {
-        match &node.item {
-            Item::String(text) if text.parse::<u64>().is_err() => {
-                Duration::read(node, name, problems).map(Warmup::Time)
-            }
-            _ => u64::read(node, name, problems).map(Warmup::Visits),
-        }
-    }
-
-    fn schema() -> Json {
-        json!({ "type": ["integer", "string"] })
-    }
-}
-
-impl Read for format::Order {
-    fn read(node: &Node, name: &str, problems: &mut Problems) -> Option<Self> {
-        let is_list = |node: &Node| matches!(node.item, Item::List(_));
-        match &node.item {
-            Item::String(text) if text == "mirrored" => Some(Self::Mirrored),
-            Item::String(text) if text == "random" => Some(Self::Random),
-            Item::String(text) if text == "all" => Some(Self::All),
-            Item::String(text) => {
-                let help = suggest(text, "named orders", ["mirrored", "random", "all"]);
-                problems.error(node.span, format!("`{text}` is not an order"), help);
-                None
-            }
-            Item::List(rounds) if !rounds.is_empty() && rounds.iter().all(is_list) => {
-                Vec::read(node, name, problems).map(Self::Listed)
-            }
-            _ => {
-                let help = "write \"mirrored\", \"all\" or [[\"off\", \"on\"], [\"on\", \"off\"]]";
-                mismatch(node, name, "a name or a list of lists", help, problems)
-            }
-        }
-    }
-
-    fn schema() -> Json {
-        let round = json!({ "type": "array", "items": { "type": "string" } });
-        json!({ "anyOf": [{ "enum": ["mirrored", "random", "all"] }, { "type": "array", "items": round }] })
-    }
-}
-
 section! {
     Explains {
         /// The id of the cohort whose arms are profiled.
         cohort: Option<Digest>,
         /// The difference between them that it timed, in nanoseconds.
         difference: Option<f64>,
+    }
+}
+
+impl Rule {
+    /// The rule by which a difference in this output only warns.
+    pub fn warning_for(output: &str) -> Rule {
+        Rule { output: Some(output.into()), warn: true, ..Rule::default() }
+    }
+}
+
+impl Tool {
+    pub fn at(path: &str) -> Tool {
+        Tool { path: Some(path.to_owned()), ..Tool::default() }
     }
 }

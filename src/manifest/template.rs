@@ -1,5 +1,6 @@
 //! Text with `{{placeholders}}` in it.
 
+use std::fmt;
 use std::marker::PhantomData;
 
 use serde_json::{Value as Json, json};
@@ -8,6 +9,7 @@ use super::document::{Item, Node};
 use super::problem::{At, Problems, Span, closest};
 use super::read::Read;
 use super::scalar::{Scalar, Word, Written, spelling};
+use super::write::Write;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Placeholder {
@@ -133,6 +135,44 @@ impl Template {
     }
 }
 
+/// As it is written in a manifest.
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.parts.iter().try_for_each(|part| match part {
+            Part::Literal(text) => f.write_str(&super::escaped(text)),
+            Part::Slot(slot) => write!(f, "{{{{{}}}}}", slot.value),
+        })
+    }
+}
+
+/// What stands between the braces.
+impl fmt::Display for Placeholder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Placeholder::Knob(name) => write!(f, "knob.{name}"),
+            Placeholder::Case { key, field: None } => write!(f, "case.{key}"),
+            Placeholder::Case { key, field: Some(field) } => write!(f, "case.{key}.{field}"),
+            Placeholder::Source(name) => write!(f, "source.{name}"),
+            Placeholder::Step(name) => write!(f, "step.{name}"),
+            Placeholder::Tool(name) => write!(f, "tool.{name}"),
+            Placeholder::Replica => f.write_str("replica"),
+            Placeholder::Home => f.write_str("home"),
+            Placeholder::Port => f.write_str("port"),
+            Placeholder::Output => f.write_str("output"),
+            Placeholder::Baseline => f.write_str("baseline"),
+            Placeholder::Invalid => Ok(()),
+        }
+    }
+}
+
+impl Write for Template {
+    const STANDS_ALONE: bool = true;
+
+    fn write(&self) -> Option<toml_edit::Value> {
+        Some(self.to_string().into())
+    }
+}
+
 const ESCAPE: &str = "write `{{{{` for a literal `{{`";
 
 fn placeholder(written: &str, span: Span, problems: &mut Problems) -> Placeholder {
@@ -201,7 +241,7 @@ impl Read for Template {
 }
 
 /// A `T` that may differ by arm or case, and so is parsed once its placeholders are filled in.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Varying<T> {
     template: Template,
     kind: PhantomData<T>,
@@ -212,6 +252,24 @@ impl<T> std::ops::Deref for Varying<T> {
 
     fn deref(&self) -> &Template {
         &self.template
+    }
+}
+
+impl<T, Text: Into<Template> + AsRef<str>> From<Text> for Varying<T> {
+    fn from(text: Text) -> Varying<T> {
+        Varying { template: text.into(), kind: PhantomData }
+    }
+}
+
+impl<T: Scalar> Write for Varying<T> {
+    fn write(&self) -> Option<toml_edit::Value> {
+        let text = self.template.to_string();
+        let is_bare = match T::WRITTEN {
+            Written::Quoted => false,
+            Written::Word => text.parse::<i64>().is_ok_and(|number| number.to_string() == text),
+            Written::Integer | Written::Number | Written::Bool => true,
+        };
+        text.parse().ok().filter(|_| is_bare).or_else(|| Some(text.into()))
     }
 }
 

@@ -7,9 +7,14 @@ use super::problem::Problems;
 use super::read::{Read, mismatch};
 use super::scalar::spelling;
 use super::template::{Atom, Template, Use};
+use super::write::{Write, array};
 
-#[derive(Debug)]
-pub struct Words(pub Vec<Template>);
+#[derive(Clone, Debug)]
+pub struct Words {
+    pub list: Vec<Template>,
+    /// The string that they were split from, whose quotes no list can express.
+    pub(super) line: Option<Template>,
+}
 
 #[derive(Debug, Default)]
 pub struct Split {
@@ -145,19 +150,20 @@ fn from_line(line: &Template, name: &str, problems: &mut Problems) -> Option<Vec
 impl Read for Words {
     fn read(node: &Node, name: &str, problems: &mut Problems) -> Option<Words> {
         let example = "name a program and its arguments, as in [\"gzip\", \"-9\"]";
-        let words = match &node.item {
-            Item::List(_) => Vec::read(node, name, problems)?,
+        let (words, line) = match &node.item {
+            Item::List(_) => (Vec::read(node, name, problems)?, None),
             Item::Table(_) => return mismatch(node, name, "a list or a string", example, problems),
             _ => {
                 let line = spelling::<String>(node, name, problems)?;
-                from_line(&Template::parse(&line, node.span, problems), name, problems)?
+                let line = Template::parse(&line, node.span, problems);
+                (from_line(&line, name, problems)?, Some(line))
             }
         };
         if words.is_empty() {
             problems.error(node.span, format!("{name} is empty"), example);
             return None;
         }
-        Some(Words(words))
+        Some(Words { list: words, line })
     }
 
     fn schema() -> Json {
@@ -165,6 +171,12 @@ impl Read for Words {
     }
 
     fn collect<'a>(&'a self, found: &mut Vec<&'a Use>) {
-        self.0.collect(found);
+        self.list.collect(found);
+    }
+}
+
+impl Write for Words {
+    fn write(&self) -> Option<toml_edit::Value> {
+        self.line.write().or_else(|| Some(array(&self.list)))
     }
 }

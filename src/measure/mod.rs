@@ -32,7 +32,7 @@ use crate::sys::launcher::{Ending, Exit, Process};
 use crate::sys::{cpus, perf, signals};
 use service::Service;
 use sides::Sides;
-pub use sides::{are_alike, checkout, is_test_support};
+pub use sides::{are_alike, checkout, compiled, is_test_support};
 use watching::{Seen, Watching};
 
 /// The variable that tells a harness of a visit that is not scored: `check` or `profile`.

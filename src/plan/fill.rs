@@ -300,7 +300,7 @@ impl<'a> Filler<'a> {
             let of_knob = self.script_of_knob(written);
             return self.script(of_knob.as_ref().unwrap_or(written));
         };
-        let argv = self.words(&command.0)?;
+        let argv = self.words(&command.list)?;
         if argv.first().is_none_or(|program| *program == Text::default()) {
             let arm = &self.arms.all[self.arm].planned.name;
             let message = format!("this command names no program in the arm `{arm}`");

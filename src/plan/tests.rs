@@ -13,7 +13,8 @@ use crate::manifest::{self, Problems};
 pub const ARMS: &str = "[knobs]\nk = 'a'\n[arms.off]\n[arms.on]\nset = { k = 'b' }\n";
 pub const ECHO: &str = "[measure]\ncommand = 'echo {{knob.k}}'\n";
 
-/// The audit must agree with every plan that comes of it.
+/// A manifest that is written out again must give the same plan, unless it may hold a secret, whose
+/// mark names its place in the text.
 pub fn attempt(text: &str, overrides: &[&str]) -> (Option<Plan>, Problems) {
     let overrides: Vec<String> = overrides.iter().map(|text| (*text).to_owned()).collect();
     let request = Request {
@@ -26,7 +27,12 @@ pub fn attempt(text: &str, overrides: &[&str]) -> (Option<Plan>, Problems) {
     let mut problems = Problems::default();
     let manifest = manifest::parse(text.as_bytes(), &overrides, &mut problems);
     let plan = manifest.and_then(|manifest| build(&manifest, &request, &mut problems));
-    plan.iter().for_each(|plan| assert_eq!(crate::audit::follows(text.as_bytes(), plan), Ok(())));
+    if let Some(plan) = plan.as_ref().filter(|_| !text.contains("://")) {
+        let written = manifest::parse_again(text.as_bytes(), &overrides).to_toml();
+        let again = manifest::parse(written.as_bytes(), &[], &mut Problems::default());
+        let again = again.and_then(|it| build(&it, &request, &mut Problems::default()));
+        assert_eq!(again.as_ref(), Some(plan), "{written}");
+    }
     (plan, problems)
 }
 

@@ -8,14 +8,14 @@ use super::Project;
 use super::command::quoted;
 use super::detect::{Suite, workspace_root};
 use super::study::path_source;
-use crate::draft::{Draft, Run, Step, unexpanded};
 use crate::harness::WARM;
+use crate::manifest::{Manifest, Put, Run, Step, escaped};
 
 impl Project {
     /// `build` is the command that builds the suite's benchmarks.
     pub(super) fn add_suite_build(
         &self,
-        draft: &mut Draft,
+        manifest: &mut Manifest,
         suite: &Suite,
         build: Vec<String>,
         base: &str,
@@ -23,9 +23,9 @@ impl Project {
     ) -> Result<()> {
         let harness = suite.harness;
         let lock =
-            harness.is_cargos().then(|| self.shared_lock(draft, suite, base, commits)).flatten();
-        let lent = self.lend(draft, commits)?;
-        let before = Vec::from_iter(lock.into_iter().chain(self.lend_settings(draft)?));
+            harness.is_cargos().then(|| self.shared_lock(manifest, suite, base, commits)).flatten();
+        let lent = self.lend(manifest, commits)?;
+        let before = Vec::from_iter(lock.into_iter().chain(self.lend_settings(manifest)?));
         let mut step = match self.flags.build.is_none() && before.is_empty() && lent.is_empty() {
             true => Step { run: Run::words(build), ..self.bare_build() },
             false => self.own_build(before, [lent, vec![script_of(&build)]].concat()),
@@ -33,16 +33,20 @@ impl Project {
         if harness.is_cargos() {
             step.incremental = vec![WARM.into()];
         }
-        draft.steps.insert("build", step);
+        manifest.steps.put("build", step);
         Ok(())
     }
 
     /// Returns whether the user's command needs a step at all.
-    pub(super) fn add_command_build(&self, draft: &mut Draft, commits: &[String]) -> Result<bool> {
-        let (before, after) = (self.lend_settings(draft)?, self.lend(draft, commits)?);
+    pub(super) fn add_command_build(
+        &self,
+        manifest: &mut Manifest,
+        commits: &[String],
+    ) -> Result<bool> {
+        let (before, after) = (self.lend_settings(manifest)?, self.lend(manifest, commits)?);
         let is_built = self.flags.build.is_some() || !before.is_empty() || !after.is_empty();
         if is_built {
-            draft.steps.insert("build", self.own_build(before, after));
+            manifest.steps.put("build", self.own_build(before, after));
         }
         Ok(is_built)
     }
@@ -50,7 +54,7 @@ impl Project {
     /// The line that gives a side with no lock file the checkout's, or else one resolved for the base.
     fn shared_lock(
         &self,
-        draft: &mut Draft,
+        manifest: &mut Manifest,
         suite: &Suite,
         base: &str,
         commits: &[String],
@@ -63,25 +67,23 @@ impl Project {
         let own = quoted(&format!("./{lock}"));
         let line = |from: &str| Some(format!("[ -e {own} ] || install -m644 {from} {own}"));
         if self.checkout.path(&lock).is_file() {
-            draft.sources.insert("lock", path_source(&self.checkout.path(&lock)));
+            manifest.sources.put("lock", path_source(&self.checkout.path(&lock)));
             return line("{{source.lock}}/Cargo.lock");
         }
-        draft.sources.insert("base", self.git_source(&unexpanded(base)));
-        let manifest = format!("--manifest-path={}Cargo.toml", unexpanded(root));
+        manifest.sources.put("base", self.git_source(&escaped(base)));
+        let cargo_toml = format!("--manifest-path={}Cargo.toml", escaped(root));
         let step = Step {
-            source: Some("base".to_owned()),
-            run: Run::words(
-                ["cargo", "update", "--workspace", &manifest].map(str::to_owned).into(),
-            ),
-            outputs: vec![unexpanded(&globset::escape(&lock))],
+            source: Some("base".into()),
+            run: Run::words(["cargo", "update", "--workspace", &cargo_toml]),
+            outputs: Some(vec![escaped(&globset::escape(&lock)).into()]),
             ..Step::default()
         };
-        draft.steps.insert("lock", step);
+        manifest.steps.put("lock", step);
         line(&format!("{{{{step.lock}}}}/{}", quoted(&lock)))
     }
 
     fn bare_build(&self) -> Step {
-        Step { source: Some("project".to_owned()), relink: self.relinks(), ..Step::default() }
+        Step { source: Some("project".into()), relink: self.relinks(), ..Step::default() }
     }
 
     /// A step that runs the user's script, if there is one, between lines of ours.
@@ -94,11 +96,11 @@ impl Project {
                 .here
                 .strip_suffix('/')
                 .map(|dir| format!("cd {}\n", quoted(&format!("./{dir}"))));
-            let script = enter.unwrap_or_default() + &unexpanded(script);
+            let script = enter.unwrap_or_default() + &escaped(script);
             lines.push(if after.is_empty() { script } else { format!("(\n{script}\n)") });
         }
         lines.extend(after);
-        let incremental = Vec::from_iter(self.flags.build.as_ref().map(|_| "*".to_owned()));
+        let incremental = Vec::from_iter(self.flags.build.as_ref().map(|_| "*".into()));
         Step { run: Run::script(lines.join("\n") + "\n"), incremental, ..self.bare_build() }
     }
 }

@@ -9,14 +9,19 @@ use walkdir::WalkDir;
 use super::edits::some_of;
 use super::study::path_source;
 use super::{Checkout, Project};
-use crate::draft::{Draft, literal, unexpanded};
 use crate::error::refuse;
-use crate::sys::loader::{is_machine_code, is_program};
+use crate::manifest::{Manifest, Put, escaped, escaped_from_home};
+use crate::sys::loader::{WRAPPERS, find_program, is_machine_code, is_program};
 use crate::text::shell_word;
 
 /// A word in a manifest's script.
 pub(super) fn quoted(word: &str) -> String {
-    unexpanded(&shell_word(word))
+    escaped(&shell_word(word))
+}
+
+/// Whether a word may stand before the program that a wrapper starts.
+fn is_wrapping(word: &str) -> bool {
+    WRAPPERS.contains(&word) || word.contains('=') || word.starts_with(|c: char| !c.is_alphabetic())
 }
 
 impl Project {
@@ -35,8 +40,15 @@ impl Project {
     /// What the command's words name in the checkout, from the word at `first` on.
     pub(super) fn named_paths(&self, first: usize) -> Vec<String> {
         let words = self.flags.command.iter().enumerate().skip(first);
-        // A program's bare name is looked up on PATH.
-        let words = words.filter(|(at, word)| *at > 0 || word.contains('/')).map(|(_, word)| {
+        // A program's bare name is looked up on PATH, also behind a wrapper such as `env`.
+        let search = std::env::var_os("PATH").unwrap_or_default();
+        let is_program = |at: usize, word: &str| {
+            let is_wrapped = at > 0 && self.flags.command[..at].iter().all(|it| is_wrapping(it));
+            !word.contains('/')
+                && (at == 0
+                    || is_wrapped && find_program(word.as_ref(), &search, Path::new("/")).is_some())
+        };
+        let words = words.filter(|(at, word)| !is_program(*at, word)).map(|(_, word)| {
             word.strip_prefix('-').and_then(|it| it.split_once('=')).map_or(&**word, |it| it.1)
         });
         let paths = words.filter_map(|word| self.inside(word));
@@ -57,10 +69,10 @@ impl Project {
             let is_environment = |path: &String| self.is_environment(path);
             match self.inside(word).filter(|_| word.starts_with('/') || word.contains("/bin/")) {
                 Some(path) if is_environment(&path) => {
-                    literal(&self.checkout.path(&path).to_string_lossy())
+                    escaped_from_home(&self.checkout.path(&path).to_string_lossy())
                 }
-                Some(path) if word.starts_with('/') => format!("{tree}/{}", unexpanded(&path)),
-                _ => literal(word),
+                Some(path) if word.starts_with('/') => format!("{tree}/{}", escaped(&path)),
+                _ => escaped_from_home(word),
             }
         };
         Ok(self.flags.command.iter().map(word).collect())
@@ -97,7 +109,7 @@ impl Project {
 
     /// Makes a source of each file that the benchmarks need and that one of the commits lacks.
     /// Returns the lines that put them in place after the build.
-    pub(super) fn lend(&self, draft: &mut Draft, commits: &[String]) -> Result<Vec<String>> {
+    pub(super) fn lend(&self, manifest: &mut Manifest, commits: &[String]) -> Result<Vec<String>> {
         let (checkout, mut lent) = (&self.checkout, Vec::new());
         let in_submodule = |path: &str| {
             Checkout::upwards(path)
@@ -123,7 +135,7 @@ impl Project {
         }
         paths.retain(|path| !self.is_built(path));
         let ignored = Vec::from_iter(paths.iter().filter(|path| !checkout.lists(path)).cloned());
-        draft.caveats.extend((!ignored.is_empty()).then(|| {
+        manifest.caveats.extend((!ignored.is_empty()).then(|| {
             format!(
                 "git ignores {}, so each side that does not build it uses the checkout's. That is \
                  right for an input, and wrong for anything made from the code",
@@ -138,7 +150,7 @@ impl Project {
             let file = real.file_name().filter(|_| !real.is_dir());
             let inner = file.map(|file| format!("/{}", quoted(&file.to_string_lossy())));
             let from = format!("{{{{source.{name}}}}}{}", inner.unwrap_or_default());
-            draft.sources.insert(name, path_source(&real));
+            manifest.sources.put(name, path_source(&real));
             let to = quoted(&format!("./{path}"));
             let parent = path.rsplit_once('/').map(|(dir, _)| quoted(&format!("./{dir}")));
             lent.extend(parent.map(|parent| format!("mkdir -p {parent}")));

@@ -39,11 +39,11 @@ pub struct Flags {
     pub replicas: Option<u32>,
     /// The most time for each side, unless an interval needs more [default: 1m, and 30m under a
     /// gate; less for a command]
-    #[arg(long, value_name = "DURATION", value_parser = checked(duration))]
-    pub budget: Option<String>,
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub budget: Option<Duration>,
     /// Exit with 1 if a loss of more than this is proven, and with 5 unless that is ruled out
-    #[arg(long, value_name = "LOSS", value_parser = checked(Fraction::parse))]
-    pub fail_beyond: Option<String>,
+    #[arg(long, value_name = "LOSS", value_parser = Fraction::parse)]
+    pub fail_beyond: Option<Fraction>,
     /// Time this command, in each side's built tree, in place of the project's benchmarks
     #[arg(last = true)]
     pub command: Vec<String>,

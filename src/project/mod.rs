@@ -1,6 +1,6 @@
 //! A study of a project's revisions, from what its checkout holds and a few flags.
 //!
-//! [`Project::find`] looks at the checkout, which is only read. [`Project::draft`] then writes the
+//! [`Project::find`] looks at the checkout, which is only read. [`Project::manifest`] then writes the
 //! manifest for any revisions of it.
 
 mod base;
@@ -19,7 +19,7 @@ pub use base::Base;
 pub use checkout::Checkout;
 pub use flags::{Flags, duration};
 pub use range::Range;
-pub use study::{REVISION, Side};
+pub use study::{REVISION, Side, make_paths_relative};
 
 use anyhow::Result;
 

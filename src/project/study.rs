@@ -1,17 +1,19 @@
 //! The manifest that times a project at some of its revisions.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::detect::{Suite, python_root};
 use super::{Flags, Harness, Project};
-use crate::cohort::format::{Format, Kind, PRINTED};
-use crate::draft::{
-    Analysis, Arm, Draft, Measure, Replay, Rule, Run, Source, Tool, literal, unexpanded,
-};
+use crate::cohort::format::{Format, Kind, PRINTED, Stop, Undecided};
 use crate::exec::command::SELF;
 use crate::harness::TIME;
+use crate::manifest::{
+    Analysis, Arm, Fraction, Manifest, Measure, Put, Replay, Rule, Run, Source, Tool, at, escaped,
+    escaped_from_home,
+};
 use crate::privacy::mask;
 use crate::source::WORKTREE;
 use crate::text::count;
@@ -22,7 +24,7 @@ pub const REVISION: &str = "rev";
 /// A visit of libtest is long, so it gets the fewest that give a hundred benchmarks an interval.
 const LIBTEST_REPLICAS: u32 = 12;
 /// Past this, what is still open differs between replicas or lies at the limit.
-const MOST_ROUNDS: u32 = 512;
+const MOST_ROUNDS: u64 = 512;
 
 /// An arm, and the revision that it is built from.
 #[derive(Clone)]
@@ -33,42 +35,43 @@ pub struct Side {
 }
 
 pub(super) fn path_source(path: &Path) -> Source {
-    Source { path: Some(unexpanded(&mask(&path.to_string_lossy()))), ..Source::default() }
+    Source { path: Some(escaped(&mask(&path.to_string_lossy())).into()), ..Source::default() }
 }
 
 impl Project {
     /// The first side is the baseline, and each other is compared with it. The steps are the same
     /// for any sides, so the cache serves every study of the project.
-    pub fn draft(&self, name: &str, sides: &[Side]) -> Result<Draft> {
+    pub fn manifest(&self, name: &str, sides: &[Side]) -> Result<Manifest> {
         let resolve = |side: &Side| match &*side.rev {
             WORKTREE => Ok(WORKTREE.to_owned()),
             rev => self.checkout.repository.resolve(rev),
         };
         let commits = sides.iter().map(resolve).collect::<Result<Vec<_>>>()?;
-        let mut draft = Draft {
-            name: name.to_owned(),
+        let mut manifest = Manifest {
+            name: Some(name.to_owned()),
             left_out: self.suite.iter().flat_map(|suite| suite.left_out.clone()).collect(),
-            pass_env: self.passed_variables(),
+            pass_env: self.passed_variables().into_iter().map(at).collect(),
             replay: self.replay(),
             analysis: self.analysis(),
-            ..Draft::default()
+            ..Manifest::default()
         };
-        draft.caveats.extend(self.edited_benchmarks(&commits[0], &commits[commits.len() - 1])?);
-        draft.sources.insert("project", self.git_source(&format!("{{{{knob.{REVISION}}}}}")));
-        draft.knobs.insert(REVISION, (&*sides[0].rev).into());
-        draft.arms.insert(&sides[0].name, Arm::default());
+        manifest.caveats.extend(self.edited_benchmarks(&commits[0], &commits[commits.len() - 1])?);
+        manifest.sources.put("project", self.git_source(&format!("{{{{knob.{REVISION}}}}}")));
+        manifest.knobs.put(REVISION, &*sides[0].rev);
+        manifest.arms.put(&sides[0].name, Arm::default());
         for side in &sides[1..] {
-            let set = [(REVISION, (&*side.rev).into())].into();
-            draft.arms.insert(&side.name, Arm { set, ..Arm::default() });
+            let mut arm = Arm::default();
+            arm.set.put(REVISION, &*side.rev);
+            manifest.arms.put(&side.name, arm);
         }
         if self.harness().is_some() {
-            draft.tools.insert("oneknob", Tool { path: SELF.to_owned() });
+            manifest.tools.put("oneknob", Tool::at(SELF));
         }
         match &self.suite {
-            Some(suite) => self.add_suite(&mut draft, suite, &sides[0].rev, &commits)?,
-            None => self.add_command(&mut draft, &commits)?,
+            Some(suite) => self.add_suite(&mut manifest, suite, &sides[0].rev, &commits)?,
+            None => self.add_command(&mut manifest, &commits)?,
         }
-        Ok(draft)
+        Ok(manifest)
     }
 
     /// The harness that `oneknob harness` paces, if there is one.
@@ -80,7 +83,7 @@ impl Project {
 
     pub(super) fn git_source(&self, rev: &str) -> Source {
         let git = path_source(self.checkout.top()).path;
-        Source { git, rev: Some(rev.to_owned()), path: None }
+        Source { git, rev: Some(rev.into()), ..Source::default() }
     }
 
     pub(super) fn relinks(&self) -> bool {
@@ -91,40 +94,44 @@ impl Project {
     fn replay(&self) -> Replay {
         let is_reported = self.suite.is_some() || self.flags.format.is_some();
         // A gate is there to be decided, and each benchmark that is decided leaves the later rounds.
-        let budget = match (self.harness(), is_reported, self.flags.fail_beyond.is_some()) {
-            (Some(_), _, true) => "30m",
-            (Some(_), _, false) => "1m",
-            (None, true, true) => "135s",
-            (None, true, false) => "45s",
-            (None, false, true) => "30s",
-            (None, false, false) => "10s",
+        let seconds = match (self.harness(), is_reported, self.flags.fail_beyond.is_some()) {
+            (Some(_), _, true) => 1800,
+            (Some(_), _, false) => 60,
+            (None, true, true) => 135,
+            (None, true, false) => 45,
+            (None, false, true) => 30,
+            (None, false, false) => 10,
         };
-        let usual = (self.harness() == Some(Harness::Libtest)).then_some(LIBTEST_REPLICAS);
-        let replicas = self.flags.replicas.or(usual).filter(|count| *count > 1);
+        let budget = self.flags.budget.unwrap_or(Duration::from_secs(seconds));
         Replay {
-            stop: Some(if is_reported { "each" } else { "decided" }),
-            replicas,
-            budget: Some(self.flags.budget.clone().unwrap_or(budget.to_owned())),
-            max_rounds: (is_reported && self.flags.budget.is_none()).then_some(MOST_ROUNDS),
+            stop: if is_reported { Stop::Each } else { Stop::Decided },
+            replicas: self.replicas().map(|count| at(count.into())),
+            budget: Some(budget.into()),
+            max_rounds: (is_reported && self.flags.budget.is_none()).then_some(at(MOST_ROUNDS)),
             ..Replay::default()
         }
     }
 
+    /// Where their number is not left to the planner.
+    fn replicas(&self) -> Option<u32> {
+        let usual = (self.harness() == Some(Harness::Libtest)).then_some(LIBTEST_REPLICAS);
+        self.flags.replicas.or(usual).filter(|count| *count > 1)
+    }
+
     fn analysis(&self) -> Analysis {
-        let fail_beyond = self.flags.fail_beyond.clone();
-        // Layouts alone spread times by more than the usual margin of 1%.
+        let fail_beyond = self.flags.fail_beyond.map(at);
         Analysis {
-            confidence: None,
-            margin: Some("2%".into()),
-            undecided: fail_beyond.as_ref().map(|_| "fail"),
+            // Layouts alone spread times by more than the usual margin of 1%.
+            margin: Some(at(Fraction { value: 0.02, in_percent: true })),
+            undecided: if fail_beyond.is_some() { Undecided::Fail } else { Undecided::Pass },
             fail_beyond,
-            same_output: None,
+            ..Analysis::default()
         }
     }
 
     /// How the benchmarks will be timed, and for how long.
     pub(super) fn pace(&self, suite: &Suite) -> String {
-        let replicas = self.replay().replicas.unwrap_or(16);
+        let replicas = self.replicas().unwrap_or(16);
         let layouts = match self.relinks() {
             true => format!(", in {replicas} code layouts"),
             false => String::new(),
@@ -160,23 +167,23 @@ impl Project {
 
     fn add_suite(
         &self,
-        draft: &mut Draft,
+        manifest: &mut Manifest,
         suite: &Suite,
         base: &str,
         commits: &[String],
     ) -> Result<()> {
         let harness = suite.harness;
         let options = Vec::from_iter(
-            suite.dir.strip_suffix('/').map(|dir| format!("--dir={}", unexpanded(dir))),
+            suite.dir.strip_suffix('/').map(|dir| format!("--dir={}", escaped(dir))),
         );
         let mut args: Vec<String> =
-            suite.args.iter().chain(&self.flags.arg).map(|arg| literal(arg)).collect();
+            suite.args.iter().chain(&self.flags.arg).map(|arg| escaped_from_home(arg)).collect();
         if let Some(python) = &suite.python {
-            draft.tools.insert("python", Tool { path: mask(&python.to_string_lossy()) });
+            manifest.tools.put("python", Tool::at(&mask(&python.to_string_lossy())));
             args.insert(0, "{{tool.python}}".to_owned());
         }
         if suite.bootstrap {
-            draft.env.insert("RUSTC_BOOTSTRAP", "1".to_owned());
+            manifest.env.put("RUSTC_BOOTSTRAP", vec!["1".into()]);
         }
         let (for_build, for_run) = match harness {
             Harness::Criterion | Harness::Libtest | Harness::Go => (&args[..], &[][..]),
@@ -184,10 +191,10 @@ impl Project {
             Harness::GoogleBenchmark => (&[][..], &args[..]),
         };
         let build = harness_words("build", harness, options, for_build);
-        self.add_suite_build(draft, suite, build, base, commits)?;
-        draft.measure = self.reported(harness, for_run);
-        draft.measure.cwd = Some("{{step.build}}".to_owned());
-        self.vary_hash_seed(draft);
+        self.add_suite_build(manifest, suite, build, base, commits)?;
+        manifest.measure = self.reported(harness, for_run);
+        manifest.measure.run.cwd = Some("{{step.build}}".into());
+        self.vary_hash_seed(manifest);
         Ok(())
     }
 
@@ -195,7 +202,7 @@ impl Project {
         let Flags { time, filter, exclude, .. } = &self.flags;
         let options = [("time", time), ("filter", filter), ("exclude", exclude)].into_iter();
         let options =
-            options.filter_map(|(name, it)| Some(format!("--{name}={}", unexpanded(it.as_ref()?))));
+            options.filter_map(|(name, it)| Some(format!("--{name}={}", escaped(it.as_ref()?))));
         let boundary = match harness {
             Harness::PytestBenchmark => format!(
                 "pytest-benchmark's own loop, with coverage and xdist off{}",
@@ -205,7 +212,7 @@ impl Project {
         };
         Measure {
             kind: Some(Kind::Reported),
-            format: Some(harness.format()),
+            format: harness.format(),
             boundary: Some(boundary),
             run: Run::words(harness_words("run", harness, options.collect(), args)),
             ..Measure::default()
@@ -213,32 +220,32 @@ impl Project {
     }
 
     /// Where nothing is linked, what replicas can vary is the order of Python's sets and tables.
-    fn vary_hash_seed(&self, draft: &mut Draft) {
-        if draft.replay.replicas.is_some() && !self.relinks() {
-            draft.measure.env.insert("PYTHONHASHSEED", "{{replica}}".to_owned());
+    fn vary_hash_seed(&self, manifest: &mut Manifest) {
+        if self.replicas().is_some() && !self.relinks() {
+            manifest.measure.run.set_env("PYTHONHASHSEED", "{{replica}}");
         }
     }
 
-    fn add_command(&self, draft: &mut Draft, commits: &[String]) -> Result<()> {
-        let is_built = self.add_command_build(draft, commits)?;
+    fn add_command(&self, manifest: &mut Manifest, commits: &[String]) -> Result<()> {
+        let is_built = self.add_command_build(manifest, commits)?;
         let tree = if is_built { "{{step.build}}" } else { "{{source.project}}" };
         let words = self.command_words(tree)?;
-        draft.measure = match (self.harness(), self.flags.format) {
+        manifest.measure = match (self.harness(), self.flags.format) {
             (Some(harness), _) => self.reported(harness, &words),
             (None, format) => Measure {
                 kind: format.map(|_| Kind::Reported),
-                format,
+                format: format.unwrap_or_default(),
                 boundary: format.map(|_| "the command's own clock".to_owned()),
                 run: Run::words(words),
                 ..Measure::default()
             },
         };
         let under_tree =
-            |dir: &str| format!("{tree}/{}", unexpanded(dir)).trim_end_matches('/').to_owned();
-        draft.measure.cwd = Some(under_tree(&self.checkout.here));
+            |dir: &str| format!("{tree}/{}", escaped(dir)).trim_end_matches('/').to_owned();
+        manifest.measure.run.cwd = Some(under_tree(&self.checkout.here).into());
         // An installed copy of the project, editable or not, would be the same on every side.
         if let Some(root) = python_root(&self.checkout).map(under_tree) {
-            draft.measure.env.insert("PYTHONPATH", format!("{root}/src:{root}"));
+            manifest.measure.run.set_env("PYTHONPATH", format!("{root}/src:{root}"));
         }
         let compared = match self.flags.format {
             None | Some(Format::Lines) => Some("stdout"),
@@ -250,8 +257,8 @@ impl Project {
                 Format::Criterion | Format::GoogleBenchmark | Format::PytestBenchmark | Format::Jmh,
             ) => None,
         };
-        draft.verify.extend(compared.map(|output| Rule { output: output.to_owned(), warn: true }));
-        self.vary_hash_seed(draft);
+        manifest.verify.extend(compared.map(Rule::warning_for));
+        self.vary_hash_seed(manifest);
         Ok(())
     }
 }
@@ -266,4 +273,25 @@ fn harness_words(
         ["{{tool.oneknob}}", "harness", action, &harness.format().to_string()].map(str::to_owned);
     let rest = (!args.is_empty()).then(|| "--".to_owned()).into_iter().chain(args.iter().cloned());
     start.into_iter().chain(options).chain(rest).collect()
+}
+
+/// Makes a manifest's paths under `top` start at `dir`, which lies under it too, so that they hold in
+/// any clone.
+pub fn make_paths_relative(manifest: &mut Manifest, top: &Path, dir: &Path) {
+    let up = "../".repeat(dir.strip_prefix(top).map_or(0, |dir| dir.iter().count()));
+    let top = mask(&top.to_string_lossy());
+    let relative = |path: &str| {
+        let path = format!("{up}{}", Path::new(path).strip_prefix(&top).ok()?.display());
+        Some(if path.is_empty() { ".".to_owned() } else { path.trim_end_matches('/').to_owned() })
+    };
+    for Source { path, git, .. } in manifest.sources.values_mut().map(|it| &mut it.value) {
+        for place in path.iter_mut().chain(git) {
+            if let Some(path) = place.literal().and_then(relative) {
+                *place = escaped(&path).into();
+            }
+        }
+    }
+    for tool in manifest.tools.values_mut().map(|it| &mut it.value) {
+        tool.path = tool.path.as_deref().and_then(relative).or(tool.path.take());
+    }
 }

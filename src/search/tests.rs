@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::study::{Chain, numbered};
+use super::study::{chain, make_probe, numbered};
 use super::{Ending, Next, Request, link, next};
 use crate::cohort::Digest;
 use crate::cohort::format::{
@@ -80,9 +80,11 @@ impl<'a> World<'a> {
 
     /// The rows of a probe's own manifest, timed in mirrored blocks until a look decides them all.
     fn compare(&mut self, request: &Request, commits: &[usize]) -> Vec<Comparison> {
-        let mut chain = Chain::of(&STUDY.parse().unwrap(), "rev", &numbered(&request.commits));
-        chain.pace(&plan(&chain.text()), request.pace, 0);
-        let (plan, m) = (plan(&chain.text()), commits.len() - 1);
+        let study = crate::manifest::parse_again(STUDY.as_bytes(), &[]);
+        let mut chain = chain(&study, "rev", &numbered(&request.commits));
+        let unpaced = plan(&chain.to_toml());
+        make_probe(&mut chain, &unpaced, request.pace, 0);
+        let (plan, m) = (plan(&chain.to_toml()), commits.len() - 1);
         let replicas = plan.replay.replicas.unwrap() as usize;
         let layouts = Vec::from_iter(commits.iter().map(|it| self.layouts(*it, replicas)));
         let (mut times, mut rows) = (vec![Vec::new(); commits.len()], Vec::new());

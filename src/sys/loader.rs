@@ -11,6 +11,10 @@ use std::process::{Command, Stdio};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache, elf};
 
+/// Programs that start the command among their words.
+pub const WRAPPERS: [&str; 8] =
+    ["chrt", "env", "nice", "numactl", "setarch", "taskset", "time", "timeout"];
+
 /// Finds a program as a shell would. A name with a slash is a path from `cwd`.
 pub fn find_program(name: &OsStr, search: &OsStr, cwd: &Path) -> Option<PathBuf> {
     if name.as_bytes().contains(&b'/') {
@@ -21,6 +25,12 @@ pub fn find_program(name: &OsStr, search: &OsStr, cwd: &Path) -> Option<PathBuf>
 
 pub fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// Whether a file is named like a shared library.
+pub fn is_library(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.split('.').skip(1).any(|ending| ending == "so" || ending == "dylib")
 }
 
 /// Whether a file is a program, a library or an object, in ELF or Mach-O.

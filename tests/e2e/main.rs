@@ -66,6 +66,7 @@ mod verdicts;
 mod visits;
 mod vs;
 mod vs_harnesses;
+mod vs_installed;
 mod vs_long_runs;
 mod vs_sides;
 mod warnings;

@@ -4,7 +4,7 @@
 mod difference;
 mod masks;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 
 use super::findings::{Checked, wrong};
 use crate::cohort::format::{Plan, Value, older};

@@ -1,6 +1,4 @@
 //! No part of a plan escapes the audit.
-//!
-//! The planner's own tests also hand each plan that they make to [`follows`].
 
 use serde_json::{Value, json};
 
@@ -98,7 +96,7 @@ size.sweep.n = [3, 2]
 top = { against = "size", set.opt = 3 }
 "#;
 
-pub fn follows(text: &[u8], plan: &Plan) -> Result<(), String> {
+fn follows(text: &[u8], plan: &Plan) -> Result<(), String> {
     check(text.to_vec(), plan).map(drop).map_err(|why| format!("{why:?}"))
 }
 
@@ -151,7 +149,7 @@ fn any_manifest_that_has_a_plan_agrees_with_it() {
     let honest = [PROGRAM, NATIVE_ENTRY].map(plan);
     mutants(&[PROGRAM, NATIVE_ENTRY], &words, 200, |index, bytes| {
         let text = String::from_utf8_lossy(bytes);
-        attempt(&text, &[]);
+        attempt(&text, &[]).0.inspect(|plan| assert_eq!(follows(text.as_bytes(), plan), Ok(())));
         // Nor does any other panic.
         let _ = follows(bytes, &honest[index]);
     });

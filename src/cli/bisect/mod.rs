@@ -16,6 +16,7 @@ use crate::cohort::format::{Better, Culprit, Outcome, Purpose, Search, Studied};
 use crate::cohort::search::{SEARCH, STUDY, SearchDir, is_search};
 use crate::cohort::{Cohort, Digest, write_file};
 use crate::error::{Code, damaged, error, refuse};
+use crate::manifest;
 use crate::privacy::{mask, unmask};
 use crate::report::{self, Format};
 use crate::run;
@@ -46,11 +47,11 @@ pub struct Args {
 
 pub fn run(Args { revisions: args, follow }: Args) -> Result<Code> {
     let (range, study) = args.resolve("bisect")?;
-    let text = study.document.to_string();
+    let text = study.manifest.written_by("bisect");
     if args.print_manifest {
         return super::print(text).map(|()| Code::Done);
     }
-    let plan = study.load(text.clone())?.plan;
+    let plan = study.load(&study.manifest)?.plan;
     let export = Export::to(args.export_markdown.as_deref())?;
     let search = Search {
         range: args.range,
@@ -131,7 +132,7 @@ impl Driver {
             );
         }
         let study = Study {
-            document: String::from_utf8(text)?.parse()?,
+            manifest: manifest::parse_again(&text, &[]),
             knob: studied.knob.clone(),
             dir: PathBuf::from(unmask(&studied.origin)),
             case_filters: studied.case_filters.clone(),

@@ -9,9 +9,11 @@ use crate::cohort::format::{Comparison, Followed, Probe, Purpose, RunStatus, Sch
 use crate::cohort::search::PROBES;
 use crate::cohort::{Cohort, Digest, SCHEDULE, is_cohort, tree};
 use crate::error::{damaged, refuse};
+use crate::harness;
+use crate::manifest::escaped;
 use crate::report::{self, Sealed, words};
 use crate::run::{self, Settings};
-use crate::search::study::{Chain, numbered};
+use crate::search::study::{chain, make_probe, numbered};
 use crate::search::{Request, link, pick};
 
 impl Driver {
@@ -48,14 +50,17 @@ impl Driver {
         let (study, search) = (&self.study, &self.dir.search);
         let followed = search.followed().filter(|_| request.purpose != Purpose::Ends);
         let cases = followed.map_or(study.case_filters.clone(), |it| vec![it.case.clone()]);
-        let plan = study.load_cases(study.document.to_string(), cases.clone())?.plan;
-        let mut chain = Chain::of(&study.document, &study.knob, &numbered(&request.commits));
-        chain.describe("bisect", &question(request));
+        let plan = study.load_cases(&study.manifest, cases.clone())?.plan;
+        let mut chain = chain(&study.manifest, &study.knob, &numbered(&request.commits));
+        (chain.name, chain.question) = (Some("bisect".to_owned()), Some(question(request)));
         // The study's own seed is drawn anew each time, unless it is written.
         let [a, b, c, d, e, f, ..] = Digest::of(format!("{}\0probe\0{number}", plan.replay.seed)).0;
-        chain.pace(&plan, request.pace, u64::from_be_bytes([0, 0, a, b, c, d, e, f]));
-        followed.iter().flat_map(|it| &it.benchmark).for_each(|benchmark| chain.narrow(benchmark));
-        study.load_cases(chain.text(), cases)
+        make_probe(&mut chain, &plan, request.pace, u64::from_be_bytes([0, 0, a, b, c, d, e, f]));
+        if let Some(benchmark) = followed.and_then(|it| it.benchmark.as_ref()) {
+            // A variable reaches `oneknob harness run` however the manifest starts that.
+            chain.measure.run.set_env(harness::ONLY, escaped(benchmark));
+        }
+        study.load_cases(&chain, cases)
     }
 
     fn observe(&self, request: Request, path: String, sealed: &Sealed) -> Result<Probe> {

@@ -3,9 +3,8 @@
 use anyhow::Result;
 
 use super::Parameters;
-use crate::draft::{Run, literal};
 use crate::error::{error, refuse};
-use crate::manifest::{Part, Split, Template, Unsplittable, split_words};
+use crate::manifest::{Part, Run, Split, Template, Unsplittable, escaped_from_home, split_words};
 use crate::text::plain;
 
 const SHELLS: [&str; 14] = [
@@ -18,6 +17,22 @@ const BUILT_IN: [&str; 16] = [
     "!", ".", ":", "alias", "cd", "command", "eval", "exec", "exit", "export", "read", "set",
     "source", "type", "ulimit", "wait",
 ];
+
+/// A command as manifest text, which may become a knob's value or a branch of a script.
+#[derive(Clone, PartialEq)]
+pub enum Line {
+    Words(Vec<String>),
+    Script(String),
+}
+
+impl From<Line> for Run {
+    fn from(line: Line) -> Run {
+        match line {
+            Line::Words(words) => Run::words(words),
+            Line::Script(script) => Run::script(script),
+        }
+    }
+}
 
 #[derive(Clone, PartialEq)]
 pub enum Shell {
@@ -66,7 +81,7 @@ impl Shell {
     }
 
     /// `line` as a manifest's command.
-    pub fn run(&self, line: &str, parameters: &Parameters) -> Result<Run> {
+    pub fn run(&self, line: &str, parameters: &Parameters) -> Result<Line> {
         if line.trim().is_empty() {
             refuse!("one of the commands is empty"; help: "`true` is a command that does nothing");
         }
@@ -77,18 +92,18 @@ impl Shell {
             );
         }
         match self {
-            Shell::Strict => Ok(Run::script(parameters.template(line))),
+            Shell::Strict => Ok(Line::Script(parameters.template(line))),
             Shell::Named(shell) => {
                 stays_text(line, parameters)?;
-                let words = shell.iter().map(|word| literal(word));
-                Ok(Run::words(words.chain(["-c".into(), parameters.template(line)]).collect()))
+                let words = shell.iter().map(|word| escaped_from_home(word));
+                Ok(Line::Words(words.chain(["-c".into(), parameters.template(line)]).collect()))
             }
             Shell::AsNeeded if why_needed(line, false).is_some() => {
                 Shell::sh().run(line, parameters)
             }
             Shell::AsNeeded | Shell::None => {
                 warn_of_spaced_values(line, parameters);
-                Ok(Run::words(words(line)?.iter().map(|it| parameters.template(it)).collect()))
+                Ok(Line::Words(words(line)?.iter().map(|it| parameters.template(it)).collect()))
             }
         }
     }

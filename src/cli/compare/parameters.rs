@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use clap::ArgAction;
 
-use crate::draft::unexpanded;
 use crate::error::refuse;
+use crate::manifest::escaped;
 use crate::privacy::replace_home;
 
 const MOST_STEPS: i128 = 10_000;
@@ -69,7 +69,7 @@ impl Parameters {
     /// `text` as a manifest writes it: each `{NAME}` and the home directory is a placeholder.
     pub fn template(&self, text: &str) -> String {
         let table = if self.are_knobs { "knob" } else { "case" };
-        let template = self.replace(text, unexpanded, |name| format!("{{{{{table}.{name}}}}}"));
+        let template = self.replace(text, escaped, |name| format!("{{{{{table}.{name}}}}}"));
         replace_home(&template, "{{home}}")
     }
 

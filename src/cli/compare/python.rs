@@ -3,10 +3,12 @@
 use anyhow::Result;
 
 use super::Study;
-use crate::cohort::format::{Device, Kind, RESULT};
-use crate::draft::{Draft, Measure, Table, literal, unexpanded};
+use crate::cohort::format::{Device, Kind, RESULT, Value};
 use crate::error::refuse;
-use crate::manifest::{Callable, Scalar};
+use crate::manifest::{
+    self, Argument, Callable, Duration, Manifest, Map, Measure, Put, Scalar, escaped,
+    escaped_from_home,
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Python")]
@@ -28,7 +30,7 @@ pub struct Python {
 
 impl Study<'_> {
     /// The study of functions in the directory `cwd`.
-    pub(super) fn draft_of_functions(&self, cwd: &str) -> Result<Draft> {
+    pub(super) fn manifest_of_functions(&self, cwd: &str) -> Result<Manifest> {
         let Python { mutates, interpreter, device, .. } = &self.args.python;
         let setup = self.args.setup.first().map(String::as_str);
         for name in self.commands.iter().copied().chain(setup).filter(|name| !name.contains('{')) {
@@ -37,39 +39,45 @@ impl Study<'_> {
             }
         }
         // With no setup to take them, the functions get the parameters that are not in their names.
-        let mut kwargs = Table::default();
+        let mut kwargs = Map::new();
         for (name, _) in self.parameters.lists.iter().filter(|_| setup.is_none()) {
             if !self.commands.iter().any(|it| it.contains(&format!("{{{name}}}"))) {
-                kwargs.insert(name, format!("{{{{case.{name}}}}}"));
+                kwargs.put(name, Argument::Template(format!("{{{{case.{name}}}}}").into()));
             }
         }
-        let measure = Measure {
-            kind: Some(Kind::Python),
-            cwd: Some(unexpanded(cwd)),
-            interpreter: interpreter.as_deref().map(literal),
-            entry: Some("{{knob.function}}".into()),
+        let python = manifest::Python {
+            interpreter: interpreter.as_deref().map(|it| escaped_from_home(it).into()),
             kwargs,
-            setup: setup.map(|setup| self.parameters.template(setup)),
+            setup: setup.map(|setup| self.parameters.template(setup).into()),
             mutates: *mutates,
-            device: device.as_ref().map(|_| Device::Cuda),
-            ..Measure::default()
+            ..Default::default()
         };
+        let device = device.as_ref().map(|_| Device::Cuda);
+        let mut measure =
+            Measure { kind: Some(Kind::Python), python, device, ..Measure::default() };
+        measure.run.cwd = Some(escaped(cwd).into());
+        measure.native.entry = Some("{{knob.function}}".into());
         let values =
             Vec::from_iter(self.commands.iter().map(|it| self.parameters.template(it).into()));
-        let mut draft = self.arms("function", &values, measure, RESULT);
-        draft.replay.budget.get_or_insert_with(|| "3s".into());
-        draft.cases.values_mut().flatten().for_each(as_number);
-        Ok(draft)
+        let mut manifest = self.arms("function", &values, measure, RESULT);
+        manifest.replay.budget = Some(Duration(3_000_000_000));
+        let keys = manifest.cases.iter_mut().flat_map(|table| table.value.values_mut());
+        keys.for_each(|values| as_number(&mut values.value));
+        Ok(manifest)
     }
 }
 
 /// A function wants `10` as a number, where a command takes text.
-fn as_number(value: &mut toml::Value) {
-    let Some(text) = value.as_str() else { return };
+fn as_number(value: &mut Value) {
+    let text = match value {
+        Value::List(items) => return items.iter_mut().for_each(as_number),
+        Value::String(text) => text.as_str(),
+        _ => return,
+    };
     let whole = text.parse::<i64>().ok().filter(|it| it.to_string() == text);
     let is_decimal = text.contains(['.', 'e']) && text.starts_with(|c: char| !c.is_alphabetic());
     let real = text.parse::<f64>().ok().filter(|it| is_decimal && it.is_finite());
-    if let Some(number) = whole.map(Into::into).or(real.map(Into::into)) {
+    if let Some(number) = whole.map(Value::Integer).or(real.map(Value::Float)) {
         *value = number;
     }
 }

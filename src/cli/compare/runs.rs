@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
-use crate::draft::Draft;
+use crate::cohort::format::{Order, Stop};
 use crate::error::refuse;
+use crate::manifest::{Duration, Manifest, Scalar, at};
 
 /// An interval can need more rounds than `max_rounds` gives, but not more than this.
 const ENOUGH: u32 = 40;
@@ -22,13 +23,13 @@ pub struct Flags {
     #[arg(short = 'M', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_runs: Option<u32>,
     /// The time for each command and case, unless an interval needs more runs [default: 3s]
-    #[arg(long, value_name = "DURATION")]
-    budget: Option<String>,
+    #[arg(long, value_name = "DURATION", value_parser = Duration::parse)]
+    budget: Option<Duration>,
 }
 
 impl Flags {
-    pub fn apply(&self, draft: &mut Draft) -> Result<()> {
-        let is_alone = draft.arms.values_mut().count() == 1;
+    pub fn apply(&self, manifest: &mut Manifest) -> Result<()> {
+        let is_alone = manifest.arms.len() == 1;
         let (least, most) = (self.min_runs.unwrap_or(1), self.max_runs.unwrap_or(u32::MAX));
         if least > most {
             refuse!("--min-runs {least} is above --max-runs {most}"; help: "swap them");
@@ -38,16 +39,18 @@ impl Flags {
         let even = even.filter(|_| !is_alone || most >= ENOUGH);
         let capped = (most < ENOUGH || even.is_none()).then(|| even.unwrap_or(most));
         let rounds = self.rounds.or(capped);
-        let replay = &mut draft.replay;
-        replay.order = rounds.filter(|rounds| rounds % 2 == 1).map(|_| "random");
-        replay.rounds = rounds;
-        replay.budget = self.budget.clone().or(replay.budget.take());
+        let replay = &mut manifest.replay;
+        replay.order = rounds.filter(|rounds| rounds % 2 == 1).map(|_| at(Order::Random));
+        let count = |rounds: u32| at(rounds.into());
+        replay.rounds = rounds.map(count);
+        replay.budget = self.budget.or(replay.budget);
         if self.rounds.is_none() && !is_alone && replay.order.is_none() {
-            replay.stop = Some("decided");
+            replay.stop = Stop::Decided;
         }
         if self.rounds.is_none() {
-            replay.min_rounds = self.min_runs.or((is_alone && rounds.is_none()).then_some(10));
-            replay.max_rounds = self.max_runs.filter(|_| rounds.is_none());
+            replay.min_rounds =
+                self.min_runs.or((is_alone && rounds.is_none()).then_some(10)).map(count);
+            replay.max_rounds = self.max_runs.filter(|_| rounds.is_none()).map(count);
         }
         Ok(())
     }

@@ -4,12 +4,15 @@ use std::fs;
 
 use anyhow::Result;
 
-use super::lines::{self, Shell};
+use super::lines::{self, Line, Shell};
 use super::variables::{self, Variables};
 use super::{Args, Parameters};
 use crate::cohort::format::{Plan, Value};
-use crate::draft::{Arm, Draft, Measure, Replay, Rule, Run, Step, Table, literal, unexpanded};
 use crate::error::refuse;
+use crate::manifest::{
+    Arm, Helper, Manifest, Map, Measure, Put, Replay, Rule, Run, Step, Warmup, at, escaped,
+    escaped_from_home,
+};
 use crate::privacy::mask;
 use crate::report::times::Timed;
 use crate::text::{count, plain, shell_word};
@@ -146,10 +149,10 @@ impl<'a> Study<'a> {
     }
 
     /// The manifest for the directory `cwd`, but for the number of runs, and what to say of it.
-    pub fn draft(&self, cwd: &str) -> Result<(Draft, Vec<String>)> {
+    pub fn manifest(&self, cwd: &str) -> Result<(Manifest, Vec<String>)> {
         let (args, mut notes) = (self.args, Vec::new());
         if args.python.python {
-            return Ok((self.draft_of_functions(cwd)?, notes));
+            return Ok((self.manifest_of_functions(cwd)?, notes));
         }
         let helpers = args.prepare.iter().chain(&args.conclude).chain(&args.input).chain(&args.env);
         let texts = Vec::from_iter(self.commands.iter().copied().chain(helpers.map(|it| &**it)));
@@ -161,36 +164,40 @@ impl<'a> Study<'a> {
         let shell = self.timed_shell(&mut notes);
         let runs = self.commands.iter().map(|line| shell.run(line, &self.parameters));
         let runs = runs.collect::<Result<Vec<_>>>()?;
-        let mut measure = self.measure(cwd, &shell)?;
-        let mut draft = if self.is_sweep() {
-            measure.run = runs[0].clone();
-            self.sweep(measure)
+        let measure = |line: Line| self.measure(line, cwd, &shell);
+        let mut manifest = if self.is_sweep() {
+            self.sweep(measure(runs[0].clone())?)
         } else if differ(&args.prepare) || differ(&args.conclude) || differ(&self.variables) {
             // An arm turns one knob, so that is a number by which each of the three is picked.
-            measure.run = match !differ(&runs) && !differ(&self.variables) {
+            let line = match !differ(&runs) && !differ(&self.variables) {
                 true => runs[0].clone(),
                 false => {
                     notes.push("sh picks each command, and its start is part of their time".into());
                     self.picked(&runs)
                 }
             };
-            let turns = Vec::from_iter((1..).take(runs.len()).map(toml::Value::Integer));
-            Draft { templates: Vec::new(), ..self.arms("turn", &turns, measure, "stdout") }
+            let turns = Vec::from_iter((1..).take(runs.len()).map(Value::Integer));
+            Manifest {
+                templates: Vec::new(),
+                ..self.arms("turn", &turns, measure(line)?, "stdout")
+            }
         } else {
             let knob = "{{knob.command}}".to_owned();
-            measure.run =
-                if shell == Shell::Strict { Run::script(knob) } else { Run::words(vec![knob]) };
-            let value = |run: Run| run.shell.map_or_else(|| run.command.into(), Into::into);
-            self.arms("command", &Vec::from_iter(runs.into_iter().map(value)), measure, "stdout")
+            let line =
+                if shell == Shell::Strict { Line::Script(knob) } else { Line::Words(vec![knob]) };
+            let values = Vec::from_iter(runs.into_iter().map(|line| match line {
+                Line::Words(words) => Value::from_iter(words),
+                Line::Script(script) => script.into(),
+            }));
+            self.arms("command", &values, measure(line)?, "stdout")
         };
         if let Some(setup) = args.setup.first() {
             let chosen = self.parameters.choices(setup).remove(0);
             let run = self
                 .helper_shell()
                 .run(&self.parameters.filled(setup, &chosen), &self.parameters)?;
-            draft
-                .steps
-                .insert("setup", Step { run, cwd: Some(unexpanded(cwd)), ..Step::default() });
+            let run = Run { cwd: Some(escaped(cwd).into()), ..run.into() };
+            manifest.steps.put("setup", Step { run, ..Step::default() });
         }
         // The setup gets them too, and so has no use for a placeholder.
         for (name, value) in
@@ -198,23 +205,26 @@ impl<'a> Study<'a> {
         {
             let value = match args.setup.is_empty() {
                 true => self.parameters.template(value),
-                false => {
-                    literal(&self.parameters.filled(value, &self.parameters.choices(value)[0]))
-                }
+                false => escaped_from_home(
+                    &self.parameters.filled(value, &self.parameters.choices(value)[0]),
+                ),
             };
-            draft.env.insert(name, value);
+            manifest.env.put(name, vec![value.into()]);
         }
         // A line that names it means one place for all steps and runs, and not a private one for each.
         let is_named =
             texts.contains("TMPDIR") || args.setup.iter().any(|it| it.contains("TMPDIR"));
-        if is_named && !draft.env.has("TMPDIR") {
-            draft.env.insert("TMPDIR", literal(&std::env::temp_dir().to_string_lossy()));
+        if is_named && !manifest.env.contains_key("TMPDIR") {
+            manifest.env.put(
+                "TMPDIR",
+                vec![escaped_from_home(&std::env::temp_dir().to_string_lossy()).into()],
+            );
         }
         if args.telling.discards() {
-            draft.verify.clear();
+            manifest.verify.clear();
         }
         notes.extend(args.telling.note());
-        Ok((draft, notes))
+        Ok((manifest, notes))
     }
 
     /// What is not timed loses nothing by a shell.
@@ -222,33 +232,34 @@ impl<'a> Study<'a> {
         if self.shell == Shell::AsNeeded { Shell::sh() } else { self.shell.clone() }
     }
 
-    fn measure(&self, cwd: &str, timed_in: &Shell) -> Result<Measure> {
+    fn measure(&self, line: Line, cwd: &str, timed_in: &Shell) -> Result<Measure> {
         let Args { prepare, conclude, input, ignore_failure, .. } = self.args;
-        let helper = |lines: &[String], shell: Shell| -> Result<Option<Run>> {
+        let helper = |lines: &[String], shell: Shell| -> Result<Option<Helper>> {
             let run = |line: &String| match line.trim() {
-                "" if lines.len() > 1 => Ok(Run::words(vec!["true".into()])),
+                "" if lines.len() > 1 => Ok(Line::Words(vec!["true".into()])),
                 _ => shell.run(line, &self.parameters),
             };
             let runs = lines.iter().map(run).collect::<Result<Vec<_>>>()?;
             let is_shared = runs.is_empty() || !differ(lines) && !differ(&self.variables);
-            Ok(if is_shared { runs.into_iter().next() } else { Some(self.picked(&runs)) })
+            let line = if is_shared { runs.into_iter().next() } else { Some(self.picked(&runs)) };
+            Ok(line.map(|line| Helper(line.into())))
         };
         // One `--prepare` for several commands runs with no shell where they and it can.
         let is_plain = prepare.len() == 1 && self.commands.len() > 1;
         let codes = match ignore_failure.as_ref().map(Option::as_deref) {
-            None => None,
-            Some(None | Some("all-non-zero")) => Some("any".into()),
+            None => Vec::new(),
+            Some(None | Some("all-non-zero")) => vec!["any".into()],
             Some(Some(list)) => {
                 let codes =
                     ["0"].into_iter().chain(list.split(',')).map(|it| it.trim().parse::<u8>());
                 let Ok(codes) = codes.collect::<Result<Vec<_>, _>>() else {
                     refuse!("`{list}` is no list of exit codes"; help: "write, say, `-i=1,2`");
                 };
-                Some(codes.into())
+                codes.iter().map(|code| code.to_string().into()).collect()
             }
         };
         Ok(Measure {
-            cwd: Some(unexpanded(cwd)),
+            run: Run { cwd: Some(escaped(cwd).into()), ..line.into() },
             prepare: helper(
                 prepare,
                 if is_plain { timed_in.clone() } else { self.helper_shell() },
@@ -257,74 +268,71 @@ impl<'a> Study<'a> {
             stdin: input
                 .as_deref()
                 .filter(|it| *it != "null")
-                .map(|it| self.parameters.template(it)),
+                .map(|it| self.parameters.template(it).into()),
             discard_stdout: self.args.telling.discards(),
             exit_codes: codes,
             ..Measure::default()
         })
     }
 
-    fn base(&self, measure: Measure, output: &str) -> Draft {
-        Draft {
-            name: "compare".into(),
-            pass_env: vec!["*".into()],
+    fn base(&self, measure: Measure, output: &str) -> Manifest {
+        Manifest {
+            name: Some("compare".into()),
+            pass_env: vec![at("*".into())],
             measure,
-            verify: vec![Rule { output: output.into(), warn: !self.args.check }],
-            replay: Replay { warmup: self.args.warmup, ..Replay::default() },
-            ..Draft::default()
+            verify: vec![Rule { warn: !self.args.check, ..Rule::warning_for(output) }],
+            replay: Replay {
+                warmup: self.args.warmup.map(|runs| at(Warmup::Visits(runs.into()))),
+                ..Replay::default()
+            },
+            ..Manifest::default()
         }
     }
 
     /// One arm for each of the `values` of a knob, all of which must give the same `output`.
-    pub fn arms(
-        &self,
-        knob: &str,
-        values: &[toml::Value],
-        measure: Measure,
-        output: &str,
-    ) -> Draft {
-        let mut draft = Draft {
-            templates: vec![knob.into()],
-            knobs: [(knob, values[0].clone())].into(),
-            ..self.base(measure, output)
-        };
+    pub fn arms(&self, knob: &str, values: &[Value], measure: Measure, output: &str) -> Manifest {
+        let mut manifest = self.base(measure, output);
+        manifest.templates.push(at(knob.into()));
+        manifest.knobs.put(knob, values[0].clone());
         let names = self.names();
         for (index, value) in values.iter().enumerate() {
             let arm = match values[..index].iter().position(|earlier| earlier == value) {
                 None if index == 0 => Arm::default(),
-                None => Arm { set: [(knob, value.clone())].into(), ..Arm::default() },
+                None => Arm { set: [(knob.into(), at(value.clone()))].into(), ..Arm::default() },
                 Some(same) => {
-                    let against = (same > 0).then(|| names[same].clone());
+                    let against = (same > 0).then(|| at(names[same].clone()));
                     Arm { control: true, against, ..Arm::default() }
                 }
             };
-            draft.arms.insert(&names[index], arm);
+            manifest.arms.put(&names[index], arm);
         }
+        let mut keys = Map::new();
         for (name, values) in &self.parameters.lists {
-            draft.cases.insert(name, values.iter().map(|it| it.as_str().into()).collect());
+            keys.put(name, Value::from_iter(values.clone()));
         }
-        draft
+        manifest.cases.extend((!keys.is_empty()).then(|| at(keys)));
+        manifest
     }
 
     /// One command at each value of its parameters, against the first.
-    fn sweep(&self, measure: Measure) -> Draft {
-        let mut draft = self.base(measure, "stdout");
-        let (mut first, mut turned, mut others) = (Vec::new(), Vec::new(), Table::default());
+    fn sweep(&self, measure: Measure) -> Manifest {
+        let mut manifest = self.base(measure, "stdout");
+        let (mut first, mut turned, mut others) = (Vec::new(), Vec::new(), Map::new());
         for (name, values) in &self.parameters.lists {
-            draft.knobs.insert(name, values[0].as_str().into());
+            manifest.knobs.put(name, values[0].as_str());
             first.push(mask(&format!("{name}={}", values[0])));
             if values.len() > 1 {
                 turned.push(name);
-                others.insert(name, values[1..].to_vec());
+                others.put(name, Value::from_iter(values[1..].to_vec()));
             }
         }
-        draft.arms.insert(first.join(","), Arm::default());
+        manifest.arms.put(first.join(","), Arm::default());
         match turned[..] {
             [] => {}
-            [name] => draft.arms.insert(name, Arm { sweep: others, ..Arm::default() }),
-            _ => draft.arms.insert("grid", Arm { grid: others, ..Arm::default() }),
+            [name] => manifest.arms.put(name, Arm { sweep: others, ..Arm::default() }),
+            _ => manifest.arms.put("grid", Arm { grid: others, ..Arm::default() }),
         }
-        draft
+        manifest
     }
 
     /// Each arm on each case, as hyperfine would name it.
@@ -396,19 +404,23 @@ impl<'a> Study<'a> {
 
     /// A script that runs the one of `runs` that the knob `turn` numbers, or the only one, with
     /// that command's own variables.
-    fn picked(&self, runs: &[Run]) -> Run {
+    fn picked(&self, runs: &[Line]) -> Line {
         let quoted = |word: &String| format!("'{}'", word.replace('\'', r"'\''"));
-        let branch = |(index, run): (usize, &Run)| {
+        let branch = |(index, run): (usize, &Line)| {
             let own = self.variables.get(index).filter(|_| differ(&self.variables));
             let exports = String::from_iter(own.into_iter().flatten().map(|(name, value)| {
                 format!("export {name}={}\n", quoted(&self.parameters.template(value)))
             }));
-            let words =
-                || format!("exec {}", Vec::from_iter(run.command.iter().map(quoted)).join(" "));
-            format!("{}) {exports}{}\n;;\n", index + 1, run.shell.clone().unwrap_or_else(words))
+            let script = match run {
+                Line::Script(script) => script.clone(),
+                Line::Words(words) => {
+                    format!("exec {}", Vec::from_iter(words.iter().map(quoted)).join(" "))
+                }
+            };
+            format!("{}) {exports}{script}\n;;\n", index + 1)
         };
         let branches = runs.iter().cycle().take(self.commands.len()).enumerate().map(branch);
-        Run::script(format!("case {{{{knob.turn}}}} in\n{}esac", String::from_iter(branches)))
+        Line::Script(format!("case {{{{knob.turn}}}} in\n{}esac", String::from_iter(branches)))
     }
 }
 

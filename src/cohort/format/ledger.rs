@@ -178,7 +178,7 @@ pub struct Receipt {
     /// of a source.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub installed: Vec<String>,
-    /// Its own headers and archives, each with the other version from outside that it used instead.
+    /// Its own headers, archives and sources, each with the other version from outside that it used instead.
     /// They are looked for when `installed` is.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub passed_over: BTreeMap<String, String>,

@@ -4,6 +4,7 @@
 //! such as `LD_LIBRARY_PATH` or an absolute path can lead every arm to one file outside instead, and
 //! then no change is seen, however large.
 
+pub mod compiled;
 mod likeness;
 mod strangers;
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use super::compiled::{Traits, is_compiled_source, is_named_after, is_python_extension};
 use super::{Side, Tree, Used, are_alike, is_script, is_test_support};
 use crate::cohort::format::Work;
 use crate::cohort::{PLAN, hash_file};
@@ -11,11 +12,8 @@ use crate::error::{Error, error};
 use crate::exec::sight::Stamp;
 use crate::exec::study::Study;
 use crate::privacy;
-use crate::sys::loader::is_machine_code;
+use crate::sys::loader::{is_library, is_machine_code};
 use crate::text::shell_word;
-
-/// Sources that run only once they are compiled.
-const COMPILED_ENDINGS: &str = "S c cc cpp cu cxx f f90 go h hh hpp pxd pyx rs s zig";
 
 pub(super) struct Search<'s> {
     pub study: &'s Study,
@@ -34,6 +32,8 @@ impl Search<'_> {
             .or_else(|| self.installed_copy())
             .or_else(|| self.passed_over_by_a_build())
             .or_else(|| self.built_beforehand())
+            .or_else(|| self.compiled_from_sources())
+            .or_else(|| self.extension_not_loaded())
             .or_else(|| self.bundled_beforehand());
         refusal.map_or(Ok(()), Err)
     }
@@ -51,12 +51,28 @@ impl Search<'_> {
         self.study.cohort.path(&tree.task.id).join(path)
     }
 
-    /// Whether the visit ran machine code of its own, in which the arms differ.
+    /// The machine code of its own that the visit ran, and in which the arms differ.
+    fn own_code(&self) -> impl Iterator<Item = PathBuf> {
+        let differing = self.used.own.iter().filter(|(tree, path)| self.differs(tree, path));
+        differing.map(|(tree, path)| self.on_disk(tree, path)).filter(|path| is_machine_code(path))
+    }
+
     fn runs_own_code(&self) -> bool {
-        let mut own = self.used.own.iter();
-        own.any(|(tree, path)| {
-            self.differs(tree, path) && is_machine_code(&self.on_disk(tree, path))
-        })
+        self.own_code().next().is_some()
+    }
+
+    /// The sources that the arms differ in, that run only once they are compiled, and that the visit
+    /// did not compile itself.
+    fn edited_sources(&self) -> Vec<(&Tree<'_>, &PathBuf)> {
+        let is_edited =
+            |tree: &Tree, path: &Path| is_compiled_source(path) && self.differs(tree, path);
+        if self.used.own.iter().any(|(tree, path)| is_edited(tree, path)) {
+            return Vec::new();
+        }
+        let mut edited =
+            Vec::from_iter(self.own.files().filter(|(tree, path)| is_edited(tree, path)));
+        edited.sort_by_key(|(_, path)| *path);
+        edited
     }
 
     /// The rest of a path after the checkout that it lies in.
@@ -122,9 +138,8 @@ impl Search<'_> {
         // A project's own `cat` or `libz` may well work beside the system's.
         let runs_own = self.runs_own_code();
         let suspects = self.used.outside.iter().filter(|path| {
-            let is_library = path.to_string_lossy().contains(".so");
             let is_apart = self.checkout_path(path).is_some() && package_path(path).is_none();
-            (!runs_own || is_apart || is_library && !is_system(path)) && is_machine_code(path)
+            (!runs_own || is_apart || is_library(path) && !is_system(path)) && is_machine_code(path)
         });
         let suspects: HashMap<_, _> = suspects.filter_map(|it| Some((stem(it)?, it))).collect();
         self.own.files().find_map(|(tree, path)| {
@@ -148,7 +163,11 @@ impl Search<'_> {
     /// Another version of a script or of data that the arms differ in and did not use.
     fn installed_copy(&self) -> Option<Error> {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
-        for outside in self.used.outside.iter().filter(|it| package_path(it).is_none()) {
+        // npm, for one, has private copies of packages that a project may well be.
+        let is_private = |path: &Path| path.iter().filter(|it| *it == "node_modules").count() > 1;
+        for outside in
+            self.used.outside.iter().filter(|it| package_path(it).is_none() && !is_private(it))
+        {
             by_name.entry(outside.file_name()).or_default().push(outside);
         }
         self.own.files().find_map(|(tree, path)| {
@@ -174,7 +193,7 @@ impl Search<'_> {
             Some(error!(
                 "was built with {outside} in place of its own {own}, so the arms would not run what \
                  they differ in";
-                help: "put the tree's own directory first among the -I and -L flags, or uninstall that copy"
+                help: "put the tree's own directory first among the -I and -L flags, build its own library, or uninstall that copy"
             ))
         })
     }
@@ -182,32 +201,64 @@ impl Search<'_> {
     /// The project's machine code as the user built or installed it, where the arms differ in sources
     /// that nothing has compiled for the visit.
     fn built_beforehand(&self) -> Option<Error> {
-        let is_edited_source =
-            |tree: &Tree, path: &Path| is_compiled(path) && self.differs(tree, path);
-        if self.runs_own_code() || self.used.own.iter().any(|(tree, it)| is_edited_source(tree, it))
-        {
-            return None;
-        }
-        let edited = self.own.files().filter(|(tree, path)| is_edited_source(tree, path));
-        let edited = edited.map(|(_, path)| path).min()?;
+        let edited = Some(self.edited_sources()).filter(|_| !self.runs_own_code())?;
+        let (_, first) = edited.first()?;
         // A script may compile the sources into a cache that all arms share, unless they are there.
         let changed = |path: &Path| Some(Stamp::of(&path.metadata().ok()?).changed());
         let planned = changed(&self.study.cohort.root().join(PLAN));
         let is_compiled_lately = |outside: &Path| {
             changed(outside) > planned
                 || outside.extension().is_none()
-                    && self.own.files().any(|(tree, path)| {
-                        path.file_stem() == outside.file_name()
-                            && is_edited_source(tree, path)
-                            && !is_system(outside)
-                    })
+                    && !is_system(outside)
+                    && edited.iter().any(|(_, path)| path.file_stem() == outside.file_name())
         };
         let is_ours = |outside: &&PathBuf| match package_path(outside) {
             Some(inner) => self.has_package_of(inner),
             None => self.is_left_in_checkout(outside) || is_compiled_lately(outside),
         };
         let outside = self.used.outside.iter().filter(|it| is_machine_code(it)).find(is_ours)?;
-        Some(unbuilt(outside, edited))
+        Some(unbuilt(outside, first))
+    }
+
+    /// An installed program or library that has a source's name, and holds the project's code.
+    fn compiled_from_sources(&self) -> Option<Error> {
+        let edited = Some(self.edited_sources()).filter(|edited| !edited.is_empty())?;
+        let sources = Vec::from_iter(self.own.files().filter(|(_, path)| is_compiled_source(path)));
+        let is_named = |outside: &&PathBuf| sources.iter().any(|it| is_named_after(outside, it.1));
+        let traits = |(tree, path): &(&Tree, &PathBuf)| Traits::of(&self.on_disk(tree, path));
+        self.used.outside.iter().filter(is_named).filter(|it| is_machine_code(it)).find_map(
+            |outside| {
+                let bytes = std::fs::read(outside).ok()?;
+                // A program is often stripped, and then only some of its sources show in it.
+                let is_program = !is_library(outside) && !self.runs_own_code();
+                if is_program && sources.iter().any(|source| traits(source).show_in(&bytes)) {
+                    return Some(unbuilt(outside, edited[0].1));
+                }
+                // Code of its own may differ for other reasons, such as the paths that it was built in.
+                let is_replaced = |traits: Traits| {
+                    traits.show_in(&bytes)
+                        && self.own_code().all(|own| traits.are_imported_by(&own))
+                };
+                Some(unbuilt(outside, edited.iter().find(|it| is_replaced(traits(it)))?.1))
+            },
+        )
+    }
+
+    /// Many packages fall back on Python code where their extension module is missing.
+    fn extension_not_loaded(&self) -> Option<Error> {
+        let is_python = |path: &Path| path.extension().is_some_and(|it| it == "py");
+        if self.runs_own_code() || !self.used.own.iter().any(|(_, path)| is_python(path)) {
+            return None;
+        }
+        let mut edited =
+            self.edited_sources().into_iter().filter(|(_, path)| !is_test_support(path));
+        let (_, source) =
+            edited.find(|(tree, path)| is_python_extension(&self.on_disk(tree, path)))?;
+        Some(error!(
+            "loaded no extension module that its arm built, so the edit of {} would not be timed",
+            source.display();
+            help: "build it beside its package, as in --build 'python setup.py build_ext -i'"
+        ))
     }
 
     /// A script that the user made in the checkout, where the arms differ in scripts of that language
@@ -247,9 +298,10 @@ impl Search<'_> {
                 let init = Path::new(package).join("__init__.py");
                 self.own.files().any(|(tree, path)| is_module_at(tree, path, &init))
             }
-            _ => {
-                self.own.files().any(|(_, path)| is_compiled(path) && stem(path) == stem(extension))
-            }
+            _ => self
+                .own
+                .files()
+                .any(|(_, path)| is_compiled_source(path) && stem(path) == stem(extension)),
         }
     }
 }
@@ -294,10 +346,6 @@ fn unbuilt(outside: &Path, edited: &Path) -> Error {
         help: "say how it is built, as in --build make, and use the copy that this makes in each \
                arm's own tree. A program that all arms should share can be a tool"
     )
-}
-
-fn is_compiled(source: &Path) -> bool {
-    COMPILED_ENDINGS.split(' ').any(|ending| source.extension() == Some(OsStr::new(ending)))
 }
 
 fn in_place_of(outside: &Path, tree: &Tree, own: &Path) -> Error {

@@ -10,8 +10,8 @@ use anyhow::Result;
 use regex::Regex;
 
 use crate::cohort::stays_inside;
-use crate::draft::Draft;
 use crate::error::refuse;
+use crate::manifest::{Manifest, Put};
 use crate::privacy::files::looks_like_credential;
 use crate::privacy::names::may_hold_secret;
 use crate::privacy::urls::has_password;
@@ -40,7 +40,7 @@ const SETTINGS: [(&str, &[&str]); 3] = [
 impl Project {
     /// Makes a source of each such file, and returns the lines that give it to a side which lacks it.
     /// Where only commits are to be timed, nothing is lent.
-    pub(super) fn lend_settings(&self, draft: &mut Draft) -> Result<Vec<String>> {
+    pub(super) fn lend_settings(&self, manifest: &mut Manifest) -> Result<Vec<String>> {
         let checkout = &self.checkout;
         if checkout.head != WORKTREE {
             return Ok(Vec::new());
@@ -57,7 +57,7 @@ impl Project {
                 .partition(|it| looks_like_credential(checkout.top(), it));
             withheld.iter().try_for_each(|path| self.do_without(path))?;
             let (made, own): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_made);
-            draft.caveats.extend((!made.is_empty()).then(|| {
+            manifest.caveats.extend((!made.is_empty()).then(|| {
                 format!(
                     "the build includes {}, which git ignores and which seems to be generated, so a side \
                      has it only if --build makes it",
@@ -74,7 +74,7 @@ impl Project {
             let (from, to) =
                 (format!("{{{{source.{name}}}}}/{file}"), quoted(&format!("./{path}")));
             let dir = quoted(&format!("./{}", path.rsplit_once('/').map_or("", |it| it.0)));
-            draft.sources.insert(name, path_source(&real));
+            manifest.sources.put(name, path_source(&real));
             // It is dated far back, so that a rule which makes it from the side's own files runs.
             lines.push(format!(
                 "[ -e {to} ] || {{ mkdir -p {dir}; install -m644 {from} {to}; touch -t 200001010000 {to}; }}"

@@ -92,6 +92,7 @@ impl Log {
             self.trace.written.insert(path);
             self.reader(thread)?.written.push(shared);
         } else {
+            self.pipelines.iter_mut().for_each(|pipelines| pipelines.note_open(thread, &path));
             let path = self.shared(&path);
             self.reader(thread)?.files.push(path);
         }

@@ -41,6 +41,12 @@ impl Pipelines {
         }
     }
 
+    /// A thread is about to open `path`, which is how a command reads from `<(...)`.
+    pub fn note_open(&mut self, thread: u32, path: &Path) {
+        let descriptor = path.strip_prefix("/dev/fd").ok().and_then(|it| it.to_str()?.parse().ok());
+        self.read.extend(descriptor.and_then(|descriptor| pipe_at(thread, descriptor)));
+    }
+
     /// A thread is about to close its stdin.
     pub fn note_end_of_reading(&mut self, thread: u32) {
         let Some(pipe) = pipe_at(thread, 0) else { return };

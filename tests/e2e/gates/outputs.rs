@@ -81,6 +81,7 @@ fn so_does_one_in_any_script_that_the_command_starts() {
         (nested("true | cat"), nested("sh -c 'kill -SEGV \\$\\$' | cat")),
         (nested("true | cat"), nested("(exit 3) | while read x; do :; done")),
         (file("true | cat # BASH_SOURCE"), file("false | cat # BASH_SOURCE")),
+        (file("cat <(true)"), file("cat <(/bin/false)")),
         ("x=`true | cat`".into(), "x=`/bin/false | cat`".into()),
     ] {
         gate(&base, &variant, "").exits(5).says("fails at the head of a pipe");
