@@ -30,7 +30,7 @@ else
     cd "$GITHUB_ACTION_PATH"
     # A program built against one C library may not start on an older one.
     library=$(getconf GNU_LIBC_VERSION 2> /dev/null || true)
-    sources=$(find Cargo.toml Cargo.lock schemas src -type f | LC_ALL=C sort | tr '\n' '\0' | xargs -0 cat | git hash-object --stdin)
+    sources=$(find Cargo.toml Cargo.lock crates schemas src -type f | LC_ALL=C sort | tr '\n' '\0' | xargs -0 cat | git hash-object --stdin)
     output root "$RUNNER_TEMP/oneknob/program"
     output program "$RUNNER_TEMP/oneknob/program/bin/oneknob"
     output program-key "oneknob-program-$machine-${library#glibc }-$sources"

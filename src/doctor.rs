@@ -1,7 +1,7 @@
 //! What about a host would disturb timing.
 
-use crate::cohort::format::{Host, HostLimits, HostUse};
-use crate::text::count;
+use oneknob_format::records::{Host, HostLimits, HostUse};
+use oneknob_format::text::count;
 
 pub struct Finding {
     pub seen: String,
@@ -124,7 +124,8 @@ mod tests {
 
     fn troubles(governor: &str, used: HostUse, files: &[(&str, &str)]) -> Vec<String> {
         let governor = Some(governor.to_owned());
-        let host = Host { governor, virtualized: true, cpus: 4, ..crate::sys::host::describe() };
+        let host =
+            Host { governor, virtualized: true, cpus: 4, ..oneknob_runner::sys::host::describe() };
         let setting =
             |path: &str| Some(files.iter().find(|(end, _)| path.ends_with(end))?.1.to_owned());
         let findings = examine(&host, &HostUse { cpu_ns: 1000, ..used }, &setting).into_iter();

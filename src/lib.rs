@@ -2,42 +2,13 @@
 //!
 //! It is used through its command line and its file formats; see the manual under `docs/`.
 
-mod analysis;
-mod audit;
-mod cache;
-mod capture;
 mod cli;
-mod cohort;
 mod doctor;
-mod error;
-mod exec;
 mod explain;
-mod harness;
-mod manifest;
-mod measure;
-#[cfg(test)]
-mod mutation;
 mod pack;
-mod parallel;
 mod pin;
-mod plan;
-mod privacy;
 mod project;
-mod provenance;
-mod readings;
-mod relink;
-mod remarks;
-mod replay;
-mod report;
-mod run;
-mod scheduler;
-mod search;
 mod signing;
-mod source;
-mod stats;
-mod sys;
-mod text;
-mod verify;
 
 /// Runs the `oneknob` command with this process's arguments.
 ///
@@ -53,8 +24,6 @@ pub fn main() -> std::process::ExitCode {
             std::process::exit(101)
         }));
     }
-    relink::serve_if_asked();
-    sys::launcher::serve_if_asked();
-    measure::native::serve_if_asked();
+    oneknob_runner::serve_if_asked();
     cli::main()
 }

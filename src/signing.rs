@@ -6,11 +6,10 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result};
-
-use crate::cohort::{Cohort, PROVENANCE, SIGNATURE};
-use crate::error::refuse;
-use crate::sys::replace::Draft;
-use crate::sys::signals;
+use oneknob_format::cohort::{Cohort, PROVENANCE, SIGNATURE};
+use oneknob_format::error::refuse;
+use oneknob_runner::sys::replace::Draft;
+use oneknob_runner::sys::signals;
 
 /// Keeps a signature that was made for something else from counting here, and the reverse.
 const NAMESPACE: &str = "oneknob";
@@ -52,7 +51,7 @@ pub fn signer(cohort: &Cohort, signers: &Path) -> Result<Result<String, String>>
     // It is read more than once, which a pipe would not allow.
     let _tidying = signals::tidying()?;
     let mut allowed = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
-    allowed.write_all(crate::text::without_bom(&listed))?;
+    allowed.write_all(oneknob_format::text::without_bom(&listed))?;
     let with_signature = |action| {
         let mut keygen = keygen(action);
         keygen.arg("-s").arg(cohort.path(SIGNATURE));

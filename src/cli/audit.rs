@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anstyle::AnsiColor;
 use anyhow::Result;
-
-use crate::cohort::format::{Audit, DrillOutcome};
-use crate::cohort::search::{SearchDir, is_search};
-use crate::cohort::{Cohort, IdPrefix, SIGNATURE, to_json};
-use crate::error::{Code, damaged, refuse};
-use crate::text::{count, plain, shell_word};
+use oneknob_format::cohort::search::{SearchDir, is_search};
+use oneknob_format::cohort::{Cohort, SIGNATURE, to_json};
+use oneknob_format::error::{Code, damaged, refuse};
+use oneknob_format::records::{Audit, DrillOutcome, IdPrefix};
+use oneknob_format::text::{count, plain, shell_word};
 
 /// Check a sealed cohort or a search from its files alone; nothing in it is run or written
 #[derive(clap::Args)]
@@ -47,7 +46,7 @@ pub fn run(args: Args) -> Result<Code> {
     let cohort = Cohort::open(&args.cohort)?;
     let signer = args.signers.as_ref().map(|file| crate::signing::signer(&cohort, file));
     let signer = signer.transpose()?;
-    let mut audit = crate::audit::sealed(&cohort, args.expect);
+    let mut audit = oneknob_audit::sealed(&cohort, args.expect);
     match signer {
         Some(Ok(name)) => audit.signer = audit.problems.is_empty().then_some(name),
         Some(Err(problem)) => {
@@ -87,7 +86,7 @@ pub fn demand_sound(cohort: &Cohort, path: &Path, treated: &str) -> Result<()> {
     if !cohort.is_sealed() {
         refuse!("{path} is not sealed"; help: "finish it with `oneknob resume {word}`");
     }
-    match crate::audit::sealed(cohort, None).problems.first() {
+    match oneknob_audit::sealed(cohort, None).problems.first() {
         None => Ok(()),
         Some(problem) => Err(damaged!(
             "{path} fails its audit, so it is not {treated}: {problem}";
@@ -102,7 +101,7 @@ fn of_search(args: &Args) -> Result<Code> {
         refuse!("a search has no signature"; help: "leave out --signers, and pin it with --expect");
     }
     let dir = SearchDir::open(&args.cohort)?;
-    let audit = crate::audit::search::audit(&dir, args.expect.clone())?;
+    let audit = oneknob_audit::search::audit(&dir, args.expect.clone())?;
     match args.format {
         Format::Json => super::print(to_json(&audit)?)?,
         Format::Text if audit.problems.is_empty() => {

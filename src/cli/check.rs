@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use oneknob_format::error::{Code, error};
+use oneknob_format::privacy::locate;
+use oneknob_format::records::{Origin, Plan, Work};
+use oneknob_format::text::{count, plain};
+use oneknob_runner::exec::command::locate_tool;
 
 use super::load::{Loaded, Selection, load};
-use crate::cohort::format::{Origin, Plan, Work};
-use crate::error::{Code, error};
-use crate::exec::command::locate_tool;
-use crate::privacy::locate;
-use crate::text::{count, plain};
 
 /// Report every error in a manifest, with its line and a remedy
 #[derive(clap::Args)]

@@ -14,12 +14,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
+use oneknob_format::error::{Code, Error, error, fail, refuse};
+use oneknob_format::privacy::mask;
+use oneknob_format::text::plain;
+use oneknob_study::manifest::at;
 
+use super::launch::{founding, launch, launch_aside, settings};
 use super::load::{Loaded, Selection, plan_of_commands};
-use crate::error::{Code, Error, error, fail, refuse};
-use crate::manifest::at;
-use crate::privacy::mask;
-use crate::text::plain;
 use lines::Shell;
 use parameters::Parameters;
 use study::Study;
@@ -109,7 +110,7 @@ pub struct Args {
     python: python::Python,
 }
 
-pub fn run(mut args: Args) -> Result<Code> {
+pub fn run(args: Args) -> Result<Code> {
     let dir = std::env::current_dir().context("cannot find the current directory")?;
     let Some(cwd) = dir.to_str() else {
         refuse!("the path {} is not UTF-8", dir.display(); help: "run this in another directory");
@@ -128,9 +129,13 @@ pub fn run(mut args: Args) -> Result<Code> {
     notes.iter().filter(|_| !args.telling.is_silent()).for_each(|note| super::note(note));
     let timed = study.timed(&plan);
     let cleanups = study.cleanups()?;
-    let loaded = Loaded { plan, text, dir };
-    let ended = super::run::launch(loaded, args.out.take(), args.keep_going, quiet);
-    let told = ended.and_then(|(code, path)| args.telling.tell(&path, &timed).map(|()| code));
+    let founding = founding(Loaded { plan, text, dir }, args.keep_going);
+    let ended = match &args.out {
+        Some(out) => launch(founding, Some(out), settings(false, quiet)?),
+        None => launch_aside(founding, settings(false, quiet)?),
+    };
+    let told =
+        ended.and_then(|it| args.telling.tell(&it.sealed, &it.path, &timed).map(|()| it.code));
     let cleaned = cleanups.iter().try_for_each(|(words, variables)| clean_up(words, variables));
     told.and_then(|code| cleaned.map(|()| code))
 }
@@ -184,7 +189,8 @@ pub fn advice(arguments: &[OsString]) -> Option<Error> {
     let words = Vec::from_iter(arguments.iter().skip(1).map(|word| word.to_string_lossy()));
     let first = words.first()?;
     let is_line = first.contains([' ', '/']) || first.starts_with('-') && words.len() > 1;
-    let line = Vec::from_iter(words.iter().map(|word| crate::text::shell_word(word))).join(" ");
+    let line =
+        Vec::from_iter(words.iter().map(|word| oneknob_format::text::shell_word(word))).join(" ");
     let would_parse = || {
         let again = ["oneknob".into(), "compare".into()].into_iter().chain(arguments[1..].to_vec());
         <super::Cli as clap::Parser>::try_parse_from(with_shell_joined(again.collect())).is_ok()

@@ -1,8 +1,8 @@
 //! `oneknob completions`
 
-use crate::error::Code;
 use anyhow::Result;
 use clap::CommandFactory;
+use oneknob_format::error::Code;
 
 /// Print a script that completes oneknob's commands and flags
 #[derive(clap::Args)]

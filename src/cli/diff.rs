@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-
-use crate::cohort::Cohort;
-use crate::error::Code;
-use crate::report::{self, Sealed};
+use oneknob_format::cohort::Cohort;
+use oneknob_format::error::Code;
+use oneknob_format::sealed::Sealed;
+use oneknob_report as report;
 
 /// Say what is identical and what differs in two cohorts
 #[derive(clap::Args)]

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anstyle::AnsiColor;
 use anyhow::Result;
+use oneknob_format::error::Code;
+use oneknob_format::text::{count, plain, quantity};
+use oneknob_runner::sys::host;
+use oneknob_runner::sys::usage::Totals;
 
 use crate::doctor;
-use crate::error::Code;
-use crate::sys::host;
-use crate::sys::usage::Totals;
-use crate::text::{count, plain, quantity};
 
 /// Say what would disturb timing on this machine, and how to mend it; changes nothing
 #[derive(clap::Args)]

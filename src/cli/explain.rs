@@ -4,15 +4,16 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use oneknob_format::cohort::{Cohort, to_json};
+use oneknob_format::error::{Code, fail, refuse};
+use oneknob_format::sealed::Sealed;
+use oneknob_format::text::{plain, shell_word};
+use oneknob_report::functions::Explanation;
 use serde_json::json;
 
+use super::launch::{Finished, founding, launch, settings};
 use super::load::{Loaded, Selection, plan_of};
-use crate::cohort::{Cohort, to_json};
-use crate::error::{Code, fail, refuse};
 use crate::explain::{Wish, choose, probe, study};
-use crate::report::Sealed;
-use crate::report::functions::Explanation;
-use crate::text::{plain, shell_word};
 
 /// Profile the two arms of a comparison, and name the functions that account for the difference
 #[derive(clap::Args)]
@@ -71,8 +72,9 @@ pub fn run(args: Args) -> Result<Code> {
     let selection = Selection { set: args.set, ..Selection::default() };
     let plan = plan_of(&text, Path::new("explain.toml"), &selection)?;
     let loaded = Loaded { plan, text, dir: std::env::current_dir()? };
-    let (code, path) = super::run::unreported(loaded, args.out, args.quiet)?;
-    tell(&Sealed::fresh(&Cohort::at(&path)?)?, &path, args.format)?;
+    let Finished { code, path, sealed } =
+        launch(founding(loaded, false), args.out.as_deref(), settings(false, args.quiet)?)?;
+    tell(&sealed, &path, args.format)?;
     Ok(code)
 }
 

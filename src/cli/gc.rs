@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-
-use crate::cache::{Cache, Usage};
-use crate::cohort::search::{SEARCH, SearchDir};
-use crate::cohort::{PROVENANCE, is_cohort, tree};
-use crate::error::Code;
-use crate::manifest::duration;
-use crate::run::RUNS;
-use crate::text::{count, parse_size, plain, quantity};
+use oneknob_format::cohort::search::{SEARCH, SearchDir};
+use oneknob_format::cohort::{PROVENANCE, is_cohort, tree};
+use oneknob_format::error::Code;
+use oneknob_format::text::{count, parse_size, plain, quantity};
+use oneknob_runner::cache::{Cache, Usage};
+use oneknob_runner::run::RUNS;
+use oneknob_study::manifest::duration;
 
 /// Show the cache of steps' results and trim it; remove old cohorts only if asked
 #[derive(clap::Args)]

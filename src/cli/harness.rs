@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use regex::Regex;
-
-use crate::cohort::format::Format;
-use crate::error::Code;
-use crate::harness::{
+use oneknob_format::error::Code;
+use oneknob_format::records::Format;
+use oneknob_harness::drive::{
     self, Build, TIME, Visit, cargo, criterion, go, google, libtest, open_benchmarks, pytest,
 };
-use crate::measure::PURPOSE;
+use oneknob_runner::measure::PURPOSE;
+use regex::Regex;
+
 use crate::project::{Harness, duration};
 
 /// In a manifest: build a project's own benchmarks, or time them once
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<Code> {
             }
         }
         Command::Run { harness, time, filter, exclude, only, quick: _, args } => {
-            let only = only.or_else(|| std::env::var(harness::ONLY).ok());
+            let only = only.or_else(|| std::env::var(drive::ONLY).ok());
             let open = only.map_or_else(open_benchmarks, |name| Ok(vec![name]))?;
             let visit = Visit {
                 time: time_for(time),

@@ -1,18 +1,19 @@
 //! `oneknob history`: times the commits of a range in one cohort.
 
 use anyhow::{Context, Result};
+use oneknob_format::cohort::tree;
+use oneknob_format::error::{Code, refuse};
+use oneknob_format::text::count;
+use oneknob_report as report;
+use oneknob_report::{Format, words};
+use oneknob_runner::run::{self};
+use oneknob_study::manifest::{Manifest, limits};
+use oneknob_study::search::Graph;
+use oneknob_study::search::study::{arm_name, chain};
 
-use super::revisions::{self, founding, settings, unusable};
-use super::run::with_remedy;
+use super::launch::{Finished, founding, launch, settings};
+use super::revisions::{self, unusable};
 use super::vs::{Export, say};
-use crate::cohort::{Cohort, tree};
-use crate::error::{Code, refuse};
-use crate::manifest::{Manifest, limits};
-use crate::report::{self, Format, Sealed, words};
-use crate::run::{self, Settings};
-use crate::search::Graph;
-use crate::search::study::{arm_name, chain};
-use crate::text::{count, shell_word};
 
 /// Time the commits of a range together, and draw them with each proven step marked
 ///
@@ -94,16 +95,13 @@ pub fn run(Args { revisions: args, points }: Args) -> Result<Code> {
     }
     loop {
         let loaded = study.load(&points.manifest(&study, &args.range))?;
-        let settings = Settings { quiet: args.quiet, ..settings(!args.no_cache, args.quiet)? };
-        let (held, path) = run::create(founding(loaded, true), out.as_deref())?;
         tell(format!("Timing {} in the same blocks", count(points.timed.len(), "commit")));
-        let resume = format!("`oneknob resume {}`", shell_word(&path.to_string_lossy()));
-        let code = run::drive(held, settings).map_err(|error| with_remedy(error, &resume))?.code;
-        let cohort = Cohort::at(&path)?;
-        let sealed = Sealed::fresh(&cohort)?;
+        let settings = settings(!args.no_cache, args.quiet)?;
+        let Finished { code, path, sealed } =
+            launch(founding(loaded, true), out.as_deref(), settings)?;
         let failed = unusable(&sealed, &study.knob);
         if failed.is_empty() || points.timed.len() < failed.len() + 2 {
-            super::print_styled(&report::summary(&cohort, &path)?)?;
+            super::print_styled(&report::summary(&sealed, &path, None)?)?;
             export.write(|out| report::write(&sealed, Format::Markdown, out))?;
             return Ok(code);
         }

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use oneknob_format::error::{Code, refuse};
+use oneknob_format::text::{plain, shell_word};
+use oneknob_runner::sys::replace::Draft;
 
 use super::schema::Name;
-use crate::error::{Code, refuse};
 use crate::project::{Base, Checkout, Flags, Project, make_paths_relative};
-use crate::sys::replace::Draft;
-use crate::text::{plain, shell_word};
 
 const MANIFEST: &str = "oneknob.toml";
 /// The manifest's first line names it.

@@ -2,9 +2,8 @@
 //! that it stays out of the help and the completions.
 
 use anyhow::Result;
-
-use crate::error::Code;
-use crate::run::slurm::job;
+use oneknob_format::error::Code;
+use oneknob_runner::run::slurm::job;
 
 /// `None` unless this process was started as a job.
 pub fn run_if_asked() -> Option<Result<Code>> {

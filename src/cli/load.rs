@@ -5,13 +5,12 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-
-use crate::cohort::format::Plan;
-use crate::error::refuse;
-use crate::manifest::{self, Problems, limits};
-use crate::plan::{self, Request};
-use crate::privacy::secrets;
-use crate::text::count;
+use oneknob_format::error::refuse;
+use oneknob_format::privacy::secrets;
+use oneknob_format::records::Plan;
+use oneknob_format::text::count;
+use oneknob_study::manifest::{self, Problems, limits};
+use oneknob_study::plan::{self, Request};
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Selection {

@@ -1,16 +1,14 @@
 //! `oneknob man`
 
-use std::fs;
-use std::io;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use anyhow::Result;
 use clap::{Command, CommandFactory};
-
-use crate::error::{Code, refuse};
-use crate::manifest::suggest;
-use crate::sys::replace::replace;
-use crate::sys::signals;
+use oneknob_format::error::{Code, refuse};
+use oneknob_runner::sys::replace::replace;
+use oneknob_runner::sys::signals;
+use oneknob_study::manifest::suggest;
 
 /// Print a man page, or write all of them to a directory
 #[derive(clap::Args)]

@@ -13,6 +13,7 @@ mod harness;
 mod history;
 mod init;
 mod job;
+mod launch;
 mod load;
 mod man;
 mod pack;
@@ -32,10 +33,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-
-use crate::error::{Code, Error};
-use crate::privacy::secrets::conceal;
-use crate::text::{parse_size, plain_lines};
+use oneknob_format::error::{Code, Error};
+use oneknob_format::privacy::secrets::conceal;
+use oneknob_format::text::{parse_size, plain_lines};
 
 /// Did this one change make it faster? Runs an experiment and leaves evidence that others can check.
 #[derive(Parser)]
@@ -131,7 +131,7 @@ fn parse() -> Result<Command> {
     let arguments = Vec::from_iter(std::env::args_os());
     let error = match Cli::try_parse_from(compare::with_shell_joined(arguments.clone())) {
         Ok(cli) => {
-            cli.max_record.into_iter().for_each(crate::cohort::limit::set_record_bytes);
+            cli.max_record.into_iter().for_each(oneknob_format::cohort::limit::set_record_bytes);
             return Ok(cli.command);
         }
         Err(error) => error,

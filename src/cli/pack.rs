@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use oneknob_format::cohort::Cohort;
+use oneknob_format::cohort::search::{SearchDir, is_search};
+use oneknob_format::error::Code;
+use oneknob_format::records::Expansion;
+use oneknob_format::text::{count, parse_size, plain, quantity};
 
-use crate::cohort::Cohort;
-use crate::cohort::format::Expansion;
-use crate::cohort::search::{SearchDir, is_search};
-use crate::error::Code;
 use crate::pack::{self, Contents, Omit, Secrets};
-use crate::text::{count, parse_size, plain, quantity};
 
 /// Put a sealed cohort or a search into one file, to share
 #[derive(clap::Args)]

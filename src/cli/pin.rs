@@ -4,17 +4,17 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use oneknob_format::cohort::is_cohort;
+use oneknob_format::error::{Code, fail, refuse};
+use oneknob_format::text::plain;
+use oneknob_runner::exec::command::locate_tool;
+use oneknob_runner::exec::toolbox::hash_tool;
+use oneknob_runner::source::Exporter;
+use oneknob_runner::sys::replace::replace;
+use oneknob_runner::sys::signals;
 
 use super::load::{Loaded, Selection, load_unpinned};
-use crate::cohort::is_cohort;
-use crate::error::{Code, fail, refuse};
-use crate::exec::command::locate_tool;
-use crate::exec::toolbox::hash_tool;
 use crate::pin::pin;
-use crate::source::Exporter;
-use crate::sys::replace::replace;
-use crate::sys::signals;
-use crate::text::plain;
 
 /// Write commits and hashes into a manifest, keeping its comments
 #[derive(clap::Args)]

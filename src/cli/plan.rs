@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use oneknob_format::cohort::to_json;
+use oneknob_format::error::Code;
+use oneknob_format::text::plain;
+use oneknob_runner::capture::reuse::Donor;
+use oneknob_runner::run;
+use oneknob_study::plan;
 
 use super::load::{Loaded, Selection, preview};
-use crate::capture::reuse::Donor;
-use crate::cohort::to_json;
-use crate::error::Code;
-use crate::text::plain;
-use crate::{plan, run};
 
 /// Show each arm's one difference, the tasks and the orders, and run nothing
 #[derive(clap::Args)]

@@ -2,18 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::cohort::format::{
+use oneknob_format::records::{
     Against, Arg, Arm, ArmRole, CallFrom, Case, Check, Invocation, Kind, Order, Origin, Plan, Rule,
     Setup, Stop, Subject, Target, Task, TaskId, Work,
 };
-use crate::plan::{self, order};
-use crate::report::screen::BOLD;
-use crate::report::screen::DIM;
-use crate::report::screen::PLAIN;
-use crate::report::screen::Screen;
-use crate::report::table::Tone;
-use crate::report::words;
-use crate::text::{count, plain, quantity};
+use oneknob_format::text::{count, plain, quantity};
+use oneknob_report::screen::{BOLD, DIM, PLAIN, Screen};
+use oneknob_report::table::Tone;
+use oneknob_report::words;
+use oneknob_study::plan::{self, order};
 
 /// The items shown of a long list, unless all are asked for.
 const MOST: usize = 12;
@@ -109,7 +106,7 @@ fn visit(screen: &mut Screen, setup: &Setup) {
             Invocation::Shell { script, values, .. } => {
                 script.trim().lines().for_each(|line| screen.line(4, line, PLAIN));
                 for (index, value) in values.iter().enumerate() {
-                    let name = crate::cohort::format::shell_variable(index);
+                    let name = oneknob_format::records::shell_variable(index);
                     screen.line(4, &format!("with {name}={}", words::argument(value)), DIM);
                 }
             }
@@ -268,4 +265,14 @@ fn label(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
         |line: &str| plain(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
     let lines: Vec<String> = lines.into_iter().map(|line| escape(line.as_ref())).collect();
     format!("\"{}\"", lines.join("\\n"))
+}
+
+#[test]
+fn the_plan_of_any_mutated_manifest_can_be_shown() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/plans/b709eb1.jsonl.zst");
+    let lines = zstd::decode_all(std::fs::File::open(path).unwrap()).unwrap();
+    for line in serde_json::Deserializer::from_slice(&lines).into_iter::<serde_json::Value>() {
+        let plan: Plan = serde_json::from_value(line.unwrap()["plan"].take()).unwrap();
+        assert!(text(&plan, false).contains(&*plain(&plan.name)), "{}", plan.name);
+    }
 }

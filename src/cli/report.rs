@@ -5,13 +5,14 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
-use crate::cohort::search::{SearchDir, is_search};
-use crate::cohort::{self, Cohort};
-use crate::error::{Code, refuse};
-use crate::report::{self, Format, Sealed};
-use crate::sys::replace::Replacement;
-use crate::text::plain_lines;
+use oneknob_format::cohort::search::{SearchDir, is_search};
+use oneknob_format::cohort::{self, Cohort};
+use oneknob_format::error::{Code, refuse};
+use oneknob_format::sealed::Sealed;
+use oneknob_format::text::plain_lines;
+use oneknob_report as report;
+use oneknob_report::Format;
+use oneknob_runner::sys::replace::Replacement;
 
 /// Print a cohort's results, for people or for other tools
 #[derive(clap::Args)]

@@ -1,22 +1,20 @@
 //! What `bisect` and `history` share: a range of commits, and the study that times any of them.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use oneknob_format::error::{Code, Error, refuse};
+use oneknob_format::privacy::{locate, secrets};
+use oneknob_format::records::{Failure, Origin, Plan, Task, Value, Work};
+use oneknob_format::sealed::Sealed;
+use oneknob_report::words;
+use oneknob_runner::source::Repository;
+use oneknob_study::manifest::{self, Manifest, at};
+use oneknob_study::search::study::{chain, numbered, tolerate_outputs};
 
 use super::load::{Loaded, Selection, load_unpinned, plan_of_commands};
 use super::vs::say;
-use crate::cache::Cache;
-use crate::cohort::format::{ExecutorKind, Failure, Origin, Plan, Task, Value, Work};
-use crate::error::{Code, Error, refuse};
-use crate::manifest::{self, Manifest, at};
-use crate::privacy::{locate, secrets};
 use crate::project::{Checkout, Flags, Project, REVISION, Range, Side};
-use crate::report::{Sealed, words};
-use crate::run::{Founding, Settings, Until};
-use crate::search::study::{chain, numbered, tolerate_outputs};
-use crate::source::Repository;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -170,22 +168,6 @@ fn repository_by<'a>(task: &'a Task, knob: &str) -> Option<&'a str> {
     let Work::Source(source) = &task.work else { return None };
     let Origin::Git { repository, .. } = &source.origin else { return None };
     task.bindings.get(&format!("knob.{knob}")).map(|_| &**repository)
-}
-
-pub fn founding(loaded: Loaded, keep_going: bool) -> Founding {
-    let Loaded { plan, text: manifest, dir: origin } = loaded;
-    Founding { plan, manifest, origin, parent: None, executor: ExecutorKind::Local, keep_going }
-}
-
-/// A log would drown in the lines of many cohorts, so only a terminal gets their progress.
-pub fn settings(cache: bool, quiet: bool) -> Result<Settings> {
-    Ok(Settings {
-        jobs: None,
-        until: Until::Audit,
-        reuse: None,
-        cache: cache.then(Cache::locate).transpose()?,
-        quiet: quiet || !std::io::stderr().is_terminal(),
-    })
 }
 
 /// The commit of an arm.

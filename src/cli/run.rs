@@ -3,20 +3,19 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use oneknob_format::cohort::search::is_search;
+use oneknob_format::cohort::{self, Cohort};
+use oneknob_format::error::{Code, refuse};
+use oneknob_format::privacy;
+use oneknob_format::records::{ExecutorKind, RunInfo};
+use oneknob_format::text::plain;
+use oneknob_report as report;
+use oneknob_runner::capture::reuse::Donor;
+use oneknob_runner::run::{self, Founding, Held, Settings, Until};
 
+use super::launch::{drive, founding, resume_line, settings};
 use super::load::{Loaded, Selection, load};
-use crate::cache::Cache;
-use crate::capture::reuse::Donor;
-use crate::cohort::format::{ExecutorKind, RunInfo};
-use crate::cohort::search::is_search;
-use crate::cohort::{self, Cohort};
-use crate::error::{Code, Error, error, refuse};
-use crate::privacy;
-use crate::report;
-use crate::run::{self, Founding, Held, Settings, Until};
-use crate::sys::disk;
-use crate::text::{plain, shell_word};
 
 /// Run a study: build, check, time and audit it, and seal the evidence in a cohort
 #[derive(clap::Args)]
@@ -124,56 +123,6 @@ impl Run {
     }
 }
 
-/// Runs a plan on this machine, to its end. Its commands run in the current directory and may search
-/// it, so with no `out` the cohort is made elsewhere, and comes under `runs/` once it is complete.
-pub fn launch(
-    loaded: Loaded,
-    out: Option<PathBuf>,
-    keep_going: bool,
-    quiet: bool,
-) -> Result<(Code, PathBuf)> {
-    let settings = Pace { quiet, ..Pace::default() }.settings(&Earlier::default())?;
-    if out.is_some() {
-        let (held, path) = New { out, keep_going, executor: None }.found(loaded, None)?;
-        return Ok((drive(held, &path, settings)?.code, path));
-    }
-    let name = loaded.plan.name.clone();
-    let aside = tempfile::Builder::new().prefix("oneknob-").tempdir();
-    let aside =
-        aside.context(error!("cannot make a temporary directory"; help: "name one with --out"))?;
-    let (held, path) =
-        New { out: Some(aside.path().into()), keep_going, executor: None }.found(loaded, None)?;
-    let _ = aside.keep();
-    let cohort = held.cohort.clone();
-    let code = drive(held, &path, settings)?.code;
-    let stays = |error: &_| super::warn(&plain(&format!("cannot write under runs/: {error:#}")));
-    let moved = matches!(code, Code::Done | Code::Gate | Code::Undecided)
-        .then(|| run::move_under_runs(&cohort, &name).inspect_err(stays).ok());
-    Ok((code, moved.flatten().unwrap_or(path)))
-}
-
-/// Runs a plan on this machine, to its end, and returns where its cohort lies.
-pub fn of_project(
-    loaded: Loaded,
-    out: Option<PathBuf>,
-    cache: bool,
-    quiet: bool,
-) -> Result<(Code, PathBuf)> {
-    let earlier = Earlier { cache, ..Earlier::default() };
-    let settings = Pace { quiet, ..Pace::default() }.settings(&earlier)?;
-    let (held, path) = New { out, ..New::default() }.found(loaded, None)?;
-    Ok((carry_out(held, &path, settings)?, path))
-}
-
-/// Runs a plan on this machine, to its end, and leaves it to the caller to tell what it found.
-pub fn unreported(loaded: Loaded, out: Option<PathBuf>, quiet: bool) -> Result<(Code, PathBuf)> {
-    let settings = Pace { quiet, ..Pace::default() }.settings(&Earlier::default())?;
-    let (held, path) = New { out, ..New::default() }.found(loaded, None)?;
-    let resume = format!("`oneknob resume {}`", shell_word(&path.to_string_lossy()));
-    let ending = run::drive(held, settings).map_err(|error| with_remedy(error, &resume))?;
-    Ok((ending.code, path))
-}
-
 impl Resume {
     pub fn run(self) -> Result<Code> {
         if is_search(&self.cohort) {
@@ -209,19 +158,13 @@ impl Rerun {
 
 impl New {
     fn start(self, loaded: Loaded, parent: Option<Donor>, settings: Settings) -> Result<Code> {
-        let (held, path) = self.found(loaded, parent)?;
-        carry_out(held, &path, settings)
-    }
-
-    fn found(self, loaded: Loaded, parent: Option<Donor>) -> Result<(Held, PathBuf)> {
-        let Loaded { plan, text: manifest, dir: origin } = loaded;
         let executor = match self.executor {
             None | Some(Executor::Local) => ExecutorKind::Local,
             Some(Executor::Slurm) => ExecutorKind::Slurm,
         };
-        let founding =
-            Founding { plan, manifest, origin, parent, executor, keep_going: self.keep_going };
-        run::create(founding, self.out.as_deref())
+        let founding = Founding { parent, executor, ..founding(loaded, self.keep_going) };
+        let (held, path) = run::create(founding, self.out.as_deref())?;
+        carry_out(held, &path, settings)
     }
 }
 
@@ -231,52 +174,28 @@ impl Pace {
             jobs: self.jobs.map(usize::from),
             until: self.until.unwrap_or(Until::Audit),
             reuse: earlier.reuse.as_deref().map(Donor::open).transpose()?,
-            cache: earlier.cache.then(Cache::locate).transpose()?,
-            quiet: self.quiet,
+            ..settings(earlier.cache, self.quiet)?
         })
     }
 }
 
-fn resume_line(path: &Path) -> String {
-    format!("`oneknob resume {}`", shell_word(&path.to_string_lossy()))
-}
-
-/// Drives the cohort, which the user knows as `path`.
-fn drive(held: Held, path: &Path, settings: Settings) -> Result<run::Ending> {
-    run::drive(held, settings).map_err(|error| with_remedy(error, &resume_line(path)))
-}
-
-/// The same, and says how it ended.
+/// Drives the cohort, which the user knows as `path`, and says how it ended.
 fn carry_out(held: Held, path: &Path, settings: Settings) -> Result<Code> {
     let ending = drive(held, path, settings)?;
-    if !ending.sealed {
+    let Some(sealed) = ending.sealed else {
         let resume = resume_line(path);
         let _ = writeln!(anstream::stderr(), "Stopped as asked. Go on with {}", plain(&resume));
         return Ok(ending.code);
-    }
-    let cohort = Cohort::at(path)?;
-    super::print_styled(&report::summary(&cohort, path)?)?;
-    if let Some(parent) = parent_of(&cohort) {
-        super::print_styled(&format!("\n{}", report::reproduction(&parent, &cohort)?))?;
+    };
+    super::print_styled(&report::summary(&sealed, path, None)?)?;
+    if let Some(parent) = parent_of(&sealed.run) {
+        super::print_styled(&format!("\n{}", report::reproduction(&parent, &sealed)?))?;
     }
     Ok(ending.code)
 }
 
-/// Says how to go on after the runner's own trouble.
-pub fn with_remedy(error: anyhow::Error, resume: &str) -> anyhow::Error {
-    let told = Error::of(&error);
-    let first = match () {
-        () if matches!(told.code, Code::Signal(_)) => "",
-        () if told.code != Code::Failed => return error,
-        () if disk::lacks_room(&error) => "make room on the disk, and ",
-        () => "mend that, and ",
-    };
-    told.help(format!("finished work is kept; {first}go on with {resume}")).into()
-}
-
 /// The cohort that this one reran, unless it has gone since.
-fn parent_of(cohort: &Cohort) -> Option<Cohort> {
-    let info: RunInfo = cohort.read(cohort::RUN).ok()?;
-    let parent = Cohort::open(privacy::unmask(&info.parent_path?).as_ref()).ok()?;
+fn parent_of(info: &RunInfo) -> Option<Cohort> {
+    let parent = Cohort::open(privacy::unmask(info.parent_path.as_ref()?).as_ref()).ok()?;
     (parent.id().ok() == info.parent).then_some(parent)
 }

@@ -1,8 +1,7 @@
 //! `oneknob schema`
 
 use anyhow::Result;
-
-use crate::error::Code;
+use oneknob_format::error::Code;
 
 /// Print the JSON Schema of the manifest or of a cohort's file
 #[derive(clap::Args)]
@@ -66,6 +65,3 @@ pub fn run(args: Args) -> Result<Code> {
     super::print(args.name.text())?;
     Ok(Code::Done)
 }
-
-#[cfg(test)]
-mod tests;

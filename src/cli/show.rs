@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::cohort::Cohort;
-use crate::error::Code;
-use crate::report::{Sealed, show};
+use oneknob_format::cohort::Cohort;
+use oneknob_format::error::Code;
+use oneknob_format::sealed::Sealed;
+use oneknob_harness::readings;
+use oneknob_report::show;
 
 /// Show where a cohort or one of its files came from, or the command that an arm ran
 #[derive(clap::Args)]
@@ -37,7 +38,9 @@ pub fn run(Args { cohort, path, case, arm, under }: Args) -> Result<Code> {
     match (path, [case.as_deref(), arm.as_deref(), under.as_deref()]) {
         (Some(path), _) => super::print_styled(&show::lineage(&sealed, &path)?)?,
         (None, [None, None, None]) => super::print_styled(&show::overview(&sealed))?,
-        (None, [case, arm, under]) => super::print(show::script(&sealed, case, arm, under)?)?,
+        (None, [case, arm, under]) => {
+            super::print(show::script(&sealed, readings::environment, case, arm, under)?)?
+        }
     }
     Ok(Code::Done)
 }

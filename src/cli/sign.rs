@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::cohort::{Cohort, SIGNATURE};
-use crate::error::Code;
-use crate::text::plain;
+use oneknob_format::cohort::{Cohort, SIGNATURE};
+use oneknob_format::error::Code;
+use oneknob_format::text::plain;
 
 /// Sign a sealed cohort with an SSH key; its id stays the same
 #[derive(clap::Args)]

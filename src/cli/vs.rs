@@ -4,19 +4,21 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use oneknob_format::error::{Code, refuse};
+use oneknob_format::privacy::secrets::conceal;
+use oneknob_format::records::{Presence, SCRATCH, Value};
+use oneknob_format::sealed::Sealed;
+use oneknob_report as report;
+use oneknob_report::Format;
+use oneknob_study::manifest::{self, Manifest, Rule};
 
+use super::launch::{Finished, founding, launch, settings};
 use super::load::{Loaded, Selection, plan_of};
-use crate::cohort::Cohort;
-use crate::cohort::format::{Presence, SCRATCH, Value};
-use crate::error::{Code, refuse};
-use crate::manifest::{self, Manifest, Rule};
-use crate::privacy::secrets::conceal;
 use crate::project::{Base, Checkout, Flags, Project, REVISION, Side};
-use crate::report::{self, Format, Sealed};
-pub use crate::run::hide_runs;
-use crate::source::WORKTREE;
-use crate::sys::replace::Replacement;
-use crate::text::{plain, shell_word};
+use oneknob_format::text::{plain, shell_word};
+pub use oneknob_runner::run::hide_runs;
+use oneknob_runner::source::WORKTREE;
+use oneknob_runner::sys::replace::Replacement;
 
 const BASE: &str = "base";
 const HEAD: &str = "head";
@@ -96,8 +98,10 @@ pub fn run(args: Args) -> Result<Code> {
         hide_runs();
     }
     let loaded = Loaded { plan, text: text.into_bytes(), dir: project.checkout.top().to_owned() };
-    let (code, cohort) = super::run::of_project(loaded, args.out, !args.no_cache, args.quiet)?;
-    let sealed = Sealed::fresh(&Cohort::at(&cohort)?)?;
+    let settings = settings(!args.no_cache, args.quiet)?;
+    let Finished { code, path, sealed } =
+        launch(founding(loaded, false), args.out.as_deref(), settings)?;
+    super::print_styled(&report::summary(&sealed, &path, None)?)?;
     for help in advice(&sealed, &base, &project) {
         say(&format!("help: {help}"));
     }

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-
-use super::{Brief, Iteration, Profiler, pace};
-use crate::cohort::format::{
+use oneknob_format::error::refuse;
+use oneknob_format::privacy;
+use oneknob_format::records::{
     ArmRole, Comparison, Format, Invocation, Kind, Setup, Subject, Text, Verdict,
 };
-use crate::error::refuse;
-use crate::privacy;
-use crate::report::Sealed;
-use crate::report::functions::is_work;
-use crate::text::nanoseconds_in;
+use oneknob_format::sealed::Sealed;
+use oneknob_format::text::nanoseconds_in;
+use oneknob_report::functions::is_work;
+
+use super::{Brief, Iteration, Profiler, pace};
 
 /// What the user has asked for.
 #[derive(clap::Args, Default, PartialEq)]

@@ -15,9 +15,8 @@ pub mod study;
 pub use choice::{Wish, choose};
 pub use profiler::Profiler;
 
+use oneknob_format::records::Digest;
 use serde::{Deserialize, Serialize};
-
-use crate::cohort::Digest;
 
 /// What is profiled, and how.
 #[derive(Clone, Serialize, Deserialize)]

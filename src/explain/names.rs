@@ -6,10 +6,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use oneknob_format::text::plain;
+use oneknob_report::screen::cut;
 use regex::Regex;
-
-use crate::report::screen::cut;
-use crate::text::plain;
 
 /// Templates can make a name thousands of characters long.
 const LONGEST: usize = 240;

@@ -1,12 +1,13 @@
 //! Making the parent's visit fit for a profile: one benchmark, and long enough to be sampled.
 
+use oneknob_format::records::{Format, Invocation, Kind, Plan, Setup, Stop, Subject, Text};
+use oneknob_runner::measure::PURPOSE;
+
 use super::{Brief, Profiler};
-use crate::cohort::format::{Format, Invocation, Kind, Plan, Setup, Stop, Subject, Text};
-use crate::measure::PURPOSE;
 
 /// The arguments that make a harness run one benchmark alone.
 pub fn only(format: Format, benchmark: &str) -> Vec<String> {
-    let exactly = |name: &str| format!("^{}$", crate::harness::escaped(name));
+    let exactly = |name: &str| format!("^{}$", oneknob_harness::drive::escaped(name));
     match format {
         Format::GoogleBenchmark => vec![format!("--benchmark_filter={}", exactly(benchmark))],
         Format::Criterion => vec![exactly(benchmark)],

@@ -5,22 +5,23 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use oneknob_format::cohort::tree::{self, Access};
+use oneknob_format::cohort::{Cohort, MANIFEST, OUTPUTS, PLAN, RUN, WORK, times};
+use oneknob_format::error::{error, fail};
+use oneknob_format::privacy;
+use oneknob_format::records::{
+    Call, CallFrom, Finished, LedgerItem, Plan, RunInfo, Setup, Stage, Subject, Task, TaskId, Visit,
+};
+use oneknob_runner::capture::reuse::Donor;
+use oneknob_runner::exec::ledger::Ledger;
+use oneknob_runner::exec::progress::Progress;
+use oneknob_runner::exec::study::Study;
+use oneknob_runner::measure::Station;
+use oneknob_stats as stats;
 use serde::{Deserialize, Serialize};
 
 use super::stacks::Stacks;
 use super::{Brief, Iteration, Profiler, pace, profiler};
-use crate::capture::reuse::Donor;
-use crate::cohort::format::{
-    Call, CallFrom, Finished, LedgerItem, Plan, RunInfo, Setup, Stage, Subject, Task, TaskId, Visit,
-};
-use crate::cohort::tree::{self, Access};
-use crate::cohort::{Cohort, MANIFEST, OUTPUTS, PLAN, RUN, WORK, times};
-use crate::error::{error, fail};
-use crate::exec::ledger::Ledger;
-use crate::exec::progress::Progress;
-use crate::exec::study::Study;
-use crate::measure::Station;
-use crate::{privacy, stats};
 
 const TAKEN: &str = "taken.json";
 

@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result};
+use oneknob_format::error::{fail, refuse};
+use oneknob_harness::programs::{find_program, own_executable};
 use serde::{Deserialize, Serialize};
 
 use super::Brief;
 use super::stacks::Stacks;
-use crate::error::{fail, refuse};
-use crate::sys::launcher::own_executable;
-use crate::sys::loader::find_program;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]

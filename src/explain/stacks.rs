@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
+use oneknob_report::functions::NO_SYMBOL;
 
 use super::names;
-use crate::report::functions::NO_SYMBOL;
 
 /// Each stack, from the function that ran up through its callers, with its time or instructions.
 #[derive(Debug, Default, PartialEq)]
@@ -96,7 +96,7 @@ impl Stacks {
 
     /// From lines as [`Stacks::folded`] writes them.
     pub fn add_folded(&mut self, text: &str) {
-        for (weight, frames) in text.lines().filter_map(crate::report::functions::stack) {
+        for (weight, frames) in text.lines().filter_map(oneknob_report::functions::stack) {
             self.add(frames.map(str::to_owned), weight);
         }
     }

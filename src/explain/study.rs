@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use oneknob_format::cohort::tree;
+use oneknob_format::error::fail;
+use oneknob_format::records::{Comparison, Kind};
+use oneknob_format::sealed::Sealed;
+use oneknob_format::text::nanoseconds_in;
+use oneknob_report::functions::{COUNTED, SAMPLED};
+use oneknob_runner::exec::command::SELF;
+use oneknob_runner::sys::lock::{Machine, Purpose};
+use oneknob_runner::sys::signals;
+use oneknob_stats::signed_rank::least_units;
+use oneknob_study::manifest::{
+    Amount, Arm, Explains, Manifest, Measure, Metric, Put, Run, Step, Tool, at, escaped,
+};
 
 use super::stacks::Stacks;
 use super::{Brief, Profiler, probe};
-use crate::cohort::format::{Comparison, Kind};
-use crate::cohort::tree;
-use crate::error::fail;
-use crate::exec::command::SELF;
-use crate::manifest::{
-    Amount, Arm, Explains, Manifest, Measure, Metric, Put, Run, Step, Tool, at, escaped,
-};
-use crate::report::Sealed;
-use crate::report::functions::{COUNTED, SAMPLED};
-use crate::stats::signed_rank::least_units;
-use crate::sys::lock::{Machine, Purpose};
-use crate::sys::signals;
-use crate::text::nanoseconds_in;
 
 const MOST_FUNCTIONS: usize = 24;
 /// A function that takes less of a visit than this is seldom sampled at all.

@@ -12,19 +12,19 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
-use crate::cohort::format::{
-    Artifact, ArtifactRole, Content, Expansion, Omitted, Provenance, TreeEntry,
+use oneknob_format::cohort::search::{SearchDir, is_search};
+use oneknob_format::cohort::{Cohort, OMITTED, PROVENANCE, SIGNATURE, tree};
+use oneknob_format::error::{Code, damaged, error, refuse};
+use oneknob_format::parallel;
+use oneknob_format::records::{
+    Artifact, ArtifactRole, Content, Digest, Expansion, Omitted, Provenance, TreeEntry,
 };
-use crate::cohort::search::{SearchDir, is_search};
-use crate::cohort::{Cohort, Digest, OMITTED, PROVENANCE, SIGNATURE, tree};
-use crate::error::{Code, damaged, error, refuse};
-use crate::parallel;
-use crate::source::expansion::TooLarge;
-use crate::source::extract::extract;
-use crate::sys::replace::Draft;
-use crate::sys::{disk, signals};
-use crate::text::{count, shell_word};
+use oneknob_format::text::{count, shell_word};
+use oneknob_runner::source::expansion::TooLarge;
+use oneknob_runner::source::extract::extract;
+use oneknob_runner::sys::replace::Draft;
+use oneknob_runner::sys::{disk, signals};
+
 use secrets::Holders;
 
 /// What a pack leaves out. Records and links are always kept.

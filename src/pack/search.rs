@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use oneknob_format::cohort::search::{SEARCH, STUDY, SearchDir};
+use oneknob_format::records::{Content, TreeEntry};
 
 use super::{Listed, check};
-use crate::cohort::format::{Content, TreeEntry};
-use crate::cohort::search::{SEARCH, STUDY, SearchDir};
 
 /// Holds each probe's files against its provenance, and refuses any file that belongs to none.
 pub(super) fn cohorts(dir: &SearchDir, files: &[TreeEntry]) -> Result<Vec<Listed>> {

@@ -3,16 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
+use oneknob_format::cohort::search::STUDY;
+use oneknob_format::cohort::{Cohort, MANIFEST, PLAN};
+use oneknob_format::error::refuse;
+use oneknob_format::privacy::files::looks_like_credential;
+use oneknob_format::privacy::{secrets, urls};
+use oneknob_format::records::{ArtifactRole, Digest, Provenance};
+use oneknob_format::text::{count, plain};
+use oneknob_runner::run::holders_of_secrets;
 use serde::Deserialize;
-
-use crate::cohort::format::{ArtifactRole, Provenance};
-use crate::cohort::search::STUDY;
-use crate::cohort::{Cohort, Digest, MANIFEST, PLAN};
-use crate::error::refuse;
-use crate::privacy::files::looks_like_credential;
-use crate::privacy::{secrets, urls};
-use crate::run::holders_of_secrets;
-use crate::text::{count, plain};
 
 const MOST_NAMED: usize = 10;
 

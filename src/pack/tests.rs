@@ -63,7 +63,8 @@ fn unpacked(bytes: &[u8]) -> Option<Vec<TreeEntry>> {
     assert_eq!(tree::snapshot(dir, |path, _| path == "out").unwrap(), before);
     if let Err(error) = &result {
         assert!(
-            crate::error::Error::of(error).code == crate::error::Code::Audit && !out.exists(),
+            oneknob_format::error::Error::of(error).code == oneknob_format::error::Code::Audit
+                && !out.exists(),
             "{error:#}"
         );
     }

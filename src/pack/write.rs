@@ -6,12 +6,11 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use oneknob_format::cohort::tree::Access;
+use oneknob_format::cohort::{OMITTED, to_json};
+use oneknob_format::records::{Content, Digest, LINKS, Omitted, TreeEntry};
+use oneknob_runner::sys::stoppable::Stoppable;
 use tar::{Builder, EntryType, Header};
-
-use crate::cohort::format::{Content, LINKS, Omitted, TreeEntry};
-use crate::cohort::tree::Access;
-use crate::cohort::{Digest, OMITTED, to_json};
-use crate::sys::stoppable::Stoppable;
 
 const LEVEL: i32 = 9;
 

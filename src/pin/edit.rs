@@ -1,13 +1,12 @@
 //! Changing a TOML file and keeping its look, whether it uses headers, inline tables or dotted keys.
 
 use anyhow::Result;
+use oneknob_format::text::without_bom;
 use toml_edit::visit::Visit;
 use toml_edit::visit_mut::VisitMut;
 use toml_edit::{
     Array, DocumentMut, Formatted, InlineTable, Item, Key, KeyMut, Table, TableLike, Value,
 };
-
-use crate::text::without_bom;
 
 pub struct Editor {
     document: DocumentMut,

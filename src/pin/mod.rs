@@ -6,9 +6,9 @@ mod knob;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use oneknob_format::records::Digest;
+use oneknob_runner::source::{Exporter, WORKTREE};
 
-use crate::cohort::Digest;
-use crate::source::{Exporter, WORKTREE};
 use edit::Editor;
 
 /// Hashes the program that a tool's `path` names.

@@ -1,10 +1,10 @@
 //! Choosing the commit that the working tree is compared with.
 
 use anyhow::Result;
+use oneknob_format::error::{Code, Error, refuse};
+use oneknob_runner::source::WORKTREE;
 
 use super::Checkout;
-use crate::error::{Code, Error, refuse};
-use crate::source::WORKTREE;
 
 const USUAL_DEFAULTS: [&str; 3] = ["main", "master", "trunk"];
 const DEEPEN: &str = "the clone is shallow: run `git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`, \

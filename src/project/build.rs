@@ -3,13 +3,13 @@
 mod ignored;
 
 use anyhow::Result;
+use oneknob_harness::drive::WARM;
+use oneknob_study::manifest::{Manifest, Put, Run, Step, escaped};
 
 use super::Project;
 use super::command::quoted;
 use super::detect::{Suite, workspace_root};
 use super::study::path_source;
-use crate::harness::WARM;
-use crate::manifest::{Manifest, Put, Run, Step, escaped};
 
 impl Project {
     /// `build` is the command that builds the suite's benchmarks.
@@ -109,7 +109,7 @@ impl Project {
 fn script_of(words: &[String]) -> String {
     let word = |word: &String| match word.starts_with("{{tool.") {
         true => word.clone(),
-        false => crate::text::shell_word(word).into_owned(),
+        false => oneknob_format::text::shell_word(word).into_owned(),
     };
     Vec::from_iter(words.iter().map(word)).join(" ")
 }

@@ -4,11 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
-use crate::cohort::is_cohort;
-use crate::error::{Code, Error, refuse};
-use crate::privacy::files::looks_like_credential;
-use crate::source::{Repository, WORKTREE};
+use oneknob_format::cohort::is_cohort;
+use oneknob_format::error::{Code, Error, refuse};
+use oneknob_format::privacy::files::looks_like_credential;
+use oneknob_runner::source::{Repository, WORKTREE};
 
 pub struct Checkout {
     /// Opened at the top of the work tree.
@@ -46,7 +45,8 @@ impl Checkout {
         };
         let mut untracked =
             checkout.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
-        let ledgers = untracked.iter().filter_map(|path| path.strip_suffix(crate::cohort::PLAN));
+        let ledgers =
+            untracked.iter().filter_map(|path| path.strip_suffix(oneknob_format::cohort::PLAN));
         let cohorts: Vec<String> =
             ledgers.filter(|dir| is_cohort(&top.join(dir))).map(Into::into).collect();
         untracked.retain(|path| !cohorts.iter().any(|dir| path.starts_with(dir)));
@@ -114,7 +114,9 @@ impl Checkout {
 
     /// Whether a file, or any file under a directory, is among [`Checkout::files`].
     pub(super) fn lists(&self, path: &str) -> bool {
-        self.files.iter().any(|file| crate::cohort::tree::is_under(file, path) || file == path)
+        self.files
+            .iter()
+            .any(|file| oneknob_format::cohort::tree::is_under(file, path) || file == path)
     }
 
     /// The files of `old` that may differ in `new`. `git diff` would write to the index.

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
+use oneknob_format::error::refuse;
+use oneknob_format::text::shell_word;
+use oneknob_harness::programs::{WRAPPERS, find_program, is_machine_code, is_program};
+use oneknob_study::manifest::{Manifest, Put, escaped, escaped_from_home};
 use walkdir::WalkDir;
 
 use super::edits::some_of;
 use super::study::path_source;
 use super::{Checkout, Project};
-use crate::error::refuse;
-use crate::manifest::{Manifest, Put, escaped, escaped_from_home};
-use crate::sys::loader::{WRAPPERS, find_program, is_machine_code, is_program};
-use crate::text::shell_word;
 
 /// A word in a manifest's script.
 pub(super) fn quoted(word: &str) -> String {

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
+use oneknob_format::error::refuse;
+use oneknob_format::privacy;
+use oneknob_harness::drive::{go, pytest};
+use oneknob_harness::programs::find_program;
 
 use super::edits::some_of;
 use super::{Checkout, Flags, Harness, left_out};
-use crate::error::refuse;
-use crate::harness::{go, pytest};
-use crate::privacy;
-use crate::sys::loader::find_program;
 
 const PYTHON_MARKS: [&str; 5] =
     ["pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini"];

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use oneknob_runner::measure::is_test_support;
 use regex::Regex;
 
 use super::detect::defines;
 use super::{Harness, Project};
-use crate::measure::is_test_support;
 
 const MOST_NAMED: usize = 3;
 

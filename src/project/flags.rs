@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-
-use crate::cohort::format::Format;
-use crate::error::refuse;
-use crate::manifest::{self, Fraction, Scalar, limits};
+use oneknob_format::error::refuse;
+use oneknob_format::records::Format;
+use oneknob_study::manifest::{self, Fraction, Scalar, limits};
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Flags {

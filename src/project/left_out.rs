@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use oneknob_format::cohort::tree::is_under;
 use regex::Regex;
 
 use super::detect::{Suite, cargo_manifest, workspace_root};
 use super::{Checkout, Flags};
-use crate::cohort::tree::is_under;
 
 /// Build tags that describe the platform or the compiler, or that choose between two implementations.
 const GO_TAGS: &str = "386 aix amd64 android appengine arm arm64 asan cgo darwin dragonfly freebsd gc \

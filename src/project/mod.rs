@@ -22,9 +22,8 @@ pub use range::Range;
 pub use study::{REVISION, Side, make_paths_relative};
 
 use anyhow::Result;
-
-use crate::cohort::format::Format;
-use crate::error::refuse;
+use oneknob_format::error::refuse;
+use oneknob_format::records::Format;
 
 /// The harnesses whose benchmarks oneknob finds, builds and paces itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -102,7 +101,8 @@ impl Project {
         let built =
             self.flags.build.iter().map(|build| format!("Building each side with: {build}"));
         let Some(suite) = &self.suite else {
-            let words = self.flags.command.iter().map(|word| crate::text::shell_word(word));
+            let words =
+                self.flags.command.iter().map(|word| oneknob_format::text::shell_word(word));
             let timed = format!("Timing in each side's tree: {}", Vec::from_iter(words).join(" "));
             return built.chain([timed]).collect();
         };

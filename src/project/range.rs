@@ -1,11 +1,9 @@
 //! The commits that `GOOD..BAD` stands for.
 
 use anyhow::Result;
-
-use crate::cohort::format::Commit;
-use crate::error::{Code, Error, error, refuse};
-use crate::source::Repository;
-use crate::source::subject_of;
+use oneknob_format::error::{Code, Error, error, refuse};
+use oneknob_format::records::Commit;
+use oneknob_runner::source::{Repository, subject_of};
 
 pub struct Range {
     pub good: String,

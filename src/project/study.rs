@@ -4,19 +4,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-
-use super::detect::{Suite, python_root};
-use super::{Flags, Harness, Project};
-use crate::cohort::format::{Format, Kind, PRINTED, Stop, Undecided};
-use crate::exec::command::SELF;
-use crate::harness::TIME;
-use crate::manifest::{
+use oneknob_format::privacy::mask;
+use oneknob_format::records::{Format, Kind, PRINTED, Stop, Undecided};
+use oneknob_format::text::count;
+use oneknob_harness::drive::TIME;
+use oneknob_runner::exec::command::SELF;
+use oneknob_runner::source::WORKTREE;
+use oneknob_study::manifest::{
     Analysis, Arm, Fraction, Manifest, Measure, Put, Replay, Rule, Run, Source, Tool, at, escaped,
     escaped_from_home,
 };
-use crate::privacy::mask;
-use crate::source::WORKTREE;
-use crate::text::count;
+
+use super::detect::{Suite, python_root};
+use super::{Flags, Harness, Project};
 
 /// The knob that the arms differ in.
 pub const REVISION: &str = "rev";

@@ -5,9 +5,10 @@
 
 use std::collections::BTreeSet;
 
+use oneknob_format::privacy::names::{assigned_secrets, may_hold_secret};
+use oneknob_format::privacy::urls::{has_password, with_scheme};
+
 use super::{Harness, Project};
-use crate::privacy::names::{assigned_secrets, may_hold_secret};
-use crate::privacy::urls::{has_password, with_scheme};
 
 /// Names with spaces between them. One that ends in `*` stands for all that start so.
 struct Group {

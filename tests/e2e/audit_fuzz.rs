@@ -2,7 +2,7 @@
 //!
 //! With `ONEKNOB_FUZZ_SECONDS` set, each test goes on for about that long.
 
-#[path = "../../src/mutation.rs"]
+#[path = "../support/mutation.rs"]
 mod mutation;
 
 use std::fs;

@@ -165,7 +165,7 @@ fn any_study_names_its_gpu_and_warns_of_throttling_and_of_company() {
 #[ignore = "needs ptxas, fatbinary, cuobjdump and nvdisasm"]
 fn a_listing_shows_the_device_code_of_a_cuda_binary() {
     let space = Space::new();
-    let ptx = format!("{REPOSITORY}/src/measure/python/oneknob_worker/hold.ptx");
+    let ptx = format!("{REPOSITORY}/crates/harness/src/python/oneknob_worker/hold.ptx");
     // The host's code is the same in both arms, and the kernels store different numbers.
     let build = format!(
         r#"sed "s/%word, 1;/%word, 0x{{{{knob.k}}}};/" '{ptx}' > k.ptx

@@ -8,21 +8,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::HumanDuration;
+use oneknob_format::cohort::search::{SEARCH, STUDY, SearchDir, is_search};
+use oneknob_format::cohort::{Cohort, write_file};
+use oneknob_format::error::{Code, damaged, error, refuse};
+use oneknob_format::privacy::{mask, unmask};
+use oneknob_format::records::{Better, Culprit, Digest, Outcome, Purpose, Search, Studied};
+use oneknob_format::text::{count, shell_word};
+use oneknob_report as report;
+use oneknob_report::Format;
+use oneknob_runner::run;
+use oneknob_runner::sys::lock;
+use oneknob_study::manifest;
+use oneknob_study::search::{self, Next, Request};
 
+use super::launch::with_remedy;
 use super::revisions::{self, Study};
-use super::run::with_remedy;
 use super::vs::{Export, hide_runs, say};
-use crate::cohort::format::{Better, Culprit, Outcome, Purpose, Search, Studied};
-use crate::cohort::search::{SEARCH, STUDY, SearchDir, is_search};
-use crate::cohort::{Cohort, Digest, write_file};
-use crate::error::{Code, damaged, error, refuse};
-use crate::manifest;
-use crate::privacy::{mask, unmask};
-use crate::report::{self, Format};
-use crate::run;
-use crate::search::{self, Next, Request};
-use crate::sys::lock;
-use crate::text::{count, shell_word};
 
 /// The file that the one runner of a search holds, until the search has ended.
 const LOCK: &str = "running";
@@ -108,8 +109,7 @@ pub fn resume(path: &Path, jobs: Option<usize>, quiet: bool) -> Result<Code> {
     };
     // The runner that held the lock may just have added to the record.
     let mut driver = Driver::of(open()?, jobs, quiet)?;
-    let resume = format!("`oneknob resume {}`", shell_word(&shown));
-    driver.drive().map_err(|error| with_remedy(error, &resume))?;
+    driver.drive().map_err(|error| with_remedy(error, path))?;
     fs::remove_file(path.join(LOCK))?;
     super::print_styled(&report::search::text(&driver.dir, &shown)?)?;
     code_of(&driver.dir.search, &shown)
@@ -222,7 +222,7 @@ fn code_of(search: &Search, shown: &str) -> Result<Code> {
     let more_is_better = search.followed().is_some_and(|it| it.better == Better::Higher);
     let loses = |culprit: &Culprit, allowed: f64| match culprit.interval {
         Some([low, high]) => (if more_is_better { 1.0 - high } else { low - 1.0 }) > allowed,
-        None => culprit.verdict == crate::cohort::format::Verdict::Worse,
+        None => culprit.verdict == oneknob_format::records::Verdict::Worse,
     };
     let trips = |allowed| search.culprits.iter().any(|culprit| loses(culprit, allowed));
     Ok(match search.outcome {

@@ -1,20 +1,27 @@
 //! One probe: its manifest, its cohort, and what the search learns from that.
 
+use std::io::IsTerminal;
+
 use anyhow::Result;
+use oneknob_format::cohort::search::PROBES;
+use oneknob_format::cohort::{Cohort, SCHEDULE, is_cohort, tree};
+use oneknob_format::error::{damaged, refuse};
+use oneknob_format::records::{
+    Comparison, Digest, Followed, Probe, Purpose, RunStatus, Schedule, Series,
+};
+use oneknob_format::sealed::Sealed;
+use oneknob_harness::drive;
+use oneknob_report as report;
+use oneknob_report::words;
+use oneknob_runner::run::{self, Settings};
+use oneknob_study::manifest::escaped;
+use oneknob_study::search::study::{chain, make_probe, numbered};
+use oneknob_study::search::{Request, link, pick};
 
 use super::{Driver, question};
+use crate::cli::launch::{founding, settings};
 use crate::cli::load::Loaded;
-use crate::cli::revisions::{founding, settings, unusable};
-use crate::cohort::format::{Comparison, Followed, Probe, Purpose, RunStatus, Schedule, Series};
-use crate::cohort::search::PROBES;
-use crate::cohort::{Cohort, Digest, SCHEDULE, is_cohort, tree};
-use crate::error::{damaged, refuse};
-use crate::harness;
-use crate::manifest::escaped;
-use crate::report::{self, Sealed, words};
-use crate::run::{self, Settings};
-use crate::search::study::{chain, make_probe, numbered};
-use crate::search::{Request, link, pick};
+use crate::cli::revisions::unusable;
 
 impl Driver {
     /// Runs a probe, or finishes the one that an earlier runner began.
@@ -28,8 +35,10 @@ impl Driver {
         let path =
             format!("{PROBES}/{number:02}-{}{named}", report::search::purpose(request.purpose));
         let dir = self.dir.files.path(&path);
+        // A log would drown in the lines of many cohorts, so only a terminal gets their progress.
+        let quiet = self.quiet || !std::io::stderr().is_terminal();
         let settings =
-            Settings { jobs: self.jobs, ..settings(self.dir.search.study.cache, self.quiet)? };
+            Settings { jobs: self.jobs, ..settings(self.dir.search.study.cache, quiet)? };
         if !is_cohort(&dir) {
             tree::remove(&dir)?;
             let (held, _) =
@@ -58,7 +67,7 @@ impl Driver {
         make_probe(&mut chain, &plan, request.pace, u64::from_be_bytes([0, 0, a, b, c, d, e, f]));
         if let Some(benchmark) = followed.and_then(|it| it.benchmark.as_ref()) {
             // A variable reaches `oneknob harness run` however the manifest starts that.
-            chain.measure.run.set_env(harness::ONLY, escaped(benchmark));
+            chain.measure.run.set_env(drive::ONLY, escaped(benchmark));
         }
         study.load_cases(&chain, cases)
     }

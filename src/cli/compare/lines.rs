@@ -1,11 +1,13 @@
 //! From a line that a user typed to the command of a manifest.
 
 use anyhow::Result;
+use oneknob_format::error::{error, refuse};
+use oneknob_format::text::plain;
+use oneknob_study::manifest::{
+    Part, Run, Split, Template, Unsplittable, escaped_from_home, split_words,
+};
 
 use super::Parameters;
-use crate::error::{error, refuse};
-use crate::manifest::{Part, Run, Split, Template, Unsplittable, escaped_from_home, split_words};
-use crate::text::plain;
 
 const SHELLS: [&str; 14] = [
     "sh", "bash", "zsh", "dash", "ash", "ksh", "mksh", "yash", "fish", "csh", "tcsh", "nu",

@@ -1,9 +1,8 @@
 //! `--metrics`: what gets verdicts, by hyperfine's names or by ours.
 
 use anyhow::Result;
-
-use crate::error::refuse;
-use crate::text::plain;
+use oneknob_format::error::refuse;
+use oneknob_format::text::plain;
 
 const NAMES: [(&str, &str); 6] = [
     ("time_wall_clock", "wall"),

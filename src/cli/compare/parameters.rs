@@ -4,10 +4,9 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use clap::ArgAction;
-
-use crate::error::refuse;
-use crate::manifest::escaped;
-use crate::privacy::replace_home;
+use oneknob_format::error::refuse;
+use oneknob_format::privacy::replace_home;
+use oneknob_study::manifest::escaped;
 
 const MOST_STEPS: i128 = 10_000;
 

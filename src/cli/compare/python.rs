@@ -1,14 +1,14 @@
 //! `oneknob compare --python`: the same for functions.
 
 use anyhow::Result;
-
-use super::Study;
-use crate::cohort::format::{Device, Kind, RESULT, Value};
-use crate::error::refuse;
-use crate::manifest::{
+use oneknob_format::error::refuse;
+use oneknob_format::records::{Device, Kind, RESULT, Value};
+use oneknob_study::manifest::{
     self, Argument, Callable, Duration, Manifest, Map, Measure, Put, Scalar, escaped,
     escaped_from_home,
 };
+
+use super::Study;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Python")]

@@ -1,10 +1,9 @@
 //! How often each command runs.
 
 use anyhow::Result;
-
-use crate::cohort::format::{Order, Stop};
-use crate::error::refuse;
-use crate::manifest::{Duration, Manifest, Scalar, at};
+use oneknob_format::error::refuse;
+use oneknob_format::records::{Order, Stop};
+use oneknob_study::manifest::{Duration, Manifest, Scalar, at};
 
 /// An interval can need more rounds than `max_rounds` gives, but not more than this.
 const ENOUGH: u32 = 40;

@@ -3,19 +3,19 @@
 use std::fs;
 
 use anyhow::Result;
+use oneknob_format::error::refuse;
+use oneknob_format::privacy::mask;
+use oneknob_format::records::{Plan, Value};
+use oneknob_format::text::{count, plain, shell_word};
+use oneknob_report::times::Timed;
+use oneknob_study::manifest::{
+    Arm, Helper, Manifest, Map, Measure, Put, Replay, Rule, Run, Step, Warmup, at, escaped,
+    escaped_from_home,
+};
 
 use super::lines::{self, Line, Shell};
 use super::variables::{self, Variables};
 use super::{Args, Parameters};
-use crate::cohort::format::{Plan, Value};
-use crate::error::refuse;
-use crate::manifest::{
-    Arm, Helper, Manifest, Map, Measure, Put, Replay, Rule, Run, Step, Warmup, at, escaped,
-    escaped_from_home,
-};
-use crate::privacy::mask;
-use crate::report::times::Timed;
-use crate::text::{count, plain, shell_word};
 
 pub struct Study<'a> {
     pub args: &'a Args,

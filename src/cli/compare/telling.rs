@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anstream::ColorChoice;
 use anyhow::{Context, Result};
+use oneknob_format::cohort::{self};
+use oneknob_format::error::refuse;
+use oneknob_format::sealed::Sealed;
+use oneknob_format::text::{count, plain_lines};
+use oneknob_report as report;
+use oneknob_report::times::{Layout, Markup, Timed, Times, Unit};
+use oneknob_runner::sys::replace::{Replacement, replace};
 
 use crate::cli::{print, print_styled};
-use crate::cohort::{self, Cohort};
-use crate::error::refuse;
-use crate::report::times::{Layout, Markup, Timed, Times, Unit};
-use crate::report::{self, Sealed};
-use crate::sys::replace::{Replacement, replace};
-use crate::text::{count, plain_lines};
 
 #[derive(clap::Args)]
 #[group(id = "telling_flags")]
@@ -140,19 +141,17 @@ impl Flags {
     }
 
     /// Tells of the cohort that was just sealed at `path`.
-    pub fn tell(&self, path: &Path, timed: &[Timed]) -> Result<()> {
-        let cohort = Cohort::at(path)?;
-        let sealed = Sealed::fresh(&cohort)?;
-        self.pass_on_output(&sealed, timed)?;
+    pub fn tell(&self, sealed: &Sealed, path: &Path, timed: &[Timed]) -> Result<()> {
+        self.pass_on_output(sealed, timed)?;
         let is_shown =
             self.time_unit.is_some() || self.sort.is_some() || sealed.plan.pairs.is_empty();
         let is_wanted = is_shown || self.exports().next().is_some();
-        let times = is_wanted.then(|| Times::of(&sealed, timed)).transpose()?;
+        let times = is_wanted.then(|| Times::of(sealed, timed)).transpose()?;
         let layout = |by_mean| Layout { unit: self.time_unit, by_mean };
         if !self.is_silent() {
             let by_mean = self.sort.is_some_and(|sort| sort != Sort::Command);
             let table = times.as_ref().filter(|_| is_shown).map(|it| it.table(layout(by_mean)));
-            print_styled(&report::summary_with(&sealed, path, table)?)?;
+            print_styled(&report::summary(sealed, path, table)?)?;
         }
         let Some(times) = times.filter(|times| !times.is_empty()) else { return Ok(()) };
         for (path, export) in self.exports() {

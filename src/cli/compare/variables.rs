@@ -1,11 +1,10 @@
 //! `--env`: the variables of each command.
 
 use anyhow::Result;
-
-use crate::error::{error, refuse};
-use crate::exec::environment::outranking;
-use crate::privacy::names::holds_secret;
-use crate::text::plain;
+use oneknob_format::error::{error, refuse};
+use oneknob_format::privacy::names::holds_secret;
+use oneknob_format::text::plain;
+use oneknob_runner::exec::environment::outranking;
 
 /// Names and values, in the order written.
 pub type Variables = Vec<(String, String)>;

@@ -7,19 +7,19 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use oneknob_format::cohort::stays_inside;
+use oneknob_format::error::refuse;
+use oneknob_format::privacy::files::looks_like_credential;
+use oneknob_format::privacy::names::may_hold_secret;
+use oneknob_format::privacy::urls::has_password;
+use oneknob_runner::source::WORKTREE;
+use oneknob_study::manifest::{Manifest, Put};
 use regex::Regex;
 
-use crate::cohort::stays_inside;
-use crate::error::refuse;
-use crate::manifest::{Manifest, Put};
-use crate::privacy::files::looks_like_credential;
-use crate::privacy::names::may_hold_secret;
-use crate::privacy::urls::has_password;
 use crate::project::command::quoted;
 use crate::project::edits::some_of;
 use crate::project::study::path_source;
 use crate::project::{Checkout, Harness, Project};
-use crate::source::WORKTREE;
 
 /// For the ending of a file of the project's, the settings that its tool reads beside it or above it.
 const SETTINGS: [(&str, &[&str]); 3] = [

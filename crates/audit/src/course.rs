@@ -1,0 +1,496 @@
+//! The course of one case: each of its records must be the one that the schedule calls for next.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use oneknob_format::cohort::VISITS;
+use oneknob_format::records::{
+    AS_BUILT_ROUNDS, Abandon, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset,
+    Outputs, Record, Setup, Stage, Stop, Subject, Visit, VisitStatus,
+};
+
+use super::arithmetic::spread;
+use super::contents::Contents;
+use super::evidence::Evidence;
+use super::findings::{Checked, Findings, demand, wrong};
+use super::rules::{self, Trial};
+use super::schedule::{check_series, rounds_per_block};
+use super::{counters, native, python, samples};
+
+/// The drills need the timed visits of so many rounds.
+const OPENING_ROUNDS: usize = 2;
+
+pub struct Course<'a> {
+    evidence: &'a Evidence,
+    pub index: usize,
+    pub case: &'a Case,
+    pub schedule: &'a CaseSchedule,
+    /// A record was wrong, so what follows it cannot be judged.
+    pub lost: bool,
+    attempt: u32,
+    pub verified: Vec<Visit>,
+    /// Whether the schedule has the series of those visits, once their samples have been given up.
+    series: Option<Checked>,
+    /// The visits of the latest warm-up.
+    warm: usize,
+    /// The timed visits that stand.
+    timed: usize,
+    /// For each arm of one series after another, the value of the visit in each round, or NaN.
+    values: Vec<Vec<f64>>,
+    /// The same two for the latest visits of the steps' own binaries.
+    built: usize,
+    built_values: Vec<Vec<f64>>,
+    /// From rules 3 on: by arm, its outputs as built that its first layout does not repeat.
+    unpadded: BTreeMap<usize, Outputs>,
+    /// What scored visits measured, each with its round.
+    pub offsets: Vec<(u32, Offset)>,
+    node: Option<String>,
+    pub failures: Vec<Failure>,
+    pub host: HostUse,
+    /// For rules that look at the baseline's visit of the same round, which may come last.
+    round: Option<Box<Round>>,
+    opening: Option<Opening>,
+}
+
+#[derive(Default)]
+struct Round {
+    baseline: Option<Visit>,
+    /// Each with its line and its arm.
+    waiting: Vec<(usize, usize, Visit)>,
+}
+
+#[derive(Default)]
+struct Opening {
+    records: Vec<(usize, Record)>,
+    /// How many of them were checked in full, before anything failed.
+    settled: usize,
+    closed: bool,
+}
+
+/// A list for a value from each round. Left to grow, a short one would be up to half empty.
+pub fn room_for<T>(schedule: &CaseSchedule) -> Vec<T> {
+    Vec::with_capacity(schedule.rounds.len().min(64))
+}
+
+impl<'a> Course<'a> {
+    pub fn new(evidence: &'a Evidence, index: usize) -> Self {
+        let case = &evidence.plan.cases[index];
+        let mut rules = case.all_setups().flat_map(|setup| setup.rules.iter());
+        let waits = rules.any(|rule| matches!(rule.against, Against::SameRound(_)));
+        Course {
+            evidence,
+            index,
+            case,
+            schedule: &evidence.schedule.cases[index],
+            lost: false,
+            attempt: 0,
+            verified: Vec::with_capacity(case.setups.len()),
+            series: None,
+            warm: 0,
+            timed: 0,
+            values: Vec::new(),
+            built: 0,
+            built_values: Vec::new(),
+            unpadded: BTreeMap::new(),
+            offsets: Vec::new(),
+            node: None,
+            failures: Vec::new(),
+            host: HostUse::default(),
+            round: waits.then(Box::default),
+            opening: None,
+        }
+    }
+
+    pub fn keep_opening(&mut self) {
+        self.opening = Some(Opening::default());
+    }
+
+    /// The first records of the case, each with its line, if they were kept.
+    pub fn opening(&self) -> &[(usize, Record)] {
+        self.opening.as_ref().map_or(&[], |opening| &opening.records[..opening.settled])
+    }
+
+    fn arms(&self) -> usize {
+        self.case.setups.len()
+    }
+
+    fn replicas(&self) -> usize {
+        self.case.replicas.len() + 1
+    }
+
+    /// What a visit that has found its place ran.
+    pub fn setup(&self, visit: &Visit, arm: usize) -> &'a Setup {
+        match visit.stage {
+            Stage::AsBuilt => &self.case.as_built[arm],
+            _ => &self.case.setups_in(visit.replica)[arm],
+        }
+    }
+
+    /// The verify visits of a replica so far, or of a study that has none.
+    pub fn verified_in(&self, replica: Option<u32>) -> &[Visit] {
+        let before = replica.map_or(0, |replica| replica as usize - 1) * self.arms();
+        let own = self.verified.get(before..).unwrap_or_default();
+        &own[..own.len().min(self.arms())]
+    }
+
+    /// Whether the verify visits still have their samples.
+    pub fn has_samples(&self) -> bool {
+        self.series.is_none()
+    }
+
+    pub fn check_series(&self) -> Checked {
+        let check = || check_series(&self.evidence.plan, self.schedule, self.verified_in(None));
+        self.series.clone().unwrap_or_else(check)
+    }
+
+    pub fn is_verified(&self) -> bool {
+        self.verified.len() == self.arms() * self.replicas()
+            && self.verified.iter().all(|visit| visit.status == VisitStatus::Ok)
+    }
+
+    /// The rounds that stand, if the last of them is whole.
+    pub fn rounds(&self) -> Option<usize> {
+        self.timed.is_multiple_of(self.arms()).then(|| self.timed / self.arms())
+    }
+
+    /// The value of an arm in each round.
+    pub fn values(&self, series: usize, arm: &str) -> &[f64] {
+        let arm = self.evidence.plan.arm_index(arm);
+        arm.and_then(|arm| self.values.get(series * self.arms() + arm)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn as_built(&self, series: usize, arm: &str) -> &[f64] {
+        let arm = self.evidence.plan.arm_index(arm);
+        arm.and_then(|arm| self.built_values.get(series * self.arms() + arm))
+            .map_or(&[], Vec::as_slice)
+    }
+
+    pub fn unpadded(&self, arm: usize) -> Option<&Outputs> {
+        self.unpadded.get(&arm)
+    }
+
+    /// The visits of the steps' own binaries that the case must have.
+    fn built_in_all(&self) -> usize {
+        AS_BUILT_ROUNDS as usize * self.case.as_built.len()
+    }
+
+    pub fn take(
+        &mut self,
+        line: usize,
+        record: Record,
+        contents: &Contents,
+        findings: &mut Findings,
+    ) {
+        if self.lost {
+            return;
+        }
+        if let Some(opening) = self.opening.as_mut().filter(|opening| !opening.closed) {
+            opening.records.push((line, record.clone()));
+        }
+        let before = findings.len();
+        match record {
+            Record::Visit(visit) => self.visit(line, *visit, contents, findings),
+            Record::Event(event) => match event.event {
+                Event::Host(used) => self.host.add(&used),
+                Event::Abandon(abandon) => {
+                    self.settle(contents, findings);
+                    findings.note(self.abandon(&abandon), || format!("{VISITS}, line {line}"));
+                }
+            },
+        }
+        self.lost = findings.len() > before;
+        let is_settled = self.round.as_ref().is_none_or(|round| round.waiting.is_empty());
+        let enough = self.timed >= OPENING_ROUNDS * self.arms();
+        if let Some(opening) = &mut self.opening {
+            if is_settled && self.failures.is_empty() {
+                opening.settled = opening.records.len();
+            }
+            opening.closed |= enough;
+        }
+    }
+
+    fn visit(&mut self, line: usize, visit: Visit, contents: &Contents, findings: &mut Findings) {
+        let name = || name_of(line, &visit);
+        let Some(arm) = findings.note(self.place(&visit), name) else { return };
+        let (plan, setup) = (&self.evidence.plan, self.setup(&visit, arm));
+        findings.note(samples::check_files(contents, &visit), name);
+        findings.note(samples::check_ending(setup, &visit), name);
+        if visit.status == VisitStatus::Ok {
+            findings.note(samples::check_times(plan, &visit, &self.verified), name);
+            let unpadded = self.unpadded(arm).filter(|_| visit.stage == Stage::Replay);
+            findings.note(samples::check_measured(plan, &visit, unpadded), name);
+            if visit.stage == Stage::AsBuilt && self.evidence.results.rules >= 3 {
+                let mut built = visit.outputs.clone();
+                built.retain(|name, _| {
+                    self.verified[arm].outputs.get(name) != visit.outputs.get(name)
+                });
+                self.unpadded.insert(arm, built);
+            }
+            self.check_subject(arm, &visit, &name, contents, findings);
+            if visit.stage >= Stage::AsBuilt {
+                findings.note(self.score(arm, &visit), name);
+            }
+        } else {
+            self.failures.push(Failure {
+                task: None,
+                case: Some(visit.case.to_string()),
+                arm: Some(visit.arm.to_string()),
+                message: visit.error.clone().unwrap_or_default(),
+            });
+        }
+        if visit.stage == Stage::Verify {
+            self.verified.push(visit.clone());
+        } else if self.has_samples() && self.opening.is_none() && !self.evidence.on_cluster() {
+            // Only a cluster verifies a case again after it has begun to time it.
+            self.series = Some(self.check_series());
+            self.verified.iter_mut().for_each(|verified| verified.samples = Default::default());
+        }
+        let Some(round) = &mut self.round else {
+            return self.judge(line, arm, &visit, None, contents, findings);
+        };
+        if visit.position == 0 {
+            round.baseline = None;
+        }
+        if arm == 0 {
+            round.baseline = Some(visit.clone());
+        }
+        round.waiting.push((line, arm, visit));
+        if round.baseline.is_some() {
+            self.settle(contents, findings);
+        }
+    }
+
+    fn check_subject(
+        &self,
+        arm: usize,
+        visit: &Visit,
+        name: &dyn Fn() -> String,
+        contents: &Contents,
+        findings: &mut Findings,
+    ) {
+        let subject = &self.setup(visit, arm).subject;
+        if let Subject::Function(_) = subject {
+            findings.note(python::check(&self.evidence.plan, visit, &self.verified), name);
+            return;
+        }
+        let Subject::Entry(entry) = subject else {
+            let readings = findings.note(counters::check(&self.evidence.plan, visit), name);
+            return findings.count("raw_readings", readings.unwrap_or(0));
+        };
+        let Some(seen) = findings.note(native::seen(visit), name) else { return };
+        findings.note(native::check_samples(visit, seen), name);
+        findings.note(native::check_guards(seen), name);
+        findings.count("guards", 2 * seen.buffers.len());
+        findings.note_once(native::check_buffers(contents, entry, visit), name, || {
+            format!("the buffers of arm {} on case {}", visit.arm, visit.case)
+        });
+    }
+
+    /// Applies the rules to the visits that wait for the baseline's.
+    fn settle(&mut self, contents: &Contents, findings: &mut Findings) {
+        let Some(round) = &mut self.round else { return };
+        let waiting = std::mem::take(&mut round.waiting);
+        let baseline = self.round.as_ref().and_then(|round| round.baseline.as_ref());
+        for (line, arm, visit) in waiting {
+            self.judge(line, arm, &visit, baseline, contents, findings);
+        }
+    }
+
+    fn judge(
+        &self,
+        line: usize,
+        arm: usize,
+        visit: &Visit,
+        same_round: Option<&Visit>,
+        contents: &Contents,
+        findings: &mut Findings,
+    ) {
+        if visit.status == VisitStatus::Ok {
+            let verified = self.verified_in(visit.replica);
+            let (baseline, own) = (&verified[0], &verified[arm]);
+            let same_output = self.evidence.plan.analysis.same_output;
+            let trial = Trial { visit, baseline, own, same_round, same_output };
+            rules::check(
+                contents,
+                self.setup(visit, arm),
+                trial,
+                &|| name_of(line, visit),
+                findings,
+            );
+        }
+    }
+
+    /// Holds a visit against the schedule, and returns its arm.
+    fn place(&mut self, visit: &Visit) -> Checked<usize> {
+        let (plan, arms) = (&self.evidence.plan, self.arms());
+        let arm = plan.arm_index(&visit.arm).ok_or_else(|| wrong!("no such arm is planned"))?;
+        demand!(visit.attempt == self.attempt, "it should be of attempt {}", self.attempt);
+        let (round, position) = (visit.round as usize, visit.position as usize);
+        demand!(position < arms, "a round has no position {position}");
+        let warm_up = plan.replay.warmup_visits as usize;
+        let (due, rounds) = match visit.stage {
+            Stage::Verify => (self.verified.len(), self.replicas()),
+            // Each time that a run takes the case up again, it warms up again.
+            Stage::Warmup if (round, position) == (0, 0) => (0, warm_up),
+            Stage::Warmup => (self.warm, warm_up),
+            Stage::AsBuilt => {
+                let starts_over = (round, position) == (0, 0) && self.built < self.built_in_all();
+                (if starts_over { 0 } else { self.built }, self.built_in_all() / arms)
+            }
+            Stage::Replay => (self.timed, self.schedule.rounds.len()),
+        };
+        match (round, position).cmp(&(due / arms, due % arms)) {
+            Ordering::Less => return Err(wrong!(DuplicateVisit => "its place is already taken")),
+            Ordering::Greater => {
+                let (round, position) = (due / arms, due % arms);
+                return Err(wrong!(MissingVisit =>
+                    "the visit of round {round} at position {position} is missing before it"));
+            }
+            Ordering::Equal => demand!(round < rounds, "no such round is scheduled"),
+        }
+        let replica = match visit.stage {
+            Stage::Verify => Some(round),
+            Stage::Warmup => Some(0),
+            Stage::AsBuilt => None,
+            Stage::Replay => Some(round / rounds_per_block(&plan.replay.order) % self.replicas()),
+        };
+        let replica = plan.replay.replicas.and(replica).map(|index| index as u32 + 1);
+        demand!(visit.replica == replica, Replica => "another replica is scheduled there");
+        let orders = &self.schedule.rounds;
+        let scheduled = match visit.stage {
+            Stage::Replay | Stage::AsBuilt if orders.is_empty() => {
+                return Err(wrong!("its case has no rounds"));
+            }
+            Stage::Replay | Stage::AsBuilt => &orders[round % orders.len()][position],
+            _ => &plan.arms[position].name,
+        };
+        demand!(visit.arm == *scheduled, SwappedOrder => "arm {scheduled} is scheduled there");
+        self.check_turn(arm, visit)?;
+        match visit.stage {
+            Stage::Verify => {}
+            Stage::Warmup => self.warm = due + 1,
+            Stage::AsBuilt => {
+                self.built = due + 1;
+                self.built_values.retain(|_| due > 0);
+            }
+            Stage::Replay => self.timed = due + 1,
+        }
+        Ok(arm)
+    }
+
+    /// Whether all that must come before this visit has, and nothing has ended the case.
+    fn check_turn(&self, arm: usize, visit: &Visit) -> Checked {
+        let Evidence { plan, ledger, .. } = self.evidence;
+        if visit.stage == Stage::Verify {
+            demand!(self.failures.is_empty() || visit.position > 0, "it follows a failed visit");
+            let setup = self.setup(visit, arm);
+            let needs = setup.needs.iter().filter(|need| setup.model.as_ref() != Some(need));
+            let mut lacking = needs.filter(|need| !ledger.succeeded(need));
+            return lacking.next().map_or(Ok(()), |need| Err(wrong!("{need} was never made")));
+        }
+        demand!(self.is_verified(), MissingVisit => "not every arm has passed its verify visit");
+        let finishes_round = self.round.as_ref().is_some_and(|round| !round.waiting.is_empty());
+        demand!(self.failures.is_empty() || finishes_round, "it follows a failed visit");
+        if visit.stage == Stage::Warmup {
+            let between_blocks = self.timed.is_multiple_of(self.block());
+            demand!(between_blocks, "it warms up in the middle of a block");
+        } else {
+            let warm = self.warm == plan.replay.warmup_visits as usize * self.arms();
+            demand!(warm, MissingVisit => "a warm-up visit is missing before it");
+            let is_due = visit.stage == Stage::AsBuilt || self.built == self.built_in_all();
+            demand!(is_due, MissingVisit => "a visit of the steps' own binaries is missing before it");
+        }
+        Ok(())
+    }
+
+    /// The visits in a block.
+    fn block(&self) -> usize {
+        rounds_per_block(&self.evidence.plan.replay.order) * self.arms()
+    }
+
+    fn score(&mut self, arm: usize, visit: &Visit) -> Checked {
+        let (plan, arms) = (&self.evidence.plan, self.arms());
+        let all =
+            if visit.stage == Stage::Replay { &mut self.values } else { &mut self.built_values };
+        all.resize_with(self.schedule.series.len() * arms, || room_for(self.schedule));
+        let first_of_replica =
+            visit.replica.map_or(0, |it| it as usize - 1) * rounds_per_block(&plan.replay.order);
+        for (series, values) in self.schedule.series.iter().zip(all.chunks_mut(arms)) {
+            if !series.is_of(&visit.arm) {
+                continue;
+            }
+            let (benchmark, metric) = (series.benchmark.as_deref(), &series.metric);
+            let samples = visit.samples_of(benchmark, metric).unwrap_or_default();
+            let Some(found) = spread(samples.iter().copied()) else {
+                // Whether its benchmark had ended is checked with the looks.
+                let may_have_ended = plan.replay.stop == Stop::Each && visit.stage == Stage::Replay;
+                let may_lapse = !series.compared && visit.mentions(benchmark, metric);
+                demand!(may_have_ended || may_lapse, "it has no sample of {metric}");
+                continue;
+            };
+            values[arm].resize(visit.round as usize, f64::NAN);
+            let earlier =
+                values[arm].get(first_of_replica).filter(|_| visit.stage == Stage::Replay);
+            let first = earlier.filter(|value| !value.is_nan()).unwrap_or(&found.min);
+            let repeats = [found.min, found.max] == [*first; 2];
+            demand!(repeats || !series.exact, "{metric} varies, though it is declared exact");
+            let mean = samples.iter().sum::<f64>() / samples.len() as f64;
+            values[arm].push(match self.evidence.results.rules {
+                ..3 => found.median,
+                _ => mean.max(found.min).min(found.max),
+            });
+        }
+        if visit.stage == Stage::AsBuilt {
+            return Ok(());
+        }
+        for ((from, to), bound) in counters::bounds(&visit.round_trips)? {
+            let (case, from, to) = (visit.case.to_string(), from.to_owned(), to.to_owned());
+            let estimate = counters::estimate(bound);
+            self.offsets.push((visit.round, Offset { case, from, to, bound, estimate }));
+        }
+        self.check_node(visit)
+    }
+
+    fn check_node(&mut self, visit: &Visit) -> Checked {
+        let node = visit.placement.as_ref().map(|placement| &placement.node);
+        let on_cluster = self.evidence.on_cluster();
+        demand!(node.is_some() == on_cluster, "its placement does not fit the run's executor");
+        let Some(node) = node else { return Ok(()) };
+        if let Some(first) = &self.node {
+            demand!(node == first, "it ran on the node {node}, and its case began on {first}");
+        } else {
+            let described = self.evidence.ledger.nodes.iter().any(|known| known.name == *node);
+            demand!(described, "it ran on the node {node}, of which nothing is on record");
+            self.node = Some(node.clone());
+        }
+        Ok(())
+    }
+
+    /// Only what is unfinished may be taken back, so that no one can pick the rounds that count.
+    fn abandon(&mut self, abandon: &Abandon) -> Checked {
+        demand!(abandon.attempt == self.attempt, "it should abandon attempt {}", self.attempt);
+        demand!(self.failures.is_empty(), "it abandons a case that has failed");
+        let kept = (abandon.round as usize).saturating_mul(self.arms());
+        let restarts = kept == 0 && self.evidence.on_cluster();
+        match abandon.stage {
+            Stage::Verify if kept == 0 && self.timed == 0 && (restarts || !self.is_verified()) => {
+                self.verified.clear();
+            }
+            Stage::Replay if restarts || kept == self.timed - self.timed % self.block() => {
+                self.timed = kept;
+                let columns = self.values.iter_mut();
+                columns.for_each(|values| values.truncate(abandon.round as usize));
+                while self.offsets.pop_if(|(round, _)| *round >= abandon.round).is_some() {}
+                self.node.take_if(|_| kept == 0);
+            }
+            _ => return Err(wrong!("it abandons more or less than the unfinished block")),
+        }
+        self.attempt = self.attempt.saturating_add(1);
+        Ok(())
+    }
+}
+
+fn name_of(line: usize, visit: &Visit) -> String {
+    let Visit { stage, round, arm, case, .. } = visit;
+    format!("{VISITS}, line {line} (arm {arm} on case {case}, {stage} round {round})")
+}

@@ -1,0 +1,121 @@
+//! The benchmarks of Go modules: one test binary for each package that has any.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use oneknob_format::cohort::tree;
+use oneknob_format::error::fail;
+use regex::Regex;
+use serde::Deserialize;
+
+use crate::drive::{Build, DIRECTORY, Program, run, stdout_of, tool};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Package {
+    dir: PathBuf,
+    import_path: String,
+    test_go_files: Vec<String>,
+    x_test_go_files: Vec<String>,
+}
+
+pub fn has_benchmark(source: &str) -> bool {
+    static FUNCTION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?m)^func Benchmark\w*\(").expect("a fixed pattern"));
+    FUNCTION.is_match(source)
+}
+
+pub fn build(build: &Build) -> Result<()> {
+    let mut programs = Vec::new();
+    for dir in modules(build.dir)? {
+        programs.extend(build_module(&Build { dir: &dir, args: build.args })?);
+    }
+    if programs.is_empty() {
+        fail!(
+            "this revision has no Go benchmarks";
+            help: "if they are behind a build tag, add `--arg=-tags=NAME`"
+        );
+    }
+    Program::save(&programs)
+}
+
+/// The directories in which `./...` finds all the benchmarks under `dir`: it stops at another module.
+fn modules(dir: &Path) -> Result<BTreeSet<PathBuf>> {
+    if !dir.is_dir() {
+        fail!("this revision has no directory {}", dir.display());
+    }
+    let is_left_out = |path: &str| {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        name.starts_with(['.', '_']) || ["testdata", "vendor"].contains(&name)
+    };
+    let files = tree::walk(dir, |path, _| is_left_out(path))?.into_iter();
+    let tests =
+        files.filter(|(path, _)| path.ends_with("_test.go")).map(|(path, _)| dir.join(path));
+    let module = |test: PathBuf| {
+        let module = test.ancestors().skip(1).find(|dir| dir.join("go.mod").is_file())?;
+        Some(if module.starts_with(dir) { module } else { dir }.to_owned())
+    };
+    Ok(tests.filter(|path| defines_benchmark(path)).filter_map(module).collect())
+}
+
+fn defines_benchmark(file: &Path) -> bool {
+    fs::read(file).is_ok_and(|source| has_benchmark(&String::from_utf8_lossy(&source)))
+}
+
+fn build_module(build: &Build) -> Result<Vec<Program>> {
+    let (top, workspace) = (std::env::current_dir()?, workspace(build.dir)?);
+    let go = || -> Result<Command> {
+        let mut go = tool("go", build.dir)?;
+        go.env("GOWORK", &workspace);
+        Ok(go)
+    };
+    let listed = stdout_of(go()?.args(["list", "-e", "-json"]).args(build.args).arg("./..."))?;
+    let mut programs = Vec::new();
+    for package in serde_json::Deserializer::from_str(&listed).into_iter::<Package>() {
+        let Package { dir, import_path, test_go_files, x_test_go_files } = package?;
+        if !test_go_files.iter().chain(&x_test_go_files).any(|it| defines_benchmark(&dir.join(it)))
+        {
+            continue;
+        }
+        let dir = dir.strip_prefix(&top)?.to_owned();
+        let path = Path::new(DIRECTORY).join("go").join(&dir).join("package.test");
+        let mut compile = go()?;
+        compile.args(["test", "-c", "-vet=off", "-o"]).arg(top.join(&path));
+        run(compile.args(build.args).arg(&import_path))?;
+        programs.push(Program { path, dir, name: import_path, ..Program::default() });
+    }
+    Ok(programs)
+}
+
+/// The value of `GOWORK` for the module at or above `dir`: the tree's nearest workspace if that lists
+/// the module, and otherwise none. One above the tree is the user's checkout, and lists that.
+fn workspace(dir: &Path) -> Result<OsString> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Workspace {
+        r#use: Option<Vec<Used>>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Used {
+        disk_path: PathBuf,
+    }
+    let nearest = |name: &str| dir.ancestors().find(|dir| dir.join(name).is_file());
+    let is_off = std::env::var_os("GOWORK").is_some_and(|value| value == "off");
+    let Some((root, module)) = nearest("go.work").zip(nearest("go.mod")).filter(|_| !is_off) else {
+        return Ok("off".into());
+    };
+    let top = std::env::current_dir()?;
+    let (root, module) = (top.join(root).canonicalize()?, top.join(module).canonicalize()?);
+    let file = root.join("go.work");
+    let described = stdout_of(tool("go", dir)?.args(["work", "edit", "-json"]).arg(&file))?;
+    let mut used = serde_json::from_str::<Workspace>(&described)?.r#use.into_iter().flatten();
+    let is_listed =
+        used.any(|it| root.join(it.disk_path).canonicalize().is_ok_and(|it| it == module));
+    Ok(if is_listed { file.into() } else { "off".into() })
+}

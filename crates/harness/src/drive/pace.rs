@@ -1,0 +1,150 @@
+//! How long a harness runs each benchmark, so that its time is that of a long, warm run.
+//!
+//! Go, Google Benchmark and Criterion each choose a number of calls from how long the first calls
+//! took. A slow first call then becomes most of the sample, or leaves a sample of few calls. So a
+//! visit calls each benchmark once in a process of its own, and gives a slow one more time.
+//! Benchmarks may share what a first call sets up, and then whichever runs first pays for it. So
+//! the first calls are made again for each set of benchmarks that is to share a process.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use oneknob_format::text::{plain, quantity};
+
+use super::Visit;
+
+/// A first call is at most this part of a run, as far as `MOST_STRETCH` allows.
+const FIRST_CALL_PARTS: u32 = 40;
+/// With the usual time this is a second, which is what Go takes by itself.
+const MOST_STRETCH: u32 = 4;
+const LEAST_CALLS: u32 = 10;
+/// A call that takes longer is only made again twice.
+const LONG_CALL: Duration = Duration::from_secs(1);
+/// Linux takes no argument of over 128 KiB, and a pattern escapes some characters of its names.
+const MOST_NAME_BYTES: usize = 40_000;
+
+/// How long the first call of each benchmark took, by the name under which it is reported.
+pub type FirstCalls = BTreeMap<String, Duration>;
+
+/// Some of a program's benchmarks, which one process times.
+#[derive(Debug, PartialEq)]
+pub struct Run {
+    pub length: Duration,
+    /// Empty for all that the visit's own pattern takes.
+    pub names: Vec<String>,
+}
+
+/// Lengths are `time` doubled so often, so that few processes serve many benchmarks.
+fn length(time: Duration, first_call: Duration) -> Duration {
+    let calls = if first_call > LONG_CALL { 2 } else { LEAST_CALLS };
+    let least = (first_call * FIRST_CALL_PARTS).min(time * MOST_STRETCH).max(first_call * calls);
+    let mut length = time;
+    while length < least {
+        length *= 2;
+    }
+    length
+}
+
+impl Visit<'_> {
+    /// The runs that time one program's benchmarks. `call_once` makes the first calls of just the
+    /// benchmarks that it is given, in a new process.
+    pub(super) fn runs(
+        &self,
+        mut first_calls: FirstCalls,
+        mut call_once: impl FnMut(&[String]) -> Result<FirstCalls>,
+    ) -> Result<Vec<Run>> {
+        let all = first_calls.len();
+        first_calls.retain(|name, _| !self.excludes(name));
+        first_calls.iter().for_each(|(name, took)| print_first_call(name, *took));
+        let mut tried = BTreeSet::from([Vec::new()]);
+        loop {
+            let runs = self.by_length(&first_calls, first_calls.len() == all);
+            let Some(untried) = runs.iter().find(|run| !tried.contains(&run.names)) else {
+                return Ok(runs);
+            };
+            for (name, took) in call_once(&untried.names)? {
+                print_first_call(&name, took);
+                first_calls.entry(name).and_modify(|longest| *longest = took.max(*longest));
+            }
+            tried.insert(untried.names.clone());
+        }
+    }
+
+    /// `are_all` says that no benchmark of the visit's own pattern is excluded.
+    fn by_length(&self, first_calls: &FirstCalls, are_all: bool) -> Vec<Run> {
+        let mut by_length: BTreeMap<Duration, Vec<&String>> = BTreeMap::new();
+        for (name, took) in first_calls {
+            by_length.entry(length(self.time, *took)).or_default().push(name);
+        }
+        if by_length.len() <= 1 && are_all {
+            let length = by_length.into_keys().next().unwrap_or(self.time);
+            return vec![Run { length, names: Vec::new() }];
+        }
+        let mut runs = Vec::new();
+        for (length, names) in by_length {
+            let longest = names.iter().map(|name| name.len() + 1).max().unwrap_or(1);
+            let parts = names.chunks((MOST_NAME_BYTES / longest).max(1));
+            runs.extend(
+                parts.map(|it| Run { length, names: it.iter().copied().cloned().collect() }),
+            );
+        }
+        runs
+    }
+}
+
+/// What a visit prints is stored.
+fn print_first_call(name: &str, took: Duration) {
+    let shown = quantity(took.as_nanos() as f64, "ns");
+    println!("oneknob: {shown} for the first call of `{}`", plain(name));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIME: Duration = Duration::from_millis(250);
+
+    #[test]
+    fn a_slow_first_call_gets_a_longer_run() {
+        let length = |first| length(TIME, Duration::from_millis(first)).as_millis();
+        assert_eq!(
+            [0, 6, 8, 50, 100, 300, 900].map(length),
+            [250, 250, 500, 1000, 1000, 4000, 16000]
+        );
+        assert_eq!(length(1500), 4000);
+    }
+
+    #[test]
+    fn benchmarks_of_one_length_share_a_process() {
+        let runs = |exclude: Option<&str>, calls: &[(&str, u64)]| {
+            let exclude = exclude.map(|it| regex::Regex::new(it).unwrap());
+            let visit = Visit { time: TIME, filter: None, exclude, open: Vec::new(), args: &[] };
+            let calls =
+                calls.iter().map(|(name, ms)| (name.to_string(), Duration::from_millis(*ms)));
+            let runs = visit.runs(calls.collect(), |_| Ok(FirstCalls::new())).unwrap().into_iter();
+            Vec::from_iter(runs.map(|run| (run.length.as_millis(), run.names.join(" "))))
+        };
+        assert_eq!(runs(None, &[]), [(250, String::new())]);
+        assert_eq!(runs(None, &[("a", 50), ("b", 60)]), [(1000, String::new())]);
+        let mixed = [("a", 1), ("b", 50), ("c", 2)];
+        assert_eq!(runs(None, &mixed), [(250, "a c".into()), (1000, "b".into())]);
+        assert_eq!(runs(Some("[bc]"), &mixed), [(250, "a".into())]);
+        assert_eq!(runs(Some("."), &mixed), []);
+    }
+
+    #[test]
+    fn a_shared_setup_lengthens_whichever_benchmark_would_pay_for_it() {
+        // `a` and `c` load the same table, and `b` does not.
+        let call_once = |names: &[String]| {
+            let payer = names.iter().find(|name| *name != "b");
+            let took = |name| Duration::from_millis(if Some(name) == payer { 400 } else { 0 });
+            Ok(names.iter().map(|name| (name.clone(), took(name))).collect())
+        };
+        let visit = Visit { time: TIME, filter: None, exclude: None, open: Vec::new(), args: &[] };
+        let runs = visit.runs(call_once(&["a", "b", "c"].map(String::from)).unwrap(), call_once);
+        let runs =
+            runs.unwrap().into_iter().map(|run| (run.length.as_millis(), run.names.join(" ")));
+        assert_eq!(Vec::from_iter(runs), [(250, "b".into()), (4000, "a c".into())]);
+    }
+}

@@ -1,0 +1,117 @@
+//! What a reader came for, in a few lines: whether the figures hold, the gate, and the verdicts.
+
+use oneknob_format::records::{Comparison, RunStatus, Verdict};
+use oneknob_format::sealed::Sealed;
+use oneknob_format::text::{count, percent};
+
+use super::table::{self, Row, Table, Tone};
+use super::{failures, gate, words};
+
+const MOST_TABLES: usize = 4;
+
+/// What it is about, which is set in bold, and the rest of the sentence.
+pub struct Answer {
+    pub lead: String,
+    pub rest: String,
+    pub tone: Tone,
+}
+
+impl Answer {
+    fn new(lead: &str, rest: String, tone: Tone) -> Answer {
+        Answer { lead: lead.to_owned(), rest, tone }
+    }
+}
+
+pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
+    let mut answers = Vec::new();
+    if !sealed.audit.passed {
+        answers.push(Answer::new("The audit failed", ", so trust no figure".into(), Tone::Bad));
+    }
+    if sealed.results.status == RunStatus::Failed {
+        // The advice that ends the line is given with the failures.
+        let cases = failures::in_a_line(sealed)
+            .map(|line| format!(": {}", line.split_once(';').map_or(&*line, |(counts, _)| counts)));
+        answers.push(Answer::new("The run failed", cases.unwrap_or_default(), Tone::Bad));
+    }
+    answers.extend(gate::fact(sealed).map(|fact| {
+        let state = sealed.results.gate.map(|gate| gate.to_string()).unwrap_or_default();
+        let rest = fact.text.strip_prefix(&state).unwrap_or(&fact.text);
+        match state.is_empty() {
+            true => Answer::new("Gate", format!(" {rest}"), fact.tone),
+            false => Answer::new(&format!("Gate {state}"), rest.to_owned(), fact.tone),
+        }
+    }));
+    let mut verdicts = Vec::from_iter(tables.iter().filter_map(verdicts));
+    if verdicts.len() > MOST_TABLES {
+        verdicts.sort_by_key(|answer| answer.tone != Tone::Bad);
+        let more = verdicts.split_off(MOST_TABLES - 1);
+        let tone = if more.iter().any(|it| it.tone == Tone::Bad) { Tone::Bad } else { Tone::Plain };
+        verdicts.push(Answer::new(&count(more.len(), "further table"), " below".into(), tone));
+    }
+    answers.extend(verdicts);
+    if sealed.plan.pairs.is_empty() {
+        answers.push(Answer::new("No comparison", ": there is one arm".into(), Tone::Plain));
+    }
+    answers.extend(model(sealed));
+    answers
+}
+
+fn verdicts(table: &Table) -> Option<Answer> {
+    let rows = Vec::from_iter(table.rows.iter().filter_map(|row| Some((row, row.comparison?))));
+    if rows.iter().all(|(_, it)| it.verdict == Verdict::Failed) {
+        return None;
+    }
+    if let [(row, comparison)] = rows[..] {
+        return Some(only(table, row, comparison));
+    }
+    let largest = |verdict: Verdict, noun: &str| {
+        let size = |it: &Comparison| it.change().map_or(0.0, |ratio| ratio.ln().abs());
+        let such = rows.iter().filter(|(_, it)| it.verdict == verdict);
+        let (row, it) = such.clone().rev().max_by(|a, b| size(a.1).total_cmp(&size(b.1)))?;
+        let largest = if such.count() > 1 { "largest " } else { "" };
+        Some(format!(". The {largest}{noun} is {}, in {}", table::shift(it), row.label))
+    };
+    let extreme = largest(Verdict::Worse, "loss").or_else(|| largest(Verdict::Better, "gain"));
+    let tone = rows.iter().map(|(row, _)| row.tone).max()?;
+    let lead = format!("{}: {}", table.title, table::tally(&table.rows));
+    let rest = match &table.notes[..] {
+        [ranking] => format!("{}; {ranking}", extreme.unwrap_or_default()),
+        _ => extreme.unwrap_or_default(),
+    };
+    Some(Answer { lead, rest, tone })
+}
+
+/// A table's only comparison, as a sentence.
+fn only(table: &Table, row: &Row, comparison: &Comparison) -> Answer {
+    let Comparison { arm, against, metric, .. } = comparison;
+    let lead = match comparison.verdict {
+        Verdict::Better | Verdict::Worse => {
+            let rare = words::rare_runs(comparison).map(|lies| format!(": {lies}"));
+            format!(
+                "{arm} is {} than {against}{}",
+                words::verdict(comparison),
+                rare.unwrap_or_default()
+            )
+        }
+        _ => format!("{arm} against {against}: {}", row.remark),
+    };
+    let (head, spread) = (&table.head.figures[3], &row.figures[3]);
+    let spread = match format!("{head} {spread}").trim() {
+        "" => String::new(),
+        spread => format!(" ({spread})"),
+    };
+    let subject = words::metric_of(&comparison.case, comparison.benchmark.as_deref(), metric);
+    let rest = format!(". The change in {subject} is {}{spread}", table::shift(comparison));
+    Answer { lead, rest, tone: row.tone }
+}
+
+fn model(sealed: &Sealed) -> Option<Answer> {
+    let all = &sealed.results.predictions;
+    let tolerance = percent(all.first()?.tolerance);
+    let (lead, n, side, tone) = match all.iter().filter(|it| !it.within).count() {
+        0 => ("The model holds", all.len(), "within", Tone::Good),
+        missed => ("The model misses", missed, "outside", Tone::Bad),
+    };
+    let rest = format!(": {n} of {} {side} ±{tolerance}", count(all.len(), "prediction"));
+    Some(Answer::new(lead, rest, tone))
+}

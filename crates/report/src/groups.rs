@@ -1,0 +1,127 @@
+//! The tables of sweeps and grids: every arm against the base, the grid's edges, and interactions.
+
+use std::collections::{BTreeSet, HashMap};
+
+use oneknob_format::records::{Comparison, Group, Interaction, Ranking, Verdict};
+use oneknob_format::sealed::Sealed;
+use oneknob_format::text::{change, percent};
+
+use super::table::{self, Medians, Row, Table};
+use super::words::{self, joined};
+
+/// A sweep of one value is a pair like any other.
+pub fn of(sealed: &Sealed) -> impl Iterator<Item = &Group> {
+    sealed.plan.groups.iter().filter(|group| group.arms.len() > 2)
+}
+
+type Key<'a> = (&'a str, Option<&'a str>, &'a str);
+
+fn key(row: &Comparison) -> Key<'_> {
+    (&row.case, row.benchmark.as_deref(), &row.metric)
+}
+
+/// `own` are the comparisons of the group's arms against their bases.
+pub fn tables<'a>(
+    sealed: &'a Sealed,
+    group: &Group,
+    own: Vec<&'a Comparison>,
+    medians: &Medians<'a>,
+) -> Vec<Table<'a>> {
+    let base = &group.arms[0];
+    let rankings = sealed.results.rankings.iter().filter(|it| it.group == group.name);
+    let (mut rows, mut edges): (Vec<_>, Vec<_>) =
+        own.into_iter().partition(|it| it.against == *base);
+    rows.extend(rankings.clone().flat_map(|ranking| &ranking.comparisons));
+    let places: HashMap<&str, usize> = group.arms.iter().map(String::as_str).zip(0..).collect();
+    let mut series = HashMap::new();
+    for (index, row) in sealed.results.comparisons.iter().enumerate() {
+        series.entry(key(row)).or_insert(index);
+    }
+    let place =
+        |row: &&Comparison| (series.get(&key(row)).copied(), places.get(&*row.arm).copied());
+    rows.sort_by_key(place);
+    edges.sort_by_key(place);
+    let ranked: HashMap<Key, &Ranking> =
+        rankings.map(|it| ((&*it.case, it.benchmark.as_deref(), &*it.metric), it)).collect();
+    let mut main = by_arm(sealed, &rows, [base, "arm"], medians, |row| row.arm.to_string());
+    main.title = format!("{} against {base}{}", group.name, main.title);
+    main.about = knobs(sealed, group);
+    let series = rows.chunk_by(|a, b| key(a) == key(b)).filter_map(|it| ranked.get(&key(it[0])));
+    main.notes = series.map(|ranking| best(ranking, ranked.len() > 1)).collect();
+    let step = |row: &Comparison| format!("{} from {}", row.arm, row.against);
+    let mut steps = by_arm(sealed, &edges, ["from", "to"], medians, step);
+    steps.title = format!("{}, one knob at a time{}", group.name, steps.title);
+    let all = [main, steps, interactions(sealed, group)];
+    all.into_iter().filter(|table| !table.rows.is_empty()).collect()
+}
+
+fn by_arm<'a>(
+    sealed: &'a Sealed,
+    rows: &[&'a Comparison],
+    heads: [&str; 2],
+    medians: &Medians<'a>,
+    arm: impl Fn(&Comparison) -> String,
+) -> Table<'a> {
+    let subject = |row: &Comparison| words::arm_on(&row.case, row.benchmark.as_deref(), &arm(row));
+    let mut table = table::of_comparisons(sealed, rows, heads, medians, subject);
+    table.head.label = "arm".to_owned();
+    table
+}
+
+/// Each knob that the group turns, with its value in the base.
+fn knobs(sealed: &Sealed, group: &Group) -> String {
+    let base = sealed.plan.knobs_of(&group.arms[0]);
+    let members: BTreeSet<&String> = group.arms[1..].iter().collect();
+    let arms = sealed.plan.arms.iter().filter(|arm| members.contains(&arm.name));
+    let turned: BTreeSet<&str> = arms.filter_map(|arm| Some(&*arm.change.as_ref()?.knob)).collect();
+    let values = base.iter().filter(|(knob, _)| turned.contains(*knob));
+    format!("from {}", joined(values.map(|(knob, value)| format!("{knob} = {value}"))))
+}
+
+fn best(ranking: &Ranking, is_one_of_many: bool) -> String {
+    let Ranking { case, benchmark, metric, .. } = ranking;
+    let subject =
+        is_one_of_many.then(|| words::metric_of(case, benchmark.as_deref(), metric) + ": ");
+    let found = match &ranking.best[..] {
+        [only] => format!("{only} is the best"),
+        all if all.len() == ranking.arms.len() => "no arm is shown to be worse than another".into(),
+        several => format!("not shown to be worse than the best: {}", words::some_of(several, 12)),
+    };
+    subject.unwrap_or_default() + &found
+}
+
+fn interactions<'a>(sealed: &'a Sealed, group: &Group) -> Table<'a> {
+    let analysis = &sealed.plan.analysis;
+    let squares: BTreeSet<_> = group.squares.iter().map(|square| &square.arms).collect();
+    let row = |row: &Interaction| {
+        let [first, second] = &row.knobs;
+        let knobs = match squares.len() {
+            1 => format!("{first} with {second}"),
+            _ => format!("{first} with {second} in {}", row.arms[3]),
+        };
+        let subject = words::metric_of(&row.case, row.benchmark.as_deref(), &row.metric);
+        let estimate = row.estimate.map(change).unwrap_or_default();
+        let interval =
+            row.interval.map(|[low, high]| format!("{} to {}", change(low), change(high)));
+        let remark = match row.verdict {
+            Verdict::Better | Verdict::Worse => format!("{} together", row.verdict),
+            Verdict::Equivalent => format!("none beyond ±{}", percent(analysis.margin)),
+            other => other.to_string(),
+        };
+        let figures = [&*estimate, &interval.unwrap_or_default()];
+        Row {
+            tone: row.verdict.into(),
+            ..Row::new(&format!("{subject}, {knobs}"), figures, &remark)
+        }
+    };
+    let rows = sealed.results.interactions.iter().filter(|row| squares.contains(&row.arms));
+    let interval = words::interval_at(analysis.confidence);
+    Table {
+        title: format!("{}, interactions", group.name),
+        about: "two knobs together, beyond what their single effects predict".to_owned(),
+        head: Row::new("knobs", ["change", &interval], "interaction"),
+        rows: rows.map(row).collect(),
+        totals: Vec::new(),
+        notes: Vec::new(),
+    }
+}

@@ -1,0 +1,91 @@
+//! `tasks.jsonl` while it grows, with what it holds so far at hand.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use oneknob_format::cohort::lines::Appender;
+use oneknob_format::records::{
+    Fingerprint, Finished, LedgerItem, LedgerLine, Node, TaskId, TaskStatus, Version,
+};
+
+pub struct Ledger {
+    file: Mutex<Appender>,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    tasks: HashMap<TaskId, Arc<Finished>>,
+    tools: Vec<Fingerprint>,
+    nodes: Vec<Node>,
+    failures: Vec<String>,
+}
+
+impl Ledger {
+    /// Opens the file for appending, without reading it.
+    pub fn open(path: &Path) -> Result<Ledger> {
+        Ok(Ledger { file: Mutex::new(Appender::open(path)?), known: Mutex::default() })
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes note of an item that is already on record.
+    pub fn learn(&self, item: LedgerItem) {
+        let mut known = self.known();
+        match item {
+            LedgerItem::Task(task) => {
+                drop(known.tasks.insert(task.receipt.id.clone(), task.into()))
+            }
+            LedgerItem::Tool(tool) => known.tools.push(tool),
+            LedgerItem::Node(node) => known.nodes.push(node),
+            LedgerItem::Failure(message) => known.failures.push(message),
+        }
+    }
+
+    /// Returns once the items are on the disk. What they vouch for must be there already.
+    pub fn append(&self, items: Vec<LedgerItem>) -> Result<()> {
+        if items.is_empty() {
+            return Ok(());
+        }
+        let lines: Vec<_> =
+            items.into_iter().map(|item| LedgerLine { schema: Version, item }).collect();
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        file.append(&lines)?;
+        file.sync()?;
+        lines.into_iter().for_each(|line| self.learn(line.item));
+        Ok(())
+    }
+
+    pub fn task(&self, id: &TaskId) -> Option<Arc<Finished>> {
+        self.known().tasks.get(id).cloned()
+    }
+
+    pub fn tasks(&self) -> HashMap<TaskId, Arc<Finished>> {
+        self.known().tasks.clone()
+    }
+
+    pub fn succeeded(&self, id: &TaskId) -> bool {
+        self.task(id).is_some_and(|task| task.receipt.status == TaskStatus::Ok)
+    }
+
+    pub fn any_task_failed(&self) -> bool {
+        self.known().tasks.values().any(|task| task.receipt.status == TaskStatus::Failed)
+    }
+
+    pub fn tools(&self) -> Vec<Fingerprint> {
+        self.known().tools.clone()
+    }
+
+    pub fn nodes(&self) -> Vec<Node> {
+        self.known().nodes.clone()
+    }
+
+    /// What has voided the whole run.
+    pub fn failures(&self) -> Vec<String> {
+        self.known().failures.clone()
+    }
+}

@@ -1,0 +1,42 @@
+//! Starting a study's commands: their surroundings, their tools, and the records of what they did.
+
+pub mod command;
+pub mod compile_caches;
+pub mod desk;
+pub mod environment;
+pub mod ledger;
+pub mod patterns;
+mod pipes;
+pub mod progress;
+pub mod sight;
+pub mod store;
+pub mod study;
+pub mod toolbox;
+pub mod toolchains;
+
+use anyhow::Result;
+use oneknob_format::error::Error;
+
+use crate::sys::disk;
+use desk::Trouble;
+
+/// Why a visit failed, with what to show the user beyond what is recorded.
+pub struct Failed {
+    pub trouble: Trouble,
+    pub details: Error,
+}
+
+impl From<Trouble> for Failed {
+    fn from(trouble: Trouble) -> Failed {
+        Failed { trouble, details: Error::default() }
+    }
+}
+
+/// The outer error is the runner's own trouble, and the inner one the visit's.
+pub type Outcome<T = ()> = Result<Result<T, Failed>>;
+
+/// The words of an error that is the task's fault. A full disk or a signal is not.
+pub fn blame(error: anyhow::Error) -> Result<Error> {
+    crate::sys::signals::check()?;
+    if disk::lacks_room(&error) { Err(error) } else { Ok(Error::of(&error)) }
+}

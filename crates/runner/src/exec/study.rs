@@ -1,0 +1,169 @@
+//! One run of a plan, as every stage sees it.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use oneknob_format::cohort::{Cohort, MANIFEST, PLAN, TASKS};
+use oneknob_format::error::{Error, refuse};
+use oneknob_format::privacy::secrets;
+use oneknob_format::records::{LedgerItem, Placement, Plan, RunInfo, Stop, Work};
+
+use super::command::Surroundings;
+use super::ledger::Ledger;
+use super::progress::Progress;
+use super::toolbox::Toolbox;
+use crate::sys::launcher::Process;
+
+/// The file in a work directory that launchers hold a lock on.
+pub const ALIVE: &str = "alive";
+
+/// The work directory of the one process that writes the records.
+pub const OWN_WORK: &str = "work/here";
+
+pub struct Study {
+    pub cohort: Cohort,
+    pub plan: Plan,
+    pub info: RunInfo,
+    pub surroundings: Surroundings,
+    pub ledger: Ledger,
+    pub tools: Toolbox,
+    pub progress: Progress,
+    /// This process's own directory for what does not last.
+    pub work: PathBuf,
+    /// Where this process runs, if a cluster started it.
+    pub placement: Option<Box<Placement>>,
+    /// The words of a profiler that is to start each measured process, if any is.
+    pub profiler: Vec<OsString>,
+}
+
+impl Study {
+    /// Takes up a cohort as the one process that writes its records.
+    pub fn open(cohort: Cohort, plan: Plan, info: RunInfo, progress: Progress) -> Result<Study> {
+        let ledger = Ledger::open(&cohort.path(TASKS))?;
+        for item in cohort.ledger()? {
+            ledger.learn(item?);
+        }
+        let work = cohort.path(OWN_WORK);
+        Study::with(cohort, plan, info, progress, ledger, work, None)
+    }
+
+    pub fn with(
+        cohort: Cohort,
+        plan: Plan,
+        info: RunInfo,
+        progress: Progress,
+        ledger: Ledger,
+        work: PathBuf,
+        placement: Option<Box<Placement>>,
+    ) -> Result<Study> {
+        let prepare = fs::create_dir_all(&work).and_then(|()| File::create(work.join(ALIVE)));
+        prepare.with_context(|| format!("cannot create {}", work.display()))?;
+        recall_secrets(&cohort, &plan)?;
+        let surroundings = Surroundings::new(&cohort, &plan, &info);
+        let node = placement.as_ref().map(|placement| placement.node.clone());
+        let tools = Toolbox::new(&cohort, node, &ledger.tools());
+        let profiler = Vec::new();
+        Ok(Study {
+            cohort,
+            plan,
+            info,
+            surroundings,
+            ledger,
+            tools,
+            progress,
+            work,
+            placement,
+            profiler,
+        })
+    }
+
+    /// A measured process as it is started: under the profiler if there is one, and then with time
+    /// for that.
+    pub fn as_started<'p>(&self, process: &'p Process) -> Cow<'p, Process> {
+        let Some(profiler) = self.profiler.first().filter(|_| process.program.is_absolute()) else {
+            return Cow::Borrowed(process);
+        };
+        let own = [process.program.clone().into()].into_iter().chain(process.argv[1..].to_vec());
+        Cow::Owned(Process {
+            program: profiler.into(),
+            argv: self.profiler.iter().cloned().chain(own).collect(),
+            timeout: process.timeout.map(|limit| limit.saturating_mul(100)),
+            ..process.clone()
+        })
+    }
+
+    /// Frees the plan and the receipts.
+    pub fn close(self) -> (Cohort, Progress) {
+        (self.cohort, self.progress)
+    }
+
+    pub fn alive(&self) -> PathBuf {
+        self.work.join(ALIVE)
+    }
+
+    /// The file that tells commands which benchmarks are open, where each stops by itself.
+    pub fn open_benchmarks(&self) -> Option<PathBuf> {
+        (self.plan.replay.stop == Stop::Each).then(|| self.work.join("open"))
+    }
+
+    /// Appends to the ledger, after the fingerprints of any programs that were used for the first time.
+    pub fn record(&self, items: impl IntoIterator<Item = LedgerItem>) -> Result<()> {
+        let tools = self.tools.take_new().into_iter().map(LedgerItem::Tool);
+        self.ledger.append(tools.chain(items).collect())
+    }
+
+    /// To be called before a command is blamed for a failure. A cluster ends a job by signalling
+    /// its processes one by one, so the command may only have been the first.
+    pub fn rule_out_cancellation(&self) -> Result<()> {
+        if self.placement.is_some() {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            crate::sys::signals::check()?;
+        }
+        Ok(())
+    }
+
+    /// Reports and records something that voids the whole run.
+    pub fn fail(&self, error: impl Into<Error>) -> Result<()> {
+        let message = &error.into().rendered();
+        self.progress.error(message);
+        self.record([LedgerItem::Failure(self.surroundings.impersonal(message))])
+    }
+
+    /// Returns once these files of the cohort are on the disk, so that a record may vouch for them.
+    pub fn sync(&self, files: &[PathBuf]) -> Result<()> {
+        let root: &Path = self.cohort.root();
+        crate::sys::disk::sync(root, files)
+            .with_context(|| format!("cannot flush {}", root.display()))
+    }
+}
+
+/// Learns the secrets that the plan's commands need and may print.
+fn recall_secrets(cohort: &Cohort, plan: &Plan) -> Result<()> {
+    // A study that is only foreseen has no records, and its secrets are known from its planning.
+    if !cohort.path(PLAN).exists() {
+        return Ok(());
+    }
+    let manifest = cohort.bytes(MANIFEST)?;
+    secrets::learn_variables(&plan.pass_env, &manifest);
+    let is_set = plan.overrides.iter().any(|setting| secrets::is_marked(setting));
+    if !is_set && plan.pass_env.is_empty() && memchr::memmem::find(&manifest, b"://").is_none() {
+        return Ok(());
+    }
+    secrets::recall(&cohort.bytes(PLAN)?, &manifest);
+    let steps =
+        plan.tasks.iter().map(|task| &task.work).filter(|it| !matches!(it, Work::Source(_)));
+    let setups = plan.cases.iter().map(|case| &case.setups);
+    if is_set {
+        let commands = serde_json::to_string(&(Vec::from_iter(steps), Vec::from_iter(setups)))?;
+        if secrets::is_marked(&secrets::reveal(&commands)) {
+            refuse!(
+                "a command needs a secret that was given with --set, and no cohort keeps those";
+                help: "start a new run, in which the secret is a variable that `pass_env` names"
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,374 @@
+//! Taking the readings of one visit.
+//!
+//! Each kind of measurement is a [`Fixture`], and [`start`] is the one place that tells them apart.
+
+mod derived;
+mod gpu;
+mod inputs;
+pub mod native;
+mod program;
+mod python;
+mod service;
+mod sides;
+mod watching;
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use oneknob_format::cohort;
+use oneknob_format::error::{Error, error};
+use oneknob_format::privacy::secrets;
+use oneknob_format::records::{
+    Caution, Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
+};
+
+use crate::exec::desk::{self, Desk, Trouble};
+use crate::exec::store::Store;
+use crate::exec::study::Study;
+use crate::exec::{Failed, Outcome, compile_caches, environment};
+use crate::sys::launcher::{Ending, Exit, Process};
+use crate::sys::{cpus, perf, signals};
+use service::Service;
+use sides::Sides;
+pub use sides::{are_alike, checkout, compiled, is_test_support};
+use watching::{Seen, Watching};
+
+/// The variable that tells a harness of a visit that is not scored: `check` or `profile`.
+pub const PURPOSE: &str = "ONEKNOB_PURPOSE";
+
+/// How many interpreters may stay alive beside those of the replica that is being visited.
+const MOST_IDLE: usize = 32;
+
+/// One arm, ready to be measured. It is started for the arm's first visit, and lives until the arm
+/// needs a setup that it cannot turn to, or the station stops.
+trait Fixture<'a> {
+    /// Takes up the setup of the arm's next visit, if it can serve that.
+    fn turn_to(&mut self, setup: &'a Setup) -> bool;
+
+    /// Fills in what one visit observes.
+    fn visit(
+        &mut self,
+        station: &mut Station<'a>,
+        occasion: Occasion,
+        visit: &mut Visit,
+    ) -> Outcome;
+
+    /// The bytes that it may hold between visits.
+    fn memory(&self) -> u64 {
+        0
+    }
+
+    /// Ends what it keeps running between visits, if anything.
+    fn stop(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn start<'a>(
+    station: &mut Station<'a>,
+    case: &str,
+    setup: &'a Setup,
+) -> Outcome<Box<dyn Fixture<'a> + 'a>> {
+    let unstarted = |why: Error| {
+        Ok(Err(Trouble::new(VisitStatus::NotStarted, why.after("could not start: ")).into()))
+    };
+    let served = setup.service.iter().flat_map(|service| &service.cpus);
+    if let Some(why) = cpus::beyond_allocation(setup.cpus.iter().chain(served).copied()) {
+        return unstarted(why);
+    }
+    Ok(Ok(match &setup.subject {
+        Subject::Program(program) => Box::new(program::Started::new(station, setup, program)),
+        Subject::Entry(entry) => match native::Started::new(station, case, setup, entry) {
+            Ok(started) => Box::new(started),
+            Err(why) => return unstarted(Error::of(&why)),
+        },
+        Subject::Function(function) => {
+            Box::new(python::Started::new(station, station.replica, setup, function)?)
+        }
+    }))
+}
+
+/// What differs between two visits of one setup.
+struct Occasion {
+    env: Vec<(OsString, OsString)>,
+    /// Of the service.
+    port: Option<u16>,
+}
+
+/// Where visits take place. Every arm gets the same directories.
+pub struct Station<'a> {
+    pub study: &'a Study,
+    pub store: Store<'a>,
+    desk: Desk,
+    /// The built-in metrics that perf events count.
+    counters: Vec<(&'a str, perf::Event)>,
+    /// Variables for every visit.
+    env: Vec<(OsString, OsString)>,
+    /// By arm, and by replica where each has a process of its own.
+    fixtures: HashMap<(&'a str, Option<u32>), Box<dyn Fixture<'a> + 'a>>,
+    /// That of the latest visit, as `fixtures` has it.
+    replica: Option<u32>,
+    /// Where the Python worker's sources lie, once they do.
+    python: Option<PathBuf>,
+    /// Whether some arm of the case at hand waits for the GPU, so that none is timed blocked.
+    pub unblocked: bool,
+    gpu: Option<gpu::Watch>,
+    sides: Option<Sides<'a>>,
+    /// Last, since every watched launcher must end before its watch.
+    watching: Watching,
+}
+
+/// The built-in metrics of a plan that need perf events.
+fn counters(plan: &Plan) -> Vec<(&str, perf::Event)> {
+    let built_in = plan.metrics.iter().filter(|(_, metric)| metric.from == MetricOrigin::BuiltIn);
+    built_in.filter_map(|(name, _)| Some((name.as_str(), perf::Event::named(name)?))).collect()
+}
+
+/// Says why this host cannot measure what a plan asks for, if it cannot.
+pub fn unavailable(plan: &Plan) -> Option<Error> {
+    let mut built_in = plan.metrics.iter().filter(|(_, it)| it.from == MetricOrigin::BuiltIn);
+    built_in.find_map(|(name, _)| perf::unavailable(name).or_else(|| native::unavailable(name)))
+}
+
+impl<'a> Station<'a> {
+    pub fn open(study: &'a Study) -> Result<Station<'a>> {
+        let open = study.open_benchmarks().map(|path| ("ONEKNOB_OPEN".into(), path.into()));
+        Ok(Station {
+            study,
+            store: Store::new(study),
+            desk: Desk::open(study, "visit")?,
+            counters: counters(&study.plan),
+            env: environment::for_caches(study).into_iter().chain(open).collect(),
+            fixtures: HashMap::new(),
+            replica: None,
+            python: None,
+            unblocked: false,
+            gpu: gpu::Watch::begin(study),
+            sides: Sides::of(study),
+            watching: Watching::default(),
+        })
+    }
+
+    /// Makes the visit whose stage, case, arm and round are set, and fills in what it observes.
+    pub fn visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
+        let is_first = (visit.stage, visit.round) == (Stage::Verify, 0);
+        let has_own_files = self.sides.as_ref().is_some_and(|it| it.differ_in(&visit.case));
+        let is_gated_command =
+            self.study.plan.analysis.is_gated() && matches!(setup.subject, Subject::Program(_));
+        self.watch(is_first && (has_own_files || is_gated_command))?;
+        if !self.watching.is_on {
+            return self.make_visit(setup, padding, visit);
+        }
+        let blank = visit.clone();
+        let outcome = self.make_visit(setup, padding, visit);
+        let Seen::Whole { files, failed_heads } = self.watching.take() else {
+            signals::check()?;
+            self.watch(false)?;
+            self.watching.give_up();
+            self.desk.files.clear()?;
+            *visit = blank;
+            return self.make_visit(setup, padding, visit);
+        };
+        let Ok(Ok(())) = outcome else { return outcome };
+        if let Subject::Program(program) = &setup.subject {
+            let logs = visit.logs.iter().map(|log| cohort::visit_log_path(log.sha256));
+            let ends = logs.filter_map(|log| desk::tail(&self.study.cohort.path(log)).ok());
+            self.desk.add_failed_heads(failed_heads, &String::from_iter(ends));
+            add_cautions(visit, self.desk.cautions(self.study, &program.exit_codes));
+        }
+        let Some(sides) = self.sides.as_mut().filter(|_| has_own_files) else { return outcome };
+        let checked =
+            sides.check(&visit.case, setup, files).map(|edited| add_cautions(visit, edited));
+        Ok(checked.map_err(|why| Trouble::new(VisitStatus::CheckFailed, why).into()))
+    }
+
+    fn watch(&mut self, on: bool) -> Result<()> {
+        // A process stays watched for life, and so serves no other kind of visit.
+        if self.watching.is_on && !on && self.has_residents() {
+            self.stop()?;
+        }
+        if !self.has_residents() || self.fixtures.is_empty() {
+            self.watching.forget_others();
+        }
+        self.watching.turn(on, self.study, &mut self.desk.launcher);
+        Ok(())
+    }
+
+    /// A desk for a process that serves visits, which is watched if they are.
+    fn open_desk(&mut self, name: &str) -> Result<Desk> {
+        let mut desk = Desk::open(self.study, name)?;
+        if let Some(watched) =
+            self.watching.is_on.then(|| self.watching.launcher(self.study)).flatten()
+        {
+            desk.launcher = watched;
+        }
+        Ok(desk)
+    }
+
+    fn make_visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
+        self.turn_to_replica(visit.replica.filter(|_| self.has_residents()))?;
+        let mut fixture = match self.fixture(&visit.case, setup)? {
+            Ok(fixture) => fixture,
+            Err(failed) => return Ok(Err(failed)),
+        };
+        let round = if visit.stage == Stage::Replay { visit.round } else { 0 };
+        let mut env = self.variables(setup, visit.stage, round, padding);
+        // The first verify round tells how long a visit takes, and the others only that a replica works.
+        if visit.stage == Stage::Verify && visit.round > 0 {
+            env.push((PURPOSE.into(), "check".into()));
+        }
+        let outcome = self.serve(setup, fixture.as_mut(), env, visit);
+        self.fixtures.insert((&setup.arm, self.replica), fixture);
+        let residents = if self.has_residents() { self.fixtures.len() } else { 0 };
+        if let (Some(gpu), Ok(Ok(()))) = (&mut self.gpu, &outcome) {
+            gpu.after(self.study, setup, residents, visit)?;
+        }
+        let kept = keep_secrets(self.study, visit);
+        Ok(outcome?.and(kept))
+    }
+
+    fn variables(
+        &self,
+        setup: &Setup,
+        stage: Stage,
+        round: u32,
+        padding: u32,
+    ) -> Vec<(OsString, OsString)> {
+        let mut env = self.env.clone();
+        env.extend(compile_caches::of_arm(self.study, setup));
+        env.extend([
+            ("ONEKNOB_STAGE".into(), stage.to_string().into()),
+            ("ONEKNOB_ROUND".into(), round.to_string().into()),
+            ("ONEKNOB_PAD".into(), "x".repeat(padding as usize).into()),
+        ]);
+        env
+    }
+
+    /// Whether each replica has processes that serve all cases, and that cost time to start.
+    pub fn has_residents(&self) -> bool {
+        self.study.plan.measure.kind == Kind::Python
+    }
+
+    /// Whether the replicas can take turns without any being started again.
+    pub fn holds_every_replica(&self) -> bool {
+        let plan = &self.study.plan;
+        let all = plan.arms.len() * plan.replay.replicas.unwrap_or(1) as usize;
+        !self.has_residents() || self.fixtures.len() >= all && !self.is_crowded()
+    }
+
+    fn is_crowded(&self) -> bool {
+        let memory: u64 = self.fixtures.values().map(|fixture| fixture.memory()).sum();
+        let most = self.study.plan.measure.idle_memory_bytes.unwrap_or(u64::MAX);
+        self.fixtures.len() > MOST_IDLE || memory > most
+    }
+
+    /// Where room is short, the replica that is left goes: its next turn is the furthest off.
+    fn turn_to_replica(&mut self, replica: Option<u32>) -> Result<()> {
+        let left = std::mem::replace(&mut self.replica, replica);
+        if left == replica || !self.is_crowded() {
+            return Ok(());
+        }
+        self.fixtures.extract_if(|key, _| key.1 == left).try_for_each(|(_, it)| it.stop())
+    }
+
+    /// Stops every arm. A later visit starts its own again.
+    pub fn stop(&mut self) -> Result<()> {
+        self.fixtures.drain().try_for_each(|(_, fixture)| fixture.stop())
+    }
+
+    fn fixture(&mut self, case: &str, setup: &'a Setup) -> Outcome<Box<dyn Fixture<'a> + 'a>> {
+        if let Some(mut fixture) = self.fixtures.remove(&(setup.arm.as_str(), self.replica)) {
+            if fixture.turn_to(setup) {
+                return Ok(Ok(fixture));
+            }
+            fixture.stop()?;
+        }
+        start(self, case, setup)
+    }
+
+    /// Makes a visit, with the setup's service running around it if it has one.
+    fn serve(
+        &mut self,
+        setup: &Setup,
+        fixture: &mut dyn Fixture<'a>,
+        env: Vec<(OsString, OsString)>,
+        visit: &mut Visit,
+    ) -> Outcome {
+        let Some(service) = &setup.service else {
+            return fixture.visit(self, Occasion { env, port: None }, visit);
+        };
+        let started = std::time::Instant::now();
+        let running = match Service::start(self.study, self.open_desk("service")?, service, &env)? {
+            Ok(running) => running,
+            Err(failed) => return Ok(Err(failed)),
+        };
+        let measured = fixture.visit(self, Occasion { env, port: Some(running.port) }, visit)?;
+        let served = running.stop()?;
+        visit.elapsed_ns = started.elapsed().as_nanos() as u64;
+        // A server that died explains a client that failed.
+        Ok(served.and(measured))
+    }
+
+    /// A failure of the command that was run last at the desk, with the ends of its logs.
+    fn failed(&self, process: &Process, trouble: Trouble) -> Result<Failed> {
+        Ok(Failed { trouble, details: self.desk.files.explain(self.study, process)? })
+    }
+}
+
+/// Keeps secrets out of what a command had a hand in. A name cannot be rewritten, since the audit
+/// reads it again from the command's own output.
+fn keep_secrets(study: &Study, visit: &mut Visit) -> Result<(), Failed> {
+    for caution in &mut visit.cautions {
+        caution.message = study.surroundings.impersonal(&caution.message);
+    }
+    let series = visit.series().flat_map(|(benchmark, metric, _)| [benchmark, Some(metric)]);
+    let units = visit.units.iter().flat_map(|(metric, described)| [metric, &described.unit]);
+    let readings = visit.readings.values().flatten();
+    let clocks = readings.flat_map(|it| [&it.start_clock, &it.end_clock]).flatten();
+    let trips = visit.round_trips.iter().flat_map(|trip| [&trip.from, &trip.to]);
+    let others = units.chain(clocks).chain(trips).map(String::as_str);
+    let Some(name) = series.flatten().chain(others).find(|name| secrets::is_in(name)) else {
+        return Ok(());
+    };
+    let error = error!(
+        "reported the name `{}`, which holds a secret", secrets::conceal(name);
+        help: "leave it out of the name, which goes into every report"
+    );
+    (visit.units, visit.readings, visit.round_trips) = Default::default();
+    Err(Trouble::new(VisitStatus::BadReading, error).into())
+}
+
+fn add_cautions(visit: &mut Visit, cautions: impl IntoIterator<Item = Caution>) {
+    for caution in cautions {
+        if !visit.cautions.contains(&caution) {
+            visit.cautions.push(caution);
+        }
+    }
+}
+
+/// Notes in a visit how its process ended, unless that was in the usual way.
+fn note_ending(visit: &mut Visit, exit: &Exit) {
+    visit.elapsed_ns += exit.wall_ns;
+    match exit.ending {
+        Ending::Exited(code) if code != 0 => visit.exit_code = Some(code),
+        Ending::Signaled(signal) => visit.signal = Some(signal),
+        _ => {}
+    }
+}
+
+fn add_outputs(station: &Station, visit: &mut Visit, outputs: Outputs, first: bool) {
+    for (name, metric) in &station.study.plan.metrics {
+        if let MetricOrigin::SizeOf(output) = &metric.from
+            && let Some(blob) = outputs.get(output)
+        {
+            visit.samples.entry(name.clone()).or_default().push(blob.bytes as f64);
+        }
+    }
+    if first {
+        visit.outputs = outputs;
+    } else if outputs != visit.outputs && !visit.other_outputs.contains(&outputs) {
+        visit.other_outputs.push(outputs);
+    }
+}

@@ -1,0 +1,126 @@
+//! A server that runs, untimed, around one visit.
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use oneknob_format::error::{Error, error};
+use oneknob_format::records::{self, Ready, VisitStatus};
+use oneknob_format::text::quantity;
+
+use crate::exec::command::Place;
+use crate::exec::desk::{Desk, DeskFiles, Trouble, has_bytes};
+use crate::exec::study::Study;
+use crate::exec::{Failed, Outcome, patterns};
+use crate::sys::launcher::{Ending, Launch, Process};
+use crate::sys::signals;
+
+/// The time that a server has to get ready, unless its command has a timeout.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Service<'a> {
+    pub port: u16,
+    study: &'a Study,
+    desk: Desk,
+    process: Process,
+}
+
+impl<'a> Service<'a> {
+    /// Returns once the server is ready.
+    pub fn start(
+        study: &'a Study,
+        mut desk: Desk,
+        spec: &records::Service,
+        env: &[(OsString, OsString)],
+    ) -> Outcome<Self> {
+        let free =
+            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr());
+        let port = free.context("cannot find a free port on the loopback address")?.port();
+        let place = Place { port: Some(port), ..desk.files.place() };
+        let mut process = study.surroundings.process(&spec.command, &place);
+        for program in study.surroundings.programs(&spec.command, &process, &place) {
+            study.tools.measured(&program, &process);
+        }
+        let patience = process.timeout.take().unwrap_or(PATIENCE);
+        desk.launcher.begin(&Launch {
+            extra_env: env,
+            cpus: &spec.cpus,
+            ..desk.files.launch(&process)
+        })?;
+        let service = Service { port, study, desk, process };
+
+        let (started, mut prober) = (Instant::now(), None);
+        while !service.desk.launcher.has_ended() {
+            let left = patience.saturating_sub(started.elapsed());
+            if left.is_zero() {
+                let waited = quantity(patience.as_nanos() as f64, "ns");
+                let help = match spec.ready {
+                    Ready::Pattern(_) if !has_bytes(&service.desk.files.stdout) => {
+                        "nothing is on its stdout; if it buffers that, make it flush, or leave \
+                         out `ready` to wait for its port"
+                    }
+                    _ => "check `ready`, or raise its `timeout`",
+                };
+                let problem = error!("was not ready after {waited}"; help: "{help}");
+                return Ok(Err(failed(study, &service.desk.files, &service.process, problem)?));
+            }
+            if service.is_ready(&spec.ready, left, &mut prober)? {
+                return Ok(Ok(service));
+            }
+            signals::check()?;
+            std::thread::sleep(
+                (started.elapsed() / 10)
+                    .clamp(Duration::from_millis(1), Duration::from_millis(100)),
+            );
+        }
+        Ok(Err(service.stop()?.err().context("the service was stopped by another process")?))
+    }
+
+    fn is_ready(&self, ready: &Ready, left: Duration, prober: &mut Option<Desk>) -> Result<bool> {
+        let files = &self.desk.files;
+        Ok(match ready {
+            Ready::Port => TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).is_ok(),
+            Ready::Pattern(pattern) => {
+                let pattern = patterns::compile(pattern)?;
+                let matches = |log| std::fs::read(log).is_ok_and(|text| pattern.is_match(&text));
+                matches(&files.stdout) || matches(&files.stderr)
+            }
+            Ready::Command(command) => {
+                let prober = match prober {
+                    Some(prober) => prober,
+                    None => prober.insert(Desk::open(self.study, "ready")?),
+                };
+                prober.files.clear()?;
+                let place =
+                    Place { port: Some(self.port), dir: &files.cwd, ..prober.files.place() };
+                let probe = Process {
+                    timeout: Some(left),
+                    ..self.study.surroundings.process(command, &place)
+                };
+                prober.run(&probe)?.1.is_none()
+            }
+        })
+    }
+
+    /// Ends the server. It has failed if it did not last until now.
+    pub fn stop(self) -> Outcome {
+        let Service { study, desk: Desk { launcher, files, .. }, process, .. } = self;
+        let exit = launcher.stop()?;
+        let problem = match exit.ending {
+            Ending::Stopped => return Ok(Ok(())),
+            Ending::Exited(0) => {
+                error!("ended before the visit did"; help: "keep it in the foreground")
+            }
+            _ => {
+                Trouble::with(&process, &exit, &[]).map(|trouble| trouble.error).unwrap_or_default()
+            }
+        };
+        Ok(Err(failed(study, &files, &process, problem)?))
+    }
+}
+
+fn failed(study: &Study, files: &DeskFiles, process: &Process, problem: Error) -> Result<Failed> {
+    let trouble = Trouble::new(VisitStatus::ServiceFailed, problem.after("failed: its service "));
+    Ok(Failed { trouble, details: files.explain(study, process)? })
+}

@@ -1,0 +1,149 @@
+//! Writing the seal, which lists every file of the cohort with its hash.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use oneknob_format::cohort::{self, Cohort, task_log_path};
+use oneknob_format::records::{
+    Artifact, ArtifactRole, Audit, Blob, Claim, Content, Digest, Provenance, Results, Software,
+    SourceSummary, Stage, Task, Version, Work, hash_file,
+};
+
+use crate::exec::study::Study;
+
+/// The files at the top of a cohort, and the stage that writes each.
+const RECORDS: [(&str, &str); 8] = [
+    (cohort::MANIFEST, "plan"),
+    (cohort::PLAN, "plan"),
+    (cohort::RUN, "plan"),
+    (cohort::TASKS, "capture"),
+    (cohort::SCHEDULE, "replay"),
+    (cohort::VISITS, "replay"),
+    (cohort::RESULTS, "replay"),
+    (cohort::AUDIT, "audit"),
+];
+
+/// The present time as it is recorded.
+pub fn now() -> String {
+    humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
+}
+
+/// Completes a [`draft`] with the audit and the records' own hashes, and writes it.
+pub fn seal(cohort: &Cohort, mut provenance: Provenance, audit: &Audit) -> Result<()> {
+    for (name, stage) in RECORDS {
+        let Blob { sha256, bytes } =
+            hash_file(&cohort.path(name)).with_context(|| format!("cannot read {name}"))?;
+        let (role, task) = (ArtifactRole::Record, stage.to_owned());
+        provenance
+            .artifacts
+            .insert(name.into(), Artifact { sha256, bytes, role, task, link: None });
+    }
+    (provenance.audit_passed, provenance.finished) = (audit.passed, now());
+    cohort.write(cohort::PROVENANCE, &provenance)
+}
+
+/// `stored` are the visits' files. Hashes come from the records that the audit holds against the
+/// disk, so a file that was tampered with stays conspicuous.
+pub fn draft(
+    study: &Study,
+    stored: &BTreeMap<String, (Stage, Blob)>,
+    software: BTreeMap<String, Software>,
+    results: &Results,
+) -> Provenance {
+    let (plan, info) = (&study.plan, &study.info);
+    let mut verdicts = BTreeMap::new();
+    results.comparisons.iter().for_each(|row| *verdicts.entry(row.verdict).or_default() += 1);
+    let (mut nodes, mut tools) = (study.ledger.nodes(), study.ledger.tools());
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    tools.sort_by(|a, b| (&a.path, &a.node).cmp(&(&b.path, &b.node)));
+    let receipts =
+        plan.tasks.iter().filter_map(|task| Some(study.ledger.task(&task.id)?.receipt.clone()));
+    Provenance {
+        schema: Version,
+        claim: Some(Claim::of(plan, results)),
+        name: plan.name.clone(),
+        question: plan.question.clone(),
+        status: results.status,
+        qualification: results.qualification,
+        audit_passed: false,
+        verdicts,
+        started: info.started.clone(),
+        finished: String::new(),
+        parent: info.parent,
+        overrides: plan.overrides.clone(),
+        runner: info.runner.clone(),
+        executor: info.executor,
+        host: info.host.clone(),
+        software,
+        environment: info.environment.clone(),
+        nodes,
+        tools,
+        sources: plan.tasks.iter().filter_map(|task| source_summary(study, task)).collect(),
+        tasks: receipts.collect(),
+        secrets: BTreeMap::new(),
+        artifacts: artifacts(study, stored),
+    }
+}
+
+fn source_summary(study: &Study, task: &Task) -> Option<SourceSummary> {
+    let Work::Source(source) = &task.work else { return None };
+    let receipt = &study.ledger.task(&task.id)?.receipt;
+    Some(SourceSummary {
+        name: task.name.to_string(),
+        task: task.id.clone(),
+        origin: source.origin.clone(),
+        sha256: receipt.sha256?,
+        pinned: receipt.source.as_deref()?.clone(),
+    })
+}
+
+fn artifacts(
+    study: &Study,
+    stored: &BTreeMap<String, (Stage, Blob)>,
+) -> BTreeMap<String, Artifact> {
+    let mut all = BTreeMap::new();
+    let mut list = |path: String, Blob { sha256, bytes }, role, task: &str, link| {
+        all.insert(path, Artifact { sha256, bytes, role, task: task.to_owned(), link });
+    };
+    for (path, (stage, blob)) in stored {
+        let role = if *path == cohort::output_path(blob.sha256) {
+            ArtifactRole::Output
+        } else {
+            ArtifactRole::Log
+        };
+        list(
+            path.clone(),
+            *blob,
+            role,
+            if *stage == Stage::Verify { "verify" } else { "replay" },
+            None,
+        );
+    }
+    for task in &study.plan.tasks {
+        let (id, Some(done)) = (&task.id, study.ledger.task(&task.id)) else { continue };
+        let role = if matches!(task.work, Work::Source(_)) {
+            ArtifactRole::Source
+        } else {
+            ArtifactRole::Step
+        };
+        for entry in &done.files {
+            let path = format!("{id}/{}", entry.path);
+            match &entry.is {
+                Content::File(blob) | Content::Executable(blob) => {
+                    list(path, *blob, role, id, None)
+                }
+                Content::Link(target) => {
+                    let text = Blob { sha256: Digest::of(target), bytes: target.len() as u64 };
+                    list(path, text, role, id, Some(target.clone()));
+                }
+                Content::EmptyDirectory => {}
+            }
+        }
+        for (stream, blob) in [("stdout", done.receipt.stdout), ("stderr", done.receipt.stderr)] {
+            blob.into_iter().for_each(|blob| {
+                list(task_log_path(id, stream), blob, ArtifactRole::Log, id, None)
+            });
+        }
+    }
+    all
+}

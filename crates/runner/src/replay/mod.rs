@@ -1,0 +1,248 @@
+//! The visits of each case: once to verify it, and then round after round to time it.
+
+pub mod journal;
+mod round;
+
+use std::fs;
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use oneknob_format::records::{
+    AS_BUILT_ROUNDS, CaseSchedule, Event, Plan, Qualification, Schedule, Series, Stage,
+};
+use oneknob_format::text::count;
+use oneknob_study::analysis::judge::Judge;
+use oneknob_study::analysis::schedule;
+use oneknob_study::plan::order;
+
+use crate::exec::study::Study;
+use crate::measure::Station;
+use crate::sys::signals;
+use crate::sys::usage::Totals;
+use journal::Journal;
+use round::{Ended, Round, Visitor};
+
+/// Between blocks, the host is observed and the journal flushed when this much time has passed.
+const CHECKPOINT: Duration = Duration::from_secs(1);
+
+/// A qualified run watches the host for this long at least, or the kernel's ticks would hide any load.
+const LEAST_WATCH: Duration = Duration::from_millis(500);
+
+const SUSPENDED: &str = "the runner was suspended";
+const INTERRUPTED: &str = "the run was interrupted";
+
+/// Visits every arm of these cases once in each replica, and checks all that it made. A replica
+/// that has processes of its own goes through all cases, so that it is started once.
+pub fn verify_cases(station: &mut Station, journal: &mut Journal, cases: &[usize]) -> Result<()> {
+    let all = station.study.plan.replay.replicas.unwrap_or(1);
+    for until in if station.has_residents() { 1 } else { all }..=all {
+        for &case in cases {
+            verify_case(station, journal, case, until)?;
+            if journal.cases[case].has_failed() && !station.study.info.keep_going {
+                return Ok(());
+            }
+            station.study.progress.advance(u64::from(until == all));
+        }
+    }
+    Ok(())
+}
+
+/// Times these cases to their ends: one after another, or a block of each at a time where
+/// replicas must be started again for their turns.
+pub fn time_cases(
+    station: &mut Station,
+    journal: &mut Journal,
+    schedule: &Schedule,
+    cases: &[usize],
+) -> Result<()> {
+    let plan = &station.study.plan;
+    let (mut open, mut until) = (cases.to_vec(), 0);
+    while !open.is_empty() {
+        until = match station.holds_every_replica() {
+            true => u32::MAX,
+            false => until + order::block_rounds(&plan.replay.order),
+        };
+        for &case in &open {
+            time_case(station, journal, schedule, case, until)?;
+        }
+        open.retain(|&case| Judge::of(plan, schedule, &journal.cases, case).is_open());
+    }
+    Ok(())
+}
+
+/// Verifies a case in the replicas up to `until`.
+fn verify_case(
+    station: &mut Station,
+    journal: &mut Journal,
+    case: usize,
+    until: u32,
+) -> Result<()> {
+    let study = station.study;
+    study.progress.working_on(|| study.plan.cases[case].id.clone());
+    let arms: Vec<usize> = (0..study.plan.arms.len()).collect();
+    let replicas = study.plan.replay.replicas;
+    tell_open(study, &[])?;
+    let mut visitor = Visitor::new(station, case);
+    let mut reason = INTERRUPTED;
+    signals::was_suspended();
+    let visited = |journal: &Journal| journal.cases[case].verified.len();
+    while !journal.cases[case].has_failed() && visited(journal) < until as usize * arms.len() {
+        if visited(journal) % arms.len() != 0 {
+            journal.abandon(case, Stage::Verify, 0, reason)?;
+        }
+        until_trouble((visited(journal) / arms.len()) as u32..until, |number| {
+            let replica = replicas.map(|_| number + 1);
+            let stage = Stage::Verify;
+            visitor.round(
+                journal,
+                &Round { stage, number, replica, arms: &arms, padding: 0, series: &[] },
+            )
+        })?;
+        reason = SUSPENDED;
+    }
+    Ok(())
+}
+
+/// Warms up and times a verified case, from its first unfinished block to its end, or up to the
+/// round `until`.
+fn time_case(
+    station: &mut Station,
+    journal: &mut Journal,
+    schedule: &Schedule,
+    case: usize,
+    until: u32,
+) -> Result<()> {
+    let (study, planned) = (station.study, &schedule.cases[case]);
+    let (plan, progress) = (&study.plan, &study.progress);
+    let rounds_left = |journal: &Journal| {
+        planned.rounds.len() as u64 - u64::from(journal.cases[case].finished_rounds(plan))
+    };
+    let round_ns = schedule::round_ns(&journal.cases[case]);
+    let at_most = if planned.looks.len() > 1 { "at most " } else { "" };
+    progress.working_on(|| {
+        format!("{}: {at_most}{}", planned.case, count(rounds_left(journal), "round"))
+    });
+    let verified = &journal.cases[case].verified;
+    station.unblocked = verified.iter().any(|it| it.python.as_ref().is_some_and(|seen| seen.waits));
+    let block = order::block_rounds(&plan.replay.order);
+    let mut visitor = Visitor::new(station, case);
+    let mut reason = INTERRUPTED;
+    // Since when the host has been watched; absent until the arms are warm.
+    let mut watched = None;
+    signals::was_suspended();
+    let mut awaited = None;
+    loop {
+        let judge = Judge::of(plan, schedule, &journal.cases, case);
+        if !judge.is_open() {
+            progress.advance(round_ns * rounds_left(journal));
+            break;
+        }
+        if journal.cases[case].finished_rounds(plan) >= until {
+            break;
+        }
+        let series = match awaited.take().filter(|_| !judge.is_at_look()) {
+            Some(series) => awaited.insert(series),
+            None => awaited.insert(narrow(study, judge, &planned.series)?),
+        };
+        let start = journal.cases[case].finished_rounds(plan);
+        if journal.cases[case].has_reached(start) {
+            journal.abandon(case, Stage::Replay, start, reason)?;
+        }
+        reason = SUSPENDED;
+        let since = match &watched {
+            Some(since) => since,
+            None if lead_in(&mut visitor, journal, plan, planned, case, series)? == Ended::Done => {
+                watched.insert(Totals::now())
+            }
+            None => continue,
+        };
+        let ended = until_trouble(start..start + block, |number| {
+            let (arms, padding) = scheduled(plan, planned, number);
+            let (stage, replica) = (Stage::Replay, order::replica(plan, number));
+            visitor.round(journal, &Round { stage, number, replica, arms: &arms, padding, series })
+        })?;
+        if ended == Ended::Suspended {
+            progress.note(&format!("{SUSPENDED}, so the block that it was in starts again"));
+            watched = None;
+            continue;
+        }
+        progress.advance(round_ns * u64::from(block));
+        if since.at.elapsed() >= CHECKPOINT {
+            checkpoint(journal, since, &planned.case)?;
+            watched = Some(Totals::now());
+        }
+    }
+    let Some(since) = watched else { return journal.sync() };
+    if plan.qualification == Qualification::Qualified
+        && journal.cases.iter().all(|case| case.host.cpu_ns == 0)
+    {
+        std::thread::sleep(LEAST_WATCH.saturating_sub(since.at.elapsed()));
+    }
+    checkpoint(journal, &since, &planned.case)
+}
+
+/// The series that are still open. Where each benchmark stops by itself, the commands are told.
+fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a Series>> {
+    let endings = judge.endings();
+    let open = Vec::from_iter(all.iter().filter(|it| endings[&judge.stops_with(it)].is_none()));
+    let names = endings.iter().filter_map(|(name, ending)| name.filter(|_| ending.is_none()));
+    let names = Vec::from_iter(names.filter(|_| open.len() < all.len()));
+    if !names.is_empty() {
+        let (left, of) = (names.len(), count(endings.len(), "benchmark"));
+        study.progress.working_on(|| format!("{}: {left} of {of} still open", judge.schedule.case));
+    }
+    tell_open(study, &names)?;
+    Ok(open)
+}
+
+/// With no names, all benchmarks are open.
+fn tell_open(study: &Study, names: &[&str]) -> Result<()> {
+    let Some(path) = study.open_benchmarks() else { return Ok(()) };
+    let lines = String::from_iter(names.iter().flat_map(|name| [name, "\n"]));
+    fs::write(&path, lines).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Warms the arms up, and times the steps' own binaries if that is still to do.
+fn lead_in(
+    visitor: &mut Visitor,
+    journal: &mut Journal,
+    plan: &Plan,
+    planned: &CaseSchedule,
+    case: usize,
+    series: &[&Series],
+) -> Result<Ended> {
+    let (arms, replica) = (Vec::from_iter(0..plan.arms.len()), order::replica(plan, 0));
+    let warmed = until_trouble(0..plan.replay.warmup_visits, |number| {
+        let stage = Stage::Warmup;
+        visitor
+            .round(journal, &Round { stage, number, replica, arms: &arms, padding: 0, series: &[] })
+    })?;
+    if warmed != Ended::Done
+        || plan.cases[case].as_built.is_empty()
+        || journal.cases[case].has_as_built()
+    {
+        return Ok(warmed);
+    }
+    until_trouble(0..AS_BUILT_ROUNDS, |number| {
+        let (arms, padding) = scheduled(plan, planned, number % planned.rounds.len() as u32);
+        let stage = Stage::AsBuilt;
+        visitor
+            .round(journal, &Round { stage, number, replica: None, arms: &arms, padding, series })
+    })
+}
+
+/// The arms of a round, and its padding.
+fn scheduled(plan: &Plan, planned: &CaseSchedule, round: u32) -> (Vec<usize>, u32) {
+    let arms = planned.rounds[round as usize].iter().filter_map(|arm| plan.arm_index(arm));
+    (arms.collect(), planned.padding[(round / order::block_rounds(&plan.replay.order)) as usize])
+}
+
+fn until_trouble(rounds: Range<u32>, round: impl FnMut(u32) -> Result<Ended>) -> Result<Ended> {
+    rounds.map(round).find(|ended| !matches!(ended, Ok(Ended::Done))).unwrap_or(Ok(Ended::Done))
+}
+
+fn checkpoint(journal: &mut Journal, since: &Totals, case: &str) -> Result<()> {
+    journal.append(vec![Event::Host(Totals::now().since(since, case)).into()])?;
+    journal.sync()
+}

@@ -1,0 +1,113 @@
+//! The end of a run: tidy the cohort, write the results, audit it and seal it.
+
+use std::collections::HashMap;
+use std::fs;
+
+use anyhow::{Context, Result};
+use oneknob_format::cohort::{self, tree};
+use oneknob_format::error::Code;
+use oneknob_format::records::{
+    Gate, Provenance, RunStatus, Schedule, Undecided, Work, software_of,
+};
+use oneknob_format::sealed::Sealed;
+use oneknob_study::analysis::{self, Facts};
+
+use super::{Auditor, Ending, secrets};
+use crate::capture::{discard, drop_scratch};
+use crate::exec::patterns;
+use crate::exec::study::Study;
+use crate::provenance;
+use crate::replay::journal::Journal;
+use crate::sys::{host, signals};
+
+/// Writes the results, and returns the provenance but for the audit.
+pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<Provenance> {
+    study.progress.begin("audit", 1);
+    study.progress.working_on(|| "rehashing every file and recomputing every figure".to_owned());
+    study.record([])?;
+    drop_unclaimed_outputs(study, &journal)?;
+    drop_unclaimed_results(study)?;
+    let results = analysis::compute(&facts(study)?, &schedule, &journal.cases);
+    let software = software_of(journal.cases.iter().flat_map(|case| &case.verified));
+    let stored = journal.into_stored();
+    tree::remove(&study.cohort.path(cohort::WORK)).context("cannot remove the work directory")?;
+    study.cohort.write(cohort::RESULTS, &results)?;
+    Ok(provenance::draft(study, &stored, software, &results))
+}
+
+fn facts(study: &Study) -> Result<Facts<'_>> {
+    let (plan, ledger) = (&study.plan, &study.ledger);
+    let mut predicted = HashMap::new();
+    if let Some(model) = &plan.model {
+        let tasks = plan.tasks.iter().filter(|task| task.name == "model");
+        let steps = tasks.filter(|task| matches!(task.work, Work::Step(_)));
+        for id in steps.map(|task| &task.id).filter(|id| ledger.succeeded(id)) {
+            let printed = fs::read(study.cohort.path(cohort::task_log_path(id, "stdout")))?;
+            let number = patterns::prediction(model, &printed).context(id.clone())?;
+            predicted.insert(id.clone(), number);
+        }
+    }
+    Ok(Facts {
+        plan,
+        tasks: ledger.tasks(),
+        nodes: ledger.nodes(),
+        failures: ledger.failures(),
+        predicted,
+        clock_step_ns: host::clock_step_ns(),
+        page_bytes: host::page_bytes(),
+    })
+}
+
+/// The audit reads everything anew, so the run first lets go of its own copy.
+pub fn seal(study: Study, mut draft: Provenance, audit: Auditor) -> Result<Ending> {
+    let (cohort, progress) = study.close();
+    let audit = audit(&cohort);
+    signals::check()?;
+    cohort.write(cohort::AUDIT, &audit)?;
+    draft.secrets = secrets::inherited(&cohort, &draft.artifacts).unwrap_or_default();
+    draft.secrets.extend(secrets::holders_of_secrets(&cohort, &draft.artifacts)?);
+    provenance::seal(&cohort, draft, &audit)?;
+    progress.end();
+    let sealed = Sealed::fresh(&cohort)?;
+    Ok(Ending { code: exit_code(&sealed), sealed: Some(sealed) })
+}
+
+fn exit_code(Sealed { plan, results, audit, .. }: &Sealed) -> Code {
+    match results.gate {
+        _ if !audit.passed => Code::Audit,
+        _ if results.status == RunStatus::Failed => Code::Failed,
+        Some(Gate::Tripped) => Code::Gate,
+        Some(Gate::Undecided) if plan.analysis.undecided == Undecided::Fail => Code::Undecided,
+        _ => Code::Done,
+    }
+}
+
+/// Removes stored files that no visit names, as those of a visit that was interrupted. After a
+/// loss of power they may not even hold what their names say.
+pub fn drop_unclaimed_outputs(study: &Study, journal: &Journal) -> Result<()> {
+    for dir in [cohort::OUTPUTS, cohort::VISIT_LOGS] {
+        for entry in fs::read_dir(study.cohort.path(dir)).into_iter().flatten() {
+            let entry = entry?;
+            if !journal.stored.contains_key(&format!("{dir}/{}", entry.file_name().display())) {
+                tree::remove(&entry.path()).with_context(|| format!("cannot tidy {dir}"))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Removes scratch paths, and all that an interrupted task left which never ran again.
+fn drop_unclaimed_results(study: &Study) -> Result<()> {
+    for task in &study.plan.tasks {
+        match (study.ledger.task(&task.id), study.plan.step_of(task)) {
+            (None, _) => discard(study, task)?,
+            (Some(done), Some(step))
+                if done.receipt.sha256.is_some() && !step.scratch.is_empty() =>
+            {
+                drop_scratch(step, &study.cohort.path(&task.id))?
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

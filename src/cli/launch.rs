@@ -1,0 +1,89 @@
+//! Running the study that a command such as `vs` has planned, and getting its results back.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use oneknob_format::cohort::Cohort;
+use oneknob_format::error::{Code, Error, error};
+use oneknob_format::records::ExecutorKind;
+use oneknob_format::sealed::Sealed;
+use oneknob_format::text::{plain, shell_word};
+use oneknob_runner::cache::Cache;
+use oneknob_runner::run::{self, Ending, Founding, Held, Settings, Until};
+use oneknob_runner::sys::disk;
+
+use super::load::Loaded;
+use super::warn;
+
+/// A run that has come to its end.
+pub struct Finished {
+    pub code: Code,
+    /// Of its cohort, as the user would write it.
+    pub path: PathBuf,
+    pub sealed: Sealed,
+}
+
+/// For a run through all stages.
+pub fn settings(cache: bool, quiet: bool) -> Result<Settings> {
+    Ok(Settings {
+        jobs: None,
+        until: Until::Audit,
+        reuse: None,
+        cache: cache.then(Cache::locate).transpose()?,
+        quiet,
+        audit: oneknob_audit::before_seal,
+    })
+}
+
+/// For a run on this machine that reruns nothing.
+pub fn founding(loaded: Loaded, keep_going: bool) -> Founding {
+    let Loaded { plan, text: manifest, dir: origin } = loaded;
+    Founding { plan, manifest, origin, parent: None, executor: ExecutorKind::Local, keep_going }
+}
+
+/// Makes a cohort in `out`, or else under `runs/`, and takes it to its seal.
+pub fn launch(founding: Founding, out: Option<&Path>, settings: Settings) -> Result<Finished> {
+    let (held, path) = run::create(founding, out)?;
+    let Ending { code, sealed } = drive(held, &path, settings)?;
+    Ok(Finished { code, path, sealed: sealed.context("the run stopped before its seal")? })
+}
+
+/// The same for commands that run in the current directory and may search it. The cohort is made
+/// elsewhere, and comes under `runs/` once it is complete.
+pub fn launch_aside(founding: Founding, settings: Settings) -> Result<Finished> {
+    let aside = tempfile::Builder::new().prefix("oneknob-").tempdir();
+    let aside =
+        aside.context(error!("cannot make a temporary directory"; help: "name one with --out"))?;
+    let aside = aside.keep();
+    // This removes the directory only if no cohort was begun in it.
+    let mut finished = launch(founding, Some(&aside), settings)
+        .inspect_err(|_| drop(std::fs::remove_dir(&aside)))?;
+    if matches!(finished.code, Code::Done | Code::Gate | Code::Undecided) {
+        match run::move_under_runs(&finished.sealed.cohort, &finished.sealed.plan.name) {
+            Ok(path) => (finished.sealed.cohort, finished.path) = (Cohort::at(&path)?, path),
+            Err(error) => warn(&plain(&format!("cannot write under runs/: {error:#}"))),
+        }
+    }
+    Ok(finished)
+}
+
+/// Drives the cohort, which the user knows as `path`.
+pub fn drive(held: Held, path: &Path, settings: Settings) -> Result<Ending> {
+    run::drive(held, settings).map_err(|error| with_remedy(error, path))
+}
+
+pub fn resume_line(path: &Path) -> String {
+    format!("`oneknob resume {}`", shell_word(&path.to_string_lossy()))
+}
+
+/// Says how to go on with the work in `path` after the runner's own trouble.
+pub fn with_remedy(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    let told = Error::of(&error);
+    let first = match () {
+        () if matches!(told.code, Code::Signal(_)) => "",
+        () if told.code != Code::Failed => return error,
+        () if disk::lacks_room(&error) => "make room on the disk, and ",
+        () => "mend that, and ",
+    };
+    told.help(format!("finished work is kept; {first}go on with {}", resume_line(path))).into()
+}
