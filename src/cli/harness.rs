@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use oneknob_format::error::Code;
-use oneknob_format::records::Format;
-use oneknob_harness::drive::{
-    self, Build, TIME, Visit, cargo, criterion, go, google, libtest, open_benchmarks, pytest,
-};
+use oneknob_format::error::fail;
+use oneknob_format::text::shell_word;
+use oneknob_harness::drive::{Build, Request, TIME, open_benchmarks};
+use oneknob_harness::{Harness, harnesses, recorded_start};
 use oneknob_runner::measure::PURPOSE;
 use regex::Regex;
 
-use crate::project::{Harness, duration};
+use crate::project::duration;
 
 /// In a manifest: build a project's own benchmarks, or time them once
 ///
@@ -30,7 +31,8 @@ pub struct Args {
 enum Command {
     /// Build the benchmarks, and list them under .oneknob/
     Build {
-        harness: Harness,
+        #[arg(value_parser = harness_names())]
+        harness: &'static dyn Harness,
         /// The project's directory
         #[arg(long, default_value = ".")]
         dir: PathBuf,
@@ -40,7 +42,8 @@ enum Command {
     },
     /// Run the listed benchmarks that $ONEKNOB_OPEN names, or all of them
     Run {
-        harness: Harness,
+        #[arg(value_parser = harness_names())]
+        harness: &'static dyn Harness,
         /// The least time to measure each, after its warm-up
         #[arg(long, value_name = "DURATION", default_value = TIME, value_parser = duration)]
         time: Duration,
@@ -69,39 +72,39 @@ enum Command {
     },
 }
 
+fn harness_names() -> impl TypedValueParser<Value = &'static dyn Harness> {
+    let name = |harness: &&dyn Harness| harness.format().to_string();
+    PossibleValuesParser::new(harnesses::ALL.iter().map(name)).try_map(move |typed| {
+        harnesses::ALL
+            .iter()
+            .copied()
+            .find(|it| name(it) == typed)
+            .ok_or("there is no such harness")
+    })
+}
+
 pub fn run(args: Args) -> Result<Code> {
     match args.command {
         Command::Build { harness, dir, args } => {
-            let build = Build { dir: &dir, args: &args };
-            match harness {
-                Harness::Criterion => criterion::let_visits_set_group_times(&build)
-                    .and_then(|()| cargo::build(&build, Format::Criterion)),
-                Harness::Libtest => cargo::build(&build, Format::Libtest),
-                Harness::Go => go::build(&build),
-                Harness::PytestBenchmark => pytest::build(&build),
-                Harness::GoogleBenchmark => google::build(&build),
-            }
+            harness.build(&Build { dir: &dir, args: &args })?
         }
         Command::Run { harness, time, filter, exclude, only, quick: _, args } => {
-            let only = only.or_else(|| std::env::var(drive::ONLY).ok());
+            let only = only.or_else(|| std::env::var("ONEKNOB_ONLY").ok());
             let open = only.map_or_else(open_benchmarks, |name| Ok(vec![name]))?;
-            let visit = Visit {
-                time: time_for(time),
-                filter: filter.as_deref(),
-                exclude,
-                open,
-                args: &args,
-            };
-            match harness {
-                Harness::Criterion => criterion::visit(&visit),
-                Harness::Libtest => libtest::visit(&visit),
-                Harness::Go => go::visit(&visit),
-                Harness::PytestBenchmark => pytest::visit(&visit),
-                Harness::GoogleBenchmark => google::visit(&visit),
+            let (time, filter, args) = (time_for(time), filter.as_deref(), &args[..]);
+            let request = Request { time, filter, exclude, open, args, ..Request::default() };
+            harness.run(&request)?;
+            if let Some(filter) =
+                filter.filter(|_| request.open.is_empty() && !request.has_match.get())
+            {
+                fail!(
+                    "no benchmark was selected";
+                    help: "--filter {} must match a benchmark that both sides have", shell_word(filter)
+                );
             }
         }
-        Command::Record { program, .. } => super::print(cargo::started(program)?),
-    }?;
+        Command::Record { program, .. } => super::print(recorded_start(program)?)?,
+    }
     Ok(Code::Done)
 }
 

@@ -93,9 +93,8 @@ fn plan_for(purpose: Purpose, text: &[u8], path: &Path, selection: &Selection) -
     let mut problems = Problems::default();
     let manifest = manifest::parse(text, &selection.set, &mut problems);
     let plan = manifest.and_then(|manifest| plan::build(&manifest, &request, &mut problems));
-    // The user has not seen this manifest, and the report says the second again.
-    let is_idle = |message: &str| message == plan::ALONE || message.ends_with(plan::NO_VERDICT);
-    problems.found.retain(|problem| purpose != Purpose::Time || !is_idle(&problem.message));
+    // Timing one command, or a few runs, is what the user asked for.
+    problems.found.retain(|problem| purpose != Purpose::Time || !problem.is_about_verdicts);
     let path = path.to_string_lossy();
     let _ = write!(anstream::stderr(), "{}", manifest::render(&problems, &path));
     match plan {

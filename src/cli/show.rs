@@ -6,7 +6,7 @@ use anyhow::Result;
 use oneknob_format::cohort::Cohort;
 use oneknob_format::error::Code;
 use oneknob_format::sealed::Sealed;
-use oneknob_harness::readings;
+use oneknob_harness::harnesses::parser;
 use oneknob_report::show;
 
 /// Show where a cohort or one of its files came from, or the command that an arm ran
@@ -38,9 +38,13 @@ pub fn run(Args { cohort, path, case, arm, under }: Args) -> Result<Code> {
     match (path, [case.as_deref(), arm.as_deref(), under.as_deref()]) {
         (Some(path), _) => super::print_styled(&show::lineage(&sealed, &path)?)?,
         (None, [None, None, None]) => super::print_styled(&show::overview(&sealed))?,
-        (None, [case, arm, under]) => {
-            super::print(show::script(&sealed, readings::environment, case, arm, under)?)?
-        }
+        (None, [case, arm, under]) => super::print(show::script(
+            &sealed,
+            |format, command, to| parser(format).steering(command, to),
+            case,
+            arm,
+            under,
+        )?)?,
     }
     Ok(Code::Done)
 }

@@ -15,7 +15,7 @@ use oneknob_study::manifest::{self, Manifest, Rule};
 use super::launch::{Finished, founding, launch, settings};
 use super::load::{Loaded, Selection, plan_of};
 use crate::project::{Base, Checkout, Flags, Project, REVISION, Side};
-use oneknob_format::text::{plain, shell_word};
+use oneknob_format::text::plain;
 pub use oneknob_runner::run::hide_runs;
 use oneknob_runner::source::WORKTREE;
 use oneknob_runner::sys::replace::Replacement;
@@ -172,7 +172,7 @@ fn announce(project: &Project, base: &Base) -> Result<()> {
 
 /// What to do about an ending that is particular to comparing revisions.
 fn advice(sealed: &Sealed, base: &Base, project: &Project) -> Vec<String> {
-    let (head, filter) = (head_words(project), project.filter());
+    let head = head_words(project);
     let (results, mut advice) = (&sealed.results, Vec::new());
     let has_failed = |rev: &str| {
         let mut tasks = sealed.plan.tasks.iter().filter(|task| task.name == "build");
@@ -194,16 +194,6 @@ fn advice(sealed: &Sealed, base: &Base, project: &Project) -> Vec<String> {
         (false, true) => advice.push(format!("{head} does not build. If it does in your checkout: {ignored}")),
         (true, true) => advice.push(format!("neither the base nor {head} builds. If your checkout does: {ignored}")),
         (false, false) => {}
-    }
-    let is_empty = |message: &str| {
-        ["reported nothing", "no benchmark was selected"].iter().any(|it| message.contains(it))
-    };
-    if let (Some(filter), true) = (filter, results.failures.iter().any(|it| is_empty(&it.message)))
-    {
-        advice.push(format!(
-            "--filter {} must match a benchmark that both sides have",
-            shell_word(filter)
-        ));
     }
     let any = |change| results.unmatched.iter().any(|row| row.change == change);
     if any(Presence::Added) {

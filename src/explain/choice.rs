@@ -7,13 +7,15 @@ use anyhow::Result;
 use oneknob_format::error::refuse;
 use oneknob_format::privacy;
 use oneknob_format::records::{
-    ArmRole, Comparison, Format, Invocation, Kind, Setup, Subject, Text, Verdict,
+    ArmRole, Comparison, Invocation, Kind, Setup, Subject, Text, Verdict,
 };
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::nanoseconds_in;
+use oneknob_harness::Toolchain;
+use oneknob_harness::harnesses::{of_format, parser};
 use oneknob_report::functions::is_work;
 
-use super::{Brief, Iteration, Profiler, pace};
+use super::{Brief, Iteration, Profiler};
 
 /// What the user has asked for.
 #[derive(clap::Args, Default, PartialEq)]
@@ -54,9 +56,7 @@ pub fn choose<'a>(parent: &'a Sealed, wish: &Wish) -> Result<(&'a Comparison, Br
     };
     let is_paced = match plan.measure.kind {
         Kind::Process => false,
-        Kind::Reported => {
-            !matches!(plan.measure.format, Format::Lines | Format::Regex | Format::ChromeTrace)
-        }
+        Kind::Reported => parser(plan.measure.format).is_of_harness(),
         _ => true,
     };
     if is_paced && profiler == Profiler::Callgrind && plan.measure.kind != Kind::Native {
@@ -90,7 +90,9 @@ pub fn choose<'a>(parent: &'a Sealed, wish: &Wish) -> Result<(&'a Comparison, Br
     };
     let has_others = of_case().any(|value| value.benchmark != row.benchmark);
     let args = match &row.benchmark {
-        Some(name) if wish.args.is_empty() && has_others => pace::only(plan.measure.format, name),
+        Some(name) if wish.args.is_empty() && has_others => {
+            of_format(plan.measure.format).map(|it| it.arguments_for(name)).unwrap_or_default()
+        }
         _ => wish.args.clone(),
     };
     // About 2000 samples of a visit, as far as that does not slow it much.
@@ -175,6 +177,6 @@ fn is_python(parent: &Sealed, setup: &Setup) -> bool {
     let (Invocation::Argv(programs) | Invocation::Shell { programs, .. }) = &program.command.run;
     let first = programs.first().map(|word| word.fill(|late| parent.resolve(late)));
     let name = first.as_deref().and_then(|path| Path::new(path).file_name()?.to_str());
-    parent.plan.measure.format == Format::PytestBenchmark
+    of_format(parent.plan.measure.format).is_some_and(|it| it.toolchain() == Toolchain::Python)
         || name.is_some_and(|name| name.starts_with("python") || name.ends_with(".py"))
 }

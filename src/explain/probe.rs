@@ -97,10 +97,7 @@ pub fn visit(dir: &Path, arm: &str, replica: Option<u32>) -> Result<(Brief, Stac
 
     let entry = entry(&study, setup(&study.plan, arm, replica)?)?;
     study.profiler = profiler::wrapper(&brief, &profiles, entry.as_deref())?;
-    if let Some(open) = study.open_benchmarks() {
-        let names = brief.iteration.iter().flat_map(|iteration| &iteration.benchmark);
-        fs::write(open, String::from_iter(names.map(|name| format!("{name}\n"))))?;
-    }
+    study.ask_for(&[])?;
     let (case, stage) = (brief.case.as_str().into(), Stage::Replay);
     let mut visit = Visit { stage, case, arm: arm.into(), replica, ..Visit::default() };
     let mut station = Station::open(&study)?;

@@ -4,11 +4,12 @@ mod ignored;
 
 use anyhow::Result;
 use oneknob_harness::drive::WARM;
+use oneknob_harness::project::Suite;
+use oneknob_harness::{Toolchain, workspace_root};
 use oneknob_study::manifest::{Manifest, Put, Run, Step, escaped};
 
 use super::Project;
 use super::command::quoted;
-use super::detect::{Suite, workspace_root};
 use super::study::path_source;
 
 impl Project {
@@ -21,16 +22,15 @@ impl Project {
         base: &str,
         commits: &[String],
     ) -> Result<()> {
-        let harness = suite.harness;
-        let lock =
-            harness.is_cargos().then(|| self.shared_lock(manifest, suite, base, commits)).flatten();
+        let is_cargos = self.toolchain() == Some(Toolchain::Cargo);
+        let lock = is_cargos.then(|| self.shared_lock(manifest, suite, base, commits)).flatten();
         let lent = self.lend(manifest, commits)?;
         let before = Vec::from_iter(lock.into_iter().chain(self.lend_settings(manifest)?));
         let mut step = match self.flags.build.is_none() && before.is_empty() && lent.is_empty() {
             true => Step { run: Run::words(build), ..self.bare_build() },
             false => self.own_build(before, [lent, vec![script_of(&build)]].concat()),
         };
-        if harness.is_cargos() {
+        if is_cargos {
             step.incremental = vec![WARM.into()];
         }
         manifest.steps.put("build", step);
@@ -59,7 +59,7 @@ impl Project {
         base: &str,
         commits: &[String],
     ) -> Option<String> {
-        let root = workspace_root(&self.checkout, &suite.dir);
+        let root = workspace_root(&self.checkout.tree(), &suite.dir);
         let lock = format!("{root}Cargo.lock");
         if commits.iter().all(|commit| self.checkout.has_at(commit, &lock)) {
             return None;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use oneknob_format::cohort::is_cohort;
 use oneknob_format::error::{Code, Error, refuse};
 use oneknob_format::privacy::files::looks_like_credential;
+use oneknob_harness::project::Tree;
 use oneknob_runner::source::{Repository, WORKTREE};
 
 pub struct Checkout {
@@ -84,9 +85,8 @@ impl Checkout {
         self.top().join(path)
     }
 
-    /// `dir` and each directory above it, up to the top.
-    pub(super) fn upwards(dir: &str) -> impl Iterator<Item = &str> {
-        dir.rmatch_indices('/').map(|(end, _)| &dir[..=end]).chain([""])
+    pub(super) fn tree(&self) -> Tree<'_> {
+        Tree { top: self.top(), here: &self.here, files: &self.files }
     }
 
     /// Empty if there is no such file.

@@ -5,14 +5,14 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use oneknob_format::error::refuse;
-use oneknob_format::text::shell_word;
+use oneknob_format::text::{shell_word, some_of};
 use oneknob_harness::programs::{WRAPPERS, find_program, is_machine_code, is_program};
+use oneknob_harness::project::upwards;
 use oneknob_study::manifest::{Manifest, Put, escaped, escaped_from_home};
 use walkdir::WalkDir;
 
-use super::edits::some_of;
+use super::Project;
 use super::study::path_source;
-use super::{Checkout, Project};
 
 /// A word in a manifest's script.
 pub(super) fn quoted(word: &str) -> String {
@@ -86,7 +86,7 @@ impl Project {
     /// The virtual environment that a path lies in.
     fn environment_of<'p>(&self, path: &'p str) -> Option<&'p str> {
         let is_marked = |dir: &&str| self.checkout.path(dir).join("pyvenv.cfg").exists();
-        Some(Checkout::upwards(path).find(is_marked)?.trim_end_matches('/'))
+        Some(upwards(path).find(is_marked)?.trim_end_matches('/'))
     }
 
     /// Whether a path is a program in machine code, or an ignored directory that holds one. Only a
@@ -112,8 +112,7 @@ impl Project {
     pub(super) fn lend(&self, manifest: &mut Manifest, commits: &[String]) -> Result<Vec<String>> {
         let (checkout, mut lent) = (&self.checkout, Vec::new());
         let in_submodule = |path: &str| {
-            Checkout::upwards(path)
-                .any(|dir| !dir.is_empty() && checkout.path(dir).join(".git").exists())
+            upwards(path).any(|dir| !dir.is_empty() && checkout.path(dir).join(".git").exists())
         };
         let is_lacked = |path: &String| commits.iter().any(|commit| !checkout.has_at(commit, path));
         let mut paths = self.named_paths(0);
@@ -139,10 +138,10 @@ impl Project {
             format!(
                 "git ignores {}, so each side that does not build it uses the checkout's. That is \
                  right for an input, and wrong for anything made from the code",
-                some_of(&ignored)
+                some_of(&ignored, 3)
             )
         }));
-        if self.suite.as_ref().is_none_or(|suite| suite.python.is_some()) {
+        if self.suite.as_ref().is_none_or(|suite| suite.interpreter.is_some()) {
             paths.extend(self.generated_versions());
         }
         for (path, number) in paths.iter().zip(1..) {

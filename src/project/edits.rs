@@ -1,24 +1,14 @@
 //! Telling whether the benchmarks themselves differ between two revisions.
 
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::Result;
+use oneknob_format::text::some_of;
+use oneknob_harness::Edit;
+use oneknob_harness::source_text::squeezed;
 use oneknob_runner::measure::is_test_support;
-use regex::Regex;
 
-use super::detect::defines;
-use super::{Harness, Project};
-
-const MOST_NAMED: usize = 3;
-
-pub(super) fn some_of(paths: &[String]) -> String {
-    let named = paths[..paths.len().min(MOST_NAMED)].join(", ");
-    match paths.len().saturating_sub(MOST_NAMED) {
-        0 => named,
-        more => format!("{named} and {more} more"),
-    }
-}
+use super::Project;
 
 impl Project {
     /// What a report must say if the code or the data of a benchmark was edited after `old`.
@@ -38,38 +28,25 @@ impl Project {
             if named.iter().any(|it| path == it || path.starts_with(&format!("{it}/"))) {
                 return differs();
             }
-            let is_apart = is_benchmark_directory(path);
-            match self.harness() {
-                Some(Harness::Libtest)
-                    if path.ends_with(".rs") && !is_apart && !is_compiled_in(path, &benchmarks) =>
-                {
-                    let [old, new] = texts().map(|text| bench_functions(&text));
-                    old.iter().any(|function| !new.contains(function))
-                }
-                Some(harness) => {
-                    let dir = self.suite.as_ref().map_or("", |suite| &suite.dir);
-                    if harness == Harness::Go && path.ends_with("_test.go") {
-                        let [old, new] = texts().map(|text| without_go_tests(&text));
-                        return self.is_beside_benchmarks(path) && old != new;
-                    }
-                    let is_own = || {
-                        is_apart
-                            || is_compiled_in(path, &benchmarks)
-                            || defines(harness, path, || {
-                                self.checkout.text_at(old, path).unwrap_or_default()
-                            })
-                    };
-                    path.starts_with(dir) && is_own() && differs()
-                }
-                None => false,
-            }
+            let Some(harness) = self.harness else { return false };
+            let serves_benchmarks =
+                is_benchmark_directory(path) || is_compiled_in(path, &benchmarks);
+            let is_beside_benchmarks = self.is_beside_benchmarks(path);
+            let edit = Edit { path, texts: &texts, serves_benchmarks, is_beside_benchmarks };
+            harness.is_benchmark_edit(&edit).unwrap_or_else(|| {
+                let dir = self.suite.as_ref().map_or("", |suite| &suite.dir);
+                let old_text = || self.checkout.text_at(old, path).unwrap_or_default();
+                path.starts_with(dir)
+                    && (serves_benchmarks || harness.defines(path, &old_text))
+                    && differs()
+            })
         });
         Ok((!edited.is_empty()).then(|| {
             format!(
                 "the benchmark's own code or data was edited ({}), so the two sides may not do the same \
                  work, and a difference may be no change in speed. To be sure, commit that edit by itself \
                  and compare with that commit",
-                some_of(&edited)
+                some_of(&edited, 3)
             )
         }))
     }
@@ -104,28 +81,12 @@ fn is_compiled_in(path: &str, sources: &[String]) -> bool {
     sources.iter().flat_map(|source| source.lines()).any(names_it)
 }
 
-/// The benchmarks and helpers of a Go test file, as `gofmt` lays it out, and without its imports.
-fn without_go_tests(source: &str) -> String {
-    static OTHERS: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?ms)^(?:func (?:Test|Example|Fuzz)\w*\((?:[tf] \*|\))|import\b)(?:[^\n]*[{(]\r?\n.*?^[})]|[^\n]*)";
-        Regex::new(pattern).expect("a fixed pattern")
-    });
-    squeezed(&OTHERS.replace_all(source, ""))
-}
-
 fn is_benchmark_directory(path: &str) -> bool {
     let is_named = |dir| ["bench", "benches", "benchmark", "benchmarks"].contains(&dir);
     path.rsplit('/').skip(1).any(is_named) && !path.ends_with(".md")
 }
 
-/// Text without its spacing and its lines of comment, so that formatting is no edit.
-fn squeezed(text: &str) -> String {
-    let is_comment =
-        |line: &&str| ["//", "# "].iter().any(|mark| line.trim_start().starts_with(mark));
-    text.lines().filter(|line| !is_comment(line)).flat_map(str::split_whitespace).collect()
-}
-
-/// The same for Python, in which indentation is part of the code.
+/// Like [`squeezed`] for Python, in which indentation is part of the code.
 fn with_indents(text: &str) -> String {
     let line = |line: &str| {
         let (code, indent) = (squeezed(line), line.len() - line.trim_start().len());
@@ -134,32 +95,9 @@ fn with_indents(text: &str) -> String {
     text.lines().filter_map(line).collect()
 }
 
-/// Each `#[bench]` function, in a file that may also hold the code under test.
-fn bench_functions(source: &str) -> Vec<String> {
-    let function = |rest: &str| {
-        let mut depth = 0;
-        let end = rest.find(|c| {
-            depth += i32::from(c == '{') - i32::from(c == '}');
-            c == '}' && depth == 0
-        });
-        rest[..end.unwrap_or(rest.len())].to_owned()
-    };
-    squeezed(source).split("#[bench]").skip(1).map(function).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_go_helper_is_told_from_the_tests_around_it() {
-        let source = "package p\nimport (\n\t\"a\"\n)\nfunc TestA(t *testing.T) {\n\tif x {\n\t}\n}\n\
-                      func input() int {\n\treturn 1\n}\nfunc ExampleB() {}\nfunc TestMain(m *testing.M) {}\n";
-        assert_eq!(
-            without_go_tests(source),
-            "packagepfuncinput()int{return1}funcTestMain(m*testing.M){}"
-        );
-    }
 
     #[test]
     fn data_and_test_helpers_that_are_compiled_in_count_and_the_library_does_not() {
@@ -185,11 +123,5 @@ mod tests {
     fn indentation_is_an_edit_of_python_and_spacing_is_not() {
         assert_eq!(with_indents("if a:\n  b = 1\n"), with_indents("if a:\n\n  # why\n  b=1"));
         assert_ne!(with_indents("if a:\n  b\n  c"), with_indents("if a:\n  b\nc"));
-    }
-
-    #[test]
-    fn a_bench_function_is_told_from_the_code_around_it() {
-        let source = "fn f() { 1 }\n#[bench]\nfn b(b: &mut B) {\n  // why\n  b.iter(|| { f() })\n}\nfn g() {}";
-        assert_eq!(bench_functions(source), ["fnb(b:&mutB){b.iter(||{f()})"]);
     }
 }

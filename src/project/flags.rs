@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use oneknob_format::error::refuse;
 use oneknob_format::records::Format;
+use oneknob_harness::{Harness, Toolchain, harnesses};
 use oneknob_study::manifest::{self, Fraction, Scalar, limits};
 
 #[derive(clap::Args, Clone, Default)]
@@ -63,6 +64,11 @@ fn checked<T>(
 }
 
 impl Flags {
+    /// A harness that has no build tool of its own can be paced through the user's command too.
+    pub(super) fn harness_of_command(&self) -> Option<&'static dyn Harness> {
+        harnesses::of_format(self.format?).filter(|it| it.toolchain() == Toolchain::Other)
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         if self.build.as_ref().is_some_and(|script| script.trim().is_empty()) {
             refuse!("--build is empty"; help: "give it a script, as in --build 'make -j2'");
@@ -79,7 +85,7 @@ impl Flags {
         if self.command.is_empty() {
             return Ok(());
         }
-        let is_paced = self.format == Some(Format::GoogleBenchmark);
+        let is_paced = self.harness_of_command().is_some();
         let idle = [
             ("--arg", !self.arg.is_empty()),
             ("--filter", self.filter.is_some() && !is_paced),

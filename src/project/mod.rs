@@ -7,10 +7,8 @@ mod base;
 mod build;
 mod checkout;
 mod command;
-mod detect;
 mod edits;
 mod flags;
-mod left_out;
 mod range;
 mod study;
 mod variables;
@@ -23,96 +21,66 @@ pub use study::{REVISION, Side, make_paths_relative};
 
 use anyhow::Result;
 use oneknob_format::error::refuse;
-use oneknob_format::records::Format;
-
-/// The harnesses whose benchmarks oneknob finds, builds and paces itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Harness {
-    Criterion,
-    Libtest,
-    Go,
-    PytestBenchmark,
-    GoogleBenchmark,
-}
-
-impl Harness {
-    const ALL: [Harness; 5] = [
-        Harness::Criterion,
-        Harness::Libtest,
-        Harness::Go,
-        Harness::PytestBenchmark,
-        Harness::GoogleBenchmark,
-    ];
-
-    fn format(self) -> Format {
-        match self {
-            Harness::Criterion => Format::Criterion,
-            Harness::Libtest => Format::Libtest,
-            Harness::Go => Format::Go,
-            Harness::PytestBenchmark => Format::PytestBenchmark,
-            Harness::GoogleBenchmark => Format::GoogleBenchmark,
-        }
-    }
-
-    fn title(self) -> &'static str {
-        match self {
-            Harness::Criterion => "Criterion",
-            Harness::Libtest => "libtest",
-            Harness::Go => "Go",
-            Harness::PytestBenchmark => "pytest-benchmark",
-            Harness::GoogleBenchmark => "Google Benchmark",
-        }
-    }
-
-    fn is_cargos(self) -> bool {
-        matches!(self, Harness::Criterion | Harness::Libtest)
-    }
-}
+use oneknob_format::text::some_of;
+use oneknob_harness::project::{Options, Suite};
+use oneknob_harness::{Harness, Toolchain, detect, harnesses};
 
 pub struct Project {
     pub checkout: Checkout,
     flags: Flags,
+    /// The one that `oneknob harness` paces: the suite's, or that of the user's command.
+    harness: Option<&'static dyn Harness>,
     /// `None` where the flags name a command.
-    suite: Option<detect::Suite>,
+    suite: Option<Suite>,
 }
 
 impl Project {
     /// Refuses flags that do not fit together, and a project with nothing to time.
     pub fn find(checkout: Checkout, flags: Flags) -> Result<Project> {
         flags.validate()?;
-        let harness = Harness::ALL.into_iter().find(|it| Some(it.format()) == flags.format);
-        let suite = match (flags.command.is_empty(), flags.format, harness) {
-            (false, ..) => None,
-            (true, Some(format), None) => refuse!(
+        if !flags.command.is_empty() {
+            return Ok(Project {
+                checkout,
+                harness: flags.harness_of_command(),
+                flags,
+                suite: None,
+            });
+        }
+        let wanted = flags.format.and_then(harnesses::of_format);
+        if let (Some(format), None) = (flags.format, wanted) {
+            refuse!(
                 "oneknob cannot find benchmarks in the format `{format}` by itself";
                 help: "name the command that reports them after `--`"
-            ),
-            (true, ..) => Some(detect::suite(&checkout, &flags, harness)?),
+            );
+        }
+        let options = Options {
+            args: &flags.arg,
+            exclude: flags.exclude.as_deref(),
+            has_build: flags.build.is_some(),
+            has_time: flags.time.is_some(),
         };
-        Ok(Project { checkout, flags, suite })
+        let (harness, suite) = detect::suite(&checkout.tree(), &options, wanted)?;
+        Ok(Project { checkout, flags, harness: Some(harness), suite: Some(suite) })
     }
 
-    pub fn filter(&self) -> Option<&str> {
-        self.flags.filter.as_deref()
+    /// That of the suite, where there is one.
+    fn toolchain(&self) -> Option<Toolchain> {
+        self.suite.as_ref().and(self.harness).map(Harness::toolchain)
     }
 
     /// What was found and what will run, a sentence or two each.
     pub fn summary(&self) -> Vec<String> {
         let built =
             self.flags.build.iter().map(|build| format!("Building each side with: {build}"));
-        let Some(suite) = &self.suite else {
+        let Some((suite, harness)) = self.suite.as_ref().zip(self.harness) else {
             let words =
                 self.flags.command.iter().map(|word| oneknob_format::text::shell_word(word));
             let timed = format!("Timing in each side's tree: {}", Vec::from_iter(words).join(" "));
             return built.chain([timed]).collect();
         };
-        let found = format!(
-            "Found {} benchmarks in {}",
-            suite.harness.title(),
-            edits::some_of(&suite.files)
-        );
+        let found = format!("Found {} benchmarks in {}", harness.title(), some_of(&suite.files, 3));
         let lines = [found].into_iter().chain(suite.remarks.iter().cloned());
         let lines = lines.chain(suite.left_out.iter().map(|what| format!("Leaving out {what}")));
-        lines.chain(built).chain([self.pace(suite)]).collect()
+        lines.chain(built).chain([self.pace(harness, suite)]).collect()
     }
 }

@@ -8,6 +8,10 @@ use oneknob_format::privacy::mask;
 use oneknob_format::records::{Format, Kind, PRINTED, Stop, Undecided};
 use oneknob_format::text::count;
 use oneknob_harness::drive::TIME;
+use oneknob_harness::harnesses::parser;
+use oneknob_harness::project::Suite;
+use oneknob_harness::readings::Stdout;
+use oneknob_harness::{Harness, Toolchain};
 use oneknob_runner::exec::command::SELF;
 use oneknob_runner::source::WORKTREE;
 use oneknob_study::manifest::{
@@ -15,14 +19,13 @@ use oneknob_study::manifest::{
     escaped_from_home,
 };
 
-use super::detect::{Suite, python_root};
-use super::{Flags, Harness, Project};
+use super::{Flags, Project};
 
 /// The knob that the arms differ in.
 pub const REVISION: &str = "rev";
 
-/// A visit of libtest is long, so it gets the fewest that give a hundred benchmarks an interval.
-const LIBTEST_REPLICAS: u32 = 12;
+/// For a harness whose visits cannot be shortened: the fewest that give a hundred benchmarks an interval.
+const FEW_REPLICAS: u32 = 12;
 /// Past this, what is still open differs between replicas or lies at the limit.
 const MOST_ROUNDS: u64 = 512;
 
@@ -64,21 +67,16 @@ impl Project {
             arm.set.put(REVISION, &*side.rev);
             manifest.arms.put(&side.name, arm);
         }
-        if self.harness().is_some() {
+        if self.harness.is_some() {
             manifest.tools.put("oneknob", Tool::at(SELF));
         }
-        match &self.suite {
-            Some(suite) => self.add_suite(&mut manifest, suite, &sides[0].rev, &commits)?,
+        match self.suite.as_ref().zip(self.harness) {
+            Some((suite, harness)) => {
+                self.add_suite(&mut manifest, harness, suite, &sides[0].rev, &commits)?
+            }
             None => self.add_command(&mut manifest, &commits)?,
         }
         Ok(manifest)
-    }
-
-    /// The harness that `oneknob harness` paces, if there is one.
-    pub(super) fn harness(&self) -> Option<Harness> {
-        let named = (self.flags.format == Some(Format::GoogleBenchmark))
-            .then_some(Harness::GoogleBenchmark);
-        self.suite.as_ref().map(|suite| suite.harness).or(named)
     }
 
     pub(super) fn git_source(&self, rev: &str) -> Source {
@@ -87,14 +85,14 @@ impl Project {
     }
 
     pub(super) fn relinks(&self) -> bool {
-        let compiles = self.suite.as_ref().is_some_and(|it| it.harness != Harness::PytestBenchmark);
+        let compiles = self.toolchain().is_some_and(|it| it != Toolchain::Python);
         (compiles || self.flags.build.is_some()) && self.flags.replicas != Some(1)
     }
 
     fn replay(&self) -> Replay {
         let is_reported = self.suite.is_some() || self.flags.format.is_some();
         // A gate is there to be decided, and each benchmark that is decided leaves the later rounds.
-        let seconds = match (self.harness(), is_reported, self.flags.fail_beyond.is_some()) {
+        let seconds = match (self.harness, is_reported, self.flags.fail_beyond.is_some()) {
             (Some(_), _, true) => 1800,
             (Some(_), _, false) => 60,
             (None, true, true) => 135,
@@ -114,7 +112,7 @@ impl Project {
 
     /// Where their number is not left to the planner.
     fn replicas(&self) -> Option<u32> {
-        let usual = (self.harness() == Some(Harness::Libtest)).then_some(LIBTEST_REPLICAS);
+        let usual = self.harness.and_then(Harness::fixed_seconds).map(|_| FEW_REPLICAS);
         self.flags.replicas.or(usual).filter(|count| *count > 1)
     }
 
@@ -130,7 +128,7 @@ impl Project {
     }
 
     /// How the benchmarks will be timed, and for how long.
-    pub(super) fn pace(&self, suite: &Suite) -> String {
+    pub(super) fn pace(&self, harness: &dyn Harness, suite: &Suite) -> String {
         let replicas = self.replicas().unwrap_or(16);
         let layouts = match self.relinks() {
             true => format!(", in {replicas} code layouts"),
@@ -141,26 +139,24 @@ impl Project {
             .filter
             .as_ref()
             .map_or("each".to_owned(), |it| format!("each that matches `{it}`"));
-        if suite.harness != Harness::Libtest {
+        let Some(seconds @ [shortest, longest]) = harness.fixed_seconds() else {
             let time = self.flags.time.as_deref().unwrap_or(TIME);
             return format!(
                 "Timing {which} for at least {time} a round after a warm-up{layouts}, until it is decided"
             );
-        }
+        };
         // A verify round and a block for each replica, and 8 rounds as built; on both sides.
         let runs = f64::from(2 * if self.relinks() { 3 * replicas + 8 } else { 25 });
-        let written: usize = suite
-            .files
-            .iter()
-            .map(|path| self.checkout.text(path).matches("#[bench]").count())
-            .sum();
+        let written: usize =
+            suite.files.iter().map(|path| harness.count_in(&self.checkout.text(path))).sum();
         let minutes =
-            |benchmarks: usize| [0.3, 4.5].map(|seconds| benchmarks as f64 * runs * seconds / 60.0);
+            |benchmarks: usize| seconds.map(|seconds| benchmarks as f64 * runs * seconds / 60.0);
         let ([least, most], [all_least, all_most]) = (minutes(1), minutes(written));
         format!(
-            "Timing {which}{layouts}. libtest takes 0.3 to 4.5 s for a benchmark, which cannot be shortened, \
+            "Timing {which}{layouts}. {} takes {shortest} to {longest} s for a benchmark, which cannot be shortened, \
              and runs it about {runs} times: expect {least:.1} to {most:.1} minutes for each, or {all_least:.0} to \
              {all_most:.0} minutes for the {} written here. --filter takes fewer",
+            harness.title(),
             count(written, "benchmark")
         )
     }
@@ -168,27 +164,27 @@ impl Project {
     fn add_suite(
         &self,
         manifest: &mut Manifest,
+        harness: &dyn Harness,
         suite: &Suite,
         base: &str,
         commits: &[String],
     ) -> Result<()> {
-        let harness = suite.harness;
         let options = Vec::from_iter(
             suite.dir.strip_suffix('/').map(|dir| format!("--dir={}", escaped(dir))),
         );
         let mut args: Vec<String> =
             suite.args.iter().chain(&self.flags.arg).map(|arg| escaped_from_home(arg)).collect();
-        if let Some(python) = &suite.python {
+        if let Some(python) = &suite.interpreter {
             manifest.tools.put("python", Tool::at(&mask(&python.to_string_lossy())));
             args.insert(0, "{{tool.python}}".to_owned());
         }
-        if suite.bootstrap {
-            manifest.env.put("RUSTC_BOOTSTRAP", vec!["1".into()]);
+        for (name, value) in &suite.env {
+            manifest.env.put(*name, vec![escaped(value).into()]);
         }
-        let (for_build, for_run) = match harness {
-            Harness::Criterion | Harness::Libtest | Harness::Go => (&args[..], &[][..]),
-            Harness::PytestBenchmark => (&args[..], &args[..]),
-            Harness::GoogleBenchmark => (&[][..], &args[..]),
+        let (for_build, for_run) = match harness.toolchain() {
+            Toolchain::Cargo | Toolchain::Go => (&args[..], &[][..]),
+            Toolchain::Python => (&args[..], &args[..]),
+            Toolchain::Other => (&[][..], &args[..]),
         };
         let build = harness_words("build", harness, options, for_build);
         self.add_suite_build(manifest, suite, build, base, commits)?;
@@ -198,18 +194,16 @@ impl Project {
         Ok(())
     }
 
-    fn reported(&self, harness: Harness, args: &[String]) -> Measure {
+    fn reported(&self, harness: &dyn Harness, args: &[String]) -> Measure {
         let Flags { time, filter, exclude, .. } = &self.flags;
         let options = [("time", time), ("filter", filter), ("exclude", exclude)].into_iter();
         let options =
             options.filter_map(|(name, it)| Some(format!("--{name}={}", escaped(it.as_ref()?))));
-        let boundary = match harness {
-            Harness::PytestBenchmark => format!(
-                "pytest-benchmark's own loop, with coverage and xdist off{}",
-                if self.relinks() { "" } else { "; no code layout is varied" }
-            ),
-            _ => format!("{}'s own loop", harness.title()),
-        };
+        let mut boundary = format!("{}'s own loop", harness.title());
+        boundary.extend(self.suite.as_ref().map(|suite| suite.boundary));
+        if harness.toolchain() == Toolchain::Python && !self.relinks() {
+            boundary += "; no code layout is varied";
+        }
         Measure {
             kind: Some(Kind::Reported),
             format: harness.format(),
@@ -230,7 +224,7 @@ impl Project {
         let is_built = self.add_command_build(manifest, commits)?;
         let tree = if is_built { "{{step.build}}" } else { "{{source.project}}" };
         let words = self.command_words(tree)?;
-        manifest.measure = match (self.harness(), self.flags.format) {
+        manifest.measure = match (self.harness, self.flags.format) {
             (Some(harness), _) => self.reported(harness, &words),
             (None, format) => Measure {
                 kind: format.map(|_| Kind::Reported),
@@ -244,18 +238,18 @@ impl Project {
             |dir: &str| format!("{tree}/{}", escaped(dir)).trim_end_matches('/').to_owned();
         manifest.measure.run.cwd = Some(under_tree(&self.checkout.here).into());
         // An installed copy of the project, editable or not, would be the same on every side.
-        if let Some(root) = python_root(&self.checkout).map(under_tree) {
+        if let Some(root) = self.checkout.tree().python_root().map(under_tree) {
             manifest.measure.run.set_env("PYTHONPATH", format!("{root}/src:{root}"));
         }
         let compared = match self.flags.format {
             None | Some(Format::Lines) => Some("stdout"),
-            Some(Format::Regex | Format::Go | Format::Libtest | Format::ChromeTrace) => {
-                Some(PRINTED)
+            // A harness that prints only its own report checks its results by its own assertions.
+            Some(format)
+                if matches!(parser(format).stdout(), Stdout::Report | Stdout::JsonOrReport) =>
+            {
+                None
             }
-            // These print a report for people, and check their results by their own assertions.
-            Some(
-                Format::Criterion | Format::GoogleBenchmark | Format::PytestBenchmark | Format::Jmh,
-            ) => None,
+            Some(_) => Some(PRINTED),
         };
         manifest.verify.extend(compared.map(Rule::warning_for));
         self.vary_hash_seed(manifest);
@@ -265,7 +259,7 @@ impl Project {
 
 fn harness_words(
     action: &str,
-    harness: Harness,
+    harness: &dyn Harness,
     options: Vec<String>,
     args: &[String],
 ) -> Vec<String> {

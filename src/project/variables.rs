@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 
 use oneknob_format::privacy::names::{assigned_secrets, may_hold_secret};
 use oneknob_format::privacy::urls::{has_password, with_scheme};
+use oneknob_harness::Toolchain;
 
-use super::{Harness, Project};
+use super::Project;
 
 /// Names with spaces between them. One that ends in `*` stands for all that start so.
 struct Group {
@@ -67,16 +68,16 @@ impl Project {
     }
 
     fn wanted_variables(&self) -> BTreeSet<String> {
-        let own = match self.harness() {
-            Some(Harness::Criterion | Harness::Libtest) => RUST,
-            Some(Harness::Go) => GO,
-            Some(Harness::PytestBenchmark) => PYTHON,
-            Some(Harness::GoogleBenchmark) | None => COMPILERS,
+        let own = match self.toolchain() {
+            Some(Toolchain::Cargo) => RUST,
+            Some(Toolchain::Go) => GO,
+            Some(Toolchain::Python) => PYTHON,
+            Some(Toolchain::Other) | None => COMPILERS,
         };
         let mut names: BTreeSet<String> = own.usual.split_whitespace().map(Into::into).collect();
         let groups = match self.flags.build.is_some() || self.suite.is_none() {
             true => vec![ALWAYS, COMPILERS, RUST, GO, PYTHON],
-            false if self.harness() == Some(Harness::PytestBenchmark) => vec![ALWAYS, own],
+            false if self.toolchain() == Some(Toolchain::Python) => vec![ALWAYS, own],
             false => vec![ALWAYS, COMPILERS, own],
         };
         let set = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());

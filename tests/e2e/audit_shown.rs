@@ -88,6 +88,11 @@ fn warnings_and_downgrades_are_held_to_the_letter() {
             space.forge().set("results.json", pointer, value).gets_caught(why);
         }
     }
+    let reworded = now.forge().edit("results.json", |results| {
+        results["wording"] = "0".repeat(64).into();
+        results["warnings"][0]["message"] = "as another release put it".into();
+    });
+    reworded.audit().exits(0);
     let older = now.forge().edit("results.json", |results| {
         results.as_object_mut().unwrap().remove("rules");
         results["warnings"] = then.json("out/results.json")["warnings"].take();
@@ -105,7 +110,11 @@ fn a_caution_must_be_among_the_warnings() {
     let message = format!("arm {arm} on case default: stalled");
     cautious().gets_caught(&message);
     let told = cautious().edit("results.json", |results| {
-        let warning = json!({"kind": "host", "case": "default", "message": message});
+        let remark = json!({"of_visits": {
+            "arms": [arm], "all_arms": 1, "case": "default", "among": 1, "caution": "stalled",
+        }});
+        let warning =
+            json!({"kind": "host", "case": "default", "message": message, "remark": remark});
         results["warnings"].as_array_mut().unwrap().push(warning);
     });
     told.audit().exits(0);

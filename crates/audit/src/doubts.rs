@@ -1,9 +1,10 @@
 //! What downgrades a qualified run, and is a warning in any other.
 
+use oneknob_format::records::Excess;
 use oneknob_format::records::{
     ArmRole, HOST_SLACK_NS, HostLimits, HostUse, Qualification, Verdict, Warning,
 };
-use oneknob_format::remarks::{self, Excess};
+use oneknob_format::remarks;
 
 use super::course::Course;
 use super::evidence::Evidence;

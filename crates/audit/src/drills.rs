@@ -226,5 +226,5 @@ fn altered_claim(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)>
 fn altered_warnings(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
     let results = &subjects.evidence.results;
     let forged = Vec::from_iter(results.warnings.is_empty().then(remarks::fixed_order));
-    noted(Fault::Warning, subjects.warnings.check(&results.downgrades, &forged), RESULTS.to_owned())
+    noted(Fault::Warning, subjects.warnings.check(results, &forged), RESULTS.to_owned())
 }

@@ -31,7 +31,7 @@ type Failures = BTreeSet<(i32, usize)>;
 
 fn failures<'a>(cautions: impl Iterator<Item = &'a Caution>) -> Failures {
     let mut found = Failures::new();
-    for code in cautions.filter_map(remarks::code_of_failed_head) {
+    for code in cautions.filter_map(|caution| caution.exit_code) {
         let last = found.range((code, 0)..=(code, usize::MAX)).next_back();
         found.insert((code, last.map_or(1, |(_, time)| time + 1)));
     }

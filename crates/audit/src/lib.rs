@@ -128,7 +128,7 @@ fn examine(
     let followed = followed.filter(|_| findings.is_empty()).map(|(courses, conducts)| {
         seal.iter().for_each(|seal| seal.check_software(&courses, findings));
         let expected = Expected::of(evidence, &courses, &conducts);
-        let lines = expected.check(&results.downgrades, &results.warnings);
+        let lines = expected.check(results, &results.warnings);
         let lines = findings.note(lines, || RESULTS.to_owned());
         findings.count("warnings", lines.unwrap_or(0));
         (courses, expected)

@@ -10,6 +10,7 @@ use oneknob_format::cohort::{output_path, visit_log_path};
 use oneknob_format::records::{
     Blob, Case, Format, Kind, MetricOrigin, Plan, Setup, Stage, Subject, Visit, VisitStatus,
 };
+use oneknob_harness::harnesses::parser;
 use oneknob_harness::readings::{self, Readings, Stored};
 
 use super::arithmetic::{agree, all_agree};
@@ -153,7 +154,7 @@ impl<'a> Rereader<'a> {
         let place = |path: fn(_) -> String, blob| contents.place_of(contents.stored(path, blob)?);
         let raw = run.raw.iter().map(|blob| place(output_path, *blob));
         let read = readings::reread(&Stored {
-            format: self.plan.measure.format,
+            parser: parser(self.plan.measure.format),
             metrics: &self.plan.metrics,
             raw: &raw.collect::<Checked<Vec<_>>>()?,
             stdout: &place(output_path, run.stdout)?,

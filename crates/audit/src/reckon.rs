@@ -144,7 +144,7 @@ impl<'a> Reckoner<'a> {
             let blocks = || Walsh::new(self.blocks(&logs(&ratios)));
             Some(libm::exp(blocks()?.median()))
         });
-        let Some(ratios) = quotients(ours, theirs).filter(|_| plan.explains.is_none()) else {
+        let Some(ratios) = quotients(ours, theirs).filter(|_| plan.compares_ratios()) else {
             if results.rules > 1 {
                 row.difference_interval = self.locate(sight, &differences).interval;
                 row.excess = plan.analysis.fail_beyond.and_then(|allowed| {
@@ -194,7 +194,7 @@ impl<'a> Reckoner<'a> {
 
     pub fn verdict(&mut self, sight: Sight, ours: &[f64], theirs: &[f64]) -> Verdict {
         let is_exact = self.is_exact(sight);
-        let by_ratio = !is_exact && self.evidence.plan.explains.is_none();
+        let by_ratio = !is_exact && self.evidence.plan.compares_ratios();
         if let Some(ratios) = quotients(ours, theirs).filter(|_| by_ratio) {
             let found = self.locate_ratio(sight, &ratios);
             return match self.totals(sight, [ours, theirs], &found).and_then(|it| it.interval) {

@@ -198,7 +198,7 @@ fn check_description(
     let compared = match &plan.measure.metrics[..] {
         [] => presumed || told.is_some_and(|told| told.main),
         named => named.contains(metric),
-    };
+    } && (presumed || plan.measure.wants(series.benchmark.as_deref()));
     demand!(series.unit == unit, "the unit of {metric} should be {unit:?}");
     demand!(series.better == better.unwrap_or_default(), "the direction of {metric} is wrong");
     let exact = declared.is_some_and(|metric| metric.exact);

@@ -1,4 +1,4 @@
-//! The `warnings` and `downgrades` of `results.json`, worked out again and held to the letter.
+//! The `warnings` and `downgrades` of `results.json`, worked out again.
 //!
 //! The figures and verdicts that they build on have been checked before. A new kind of warning is
 //! expected only from the `rules` on that brought it.
@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use oneknob_format::records::{
-    Against, ArmRole, Check, Comparison, Content, Format, Kind, Pair, Plan, Qualification, Setup,
-    Target, Task, TaskId, TreeEntry, Verdict, Warning, Work,
+    Against, ArmRole, Check, Comparison, Content, Format, Kind, Pair, Plan, Qualification, Remark,
+    Results, Setup, Target, Task, TaskId, TreeEntry, Verdict, Warning, Work, older,
 };
 use oneknob_format::remarks;
 use oneknob_format::text::nanoseconds_in;
@@ -21,7 +21,7 @@ use super::{doubts, habits, shapes};
 
 /// What a reader must be told.
 pub struct Expected {
-    downgrades: Vec<String>,
+    downgrades: Vec<Remark>,
     warnings: Vec<Warning>,
 }
 
@@ -45,8 +45,8 @@ impl Expected {
         let timed: Vec<&Course> = ended.iter().map(|case| case.course).collect();
         let (mut warnings, mut downgrades) = (doubts::find(evidence, courses, &timed), Vec::new());
         if plan.qualification == Qualification::Qualified {
-            downgrades.extend(results.failures.first().map(|_| remarks::RUN_FAILED.to_owned()));
-            downgrades.extend(warnings.drain(..).map(|doubt| doubt.message));
+            downgrades.extend(results.failures.first().map(|_| Remark::RunFailed));
+            downgrades.extend(warnings.drain(..).filter_map(|doubt| doubt.remark));
         }
         warnings.extend(of_tasks(evidence));
         warnings.extend(of_journal(evidence, conducts));
@@ -73,14 +73,29 @@ impl Expected {
         Expected { downgrades, warnings }
     }
 
-    /// In any order. Returns how many lines it checked.
-    pub fn check(&self, downgrades: &[String], warnings: &[Warning]) -> Checked<usize> {
+    /// Holds the downgrades of `results`, and these warnings, against what is expected, in any order.
+    /// Returns how many lines it checked.
+    ///
+    /// Remarks are compared by today's words for them, which round each figure as it is shown.
+    pub fn check(&self, results: &Results, warnings: &[Warning]) -> Checked<usize> {
+        let words = |remark: &Remark| older::words(results.rules, remark, remarks::words(remark));
+        let has_data = results.rules >= 3;
+        let said = |it: &Warning| match &it.remark {
+            Some(remark) => words(remark),
+            None => it.message.clone(),
+        };
+        let downgrades = match has_data {
+            true => results.downgrade_remarks.iter().map(words).collect(),
+            false => results.downgrades.clone(),
+        };
         let mut surplus: BTreeMap<_, isize> = BTreeMap::new();
-        let sides = [(-1, &*self.downgrades, &*self.warnings), (1, downgrades, warnings)];
-        for (sign, downgrades, warnings) in sides {
-            let downgrades = downgrades.iter().map(|line| ("downgrades", line, None));
+        let expected = Vec::from_iter(self.downgrades.iter().map(words));
+        for (sign, downgrades, warnings) in
+            [(-1, &expected, &*self.warnings), (1, &downgrades, warnings)]
+        {
+            let downgrades = downgrades.iter().map(|line| ("downgrades", line.clone(), None));
             let warnings =
-                warnings.iter().map(|it| ("warnings", &it.message, Some((it.kind, &it.case))));
+                warnings.iter().map(|it| ("warnings", said(it), Some((it.kind, &it.case))));
             downgrades.chain(warnings).for_each(|line| *surplus.entry(line).or_default() += sign);
         }
         if let Some(((list, message, _), _)) = surplus.iter().find(|(_, count)| **count < 0) {
@@ -88,6 +103,20 @@ impl Expected {
         }
         for ((list, message, _), count) in &surplus {
             demand!(*count == 0, Warning => "`{list}` has one that nothing accounts for: {message}");
+        }
+        let is_whole = warnings.iter().all(|it| it.remark.is_some() == has_data)
+            && results.downgrade_remarks.len()
+                == if has_data { results.downgrades.len() } else { 0 };
+        demand!(is_whole, Warning => "its warnings and downgrades have data from rules 3 on, and only then");
+        // No report shows the stored words of another release, and only that release could check them.
+        if results.wording == Some(remarks::wording()) {
+            let stored = warnings.iter().map(|it| ("warnings", &it.message, said(it)));
+            let lines = results.downgrades.iter().zip(&downgrades);
+            for (list, stored, due) in
+                stored.chain(lines.map(|(it, due)| ("downgrades", it, due.clone())))
+            {
+                demand!(*stored == due, Warning => "`{list}` lacks the words that its data gives: {due}");
+            }
         }
         Ok(downgrades.len() + warnings.len())
     }
@@ -185,10 +214,9 @@ fn of_design(Evidence { plan, schedule, results, .. }: &Evidence, ended: &[Ended
     let idle = plan.pairs.iter().filter(|pair| !busy.contains(&(&pair.arm, &pair.against)));
     let mut found: Vec<_> =
         idle.map(remarks::idle_pair).chain(remarks::of_manifest(plan)).collect();
-    found.extend(remarks::no_ratio(
-        &Vec::from_iter(rows().filter(|row| row.lacks_ratio() && plan.explains.is_none())),
-        results.rules,
-    ));
+    found.extend(remarks::no_ratio(&Vec::from_iter(
+        rows().filter(|row| row.lacks_ratio() && plan.compares_ratios()),
+    )));
     if plan.measure.format == Format::ChromeTrace {
         found.push(remarks::tracing());
     }

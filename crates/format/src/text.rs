@@ -124,6 +124,17 @@ pub fn percent(fraction: f64) -> String {
     format!("{}%", (fraction * 1e8).round() / 1e6)
 }
 
+/// "a, b and 3 more".
+pub fn some_of(items: impl IntoIterator<Item = impl AsRef<str>>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown =
+        Vec::from_iter(items.by_ref().take(most).map(|it| it.as_ref().to_owned())).join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 /// A piece of a command's output for a message: short, inert and in backticks.
 pub fn quote(text: impl AsRef<[u8]>) -> String {
     const LONGEST: usize = 160;

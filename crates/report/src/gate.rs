@@ -99,7 +99,11 @@ pub fn open(sealed: &Sealed) -> Vec<String> {
         };
         let need =
             words::need(row).unwrap_or("it lies at the limit, which no rounds settle".into());
-        let rare = remarks::lies_in_rare_runs(row).map(|it| format!("; {it}")).unwrap_or_default();
+        let rare = row
+            .rare_runs()
+            .map(remarks::lies_in_rare_runs)
+            .map(|it| format!("; {it}"))
+            .unwrap_or_default();
         format!("{subject}: {} against {}{size} {doubt}; {need}{rare}", row.arm, row.against)
     };
     let mut rows = Vec::from_iter(open_rows(sealed));

@@ -7,6 +7,7 @@ use oneknob_format::records::{
     Task, Text, Value, Verdict,
 };
 use oneknob_format::remarks;
+pub use oneknob_format::text::some_of;
 use oneknob_format::text::{count, nanoseconds_in, percent, quantity, shell_word};
 
 pub fn settings(values: &BTreeMap<String, Value>) -> String {
@@ -23,16 +24,6 @@ pub fn argument(text: &Text) -> String {
 
 pub fn joined(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     items.into_iter().map(|item| item.as_ref().to_owned()).collect::<Vec<_>>().join(", ")
-}
-
-/// The first `most` items, and how many more there are.
-pub fn some_of(items: impl IntoIterator<Item = impl AsRef<str>>, most: usize) -> String {
-    let mut items = items.into_iter();
-    let shown = joined(items.by_ref().take(most));
-    match items.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
 }
 
 pub fn first_line(text: &str) -> &str {
@@ -104,7 +95,10 @@ pub fn verdict(comparison: &Comparison) -> &'static str {
 pub fn rare_runs(comparison: &Comparison) -> Option<&'static str> {
     let is_proven = matches!(comparison.verdict, Verdict::Better | Verdict::Worse);
     let typical_share = comparison.estimate?.ln() / comparison.total_ratio?.ln();
-    remarks::lies_in_rare_runs(comparison).filter(|_| !(is_proven && typical_share > 0.5))
+    comparison
+        .rare_runs()
+        .map(remarks::lies_in_rare_runs)
+        .filter(|_| !(is_proven && typical_share > 0.5))
 }
 
 /// The verdict with what a reader needs to act on it.

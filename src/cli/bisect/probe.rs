@@ -7,14 +7,12 @@ use oneknob_format::cohort::search::PROBES;
 use oneknob_format::cohort::{Cohort, SCHEDULE, is_cohort, tree};
 use oneknob_format::error::{damaged, refuse};
 use oneknob_format::records::{
-    Comparison, Digest, Followed, Probe, Purpose, RunStatus, Schedule, Series,
+    Comparison, Digest, Followed, Kind, Probe, Purpose, RunStatus, Schedule, Series,
 };
 use oneknob_format::sealed::Sealed;
-use oneknob_harness::drive;
 use oneknob_report as report;
 use oneknob_report::words;
 use oneknob_runner::run::{self, Settings};
-use oneknob_study::manifest::escaped;
 use oneknob_study::search::study::{chain, make_probe, numbered};
 use oneknob_study::search::{Request, link, pick};
 
@@ -65,9 +63,10 @@ impl Driver {
         // The study's own seed is drawn anew each time, unless it is written.
         let [a, b, c, d, e, f, ..] = Digest::of(format!("{}\0probe\0{number}", plan.replay.seed)).0;
         make_probe(&mut chain, &plan, request.pace, u64::from_be_bytes([0, 0, a, b, c, d, e, f]));
-        if let Some(benchmark) = followed.and_then(|it| it.benchmark.as_ref()) {
-            // A variable reaches `oneknob harness run` however the manifest starts that.
-            chain.measure.run.set_env(drive::ONLY, escaped(benchmark));
+        if let Some(benchmark) = followed.and_then(|it| it.benchmark.clone())
+            && plan.measure.kind == Kind::Reported
+        {
+            chain.measure.benchmarks = vec![benchmark];
         }
         study.load_cases(&chain, cases)
     }

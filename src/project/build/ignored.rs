@@ -12,14 +12,16 @@ use oneknob_format::error::refuse;
 use oneknob_format::privacy::files::looks_like_credential;
 use oneknob_format::privacy::names::may_hold_secret;
 use oneknob_format::privacy::urls::has_password;
+use oneknob_format::text::some_of;
+use oneknob_harness::Toolchain;
+use oneknob_harness::project::upwards;
 use oneknob_runner::source::WORKTREE;
 use oneknob_study::manifest::{Manifest, Put};
 use regex::Regex;
 
 use crate::project::command::quoted;
-use crate::project::edits::some_of;
 use crate::project::study::path_source;
-use crate::project::{Checkout, Harness, Project};
+use crate::project::{Checkout, Project};
 
 /// For the ending of a file of the project's, the settings that its tool reads beside it or above it.
 const SETTINGS: [(&str, &[&str]); 3] = [
@@ -61,7 +63,7 @@ impl Project {
                 format!(
                     "the build includes {}, which git ignores and which seems to be generated, so a side \
                      has it only if --build makes it",
-                    some_of(&made)
+                    some_of(&made, 3)
                 )
             }));
             paths.extend(own);
@@ -87,19 +89,19 @@ impl Project {
         let mut paths = BTreeSet::new();
         for (ending, names) in SETTINGS {
             let is_used = self.flags.build.is_some()
-                || match self.suite.as_ref().map(|suite| suite.harness) {
-                    Some(Harness::Go) => ending == ".go",
-                    Some(harness) => harness.is_cargos() && ending == "Cargo.toml",
+                || match self.toolchain() {
                     // A command such as `go run` builds as it runs.
-                    None => ending == ".go",
+                    Some(Toolchain::Go) | None => ending == ".go",
+                    Some(Toolchain::Cargo) => ending == "Cargo.toml",
+                    Some(Toolchain::Python | Toolchain::Other) => false,
                 };
             let files = self.checkout.files.iter().filter(|it| is_used && it.ends_with(ending));
-            for dir in BTreeSet::from_iter(files.flat_map(|file| Checkout::upwards(file))) {
+            for dir in BTreeSet::from_iter(files.flat_map(|file| upwards(file))) {
                 paths.extend(names.iter().map(|name| format!("{dir}{name}")));
             }
         }
         // Under cargo's harnesses the sides share a lock file in a way of their own.
-        let shares_lock = self.suite.as_ref().is_some_and(|suite| suite.harness.is_cargos());
+        let shares_lock = self.toolchain() == Some(Toolchain::Cargo);
         paths.retain(|path| !(shares_lock && path.ends_with("Cargo.lock")));
         paths.into_iter().filter(|path| is_ignored(&self.checkout, path)).collect()
     }
@@ -153,7 +155,7 @@ impl Project {
         if let Some(first) = names.first() {
             refuse!(
                 "the build takes {} from {path}, which no side gets, since it looks like a credential",
-                some_of(&names);
+                some_of(&names, 3);
                 help: "give each in the build, as in --build 'make {first}=...', with no value if it does \
                        not matter; or move them to an included file of their own"
             );
@@ -173,7 +175,7 @@ impl Project {
         let checkout = &self.checkout;
         let is_module = |path: &&String| path.rsplit('/').next() == Some("go.mod");
         let has_several = checkout.files.iter().filter(is_module).count() > 1;
-        let is_used = self.suite.as_ref().is_none_or(|suite| suite.harness == Harness::Go);
+        let is_used = self.toolchain().is_none_or(|it| it == Toolchain::Go);
         let is_off = std::env::var_os("GOWORK").is_some_and(|value| value == "off");
         let here = checkout.path(&checkout.here);
         let nearest = here.ancestors().map(|dir| dir.join("go.work")).find(|file| file.is_file());
@@ -237,7 +239,7 @@ fn included_files(checkout: &Checkout) -> BTreeSet<String> {
         let names = lists.flat_map(|list| list.as_str().split([' ', '\t', '\r', '"', '(', ')']));
         for name in names.filter(|name| !name.is_empty() && is_setting(name) && !has_rule(name)) {
             let name = name.trim_start_matches("./").trim_start_matches("../");
-            let places = Checkout::upwards(script).map(|dir| format!("{dir}{name}"));
+            let places = upwards(script).map(|dir| format!("{dir}{name}"));
             paths.extend(
                 places.filter(|it| stays_inside(Path::new(it)) && is_ignored(checkout, it)),
             );

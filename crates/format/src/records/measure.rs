@@ -20,11 +20,22 @@ pub struct Measure {
     pub format: Format,
     /// The metrics that get verdicts. Empty when the harness's main ones do.
     pub metrics: Vec<String>,
+    /// The benchmarks that the command is asked for, and that get verdicts. Empty when all do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub benchmarks: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<Device>,
     /// For `python`: the memory that the interpreters of other replicas may hold meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idle_memory_bytes: Option<u64>,
+}
+
+impl Measure {
+    /// Whether the study is about this benchmark. What a command reports for no benchmark always counts.
+    pub fn wants(&self, benchmark: Option<&str>) -> bool {
+        let is_listed = |name| self.benchmarks.iter().any(|listed| listed == name);
+        self.benchmarks.is_empty() || benchmark.is_none_or(is_listed)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +70,13 @@ pub enum Format {
     Jmh,
     Regex,
     ChromeTrace,
+}
+
+impl Format {
+    pub const ALL: [Format; 9] = {
+        use Format::*;
+        [Lines, GoogleBenchmark, Go, Criterion, Libtest, PytestBenchmark, Jmh, Regex, ChromeTrace]
+    };
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

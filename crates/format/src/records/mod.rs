@@ -15,6 +15,7 @@ pub mod older;
 mod plan;
 mod python;
 mod relinked;
+mod remark;
 mod results;
 mod schedule;
 #[cfg(test)]
@@ -33,6 +34,7 @@ pub use measure::*;
 pub use plan::*;
 pub use python::*;
 pub use relinked::*;
+pub use remark::*;
 pub use results::*;
 pub use schedule::*;
 pub use seal::*;

@@ -1,6 +1,6 @@
 //! How earlier releases differ from this one, for whoever checks a cohort that they stored.
 
-use super::{Kind, Plan, Subject};
+use super::{Kind, Plan, Remark, Subject};
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -32,5 +32,15 @@ pub fn use_defaults_of(stored: &Plan, planned: &mut Plan, warmup_is_written: boo
                 }
             }
         }
+    }
+}
+
+/// The words that a release had for a remark, given today's. It is for cohorts that stored words alone.
+pub fn words(rules: u32, remark: &Remark, today: String) -> String {
+    match (rules, remark) {
+        (1, Remark::NoRatio { .. }) => {
+            today.replace("the differences give no verdict", "so no verdict")
+        }
+        _ => today,
     }
 }

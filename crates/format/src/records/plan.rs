@@ -60,6 +60,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether arms are compared by their ratio, where they have one. The weight of a function in a
+    /// profile may well be 0 in one arm, so those are compared by their difference.
+    pub fn compares_ratios(&self) -> bool {
+        self.explains.is_none()
+    }
+
     /// A copy of all that does not grow with the size of the study.
     pub fn without_cases_and_tasks(&self) -> Plan {
         Plan {

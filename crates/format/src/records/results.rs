@@ -20,6 +20,12 @@ pub struct Results {
     pub qualification: Qualification,
     /// Why a run that was declared qualified is not.
     pub downgrades: Vec<String>,
+    /// The same as data, from rules 3 on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub downgrade_remarks: Vec<super::Remark>,
+    /// Tells the wording of the warnings and downgrades from that of other releases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wording: Option<super::Digest>,
     pub boundary: String,
     pub failures: Vec<Failure>,
     /// Null without `fail_if` and `fail_beyond`.
@@ -82,8 +88,11 @@ pub struct Failure {
 pub struct Warning {
     pub kind: WarningKind,
     pub case: Option<String>,
-    /// Whole in itself: it names its case and arm.
+    /// Whole in itself: it names its case and arm. Its wording may change from release to release.
     pub message: String,
+    /// What the message says, as data. Absent before rules 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remark: Option<super::Remark>,
 }
 
 /// What a visit or a task noticed, and a reader should know. It becomes a warning.
@@ -93,6 +102,15 @@ pub struct Caution {
     pub kind: WarningKind,
     /// It follows the name of the arm or the task, as in "left a process running".
     pub message: String,
+    /// Of the command that failed at the head of a pipe, if that is what it tells of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+}
+
+impl Caution {
+    pub fn new(kind: WarningKind, message: impl Into<String>) -> Caution {
+        Caution { kind, message: message.into(), exit_code: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

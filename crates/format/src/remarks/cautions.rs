@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{and_more, general, joined};
+use super::warning;
 use crate::cohort::{TASKS, VISITS};
-use crate::records::{Caution, Plan, Receipt, Task, TaskId, Visit, Warning, WarningKind, Work};
+use crate::records::{
+    Caution, Plan, Receipt, Remark, Task, TaskId, Visit, Warning, WarningKind, Work,
+};
 
 /// Of one kind from one arm on one case. A caution with a figure in it differs in every visit.
 const MOST_OF_AN_ARM: usize = 3;
@@ -47,12 +49,15 @@ pub fn of_visits<'a>(plan: &Plan, cases: impl Iterator<Item = &'a Cautions>) -> 
         cut.extend(&cautions.cut);
     }
     let warnings = met.into_iter().map(|((caution, arms), cases)| {
-        let named = arms.iter().take(MOST_ARMS_NAMED).map(|arm| &plan.arms[*arm].name);
-        let more = and_more((arms.len() + 1).saturating_sub(MOST_ARMS_NAMED));
-        let noun = if arms.len() == 1 { "arm" } else { "arms" };
-        let (named, case) = (joined(named, ", "), cases[0]);
-        let who = format!("{noun} {named}{more} on case {case}{}", and_more(cases.len()));
-        Warning { case: Some(case.to_owned()), ..said(&who, caution) }
+        let named = arms.iter().take(MOST_ARMS_NAMED).map(|arm| plan.arms[*arm].name.clone());
+        let remark = Remark::OfVisits {
+            arms: named.collect(),
+            all_arms: arms.len(),
+            case: cases[0].to_owned(),
+            among: cases.len(),
+            caution: shortened(caution),
+        };
+        warning(caution.kind, Some(cases[0]), remark)
     });
     bounded(warnings, cut, VISITS)
 }
@@ -74,22 +79,21 @@ pub fn of_tasks<'a>(plan: &Plan, receipt: impl Fn(&TaskId) -> Option<&'a Receipt
         }
     }
     let warnings = met.into_iter().map(|((caution, name), tasks)| {
-        let mut who = format!("{} {}", name.0, name.1);
-        if tasks.len() < fans[&name] {
-            let bindings = tasks[0].bindings.iter().map(|(key, value)| format!("{key} = {value}"));
-            who += &format!(" ({}){}", joined(bindings, ", "), and_more(tasks.len()));
-        }
-        said(&who, caution)
+        let remark = Remark::OfTasks {
+            work: name.0.to_owned(),
+            name: name.1.clone(),
+            bindings: (tasks.len() < fans[&name]).then(|| tasks[0].bindings.clone()),
+            among: tasks.len(),
+            caution: shortened(caution),
+        };
+        warning(caution.kind, None, remark)
     });
     bounded(warnings, BTreeSet::new(), TASKS)
 }
 
-fn said(who: &str, Caution { kind, message }: &Caution) -> Warning {
-    let (shown, more) = match message.char_indices().nth(MOST_CHARACTERS) {
-        Some((end, _)) => (&message[..end], "..."),
-        None => (message.as_str(), ""),
-    };
-    general(*kind, format!("{who}: {shown}{more}"))
+fn shortened(Caution { message, .. }: &Caution) -> String {
+    let end = message.char_indices().nth(MOST_CHARACTERS);
+    end.map_or(message.clone(), |(end, _)| format!("{}...", &message[..end]))
 }
 
 /// The first warnings of each kind, and for each kind that is `cut` short, where the others are.
@@ -106,9 +110,7 @@ fn bounded(
     }));
     counts.retain(|kind, count| *count > kind.most_kept(MOST_OF_A_KIND));
     cut.extend(counts.into_keys());
-    kept.extend(cut.into_iter().map(|kind| {
-        let name = serde_json::json!(kind);
-        general(kind, format!("{journal} has more `cautions` of the kind {name}"))
-    }));
+    let more = |kind| warning(kind, None, Remark::MoreCautions { journal: journal.into(), kind });
+    kept.extend(cut.into_iter().map(more));
     kept
 }

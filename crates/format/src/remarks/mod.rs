@@ -1,285 +1,237 @@
-//! The words of every warning.
-//!
-//! The analysis and the audit each work out what there is to say, and both say it through these, so
-//! that the audit can hold a warning to the letter. The words are thus part of the format: to change
-//! some, raise [`RULES`](crate::records::RULES) and keep the old ones for older rules.
+//! Making warnings. The analysis and the audit each work out what there is to say, and both say it
+//! through these.
 
 mod cautions;
-mod device;
-mod habits;
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
+mod words;
 
 pub use cautions::{Cautions, of_tasks, of_visits};
-pub use device::dispatch_matters;
-pub use habits::{changed_output, code_of_failed_head, failed_head, failed_pipe};
+pub use words::{TO_ACCEPT_A_FAILED_HEAD, lies_in_rare_runs, wording, words};
 
-use crate::cohort::visit_log_path;
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::records::{
-    Blob, Comparison, Node, Pair, Plan, Series, Text, Verdict, Warning, WarningKind,
+    Blob, Comparison, DEVICE_TIME, Excess, Kind, Node, Pair, Plan, Remark, Results, Row, RowRemark,
+    Series, Text, Verdict, Warning, WarningKind,
 };
-use crate::text::{change, count, percent, quantity};
 
-/// The first of the `downgrades` of a qualified run that failed.
-pub const RUN_FAILED: &str = "the run failed";
-
-fn general(kind: WarningKind, message: impl Into<String>) -> Warning {
-    Warning { kind, case: None, message: message.into() }
+fn warning(kind: WarningKind, case: Option<&str>, remark: Remark) -> Warning {
+    Warning { kind, case: case.map(str::to_owned), message: words(&remark), remark: Some(remark) }
 }
 
-fn in_case(kind: WarningKind, case: &str, message: String) -> Warning {
-    Warning { kind, case: Some(case.to_owned()), message }
+/// Puts the warnings of stored results into today's words.
+pub fn reword(results: &mut Results) {
+    for warning in &mut results.warnings {
+        warning.remark.iter().for_each(|remark| warning.message = words(remark));
+    }
+    if !results.downgrade_remarks.is_empty() {
+        results.downgrades = results.downgrade_remarks.iter().map(words).collect();
+    }
 }
 
-/// "wall of case small", with the benchmark if there is one.
-fn subject(case: &str, benchmark: &Option<String>, metric: &str) -> String {
-    let benchmark = benchmark.as_ref().map(|name| format!("{name} in ")).unwrap_or_default();
-    format!("{metric} of {benchmark}case {case}")
+fn row_of(Comparison { case, benchmark, metric, unit, .. }: &Comparison) -> Row {
+    Row {
+        case: case.clone(),
+        benchmark: benchmark.clone(),
+        metric: metric.clone(),
+        unit: unit.clone(),
+    }
 }
 
-fn of_row(kind: WarningKind, row: &Comparison, what: String) -> Warning {
-    in_case(kind, &row.case, format!("{}: {what}", subject(&row.case, &row.benchmark, &row.metric)))
+/// `remark` gets the arm and its base.
+fn of_comparison(
+    kind: WarningKind,
+    row: &Comparison,
+    remark: impl FnOnce(String, String) -> RowRemark,
+) -> Warning {
+    let remark = remark(row.arm.clone(), row.against.clone());
+    warning(kind, Some(&row.case), Remark::OfRow(row_of(row), remark))
 }
 
-fn of_series(kind: WarningKind, case: &str, series: &Series, what: String) -> Warning {
-    in_case(kind, case, format!("{}: {what}", subject(case, &series.benchmark, &series.metric)))
-}
-
-/// What follows the one that is named of several.
-fn and_more(all: usize) -> String {
-    if all > 1 { format!(" and {} more", all - 1) } else { String::new() }
-}
-
-fn joined(items: impl IntoIterator<Item = impl Display>, between: &str) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(between)
+fn of_series(kind: WarningKind, case: &str, series: &Series, remark: RowRemark) -> Warning {
+    let Series { benchmark, metric, unit, .. } = series.clone();
+    warning(
+        kind,
+        Some(case),
+        Remark::OfRow(Row { case: case.into(), benchmark, metric, unit }, remark),
+    )
 }
 
 /// What the manifest itself warns of: its `caveats`, and what it names in `left_out`.
 pub fn of_manifest(plan: &Plan) -> impl Iterator<Item = Warning> {
-    let caveats = plan.caveats.iter().map(|caveat| general(WarningKind::Caveat, caveat));
-    let left_out = |what| general(WarningKind::LeftOut, format!("not timed: {what}"));
-    caveats.chain(plan.left_out.iter().map(left_out))
+    let caveat = |text: &String| warning(WarningKind::Caveat, None, Remark::Caveat(text.clone()));
+    let left_out =
+        |what: &String| warning(WarningKind::LeftOut, None, Remark::NotTimed(what.clone()));
+    plan.caveats.iter().map(caveat).chain(plan.left_out.iter().map(left_out))
 }
 
-pub fn idle_pair(Pair { arm, against, .. }: &Pair) -> Warning {
-    let message = format!("{arm} and {against} report no benchmark and metric in common");
-    general(WarningKind::NothingCompared, message)
+pub fn idle_pair(pair: &Pair) -> Warning {
+    warning(WarningKind::NothingCompared, None, Remark::NothingInCommon(pair.clone()))
 }
 
 pub fn unverified(cases: &[&str]) -> Option<Warning> {
-    let message = format!(
-        "nothing was compared on case {}{}, since its outputs are empty or not checked, so an arm \
-         may have skipped the work; print a result, or list a file in `outputs`",
-        cases.first()?,
-        and_more(cases.len())
-    );
-    Some(general(WarningKind::Unverified, message))
+    let remark = Remark::Unverified { case: cases.first()?.to_string(), among: cases.len() };
+    Some(warning(WarningKind::Unverified, None, remark))
 }
 
 pub fn control_differs(row: &Comparison) -> Warning {
-    let Comparison { arm, verdict, against, .. } = row;
-    let what =
-        format!("the control {arm} came out {verdict} than {against}, which it is the same as");
-    of_row(WarningKind::Control, row, what)
+    let remark = |arm, against| RowRemark::ControlDiffers { arm, against, verdict: row.verdict };
+    of_comparison(WarningKind::Control, row, remark)
 }
 
-/// Each arm with its codes other than 0.
 pub fn unlike_exits(case: &str, arms: [(&str, &BTreeSet<i32>); 2]) -> Warning {
-    let [ours, theirs] = arms.map(|(arm, codes)| match codes.is_empty() {
-        true => format!("{arm} with 0"),
-        false => format!("{arm} with {}", joined(codes, " or ")),
-    });
-    let message = format!("the arms exit differently on case {case}: {ours}, and {theirs}");
-    in_case(WarningKind::ExitCodes, case, message)
+    let arms = arms.map(|(arm, codes)| (arm.to_owned(), codes.clone()));
+    warning(WarningKind::ExitCodes, Some(case), Remark::UnlikeExits { case: case.into(), arms })
 }
 
-/// `times` are how often each arm of the pair exited with `code`.
-pub fn unlike_rates(case: &str, pair: &Pair, code: i32, times: [usize; 2], of: usize) -> Warning {
-    let (Pair { arm, against, .. }, [ours, theirs]) = (pair, times);
-    let message = format!(
-        "the arms fail at different rates on case {case}: {arm} exits with {code} in {ours} of \
-         {of} visits, and {against} in {theirs}"
-    );
-    in_case(WarningKind::ExitCodes, case, message)
+pub fn unlike_rates(
+    case: &str,
+    pair: &Pair,
+    code: i32,
+    times: [usize; 2],
+    visits: usize,
+) -> Warning {
+    let remark = Remark::UnlikeRates { case: case.into(), pair: pair.clone(), code, times, visits };
+    warning(WarningKind::ExitCodes, Some(case), remark)
 }
 
 /// An arm that wrote to stderr in these cases, and one that never did there.
-pub fn lone_stderr([loud, quiet]: [&str; 2], cases: &[(&str, Blob)]) -> Option<Warning> {
-    let (case, log) = cases.first()?;
-    let message = format!(
-        "{loud} writes to stderr on case {case}{} and {quiet} does not, so it may have met an \
-         error; see {}",
-        and_more(cases.len()),
-        visit_log_path(log.sha256)
-    );
-    Some(in_case(WarningKind::Stderr, case, message))
+pub fn lone_stderr(arms: [&str; 2], cases: &[(&str, Blob)]) -> Option<Warning> {
+    let ([loud, quiet], (case, log)) = (arms.map(str::to_owned), *cases.first()?);
+    let (among, log) = (cases.len(), log.sha256);
+    let remark = Remark::LoneStderr { case: case.into(), among, loud, quiet, log };
+    Some(warning(WarningKind::Stderr, Some(case), remark))
 }
 
-pub fn identical_builds(Pair { arm, against, .. }: &Pair, steps: &[&str]) -> Warning {
-    let message = format!(
-        "{} came out identical for arms {arm} and {against}, so the knob changed nothing there",
-        steps.join(" and ")
-    );
-    general(WarningKind::IdenticalArtifacts, message)
+pub fn identical_builds(pair: &Pair, steps: &[&str]) -> Warning {
+    let (pair, steps) = (pair.clone(), steps.iter().map(|step| step.to_string()).collect());
+    warning(WarningKind::IdenticalArtifacts, None, Remark::IdenticalBuilds { pair, steps })
 }
 
-/// A rule that only warns did not hold.
 pub fn broken_rule(case: &str, arm: &str, why: &str) -> Warning {
-    in_case(WarningKind::Output, case, format!("arm {arm} on case {case}: {why}"))
+    let remark = Remark::BrokenRule { case: case.into(), arm: arm.into(), why: why.into() };
+    warning(WarningKind::Output, Some(case), remark)
 }
 
-pub fn no_ratio(rows: &[&Comparison], rules: u32) -> Option<Warning> {
-    let first = rows.first()?;
-    let outcome = if rules == 1 { "so no verdict" } else { "the differences give no verdict" };
-    let message = format!(
-        "{}{}: a value of 0 or less leaves no ratio, and {outcome}; a count that repeats \
-         exactly gets one with `exact = true`",
-        subject(&first.case, &first.benchmark, &first.metric),
-        and_more(rows.len())
-    );
-    Some(general(WarningKind::NoRatio, message))
-}
-
-/// Where the change of a comparison lies, if its totals show one that its ranks miss.
-pub fn lies_in_rare_runs(row: &Comparison) -> Option<&'static str> {
-    Some(match row.rare_runs()? {
-        Verdict::Worse => "the cost lies in rare runs",
-        _ => "a gain lies in rare runs",
-    })
+pub fn no_ratio(rows: &[&Comparison]) -> Option<Warning> {
+    let remark = Remark::NoRatio { row: row_of(rows.first()?), among: rows.len() };
+    Some(warning(WarningKind::NoRatio, None, remark))
 }
 
 pub fn rare_runs(row: &Comparison) -> Option<Warning> {
-    let (Comparison { arm, against, .. }, lies) = (row, lies_in_rare_runs(row)?);
-    let (total, typical) = (change(row.total_ratio?), change(row.estimate?));
-    let what = format!(
-        "{arm} against {against} is {total} in total and {typical} in a typical round, so {lies}"
-    );
-    Some(of_row(WarningKind::RareRuns, row, what))
+    let (verdict, total, typical) = (row.rare_runs()?, row.total_ratio?, row.estimate?);
+    let remark = |arm, against| RowRemark::RareRuns { arm, against, total, typical, verdict };
+    Some(of_comparison(WarningKind::RareRuns, row, remark))
 }
 
 pub fn within_offset(row: &Comparison, slack: f64) -> Warning {
-    let (Comparison { arm, against, .. }, slack) = (row, quantity(slack, &row.unit));
-    let what = format!(
-        "{arm} and {against} differ by less than the {slack} that the clocks' offsets leave open"
-    );
-    of_row(WarningKind::ClockOffset, row, what)
+    let remark = |arm, against| RowRemark::WithinOffset { arm, against, slack };
+    of_comparison(WarningKind::ClockOffset, row, remark)
 }
 
 /// Each case that was taken up again, with how often and why.
 pub fn abandoned(cases: &[(&str, u32, &BTreeSet<String>)]) -> Option<Warning> {
-    let (case, _, reasons) = cases.first()?;
-    let message = format!(
-        "case {case}{} had {} abandoned and made again: {}",
-        and_more(cases.len()),
-        count(cases.iter().map(|(_, attempts, _)| u64::from(*attempts)).sum::<u64>(), "attempt"),
-        joined(*reasons, "; ")
-    );
-    Some(general(WarningKind::Abandoned, message))
+    let (case, _, reasons) = *cases.first()?;
+    let attempts = cases.iter().map(|(_, attempts, _)| u64::from(*attempts)).sum();
+    let (among, reasons) = (cases.len(), reasons.clone());
+    let remark = Remark::Abandoned { case: case.into(), among, attempts, reasons };
+    Some(warning(WarningKind::Abandoned, None, remark))
 }
 
-/// How the host went past one of its limits: what it did, and the limit.
-#[derive(Clone, Copy)]
-pub enum Excess {
-    /// A percentage of all CPU time, and a fraction.
-    OtherCpu(f64, f64),
-    Steal(f64, f64),
-    Swap(u64, u64),
-    Throttled(u64, u64),
-    Battery,
-}
-
-/// `worst` is the case in which it went furthest, if any one case went past the limit. `over` of the
-/// study's `cases` did.
+/// `worst` is the case in which the host went furthest, if any one case went past the limit. `over`
+/// of the study's `cases` did.
 pub fn disturbed(excess: Excess, worst: Option<&str>, over: usize, cases: usize) -> Warning {
-    let share = |what: &str, size: f64, key: &str, limit: f64| {
-        format!("{what} {size:.0}% of all CPU time (`{key}` is {})", percent(limit))
-    };
-    let mut message = match excess {
-        Excess::OtherCpu(size, limit) => {
-            share("other processes used", size, "max_other_cpu", limit)
-        }
-        Excess::Steal(size, limit) => share("the hypervisor took", size, "max_steal", limit),
-        Excess::Swap(pages, limit) => {
-            format!("the host swapped {} (`max_swap_pages` is {limit})", count(pages, "page"))
-        }
-        Excess::Throttled(times, limit) => {
-            let times = count(times, "time");
-            format!("the CPU was throttled {times} (`max_throttle_events` is {limit})")
-        }
-        Excess::Battery => "the host ran on its battery".to_owned(),
-    };
-    if let Some(case) = worst.filter(|_| cases > 1) {
-        message += &format!(": in case {case}{}", and_more(over));
-    }
-    Warning { kind: WarningKind::Host, case: worst.map(str::to_owned), message }
+    let named = worst.filter(|_| cases > 1).map(str::to_owned);
+    warning(WarningKind::Host, worst, Remark::Disturbed { excess, worst: named, among: over })
 }
 
 pub fn unwatched(case: &str) -> Warning {
-    in_case(WarningKind::Host, case, format!("the host did not tell its CPU use in case {case}"))
+    warning(WarningKind::Host, Some(case), Remark::CpuUseUnknown { case: case.into() })
 }
 
 /// `None` if the nodes that timed something would all be described alike.
 pub fn unlike_nodes<'a>(nodes: impl Iterator<Item = &'a Node>) -> Option<Warning> {
-    let mut kinds: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
+    let mut kinds: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for Node { name, host } in nodes {
         let gigabytes = (host.memory_bytes as f64 / 1073741824.0).round();
         let kind = format!("{} x {}, {gigabytes} GiB, kernel {}", host.cpus, host.cpu, host.kernel);
-        kinds.entry(kind).or_default().insert(name);
+        kinds.entry(kind).or_default().insert(name.clone());
     }
-    let listed = kinds.iter().map(|(kind, nodes)| format!("{} ({kind})", joined(nodes, ", ")));
-    let message = format!(
-        "cases ran on unlike nodes, so their times do not compare with each other: {}",
-        joined(listed, "; ")
-    );
-    (kinds.len() > 1).then(|| general(WarningKind::UnlikeNodes, message))
+    (kinds.len() > 1).then(|| warning(WarningKind::UnlikeNodes, None, Remark::UnlikeNodes(kinds)))
 }
 
 pub fn source_note(source: &str, note: &str) -> Warning {
-    general(WarningKind::Source, format!("source {source}: {note}"))
+    warning(
+        WarningKind::Source,
+        None,
+        Remark::SourceNote { source: source.into(), note: note.into() },
+    )
 }
 
 pub fn unpinned_links(source: &str, links: &[String]) -> Warning {
-    let message = format!("source {source} has links to what is not pinned: {}", links.join(", "));
-    general(WarningKind::Source, message)
+    let remark = Remark::UnpinnedLinks { source: source.into(), links: links.to_vec() };
+    warning(WarningKind::Source, None, remark)
 }
 
 pub fn unpinned_directory(cwd: &Text) -> Warning {
-    general(WarningKind::Source, format!("a command runs in {cwd}, which is not pinned"))
+    warning(WarningKind::Source, None, Remark::UnpinnedDirectory(cwd.clone()))
 }
 
 pub fn fixed_order() -> Warning {
-    let message = "the order is fixed, so a host that changes with time can pass for an effect; \
-                   only `mirrored` guards against that";
-    general(WarningKind::FixedOrder, message)
+    warning(WarningKind::FixedOrder, None, Remark::FixedOrder)
 }
 
 pub fn too_few_rounds(rounds: u64, least: u64) -> Warning {
-    let message = format!("{rounds} rounds give no interval and so no verdict; that takes {least}");
-    general(WarningKind::TooFewRounds, message)
+    warning(WarningKind::TooFewRounds, None, Remark::TooFewRounds { rounds, least })
 }
 
 pub fn tracing() -> Warning {
-    general(WarningKind::Tracing, "tracing disturbs the program, so these figures are diagnostic")
+    warning(WarningKind::Tracing, None, Remark::Tracing)
 }
 
 pub fn drift(case: &str, series: &Series, arm: &str, ratio: f64) -> Warning {
-    let moved = change(ratio);
-    let what = format!("{arm} drifted by {moved} from the first half of the rounds to the second");
-    of_series(WarningKind::Drift, case, series, what)
+    of_series(WarningKind::Drift, case, series, RowRemark::Drift { arm: arm.into(), ratio })
 }
 
 pub fn two_modes(case: &str, series: &Series, arm: &str, modes: [f64; 2]) -> Warning {
-    let [low, high] = modes.map(|mode| quantity(mode, &series.unit));
-    let what = format!("{arm} has two modes, near {low} and {high}");
-    of_series(WarningKind::TwoModes, case, series, what)
+    of_series(WarningKind::TwoModes, case, series, RowRemark::TwoModes { arm: arm.into(), modes })
 }
 
 pub fn position(case: &str, series: &Series, pair: &Pair, ratio: f64) -> Warning {
-    let (Pair { arm, against, .. }, moved) = (pair, change(ratio));
-    let what = format!(
-        "the ratio depends on position: it moves by {moved} when {arm} runs after {against} and \
-         not before"
-    );
-    of_series(WarningKind::Position, case, series, what)
+    of_series(
+        WarningKind::Position,
+        case,
+        series,
+        RowRemark::Position { pair: pair.clone(), ratio },
+    )
+}
+
+pub fn failed_pipe(case: &str, pair: &Pair, code: i32) -> Warning {
+    let remark = Remark::FailedPipe { case: case.into(), pair: pair.clone(), code };
+    warning(WarningKind::FailedPipe, Some(case), remark)
+}
+
+pub fn changed_output(case: &str, pair: &Pair, output: &str) -> Warning {
+    let remark =
+        Remark::ChangedOutput { case: case.into(), pair: pair.clone(), output: output.into() };
+    warning(WarningKind::ChangedOutput, Some(case), remark)
+}
+
+/// For each comparison that is decided one way on the device, and another with its dispatch.
+pub fn dispatch_matters(plan: &Plan, comparisons: &[Comparison]) -> Vec<Warning> {
+    let decided = |row: &Comparison| {
+        Some(row.verdict).filter(|it| !matches!(it, Verdict::Inconclusive | Verdict::Failed))
+    };
+    let cases = comparisons.chunk_by(|a, b| a.case == b.case);
+    let on_device = cases.filter(|_| plan.measure.kind == Kind::Python).flat_map(|rows| {
+        rows.iter().filter(|row| row.metric == DEVICE_TIME).map(move |row| (row, rows))
+    });
+    let disagreements = on_device.filter_map(|(row, rows)| {
+        let is_twin = |it: &&Comparison| {
+            (&*it.metric, &it.arm, &it.against) == ("wall", &row.arm, &row.against)
+        };
+        let (device, host) = (decided(row)?, decided(rows.iter().find(is_twin)?)?);
+        let remark = |arm, against| RowRemark::Dispatch { arm, against, device, host };
+        (device != host).then(|| of_comparison(WarningKind::Device, row, remark))
+    });
+    disagreements.collect()
 }

@@ -17,6 +17,7 @@ use crate::records::{
     Abandon, Artifact, Audit, Digest, Event, EventLine, Late, Omitted, Plan, Provenance, Record,
     Results, RunInfo, Setup, Stage, Visit, VisitStatus, hash_stream,
 };
+use crate::remarks;
 use crate::text::shell_word;
 
 const RECORDS: [&str; 8] = [
@@ -79,7 +80,8 @@ impl Sealed {
             false => Vec::new(),
         };
         omitted.sort();
-        let (results, plan) = (cohort.read(cohort::RESULTS)?, cohort.read(cohort::PLAN)?);
+        let (mut results, plan) = (cohort.read(cohort::RESULTS)?, cohort.read(cohort::PLAN)?);
+        remarks::reword(&mut results);
         Ok(Sealed {
             missing: Missing::of(&plan, &results),
             cohort: cohort.clone(),

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use oneknob_format::text::{plain, quantity};
 
-use super::Visit;
+use super::Request;
 
 /// A first call is at most this part of a run, as far as `MOST_STRETCH` allows.
 const FIRST_CALL_PARTS: u32 = 40;
@@ -46,16 +46,17 @@ fn length(time: Duration, first_call: Duration) -> Duration {
     length
 }
 
-impl Visit<'_> {
+impl Request<'_> {
     /// The runs that time one program's benchmarks. `call_once` makes the first calls of just the
     /// benchmarks that it is given, in a new process.
-    pub(super) fn runs(
+    pub fn runs(
         &self,
         mut first_calls: FirstCalls,
         mut call_once: impl FnMut(&[String]) -> Result<FirstCalls>,
     ) -> Result<Vec<Run>> {
         let all = first_calls.len();
         first_calls.retain(|name, _| !self.excludes(name));
+        self.has_match.set(self.has_match.get() || !first_calls.is_empty());
         first_calls.iter().for_each(|(name, took)| print_first_call(name, *took));
         let mut tried = BTreeSet::from([Vec::new()]);
         loop {
@@ -119,10 +120,11 @@ mod tests {
     fn benchmarks_of_one_length_share_a_process() {
         let runs = |exclude: Option<&str>, calls: &[(&str, u64)]| {
             let exclude = exclude.map(|it| regex::Regex::new(it).unwrap());
-            let visit = Visit { time: TIME, filter: None, exclude, open: Vec::new(), args: &[] };
+            let request = Request { time: TIME, exclude, ..Request::default() };
             let calls =
                 calls.iter().map(|(name, ms)| (name.to_string(), Duration::from_millis(*ms)));
-            let runs = visit.runs(calls.collect(), |_| Ok(FirstCalls::new())).unwrap().into_iter();
+            let runs =
+                request.runs(calls.collect(), |_| Ok(FirstCalls::new())).unwrap().into_iter();
             Vec::from_iter(runs.map(|run| (run.length.as_millis(), run.names.join(" "))))
         };
         assert_eq!(runs(None, &[]), [(250, String::new())]);
@@ -141,8 +143,8 @@ mod tests {
             let took = |name| Duration::from_millis(if Some(name) == payer { 400 } else { 0 });
             Ok(names.iter().map(|name| (name.clone(), took(name))).collect())
         };
-        let visit = Visit { time: TIME, filter: None, exclude: None, open: Vec::new(), args: &[] };
-        let runs = visit.runs(call_once(&["a", "b", "c"].map(String::from)).unwrap(), call_once);
+        let request = Request { time: TIME, exclude: None, ..Request::default() };
+        let runs = request.runs(call_once(&["a", "b", "c"].map(String::from)).unwrap(), call_once);
         let runs =
             runs.unwrap().into_iter().map(|run| (run.length.as_millis(), run.names.join(" ")));
         assert_eq!(Vec::from_iter(runs), [(250, "b".into()), (4000, "a c".into())]);

@@ -118,7 +118,7 @@ impl<'a> Collector<'a> {
         let alike = self.readings.cautions.iter().filter(|it| it.kind == kind);
         let is_full = alike.count() >= kind.most_kept(MAX_CAUTIONS);
         let message = if is_full { "has more warnings of this kind".to_owned() } else { message };
-        self.readings.cautions.insert(Caution { kind, message });
+        self.readings.cautions.insert(Caution::new(kind, message));
     }
 
     /// Notes a metric that the harness still reports, though with no usable value this time.

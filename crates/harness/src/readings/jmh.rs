@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use oneknob_format::error::fail;
-use oneknob_format::records::{Better, WarningKind};
+use oneknob_format::records::{Better, Format, WarningKind};
 use oneknob_format::text::quote;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,7 +12,36 @@ use serde_json::Value;
 use super::collect::{Collector, Column};
 use super::log::{Log, fixed};
 use super::number::Number;
+use super::parser::{Parser, Stdout};
 use super::{Result, find, json, overwritten, shared_name};
+
+pub struct Jmh;
+
+impl Parser for Jmh {
+    fn format(&self) -> Format {
+        Format::Jmh
+    }
+
+    fn read(&self, files: &[PathBuf], log: &Log, out: &mut Collector) -> Result<()> {
+        read(files, log, out)
+    }
+
+    fn stdout(&self) -> Stdout {
+        Stdout::JsonOrReport
+    }
+
+    fn help_if_silent(&self) -> &'static str {
+        "run JMH with -rf json, and name any -rff in `readings`"
+    }
+
+    fn check_failures(&self, log: &Log) -> Result<()> {
+        check_failures(log)
+    }
+
+    fn usual_file(&self) -> Option<&'static str> {
+        Some("jmh-result.json")
+    }
+}
 
 const HALTS: &str = "look for a benchmark that halts its VM";
 

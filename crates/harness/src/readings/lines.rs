@@ -1,14 +1,42 @@
 //! oneknob's own format: a JSON object on each line.
 
+use std::path::PathBuf;
+
 use oneknob_format::counters::EXACT_UP_TO;
 use oneknob_format::error::error;
-use oneknob_format::records::{Counter, Reading, RoundTrip};
+use oneknob_format::records::{Counter, Format, Reading, RoundTrip};
 use oneknob_format::text::{quote, without_bom};
 use serde::Deserialize;
 
 use super::collect::{Collector, Column, check_count};
+use super::log::Log;
 use super::number::{Count, Number};
+use super::parser::{Parser, Stdout};
 use super::{Result, json};
+
+pub struct Lines;
+
+impl Parser for Lines {
+    fn format(&self) -> Format {
+        Format::Lines
+    }
+
+    fn read(&self, files: &[PathBuf], _: &Log, out: &mut Collector) -> Result<()> {
+        files.iter().try_for_each(|file| parse(&super::find::load(file)?, out))
+    }
+
+    fn stdout(&self) -> Stdout {
+        Stdout::Own
+    }
+
+    fn help_if_silent(&self) -> &'static str {
+        r#"append lines such as {"metric": "time", "value": 12.5} to the file $ONEKNOB_READINGS"#
+    }
+
+    fn is_of_harness(&self) -> bool {
+        false
+    }
+}
 
 const SHAPES: &str = "a line has `metric` and `value`, or `metric`, `start` and `end`, or \
                       `from`, `to`, `a0`, `b1`, `b2` and `a3`";

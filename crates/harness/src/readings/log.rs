@@ -16,7 +16,7 @@ macro_rules! fixed {
         &*COMPILED
     }};
 }
-pub(super) use fixed;
+pub(crate) use fixed;
 
 /// Stdout and stderr. Harnesses and their versions differ in which gets what, and scripts join them.
 #[derive(Default)]

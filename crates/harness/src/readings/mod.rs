@@ -1,27 +1,24 @@
 //! Readings that a command reports: oneknob's own `lines`, and what other harnesses write.
 //!
-//! An adapter knows one format and hands each number to a [`Collector`], which owns units, limits and
+//! A [`Parser`] knows one format and hands each number to a [`Collector`], which owns units, limits and
 //! the manifest's declarations. Errors are messages for the visit's record.
 
-mod collect;
-mod criterion;
-mod find;
-mod go;
-mod google;
+pub mod collect;
+pub(crate) mod find;
 mod jmh;
-mod json;
-mod libtest;
+pub(crate) mod json;
 mod lines;
-mod log;
-mod number;
+pub mod log;
+pub(crate) mod number;
+mod parser;
 mod pattern;
 mod printed;
-mod pytest;
 #[cfg(test)]
 mod tests;
 mod trace;
 
-pub use find::{Started, environment};
+pub use find::Started;
+pub use parser::{Parser, Stdout};
 pub use printed::without_readings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,11 +36,15 @@ use log::Log;
 /// Starts a line by which `oneknob harness run` names a benchmark that it could not time.
 pub const LEFT_OUT: &str = "oneknob: left out ";
 
-type Result<T, E = Error> = std::result::Result<T, E>;
+/// The formats whose commands oneknob does not find or start by itself.
+pub const OTHER_PARSERS: [&dyn Parser; 4] =
+    [&lines::Lines, &pattern::Patterns, &trace::ChromeTrace, &jmh::Jmh];
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What one run of a command left behind.
 pub struct Inputs<'a> {
-    pub format: Format,
+    pub parser: &'a dyn Parser,
     pub metrics: &'a BTreeMap<String, Metric>,
     /// `$ONEKNOB_READINGS`, which was absent before the run. It may now be a file or a directory.
     pub readings_file: &'a Path,
@@ -57,7 +58,7 @@ pub struct Inputs<'a> {
 
 /// What a cohort keeps of one run of a command.
 pub struct Stored<'a> {
-    pub format: Format,
+    pub parser: &'a dyn Parser,
     pub metrics: &'a BTreeMap<String, Metric>,
     /// The files of [`Readings::raw`], in that order, under any names.
     pub raw: &'a [PathBuf],
@@ -83,29 +84,16 @@ pub struct Readings {
 
 /// Reads all that a run reported, which is at least one sample, or says why it cannot.
 pub fn read(inputs: &Inputs) -> Result<Readings> {
-    let Inputs { format, metrics, stdout, stderr, .. } = *inputs;
-    let log = match format {
-        Format::Lines | Format::Regex | Format::ChromeTrace => Log::default(),
-        _ => Log::load(stdout, stderr)?,
-    };
+    let Inputs { parser, metrics, stdout, stderr, .. } = *inputs;
+    let log = if parser.is_of_harness() { Log::load(stdout, stderr)? } else { Log::default() };
     // A failure is the cause of any results that are missing, so it is told first.
-    match format {
-        Format::Go => go::check_failures(&log)?,
-        Format::Criterion => criterion::check_failures(&log)?,
-        Format::PytestBenchmark => pytest::check_failures(&log)?,
-        Format::Jmh => jmh::check_failures(&log)?,
-        _ => {}
-    }
-    let mut files = find::results(inputs)?;
-    if format == Format::Criterion {
-        criterion::check_fresh(&files, inputs.readings_file, &log)?;
-        files = criterion::with_names(files);
-    }
+    parser.check_failures(&log)?;
+    let mut files = parser.complete(find::results(inputs)?, inputs.readings_file, &log)?;
     let mut out = Collector::new(metrics, RULES);
     for line in log.streams().flat_map(str::lines) {
         line.strip_prefix(LEFT_OUT).inspect(|what| out.leave_out(what));
     }
-    let mut readings = parse(format, &files, [stdout, stderr], &log, out)?;
+    let mut readings = parse(parser, &files, [stdout, stderr], &log, out)?;
     files.retain(|file| file != stdout);
     readings.raw = files;
     Ok(readings)
@@ -113,45 +101,38 @@ pub fn read(inputs: &Inputs) -> Result<Readings> {
 
 /// The samples that [`read`] took from what is now stored. Whether the run was whole is not judged.
 pub fn reread(stored: &Stored) -> Result<Readings> {
-    let Stored { format, metrics, raw, stdout, stderr, rules } = *stored;
-    let files = if raw.is_empty() { find::printed(format, stdout) } else { raw.to_vec() };
-    parse(format, &files, [stdout, stderr], &Log::default(), Collector::new(metrics, rules))
+    let Stored { parser, metrics, raw, stdout, stderr, rules } = *stored;
+    let files = if raw.is_empty() { find::printed(parser, stdout) } else { raw.to_vec() };
+    parse(parser, &files, [stdout, stderr], &Log::default(), Collector::new(metrics, rules))
 }
 
 fn parse(
-    format: Format,
+    parser: &dyn Parser,
     files: &[PathBuf],
     printed: [&Path; 2],
     log: &Log,
     mut out: Collector,
 ) -> Result<Readings> {
-    match format {
-        Format::Lines => {
-            files.iter().try_for_each(|it| lines::parse(&find::load(it)?, &mut out))?
-        }
-        Format::GoogleBenchmark => google::read(files, log, &mut out)?,
-        Format::Go => go::read(files, &mut out)?,
-        Format::Libtest => libtest::read(files, log, &mut out)?,
-        Format::PytestBenchmark => pytest::read(files, log, &mut out)?,
-        Format::Jmh => jmh::read(files, log, &mut out)?,
-        Format::Criterion => criterion::read(files, log, &mut out)?,
-        Format::ChromeTrace => trace::read(files, &mut out)?,
-        Format::Regex => {}
-    }
-    match format {
-        Format::Regex if !files.is_empty() => pattern::read(files, &mut out)?,
-        _ => pattern::read(&printed, &mut out)?,
+    parser.read(files, log, &mut out)?;
+    if parser.format() != Format::Regex || files.is_empty() {
+        pattern::read(&printed, &mut out)?;
     }
     let readings = out.finish()?;
-    if readings.units.is_empty() { Err(find::nothing(format)) } else { Ok(readings) }
+    if readings.units.is_empty() {
+        let (format, help) = (parser.format(), parser.help_if_silent());
+        return Err(
+            error!("the command reported nothing in the format `{format}`"; help: "{help}"),
+        );
+    }
+    Ok(readings)
 }
 
 /// Their samples must not be pooled, and their order is no way to pair them between arms.
-fn shared_name(name: &str, help: &str) -> Error {
+pub(crate) fn shared_name(name: &str, help: &str) -> Error {
     error!("more than one benchmark has the same name, {}", quote(name); help: "{help}")
 }
 
-fn overwritten(harness: &str, flag: &str) -> Error {
+pub(crate) fn overwritten(harness: &str, flag: &str) -> Error {
     error!(
         "{harness} ran more than once, and an earlier run's results were overwritten";
         help: "give each run a case of its own, or `mkdir \"$ONEKNOB_READINGS\"` and name a file in it \

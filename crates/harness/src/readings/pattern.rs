@@ -3,17 +3,44 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use oneknob_format::error::error;
-use oneknob_format::records::{Metric, MetricOrigin};
+use oneknob_format::records::{Format, Metric, MetricOrigin};
 use oneknob_format::text::quote;
 use oneknob_format::units;
 use regex::bytes::{Captures, Match, Regex, RegexBuilder};
 
 use super::collect::{Collector, Column};
+use super::log::Log;
+use super::parser::{Parser, Stdout};
 use super::{Result, find, number};
+
+pub struct Patterns;
+
+impl Parser for Patterns {
+    fn format(&self) -> Format {
+        Format::Regex
+    }
+
+    fn read(&self, files: &[PathBuf], _: &Log, out: &mut Collector) -> Result<()> {
+        // Where there are no files, the patterns go over what was printed, as for any format.
+        if files.is_empty() { Ok(()) } else { read(files, out) }
+    }
+
+    fn stdout(&self) -> Stdout {
+        Stdout::Own
+    }
+
+    fn help_if_silent(&self) -> &'static str {
+        "declare a metric with a `pattern`"
+    }
+
+    fn is_of_harness(&self) -> bool {
+        false
+    }
+}
 
 /// How far from a captured number its neighbours are looked at.
 const REACH: usize = 40;

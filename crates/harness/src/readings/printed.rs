@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use oneknob_format::records::{Format, Metric};
+use oneknob_format::records::Metric;
 
+use super::parser::{Parser, Stdout};
 use super::{Result, find, pattern};
 
 /// Stdout without the lines that hold readings, or a harness's own account of them.
 pub fn without_readings(
-    format: Format,
+    parser: &dyn Parser,
     metrics: &BTreeMap<String, Metric>,
     stdout: &Path,
 ) -> Result<Vec<u8>> {
-    let starts: &[&str] = match format {
-        Format::Go => &["Benchmark", "ok "],
-        Format::Libtest => &["running ", "test "],
-        _ if !find::printed(format, stdout).is_empty() => return Ok(Vec::new()),
+    let starts = match parser.stdout() {
+        Stdout::Lines(starts) => starts,
+        _ if !find::printed(parser, stdout).is_empty() => return Ok(Vec::new()),
         _ => &[],
     };
     let text = fs::read(stdout).unwrap_or_default();

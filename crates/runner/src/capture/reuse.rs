@@ -127,7 +127,7 @@ impl Donor {
         if !receipt.watched && found.receipt.reused_from.is_none() {
             let message = "was reused from a cohort that does not record all the programs that it \
                            started, so a changed compiler would have gone unnoticed";
-            receipt.cautions.push(Caution { kind: WarningKind::Reused, message: message.into() });
+            receipt.cautions.push(Caution::new(WarningKind::Reused, message));
         }
         Ok(Ok(Finished { receipt, ..found.clone() }))
     }

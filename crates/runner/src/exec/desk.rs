@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use oneknob_format::cohort::tree;
 use oneknob_format::error::{Error, error};
 use oneknob_format::records::{Caution, VisitStatus, WarningKind};
-use oneknob_format::remarks;
+use oneknob_format::remarks::TO_ACCEPT_A_FAILED_HEAD;
 use oneknob_format::text::{quantity, shell_word};
 
 use super::command::Place;
@@ -91,9 +91,13 @@ impl Desk {
     /// What a reader should know of the commands since the last call, though they have not failed.
     pub fn cautions(&mut self, study: &Study, accepted: &[i32]) -> Vec<Caution> {
         let failed = self.failed_heads.drain(..).filter(|(_, code)| !accepted.contains(code));
-        let caution = |(head, code): (String, i32)| Caution {
-            kind: WarningKind::Pipe,
-            message: study.surroundings.impersonal(&remarks::failed_head(&head, code)),
+        let caution = |(head, code): (String, i32)| {
+            let message = format!(
+                "ran `{head}` at the head of a pipe, where it exited with code {code} and the shell went \
+                 on; {TO_ACCEPT_A_FAILED_HEAD}"
+            );
+            let message = study.surroundings.impersonal(&message);
+            Caution { kind: WarningKind::Pipe, message, exit_code: Some(code) }
         };
         failed.map(caution).collect()
     }

@@ -39,7 +39,7 @@ pub fn outranked(own: &BTreeMap<String, Option<Text>>, process: &Process) -> Vec
             "sets {name}, but {other} from the caller's environment overrides that; unset it with \
              `{other} = []` in [env]"
         );
-        Some(Caution { kind: WarningKind::Environment, message })
+        Some(Caution::new(WarningKind::Environment, message))
     };
     own.keys().map(String::as_str).filter_map(caution).collect()
 }

@@ -106,7 +106,18 @@ impl Study {
 
     /// The file that tells commands which benchmarks are open, where each stops by itself.
     pub fn open_benchmarks(&self) -> Option<PathBuf> {
-        (self.plan.replay.stop == Stop::Each).then(|| self.work.join("open"))
+        let is_narrowed =
+            self.plan.replay.stop == Stop::Each || !self.plan.measure.benchmarks.is_empty();
+        is_narrowed.then(|| self.work.join("open"))
+    }
+
+    /// Asks the commands for these benchmarks, or with none for all that the plan wants.
+    pub fn ask_for(&self, open: &[&str]) -> Result<()> {
+        let Some(path) = self.open_benchmarks() else { return Ok(()) };
+        let wanted = Vec::from_iter(self.plan.measure.benchmarks.iter().map(String::as_str));
+        let names = if open.is_empty() { &wanted } else { open };
+        let lines = String::from_iter(names.iter().flat_map(|name| [name, "\n"]));
+        std::fs::write(&path, lines).with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Appends to the ledger, after the fingerprints of any programs that were used for the first time.

@@ -68,7 +68,7 @@ impl Watch {
             messages.extend(is_shared.then(|| "ran while another process used the GPU".to_owned()));
             add_cautions(
                 visit,
-                messages.into_iter().map(|message| Caution { kind: WarningKind::Device, message }),
+                messages.into_iter().map(|message| Caution::new(WarningKind::Device, message)),
             );
         }
         self.latest = Some((visit.case.to_string(), Instant::now()));

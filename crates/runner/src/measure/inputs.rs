@@ -39,5 +39,5 @@ pub fn pipe_named(process: &Process) -> Option<Caution> {
     let message = format!(
         "names the pipe {word}, which can be read only once; if it is input, save it in a file"
     );
-    Some(Caution { kind: WarningKind::Pipe, message })
+    Some(Caution::new(WarningKind::Pipe, message))
 }

@@ -113,7 +113,7 @@ pub struct Station<'a> {
     /// Where the Python worker's sources lie, once they do.
     python: Option<PathBuf>,
     /// Whether some arm of the case at hand waits for the GPU, so that none is timed blocked.
-    pub unblocked: bool,
+    unblocked: bool,
     gpu: Option<gpu::Watch>,
     sides: Option<Sides<'a>>,
     /// Last, since every watched launcher must end before its watch.
@@ -271,6 +271,12 @@ impl<'a> Station<'a> {
             return Ok(());
         }
         self.fixtures.extract_if(|key, _| key.1 == left).try_for_each(|(_, it)| it.stop())
+    }
+
+    /// Prepares to time a case whose arms had these verify visits.
+    pub fn begin_timing(&mut self, verified: &[Visit]) {
+        self.unblocked =
+            verified.iter().any(|it| it.python.as_ref().is_some_and(|seen| seen.waits));
     }
 
     /// Stops every arm. A later visit starts its own again.

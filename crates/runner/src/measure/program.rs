@@ -12,6 +12,7 @@ use oneknob_format::records::{
     Kind, MetricOrigin, Outputs, PRINTED, Program, SCRATCH, Samples, Setup, Stage, Visit,
     VisitStatus,
 };
+use oneknob_harness::harnesses::parser;
 use oneknob_harness::readings::{self, Inputs, Readings};
 
 use super::derived::{ScratchFiles, is_wanted, stamp};
@@ -77,9 +78,9 @@ impl<'a> Started<'a> {
         let readings_file = station.desk.files.readings();
         let outputs = program.outputs.iter().map(|name| process.cwd.join(name));
         let reports = study.plan.measure.kind == Kind::Reported;
-        let steering =
-            readings::environment(study.plan.measure.format, &program.command, &readings_file)
-                .into_iter();
+        let steering = parser(study.plan.measure.format)
+            .steering(&program.command, &readings_file)
+            .into_iter();
         let steering = steering.filter(|(name, _)| !program.command.env.contains_key(*name));
         Started {
             setup,
@@ -183,7 +184,7 @@ impl Started<'_> {
             add_cautions(visit, environment::outranked(&self.program.command.env, process));
         }
         let (format, declared) = (study.plan.measure.format, self.declared_readings.as_deref());
-        let started = readings::Started::now(format, declared, &process.cwd);
+        let started = readings::Started::now(parser(format), declared, &process.cwd);
         let scratch = self.derives(SCRATCH).then(|| ScratchFiles::before_run(study, self.setup));
         let exit = station.desk.run_with(&study.as_started(process), self.extras(env), verifies)?;
         note_ending(visit, &exit);
@@ -289,7 +290,7 @@ impl Started<'_> {
         let mut readings = Readings::default();
         if plan.measure.kind == Kind::Reported || has_pattern || reported {
             readings = readings::read(&Inputs {
-                format: plan.measure.format,
+                parser: parser(plan.measure.format),
                 metrics: &plan.metrics,
                 readings_file: &self.readings_file,
                 declared: self.declared_readings.as_deref(),
@@ -329,7 +330,8 @@ impl Started<'_> {
         let (study, mut stored) = (station.study, Outputs::default());
         if self.derives(PRINTED) {
             let (plan, stdout) = (&study.plan, &station.desk.files.stdout);
-            let printed = readings::without_readings(plan.measure.format, &plan.metrics, stdout)?;
+            let printed =
+                readings::without_readings(parser(plan.measure.format), &plan.metrics, stdout)?;
             stored.insert(PRINTED.to_owned(), station.store.bytes(&printed)?);
         }
         if let Some(scratch) = scratch {

@@ -22,7 +22,7 @@ use oneknob_format::records::{Caution, WarningKind};
 /// Says that something keeps the layout that it was built with.
 fn caution(why: Error) -> Caution {
     let message = format!("{}. The remedy is to {}", why.message, why.help.join(", or "));
-    Caution { kind: WarningKind::LayoutNotVaried, message }
+    Caution::new(WarningKind::LayoutNotVaried, message)
 }
 
 fn not_varied(paths: &[String], why: Error) -> Caution {

@@ -3,11 +3,10 @@
 pub mod journal;
 mod round;
 
-use std::fs;
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use oneknob_format::records::{
     AS_BUILT_ROUNDS, CaseSchedule, Event, Plan, Qualification, Schedule, Series, Stage,
 };
@@ -82,7 +81,7 @@ fn verify_case(
     study.progress.working_on(|| study.plan.cases[case].id.clone());
     let arms: Vec<usize> = (0..study.plan.arms.len()).collect();
     let replicas = study.plan.replay.replicas;
-    tell_open(study, &[])?;
+    study.ask_for(&[])?;
     let mut visitor = Visitor::new(station, case);
     let mut reason = INTERRUPTED;
     signals::was_suspended();
@@ -123,8 +122,7 @@ fn time_case(
     progress.working_on(|| {
         format!("{}: {at_most}{}", planned.case, count(rounds_left(journal), "round"))
     });
-    let verified = &journal.cases[case].verified;
-    station.unblocked = verified.iter().any(|it| it.python.as_ref().is_some_and(|seen| seen.waits));
+    station.begin_timing(&journal.cases[case].verified);
     let block = order::block_rounds(&plan.replay.order);
     let mut visitor = Visitor::new(station, case);
     let mut reason = INTERRUPTED;
@@ -192,15 +190,8 @@ fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a 
         let (left, of) = (names.len(), count(endings.len(), "benchmark"));
         study.progress.working_on(|| format!("{}: {left} of {of} still open", judge.schedule.case));
     }
-    tell_open(study, &names)?;
+    study.ask_for(&names)?;
     Ok(open)
-}
-
-/// With no names, all benchmarks are open.
-fn tell_open(study: &Study, names: &[&str]) -> Result<()> {
-    let Some(path) = study.open_benchmarks() else { return Ok(()) };
-    let lines = String::from_iter(names.iter().flat_map(|name| [name, "\n"]));
-    fs::write(&path, lines).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Warms the arms up, and times the steps' own binaries if that is still to do.

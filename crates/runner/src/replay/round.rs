@@ -114,6 +114,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
             let mut own = round.series.iter().filter(|series| series.is_of(&visit.arm));
             let flaw = validity::flaw(&study.plan, study.plan.arms[arm].role, &visit)
                 .or_else(|| other_unit(history, &visit))
+                .or_else(|| absentee(&study.plan, &visit))
                 .or_else(|| newcomer(history, arm, &visit))
                 .or_else(|| {
                     own.find_map(|series| inconstancy(&study.plan, history, arm, series, &visit))
@@ -197,6 +198,16 @@ fn other_unit(history: &History, visit: &Visit) -> Option<Error> {
             help: "report it in one unit, or declare a `unit` that both convert to"
         ))
     })
+}
+
+/// A benchmark that the plan names, and that a verify visit lacks.
+fn absentee(plan: &Plan, visit: &Visit) -> Option<Error> {
+    let mut wanted = plan.measure.benchmarks.iter().filter(|_| visit.stage == Stage::Verify);
+    let name = wanted.find(|name| !visit.benchmarks.contains_key(*name))?;
+    Some(error!(
+        "lacks the benchmark {name}";
+        help: "name each in `measure.benchmarks` as a report of the study shows it"
+    ))
 }
 
 /// A benchmark that the arm's verify visit lacked, and that would so go unreported.

@@ -10,7 +10,7 @@ const STUDY: &str = "knobs.k = 1\narms.off = {}\narms.on.set.k = 2\ncases.n = [1
                          measure.command = '{{step.make}}/x {{case.n}}'";
 
 fn caution(message: impl ToString) -> Caution {
-    Caution { kind: WarningKind::Output, message: message.to_string() }
+    Caution::new(WarningKind::Output, message.to_string())
 }
 
 fn met(visits: impl IntoIterator<Item = (usize, String)>) -> Cautions {
@@ -48,7 +48,7 @@ fn cautions_that_always_differ_are_cut_short() {
 
 #[test]
 fn each_benchmark_that_was_not_timed_is_named() {
-    let skipped = |n| Caution { kind: WarningKind::LeftOut, message: format!("skipped {n}") };
+    let skipped = |n| Caution::new(WarningKind::LeftOut, format!("skipped {n}"));
     let mut cautions = Cautions::default();
     cautions.note(0, &Visit { cautions: (0..50).map(skipped).collect(), ..Visit::default() });
     assert_eq!(of_visits(&plan_of(STUDY), [cautions].iter()).len(), 50);

@@ -71,7 +71,7 @@ impl Habit {
 
 fn failed_heads<'a>(cautions: impl IntoIterator<Item = &'a Caution>) -> FailedHeads {
     let mut counts = FailedHeads::new();
-    let codes = cautions.into_iter().filter_map(remarks::code_of_failed_head);
+    let codes = cautions.into_iter().filter_map(|caution| caution.exit_code);
     codes.for_each(|code| *counts.entry(code).or_default() += 1);
     counts
 }

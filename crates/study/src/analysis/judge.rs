@@ -105,7 +105,7 @@ impl<'a> Judge<'a> {
         row.as_built = self.as_built(row, series, method);
         let ratios = method.ratios(&[(1.0, arm), (-1.0, against)]);
         // Functions' differences add up to the whole change, which their ratios do not.
-        let Some(ratios) = ratios.filter(|_| self.plan.explains.is_none()) else {
+        let Some(ratios) = ratios.filter(|_| self.plan.compares_ratios()) else {
             let (centre, verdict) = method.by_differences(arm, against);
             (row.difference_interval, row.verdict) = (centre.interval, as_stored(verdict));
             let allowed = self.plan.analysis.fail_beyond;

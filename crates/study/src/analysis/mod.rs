@@ -24,9 +24,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use oneknob_format::records::{
-    Case, CaseSchedule, Failure, Finished, Look, Node, Plan, Qualification, RULES, Results,
+    Case, CaseSchedule, Failure, Finished, Look, Node, Plan, Qualification, RULES, Remark, Results,
     RunStatus, Schedule, Series, TaskId, Version,
 };
+use oneknob_format::remarks;
 
 use history::History;
 use judge::Judge;
@@ -90,9 +91,8 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
     let mut warnings = qualification::doubts(facts, &cases, &comparisons);
     let mut downgrades = Vec::new();
     if plan.qualification == Qualification::Qualified {
-        downgrades
-            .extend((!failures.is_empty()).then(|| oneknob_format::remarks::RUN_FAILED.to_owned()));
-        downgrades.extend(warnings.drain(..).map(|doubt| doubt.message));
+        downgrades.extend((!failures.is_empty()).then_some(Remark::RunFailed));
+        downgrades.extend(warnings.drain(..).filter_map(|doubt| doubt.remark));
     }
     warnings.extend(warnings::find(facts, schedule, &cases, &comparisons));
     Results {
@@ -104,7 +104,9 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
         } else {
             Qualification::Diagnostic
         },
-        downgrades,
+        downgrades: downgrades.iter().map(remarks::words).collect(),
+        downgrade_remarks: downgrades,
+        wording: Some(remarks::wording()),
         boundary: plan.measure.boundary.clone(),
         gate: gate::outcome(plan, &cases, &comparisons, &warnings, !failures.is_empty()),
         gates: gate::tripped(&plan.analysis, &comparisons),

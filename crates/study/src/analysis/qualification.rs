@@ -1,9 +1,10 @@
 //! What keeps a run from counting as qualified. In a diagnostic run the same things are warnings.
 
+use oneknob_format::records::Excess;
 use oneknob_format::records::{
     ArmRole, Comparison, HOST_SLACK_NS, HostLimits, HostUse, Qualification, Verdict, Warning,
 };
-use oneknob_format::remarks::{self, Excess};
+use oneknob_format::remarks;
 
 use super::figures::role_of;
 use super::{Facts, Timed};

@@ -115,7 +115,7 @@ fn series(plan: &Plan, verified: &[Visit]) -> Vec<Series> {
             unit: described.unit,
             better: described.better,
             exact: plan.metrics.get(metric).is_some_and(|metric| metric.exact),
-            compared: described.main || unknown,
+            compared: described.main && plan.measure.wants(benchmark) || unknown,
             arms: plan.arms.iter().map(|arm| arm.name.clone()).filter(|arm| !lacks(arm)).collect(),
         }
     };

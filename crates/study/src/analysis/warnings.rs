@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use oneknob_format::records::{
-    ArmRole, Comparison, Content, Format, Pair, Plan, RULES, Schedule, Series, Task, TaskId,
-    TreeEntry, Warning, Work,
+    ArmRole, Comparison, Content, Format, Pair, Plan, Schedule, Series, Task, TaskId, TreeEntry,
+    Warning, Work,
 };
 use oneknob_format::remarks;
 use oneknob_stats::shape;
@@ -28,8 +28,8 @@ pub(super) fn find(
     found.extend(habits::warnings(facts, cases));
     found.extend(comparisons.iter().filter_map(remarks::rare_runs));
     let without_ratio =
-        comparisons.iter().filter(|row| row.lacks_ratio() && plan.explains.is_none());
-    found.extend(remarks::no_ratio(&without_ratio.collect::<Vec<_>>(), RULES));
+        comparisons.iter().filter(|row| row.lacks_ratio() && plan.compares_ratios());
+    found.extend(remarks::no_ratio(&without_ratio.collect::<Vec<_>>()));
     let attempts = cases.iter().map(|it| (&*it.case.id, it.history.attempt, &it.history.abandoned));
     found.extend(remarks::abandoned(&attempts.filter(|it| it.1 > 0).collect::<Vec<_>>()));
     let used: BTreeSet<&String> = cases.iter().flat_map(|timed| &timed.history.nodes).collect();

@@ -41,6 +41,8 @@ impl<T> Deref for At<T> {
 #[derive(Debug)]
 pub struct Problem {
     pub fatal: bool,
+    /// It only warns that the study can give no verdict.
+    pub is_about_verdicts: bool,
     pub span: Span,
     pub message: String,
     pub help: String,
@@ -58,11 +60,33 @@ pub struct Problems {
 
 impl Problems {
     pub fn error(&mut self, span: Span, message: impl Into<String>, help: impl Into<String>) {
-        self.add(Problem { fatal: true, span, message: message.into(), help: help.into() });
+        self.add(Problem {
+            fatal: true,
+            is_about_verdicts: false,
+            span,
+            message: message.into(),
+            help: help.into(),
+        });
     }
 
     pub fn warn(&mut self, span: Span, message: impl Into<String>, help: impl Into<String>) {
-        self.add(Problem { fatal: false, span, message: message.into(), help: help.into() });
+        self.add(Problem {
+            fatal: false,
+            is_about_verdicts: false,
+            span,
+            message: message.into(),
+            help: help.into(),
+        });
+    }
+
+    pub fn warn_of_no_verdict(
+        &mut self,
+        span: Span,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) {
+        let (message, help) = (message.into(), help.into());
+        self.add(Problem { fatal: false, is_about_verdicts: true, span, message, help });
     }
 
     /// A place is blamed once: what follows there is the same fault in another arm or case.

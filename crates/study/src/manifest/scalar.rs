@@ -297,18 +297,21 @@ fn stored_name(value: impl serde::Serialize) -> String {
 /// Declares a scalar that is one of an enum's values, by the names that they have in files.
 macro_rules! choice {
     ($kind:ident, $what:literal, $($value:ident),+) => {
+        choice!($kind, $what; [$($kind::$value),+]);
+    };
+    ($kind:ident, $what:literal; $values:expr) => {
         impl Scalar for $kind {
             const WHAT: &str = $what;
 
             fn parse(text: &str) -> Result<$kind, String> {
-                let values = [$($kind::$value),+];
+                let values = $values;
                 let names = values.map(stored_name);
                 let found = names.iter().position(|name| name == text).map(|at| values[at]);
                 found.ok_or_else(|| suggest(text, "choices", names.iter().map(String::as_str)))
             }
 
             fn shape() -> Json {
-                json!({ "enum": [$($kind::$value),+] })
+                json!({ "enum": $values })
             }
         }
 
@@ -326,7 +329,4 @@ choice!(Compare, "a way to compare", Bytes, Numeric, Different, None);
 choice!(Verdict, "a verdict", Better, Worse, Equivalent, Inconclusive, Failed);
 choice!(BufferRole, "a buffer's role", Input, Output, Inout, Scratch);
 choice!(Dtype, "an element type", F16, Bf16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64);
-choice! {
-    Format, "a format", Lines, GoogleBenchmark, Go, Criterion, Libtest, PytestBenchmark, Jmh, Regex,
-    ChromeTrace
-}
+choice!(Format, "a format"; Format::ALL);

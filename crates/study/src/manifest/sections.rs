@@ -198,6 +198,8 @@ section! {
         readings: Option<Template>,
         /// The metrics that get verdicts.
         metrics: Vec<At<String>>,
+        /// reported: the only benchmarks that the command is asked for, and that get verdicts.
+        benchmarks: Vec<String>,
         /// A file to read as standard input.
         stdin: Option<Template>,
         /// Files that the command writes, to be checked.

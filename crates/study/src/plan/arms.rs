@@ -133,8 +133,6 @@ fn role_of(arm: &manifest::Arm) -> ArmRole {
     }
 }
 
-pub const ALONE: &str = "there is only a baseline, so nothing is compared";
-
 fn has_baseline(arms: &[Arm], manifest: &Manifest, problems: &mut Problems) -> bool {
     let mut baselines = arms.iter().filter(|arm| arm.is(ArmRole::Baseline));
     let Some(first) = baselines.next() else {
@@ -152,7 +150,11 @@ fn has_baseline(arms: &[Arm], manifest: &Manifest, problems: &mut Problems) -> b
     }
     if manifest.arms.len() == 1 && !manifest.keys.had_unknown {
         let help = "add an arm with `set = { KNOB = VALUE }`, or one with `control = true`";
-        problems.warn(first.span, ALONE, help);
+        problems.warn_of_no_verdict(
+            first.span,
+            "there is only a baseline, so nothing is compared",
+            help,
+        );
     }
     true
 }

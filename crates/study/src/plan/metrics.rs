@@ -56,6 +56,10 @@ pub fn resolve(
         }
         metrics.insert(name.clone(), declare(name, metric, kind, written.format, problems));
     }
+    if kind != Kind::Reported {
+        let help = "remove it; only a command that reports its own times has benchmarks";
+        written.keys.forbid(&["benchmarks"], &format!("the kind `{kind}`"), help, problems);
+    }
     let patterned = manifest.metrics.values().any(|metric| metric.keys.has("pattern"));
     if written.format == Format::Regex && !patterned {
         let help = "add a `[metrics.time]` with `pattern = 'took (\\S+) (\\w+)'`";
@@ -83,6 +87,7 @@ pub fn resolve(
             Kind::Reported => written.boundary.clone().unwrap_or_default(),
         },
         format: written.format,
+        benchmarks: written.benchmarks.clone(),
         device: written.device,
         idle_memory_bytes: (kind == Kind::Python)
             .then(|| written.idle_memory.map_or(1 << 30, |size| size.0)),

@@ -22,8 +22,7 @@ pub mod tests;
 mod values;
 mod variants;
 
-pub use arms::ALONE;
-pub use settings::{NO_VERDICT, comparisons, reserved_by_us};
+pub use settings::{comparisons, reserved_by_us};
 
 use oneknob_format::privacy::mask;
 use oneknob_format::records::{Case, Explains, Origin, Plan, Task, Version, Work};

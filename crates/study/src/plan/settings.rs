@@ -261,7 +261,11 @@ pub fn check_rounds(manifest: &Manifest, plan: &Plan, cases: usize, problems: &m
     } else if m > 0 && rounds < needed {
         let help = format!("{needed} rounds are needed for {}", count(m, "comparison"));
         if !plan.analysis.is_gated() {
-            problems.warn(span, format!("{have} {NO_VERDICT}"), help);
+            problems.warn_of_no_verdict(
+                span,
+                format!("{have} gives no interval, and so no verdict"),
+                help,
+            );
         } else {
             let message =
                 format!("{have} gives no interval, which `fail_if` and `fail_beyond` need");
@@ -269,5 +273,3 @@ pub fn check_rounds(manifest: &Manifest, plan: &Plan, cases: usize, problems: &m
         }
     }
 }
-
-pub const NO_VERDICT: &str = "gives no interval, and so no verdict";

@@ -13,6 +13,7 @@ use std::fs;
 use oneknob_format::records::{Better, Counter, MetricOrigin};
 
 use super::*;
+use crate::harnesses::parser;
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/readings")
@@ -70,7 +71,7 @@ impl Run {
     fn read(&self) -> Result<Readings> {
         let cwd = self.dir.path();
         read(&Inputs {
-            format: self.format,
+            parser: parser(self.format),
             metrics: &self.metrics,
             readings_file: &cwd.join("readings"),
             declared: self.declared.as_deref(),

@@ -3,7 +3,7 @@
 use super::*;
 
 fn start(run: &mut Run) {
-    run.started = Started::now(run.format, run.declared.as_deref(), run.dir.path());
+    run.started = Started::now(parser(run.format), run.declared.as_deref(), run.dir.path());
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn stdout_serves_when_no_file_was_written() {
 fn pytest_options(script: &str) -> Vec<String> {
     let command = serde_json::json!({ "run": { "shell": { "script": script } } });
     let command = serde_json::from_value(command).unwrap();
-    let variables = environment(Format::PytestBenchmark, &command, Path::new("/it's a/r"));
+    let variables = parser(Format::PytestBenchmark).steering(&command, Path::new("/it's a/r"));
     shlex::split(variables[0].1.to_str().unwrap()).unwrap()
 }
 

@@ -248,7 +248,7 @@ fn the_first_rules_are_still_read_as_they_were() {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| run.dir.path().join(name));
         run.write("stdout", text);
         reread(&Stored {
-            format,
+            parser: parser(format),
             metrics: &run.metrics,
             raw: &[],
             stdout: &stdout,

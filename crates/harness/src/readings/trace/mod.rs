@@ -7,13 +7,44 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use oneknob_format::error::fail;
-use oneknob_format::records::{MetricOrigin, WarningKind};
+use oneknob_format::records::{Format, MetricOrigin, WarningKind};
 use oneknob_format::text::quote;
 
 use super::Result;
 use super::collect::{Collector, Column, check_count};
+use super::log::Log;
+use super::parser::{Parser, Stdout};
 use spans::Edges;
 use stream::Event;
+
+pub struct ChromeTrace;
+
+impl Parser for ChromeTrace {
+    fn format(&self) -> Format {
+        Format::ChromeTrace
+    }
+
+    fn read(&self, files: &[PathBuf], _: &Log, out: &mut Collector) -> Result<()> {
+        read(files, out)
+    }
+
+    fn stdout(&self) -> Stdout {
+        Stdout::JsonOrOwn
+    }
+
+    fn help_if_silent(&self) -> &'static str {
+        "write the trace to $ONEKNOB_READINGS, or name it in `readings`"
+    }
+
+    fn is_of_harness(&self) -> bool {
+        false
+    }
+
+    fn is_result(&self, file: &std::path::Path) -> bool {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        name.trim_end_matches(".gz").ends_with(".trace.json")
+    }
+}
 
 /// How many names of events or tracks an error suggests.
 const SUGGESTED: usize = 12;

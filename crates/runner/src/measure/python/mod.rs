@@ -219,7 +219,7 @@ fn record(reply: Reply, visit: &mut Visit) {
         let message = "waits for the GPU inside its call, or may work on another stream, so all \
                        arms of the case are timed with the stream unblocked, and `device` includes \
                        the host's dispatch";
-        add_cautions(visit, [Caution { kind: WarningKind::Device, message: message.into() }]);
+        add_cautions(visit, [Caution::new(WarningKind::Device, message)]);
     }
     visit.elapsed_ns = reply.elapsed_ns;
     let seen = PythonSeen { calls, batch_ns, device_ns, blocked, waits };

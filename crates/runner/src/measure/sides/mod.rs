@@ -183,7 +183,7 @@ impl<'a> Sides<'a> {
              the same work. To be sure, commit that edit by itself and compare with that commit",
             edited.join(", ")
         );
-        (!edited.is_empty()).then_some(Caution { kind: WarningKind::Source, message })
+        (!edited.is_empty()).then_some(Caution::new(WarningKind::Source, message))
     }
 }
 

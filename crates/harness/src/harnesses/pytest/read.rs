@@ -6,10 +6,10 @@ use oneknob_format::error::fail;
 use oneknob_format::text::quote;
 use serde::Deserialize;
 
-use super::collect::{Collector, Column};
-use super::log::{Log, fixed};
-use super::number::Number;
-use super::{Result, find, json, overwritten, shared_name};
+use crate::readings::collect::{Collector, Column};
+use crate::readings::log::{Log, fixed};
+use crate::readings::number::Number;
+use crate::readings::{Result, find, json, overwritten, shared_name};
 
 #[derive(Deserialize)]
 struct Report {

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use oneknob_format::error::{fail, refuse};
 use regex::Regex;
 
-use super::{
-    Build, DIRECTORY, Program, Visit, any_of, cannot_start, files_under, run, seconds, tool,
+use crate::drive::{
+    Build, DIRECTORY, Program, Request, any_of, cannot_start, files_under, run, seconds, tool,
 };
 use crate::readings::LEFT_OUT;
 
@@ -19,9 +19,9 @@ const SCRIPT: &str = ".oneknob/run_pytest.py";
 const SOURCES: [(&str, &str); 5] = [
     ("run_pytest.py", include_str!("run_pytest.py")),
     ("oneknob_tree.py", include_str!("oneknob_tree.py")),
-    ("oneknob_worker/__init__.py", include_str!("../python/oneknob_worker/__init__.py")),
-    ("oneknob_worker/driver.py", include_str!("../python/oneknob_worker/driver.py")),
-    ("oneknob_worker/queues.py", include_str!("../python/oneknob_worker/queues.py")),
+    ("oneknob_worker/__init__.py", include_str!("../../python/oneknob_worker/__init__.py")),
+    ("oneknob_worker/driver.py", include_str!("../../python/oneknob_worker/driver.py")),
+    ("oneknob_worker/queues.py", include_str!("../../python/oneknob_worker/queues.py")),
 ];
 
 /// Whether a file has a test that takes the `benchmark` fixture, or a fixture that hands it on.
@@ -97,13 +97,15 @@ fn command(program: &Program, args: &[String]) -> Result<Command> {
     Ok(command)
 }
 
-pub fn visit(visit: &Visit) -> Result<()> {
+pub fn benchmarks(request: &Request) -> Result<()> {
+    // The script says so itself if it selects nothing.
+    request.has_match.set(true);
     for program in Program::load()? {
-        let mut command = command(&program, visit.args)?;
-        command.envs(visit.pattern(any_of).map(|pattern| ("ONEKNOB_FILTER", pattern)));
-        command.envs(visit.exclude.as_ref().map(|it| ("ONEKNOB_EXCLUDE", it.as_str())));
+        let mut command = command(&program, request.args)?;
+        command.envs(request.pattern(any_of).map(|pattern| ("ONEKNOB_FILTER", pattern)));
+        command.envs(request.exclude.as_ref().map(|it| ("ONEKNOB_EXCLUDE", it.as_str())));
         command.env("ONEKNOB_LEFT_OUT", LEFT_OUT);
-        run(command.env("ONEKNOB_SECONDS", seconds(visit.time)))?;
+        run(command.env("ONEKNOB_SECONDS", seconds(request.time)))?;
     }
     Ok(())
 }

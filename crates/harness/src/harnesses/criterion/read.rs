@@ -8,10 +8,10 @@ use oneknob_format::text::quote;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::collect::{Collector, Column};
-use super::log::{Log, fixed};
-use super::number::Number;
-use super::{Result, find, json, shared_name};
+use crate::readings::collect::{Collector, Column};
+use crate::readings::log::{Log, fixed};
+use crate::readings::number::Number;
+use crate::readings::{Result, find, json, shared_name};
 
 const RENAME: &str = "Criterion writes one's results over the other's, so rename one, or give each \
                       binary a case of its own, as with `cargo bench --bench NAME`";

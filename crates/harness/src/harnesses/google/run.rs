@@ -1,4 +1,4 @@
-//! Google Benchmark, behind whatever builds it.
+//! Listing the programs that use Google Benchmark, and starting them.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use oneknob_format::error::fail;
 use oneknob_format::text::nanoseconds_in;
 
-use super::pace::{FirstCalls, Run};
-use super::{Build, Program, Visit, any_of, files_under, holds, is_library, quietly, run, seconds};
-use crate::programs::is_program;
+use crate::drive::pace::{FirstCalls, Run};
+use crate::drive::{Build, Program, Request, any_of, files_under, holds, quietly, run, seconds};
+use crate::programs::{is_library, is_program};
 
 /// Lists the programs in the tree that hold the library, or call into it.
 pub fn build(build: &Build) -> Result<()> {
@@ -37,29 +37,31 @@ pub fn build(build: &Build) -> Result<()> {
 
 /// Runs the visit's arguments as a command, or else the programs that the build listed. Variables
 /// reach the harness through any wrapper, and yield to the command's own flags.
-pub fn visit(visit: &Visit) -> Result<()> {
-    let own = visit.args.split_first().filter(|(first, _)| !first.starts_with('-'));
+pub fn benchmarks(request: &Request) -> Result<()> {
+    let own = request.args.split_first().filter(|(first, _)| !first.starts_with('-'));
     let programs = if own.is_some() { vec![Program::default()] } else { Program::load()? };
     let command = |program: &Program, length: Duration, pattern: Option<String>| {
         let mut command = own.map_or_else(|| program.command(), |it| Ok(Command::new(it.0)))?;
-        command.args(own.map_or(visit.args, |it| it.1)).env("BENCHMARK_MIN_TIME", seconds(length));
+        command
+            .args(own.map_or(request.args, |it| it.1))
+            .env("BENCHMARK_MIN_TIME", seconds(length));
         command.envs(pattern.map(|pattern| ("BENCHMARK_FILTER", pattern)));
         anyhow::Ok(command)
     };
     let mut timed = Vec::new();
     for program in &programs {
         let call_once = |pattern| first_calls(command(program, Duration::from_nanos(1), pattern)?);
-        let mut runs = visit
-            .runs(call_once(visit.pattern(any_of))?, |names| call_once(Some(any_of(names))))?;
+        let mut runs = request
+            .runs(call_once(request.pattern(any_of))?, |names| call_once(Some(any_of(names))))?;
         let picks =
             |arg: &String| arg.contains("--benchmark_filter") || arg.contains("--benchmark_out");
-        if visit.args.iter().any(picks) {
+        if request.args.iter().any(picks) {
             // Each process would run the same benchmarks, or write the same file.
             runs = Vec::from_iter(runs.pop().map(|longest| Run { names: Vec::new(), ..longest }));
         }
         for Run { length, names } in runs {
             let pattern =
-                if names.is_empty() { visit.pattern(any_of) } else { Some(any_of(&names)) };
+                if names.is_empty() { request.pattern(any_of) } else { Some(any_of(&names)) };
             timed.push(command(program, length, pattern)?);
         }
     }

@@ -7,9 +7,9 @@ use oneknob_format::error::{error, fail};
 use oneknob_format::records::Better;
 use oneknob_format::text::quote;
 
-use super::collect::{Collector, Column};
-use super::log::{Log, fixed};
-use super::{Result, number, shared_name};
+use crate::readings::collect::{Collector, Column};
+use crate::readings::log::{Log, fixed};
+use crate::readings::{Result, number, shared_name};
 
 const PRINTS: &str = "a benchmark must not print to stdout; use b.Log";
 

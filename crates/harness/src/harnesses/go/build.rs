@@ -1,6 +1,6 @@
 //! The benchmarks of Go modules: one test binary for each package that has any.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use oneknob_format::error::fail;
 use regex::Regex;
 use serde::Deserialize;
 
-use crate::drive::{Build, DIRECTORY, Program, run, stdout_of, tool};
+use crate::drive::{Build, DIRECTORY, Program, files_under, run, stdout_of, tool};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -31,9 +31,9 @@ pub fn has_benchmark(source: &str) -> bool {
 }
 
 pub fn build(build: &Build) -> Result<()> {
-    let mut programs = Vec::new();
+    let (mut programs, own) = (Vec::new(), module_paths()?);
     for dir in modules(build.dir)? {
-        programs.extend(build_module(&Build { dir: &dir, args: build.args })?);
+        programs.extend(build_module(&Build { dir: &dir, args: build.args }, &own)?);
     }
     if programs.is_empty() {
         fail!(
@@ -49,11 +49,7 @@ fn modules(dir: &Path) -> Result<BTreeSet<PathBuf>> {
     if !dir.is_dir() {
         fail!("this revision has no directory {}", dir.display());
     }
-    let is_left_out = |path: &str| {
-        let name = path.rsplit('/').next().unwrap_or(path);
-        name.starts_with(['.', '_']) || ["testdata", "vendor"].contains(&name)
-    };
-    let files = tree::walk(dir, |path, _| is_left_out(path))?.into_iter();
+    let files = tree::walk(dir, |path, _| path.split('/').any(is_passed_over))?.into_iter();
     let tests =
         files.filter(|(path, _)| path.ends_with("_test.go")).map(|(path, _)| dir.join(path));
     let module = |test: PathBuf| {
@@ -67,7 +63,26 @@ fn defines_benchmark(file: &Path) -> bool {
     fs::read(file).is_ok_and(|source| has_benchmark(&String::from_utf8_lossy(&source)))
 }
 
-fn build_module(build: &Build) -> Result<Vec<Program>> {
+/// The paths of all modules in the tree.
+fn module_paths() -> Result<BTreeSet<String>> {
+    let files = files_under(Path::new("."))?.into_iter();
+    let is_own =
+        |path: &String| Path::new(path).ends_with("go.mod") && !path.split('/').any(is_passed_over);
+    let module = |path: String| {
+        let text = fs::read_to_string(path).ok()?;
+        let rest = text.lines().find_map(|line| line.trim().strip_prefix("module "))?;
+        Some(rest.split_whitespace().next()?.trim_matches('"').to_owned())
+    };
+    Ok(files.filter(is_own).filter_map(module).collect())
+}
+
+/// Whether `./...` stops at a directory of this name.
+pub fn is_passed_over(name: &str) -> bool {
+    name.starts_with(['.', '_']) || ["testdata", "vendor"].contains(&name)
+}
+
+/// `modules` are the tree's own, whose published versions would hide any edit.
+fn build_module(build: &Build, modules: &BTreeSet<String>) -> Result<Vec<Program>> {
     let (top, workspace) = (std::env::current_dir()?, workspace(build.dir)?);
     let go = || -> Result<Command> {
         let mut go = tool("go", build.dir)?;
@@ -87,7 +102,19 @@ fn build_module(build: &Build) -> Result<Vec<Program>> {
         let mut compile = go()?;
         compile.args(["test", "-c", "-vet=off", "-o"]).arg(top.join(&path));
         run(compile.args(build.args).arg(&import_path))?;
-        programs.push(Program { path, dir, name: import_path, ..Program::default() });
+        let mut left_out = BTreeMap::new();
+        if modules.len() > 1 {
+            let format = "{{with .Module}}{{if not (or .Main .Replace)}}{{.Path}}{{end}}{{end}}";
+            let mut list = go()?;
+            list.args(["list", "-deps", "-test", "-f", format]).args(build.args).arg(&import_path);
+            for module in stdout_of(&mut list)?.lines().filter(|it| modules.contains(*it)) {
+                let why = format!(
+                    "{import_path} is built with that, and not with the tree's own; add a `replace` to its go.mod"
+                );
+                left_out.insert(format!("{module}@published"), why);
+            }
+        }
+        programs.push(Program { path, dir, name: import_path, left_out, ..Program::default() });
     }
     Ok(programs)
 }

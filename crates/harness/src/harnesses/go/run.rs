@@ -8,36 +8,40 @@ use anyhow::Result;
 use regex::Regex;
 
 use crate::drive::pace::FirstCalls;
-use crate::drive::{Program, Visit, escaped, quietly, run};
+use crate::drive::{Program, Request, escaped, quietly, run};
 
-pub fn visit(visit: &Visit) -> Result<()> {
-    for program in Program::load()? {
-        let pattern = visit.pattern(|open| exactly(open, &program.name));
+pub fn benchmarks(request: &Request) -> Result<()> {
+    for program in request.programs()? {
+        let pattern = request.pattern(|open| exactly(open, &program.name));
         if pattern.as_deref() == Some("") {
             continue;
         }
         let wanted = pattern.as_deref().unwrap_or(".");
         let call_once = |pattern: &str| {
             let mut once = command(&program, pattern)?;
-            quietly(once.args(visit.args).args(["-test.benchtime=1x", "-test.count=1", "-test.v"]))
+            quietly(once.args(request.args).args([
+                "-test.benchtime=1x",
+                "-test.count=1",
+                "-test.v",
+            ]))
         };
         let printed = call_once(wanted)?;
         let (calls, skipped) = (first_calls(&printed, &program.name), skipped(&printed));
         for (name, why) in &skipped {
-            visit.leave_out(&format!("{}.{name}", program.name), &format!("skipped: {why}"));
+            request.leave_out(&format!("{}.{name}", program.name), &format!("skipped: {why}"));
         }
         if calls.is_empty() && skipped.is_empty() && !printed.contains("PASS") {
-            visit.leave_out(&program.name, "its TestMain ran no benchmark");
+            request.leave_out(&program.name, "its TestMain ran no benchmark");
         }
         let again = |names: &[String]| {
             Ok(first_calls(&call_once(&exactly(names, &program.name))?, &program.name))
         };
-        for part in visit.runs(calls, again)? {
+        for part in request.runs(calls, again)? {
             let own = (!part.names.is_empty()).then(|| exactly(&part.names, &program.name));
             let mut timed = command(&program, own.as_deref().unwrap_or(wanted))?;
             run(timed
                 .arg(format!("-test.benchtime={}ns", part.length.as_nanos()))
-                .args(visit.args))?;
+                .args(request.args))?;
         }
     }
     Ok(())

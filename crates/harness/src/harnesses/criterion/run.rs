@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use regex::Regex;
 
-use super::pace::FirstCalls;
-use super::{Build, Program, Visit, any_of, cannot_start, check, escaped, files_under, run};
+use crate::drive::pace::FirstCalls;
+use crate::drive::{
+    Build, Program, Request, any_of, cannot_start, check, escaped, files_under, run,
+};
 
 /// Only Criterion's samples are read, so its own analysis is cut to next to nothing.
 const NO_ANALYSIS: [&str; 5] = ["--noplot", "--nresamples", "8", "--color", "never"];
@@ -18,7 +20,7 @@ const NO_ANALYSIS: [&str; 5] = ["--noplot", "--nresamples", "8", "--color", "nev
 const CUT: &str = "...";
 
 /// The times that a group sets outrank the command line, and are often many seconds. This edits the
-/// copy of the project, so that they yield to the variables that [`visit`] sets.
+/// copy of the project, so that they yield to the variables that [`benchmarks`] sets.
 pub fn let_visits_set_group_times(build: &Build) -> Result<()> {
     for path in files_under(build.dir)?.iter().filter(|path| path.ends_with(".rs")) {
         let path = build.dir.join(path);
@@ -58,10 +60,12 @@ fn with_times_from_variables(source: &str) -> String {
     edited + &source[copied..]
 }
 
-pub fn visit(visit: &Visit) -> Result<()> {
-    for program in visit.programs()? {
-        let calls = first_calls(&program, visit, visit.pattern(any_of))?;
-        for part in visit.runs(calls, |names| first_calls(&program, visit, Some(titled(names))))? {
+pub fn benchmarks(request: &Request) -> Result<()> {
+    for program in request.programs()? {
+        let calls = first_calls(&program, request, request.pattern(any_of))?;
+        for part in
+            request.runs(calls, |names| first_calls(&program, request, Some(titled(names))))?
+        {
             // The warm-up outlasts the first call, from which Criterion would else plan too few.
             let (time, warm_up) =
                 (part.length, part.length.div_f64(4.0).max(Duration::from_nanos(1)));
@@ -72,10 +76,10 @@ pub fn visit(visit: &Visit) -> Result<()> {
             command.arg("--measurement-time").arg(seconds(time, &program));
             command.arg("--warm-up-time").arg(seconds(warm_up, &program));
             let pattern = match part.names.is_empty() {
-                true => visit.pattern(any_of),
+                true => request.pattern(any_of),
                 false => Some(titled(&part.names)),
             };
-            run(command.args(visit.args).arg("--").args(pattern))?;
+            run(command.args(request.args).arg("--").args(pattern))?;
         }
     }
     Ok(())
@@ -85,7 +89,7 @@ pub fn visit(visit: &Visit) -> Result<()> {
 fn seconds(time: Duration, program: &Program) -> String {
     match program.criterion {
         Some(..5) => time.as_secs_f64().ceil().to_string(),
-        _ => super::seconds(time),
+        _ => crate::drive::seconds(time),
     }
 }
 
@@ -99,9 +103,13 @@ fn titled(titles: &[String]) -> String {
 }
 
 /// In its test mode Criterion calls each benchmark once, between two lines of its output.
-fn first_calls(program: &Program, visit: &Visit, pattern: Option<String>) -> Result<FirstCalls> {
+fn first_calls(
+    program: &Program,
+    request: &Request,
+    pattern: Option<String>,
+) -> Result<FirstCalls> {
     let (mut command, home) = (program.command()?, tempfile::tempdir()?);
-    command.args(["--bench", "--test"]).args(visit.args).arg("--").args(pattern);
+    command.args(["--bench", "--test"]).args(request.args).arg("--").args(pattern);
     command.env("CRITERION_HOME", home.path()).stdout(Stdio::piped());
     let mut child = command.spawn().with_context(|| cannot_start(&command))?;
     let printed = BufReader::new(child.stdout.take().context("Criterion's output is missing")?);

@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde::de::{self, MapAccess, Visitor};
 use serde_json::Value;
 
-use super::collect::{Collector, Column};
-use super::log::{Log, fixed};
-use super::number::Number;
-use super::{Result, find, json, overwritten, shared_name};
+use crate::readings::collect::{Collector, Column};
+use crate::readings::log::{Log, fixed};
+use crate::readings::number::Number;
+use crate::readings::{Result, find, json, overwritten, shared_name};
 
 /// The fields of a row that are no measurements. All its other numbers are counters.
 const BOOKKEEPING: [&str; 7] = [

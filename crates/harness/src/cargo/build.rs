@@ -14,8 +14,8 @@ use oneknob_format::error::fail;
 use oneknob_format::records::Format;
 use serde::{Deserialize, Serialize};
 
-use super::{Build, DIRECTORY, Program, WARM, files_under, holds, is_library, stdout_of, tool};
-use crate::programs::own_executable;
+use crate::drive::{Build, DIRECTORY, Program, WARM, files_under, holds, stdout_of, tool};
+use crate::programs::{is_library, own_executable};
 
 const TARGET: &str = ".oneknob/target";
 
@@ -53,7 +53,7 @@ struct Profile {
 }
 
 /// What the runner prints in place of starting `program`.
-pub fn started(program: PathBuf) -> Result<String> {
+pub fn recorded_start(program: PathBuf) -> Result<String> {
     let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         Some((name.into_string().ok()?, value.into_string().ok()?))
     };
@@ -62,7 +62,8 @@ pub fn started(program: PathBuf) -> Result<String> {
     Ok(serde_json::to_string(&started)? + "\n")
 }
 
-pub fn build(build: &Build, format: Format) -> Result<()> {
+/// `is_wanted` says whether a program of this format has benchmarks at all.
+pub fn build(build: &Build, format: Format, is_wanted: fn(&Program) -> Result<bool>) -> Result<()> {
     // Paths under the target directory are compiled in, so what is kept must lie where it was built,
     // and the rest moves aside.
     tree::remove(TARGET.as_ref())?;
@@ -72,8 +73,8 @@ pub fn build(build: &Build, format: Format) -> Result<()> {
     fs::rename(TARGET, WARM)?;
     let printed = printed?;
     let messages = printed.lines().filter_map(|line| serde_json::from_str(line).ok());
-    let programs = keep(&messages.collect::<Vec<_>>(), format)?;
-    if programs.iter().all(|program| program.has_unknown_harness) {
+    let programs = keep(&messages.collect::<Vec<_>>(), format, is_wanted)?;
+    if !programs.iter().any(Program::is_built) {
         fail!(
             "this revision has no {format} benchmarks that `cargo bench` builds";
             help: "if they are behind a feature, add `--arg=--features=NAME`"
@@ -128,7 +129,11 @@ fn cargo_bench(dir: &Path) -> Result<Command> {
 }
 
 /// Copies back the benchmarks of this format, and what they may load, start or read.
-fn keep(messages: &[Message], format: Format) -> Result<Vec<Program>> {
+fn keep(
+    messages: &[Message],
+    format: Format,
+    is_wanted: fn(&Program) -> Result<bool>,
+) -> Result<Vec<Program>> {
     let top = std::env::current_dir()?;
     let (mut programs, mut names, mut criterion) = (Vec::new(), BTreeMap::new(), None);
     for message in messages {
@@ -163,11 +168,9 @@ fn keep(messages: &[Message], format: Format) -> Result<Vec<Program>> {
                     Some(found) if found == format => {}
                     Some(_) => continue,
                     None => {
-                        programs.push(Program {
-                            name,
-                            has_unknown_harness: true,
-                            ..Program::default()
-                        });
+                        let why = "this target's harness is neither Criterion nor libtest";
+                        let left_out = [(name, why.to_owned())].into();
+                        programs.push(Program { left_out, ..Program::default() });
                         continue;
                     }
                 }
@@ -182,9 +185,9 @@ fn keep(messages: &[Message], format: Format) -> Result<Vec<Program>> {
                 for (name, value) in env.iter().filter(|(name, value)| is_cargos(name, value)) {
                     program.set(name, value, &top);
                 }
-                match format == Format::Libtest && super::libtest::listed(&program)?.is_empty() {
-                    true => fs::remove_file(path)?,
-                    false => programs.push(program),
+                match is_wanted(&program)? {
+                    true => programs.push(program),
+                    false => fs::remove_file(path)?,
                 }
             }
         }

@@ -1,0 +1,68 @@
+//! The list of programs that a build leaves for the visits.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use oneknob_format::error::error;
+use oneknob_format::privacy;
+use serde::{Deserialize, Serialize};
+
+use super::DIRECTORY;
+
+const PROGRAMS: &str = ".oneknob/programs.json";
+/// In a program's variables, the top of the tree, which moves between a build and a visit.
+const TOP: &str = "<tree>";
+
+/// A program with benchmarks. Its paths start at the top of the tree.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Program {
+    pub path: PathBuf,
+    pub dir: PathBuf,
+    /// Go's package, or cargo's target.
+    pub name: String,
+    pub env: BTreeMap<String, String>,
+    /// The minor version of a Criterion before 1.0.
+    pub criterion: Option<u32>,
+    /// What its benchmarks were meant to cover and do not, by name, each with the reason.
+    #[serde(default)]
+    pub left_out: BTreeMap<String, String>,
+}
+
+impl Program {
+    /// Otherwise it only stands for what is left out.
+    pub fn is_built(&self) -> bool {
+        !self.path.as_os_str().is_empty()
+    }
+
+    pub fn save(programs: &[Program]) -> Result<()> {
+        fs::create_dir_all(DIRECTORY)?;
+        Ok(fs::write(PROGRAMS, serde_json::to_vec_pretty(programs)?)?)
+    }
+
+    pub fn load() -> Result<Vec<Program>> {
+        let listed = fs::read(PROGRAMS).context(error!(
+            "cannot read {PROGRAMS}";
+            help: "run `oneknob harness build` in a step, and make that step the `cwd`"
+        ))?;
+        Ok(serde_json::from_slice(&listed)?)
+    }
+
+    pub fn set(&mut self, name: &str, value: &str, top: &Path) {
+        let value = value.replace(&*top.to_string_lossy(), TOP);
+        self.env.insert(name.to_owned(), privacy::mask(&value));
+    }
+
+    pub fn command(&self) -> Result<Command> {
+        let top = std::env::current_dir()?;
+        let dir: PathBuf = top.join(&self.dir).components().collect();
+        let mut command = Command::new(top.join(&self.path));
+        command.env("PWD", &dir).current_dir(dir);
+        for (name, value) in &self.env {
+            command.env(name, privacy::unmask(value).replace(TOP, &top.to_string_lossy()));
+        }
+        Ok(command)
+    }
+}
