@@ -11,7 +11,7 @@ use oneknob_format::text::{plain, shell_word};
 use oneknob_report::functions::Explanation;
 use serde_json::json;
 
-use super::launch::{Finished, founding, launch, settings};
+use super::launch::{Completed, founding, launch, settings};
 use super::load::{Loaded, Selection, plan_of};
 use crate::explain::{Wish, choose, probe, study};
 
@@ -72,7 +72,7 @@ pub fn run(args: Args) -> Result<Code> {
     let selection = Selection { set: args.set, ..Selection::default() };
     let plan = plan_of(&text, Path::new("explain.toml"), &selection)?;
     let loaded = Loaded { plan, text, dir: std::env::current_dir()? };
-    let Finished { code, path, sealed } =
+    let Completed { code, path, sealed } =
         launch(founding(loaded, false), args.out.as_deref(), settings(false, args.quiet)?)?;
     tell(&sealed, &path, args.format)?;
     Ok(code)

@@ -11,7 +11,7 @@ use oneknob_study::manifest::{Manifest, limits};
 use oneknob_study::search::Graph;
 use oneknob_study::search::study::{arm_name, chain};
 
-use super::launch::{Finished, founding, launch, settings};
+use super::launch::{Completed, founding, launch, settings};
 use super::revisions::{self, unusable};
 use super::vs::{Export, say};
 
@@ -97,7 +97,7 @@ pub fn run(Args { revisions: args, points }: Args) -> Result<Code> {
         let loaded = study.load(&points.manifest(&study, &args.range))?;
         tell(format!("Timing {} in the same blocks", count(points.timed.len(), "commit")));
         let settings = settings(!args.no_cache, args.quiet)?;
-        let Finished { code, path, sealed } =
+        let Completed { code, path, sealed } =
             launch(founding(loaded, true), out.as_deref(), settings)?;
         let failed = unusable(&sealed, &study.knob);
         if failed.is_empty() || points.timed.len() < failed.len() + 2 {

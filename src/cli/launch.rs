@@ -7,7 +7,7 @@ use oneknob_format::cohort::Cohort;
 use oneknob_format::error::{Code, Error, error};
 use oneknob_format::records::ExecutorKind;
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{plain, shell_word};
+use oneknob_format::text::{plain, quantity, shell_word};
 use oneknob_runner::cache::Cache;
 use oneknob_runner::run::{self, Ending, Founding, Held, Settings, Until};
 use oneknob_runner::sys::disk;
@@ -16,7 +16,7 @@ use super::load::Loaded;
 use super::warn;
 
 /// A run that has come to its end.
-pub struct Finished {
+pub struct Completed {
     pub code: Code,
     /// Of its cohort, as the user would write it.
     pub path: PathBuf,
@@ -42,15 +42,15 @@ pub fn founding(loaded: Loaded, keep_going: bool) -> Founding {
 }
 
 /// Makes a cohort in `out`, or else under `runs/`, and takes it to its seal.
-pub fn launch(founding: Founding, out: Option<&Path>, settings: Settings) -> Result<Finished> {
+pub fn launch(founding: Founding, out: Option<&Path>, settings: Settings) -> Result<Completed> {
     let (held, path) = run::create(founding, out)?;
     let Ending { code, sealed } = drive(held, &path, settings)?;
-    Ok(Finished { code, path, sealed: sealed.context("the run stopped before its seal")? })
+    Ok(Completed { code, path, sealed: sealed.context("the run stopped before its seal")? })
 }
 
 /// The same for commands that run in the current directory and may search it. The cohort is made
 /// elsewhere, and comes under `runs/` once it is complete.
-pub fn launch_aside(founding: Founding, settings: Settings) -> Result<Finished> {
+pub fn launch_aside(founding: Founding, settings: Settings) -> Result<Completed> {
     let aside = tempfile::Builder::new().prefix("oneknob-").tempdir();
     let aside =
         aside.context(error!("cannot make a temporary directory"; help: "name one with --out"))?;
@@ -69,7 +69,25 @@ pub fn launch_aside(founding: Founding, settings: Settings) -> Result<Finished> 
 
 /// Drives the cohort, which the user knows as `path`.
 pub fn drive(held: Held, path: &Path, settings: Settings) -> Result<Ending> {
-    run::drive(held, settings).map_err(|error| with_remedy(error, path))
+    let quiet = settings.quiet;
+    let ending = run::drive(held, settings).map_err(|error| with_remedy(error, path))?;
+    if !quiet && ending.sealed.is_some() {
+        tell_size("cohort", path);
+    }
+    Ok(ending)
+}
+
+/// Says what a cohort or a search has left on the disk.
+pub fn tell_size(what: &str, path: &Path) {
+    const MANY_BYTES: u64 = 1_000_000_000;
+    let size = quantity(disk::room_taken([path.to_owned()], u64::MAX) as f64, "bytes");
+    let mut line = format!("The {what} takes {size}");
+    let runs = run::RUNS.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let is_earlier = |dir: &PathBuf| dir.canonicalize().ok() != path.canonicalize().ok();
+    if disk::room_taken(runs.map(|it| it.path()).filter(is_earlier), MANY_BYTES) > MANY_BYTES {
+        line += ", and earlier runs over 1 GB. `oneknob gc --runs-older-than 7d` removes old ones";
+    }
+    super::vs::say(&line);
 }
 
 pub fn resume_line(path: &Path) -> String {

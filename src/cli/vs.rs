@@ -12,7 +12,7 @@ use oneknob_report as report;
 use oneknob_report::Format;
 use oneknob_study::manifest::{self, Manifest, Rule};
 
-use super::launch::{Finished, founding, launch, settings};
+use super::launch::{Completed, founding, launch, settings};
 use super::load::{Loaded, Selection, plan_of};
 use crate::project::{Base, Checkout, Flags, Project, REVISION, Side};
 use oneknob_format::text::plain;
@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<Code> {
     }
     let loaded = Loaded { plan, text: text.into_bytes(), dir: project.checkout.top().to_owned() };
     let settings = settings(!args.no_cache, args.quiet)?;
-    let Finished { code, path, sealed } =
+    let Completed { code, path, sealed } =
         launch(founding(loaded, false), args.out.as_deref(), settings)?;
     super::print_styled(&report::summary(&sealed, &path, None)?)?;
     for help in advice(&sealed, &base, &project) {

@@ -12,7 +12,11 @@ use oneknob_format::privacy;
 use oneknob_format::records::{
     Call, CallFrom, Finished, LedgerItem, Plan, RunInfo, Setup, Stage, Subject, Task, TaskId, Visit,
 };
+use oneknob_format::parallel;
+use oneknob_runner::cache::Cache;
 use oneknob_runner::capture::reuse::Donor;
+use oneknob_runner::capture::{label, run_steps};
+use oneknob_runner::exec::toolbox;
 use oneknob_runner::exec::ledger::Ledger;
 use oneknob_runner::exec::progress::Progress;
 use oneknob_runner::exec::study::Study;
@@ -24,6 +28,7 @@ use super::stacks::Stacks;
 use super::{Brief, Iteration, Profiler, pace, profiler};
 
 const TAKEN: &str = "taken.json";
+const PROFILES: &str = "profiles";
 
 /// All that a visit needs beside the plan and the files.
 #[derive(Serialize, Deserialize)]
@@ -48,15 +53,13 @@ fn needed<'a>(plan: &'a Plan, brief: &Brief) -> Vec<&'a Task> {
     plan.tasks.iter().filter(|task| ids.contains(&task.id)).collect()
 }
 
-/// The paths in a copy that visits may write.
-pub fn scratch(plan: &Plan, brief: &Brief) -> Vec<String> {
-    let steps = needed(plan, brief).into_iter().filter_map(|it| Some((it, plan.step_of(it)?)));
-    let theirs =
-        steps.flat_map(|(task, step)| step.scratch.iter().map(|it| format!("{}/{it}", task.id)));
-    [WORK, OUTPUTS, "logs"].map(str::to_owned).into_iter().chain(theirs).collect()
+/// The paths in a copy that are not kept: what visits write, and what the parent vouches for.
+pub fn scratch() -> [&'static str; 5] {
+    [WORK, OUTPUTS, "logs", "sources", "steps"]
 }
 
-/// Fills `dir` with what the two arms need of their parent, holding each file to its hash.
+/// Fills `dir` with what the two arms need. What the parent has kept is copied and held to its hash,
+/// and the rest is built again.
 pub fn take(brief: Brief, dir: &Path) -> Result<()> {
     let path = privacy::unmask(&brief.parent);
     let parent = Donor::open(path.as_ref()).ok().filter(|parent| parent.id == brief.id);
@@ -65,35 +68,70 @@ pub fn take(brief: Brief, dir: &Path) -> Result<()> {
         help: "put it back, or run `oneknob explain` on it where it is now"
     ))?;
     let mut plan: Plan = parent.cohort.read(PLAN)?;
-    let mut tasks = Vec::new();
-    for Task { id, .. } in needed(&plan, &brief) {
-        let done = parent.result(id).with_context(|| format!("the parent does not hold {id}"))?;
-        let (from, to) = (parent.cohort.path(id), dir.join(id));
-        tree::copy(&from, &done.files, &to, Access::Frozen).context(error!(
-            "cannot take {id} from the parent";
-            help: "if a pack left files out, `explain` needs the whole cohort"
-        ))?;
-        times::restore(&to, &done.files, &done.times)?;
-        tasks.push(done.clone());
-    }
+    plan.tasks = needed(&plan, &brief).into_iter().cloned().collect();
     plan.cases.retain(|case| case.id == brief.case);
     pace::adjust(&mut plan, &brief);
     let copy = Cohort::at(dir)?;
     // The plan's secrets are marks that point into it.
     fs::write(copy.path(MANIFEST), parent.cohort.bytes(MANIFEST)?)?;
     copy.write(PLAN, &plan)?;
-    copy.write(TAKEN, &Taken { brief, info: parent.cohort.read(RUN)?, tasks })
+
+    let is_whole = !plan.tasks.iter().any(|task| parent.dropped.has_any_of(&task.id));
+    let study = open(copy, plan, parent.cohort.read(RUN)?)?;
+    let mut lacking: Vec<&Task> = Vec::new();
+    for task @ Task { id, .. } in &study.plan.tasks {
+        let done = parent.result(id).with_context(|| format!("the parent does not hold {id}"))?;
+        // A copy that names the parent's directories would look for what is gone from them.
+        if parent.dropped.has_any_of(id)
+            || done.receipt.embeds_path && !is_whole
+            || lacking.iter().any(|it| task.needs.contains(&it.id))
+        {
+            lacking.push(task);
+            continue;
+        }
+        let (from, to) = (parent.cohort.path(id), dir.join(id));
+        tree::copy(&from, &done.files, &to, Access::Frozen).context(error!(
+            "cannot take {id} from the parent";
+            help: "if a pack left files out, `explain` needs the whole cohort"
+        ))?;
+        times::restore(&to, &done.files, &done.times)?;
+        study.ledger.learn(LedgerItem::Task(done.clone().into()));
+    }
+    if !lacking.is_empty() {
+        build(&study, &lacking)?;
+    }
+    let tasks = study.plan.tasks.iter().filter_map(|task| study.ledger.task(&task.id));
+    let tasks = tasks.map(|done| Finished::clone(&done));
+    study.cohort.write(TAKEN, &Taken { brief, info: study.info.clone(), tasks: tasks.collect() })
+}
+
+fn open(copy: Cohort, plan: Plan, info: RunInfo) -> Result<Study> {
+    let work = copy.path(WORK);
+    tree::make_empty(&work.join(PROFILES))?;
+    let ledger = Ledger::open(&work.join(PROFILES).join("ledger"))?;
+    Study::with(copy, plan, info, Progress::new(true), ledger, work, None)
+}
+
+fn build(study: &Study, tasks: &[&Task]) -> Result<()> {
+    toolbox::declare(study)?;
+    let cache = Cache::locate().and_then(Cache::open).ok();
+    run_steps(study, tasks, None, cache.as_ref(), parallel::cpus())?;
+    match tasks.iter().find(|task| !study.ledger.succeeded(&task.id)) {
+        Some(task) => fail!(
+            "{} was not kept, and cannot be built again", label(task);
+            help: "use the tools that the cohort was made with, or make one with `keep = \"all\"`"
+        ),
+        None => Ok(()),
+    }
 }
 
 /// Profiles one visit of an arm in the copy at `dir`.
 pub fn visit(dir: &Path, arm: &str, replica: Option<u32>) -> Result<(Brief, Stacks)> {
     let copy = Cohort::at(dir)?;
     let (Taken { brief, info, tasks }, plan) = (copy.read(TAKEN)?, copy.read(PLAN)?);
-    let (work, profiles) = (copy.path(WORK), copy.path(WORK).join("profiles"));
-    tree::make_empty(&profiles)?;
-    let ledger = Ledger::open(&profiles.join("ledger"))?;
-    tasks.into_iter().for_each(|task| ledger.learn(LedgerItem::Task(task.into())));
-    let mut study = Study::with(copy, plan, info, Progress::new(true), ledger, work, None)?;
+    let mut study = open(copy, plan, info)?;
+    tasks.into_iter().for_each(|task| study.ledger.learn(LedgerItem::Task(task.into())));
+    let profiles = study.work.join(PROFILES);
 
     let entry = entry(&study, setup(&study.plan, arm, replica)?)?;
     study.profiler = profiler::wrapper(&brief, &profiles, entry.as_deref())?;

@@ -10,12 +10,13 @@ use oneknob_format::records::{Comparison, Kind};
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::nanoseconds_in;
 use oneknob_report::functions::{COUNTED, SAMPLED};
+use oneknob_runner::cache;
 use oneknob_runner::exec::command::SELF;
 use oneknob_runner::sys::lock::{Machine, Purpose};
 use oneknob_runner::sys::signals;
 use oneknob_stats::signed_rank::least_units;
 use oneknob_study::manifest::{
-    Amount, Arm, Explains, Manifest, Measure, Metric, Put, Run, Step, Tool, at, escaped,
+    Amount, Arm, Explains, Manifest, Measure, Metric, Put, Run, Step, Tool, at, escaped, escaped_from_home,
 };
 
 use super::stacks::Stacks;
@@ -145,8 +146,11 @@ fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Manifest>
     variant.set.put("arm", escaped(&row.arm));
     manifest.arms.put(arm, variant);
 
-    let run = probe(&["take", &escaped(&serde_json::to_string(brief)?)]);
-    let scratch = probe::scratch(&parent.plan, brief).iter().map(|it| escaped(it).into()).collect();
+    let mut run = probe(&["take", &escaped(&serde_json::to_string(brief)?)]);
+    if let Some(cache) = std::env::var_os(cache::VARIABLE).and_then(|it| std::path::absolute(it).ok()) {
+        run.set_env(cache::VARIABLE, escaped_from_home(&cache.to_string_lossy()));
+    }
+    let scratch = probe::scratch().map(Into::into).to_vec();
     manifest.steps.put("parent", Step { run, scratch, ..Step::default() });
     let mut visit = vec!["visit", "{{step.parent}}", "--arm={{knob.arm}}"];
     visit.extend(brief.replicas.map(|_| "--replica={{replica}}"));

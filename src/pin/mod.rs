@@ -57,7 +57,9 @@ impl Pinner<'_> {
         } else if let Some(repository) = git {
             self.git(name, &repository)?;
         } else if let Some(location) = archive {
-            self.set_hash(["sources", name], self.exporter.hash_of_archive(&location)?);
+            let max_size = self.editor.text(&["sources", name, "max_size"]);
+            let max_size = max_size.and_then(|text| oneknob_format::text::parse_size(&text).ok());
+            self.set_hash(["sources", name], self.exporter.hash_of_archive(&location, max_size)?);
         }
         Ok(())
     }

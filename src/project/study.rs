@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use oneknob_format::privacy::mask;
-use oneknob_format::records::{Format, Kind, PRINTED, Stop, Undecided};
+use oneknob_format::records::{Format, Keep, Kind, PRINTED, Stop, Undecided};
 use oneknob_format::text::count;
 use oneknob_harness::drive::TIME;
 use oneknob_harness::harnesses::parser;
@@ -54,6 +54,7 @@ impl Project {
             name: Some(name.to_owned()),
             left_out: self.suite.iter().flat_map(|suite| suite.left_out.clone()).collect(),
             pass_env: self.passed_variables().into_iter().map(at).collect(),
+            keep: Keep::Used,
             replay: self.replay(),
             analysis: self.analysis(),
             ..Manifest::default()

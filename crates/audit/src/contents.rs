@@ -76,6 +76,10 @@ impl<'a> Contents<'a> {
         }
     }
 
+    pub fn has(&self, path: &str) -> bool {
+        self.store.get(path).is_some()
+    }
+
     /// The file at `path`, which must have the bytes that a record gives it.
     pub fn stored(&self, path: impl FnOnce(Digest) -> String, blob: Blob) -> Checked<Item<'a>> {
         static EMPTY: LazyLock<Blob> = LazyLock::new(|| blob_of(b""));

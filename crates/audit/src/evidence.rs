@@ -7,7 +7,7 @@ use anyhow::Result;
 use oneknob_format::cohort::{Cohort, PLAN, RESULTS, RUN, SCHEDULE, TASKS, tree};
 use oneknob_format::error::damaged;
 use oneknob_format::records::{
-    ArmRole, Digest, ExecutorKind, Fingerprint, Finished, LedgerItem, Node, Order, Plan, RULES,
+    ArmRole, Digest, Dropped, ExecutorKind, Fingerprint, Finished, LedgerItem, Node, Order, Plan, RULES,
     Receipt, Results, RunInfo, Schedule, TaskId, TaskStatus,
 };
 
@@ -28,6 +28,7 @@ pub struct Ledger {
     pub tasks: BTreeMap<TaskId, (Box<Finished>, Digest)>,
     pub tools: Vec<Fingerprint>,
     pub nodes: Vec<Node>,
+    pub dropped: Dropped,
     pub failures: Vec<String>,
 }
 
@@ -76,6 +77,7 @@ impl Ledger {
                 LedgerItem::Tool(tool) => ledger.tools.push(tool),
                 LedgerItem::Node(node) => ledger.nodes.push(node),
                 LedgerItem::Failure(message) => ledger.failures.push(message),
+                LedgerItem::Dropped(dropped) => ledger.dropped = dropped,
             }
         }
         Ok(ledger)

@@ -6,7 +6,7 @@ use oneknob_format::cohort::{
     output_path, task_log_path, visit_log_path,
 };
 use oneknob_format::records::{
-    ArtifactRole, Content, Digest, Finished, Origin, Receipt, Source, Stage, Task, TaskStatus,
+    ArtifactRole, Content, Digest, Dropped, Keep, Finished, Origin, Receipt, Source, Stage, Task, TaskStatus,
     TreeEntry, Visit, Work,
 };
 
@@ -52,7 +52,7 @@ impl<'a> Claims<'a> {
         }
         for task in &evidence.plan.tasks {
             if let Some((finished, _)) = evidence.ledger.tasks.get(&task.id) {
-                claims.claim_task(task, finished, findings);
+                claims.claim_task(task, finished, &evidence.ledger.dropped, findings);
             }
         }
         claims
@@ -75,7 +75,7 @@ impl<'a> Claims<'a> {
         }
     }
 
-    fn claim_task(&mut self, task: &'a Task, finished: &Finished, findings: &mut Findings) {
+    fn claim_task(&mut self, task: &'a Task, finished: &Finished, dropped: &Dropped, findings: &mut Findings) {
         let role = match task.work {
             Work::Source(_) => ArtifactRole::Source,
             Work::Step(_) | Work::Layout(_) => ArtifactRole::Step,
@@ -86,7 +86,10 @@ impl<'a> Claims<'a> {
                 content => file.link.is_none() && content.blob() == Some(file.blob),
             };
             let path = [&*task.id, &*entry.path].join("/");
-            self.claim(&path, (role, &task.id), TASKS, holds, findings);
+            // Before the seal, what is to be dropped is still there to be checked.
+            if !dropped.has(&task.id, &entry.path) || self.store.get(&path).is_some() {
+                self.claim(&path, (role, &task.id), TASKS, holds, findings);
+            }
         }
         let receipt = &finished.receipt;
         for (stream, blob) in [("stdout", receipt.stdout), ("stderr", receipt.stderr)] {
@@ -151,9 +154,26 @@ pub fn check_receipts(evidence: &Evidence, contents: &Contents, findings: &mut F
     if planned < ledger.tasks.len() {
         findings.problem(format!("{TASKS} holds a receipt for a task that is not in {PLAN}"));
     }
+    findings.note(check_dropped(evidence), || TASKS.to_owned());
     if !ledger.is_void() {
         findings.note(check_tools(evidence), || TASKS.to_owned());
     }
+}
+
+/// Only what the plan lets go may be missing.
+fn check_dropped(Evidence { plan, run, ledger, .. }: &Evidence) -> Checked {
+    let Dropped { layouts, files } = &ledger.dropped;
+    let keep = if run.rules.is_some() { plan.kept() } else { Keep::All };
+    let mut allowed = 0;
+    for task in &plan.tasks {
+        allowed += usize::from(match task.work {
+            Work::Layout(_) => keep != Keep::All && layouts.contains(&task.id),
+            Work::Step(_) => keep == Keep::Used && files.contains_key(&task.id),
+            Work::Source(_) => false,
+        });
+    }
+    demand!(allowed == layouts.len() + files.len(), "it drops files that the plan keeps");
+    Ok(())
 }
 
 fn check_receipt(

@@ -1,13 +1,15 @@
 //! Layouts: that each is its step's result but for what its receipt names, and that the functions of
 //! a relinked file lie where the receipt says, and elsewhere in other replicas.
+//!
+//! Most layouts are dropped after the run's own audit. Later audits have only their receipts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use memchr::memmem;
 use object::{Object, ObjectSymbol, SymbolKind};
-use oneknob_format::cohort::{TASKS, tree};
+use oneknob_format::cohort::TASKS;
 use oneknob_format::records::{
-    Content, Digest, Finished, LINKS, Relinked, Task, TaskId, TaskStatus, Varied, Work,
+    Content, Digest, Finished, Relinked, Task, TaskId, TaskStatus, Varied, Work,
 };
 
 use super::contents::Contents;
@@ -19,6 +21,15 @@ struct Made<'a> {
     task: &'a Task,
     ours: &'a Finished,
     built: &'a Finished,
+}
+
+impl Made<'_> {
+    /// Whether its file at `path`, or the step's, has been dropped.
+    fn lacks(&self, evidence: &Evidence, contents: &Contents, path: &str) -> bool {
+        [&self.task.id, &self.built.receipt.id].into_iter().any(|id| {
+            evidence.ledger.dropped.has(id, path) && !contents.has(&format!("{id}/{path}"))
+        })
+    }
 }
 
 fn layouts(Evidence { plan, ledger, .. }: &Evidence) -> impl Iterator<Item = Made<'_>> {
@@ -46,7 +57,9 @@ pub fn check(evidence: &Evidence, contents: &Contents, findings: &mut Findings) 
         findings.note(check_files(evidence, contents, &made, record), subject);
         for varied in &record.varied {
             let file = format!("{}/{}", made.task.id, varied.path);
-            findings.note(check_varied(contents, &file, &made, varied, &mut as_built), subject);
+            if !made.lacks(evidence, contents, &varied.path) {
+                findings.note(check_varied(contents, &file, &made, varied, &mut as_built), subject);
+            }
             addresses
                 .entry((&made.built.receipt.id, &varied.path))
                 .or_default()
@@ -73,7 +86,7 @@ fn check_files(
     record: &Relinked,
 ) -> Checked {
     let Made { task, ours, built } = made;
-    let theirs = || built.files.iter().filter(|entry| !tree::is_under(&entry.path, LINKS));
+    let theirs = || built.without_links();
     let same_paths = theirs().map(|it| &it.path).eq(ours.files.iter().map(|it| &it.path));
     demand!(same_paths, "it does not have the files of its step");
     let varied: BTreeSet<&String> = record.varied.iter().map(|it| &it.path).collect();
@@ -87,6 +100,9 @@ fn check_files(
             continue;
         }
         demand!(repointed.contains(path), "its {path} is not the step's, and it does not say why");
+        if made.lacks(evidence, contents, path) {
+            continue;
+        }
         let bytes = |id: &TaskId, is: &Content| match is {
             Content::Link(target) => Ok(target.clone().into_bytes()),
             _ => contents.whole(contents.frozen(&format!("{id}/{path}"))?),
@@ -153,9 +169,17 @@ fn check_varied(
 /// The drill: the step's own file is passed off as one that was linked with a seed.
 pub fn with_unmoved_file(evidence: &Evidence, contents: &Contents) -> Option<(Checked, String)> {
     layouts(evidence).find_map(|made| {
-        let varied = made.ours.receipt.layout.as_ref()?.varied.first()?;
-        let file = format!("{}/{}", made.built.receipt.id, varied.path);
-        let outcome = check_varied(contents, &file, &made, varied, &mut AsBuilt::default());
+        let record = made.ours.receipt.layout.as_ref()?;
+        let varied = record.varied.first()?;
+        let outcome = if made.lacks(evidence, contents, &varied.path) {
+            let mut forged = made.ours.clone();
+            let unmoved = made.built.files.iter().find(|it| it.path == varied.path)?;
+            *forged.files.iter_mut().find(|it| it.path == varied.path)? = unmoved.clone();
+            check_files(evidence, contents, &Made { ours: &forged, ..made }, record)
+        } else {
+            let file = format!("{}/{}", made.built.receipt.id, varied.path);
+            check_varied(contents, &file, &made, varied, &mut AsBuilt::default())
+        };
         Some((outcome, format!("{TASKS}: {}", made.task.id)))
     })
 }

@@ -116,6 +116,7 @@ impl Seal {
         tools.sort_by_key(|tool| (&tool.path, &tool.node));
         let done = || plan.tasks.iter().filter_map(|task| Some((task, ledger.receipt(&task.id)?)));
         let sources: Vec<_> = done().filter_map(|(task, receipt)| summary(task, receipt)).collect();
+        let kept = done().filter(|(task, _)| !ledger.dropped.layouts.contains(&task.id));
         // The stored `passed` is never consulted; what it summed up is.
         let audit = cohort.read::<Audit>(AUDIT).map_err(|error| findings.problem(error)).ok();
         let drills = || audit.iter().flat_map(|audit| &audit.drills);
@@ -142,7 +143,7 @@ impl Seal {
             ("nodes", seal.nodes.iter().eq(nodes), TASKS),
             ("tools", seal.tools.iter().eq(tools), TASKS),
             ("sources", seal.sources == sources, TASKS),
-            ("tasks", seal.tasks.iter().eq(done().map(|(_, receipt)| receipt)), TASKS),
+            ("tasks", seal.tasks.iter().eq(kept.map(|(_, receipt)| receipt)), TASKS),
         ];
         for (field, _, record) in fields.into_iter().filter(|(_, agrees, _)| !agrees) {
             findings.problem(format!("{PROVENANCE}: `{field}` disagrees with {record}"));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use oneknob_format::cohort::{self, Cohort, task_log_path};
 use oneknob_format::records::{
-    Artifact, ArtifactRole, Audit, Blob, Claim, Content, Digest, Provenance, Results, Software,
+    Artifact, ArtifactRole, Audit, Blob, Claim, Content, Digest, Dropped, Provenance, Results, Software,
     SourceSummary, Stage, Task, Version, Work, hash_file,
 };
 
@@ -56,8 +56,9 @@ pub fn draft(
     let (mut nodes, mut tools) = (study.ledger.nodes(), study.ledger.tools());
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     tools.sort_by(|a, b| (&a.path, &a.node).cmp(&(&b.path, &b.node)));
-    let receipts =
-        plan.tasks.iter().filter_map(|task| Some(study.ledger.task(&task.id)?.receipt.clone()));
+    let dropped = study.ledger.dropped().unwrap_or_default();
+    let kept = plan.tasks.iter().filter(|task| !dropped.layouts.contains(&task.id));
+    let receipts = kept.filter_map(|task| Some(study.ledger.task(&task.id)?.receipt.clone()));
     Provenance {
         schema: Version,
         claim: Some(Claim::of(plan, results)),
@@ -81,7 +82,7 @@ pub fn draft(
         sources: plan.tasks.iter().filter_map(|task| source_summary(study, task)).collect(),
         tasks: receipts.collect(),
         secrets: BTreeMap::new(),
-        artifacts: artifacts(study, stored),
+        artifacts: artifacts(study, stored, &dropped),
     }
 }
 
@@ -100,6 +101,7 @@ fn source_summary(study: &Study, task: &Task) -> Option<SourceSummary> {
 fn artifacts(
     study: &Study,
     stored: &BTreeMap<String, (Stage, Blob)>,
+    dropped: &Dropped,
 ) -> BTreeMap<String, Artifact> {
     let mut all = BTreeMap::new();
     let mut list = |path: String, Blob { sha256, bytes }, role, task: &str, link| {
@@ -126,7 +128,7 @@ fn artifacts(
         } else {
             ArtifactRole::Step
         };
-        for entry in &done.files {
+        for entry in done.files.iter().filter(|entry| !dropped.has(id, &entry.path)) {
             let path = format!("{id}/{}", entry.path);
             match &entry.is {
                 Content::File(blob) | Content::Executable(blob) => {

@@ -111,6 +111,9 @@ pub fn resume(path: &Path, jobs: Option<usize>, quiet: bool) -> Result<Code> {
     let mut driver = Driver::of(open()?, jobs, quiet)?;
     driver.drive().map_err(|error| with_remedy(error, path))?;
     fs::remove_file(path.join(LOCK))?;
+    if !quiet {
+ super::launch::tell_size("search", path);
+ }
     super::print_styled(&report::search::text(&driver.dir, &shown)?)?;
     code_of(&driver.dir.search, &shown)
 }

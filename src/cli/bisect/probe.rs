@@ -12,7 +12,7 @@ use oneknob_format::records::{
 use oneknob_format::sealed::Sealed;
 use oneknob_report as report;
 use oneknob_report::words;
-use oneknob_runner::run::{self, Settings};
+use oneknob_runner::run::{self, Settings, Sharing};
 use oneknob_study::search::study::{chain, make_probe, numbered};
 use oneknob_study::search::{Request, link, pick};
 
@@ -50,6 +50,12 @@ impl Driver {
             let help = format!("remove {}, and resume", dir.display());
             return Err(damaged!("{path} fails its audit: {problem}"; help: "{help}").into());
         }
+        // Probes have commits and most files in common.
+        let mut sharing = Sharing::new(self.dir.files.path(PROBES).join("shared"));
+        for earlier in &self.dir.search.probes {
+            sharing.add_cohort(&Cohort::open(&self.dir.files.path(&earlier.path))?)?;
+        }
+        sharing.add_cohort(&sealed.cohort)?;
         self.observe(request, path, &sealed)
     }
 

@@ -9,6 +9,7 @@ mod write;
 
 pub use write::{draft_of, to_json, write_file};
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -18,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{damaged, refuse};
-use crate::records::{Digest, LedgerItem, LedgerLine, Record, TaskId, hash_stream};
+use crate::records::{Digest, Finished, LedgerItem, LedgerLine, Record, TaskId, hash_stream};
 
 pub const MANIFEST: &str = "manifest.toml";
 pub const PLAN: &str = "plan.json";
@@ -163,8 +164,33 @@ impl Cohort {
         Ok(lines::read(file, VISITS, self.most_bytes, Record::parse))
     }
 
-    /// Streams `tasks.jsonl`.
+    /// Streams `tasks.jsonl`, with every task's whole list of files.
     pub fn ledger(&self) -> Result<impl Iterator<Item = Result<LedgerItem>> + use<>> {
+        let (mut steps, mut listed, most_bytes) = (HashMap::new(), 0, self.most_bytes);
+        let complete = move |item: Result<LedgerItem>| {
+            let mut task = match item? {
+ LedgerItem::Task(task) => task,
+ other => return Ok(other),
+ };
+            if let Some(id) = &task.otherwise_as {
+                let step = steps.get(id).ok_or_else(|| damaged(TASKS, format!("it lacks {id}")))?;
+                task.complete_from(step);
+                // No file could be listed in fewer bytes.
+                listed += 16 * task.files.len() as u64;
+                if listed > most_bytes {
+                    return Err(limit::exceeded(TASKS, most_bytes).into());
+                }
+            } else if task.receipt.layout.is_none() && task.receipt.source.is_none() {
+                let files = task.files.clone();
+                steps.insert(task.receipt.id.clone(), Finished { files, ..Finished::default() });
+            }
+            Ok(LedgerItem::Task(task))
+        };
+        Ok(self.ledger_as_written()?.map(complete))
+    }
+
+    /// Streams `tasks.jsonl`, in which a layout may list only what differs from its step.
+    pub fn ledger_as_written(&self) -> Result<impl Iterator<Item = Result<LedgerItem>> + use<>> {
         let file = self.open_file(TASKS).map_err(|error| damaged(TASKS, error))?;
         let parse = |line: &[u8]| serde_json::from_slice(line).map(|line: LedgerLine| line.item);
         Ok(lines::read(file, TASKS, self.most_bytes, parse))

@@ -43,6 +43,12 @@ impl Deref for TaskId {
     }
 }
 
+impl std::borrow::Borrow<str> for TaskId {
+    fn borrow(&self) -> &str {
+        self
+    }
+}
+
 impl AsRef<Path> for TaskId {
     fn as_ref(&self) -> &Path {
         self.as_str().as_ref()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, Caution, TaskId, Version, is_default};
+use super::{Blob, Caution, Dropped, TaskId, Version, is_default};
 use crate::records::Digest;
 
 /// How this run of the plan began. In its paths `~` is the home directory and `<user>` the user's name.
@@ -101,14 +101,19 @@ impl<'de> Deserialize<'de> for LedgerLine {
             tool: Option<Fingerprint>,
             node: Option<Node>,
             failure: Option<String>,
+            dropped: Option<Dropped>,
         }
-        let Line { schema, task, tool, node, failure } = Line::deserialize(line)?;
-        let item = match (task, tool, node, failure) {
-            (Some(task), None, None, None) => LedgerItem::Task(task),
-            (None, Some(tool), None, None) => LedgerItem::Tool(tool),
-            (None, None, Some(node), None) => LedgerItem::Node(node),
-            (None, None, None, Some(failure)) => LedgerItem::Failure(failure),
-            _ => return Err(serde::de::Error::custom("expected one task, tool, node or failure")),
+        let Line { schema, task, tool, node, failure, dropped } = Line::deserialize(line)?;
+        let items = [
+            task.map(LedgerItem::Task),
+            tool.map(LedgerItem::Tool),
+            node.map(LedgerItem::Node),
+            failure.map(LedgerItem::Failure),
+            dropped.map(LedgerItem::Dropped),
+        ];
+        let mut items = items.into_iter().flatten();
+        let (Some(item), None) = (items.next(), items.next()) else {
+            return Err(serde::de::Error::custom("expected one task, tool, node or failure"));
         };
         Ok(LedgerLine { schema, item })
     }
@@ -125,6 +130,8 @@ pub enum LedgerItem {
     Node(Node),
     /// Something that voids every comparison, such as a tool that changed under the run.
     Failure(String),
+    /// At most one, once the timing is over.
+    Dropped(Dropped),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -136,6 +143,9 @@ pub struct Finished {
     /// When each of the `files` was last written, in nanoseconds since 1970. No hash covers them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub times: Vec<i64>,
+    /// A layout may list only the files that differ from those of its step, which is then named here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub otherwise_as: Option<TaskId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

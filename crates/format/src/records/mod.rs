@@ -9,6 +9,7 @@ mod digest;
 mod gpu;
 mod id;
 mod journal;
+mod kept;
 mod ledger;
 mod measure;
 pub mod older;
@@ -29,6 +30,7 @@ pub use digest::{Digest, Hasher, IdPrefix, hash_file, hash_stream};
 pub use gpu::*;
 pub use id::TaskId;
 pub use journal::*;
+pub use kept::*;
 pub use ledger::*;
 pub use measure::*;
 pub use plan::*;
@@ -89,6 +91,7 @@ display_as_stored!(
     ExecutorKind,
     Format,
     Gate,
+    Keep,
     Kind,
     Qualification,
     RunStatus,

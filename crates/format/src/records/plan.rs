@@ -52,6 +52,8 @@ pub struct Plan {
     /// The most that a command may write to one stream or output file. Absent for no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_output_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep: super::Keep,
     pub tools: BTreeMap<String, Tool>,
     /// In the order in which they are timed.
     pub cases: Vec<Case>,

@@ -1,8 +1,10 @@
 //! What the receipt of a layout says of its files.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Plan, Step, Task, TaskId, Work};
+use super::{Finished, Plan, Step, Task, TaskId, TreeEntry, Work};
 use crate::records::Digest;
 
 /// In the result of a step with `relink`, the directory that holds the records of its links.
@@ -32,6 +34,33 @@ pub struct Varied {
     pub moved: u64,
     /// The hash of `NAME\0ADDRESS\0` for each function, sorted by both. Addresses are decimal.
     pub addresses: Digest,
+}
+
+impl Finished {
+    /// The files of a step that its layouts have too.
+    pub fn without_links(&self) -> impl Iterator<Item = &TreeEntry> {
+        self.files.iter().filter(|file| file.path.split('/').next() != Some(LINKS))
+    }
+
+    /// This layout with only the files that differ from those of `step`, if it has the same paths.
+    pub fn shortened(&self, step: &Finished) -> Option<Finished> {
+        let same_paths = step.without_links().map(|it| &it.path).eq(self.files.iter().map(|it| &it.path));
+        let both = self.files.iter().zip(step.without_links());
+        same_paths.then(|| Finished {
+            receipt: self.receipt.clone(),
+            files: both.filter(|(ours, theirs)| ours != theirs).map(|it| it.0.clone()).collect(),
+            times: Vec::new(),
+            otherwise_as: Some(step.receipt.id.clone()),
+        })
+    }
+
+    /// Undoes [`Finished::shortened`].
+    pub fn complete_from(&mut self, step: &Finished) {
+        let all = step.without_links().cloned().chain(std::mem::take(&mut self.files));
+        let by_path = BTreeMap::from_iter(all.map(|TreeEntry { path, is }| (path, is)));
+        self.files = by_path.into_iter().map(|(path, is)| TreeEntry { path, is }).collect();
+        self.otherwise_as = None;
+    }
 }
 
 impl Plan {

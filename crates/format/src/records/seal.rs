@@ -82,7 +82,7 @@ pub struct Provenance {
     /// By path and node.
     pub tools: Vec<Fingerprint>,
     pub sources: Vec<SourceSummary>,
-    /// In the order of the plan.
+    /// In the order of the plan, but for the layouts that were dropped. Those are in `tasks.jsonl`.
     pub tasks: Vec<Receipt>,
     /// The artifacts that hold a value which the run knew to be secret, each with what that is, such
     /// as "the value of API_TOKEN". `pack` refuses them.

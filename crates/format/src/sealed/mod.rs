@@ -14,7 +14,7 @@ use crate::cohort::{self, Cohort};
 use crate::error::{damaged, refuse};
 use crate::privacy::unmask;
 use crate::records::{
-    Abandon, Artifact, Audit, Digest, Event, EventLine, Late, Omitted, Plan, Provenance, Record,
+    Abandon, Artifact, Audit, Digest, Dropped, Keep, LedgerItem, Receipt, Event, EventLine, Late, Omitted, Plan, Provenance, Record,
     Results, RunInfo, Setup, Stage, Visit, VisitStatus, hash_stream,
 };
 use crate::remarks;
@@ -45,6 +45,10 @@ pub struct Sealed {
     /// The artifacts that a pack left out, sorted.
     pub omitted: Vec<String>,
     pub missing: Missing,
+    /// What the run removed of its builds.
+    pub dropped: Dropped,
+    /// Those of the dropped layouts, which the provenance does not repeat.
+    dropped_receipts: Vec<Receipt>,
 }
 
 impl Sealed {
@@ -80,9 +84,22 @@ impl Sealed {
             false => Vec::new(),
         };
         omitted.sort();
-        let (mut results, plan) = (cohort.read(cohort::RESULTS)?, cohort.read(cohort::PLAN)?);
+        let (mut results, plan): (_, Plan) = (cohort.read(cohort::RESULTS)?, cohort.read(cohort::PLAN)?);
         remarks::reword(&mut results);
+        let (mut dropped, mut dropped_receipts) = (Dropped::default(), Vec::new());
+        if plan.keep == Keep::Used || provenance.tasks.len() < plan.tasks.len() {
+            for item in cohort.ledger_as_written()? {
+                match item? {
+                    LedgerItem::Task(task) => dropped_receipts.push(task.receipt),
+                    LedgerItem::Dropped(it) => dropped = it,
+                    _ => {}
+                }
+            }
+            dropped_receipts.retain(|receipt| dropped.layouts.contains(&receipt.id));
+        }
         Ok(Sealed {
+            dropped,
+            dropped_receipts,
             missing: Missing::of(&plan, &results),
             cohort: cohort.clone(),
             id: cohort.id()?,
@@ -121,6 +138,11 @@ impl Sealed {
         vouch(&self.cohort, &self.provenance, path, found).map(|()| true)
     }
 
+    /// The receipt of every task that ran.
+    pub fn receipts(&self) -> impl Iterator<Item = &Receipt> {
+        self.provenance.tasks.iter().chain(&self.dropped_receipts)
+    }
+
     pub fn lacks(&self, path: &str) -> bool {
         self.omitted.binary_search_by(|omitted| omitted.as_str().cmp(path)).is_ok()
     }
@@ -128,6 +150,13 @@ impl Sealed {
     pub fn setup(&self, case: &str, arm: &str) -> Option<&Setup> {
         let case = self.plan.cases.iter().find(|each| each.id == case)?;
         case.setups.iter().find(|setup| setup.arm == arm)
+    }
+
+    /// A setup whose files the cohort still has: the first replica's, or else the one as built.
+    pub fn kept_setup(&self, case: &str, arm: &str) -> Option<&Setup> {
+        let case = self.plan.cases.iter().find(|each| each.id == case)?;
+        let is_kept = |it: &Setup| !it.needs.iter().any(|id| self.dropped.layouts.contains(id));
+        case.setups.iter().chain(&case.as_built).find(|it| it.arm == arm && is_kept(it))
     }
 
     /// Where the cohort and its tools are now. Other late values keep their names.

@@ -78,6 +78,8 @@ pub struct Readings {
     pub round_trips: Vec<RoundTrip>,
     /// The files that were read, but for stdout and stderr.
     pub raw: Vec<PathBuf>,
+    /// Instead of those, what [`Parser::joined`] made of them.
+    pub joined: Option<String>,
     /// What a reader of the results must be told, though the visit counts.
     pub cautions: BTreeSet<Caution>,
 }
@@ -95,7 +97,8 @@ pub fn read(inputs: &Inputs) -> Result<Readings> {
     }
     let mut readings = parse(parser, &files, [stdout, stderr], &log, out)?;
     files.retain(|file| file != stdout);
-    readings.raw = files;
+    readings.joined = parser.joined(&files)?;
+    readings.raw = if readings.joined.is_some() { Vec::new() } else { files };
     Ok(readings)
 }
 

@@ -49,6 +49,11 @@ pub trait Parser: Sync {
     fn complete(&self, files: Vec<PathBuf>, _readings: &Path, _log: &Log) -> Result<Vec<PathBuf>> {
         Ok(files)
     }
+
+    /// One file to store in place of many small ones, which [`Parser::read`] must take too.
+    fn joined(&self, _files: &[PathBuf]) -> Result<Option<String>> {
+        Ok(None)
+    }
 }
 
 /// What a command that reports in some format has on its stdout.

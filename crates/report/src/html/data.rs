@@ -148,7 +148,7 @@ impl Plot {
 }
 
 fn tasks(sealed: &Sealed) -> Vec<Vec<String>> {
-    let receipts: HashMap<_, _> = sealed.provenance.tasks.iter().map(|r| (&r.id, r)).collect();
+    let receipts: HashMap<_, _> = sealed.receipts().map(|r| (&r.id, r)).collect();
     let row = |task: &Task| {
         let receipt: Option<&Receipt> = receipts.get(&task.id).copied();
         let elapsed = receipt.map(|receipt| quantity(receipt.elapsed_ns as f64, "ns"));

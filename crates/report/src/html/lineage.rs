@@ -143,7 +143,7 @@ impl Builder<'_> {
 
     fn tasks(&mut self) -> Vec<Made> {
         let Sealed { plan, provenance, .. } = self.sealed;
-        let receipts: HashMap<_, _> = provenance.tasks.iter().map(|it| (&it.id, it)).collect();
+        let receipts: HashMap<_, _> = self.sealed.receipts().map(|it| (&it.id, it)).collect();
         let sources: HashMap<_, _> = provenance.sources.iter().map(|it| (&it.task, it)).collect();
         let mut kept: HashMap<&str, Vec<usize>> = HashMap::new();
         for (number, (path, artifact)) in provenance.artifacts.iter().enumerate() {

@@ -149,7 +149,7 @@ fn part(visit: &Visit, sha256: Digest) -> Option<&str> {
 /// Describes each task once, nearest first.
 fn chain(screen: &mut Screen, sealed: &Sealed, roots: Vec<&TaskId>) {
     let tasks: HashMap<_, _> = sealed.plan.tasks.iter().map(|task| (&task.id, task)).collect();
-    let receipts: HashMap<_, _> = sealed.provenance.tasks.iter().map(|r| (&r.id, r)).collect();
+    let receipts: HashMap<_, _> = sealed.receipts().map(|r| (&r.id, r)).collect();
     let sources: HashMap<_, _> = sealed.provenance.sources.iter().map(|s| (&s.task, s)).collect();
     let mut seen: HashSet<&TaskId> = roots.iter().copied().collect();
     let mut queue = VecDeque::from(roots);

@@ -92,7 +92,7 @@ fn tool(of: &Fingerprint, all: &[Fingerprint]) -> String {
 }
 
 fn contents(sealed: &Sealed) -> String {
-    let (receipts, artifacts) = (&sealed.provenance.tasks, &sealed.provenance.artifacts);
+    let (receipts, artifacts) = (Vec::from_iter(sealed.receipts()), &sealed.provenance.artifacts);
     let notable = [
         (receipts.iter().filter(|receipt| receipt.status == TaskStatus::Failed).count(), "failed"),
         (sealed.plan.tasks.len().saturating_sub(receipts.len()), "not run"),

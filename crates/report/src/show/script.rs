@@ -65,7 +65,7 @@ fn choose<'a>(sealed: &'a Sealed, case: Option<&str>, arm: Option<&str>) -> Resu
         ),
     };
     let arm = arm.or(plan.arms.first().map(|baseline| &*baseline.name)).unwrap_or_default();
-    let Some(setup) = sealed.setup(case, arm) else {
+    let Some(setup) = sealed.kept_setup(case, arm) else {
         let arms = some_of(plan.arms.iter().map(|arm| &arm.name), 20);
         refuse!("the cohort has no arm {arm}"; help: "give --arm one of {arms}");
     };

@@ -49,6 +49,8 @@ pub enum Miss {
     Secret,
     #[error("its stored result is damaged: {0}")]
     Damaged(String),
+    #[error("that cohort has kept only the files that were used")]
+    Dropped,
     #[error("no such step was stored")]
     Unknown,
     #[error("it did not succeed in that cohort")]

@@ -20,6 +20,10 @@ const MOST_NAMED: usize = 10;
 
 /// Hashes every frozen file and every tool again, and fails the run if one is not what it was.
 pub fn check(study: &Study) -> Result<()> {
+    // The last check has been passed, and the run was interrupted while it removed files.
+    if study.ledger.dropped().is_some() {
+        return Ok(());
+    }
     let mut changes = Vec::from_iter(study.tools.changes().into_iter().map(Error::from));
     // A large tree spreads over the CPUs by its files, and small ones by being many.
     let is_large = |task: &&Task| {

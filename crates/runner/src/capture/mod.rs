@@ -96,7 +96,7 @@ fn failed(
 /// Flushes what the tasks made, and only then writes their receipts.
 pub fn commit(study: &Study, mut finished: Vec<Finished>) -> Result<()> {
     let mut files: Vec<PathBuf> = Vec::new();
-    for Finished { receipt, files: kept, times } in &mut finished {
+    for Finished { receipt, files: kept, times, .. } in &mut finished {
         let dir = study.cohort.path(&receipt.id);
         *times = times::of(&dir, kept);
         files.extend(kept.iter().map(|entry| dir.join(&entry.path)));

@@ -13,7 +13,7 @@ use oneknob_format::cohort::{
 };
 use oneknob_format::error::{damaged, refuse};
 use oneknob_format::records::{
-    Caution, Digest, Fingerprint, Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Task,
+    Caution, Digest, Dropped, Fingerprint, Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Task,
     TaskId, TaskStatus, WarningKind, Work, hash_stream,
 };
 
@@ -29,6 +29,7 @@ use crate::sys::host;
 pub struct Donor {
     pub cohort: Cohort,
     pub id: Digest,
+    pub dropped: Dropped,
     plan: Plan,
     info: RunInfo,
     finished: HashMap<TaskId, Finished>,
@@ -66,10 +67,12 @@ impl Donor {
             }
         }
         let (mut finished, mut tools) = (HashMap::new(), HashMap::new());
+        let mut dropped = Dropped::default();
         for item in cohort.ledger()? {
             match item? {
                 LedgerItem::Task(task) => drop(finished.insert(task.receipt.id.clone(), *task)),
                 LedgerItem::Tool(tool) => drop(tools.insert(tool.path.clone(), tool)),
+                LedgerItem::Dropped(it) => dropped = it,
                 LedgerItem::Node(_) | LedgerItem::Failure(_) => {}
             }
         }
@@ -86,7 +89,7 @@ impl Donor {
         }
         let planned = plan.tasks.iter().enumerate().map(|(i, task)| (task.id.clone(), i)).collect();
         let (id, taker) = (cohort.id()?, OnceLock::new());
-        Ok(Donor { cohort, id, plan, info, finished, planned, by_key, by_name, tools, keys, taker })
+        Ok(Donor { cohort, id, dropped, plan, info, finished, planned, by_key, by_name, tools, keys, taker })
     }
 
     /// The receipt and files of a task that succeeded.
@@ -138,6 +141,9 @@ impl Donor {
         let same_place = self.key(&task.id).is_some_and(|theirs| theirs == key);
         let id = if same_place { Some(&task.id) } else { self.by_key.get(&key.digest()) };
         let found = id.and_then(|id| self.result(id)).ok_or_else(|| self.nearest(task, &key))?;
+        if self.dropped.has_any_of(&found.receipt.id) {
+            return Err(Miss::Dropped);
+        }
         let Receipt { tools, selectors, watched, embeds_path, .. } = &found.receipt;
         let tool = |(path, &sha256): (&String, _)| {
             let tool = self.tools.get(path).ok_or_else(|| Miss::Tool(path.into()))?;

@@ -69,7 +69,7 @@ impl Sources<'_> {
             Some(parent) => {
                 let frozen = parent.result(&task.id).context("the parent does not hold it")?;
                 parent.copy(frozen, self.study, &task.id)?;
-                let Finished { receipt, files, times } = frozen.clone();
+                let Finished { receipt, files, times, .. } = frozen.clone();
                 let pinned = *receipt.source.unwrap_or_default();
                 Exported { files, times, pinned, notes: receipt.notes }
             }
@@ -77,7 +77,7 @@ impl Sources<'_> {
         let notes = notes.iter().map(|note| secrets::conceal(note)).collect();
         let (sha256, source) = (Some(tree::digest(&files)), Some(pinned.into()));
         let receipt = Receipt { id: task.id.clone(), sha256, source, notes, ..Receipt::default() };
-        let finished = Finished { receipt, files, times };
+        let finished = Finished { receipt, files, times, otherwise_as: None };
         dating::date_source(&dir, &finished)?;
         Ok(finished)
     }

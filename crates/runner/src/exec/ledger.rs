@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use oneknob_format::cohort::lines::Appender;
 use oneknob_format::records::{
-    Fingerprint, Finished, LedgerItem, LedgerLine, Node, TaskId, TaskStatus, Version,
+    Dropped, Fingerprint, Finished, LedgerItem, LedgerLine, Node, TaskId, TaskStatus, Version,
 };
 
 pub struct Ledger {
@@ -21,6 +21,7 @@ struct Known {
     tools: Vec<Fingerprint>,
     nodes: Vec<Node>,
     failures: Vec<String>,
+    dropped: Option<Arc<Dropped>>,
 }
 
 impl Ledger {
@@ -43,6 +44,7 @@ impl Ledger {
             LedgerItem::Tool(tool) => known.tools.push(tool),
             LedgerItem::Node(node) => known.nodes.push(node),
             LedgerItem::Failure(message) => known.failures.push(message),
+            LedgerItem::Dropped(dropped) => known.dropped = Some(dropped.into()),
         }
     }
 
@@ -51,13 +53,34 @@ impl Ledger {
         if items.is_empty() {
             return Ok(());
         }
-        let lines: Vec<_> =
-            items.into_iter().map(|item| LedgerLine { schema: Version, item }).collect();
+        let line = |item| LedgerLine { schema: Version, item: self.shortened(item) };
+        let lines = Vec::from_iter(items.iter().map(line));
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         file.append(&lines)?;
         file.sync()?;
-        lines.into_iter().for_each(|line| self.learn(line.item));
+        items.into_iter().for_each(|item| self.learn(item));
         Ok(())
+    }
+
+    /// A layout lists only what differs from its step. A cluster's jobs hand over whole lists.
+    fn shortened(&self, item: &LedgerItem) -> LedgerItem {
+        if let LedgerItem::Task(task) = item
+            && task.receipt.layout.is_some()
+            && task.receipt.placement.is_none()
+        {
+            let known = self.known();
+            let needs = task.receipt.inputs.keys().filter_map(|id| known.tasks.get(id.as_str()));
+            let mut steps = needs.filter(|it| it.receipt.layout.is_none() && it.receipt.source.is_none());
+            if let Some(short) = steps.find_map(|step| task.shortened(step)) {
+                return LedgerItem::Task(short.into());
+            }
+        }
+        item.clone()
+    }
+
+    /// What is to go at the seal, once that is decided.
+    pub fn dropped(&self) -> Option<Arc<Dropped>> {
+        self.known().dropped.clone()
     }
 
     pub fn task(&self, id: &TaskId) -> Option<Arc<Finished>> {

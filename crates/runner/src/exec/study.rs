@@ -1,6 +1,8 @@
 //! One run of a plan, as every stage sees it.
 
 use std::borrow::Cow;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -37,6 +39,16 @@ pub struct Study {
     pub placement: Option<Box<Placement>>,
     /// The words of a profiler that is to start each measured process, if any is.
     pub profiler: Vec<OsString>,
+    used: Mutex<Used>,
+}
+
+/// What the watched visits of this process have opened or run in the cohort.
+#[derive(Default)]
+pub struct Used {
+    /// The case and the arm of each.
+    pub setups: HashSet<(String, String)>,
+    /// By path from the cohort.
+    pub files: BTreeSet<PathBuf>,
 }
 
 impl Study {
@@ -77,7 +89,12 @@ impl Study {
             work,
             placement,
             profiler,
+            used: Mutex::default(),
         })
+    }
+
+    pub fn used(&self) -> MutexGuard<'_, Used> {
+        self.used.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A measured process as it is started: under the profiler if there is one, and then with time

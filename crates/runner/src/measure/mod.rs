@@ -21,7 +21,7 @@ use oneknob_format::cohort;
 use oneknob_format::error::{Error, error};
 use oneknob_format::privacy::secrets;
 use oneknob_format::records::{
-    Caution, Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
+    Caution, Keep, Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
 };
 
 use crate::exec::desk::{self, Desk, Trouble};
@@ -157,7 +157,8 @@ impl<'a> Station<'a> {
         let has_own_files = self.sides.as_ref().is_some_and(|it| it.differ_in(&visit.case));
         let is_gated_command =
             self.study.plan.analysis.is_gated() && matches!(setup.subject, Subject::Program(_));
-        self.watch(is_first && (has_own_files || is_gated_command))?;
+        let keeps_used = self.study.plan.keep == Keep::Used;
+        self.watch(is_first && (has_own_files || is_gated_command || keeps_used))?;
         if !self.watching.is_on {
             return self.make_visit(setup, padding, visit);
         }
@@ -172,6 +173,12 @@ impl<'a> Station<'a> {
             return self.make_visit(setup, padding, visit);
         };
         let Ok(Ok(())) = outcome else { return outcome };
+        if keeps_used {
+            let (mut used, root) = (self.study.used(), self.study.cohort.root());
+            let inside = |path: &PathBuf| Some(path.canonicalize().ok()?.strip_prefix(root).ok()?.into());
+            used.files.extend(files.iter().filter_map(inside));
+            used.setups.insert((visit.case.to_string(), setup.arm.clone()));
+        }
         if let Subject::Program(program) = &setup.subject {
             let logs = visit.logs.iter().map(|log| cohort::visit_log_path(log.sha256));
             let ends = logs.filter_map(|log| desk::tail(&self.study.cohort.path(log)).ok());

@@ -216,6 +216,9 @@ impl Started<'_> {
         for file in &readings.raw {
             visit.raw.push(station.store.copy(file)?);
         }
+        if let Some(joined) = &readings.joined {
+            visit.raw.push(station.store.bytes(joined.as_bytes())?);
+        }
         if reported.is_some() {
             tree::remove(&self.readings_file)?;
         }

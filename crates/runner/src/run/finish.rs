@@ -7,11 +7,12 @@ use anyhow::{Context, Result};
 use oneknob_format::cohort::{self, tree};
 use oneknob_format::error::Code;
 use oneknob_format::records::{
-    Gate, Provenance, RunStatus, Schedule, Undecided, Work, software_of,
+    Dropped, Gate, LedgerItem, Provenance, RunStatus, Schedule, Undecided, Work, software_of,
 };
 use oneknob_format::sealed::Sealed;
 use oneknob_study::analysis::{self, Facts};
 
+use super::shrink::{self, Sharing};
 use super::{Auditor, Ending, secrets};
 use crate::capture::{discard, drop_scratch};
 use crate::exec::patterns;
@@ -27,12 +28,29 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<P
     study.record([])?;
     drop_unclaimed_outputs(study, &journal)?;
     drop_unclaimed_results(study)?;
+    shrink(study, &journal)?;
     let results = analysis::compute(&facts(study)?, &schedule, &journal.cases);
     let software = software_of(journal.cases.iter().flat_map(|case| &case.verified));
     let stored = journal.into_stored();
     tree::remove(&study.cohort.path(cohort::WORK)).context("cannot remove the work directory")?;
     study.cohort.write(cohort::RESULTS, &results)?;
     Ok(provenance::draft(study, &stored, software, &results))
+}
+
+/// Decides what is to go after the audit, and stores the rest once. Where a visit has failed, its
+/// programs are left for the user to try.
+fn shrink(study: &Study, journal: &Journal) -> Result<()> {
+    let is_sound = study.ledger.failures().is_empty() && !journal.cases.iter().any(|it| it.has_failed());
+    if is_sound && study.ledger.dropped().is_none() {
+        let dropped = Some(shrink::droppable(study)).filter(|it| *it != Dropped::default());
+        study.record(dropped.map(LedgerItem::Dropped))?;
+    }
+    let dropped = study.ledger.dropped().unwrap_or_default();
+    let mut sharing = Sharing::new(study.work.join("shared"));
+    for done in study.plan.tasks.iter().filter_map(|task| study.ledger.task(&task.id)) {
+        sharing.add(&study.cohort, &done, &dropped);
+    }
+    Ok(())
 }
 
 fn facts(study: &Study) -> Result<Facts<'_>> {
@@ -60,10 +78,12 @@ fn facts(study: &Study) -> Result<Facts<'_>> {
 
 /// The audit reads everything anew, so the run first lets go of its own copy.
 pub fn seal(study: Study, mut draft: Provenance, audit: Auditor) -> Result<Ending> {
+    let dropped = study.ledger.dropped().unwrap_or_default();
     let (cohort, progress) = study.close();
     let audit = audit(&cohort);
     signals::check()?;
     cohort.write(cohort::AUDIT, &audit)?;
+    shrink::remove(&cohort, &dropped)?;
     draft.secrets = secrets::inherited(&cohort, &draft.artifacts).unwrap_or_default();
     draft.secrets.extend(secrets::holders_of_secrets(&cohort, &draft.artifacts)?);
     provenance::seal(&cohort, draft, &audit)?;

@@ -9,6 +9,7 @@ mod place;
 mod reopen;
 mod reuse;
 mod secrets;
+mod shrink;
 pub mod slurm;
 
 pub use create::{Founding, create, make_directory, move_under_runs};
@@ -16,6 +17,7 @@ pub use place::{RUNS, hide_runs};
 pub use reopen::reopen;
 pub use reuse::foresee_reuse;
 pub use secrets::holders_of_secrets;
+pub use shrink::Sharing;
 
 use std::fs::File;
 

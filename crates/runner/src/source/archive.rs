@@ -9,7 +9,7 @@ use oneknob_format::error::{error, fail};
 use oneknob_format::privacy::without_credentials;
 use oneknob_format::records::{Digest, Expansion, Pinned, hash_stream};
 
-use super::expansion::TooLarge;
+use super::expansion::{BYTES, TooLarge};
 use super::extract::extract;
 use super::once::OncePerKey;
 use super::writer::Written;
@@ -30,7 +30,7 @@ impl Archives {
         dest: &Path,
     ) -> Result<Exported> {
         let shown = without_credentials(location);
-        let (file, hash) = self.open(places, location)?;
+        let (file, hash) = self.open(places, location, limits.max_size)?;
         if expected.is_none() {
             fail!("{shown} has no `sha256`"; help: "`oneknob pin` writes it into the manifest");
         }
@@ -51,13 +51,15 @@ impl Archives {
         Ok(Exported { files, times, pinned, notes: Vec::new() })
     }
 
-    pub fn hash(&self, places: &Places, location: &str) -> Result<Digest> {
-        Ok(self.open(places, location)?.1)
+    pub fn hash(&self, places: &Places, location: &str, max_size: Option<u64>) -> Result<Digest> {
+        Ok(self.open(places, location, max_size)?.1)
     }
 
-    fn open(&self, places: &Places, location: &str) -> Result<(File, Digest)> {
+    fn open(&self, places: &Places, location: &str, max_size: Option<u64>) -> Result<(File, Digest)> {
         let path = if location.contains("://") {
-            self.downloads.get(location.to_owned(), || download(places, location))?
+            // A small archive may take more room than the files in it.
+            let most = max_size.map_or(BYTES, |size| size.saturating_add(1 << 20));
+            self.downloads.get(location.to_owned(), || download(places, location, most))?
         } else {
             places.locate(location)
         };
@@ -75,18 +77,13 @@ impl Archives {
     }
 }
 
-fn download(places: &Places, url: &str) -> Result<PathBuf> {
-    let dir = places.fresh_dir()?;
-    let file = dir.join("archive");
-    // curl makes no file of an empty answer.
-    File::create(&file)?;
+fn download(places: &Places, url: &str, most_bytes: u64) -> Result<PathBuf> {
     let mut curl = Command::new("curl");
     curl.args(["--fail", "--silent", "--show-error", "--location", "--globoff"]);
     curl.args(["--proto", "=https,http,ftp,ftps,file", "--netrc-optional"]);
     // A server that has gone silent must not hold the run for ever.
     curl.args(["--connect-timeout", "60", "--speed-limit", "1", "--speed-time", "120"]);
-    curl.arg("--output").arg(&file).arg("--url").arg(url);
-    child::supervised(&curl, &dir, None)
-        .with_context(|| format!("cannot download {}", without_credentials(url)))?;
-    Ok(file)
+    curl.arg("--url").arg(url);
+    child::supervised(&curl, &places.fresh_dir()?, None, most_bytes)
+        .with_context(|| format!("cannot download {}", without_credentials(url)))
 }

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Result, anyhow};
-use oneknob_format::error::error;
+use oneknob_format::error::{error, fail};
+use oneknob_format::text::quantity;
 use oneknob_format::privacy::without_credentials;
 
 use crate::sys::launcher::{Ending, Launch, Launcher, Process};
@@ -28,8 +29,8 @@ pub fn output(command: &mut Command) -> Result<Vec<u8>> {
 }
 
 /// Runs a program that may wait on a network, in the directory `dir`. No closed pipe would end it, so
-/// a launcher does.
-pub fn supervised(command: &Command, dir: &Path, stdin: Option<&Path>) -> Result<()> {
+/// a launcher does. Returns the file that holds its stdout.
+pub fn supervised(command: &Command, dir: &Path, stdin: Option<&Path>, max_output: u64) -> Result<PathBuf> {
     let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
     for (name, value) in command.get_envs() {
         match value {
@@ -57,11 +58,15 @@ pub fn supervised(command: &Command, dir: &Path, stdin: Option<&Path>) -> Result
         stderr,
         cpus: &[],
         counters: &[],
-        max_output: u64::MAX,
+        max_output,
         outputs: &[],
     };
     match Launcher::start(&alive)?.run(&launch)?.ending {
-        Ending::Exited(0) => Ok(()),
+        Ending::Exited(0) => Ok(stdout.clone()),
+        Ending::Overflowed(limit) => fail!(
+            "it is larger than the limit of {}", quantity(limit as f64, "bytes");
+            help: "if that is as it should be, raise `max_size` in this source"
+        ),
         Ending::NotStarted(_, errno) => {
             Err(cannot_start(command, io::Error::from_raw_os_error(errno)))
         }

@@ -6,7 +6,7 @@ use oneknob_format::records::Expansion;
 use oneknob_format::text::quantity;
 
 /// By default a tar may expand to this, or to so many times its own size if that is more.
-const BYTES: u64 = 2 << 30;
+pub const BYTES: u64 = 2 << 30;
 const RATIO: u64 = 100;
 const ENTRIES: u64 = 500_000;
 /// Names are held in memory, so a long one counts as an entry for each so many bytes.

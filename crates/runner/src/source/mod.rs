@@ -107,8 +107,8 @@ impl Exporter {
     }
 
     /// What the `sha256` of an `archive` source must be.
-    pub fn hash_of_archive(&self, location: &str) -> Result<Digest> {
-        self.archives.hash(&self.places, location).map_err(masked)
+    pub fn hash_of_archive(&self, location: &str, max_size: Option<u64>) -> Result<Digest> {
+        self.archives.hash(&self.places, location, max_size).map_err(masked)
     }
 
     /// The pattern that would exclude `file` from a `path` source, if it is among its files.

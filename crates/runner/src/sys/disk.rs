@@ -1,5 +1,7 @@
 //! Getting data onto the disk, telling when the disk is full, and keeping data deletable.
 
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -53,4 +55,19 @@ pub fn open_up(root: &Path) {
         let dirs = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         unseen.extend(dirs.map(|entry| entry.path()));
     }
+}
+
+/// The room that these directories take, with each file counted once. Counting stops past `most`.
+pub fn room_taken(dirs: impl IntoIterator<Item = PathBuf>, most: u64) -> u64 {
+    let (mut seen, mut bytes) = (HashSet::new(), 0);
+    let entries = dirs.into_iter().flat_map(walkdir::WalkDir::new).flatten();
+    for found in entries.filter_map(|entry| fs::symlink_metadata(entry.path()).ok()) {
+        if found.nlink() == 1 || seen.insert((found.dev(), found.ino())) {
+            bytes += 512 * found.blocks();
+        }
+        if bytes > most {
+            break;
+        }
+    }
+    bytes
 }

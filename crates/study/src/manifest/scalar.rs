@@ -2,7 +2,7 @@
 
 use oneknob_format::cohort::stays_inside;
 use oneknob_format::records::{
-    Arg, Better, BufferRole, Device, Digest, Dtype, Format, Kind, Qualification, Stop, Undecided,
+    Arg, Better, BufferRole, Device, Digest, Dtype, Format, Keep, Kind, Qualification, Stop, Undecided,
     Verdict,
 };
 use serde_json::{Value as Json, json};
@@ -320,6 +320,7 @@ macro_rules! choice {
 }
 
 choice!(Qualification, "a qualification", Diagnostic, Qualified);
+choice!(Keep, "what to keep", All, Steps, Used);
 choice!(Kind, "a kind of measurement", Process, Reported, Native, Python);
 choice!(Device, "a device", Cuda);
 choice!(Better, "a direction", Lower, Higher);

@@ -1,6 +1,6 @@
 //! Every table and key of a manifest. The doc comments are what an editor shows.
 
-use oneknob_format::records::{
+use oneknob_format::records::{Keep, 
     self, Arg, Better, BufferRole, Device, Digest, Dtype, Format, Kind, Qualification, Stop,
     Undecided, Value, Verdict,
 };
@@ -43,6 +43,8 @@ section! {
         pass_env: Vec<At<String>>,
         /// The most that a command may write to one stream or output file. Default: "1GiB".
         max_output: Option<Size>,
+        /// What the sealed cohort keeps of its builds: `all`, `steps` without their layouts, or the files `used`.
+        keep: Keep,
         /// Knobs whose values hold placeholders of their own.
         templates: Vec<At<String>>,
         /// Variables for every command. An empty list unsets one.

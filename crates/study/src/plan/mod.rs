@@ -81,6 +81,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         model,
         pass_env: manifest.pass_env.iter().map(|name| name.value.clone()).collect(),
         max_output_bytes: Some(manifest.max_output.map_or(limits::OUTPUT_BYTES, |size| size.0)),
+        keep: manifest.keep,
         tools: Default::default(),
         cases: Vec::new(),
         tasks: Vec::new(),

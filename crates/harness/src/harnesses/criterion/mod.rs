@@ -99,4 +99,8 @@ impl Parser for Criterion {
     ) -> readings::Result<Vec<PathBuf>> {
         read::check_fresh(&files, readings, log).map(|()| read::with_names(files))
     }
+
+    fn joined(&self, files: &[PathBuf]) -> readings::Result<Option<String>> {
+        read::joined(files).map(Some)
+    }
 }

@@ -7,6 +7,7 @@ use oneknob_format::error::fail;
 use oneknob_format::text::quote;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::readings::collect::{Collector, Column};
 use crate::readings::log::{Log, fixed};
@@ -59,16 +60,32 @@ pub fn check_fresh(samples: &[PathBuf], fresh: &Path, log: &Log) -> Result<()> {
     }
 }
 
-/// Reads files in the order of [`with_names`].
+/// A line of JSON for each benchmark, with its two files. They come in the order of [`with_names`].
+pub fn joined(files: &[PathBuf]) -> Result<String> {
+    let (names, samples) = files.split_at(files.len() / 2);
+    let line = |(name, sample): (&PathBuf, &PathBuf)| {
+        let both: [Value; 2] = [document(name)?, document(sample)?];
+        Ok(format!("{}\n", Value::from(both)))
+    };
+    names.iter().zip(samples).map(line).collect()
+}
+
+/// Reads files in the order of [`with_names`], or the one that [`joined`] made of them.
 pub fn read(files: &[PathBuf], log: &Log, out: &mut Collector) -> Result<()> {
     let (names, samples) = files.split_at(files.len() / 2);
+    let benchmarks: Vec<(Benchmark, Sample)> = match files {
+        [joined] => json::documents(&find::load(joined)?, "Criterion")?,
+        _ => {
+            let both = |(name, sample): (&PathBuf, &PathBuf)| Ok((document(name)?, document(sample)?));
+            names.iter().zip(samples).map(both).collect::<Result<_>>()?
+        }
+    };
     let mut titles = HashSet::new();
-    for (name_file, sample_file) in names.iter().zip(samples) {
-        let Benchmark { full_id, title } = document(name_file)?;
+    for (Benchmark { full_id, title }, sample) in benchmarks {
         if out.strict && out.has(&full_id) {
             return Err(shared_name(&full_id, "rename one"));
         }
-        take(&full_id, document(sample_file)?, out)?;
+        take(&full_id, sample, out)?;
         titles.insert(title.unwrap_or(full_id));
     }
     if titles.is_empty() { Ok(()) } else { check_whole(&titles, log) }

@@ -59,7 +59,7 @@ pub fn ledger(study: &Study, job: &Job) -> Result<Vec<String>> {
                 failures.extend(task.receipt.error.clone());
                 new.push(LedgerItem::Task(task));
             }
-            LedgerItem::Task(_) => {}
+            LedgerItem::Task(_) | LedgerItem::Dropped(_) => {}
             LedgerItem::Failure(message) => {
                 let placed = format!("{place}, {message}");
                 if !known_failures.contains(&placed) {

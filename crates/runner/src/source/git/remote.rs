@@ -137,7 +137,7 @@ pub fn connect(
     if !has_own_ssh {
         git.env("GIT_SSH_COMMAND", "ssh -o BatchMode=yes");
     }
-    child::supervised(&git, scratch, stdin)
+    child::supervised(&git, scratch, stdin, u64::MAX).map(drop)
 }
 
 /// Resolves a URL that starts with `./` or `../` as git does: `base` counts as a directory.

@@ -6,6 +6,7 @@
 
 mod resident;
 mod serve;
+mod small;
 mod spawn;
 mod sweep;
 mod tether;

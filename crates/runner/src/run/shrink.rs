@@ -1,0 +1,135 @@
+//! Making a finished cohort small: each file is stored once, and what can be built again is dropped.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use oneknob_format::cohort::{Cohort, tree};
+use oneknob_format::records::{
+    Blob, Content, Dropped, Finished, Keep, LINKS, LedgerItem, Step, TaskId, TreeEntry, Work,
+    hash_file,
+};
+
+use crate::exec::study::Study;
+
+/// What the plan's `keep` lets go.
+pub fn droppable(study: &Study) -> Dropped {
+    let (keep, mut dropped) = (study.plan.kept(), Dropped::default());
+    let used = used_files(study);
+    for task in study.plan.tasks.iter().filter(|task| study.ledger.succeeded(&task.id)) {
+        match (&task.work, keep) {
+            (Work::Layout(_), Keep::Steps | Keep::Used) => {
+                dropped.layouts.insert(task.id.clone());
+            }
+            (Work::Step(step), Keep::Used) => {
+                let is_used = |path: &str| match &used {
+                    Some(used) => used.contains(&Path::new(&*task.id).join(path)),
+                    None => !tree::is_under(path, LINKS),
+                };
+                let unused = made_by(study, &task.id, step).filter(|path| !is_used(path));
+                let unused = BTreeSet::from_iter(unused);
+                dropped.files.extend((!unused.is_empty()).then(|| (task.id.clone(), unused)));
+            }
+            _ => {}
+        }
+    }
+    dropped
+}
+
+/// The regular files of a step that are not those of its source.
+fn made_by(study: &Study, id: &TaskId, step: &Step) -> impl Iterator<Item = String> + use<> {
+    let [ours, source] = [Some(id), step.source.as_ref()].map(|id| study.ledger.task(id?));
+    let (ours, source) = (ours.unwrap_or_default(), source.unwrap_or_default());
+    let is_given = |file: &TreeEntry| {
+        let found = source.files.binary_search_by(|it| it.path.cmp(&file.path));
+        source.receipt.source.is_some() && found.is_ok_and(|at| source.files[at] == *file)
+    };
+    let made = ours.files.iter().filter(|file| file.is.blob().is_some() && !is_given(file));
+    Vec::from_iter(made.map(|file| file.path.clone())).into_iter()
+}
+
+/// By path from the cohort, with a layout's file named as its step's. Nothing unless every arm of
+/// every case was watched.
+fn used_files(study: &Study) -> Option<BTreeSet<PathBuf>> {
+    let (plan, mut used) = (&study.plan, study.used());
+    if used.setups.len() < plan.cases.len() * plan.arms.len() {
+        return None;
+    }
+    let mut files = std::mem::take(&mut used.files);
+    for task in &plan.tasks {
+        let Work::Layout(layout) = &task.work else { continue };
+        let inside = files.iter().filter_map(|path| path.strip_prefix(&task.id).ok());
+        files.extend(Vec::from_iter(inside.map(|path| Path::new(&*layout.of).join(path))));
+    }
+    Some(files)
+}
+
+pub fn remove(cohort: &Cohort, dropped: &Dropped) -> Result<()> {
+    for id in &dropped.layouts {
+        tree::remove(&cohort.path(id)).with_context(|| format!("cannot remove {id}"))?;
+    }
+    for (id, paths) in &dropped.files {
+        let dir = cohort.path(id);
+        for file in paths.iter().map(|path| dir.join(path)) {
+            tree::remove(&file).with_context(|| format!("cannot remove {}", file.display()))?;
+            let mut parents = file.ancestors().skip(1).take_while(|parent| *parent != dir);
+            let _ = parents.try_for_each(fs::remove_dir);
+        }
+    }
+    Ok(())
+}
+
+/// Turns frozen files with the same bytes into hard links to the first. Where a link cannot be made,
+/// the copy stays.
+pub struct Sharing {
+    /// A free name on the same file system.
+    draft: PathBuf,
+    /// By their bytes, and by whether they are executable.
+    first: HashMap<(Blob, bool), PathBuf>,
+}
+
+impl Sharing {
+    pub fn new(draft: PathBuf) -> Sharing {
+        Sharing { draft, first: HashMap::new() }
+    }
+
+    /// Takes in all tasks of a sealed cohort.
+    pub fn add_cohort(&mut self, cohort: &Cohort) -> Result<()> {
+        for item in cohort.ledger_as_written()? {
+            if let LedgerItem::Task(task) = item? {
+                self.add(cohort, &task, &Dropped::default());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, cohort: &Cohort, task: &Finished, dropped: &Dropped) {
+        let id = &task.receipt.id;
+        for TreeEntry { path, is } in task.files.iter().filter(|it| !dropped.has(id, &it.path)) {
+            let Some(blob) = is.blob().filter(|blob| blob.bytes > 0) else { continue };
+            let (key, file) = ((blob, matches!(is, Content::Executable(_))), cohort.path(id).join(path));
+            let Some(ours) = frozen_inode(&file) else { continue };
+            let first = self.first.entry(key).or_insert_with(|| file.clone());
+            // A file that was damaged must neither spread nor be mended unseen.
+            let is_intact = |file: &Path| hash_file(file).is_ok_and(|found| found == blob);
+            if frozen_inode(first) != Some(ours) && is_intact(first) && is_intact(&file) {
+                let _ = fs::remove_file(&self.draft);
+                let _ = fs::hard_link(&*first, &self.draft).and_then(|()| fs::rename(&self.draft, &file));
+            }
+        }
+    }
+}
+
+impl Drop for Sharing {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.draft);
+    }
+}
+
+/// A file that can be written is a hard link to one of the user's.
+fn frozen_inode(path: &Path) -> Option<u64> {
+    let found = path.symlink_metadata().ok()?;
+    (found.is_file() && found.permissions().readonly()).then(|| found.ino())
+}
