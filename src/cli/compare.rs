@@ -19,11 +19,11 @@ use oneknob_format::privacy::mask;
 use oneknob_format::text::plain;
 use oneknob_study::manifest::at;
 
-use super::launch::{founding, launch, launch_aside, settings};
+use super::launch::{launch, launch_aside, new_cohort, settings};
 use super::load::{Loaded, Selection, plan_of_commands};
 use lines::Shell;
 use parameters::Parameters;
-use study::Study;
+use study::Commands;
 use variables::Variables;
 
 /// Time commands against the first one, with no manifest
@@ -116,7 +116,7 @@ pub fn run(args: Args) -> Result<Code> {
         refuse!("the path {} is not UTF-8", dir.display(); help: "run this in another directory");
     };
     let quiet = args.telling.set_style() || args.quiet;
-    let study = Study::of(&args)?;
+    let study = Commands::of(&args)?;
     args.telling.check(study.commands.len(), args.check)?;
     let (mut manifest, notes) = study.manifest(&mask(cwd))?;
     let selection = Selection { set: args.set.clone(), case: Vec::new() };
@@ -129,10 +129,10 @@ pub fn run(args: Args) -> Result<Code> {
     notes.iter().filter(|_| !args.telling.is_silent()).for_each(|note| super::note(note));
     let timed = study.timed(&plan);
     let cleanups = study.cleanups()?;
-    let founding = founding(Loaded { plan, text, dir }, args.keep_going);
+    let new_cohort = new_cohort(Loaded { plan, text, dir }, args.keep_going);
     let ended = match &args.out {
-        Some(out) => launch(founding, Some(out), settings(false, quiet)?),
-        None => launch_aside(founding, settings(false, quiet)?),
+        Some(out) => launch(new_cohort, Some(out), settings(false, quiet)?),
+        None => launch_aside(new_cohort, settings(false, quiet)?),
     };
     let told =
         ended.and_then(|it| args.telling.tell(&it.sealed, &it.path, &timed).map(|()| it.code));

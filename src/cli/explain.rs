@@ -11,9 +11,9 @@ use oneknob_format::text::{plain, shell_word};
 use oneknob_report::functions::Explanation;
 use serde_json::json;
 
-use super::launch::{Completed, founding, launch, settings};
+use super::launch::{Completed, launch, new_cohort, settings};
 use super::load::{Loaded, Selection, plan_of};
-use crate::explain::{Wish, choose, probe, study};
+use crate::explain::{Flags, choose, probe, study};
 
 /// Profile the two arms of a comparison, and name the functions that account for the difference
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(short, long)]
     quiet: bool,
     #[command(flatten)]
-    wish: Wish,
+    flags: Flags,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<Code> {
     super::audit::demand_sound(&cohort, &args.cohort, "explained")?;
     let parent = Sealed::fresh(&cohort)?;
     if parent.plan.explains.is_some() {
-        if args.wish != Wish::default() || args.out.is_some() || !args.set.is_empty() {
+        if args.flags != Flags::default() || args.out.is_some() || !args.set.is_empty() {
             refuse!(
                 "{} holds profiles already", args.cohort.display();
                 help: "give it alone to print them, or name the cohort that was timed"
@@ -62,18 +62,18 @@ pub fn run(args: Args) -> Result<Code> {
         }
         return tell(&parent, &args.cohort, args.format).map(|()| Code::Done);
     }
-    let (row, brief) = choose(&parent, &args.wish)?;
+    let (row, spec) = choose(&parent, &args.flags)?;
     if !args.quiet {
         let of = row.benchmark.as_ref().map(|name| format!("{name} in ")).unwrap_or_default();
         let what = format!("{} and {} on {of}case {}", row.against, row.arm, row.case);
         let _ = writeln!(anstream::stderr(), "Profiling {}", plain(&what));
     }
-    let text = study::manifest(&parent, row, brief)?.written_by("explain").into_bytes();
+    let text = study::manifest(&parent, row, spec)?.written_by("explain").into_bytes();
     let selection = Selection { set: args.set, ..Selection::default() };
     let plan = plan_of(&text, Path::new("explain.toml"), &selection)?;
     let loaded = Loaded { plan, text, dir: std::env::current_dir()? };
     let Completed { code, path, sealed } =
-        launch(founding(loaded, false), args.out.as_deref(), settings(false, args.quiet)?)?;
+        launch(new_cohort(loaded, false), args.out.as_deref(), settings(false, args.quiet)?)?;
     tell(&sealed, &path, args.format)?;
     Ok(code)
 }
@@ -100,7 +100,7 @@ fn tell(sealed: &Sealed, path: &Path, format: Format) -> Result<()> {
 #[derive(clap::Subcommand)]
 pub enum Probe {
     /// Copy into the current directory what this JSON asks for
-    Take { brief: String },
+    Take { spec: String },
     /// Print the stacks of one visit, and write each function's own part to $ONEKNOB_READINGS
     Visit {
         dir: PathBuf,
@@ -114,15 +114,15 @@ pub enum Probe {
 impl Probe {
     pub fn run(self) -> Result<Code> {
         match self {
-            Probe::Take { brief } => {
-                probe::take(serde_json::from_slice(brief.as_bytes())?, Path::new("."))?
+            Probe::Take { spec } => {
+                probe::take(serde_json::from_slice(spec.as_bytes())?, Path::new("."))?
             }
             Probe::Visit { dir, arm, replica } => {
                 let readings = std::env::var_os("ONEKNOB_READINGS");
                 let readings = readings.context("$ONEKNOB_READINGS is not set")?;
-                let (brief, stacks) = probe::visit(&dir, &arm, replica)?;
-                let ((metric, _), own) = (brief.profiler.metric(), stacks.own());
-                let functions = brief.functions.iter().map(|name| {
+                let (spec, stacks) = probe::visit(&dir, &arm, replica)?;
+                let ((metric, _), own) = (spec.profiler.metric(), stacks.own());
+                let functions = spec.functions.iter().map(|name| {
                     let value = own.get(name.as_str()).unwrap_or(&0.0);
                     json!({ "metric": metric, "benchmark": name, "value": value })
                 });

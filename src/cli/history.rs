@@ -11,9 +11,10 @@ use oneknob_study::manifest::{Manifest, limits};
 use oneknob_study::search::Graph;
 use oneknob_study::search::study::{arm_name, chain};
 
-use super::launch::{Completed, founding, launch, settings};
+use super::launch::{Completed, launch, new_cohort, settings};
 use super::revisions::{self, unusable};
-use super::vs::{Export, say};
+use super::vs::Export;
+use crate::cli::say;
 
 /// Time the commits of a range together, and draw them with each proven step marked
 ///
@@ -54,7 +55,7 @@ impl Points {
         Ok(Points { timed, last, left_out: Vec::new() })
     }
 
-    fn manifest(&self, study: &revisions::Study, range: &str) -> Manifest {
+    fn manifest(&self, study: &revisions::RevisionStudy, range: &str) -> Manifest {
         let arm = |(place, id): &(usize, String)| (arm_name(*place, self.last, id), id.clone());
         let mut chain =
             chain(&study.manifest, &study.knob, &Vec::from_iter(self.timed.iter().map(arm)));
@@ -98,7 +99,7 @@ pub fn run(Args { revisions: args, points }: Args) -> Result<Code> {
         tell(format!("Timing {} in the same blocks", count(points.timed.len(), "commit")));
         let settings = settings(!args.no_cache, args.quiet)?;
         let Completed { code, path, sealed } =
-            launch(founding(loaded, true), out.as_deref(), settings)?;
+            launch(new_cohort(loaded, true), out.as_deref(), settings)?;
         let failed = unusable(&sealed, &study.knob);
         if failed.is_empty() || points.timed.len() < failed.len() + 2 {
             super::print_styled(&report::summary(&sealed, &path, None)?)?;

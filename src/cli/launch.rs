@@ -9,7 +9,7 @@ use oneknob_format::records::ExecutorKind;
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{plain, quantity, shell_word};
 use oneknob_runner::cache::Cache;
-use oneknob_runner::run::{self, Ending, Founding, Held, Settings, Until};
+use oneknob_runner::run::{self, Ending, NewCohort, OpenCohort, Settings, Until};
 use oneknob_runner::sys::disk;
 
 use super::load::Loaded;
@@ -36,27 +36,27 @@ pub fn settings(cache: bool, quiet: bool) -> Result<Settings> {
 }
 
 /// For a run on this machine that reruns nothing.
-pub fn founding(loaded: Loaded, keep_going: bool) -> Founding {
+pub fn new_cohort(loaded: Loaded, keep_going: bool) -> NewCohort {
     let Loaded { plan, text: manifest, dir: origin } = loaded;
-    Founding { plan, manifest, origin, parent: None, executor: ExecutorKind::Local, keep_going }
+    NewCohort { plan, manifest, origin, parent: None, executor: ExecutorKind::Local, keep_going }
 }
 
 /// Makes a cohort in `out`, or else under `runs/`, and takes it to its seal.
-pub fn launch(founding: Founding, out: Option<&Path>, settings: Settings) -> Result<Completed> {
-    let (held, path) = run::create(founding, out)?;
-    let Ending { code, sealed } = drive(held, &path, settings)?;
+pub fn launch(new_cohort: NewCohort, out: Option<&Path>, settings: Settings) -> Result<Completed> {
+    let (open, path) = run::create(new_cohort, out)?;
+    let Ending { code, sealed } = drive(open, &path, settings)?;
     Ok(Completed { code, path, sealed: sealed.context("the run stopped before its seal")? })
 }
 
 /// The same for commands that run in the current directory and may search it. The cohort is made
 /// elsewhere, and comes under `runs/` once it is complete.
-pub fn launch_aside(founding: Founding, settings: Settings) -> Result<Completed> {
+pub fn launch_aside(new_cohort: NewCohort, settings: Settings) -> Result<Completed> {
     let aside = tempfile::Builder::new().prefix("oneknob-").tempdir();
     let aside =
         aside.context(error!("cannot make a temporary directory"; help: "name one with --out"))?;
     let aside = aside.keep();
     // This removes the directory only if no cohort was begun in it.
-    let mut finished = launch(founding, Some(&aside), settings)
+    let mut finished = launch(new_cohort, Some(&aside), settings)
         .inspect_err(|_| drop(std::fs::remove_dir(&aside)))?;
     if matches!(finished.code, Code::Done | Code::Gate | Code::Undecided) {
         match run::move_under_runs(&finished.sealed.cohort, &finished.sealed.plan.name) {
@@ -68,9 +68,9 @@ pub fn launch_aside(founding: Founding, settings: Settings) -> Result<Completed>
 }
 
 /// Drives the cohort, which the user knows as `path`.
-pub fn drive(held: Held, path: &Path, settings: Settings) -> Result<Ending> {
+pub fn drive(open: OpenCohort, path: &Path, settings: Settings) -> Result<Ending> {
     let quiet = settings.quiet;
-    let ending = run::drive(held, settings).map_err(|error| with_remedy(error, path))?;
+    let ending = run::drive(open, settings).map_err(|error| with_remedy(error, path))?;
     if !quiet && ending.sealed.is_some() {
         tell_size("cohort", path);
     }
@@ -87,7 +87,7 @@ pub fn tell_size(what: &str, path: &Path) {
     if disk::room_taken(runs.map(|it| it.path()).filter(is_earlier), MANY_BYTES) > MANY_BYTES {
         line += ", and earlier runs over 1 GB. `oneknob gc --runs-older-than 7d` removes old ones";
     }
-    super::vs::say(&line);
+    super::say(&line);
 }
 
 pub fn resume_line(path: &Path) -> String {

@@ -180,3 +180,12 @@ fn explain(error: &anyhow::Error) -> Code {
     let _ = writeln!(anstream::stderr(), "{style}error{style:#}: {}", plain_lines(&message));
     told.code
 }
+
+/// Prints a line of progress.
+fn say(line: &str) {
+    let _ = writeln!(
+        anstream::stderr(),
+        "{}",
+        oneknob_format::text::plain(&oneknob_format::privacy::secrets::conceal(line))
+    );
+}

@@ -6,7 +6,7 @@ use anyhow::Result;
 use oneknob_format::cohort::to_json;
 use oneknob_format::error::Code;
 use oneknob_format::text::plain;
-use oneknob_runner::capture::reuse::Donor;
+use oneknob_runner::capture::reuse::EarlierCohort;
 use oneknob_runner::run;
 use oneknob_study::plan;
 
@@ -44,19 +44,19 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<Code> {
-    let donor = args.reuse.as_deref().map(Donor::open).transpose()?;
+    let earlier = args.reuse.as_deref().map(EarlierCohort::open).transpose()?;
     let Loaded { mut plan, text, dir } = preview(&args.manifest, &args.selection)?;
-    let reuse = donor.map(|donor| (donor, plan.clone()));
+    let reuse = earlier.map(|earlier| (earlier, plan.clone()));
     plan::make_storable(&mut plan);
     match args.format {
         Format::Text => super::print_styled(&super::preview::text(&plan, args.all))?,
         Format::Json => super::print(to_json(&plan)?)?,
         Format::Dot => super::print(super::preview::dot(&plan))?,
     }
-    if let Some((donor, typed)) = reuse {
-        let lines = run::foresee_reuse(typed, &text, &dir, &donor)?;
+    if let Some((earlier, typed)) = reuse {
+        let lines = run::foresee_reuse(typed, &text, &dir, &earlier)?;
         let lines: String = lines.iter().map(|line| format!("  {}\n", plain(line))).collect();
-        super::print(format!("\nReuse of {}\n{lines}", donor.id.short()))?;
+        super::print(format!("\nReuse of {}\n{lines}", earlier.id.short()))?;
     }
     Ok(Code::Done)
 }

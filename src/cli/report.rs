@@ -52,7 +52,7 @@ impl Subject {
     fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
         match self {
             Subject::Cohort(sealed) => report::write(sealed, format, out),
-            Subject::Search(dir, path) => report::search::write(dir, path, format, out),
+            Subject::Search(dir, path) => report::write_search(dir, path, format, out),
         }
     }
 }

@@ -13,7 +13,7 @@ use oneknob_study::manifest::{self, Manifest, at};
 use oneknob_study::search::study::{chain, numbered, tolerate_outputs};
 
 use super::load::{Loaded, Selection, load_unpinned, plan_of_commands};
-use super::vs::say;
+use crate::cli::say;
 use crate::project::{Checkout, Flags, Project, REVISION, Range, Side};
 
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ pub struct Args {
 }
 
 /// A study whose revision is a knob.
-pub struct Study {
+pub struct RevisionStudy {
     pub manifest: Manifest,
     pub knob: String,
     /// Where its paths start.
@@ -59,7 +59,7 @@ pub struct Study {
     pub case_filters: Vec<String>,
 }
 
-impl Study {
+impl RevisionStudy {
     pub fn load(&self, manifest: &Manifest) -> Result<Loaded> {
         self.load_cases(manifest, self.case_filters.clone())
     }
@@ -75,7 +75,7 @@ impl Study {
 
 impl Args {
     /// The range, and a study with `--set` written in whose arms are its ends.
-    pub fn resolve(&self, command: &str) -> Result<(Range, Study)> {
+    pub fn resolve(&self, command: &str) -> Result<(Range, RevisionStudy)> {
         if let Some(setting) =
             self.selection.set.iter().find(|it| secrets::hide_setting(it) != **it)
         {
@@ -101,7 +101,7 @@ impl Args {
         Ok((range, study))
     }
 
-    fn of_project(&self, command: &str) -> Result<(Range, Study)> {
+    fn of_project(&self, command: &str) -> Result<(Range, RevisionStudy)> {
         let here = std::env::current_dir().context("cannot find the current directory")?;
         let checkout = Checkout::around(&here)?;
         let range = Range::find(&checkout.repository, &self.range)?;
@@ -117,7 +117,7 @@ impl Args {
                 .chain(&project.withheld_variables())
                 .for_each(|line| say(line));
         }
-        let study = Study {
+        let study = RevisionStudy {
             manifest: manifest::parse_again(text.as_bytes(), &self.selection.set),
             knob: REVISION.to_owned(),
             dir: project.checkout.top().to_owned(),
@@ -126,7 +126,7 @@ impl Args {
         Ok((range, study))
     }
 
-    fn of_manifest(&self, path: &Path) -> Result<(Range, Study)> {
+    fn of_manifest(&self, path: &Path) -> Result<(Range, RevisionStudy)> {
         let Loaded { plan, text, dir } = load_unpinned(path, &self.selection)?;
         let knob = self.knob_of(&plan)?;
         let written = plan.tasks.iter().find_map(|task| repository_by(task, &knob)).unwrap_or(".");
@@ -141,7 +141,8 @@ impl Args {
         manifest.replay.replicas = replicas.map(|it| at(it.into())).or(manifest.replay.replicas);
         manifest.analysis.fail_beyond = fail_beyond.map(at).or(manifest.analysis.fail_beyond);
         let manifest = manifest::parse_again(manifest.to_toml().as_bytes(), &self.selection.set);
-        let study = Study { manifest, knob, dir, case_filters: self.selection.case.clone() };
+        let study =
+            RevisionStudy { manifest, knob, dir, case_filters: self.selection.case.clone() };
         Ok((Range::find(&repository, &self.range)?, study))
     }
 

@@ -11,10 +11,10 @@ use oneknob_format::privacy;
 use oneknob_format::records::{ExecutorKind, RunInfo};
 use oneknob_format::text::plain;
 use oneknob_report as report;
-use oneknob_runner::capture::reuse::Donor;
-use oneknob_runner::run::{self, Founding, Held, Settings, Until};
+use oneknob_runner::capture::reuse::EarlierCohort;
+use oneknob_runner::run::{self, NewCohort, OpenCohort, Settings, Until};
 
-use super::launch::{drive, founding, resume_line, settings};
+use super::launch::{drive, new_cohort, resume_line, settings};
 use super::load::{Loaded, Selection, load};
 
 /// Run a study: build, check, time and audit it, and seal the evidence in a cohort
@@ -143,7 +143,7 @@ impl Resume {
 
 impl Rerun {
     pub fn run(mut self) -> Result<Code> {
-        let parent = Donor::open(&self.cohort)?;
+        let parent = EarlierCohort::open(&self.cohort)?;
         super::audit::demand_sound(&parent.cohort, &self.cohort, "rerun")?;
         let info: RunInfo = parent.cohort.read(cohort::RUN)?;
         self.new.keep_going |= info.keep_going;
@@ -157,14 +157,19 @@ impl Rerun {
 }
 
 impl New {
-    fn start(self, loaded: Loaded, parent: Option<Donor>, settings: Settings) -> Result<Code> {
+    fn start(
+        self,
+        loaded: Loaded,
+        parent: Option<EarlierCohort>,
+        settings: Settings,
+    ) -> Result<Code> {
         let executor = match self.executor {
             None | Some(Executor::Local) => ExecutorKind::Local,
             Some(Executor::Slurm) => ExecutorKind::Slurm,
         };
-        let founding = Founding { parent, executor, ..founding(loaded, self.keep_going) };
-        let (held, path) = run::create(founding, self.out.as_deref())?;
-        carry_out(held, &path, settings)
+        let new_cohort = NewCohort { parent, executor, ..new_cohort(loaded, self.keep_going) };
+        let (open, path) = run::create(new_cohort, self.out.as_deref())?;
+        carry_out(open, &path, settings)
     }
 }
 
@@ -173,15 +178,15 @@ impl Pace {
         Ok(Settings {
             jobs: self.jobs.map(usize::from),
             until: self.until.unwrap_or(Until::Audit),
-            reuse: earlier.reuse.as_deref().map(Donor::open).transpose()?,
+            reuse: earlier.reuse.as_deref().map(EarlierCohort::open).transpose()?,
             ..settings(earlier.cache, self.quiet)?
         })
     }
 }
 
 /// Drives the cohort, which the user knows as `path`, and says how it ended.
-fn carry_out(held: Held, path: &Path, settings: Settings) -> Result<Code> {
-    let ending = drive(held, path, settings)?;
+fn carry_out(open: OpenCohort, path: &Path, settings: Settings) -> Result<Code> {
+    let ending = drive(open, path, settings)?;
     let Some(sealed) = ending.sealed else {
         let resume = resume_line(path);
         let _ = writeln!(anstream::stderr(), "Stopped as asked. Go on with {}", plain(&resume));

@@ -5,17 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use oneknob_format::error::{Code, refuse};
-use oneknob_format::privacy::secrets::conceal;
 use oneknob_format::records::{Presence, SCRATCH, Value};
 use oneknob_format::sealed::Sealed;
 use oneknob_report as report;
 use oneknob_report::Format;
 use oneknob_study::manifest::{self, Manifest, Rule};
 
-use super::launch::{Completed, founding, launch, settings};
+use super::launch::{Completed, launch, new_cohort, settings};
 use super::load::{Loaded, Selection, plan_of};
+use super::say;
 use crate::project::{Base, Checkout, Flags, Project, REVISION, Side};
-use oneknob_format::text::plain;
 pub use oneknob_runner::run::hide_runs;
 use oneknob_runner::source::WORKTREE;
 use oneknob_runner::sys::replace::Replacement;
@@ -100,7 +99,7 @@ pub fn run(args: Args) -> Result<Code> {
     let loaded = Loaded { plan, text: text.into_bytes(), dir: project.checkout.top().to_owned() };
     let settings = settings(!args.no_cache, args.quiet)?;
     let Completed { code, path, sealed } =
-        launch(founding(loaded, false), args.out.as_deref(), settings)?;
+        launch(new_cohort(loaded, false), args.out.as_deref(), settings)?;
     super::print_styled(&report::summary(&sealed, &path, None)?)?;
     for help in advice(&sealed, &base, &project) {
         say(&format!("help: {help}"));
@@ -151,10 +150,6 @@ fn writable(path: &Path) -> Result<Replacement> {
             help: "give --export-markdown a file in a directory that you may write"
         ),
     }
-}
-
-pub fn say(line: &str) {
-    let _ = writeln!(anstream::stderr(), "{}", plain(&conceal(line)));
 }
 
 fn announce(project: &Project, base: &Base) -> Result<()> {

@@ -15,11 +15,11 @@ use oneknob_harness::Toolchain;
 use oneknob_harness::harnesses::{of_format, parser};
 use oneknob_report::functions::is_work;
 
-use super::{Brief, Iteration, Profiler};
+use super::{Iteration, ProfileSpec, Profiler};
 
 /// What the user has asked for.
 #[derive(clap::Args, Default, PartialEq)]
-pub struct Wish {
+pub struct Flags {
     /// The case of the comparison [default: that of the worst one]
     #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     case: Option<String>,
@@ -44,12 +44,12 @@ pub struct Wish {
 }
 
 /// The brief has no functions yet.
-pub fn choose<'a>(parent: &'a Sealed, wish: &Wish) -> Result<(&'a Comparison, Brief)> {
-    let (plan, row) = (&parent.plan, comparison(parent, wish)?);
+pub fn choose<'a>(parent: &'a Sealed, flags: &Flags) -> Result<(&'a Comparison, ProfileSpec)> {
+    let (plan, row) = (&parent.plan, comparison(parent, flags)?);
     let setups = [&row.against, &row.arm].map(|arm| parent.setup(&row.case, arm));
     let setups: Vec<&Setup> = setups.into_iter().flatten().collect();
-    let profiler = match wish.profiler {
-        _ if wish.count => Profiler::Callgrind,
+    let profiler = match flags.profiler {
+        _ if flags.count => Profiler::Callgrind,
         Some(profiler) => profiler,
         None if setups.iter().all(|setup| is_python(parent, setup)) => Profiler::Python,
         None => Profiler::Perf,
@@ -69,7 +69,7 @@ pub fn choose<'a>(parent: &'a Sealed, wish: &Wish) -> Result<(&'a Comparison, Br
     if is_resident && profiler != Profiler::Python {
         refuse!("a Python function is profiled in its interpreter"; help: "leave out --profiler");
     }
-    if !wish.args.is_empty() && setups.iter().any(|setup| words(setup).is_none()) {
+    if !flags.args.is_empty() && setups.iter().any(|setup| words(setup).is_none()) {
         refuse!("only a `command` takes further arguments"; help: "leave out those after `--`");
     }
 
@@ -90,17 +90,17 @@ pub fn choose<'a>(parent: &'a Sealed, wish: &Wish) -> Result<(&'a Comparison, Br
     };
     let has_others = of_case().any(|value| value.benchmark != row.benchmark);
     let args = match &row.benchmark {
-        Some(name) if wish.args.is_empty() && has_others => {
+        Some(name) if flags.args.is_empty() && has_others => {
             of_format(plan.measure.format).map(|it| it.arguments_for(name)).unwrap_or_default()
         }
-        _ => wish.args.clone(),
+        _ => flags.args.clone(),
     };
     // About 2000 samples of a visit, as far as that does not slow it much.
     let visit_ns =
         time.filter(|_| plan.measure.kind == Kind::Process).map(|(it, ns)| it.median * ns);
     let frequency = visit_ns.map_or(5000.0, |ns| (2e12 / ns).clamp(250.0, 20_000.0)) as u32;
     let is_relinked = plan.cases.iter().any(|case| !case.as_built.is_empty());
-    let brief = Brief {
+    let spec = ProfileSpec {
         parent: privacy::mask(&parent.cohort.root().to_string_lossy()),
         id: parent.id,
         case: row.case.to_string(),
@@ -116,18 +116,18 @@ pub fn choose<'a>(parent: &'a Sealed, wish: &Wish) -> Result<(&'a Comparison, Br
         args,
         functions: Vec::new(),
     };
-    Ok((row, brief))
+    Ok((row, spec))
 }
 
-fn comparison<'a>(parent: &'a Sealed, wish: &Wish) -> Result<&'a Comparison> {
+fn comparison<'a>(parent: &'a Sealed, flags: &Flags) -> Result<&'a Comparison> {
     type Field = fn(&Comparison) -> Option<&str>;
     let timed = parent.results.comparisons.iter().filter(|row| row.verdict != Verdict::Failed);
     let mut rows = Vec::from_iter(timed);
     let filters: [(&str, &Option<String>, Field); 4] = [
-        ("case", &wish.case, |row| Some(&row.case)),
-        ("arm", &wish.arm, |row| Some(&row.arm)),
-        ("against", &wish.against, |row| Some(&row.against)),
-        ("benchmark", &wish.benchmark, |row| row.benchmark.as_deref()),
+        ("case", &flags.case, |row| Some(&row.case)),
+        ("arm", &flags.arm, |row| Some(&row.arm)),
+        ("against", &flags.against, |row| Some(&row.against)),
+        ("benchmark", &flags.benchmark, |row| row.benchmark.as_deref()),
     ];
     for (flag, wanted, field) in filters {
         let Some(wanted) = wanted.as_deref().filter(|_| !rows.is_empty()) else { continue };

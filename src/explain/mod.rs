@@ -12,7 +12,7 @@ mod profiler;
 mod stacks;
 pub mod study;
 
-pub use choice::{Wish, choose};
+pub use choice::{Flags, choose};
 pub use profiler::Profiler;
 
 use oneknob_format::records::Digest;
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 /// What is profiled, and how.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Brief {
+pub struct ProfileSpec {
     /// Where the parent lies, with the home directory as `~`.
     pub parent: String,
     pub id: Digest,

@@ -3,28 +3,27 @@
 use oneknob_format::records::{Invocation, Kind, Plan, Setup, Subject, Text};
 use oneknob_runner::measure::PURPOSE;
 
-use super::{Brief, Profiler};
+use super::{ProfileSpec, Profiler};
 
-pub fn adjust(plan: &mut Plan, brief: &Brief) {
+pub fn adjust(plan: &mut Plan, spec: &ProfileSpec) {
     let replay = &mut plan.replay;
     if matches!(plan.measure.kind, Kind::Process | Kind::Reported) {
         replay.samples = 1;
-    } else if brief.profiler == Profiler::Callgrind {
+    } else if spec.profiler == Profiler::Callgrind {
         // Then the worker makes the same calls every time.
         (replay.samples, replay.warmup_ns, replay.sample_time_ns) = (1, 0, 0);
         replay.min_calls = None;
     } else {
         (replay.samples, replay.sample_time_ns) = (7, 30_000_000);
     }
-    plan.measure.benchmarks =
-        brief.iteration.iter().filter_map(|it| it.benchmark.clone()).collect();
+    plan.measure.benchmarks = spec.iteration.iter().filter_map(|it| it.benchmark.clone()).collect();
     for case in &mut plan.cases {
         let setups = case.setups.iter_mut().chain(case.replicas.iter_mut().flatten());
-        setups.for_each(|setup| adjust_command(setup, brief));
+        setups.for_each(|setup| adjust_command(setup, spec));
     }
 }
 
-fn adjust_command(setup: &mut Setup, brief: &Brief) {
+fn adjust_command(setup: &mut Setup, spec: &ProfileSpec) {
     let Subject::Program(program) = &mut setup.subject else { return };
     program.command.env.insert(PURPOSE.to_owned(), Some(Text::literal("profile")));
     // `oneknob harness run` narrows itself, by $ONEKNOB_OPEN.
@@ -33,6 +32,6 @@ fn adjust_command(setup: &mut Setup, brief: &Brief) {
     if let Invocation::Argv(words) = &mut program.command.run
         && !is_harness(words)
     {
-        words.extend(brief.args.iter().map(|word| Text::literal(word)));
+        words.extend(spec.args.iter().map(|word| Text::literal(word)));
     }
 }

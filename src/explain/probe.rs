@@ -8,24 +8,24 @@ use anyhow::{Context, Result};
 use oneknob_format::cohort::tree::{self, Access};
 use oneknob_format::cohort::{Cohort, MANIFEST, OUTPUTS, PLAN, RUN, WORK, times};
 use oneknob_format::error::{error, fail};
+use oneknob_format::parallel;
 use oneknob_format::privacy;
 use oneknob_format::records::{
     Call, CallFrom, Finished, LedgerItem, Plan, RunInfo, Setup, Stage, Subject, Task, TaskId, Visit,
 };
-use oneknob_format::parallel;
 use oneknob_runner::cache::Cache;
-use oneknob_runner::capture::reuse::Donor;
+use oneknob_runner::capture::reuse::EarlierCohort;
 use oneknob_runner::capture::{label, run_steps};
-use oneknob_runner::exec::toolbox;
 use oneknob_runner::exec::ledger::Ledger;
 use oneknob_runner::exec::progress::Progress;
 use oneknob_runner::exec::study::Study;
-use oneknob_runner::measure::Station;
+use oneknob_runner::measure::Measurer;
 use oneknob_stats as stats;
 use serde::{Deserialize, Serialize};
 
 use super::stacks::Stacks;
-use super::{Brief, Iteration, Profiler, pace, profiler};
+use super::{Iteration, ProfileSpec, Profiler, pace, profiler};
+use oneknob_runner::exec::versions;
 
 const TAKEN: &str = "taken.json";
 const PROFILES: &str = "profiles";
@@ -33,17 +33,17 @@ const PROFILES: &str = "profiles";
 /// All that a visit needs beside the plan and the files.
 #[derive(Serialize, Deserialize)]
 struct Taken {
-    brief: Brief,
+    spec: ProfileSpec,
     info: RunInfo,
     tasks: Vec<Finished>,
 }
 
 /// The tasks that the two arms need, and those that these needed.
-fn needed<'a>(plan: &'a Plan, brief: &Brief) -> Vec<&'a Task> {
-    let cases = plan.cases.iter().filter(|case| case.id == brief.case);
-    let replicas = || 1..=brief.replicas.unwrap_or(1);
+fn needed<'a>(plan: &'a Plan, spec: &ProfileSpec) -> Vec<&'a Task> {
+    let cases = plan.cases.iter().filter(|case| case.id == spec.case);
+    let replicas = || 1..=spec.replicas.unwrap_or(1);
     let setups = cases.flat_map(|case| replicas().flat_map(|n| case.setups_in(Some(n))));
-    let ours = setups.filter(|setup| brief.arms.iter().any(|arm| *arm == setup.arm));
+    let ours = setups.filter(|setup| spec.arms.iter().any(|arm| *arm == setup.arm));
     let mut ids: BTreeSet<&TaskId> = ours.flat_map(|setup| &setup.needs).collect();
     for task in plan.tasks.iter().rev() {
         if ids.contains(&task.id) {
@@ -60,17 +60,17 @@ pub fn scratch() -> [&'static str; 5] {
 
 /// Fills `dir` with what the two arms need. What the parent has kept is copied and held to its hash,
 /// and the rest is built again.
-pub fn take(brief: Brief, dir: &Path) -> Result<()> {
-    let path = privacy::unmask(&brief.parent);
-    let parent = Donor::open(path.as_ref()).ok().filter(|parent| parent.id == brief.id);
+pub fn take(spec: ProfileSpec, dir: &Path) -> Result<()> {
+    let path = privacy::unmask(&spec.parent);
+    let parent = EarlierCohort::open(path.as_ref()).ok().filter(|parent| parent.id == spec.id);
     let parent = parent.context(error!(
-        "the cohort {} is no longer at {path}", brief.id.short();
+        "the cohort {} is no longer at {path}", spec.id.short();
         help: "put it back, or run `oneknob explain` on it where it is now"
     ))?;
     let mut plan: Plan = parent.cohort.read(PLAN)?;
-    plan.tasks = needed(&plan, &brief).into_iter().cloned().collect();
-    plan.cases.retain(|case| case.id == brief.case);
-    pace::adjust(&mut plan, &brief);
+    plan.tasks = needed(&plan, &spec).into_iter().cloned().collect();
+    plan.cases.retain(|case| case.id == spec.case);
+    pace::adjust(&mut plan, &spec);
     let copy = Cohort::at(dir)?;
     // The plan's secrets are marks that point into it.
     fs::write(copy.path(MANIFEST), parent.cohort.bytes(MANIFEST)?)?;
@@ -102,7 +102,7 @@ pub fn take(brief: Brief, dir: &Path) -> Result<()> {
     }
     let tasks = study.plan.tasks.iter().filter_map(|task| study.ledger.task(&task.id));
     let tasks = tasks.map(|done| Finished::clone(&done));
-    study.cohort.write(TAKEN, &Taken { brief, info: study.info.clone(), tasks: tasks.collect() })
+    study.cohort.write(TAKEN, &Taken { spec, info: study.info.clone(), tasks: tasks.collect() })
 }
 
 fn open(copy: Cohort, plan: Plan, info: RunInfo) -> Result<Study> {
@@ -113,7 +113,7 @@ fn open(copy: Cohort, plan: Plan, info: RunInfo) -> Result<Study> {
 }
 
 fn build(study: &Study, tasks: &[&Task]) -> Result<()> {
-    toolbox::declare(study)?;
+    versions::declare(study)?;
     let cache = Cache::locate().and_then(Cache::open).ok();
     run_steps(study, tasks, None, cache.as_ref(), parallel::cpus())?;
     match tasks.iter().find(|task| !study.ledger.succeeded(&task.id)) {
@@ -126,21 +126,21 @@ fn build(study: &Study, tasks: &[&Task]) -> Result<()> {
 }
 
 /// Profiles one visit of an arm in the copy at `dir`.
-pub fn visit(dir: &Path, arm: &str, replica: Option<u32>) -> Result<(Brief, Stacks)> {
+pub fn visit(dir: &Path, arm: &str, replica: Option<u32>) -> Result<(ProfileSpec, Stacks)> {
     let copy = Cohort::at(dir)?;
-    let (Taken { brief, info, tasks }, plan) = (copy.read(TAKEN)?, copy.read(PLAN)?);
+    let (Taken { spec, info, tasks }, plan) = (copy.read(TAKEN)?, copy.read(PLAN)?);
     let mut study = open(copy, plan, info)?;
     tasks.into_iter().for_each(|task| study.ledger.learn(LedgerItem::Task(task.into())));
     let profiles = study.work.join(PROFILES);
 
     let entry = entry(&study, setup(&study.plan, arm, replica)?)?;
-    study.profiler = profiler::wrapper(&brief, &profiles, entry.as_deref())?;
+    study.profiler = profiler::wrapper(&spec, &profiles, entry.as_deref())?;
     study.ask_for(&[])?;
-    let (case, stage) = (brief.case.as_str().into(), Stage::Replay);
+    let (case, stage) = (spec.case.as_str().into(), Stage::Replay);
     let mut visit = Visit { stage, case, arm: arm.into(), replica, ..Visit::default() };
-    let mut station = Station::open(&study)?;
-    let outcome = station.visit(setup(&study.plan, arm, replica)?, 0, &mut visit)?;
-    station.stop()?;
+    let mut measurer = Measurer::open(&study)?;
+    let outcome = measurer.visit(setup(&study.plan, arm, replica)?, 0, &mut visit)?;
+    measurer.stop()?;
     tree::remove(&study.cohort.path(OUTPUTS))?;
     if let Err(failed) = outcome {
         let mut error = failed.trouble.error.after(format!("under the profiler, arm {arm} "));
@@ -152,14 +152,14 @@ pub fn visit(dir: &Path, arm: &str, replica: Option<u32>) -> Result<(Brief, Stac
         }
         return Err(error.into());
     }
-    let mut stacks = profiler::gather(&brief, &profiles, entry.as_deref())?;
+    let mut stacks = profiler::gather(&spec, &profiles, entry.as_deref())?;
     if let Some(iteration) =
-        brief.iteration.as_ref().filter(|_| brief.profiler != Profiler::Callgrind)
+        spec.iteration.as_ref().filter(|_| spec.profiler != Profiler::Callgrind)
     {
         // How many iterations were sampled is unknown, but their shares of one are not.
         stacks.scale(iteration_ns(iteration, &visit)? / stacks.total().max(1.0));
     }
-    Ok((brief, stacks))
+    Ok((spec, stacks))
 }
 
 fn setup<'a>(plan: &'a Plan, arm: &str, replica: Option<u32>) -> Result<&'a Setup> {

@@ -10,7 +10,7 @@ use oneknob_format::error::{fail, refuse};
 use oneknob_harness::programs::{find_program, own_executable};
 use serde::{Deserialize, Serialize};
 
-use super::Brief;
+use super::ProfileSpec;
 use super::stacks::Stacks;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -76,13 +76,13 @@ impl Profiler {
 
 /// The words before a command that make it leave its profile in `dir`. With an `entry`, Callgrind
 /// counts only inside that function.
-pub fn wrapper(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Vec<OsString>> {
+pub fn wrapper(spec: &ProfileSpec, dir: &Path, entry: Option<&str>) -> Result<Vec<OsString>> {
     let dir = dir.to_str().context("the work directory's path is not UTF-8")?;
     let words = |text: &str| Vec::from_iter(text.split(' ').map(str::to_owned));
     let mut args;
-    match brief.profiler {
+    match spec.profiler {
         Profiler::Perf => {
-            args = words(&format!("{RECORD} -F {} -o", brief.frequency));
+            args = words(&format!("{RECORD} -F {} -o", spec.frequency));
             args.extend([format!("{dir}/out.perf"), "--".to_owned()]);
         }
         Profiler::Callgrind => {
@@ -96,32 +96,32 @@ pub fn wrapper(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Vec<OsS
         }
         Profiler::Python => {
             fs::write(Path::new(dir).join("sitecustomize.py"), include_str!("sampler.py"))?;
-            let only = if brief.iteration.is_some() { "ONEKNOB_LOOP_ONLY=1" } else { "" };
+            let only = if spec.iteration.is_some() { "ONEKNOB_LOOP_ONLY=1" } else { "" };
             let script =
                 format!(r#"{only} PYTHONPATH="$0${{PYTHONPATH:+:$PYTHONPATH}}" exec "$@""#);
             args = vec!["-c".to_owned(), script, dir.to_owned()];
         }
     }
-    let program = brief.profiler.program()?;
+    let program = spec.profiler.program()?;
     Ok([program.into()].into_iter().chain(args.into_iter().map(OsString::from)).collect())
 }
 
 /// All that was written into `dir`. With an `entry`, Callgrind's counts are those of one call.
-pub fn gather(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Stacks> {
+pub fn gather(spec: &ProfileSpec, dir: &Path, entry: Option<&str>) -> Result<Stacks> {
     let (mut stacks, mut calls, mut files) = (Stacks::default(), 0, 0);
     let own = own_executable()?;
     // Neither oneknob nor the loader has a part in an iteration.
     let is_kept = |object: &Path| {
         let is_loader =
             object.file_name().is_some_and(|it| it.to_string_lossy().starts_with("ld-"));
-        brief.iteration.is_none() || object != own && !is_loader
+        spec.iteration.is_none() || object != own && !is_loader
     };
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
     for file in fs::read_dir(dir)? {
         let file = file?.path();
         let Some(suffix) = suffix_of(&file, "out.") else { continue };
         files += 1;
-        match brief.profiler {
+        match spec.profiler {
             Profiler::Perf => stacks.add_perf(&text(script(&file)?), is_kept),
             Profiler::Callgrind => {
                 // The suffix is the process's id, and then the part if it is not the last.
@@ -140,7 +140,7 @@ pub fn gather(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Stacks> 
             Profiler::Python => stacks.add_folded(&text(fs::read(file)?)),
         }
     }
-    match brief.profiler {
+    match spec.profiler {
         Profiler::Python if files == 0 => fail!(
             "no Python interpreter took up the profiler";
             help: "start Python without -I, -E and -S, and keep PYTHONPATH; or use --profiler perf"
@@ -150,7 +150,7 @@ pub fn gather(brief: &Brief, dir: &Path, entry: Option<&str>) -> Result<Stacks> 
         _ => {}
     }
     let mut stacks = stacks.named()?;
-    if let Some(entry) = entry.filter(|_| brief.profiler == Profiler::Callgrind) {
+    if let Some(entry) = entry.filter(|_| spec.profiler == Profiler::Callgrind) {
         if calls == 0 {
             fail!("Callgrind saw no call of `{entry}`"; help: "leave out --count");
         }

@@ -16,11 +16,12 @@ use oneknob_runner::sys::lock::{Machine, Purpose};
 use oneknob_runner::sys::signals;
 use oneknob_stats::signed_rank::least_units;
 use oneknob_study::manifest::{
-    Amount, Arm, Explains, Manifest, Measure, Metric, Put, Run, Step, Tool, at, escaped, escaped_from_home,
+    Amount, Arm, Explains, Manifest, Measure, Metric, Put, Run, Step, Tool, at, escaped,
+    escaped_from_home,
 };
 
 use super::stacks::Stacks;
-use super::{Brief, Profiler, probe};
+use super::{ProfileSpec, Profiler, probe};
 
 const MOST_FUNCTIONS: usize = 24;
 /// A function that takes less of a visit than this is seldom sampled at all.
@@ -41,55 +42,55 @@ impl Profiler {
 
 /// Profiles each arm twice, and writes the manifest of the study. The pilot's samples count for nothing after that,
 /// so choosing by them biases no interval.
-pub fn manifest(parent: &Sealed, row: &Comparison, mut brief: Brief) -> Result<Manifest> {
+pub fn manifest(parent: &Sealed, row: &Comparison, mut spec: ProfileSpec) -> Result<Manifest> {
     signals::watch()?;
     let machine = Machine::open()?;
     machine.claim(Purpose::Work, || {})?;
     let dir = tempfile::Builder::new().prefix("oneknob-").tempdir();
     let dir = dir.context("cannot make a temporary directory")?;
-    let piloted = pilot(&brief, dir.path());
+    let piloted = pilot(&spec, dir.path());
     tree::remove(dir.path())?;
     let [base, arm, again, base_again] = &piloted?;
-    let exact = brief.profiler == Profiler::Callgrind && base == base_again && arm == again;
+    let exact = spec.profiler == Profiler::Callgrind && base == base_again && arm == again;
 
     // Few replicas give intervals to only a few functions, and those at a lower confidence.
-    let units = brief.replicas.unwrap_or(BLOCKS);
+    let units = spec.replicas.unwrap_or(BLOCKS);
     let fits =
         |confidence: f64, most: usize| least_units((1.0 - confidence) / (most + 1) as f64) <= units;
     let theirs = parent.plan.analysis.confidence;
     let confidence = Some(theirs.max(CONFIDENCE)).filter(|it| fits(*it, MOST_FUNCTIONS));
     let confidence = confidence.unwrap_or(theirs);
     let most = (1..=MOST_FUNCTIONS).rev().find(|most| fits(confidence, *most));
-    let least_share = if brief.profiler == Profiler::Callgrind { 0.0 } else { LEAST_SHARE };
-    brief.functions = suspects([base, base_again], [arm, again], least_share);
-    brief.functions.truncate(most.unwrap_or(MOST_FUNCTIONS));
-    if brief.functions.is_empty() {
+    let least_share = if spec.profiler == Profiler::Callgrind { 0.0 } else { LEAST_SHARE };
+    spec.functions = suspects([base, base_again], [arm, again], least_share);
+    spec.functions.truncate(most.unwrap_or(MOST_FUNCTIONS));
+    if spec.functions.is_empty() {
         fail!(
             "the profiler took no sample of either arm";
             help: "give them more work, or count their instructions with --count"
         );
     }
-    let blocks = match brief.replicas {
+    let blocks = match spec.replicas {
         Some(replicas) if exact => replicas,
         Some(replicas) => replicas * (BLOCKS / replicas).max(1),
         None if exact => 1,
         None => BLOCKS,
     };
-    let mut manifest = outline(parent, row, &brief)?;
-    let (metric, unit) = brief.profiler.metric();
+    let mut manifest = outline(parent, row, &spec)?;
+    let (metric, unit) = spec.profiler.metric();
     let (unit, exact) = (Some(unit.to_owned()), exact.then_some(true));
     manifest.metrics.put(metric, Metric { unit, exact, ..Metric::default() });
     manifest.replay.rounds = Some(at(2 * u64::from(blocks)));
-    manifest.replay.replicas = brief.replicas.map(|count| at(count.into()));
+    manifest.replay.replicas = spec.replicas.map(|count| at(count.into()));
     manifest.analysis.confidence = Some(at(Amount(confidence)));
     Ok(manifest)
 }
 
-fn pilot(brief: &Brief, dir: &Path) -> Result<[Stacks; 4]> {
-    brief.profiler.admit(dir)?;
-    probe::take(Brief { replicas: None, ..brief.clone() }, dir)?;
-    let first = brief.replicas.map(|_| 1);
-    let visit = |side: usize| probe::visit(dir, &brief.arms[side], first).map(|(_, stacks)| stacks);
+fn pilot(spec: &ProfileSpec, dir: &Path) -> Result<[Stacks; 4]> {
+    spec.profiler.admit(dir)?;
+    probe::take(ProfileSpec { replicas: None, ..spec.clone() }, dir)?;
+    let first = spec.replicas.map(|_| 1);
+    let visit = |side: usize| probe::visit(dir, &spec.arms[side], first).map(|(_, stacks)| stacks);
     Ok([visit(0)?, visit(1)?, visit(1)?, visit(0)?])
 }
 
@@ -110,7 +111,7 @@ fn suspects(base: [&Stacks; 2], arm: [&Stacks; 2], least_share: f64) -> Vec<Stri
     ranked.into_iter().map(|(name, _)| name.to_owned()).collect()
 }
 
-fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Manifest> {
+fn outline(parent: &Sealed, row: &Comparison, spec: &ProfileSpec) -> Result<Manifest> {
     let probe = |words: &[&str]| {
         let words = ["{{tool.oneknob}}", "probe"].iter().chain(words);
         Run::words(words.copied())
@@ -125,7 +126,7 @@ fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Manifest>
         pass_env: parent.plan.pass_env.iter().cloned().map(at).collect(),
         explains: Some(Explains {
             cohort: Some(parent.id),
-            difference: timed(parent, row, brief),
+            difference: timed(parent, row, spec),
             ..Explains::default()
         }),
         ..Manifest::default()
@@ -138,7 +139,7 @@ fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Manifest>
     // The arms of sweeps and grids have names that cannot be written.
     let is_plain =
         |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    let names = Some(&brief.arms).filter(|arms| arms.iter().all(is_plain));
+    let names = Some(&spec.arms).filter(|arms| arms.iter().all(is_plain));
     let [base, arm] = names.cloned().unwrap_or(["base", "arm"].map(str::to_owned));
     manifest.knobs.put("arm", escaped(&row.against));
     manifest.arms.put(base, Arm::default());
@@ -146,20 +147,22 @@ fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Manifest>
     variant.set.put("arm", escaped(&row.arm));
     manifest.arms.put(arm, variant);
 
-    let mut run = probe(&["take", &escaped(&serde_json::to_string(brief)?)]);
-    if let Some(cache) = std::env::var_os(cache::VARIABLE).and_then(|it| std::path::absolute(it).ok()) {
+    let mut run = probe(&["take", &escaped(&serde_json::to_string(spec)?)]);
+    if let Some(cache) =
+        std::env::var_os(cache::VARIABLE).and_then(|it| std::path::absolute(it).ok())
+    {
         run.set_env(cache::VARIABLE, escaped_from_home(&cache.to_string_lossy()));
     }
     let scratch = probe::scratch().map(Into::into).to_vec();
     manifest.steps.put("parent", Step { run, scratch, ..Step::default() });
     let mut visit = vec!["visit", "{{step.parent}}", "--arm={{knob.arm}}"];
-    visit.extend(brief.replicas.map(|_| "--replica={{replica}}"));
-    let what = match brief.profiler {
+    visit.extend(spec.replicas.map(|_| "--replica={{replica}}"));
+    let what = match spec.profiler {
         Profiler::Perf => "CPU time in user space, sampled by perf",
         Profiler::Python => "CPU time, sampled inside Python",
         Profiler::Callgrind => "instructions, counted by Callgrind",
     };
-    let each = if brief.iteration.is_some() { "iteration" } else { "run of the command" };
+    let each = if spec.iteration.is_some() { "iteration" } else { "run of the command" };
     manifest.measure = Measure {
         kind: Some(Kind::Reported),
         boundary: Some(format!(
@@ -172,9 +175,9 @@ fn outline(parent: &Sealed, row: &Comparison, brief: &Brief) -> Result<Manifest>
 }
 
 /// The difference that the parent found, where it is of the same thing as the profile's.
-fn timed(parent: &Sealed, row: &Comparison, brief: &Brief) -> Option<f64> {
+fn timed(parent: &Sealed, row: &Comparison, spec: &ProfileSpec) -> Option<f64> {
     let is_whole = parent.plan.measure.kind == Kind::Process && row.benchmark.is_none();
-    let is_alike = brief.profiler != Profiler::Callgrind
-        && (brief.iteration.is_some() || is_whole && ["wall", "user"].contains(&&*row.metric));
+    let is_alike = spec.profiler != Profiler::Callgrind
+        && (spec.iteration.is_some() || is_whole && ["wall", "user"].contains(&&*row.metric));
     Some(row.difference? * nanoseconds_in(&row.unit).filter(|_| is_alike)?)
 }

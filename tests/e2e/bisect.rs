@@ -69,6 +69,8 @@ fn a_loss_and_a_gain_are_found_and_the_search_is_audited_reported_and_packed() {
     assert_near(&search["culprits"][0]["estimate"], 1.3, 1e-9);
     assert_near(&search["culprits"][1]["interval"][1], 0.9, 1e-9);
     assert_eq!(space.sh("git -C repo status --porcelain --ignored"), "");
+    let stored = space.sh("find out -name name-c0 -exec ls -i {} + | awk '{ print $1 }' | uniq -c");
+    assert_eq!(stored.lines().count(), 1, "what the probes share is stored once");
 
     let report = space.oneknob(&["report", "out"]).exits(0).says("The path of the search").stdout;
     let again = report.trim_end().rsplit_once("oneknob ").unwrap().1;

@@ -12,6 +12,7 @@ mod cache;
 mod compare;
 mod counters;
 mod diff;
+mod disk;
 mod examples;
 mod expansion;
 mod explain;

@@ -28,7 +28,7 @@ fn project() -> Space {
 /// Both arms share the one build, and run `app` of each replica.
 fn manifest(build: &str, more: &str) -> String {
     format!(
-        "pass_env = ['CARGO_HOME', 'RUSTUP_HOME', 'RUSTUP_TOOLCHAIN']\n{TWO_ARMS}\
+        "keep = 'all'\npass_env = ['CARGO_HOME', 'RUSTUP_HOME', 'RUSTUP_TOOLCHAIN']\n{TWO_ARMS}\
          [sources.app]\npath = 'app'\n\
          [measure]\ncommand = '{{{{step.build}}}}/app'\nenv.K = '{{{{knob.k}}}}'\n\
          [replay]\nreplicas = {REPLICAS}\nrounds = 6\n\

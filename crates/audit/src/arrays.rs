@@ -8,44 +8,11 @@ use regex::Regex;
 
 use super::contents::{Contents, Item};
 use super::findings::{Checked, demand, wrong};
+use super::tally::{Array, Number};
 
 /// The bytes of an array that are in memory at once, in the usual order and in Fortran's.
 const WINDOW: [u64; 2] = [1 << 16, 1 << 26];
 const LONGEST_HEADER: u64 = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Number {
-    Whole(i128),
-    Real(f64),
-}
-
-impl Number {
-    pub fn real(self) -> f64 {
-        match self {
-            Number::Whole(value) => value as f64,
-            Number::Real(value) => value,
-        }
-    }
-
-    /// Doubles cannot tell neighbouring 64-bit integers apart, so those are subtracted first.
-    pub fn distance(self, other: Number) -> f64 {
-        match (self, other) {
-            (Number::Whole(a), Number::Whole(b)) => a.abs_diff(b) as f64,
-            _ => (self.real() - other.real()).abs(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Array {
-    pub dtype: Dtype,
-    pub shape: Option<Vec<u64>>,
-    /// The length of the header.
-    pub start: u64,
-    boolean: bool,
-    big_endian: bool,
-    fortran: bool,
-}
 
 impl Array {
     pub fn raw(dtype: Dtype, shape: Option<Vec<u64>>) -> Array {

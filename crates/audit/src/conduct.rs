@@ -7,7 +7,7 @@ use oneknob_format::records::{
 };
 use oneknob_format::remarks::Cautions;
 
-use super::course::room_for;
+use super::case_visits::room_for;
 use super::habits::Habit;
 
 #[derive(Default)]

@@ -12,8 +12,8 @@ use oneknob_format::records::{Blob, Digest, Receipt};
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::findings::{Checked, demand, wrong};
-use super::numeric::{Question, Tally};
 use super::store::{Store, Stored, blob_of};
+use super::tally::{Question, Tally};
 
 /// A file that the store has, or an empty one, which is not stored.
 #[derive(Clone, Copy)]
@@ -55,6 +55,7 @@ pub struct Contents<'a> {
     forged: Option<(Item<'a>, Splice)>,
     regexes: Memo<String, Regex>,
     matches: Memo<(String, Digest), bool>,
+    /// By the two files with their encodings, and the tolerances.
     pub tallies: Memo<Question, Tally>,
     /// By the two listings and the count that is claimed for them.
     pub distances: Memo<(Digest, Digest, u64), ()>,

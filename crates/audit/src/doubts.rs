@@ -6,11 +6,11 @@ use oneknob_format::records::{
 };
 use oneknob_format::remarks;
 
-use super::course::Course;
+use super::case_visits::CaseVisits;
 use super::evidence::Evidence;
 
 /// `ended` are the cases that have results.
-pub fn find(evidence: &Evidence, courses: &[Course], ended: &[&Course]) -> Vec<Warning> {
+pub fn find(evidence: &Evidence, courses: &[CaseVisits], ended: &[&CaseVisits]) -> Vec<Warning> {
     let Evidence { plan, ledger, results, .. } = evidence;
     let mut doubts = Vec::new();
     for row in &results.comparisons {
@@ -65,7 +65,7 @@ fn share(ns: f64, limit: f64, used: &HostUse) -> Option<f64> {
 }
 
 /// Names the last of the cases that went furthest, or none if only the whole run went past.
-fn disturbance(limit: Limit, limits: &HostLimits, courses: &[Course]) -> Option<Warning> {
+fn disturbance(limit: Limit, limits: &HostLimits, courses: &[CaseVisits]) -> Option<Warning> {
     let (mut whole, mut worst, mut over) = (HostUse::default(), None, 0);
     for course in courses {
         whole.add(&course.host);

@@ -8,8 +8,8 @@ use oneknob_format::cohort::{PROVENANCE, RESULTS, VISITS};
 use oneknob_format::records::{Drill, DrillOutcome, Kind, MetricOrigin, Record};
 use oneknob_format::remarks;
 
+use super::case_visits::CaseVisits;
 use super::contents::Contents;
-use super::course::Course;
 use super::evidence::Evidence;
 use super::findings::{Checked, Fault, Findings};
 use super::forgery::{self, Damage, Forger};
@@ -21,7 +21,7 @@ use super::{claim, misstate, samples};
 /// What has passed the audit.
 pub struct Subjects<'a> {
     pub evidence: &'a Evidence,
-    pub courses: &'a [Course<'a>],
+    pub courses: &'a [CaseVisits<'a>],
     pub manifest: &'a Followed<'a>,
     pub warnings: &'a Expected,
 }
@@ -103,7 +103,7 @@ pub fn not_run() -> Vec<Drill> {
 
 pub fn run(subjects: &Subjects, contents: &mut Contents, findings: &mut Findings) -> Vec<Drill> {
     let Subjects { evidence, courses, .. } = *subjects;
-    let mut specimens: Vec<&Course> =
+    let mut specimens: Vec<&CaseVisits> =
         courses.iter().filter(|it| !it.opening().is_empty()).collect();
     specimens.sort_by_key(|course| output_bytes(course));
     let lacking = if findings.is_complete() { "" } else { ", with none of its files left out" };
@@ -130,21 +130,21 @@ pub fn run(subjects: &Subjects, contents: &mut Contents, findings: &mut Findings
     DRILLS.iter().map(drill).collect()
 }
 
-fn output_bytes(course: &Course) -> u64 {
+fn output_bytes(course: &CaseVisits) -> u64 {
     let outputs = course.verified.iter().flat_map(|visit| visit.outputs.values());
     outputs.fold(0, |sum, output| sum.saturating_add(output.bytes))
 }
 
 fn with_journal(
     evidence: &Evidence,
-    course: &Course,
+    course: &CaseVisits,
     contents: &mut Contents,
     forge: fn(&mut Forger) -> Option<Fault>,
 ) -> Option<(Fault, Findings)> {
     let mut records: Vec<(usize, Record)> = course.opening().to_vec();
     let fault =
         forge(&mut Forger { plan: &evidence.plan, course, records: &mut records, contents })?;
-    let (mut view, mut found) = (Course::new(evidence, course.index), Findings::default());
+    let (mut view, mut found) = (CaseVisits::new(evidence, course.index), Findings::default());
     for (line, record) in records {
         view.take(line, record, contents, &mut found);
     }
@@ -162,7 +162,7 @@ fn noted<T>(fault: Fault, outcome: Checked<T>, subject: String) -> Option<(Fault
 fn doubled_samples(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Findings)> {
     let Subjects { evidence, courses, .. } = *subjects;
     let (case, visit) = courses.iter().filter(|it| it.has_samples()).find_map(
-        |Course { case, verified, .. }| {
+        |CaseVisits { case, verified, .. }| {
             let mut visits = case.setups.iter().zip(verified);
             Some((
                 *case,

@@ -7,11 +7,12 @@ use anyhow::Result;
 use oneknob_format::cohort::{Cohort, PLAN, RESULTS, RUN, SCHEDULE, TASKS, tree};
 use oneknob_format::error::damaged;
 use oneknob_format::records::{
-    ArmRole, Digest, Dropped, ExecutorKind, Fingerprint, Finished, LedgerItem, Node, Order, Plan, RULES,
-    Receipt, Results, RunInfo, Schedule, TaskId, TaskStatus,
+    ArmRole, Digest, Dropped, ExecutorKind, Fingerprint, Finished, LedgerItem, Node, Order, Plan,
+    RULES, Receipt, Results, RunInfo, Schedule, TaskId, TaskStatus,
 };
 
 use super::findings::{Checked, Findings, demand};
+use oneknob_format::records::{Group, Square};
 
 /// The plan is known to be consistent: its setups line up with its arms, and names are unique.
 pub struct Evidence {
@@ -171,11 +172,44 @@ fn check_pairs(plan: &Plan, known: &HashMap<&str, usize>) -> Checked {
             }
         }
     }
-    for (arm, against) in super::groups::check_shape(plan)? {
+    for (arm, against) in check_groups(plan)? {
         let is_own = plan.arms[known[arm]].against.as_deref() == Some(against);
         let paired = is_own || listed.remove(&(arm, against, ArmRole::Variant));
         demand!(paired, "arm {arm} is not paired with its neighbour {against}");
     }
     demand!(listed.is_empty(), "it lists a pair that its arms do not call for");
     Ok(())
+}
+
+/// Returns the edges of all squares, as arm and base.
+fn check_groups(plan: &Plan) -> Checked<BTreeSet<(&str, &str)>> {
+    let mut edges = BTreeSet::new();
+    for Group { name, arms, squares } in &plan.groups {
+        let known = BTreeSet::from_iter(arms.iter().filter(|arm| plan.arm_index(arm).is_some()));
+        demand!(known.len() == arms.len() && arms.len() > 1, "the arms of {name} are not planned");
+        for Square { knobs: [one, other], arms: [neither, first, second, both] } in squares {
+            for (arm, against, knob) in [
+                (first, neither, one),
+                (both, second, one),
+                (second, neither, other),
+                (both, first, other),
+            ] {
+                let is_new = edges.insert((arm.as_str(), against.as_str()));
+                let fits = known.contains(arm) && known.contains(against);
+                let turns = || turned(plan, arm, against) == [knob.clone()];
+                demand!(
+                    fits && (!is_new || turns()),
+                    "{arm} against {against} does not turn {knob} alone"
+                );
+            }
+        }
+    }
+    Ok(edges)
+}
+
+/// The knobs in which two arms differ.
+fn turned(plan: &Plan, arm: &str, against: &str) -> Vec<String> {
+    let (ours, theirs) = (plan.knobs_of(arm), plan.knobs_of(against));
+    let differing = ours.iter().filter(|(knob, value)| theirs.get(*knob) != Some(value));
+    differing.map(|(knob, _)| (*knob).to_owned()).collect()
 }

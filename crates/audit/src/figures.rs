@@ -8,12 +8,14 @@ use oneknob_format::records::{
 };
 
 use super::arithmetic::{agree, all_agree, spread};
-use super::course::Course;
+use super::case_visits::CaseVisits;
 use super::evidence::Evidence;
+use super::findings::same_count;
 use super::findings::{Checked, Fault, Trouble, demand};
 use super::groups;
-use super::reckon::{Reckoner, Sight};
+use super::recompute::Recomputer;
 use super::schedule::{pairs_with, squares_with};
+use crate::series::SeriesView;
 
 /// What `results.json` says of one case.
 #[derive(Clone, Default)]
@@ -29,21 +31,21 @@ pub struct Rows<'a> {
 
 /// Returns how many rows it recomputed.
 pub fn check(
-    reckoner: &mut Reckoner,
-    course: &Course,
-    sights: &[Sight],
+    recomputer: &mut Recomputer,
+    course: &CaseVisits,
+    sights: &[SeriesView],
     stated: &Rows,
 ) -> Checked<usize> {
-    let Evidence { plan, results, .. } = reckoner.evidence;
+    let Evidence { plan, results, .. } = recomputer.evidence;
     let arms = Vec::from_iter(sights.iter().flat_map(arm_values));
     same_count("arm values", stated.arms.len(), arms.len())?;
     stated.arms.iter().zip(&arms).try_for_each(|(stated, ours)| check_arm(stated, ours))?;
 
     let (mut compared, mut crossed, mut ranked) = (Vec::new(), Vec::new(), Vec::new());
-    for &sight in sights.iter().filter(|sight| sight.series().compared) {
-        compared.extend(pairs_with(plan, sight.series()).map(|it| reckoner.compare(sight, it)));
-        crossed.extend(squares_with(plan, sight.series()).map(|it| reckoner.interact(sight, it)));
-        ranked.extend(groups::rankings(reckoner, sight));
+    for &view in sights.iter().filter(|view| view.series().compared) {
+        compared.extend(pairs_with(plan, view.series()).map(|it| recomputer.compare(view, it)));
+        crossed.extend(squares_with(plan, view.series()).map(|it| recomputer.interact(view, it)));
+        ranked.extend(groups::rankings(recomputer, view));
     }
     same_rows("comparisons", stated.comparisons.iter().copied(), &compared, check_comparison)?;
     same_rows("interactions", stated.interactions.iter().copied(), &crossed, check_interaction)?;
@@ -52,7 +54,7 @@ pub fn check(
     demand!(stated.unmatched.iter().copied().eq(&unmatched(plan, course)), "`unmatched` is wrong");
     let metrics = if results.rules > 1 { unmatched_metrics(plan, course) } else { Vec::new() };
     demand!(stated.unmatched_metrics.iter().copied().eq(&metrics), "`unmatched_metrics` is wrong");
-    let has_results = sights.iter().any(|sight| sight.look.is_some());
+    let has_results = sights.iter().any(|view| view.look.is_some());
     let offsets = if has_results { widest_offsets(course) } else { Vec::new() };
     demand!(stated.offsets == offsets, "`offsets` do not follow from its round trips");
     Ok(arms.len() + compared.len() + crossed.len() + ranked.len() + offsets.len())
@@ -68,12 +70,12 @@ fn same_rows<'a, T: 'a>(
     stated.zip(ours).try_for_each(|(stated, ours)| check(stated, ours))
 }
 
-fn arm_values(sight: &Sight) -> Vec<ArmValue> {
-    let series = sight.series();
+fn arm_values(view: &SeriesView) -> Vec<ArmValue> {
+    let series = view.series();
     let row = |arm: &String| {
-        let found = spread(sight.values(arm).iter().copied().filter(|value| !value.is_nan()))?;
+        let found = spread(view.values(arm).iter().copied().filter(|value| !value.is_nan()))?;
         Some(ArmValue {
-            case: (&sight.course.case.id).into(),
+            case: (&view.course.case.id).into(),
             benchmark: series.benchmark.clone(),
             arm: arm.into(),
             metric: (&series.metric).into(),
@@ -86,7 +88,7 @@ fn arm_values(sight: &Sight) -> Vec<ArmValue> {
     series.arms.iter().filter_map(row).collect()
 }
 
-fn unmatched_metrics(plan: &Plan, course: &Course) -> Vec<UnmatchedMetric> {
+fn unmatched_metrics(plan: &Plan, course: &CaseVisits) -> Vec<UnmatchedMetric> {
     let all = &course.schedule.series;
     let having: BTreeSet<_> = all
         .iter()
@@ -108,7 +110,7 @@ fn unmatched_metrics(plan: &Plan, course: &Course) -> Vec<UnmatchedMetric> {
     rows.collect()
 }
 
-fn unmatched(plan: &Plan, course: &Course) -> Vec<Unmatched> {
+fn unmatched(plan: &Plan, course: &CaseVisits) -> Vec<Unmatched> {
     let mut having: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for series in course.schedule.series.iter() {
         let Some(benchmark) = &series.benchmark else { continue };
@@ -127,16 +129,11 @@ fn unmatched(plan: &Plan, course: &Course) -> Vec<Unmatched> {
     rows.collect()
 }
 
-fn widest_offsets<'c>(course: &'c Course) -> Vec<&'c Offset> {
+fn widest_offsets<'c>(course: &'c CaseVisits) -> Vec<&'c Offset> {
     let mut offsets: Vec<&Offset> = course.offsets.iter().map(|(_, offset)| offset).collect();
     offsets.sort_by_key(|it| (&it.from, &it.to, it.bound[0] - it.bound[1]));
     offsets.dedup_by_key(|it| (&it.from, &it.to));
     offsets
-}
-
-pub fn same_count(what: &str, stated: usize, ours: usize) -> Checked {
-    demand!(stated == ours, "the number of {what} is {stated}, and should be {ours}");
-    Ok(())
 }
 
 /// Each figure with its name, the fault that a wrong one is, and both values.

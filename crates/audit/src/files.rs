@@ -6,8 +6,8 @@ use oneknob_format::cohort::{
     output_path, task_log_path, visit_log_path,
 };
 use oneknob_format::records::{
-    ArtifactRole, Content, Digest, Dropped, Keep, Finished, Origin, Receipt, Source, Stage, Task, TaskStatus,
-    TreeEntry, Visit, Work,
+    ArtifactRole, Content, Digest, Dropped, Finished, Keep, Origin, Receipt, Source, Stage, Task,
+    TaskStatus, TreeEntry, Visit, Work,
 };
 
 use super::contents::Contents;
@@ -75,7 +75,13 @@ impl<'a> Claims<'a> {
         }
     }
 
-    fn claim_task(&mut self, task: &'a Task, finished: &Finished, dropped: &Dropped, findings: &mut Findings) {
+    fn claim_task(
+        &mut self,
+        task: &'a Task,
+        finished: &Finished,
+        dropped: &Dropped,
+        findings: &mut Findings,
+    ) {
         let role = match task.work {
             Work::Source(_) => ArtifactRole::Source,
             Work::Step(_) | Work::Layout(_) => ArtifactRole::Step,

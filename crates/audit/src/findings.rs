@@ -182,3 +182,8 @@ impl Findings {
         }
     }
 }
+
+pub fn same_count(what: &str, stated: usize, ours: usize) -> Checked {
+    demand!(stated == ours, "the number of {what} is {stated}, and should be {ours}");
+    Ok(())
+}

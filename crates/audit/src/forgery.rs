@@ -5,16 +5,16 @@ use oneknob_format::records::{
     guard_pattern,
 };
 
-use super::arrays::{Array, Number};
+use super::case_visits::CaseVisits;
 use super::contents::{Contents, Item, Splice};
-use super::course::Course;
 use super::findings::Fault;
 use super::numeric::{Operand, last_number};
 use super::samples::is_time;
+use crate::tally::{Array, Number};
 
 pub struct Forger<'f, 'c> {
     pub plan: &'f Plan,
-    pub course: &'f Course<'f>,
+    pub course: &'f CaseVisits<'f>,
     /// A copy of the first records of the case, in which every visit passed.
     pub records: &'f mut Vec<(usize, Record)>,
     pub contents: &'f mut Contents<'c>,

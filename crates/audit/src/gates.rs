@@ -8,7 +8,7 @@ use oneknob_format::records::{
 use oneknob_format::text::change;
 
 use super::evidence::Evidence;
-use super::figures::same_count;
+use super::findings::same_count;
 use super::findings::{Checked, demand};
 use super::schedule::{least_units, rounds_per_block, rounds_per_cycle};
 

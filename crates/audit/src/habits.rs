@@ -8,7 +8,6 @@ use oneknob_format::records::{
 };
 use oneknob_format::remarks;
 
-use super::conduct::Conduct;
 use super::evidence::Evidence;
 
 const LINES: usize = u32::BITS as usize;
@@ -65,13 +64,13 @@ pub fn warnings(
     evidence: &Evidence,
     tasks: &HashMap<&TaskId, &Task>,
     case: &Case,
-    conduct: &Conduct,
+    habits: &BTreeMap<usize, Habit>,
 ) -> Vec<Warning> {
     let (plan, mut found) = (&evidence.plan, Vec::new());
     for pair in plan.pairs.iter().filter(|pair| pair.role == ArmRole::Variant) {
         let [Some(ours), Some(theirs)] = [&pair.arm, &pair.against].map(|name| {
             let arm = plan.arm_index(name)?;
-            Some((&case.setups[arm], conduct.habits.get(&arm)?))
+            Some((&case.setups[arm], habits.get(&arm)?))
         }) else {
             continue;
         };

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use oneknob_format::cohort::{Cohort, VISITS};
 use oneknob_format::records::Record;
 
+use super::case_visits::CaseVisits;
 use super::conduct::Conduct;
 use super::contents::Contents;
-use super::course::Course;
 use super::evidence::Evidence;
 use super::files::Claims;
 use super::findings::Findings;
@@ -17,7 +17,7 @@ use super::raw::Rereader;
 const SPECIMENS: usize = 32;
 
 /// One of each for every case of the plan.
-pub type Followed<'a> = (Vec<Course<'a>>, Vec<Conduct>);
+pub type Followed<'a> = (Vec<CaseVisits<'a>>, Vec<Conduct>);
 
 /// `None` if the journal cannot be read to its end.
 pub fn follow<'a>(
@@ -29,11 +29,12 @@ pub fn follow<'a>(
 ) -> Option<Followed<'a>> {
     let cases = &evidence.plan.cases;
     let index: HashMap<&str, usize> = cases.iter().map(|case| &*case.id).zip(0..).collect();
-    let mut courses: Vec<Course> = (0..cases.len()).map(|i| Course::new(evidence, i)).collect();
+    let mut courses: Vec<CaseVisits> =
+        (0..cases.len()).map(|i| CaseVisits::new(evidence, i)).collect();
     let mut conducts: Vec<Conduct> = cases.iter().map(|_| Conduct::default()).collect();
     let any_timed = courses.iter().any(|course| !course.schedule.rounds.is_empty());
     let telling = courses.iter_mut().filter(|it| !any_timed || !it.schedule.rounds.is_empty());
-    telling.take(SPECIMENS).for_each(Course::keep_opening);
+    telling.take(SPECIMENS).for_each(CaseVisits::keep_opening);
 
     let mut rereader = Rereader::new(evidence);
     let records = cohort.records().map_err(|error| findings.problem(error)).ok()?;

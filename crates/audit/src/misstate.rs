@@ -3,12 +3,12 @@
 use oneknob_format::cohort::RESULTS;
 use oneknob_format::records::{Comparison, Gate};
 
-use super::course::Course;
+use super::case_visits::CaseVisits;
 use super::evidence::Evidence;
 use super::figures::Rows;
 use super::findings::{Fault, Findings};
 use super::gates;
-use super::reckon::Reckoner;
+use super::recompute::Recomputer;
 use super::summary::{Taken, check_case};
 
 /// Small enough to show that the figures are held tightly.
@@ -48,7 +48,11 @@ fn figure_of(row: &mut Comparison, fault: Fault) -> Option<()> {
 }
 
 /// What the audit finds once the figure that this fault is about is wrong, if there is one.
-pub fn plant(evidence: &Evidence, courses: &[Course], fault: Fault) -> Option<(Fault, Findings)> {
+pub fn plant(
+    evidence: &Evidence,
+    courses: &[CaseVisits],
+    fault: Fault,
+) -> Option<(Fault, Findings)> {
     let (results, mut found) = (&evidence.results, Findings::default());
     let rows_of = |case: &str| {
         let mut taken = Taken::default();
@@ -57,7 +61,7 @@ pub fn plant(evidence: &Evidence, courses: &[Course], fault: Fault) -> Option<(F
     };
     let mut check = |case: &str, rows: Rows| {
         let course = courses.iter().find(|course| course.case.id == case)?;
-        check_case(&mut Reckoner::new(evidence), course, &rows, &mut found);
+        check_case(&mut Recomputer::new(evidence), course, &rows, &mut found);
         Some(())
     };
     macro_rules! check_with {

@@ -9,9 +9,10 @@ use oneknob_format::records::{
 };
 
 use super::arithmetic::all_agree;
-use super::arrays::{Array, size_of_shape};
+use super::arrays::size_of_shape;
 use super::contents::Contents;
 use super::findings::{Checked, demand, wrong};
+use crate::tally::Array;
 
 /// A record can claim any size, and hashing its zeros must end.
 const MOST_ZEROS: u64 = 1 << 38;

@@ -6,9 +6,11 @@ use std::ops::Range;
 
 use oneknob_format::records::{BufferSeen, Digest, Encoding};
 
-use super::arrays::{Array, Cells, Number};
+use super::arrays::Cells;
 use super::contents::{Contents, Item};
 use super::findings::{Checked, demand, wrong};
+use super::tally::{Question, Tally};
+use crate::tally::{Array, Number};
 
 const LONGEST_NUMBER: usize = 1024;
 
@@ -41,48 +43,6 @@ impl Operand<'_> {
     fn typed(&self) -> Option<Array> {
         let buffer = self.buffer?;
         Some(Array::raw(buffer.dtype?, Some(buffer.shape.clone()?)))
-    }
-}
-
-/// All that a tally depends on.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Question {
-    operands: [(Digest, Encoding, Option<Array>); 2],
-    tolerances: [u64; 2],
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
-    pub elements: u64,
-    pub mismatches: u64,
-    pub max_error: f64,
-    /// The index and both values of the first mismatch.
-    first: Option<(u64, f64, f64)>,
-}
-
-impl Tally {
-    fn add(&mut self, actual: Number, expected: Number, [atol, rtol]: [f64; 2]) {
-        let (got, wanted) = (actual.real(), expected.real());
-        let finite = got.is_finite() && wanted.is_finite();
-        let error = actual.distance(expected);
-        if finite && error > self.max_error {
-            self.max_error = error.min(f64::MAX);
-        }
-        if !(finite && error <= atol + rtol * wanted.abs()) {
-            self.mismatches += 1;
-            self.first.get_or_insert((self.elements, got, wanted));
-        }
-        self.elements += 1;
-    }
-
-    pub fn holds(&self) -> Checked {
-        let Some((index, got, wanted)) = self.first else { return Ok(()) };
-        let Tally { mismatches, elements, .. } = self;
-        let what = format!(
-            "element {index} is {got:?}, expected {wanted:?} ({mismatches} of {elements} fail)"
-        );
-        demand!(got.is_finite() && wanted.is_finite(), NotFinite => "{what}");
-        Err(wrong!(Tolerance => "{what}"))
     }
 }
 

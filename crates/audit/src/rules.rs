@@ -11,7 +11,8 @@ use super::arithmetic::agree;
 use super::contents::{Contents, Item};
 use super::findings::{Checked, Findings, Trouble, demand, wrong};
 use super::listings;
-use super::numeric::{self, Operand, Tally};
+use super::numeric::{self, Operand};
+use super::tally::Tally;
 
 /// A visit that is called ok, with the visits that its rules may look back on.
 #[derive(Clone, Copy)]

@@ -10,6 +10,7 @@ use oneknob_format::records::{
 use super::arithmetic::agree;
 use super::evidence::Evidence;
 use super::findings::{Checked, Findings, demand, wrong};
+use oneknob_format::records::Group;
 
 /// Far more than a run has. Each costs the audit an interval for every comparison.
 const MAX_LOOKS: usize = 64;
@@ -205,6 +206,26 @@ fn check_description(
     demand!(series.exact == exact, "`exact` should be {exact} for {metric}");
     demand!(series.compared == compared, "`compared` should be {compared} for {metric}");
     Ok(())
+}
+
+/// The arms of each group that report a series, where that is its base and some other.
+pub fn entrants<'p>(
+    plan: &'p Plan,
+    series: &'p Series,
+) -> impl Iterator<Item = (&'p Group, Vec<&'p str>)> {
+    let has = |arm: &&String| series.compared && series.is_of(arm);
+    let groups = plan.groups.iter().filter(move |group| has(&&group.arms[0]));
+    let groups =
+        groups.map(move |it| (it, Vec::from_iter(it.arms.iter().filter(has).map(String::as_str))));
+    groups.filter(|(_, arms)| arms.len() > 1)
+}
+
+/// The pairs that share the error rate of the rankings.
+pub fn ranked_pairs(Evidence { plan, schedule, .. }: &Evidence) -> u64 {
+    let series = schedule.cases.iter().flat_map(|case| case.series.iter());
+    let noisy = series.filter(|series| !series.exact || plan.replay.replicas.is_some());
+    let sizes = noisy.flat_map(|series| entrants(plan, series)).map(|(_, arms)| arms.len() as u64);
+    sizes.map(|arms| arms * (arms - 1) / 2).sum()
 }
 
 #[cfg(test)]

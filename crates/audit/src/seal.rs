@@ -14,7 +14,7 @@ use super::evidence::Evidence;
 use super::files::Claims;
 use super::findings::Findings;
 use super::store::Store;
-use super::{claim, drills, layout};
+use super::{canonical, claim, drills};
 
 pub struct Seal {
     provenance: Provenance,
@@ -23,7 +23,11 @@ pub struct Seal {
 }
 
 impl Seal {
-    pub fn check_software(&self, courses: &[super::course::Course], findings: &mut Findings) {
+    pub fn check_software(
+        &self,
+        courses: &[super::case_visits::CaseVisits],
+        findings: &mut Findings,
+    ) {
         let verified = courses.iter().flat_map(|course| &course.verified);
         if self.provenance.software != oneknob_format::records::software_of(verified) {
             findings.problem(format!("{PROVENANCE}: `software` disagrees with the visits"));
@@ -32,7 +36,7 @@ impl Seal {
 
     pub fn read(cohort: &Cohort) -> Result<Seal> {
         let provenance = cohort.read(PROVENANCE)?;
-        let surplus = layout::check(&cohort.bytes(PROVENANCE)?, &to_json(&provenance)?).err();
+        let surplus = canonical::check(&cohort.bytes(PROVENANCE)?, &to_json(&provenance)?).err();
         Ok(Seal { provenance, surplus })
     }
 

@@ -10,13 +10,14 @@ use oneknob_format::records::{
 };
 use oneknob_format::text::nanoseconds_in;
 
+use super::case_visits::CaseVisits;
 use super::contents::Contents;
-use super::course::Course;
 use super::evidence::Evidence;
-use super::figures::{self, Rows, same_count, same_figures};
+use super::figures::{self, Rows, same_figures};
+use super::findings::same_count;
 use super::findings::{Checked, Fault, Findings, demand, wrong};
 use super::gates;
-use super::reckon::Reckoner;
+use super::recompute::Recomputer;
 
 /// How many rows of each list in `results.json` the cases so far have taken, in the plan's order.
 #[derive(Default)]
@@ -56,16 +57,16 @@ impl Taken {
 
 pub fn check(
     evidence: &Evidence,
-    courses: &[Course],
+    courses: &[CaseVisits],
     contents: &Contents,
     findings: &mut Findings,
 ) {
     let before = findings.len();
-    let (mut taken, mut reckoner) = (Taken::default(), Reckoner::new(evidence));
+    let (mut taken, mut recomputer) = (Taken::default(), Recomputer::new(evidence));
     for course in courses {
         let stated = taken.next(&evidence.results, &course.case.id);
         if !course.lost {
-            check_case(&mut reckoner, course, &stated, findings);
+            check_case(&mut recomputer, course, &stated, findings);
         }
     }
     if let Some(case) = taken.left(&evidence.results) {
@@ -91,22 +92,22 @@ pub fn check(
 }
 
 pub fn check_case(
-    reckoner: &mut Reckoner,
-    course: &Course,
+    recomputer: &mut Recomputer,
+    course: &CaseVisits,
     stated: &Rows,
     findings: &mut Findings,
 ) -> Option<()> {
     let within = |file: &str| format!("{file}: case {}", course.case.id);
-    let sights = findings.note(reckoner.endings(course), || within(VISITS))?;
+    let sights = findings.note(recomputer.endings(course), || within(VISITS))?;
     findings.note(course.check_series(), || within(SCHEDULE))?;
     let rows =
-        findings.note(figures::check(reckoner, course, &sights, stated), || within(RESULTS))?;
+        findings.note(figures::check(recomputer, course, &sights, stated), || within(RESULTS))?;
     findings.count("results", rows);
     Some(())
 }
 
 /// A failure before the timing stops the run, unless it was to keep going; and nothing else does.
-fn check_stops(Evidence { ledger, run, .. }: &Evidence, courses: &[Course]) -> Checked {
+fn check_stops(Evidence { ledger, run, .. }: &Evidence, courses: &[CaseVisits]) -> Checked {
     let mut verify_visits = courses.iter().flat_map(|course| &course.verified);
     let failed = ledger.failed_tasks().next().is_some()
         || verify_visits.any(|visit| visit.status != VisitStatus::Ok);
@@ -123,7 +124,7 @@ fn check_stops(Evidence { ledger, run, .. }: &Evidence, courses: &[Course]) -> C
     Ok(())
 }
 
-fn check_failures(evidence: &Evidence, courses: &[Course]) -> Checked {
+fn check_failures(evidence: &Evidence, courses: &[CaseVisits]) -> Checked {
     let Evidence { plan, ledger, results, .. } = evidence;
     let failure = |task: Option<&TaskId>, message: &String| Failure {
         task: task.cloned(),
@@ -146,7 +147,7 @@ fn has_role(plan: &Plan, row: &Comparison, role: ArmRole) -> bool {
     plan.pairs.iter().any(|it| it.role == role && it.arm == row.arm && it.against == row.against)
 }
 
-fn check_qualification(evidence: &Evidence, courses: &[Course]) -> Checked {
+fn check_qualification(evidence: &Evidence, courses: &[CaseVisits]) -> Checked {
     let Evidence { plan, ledger, results, .. } = evidence;
     let downgraded = plan.qualification != results.qualification;
     let claimed = results.qualification == Qualification::Qualified;
@@ -171,7 +172,7 @@ fn check_qualification(evidence: &Evidence, courses: &[Course]) -> Checked {
     let outside = plan.outside_directory().is_some();
     demand!(!outside, "it is qualified, though a command ran in a directory that is not pinned");
     let mut whole = HostUse::default();
-    for Course { case, host, .. } in courses {
+    for CaseVisits { case, host, .. } in courses {
         let case = &case.id;
         whole.add(host);
         demand!(host.cpu_ns > 0, "it is qualified, though the host went unwatched in case {case}");
@@ -230,7 +231,7 @@ fn check_means(results: &Results) -> Checked {
 }
 
 /// The steps of the built-in metrics are what the host told the run, and nothing else records them.
-fn check_resolutions(Evidence { plan, results, .. }: &Evidence, courses: &[Course]) -> Checked {
+fn check_resolutions(Evidence { plan, results, .. }: &Evidence, courses: &[CaseVisits]) -> Checked {
     let series =
         courses.iter().flat_map(|course| course.schedule.series.iter()).filter(|it| it.compared);
     let units: BTreeMap<&str, &str> = series.map(|it| (&*it.metric, &*it.unit)).collect();

@@ -12,8 +12,8 @@ use oneknob_format::records::{
 use oneknob_format::remarks;
 use oneknob_format::text::nanoseconds_in;
 
+use super::case_visits::CaseVisits;
 use super::conduct::{Conduct, is_noisy};
-use super::course::Course;
 use super::evidence::Evidence;
 use super::findings::{Checked, demand, wrong};
 use super::schedule::{least_units, rounds_per_block, rounds_per_cycle};
@@ -29,12 +29,12 @@ pub struct Expected {
 #[derive(Clone, Copy)]
 struct Ended<'a> {
     id: &'a str,
-    course: &'a Course<'a>,
+    course: &'a CaseVisits<'a>,
     conduct: &'a Conduct,
 }
 
 impl Expected {
-    pub fn of(evidence: &Evidence, courses: &[Course], conducts: &[Conduct]) -> Expected {
+    pub fn of(evidence: &Evidence, courses: &[CaseVisits], conducts: &[Conduct]) -> Expected {
         let Evidence { plan, results, .. } = evidence;
         let rows = results.arms.chunk_by(|a, b| a.case == b.case);
         let with_results: HashSet<&str> = rows.map(|rows| &*rows[0].case).collect();
@@ -42,7 +42,7 @@ impl Expected {
         let ended = cases.map(|(course, conduct)| Ended { id: &course.case.id, course, conduct });
         let ended: Vec<Ended> = ended.filter(|case| with_results.contains(case.id)).collect();
 
-        let timed: Vec<&Course> = ended.iter().map(|case| case.course).collect();
+        let timed: Vec<&CaseVisits> = ended.iter().map(|case| case.course).collect();
         let (mut warnings, mut downgrades) = (doubts::find(evidence, courses, &timed), Vec::new());
         if plan.qualification == Qualification::Qualified {
             downgrades.extend(results.failures.first().map(|_| Remark::RunFailed));
@@ -67,7 +67,7 @@ impl Expected {
             warnings.extend(results.comparisons.iter().filter_map(remarks::rare_runs));
             let tasks = plan.tasks.iter().map(|task| (&task.id, task)).collect();
             for Ended { course, conduct, .. } in &ended {
-                warnings.extend(habits::warnings(evidence, &tasks, course.case, conduct));
+                warnings.extend(habits::warnings(evidence, &tasks, course.case, &conduct.habits));
             }
         }
         Expected { downgrades, warnings }
@@ -272,7 +272,7 @@ fn lone_stderr(plan: &Plan, ended: &[Ended]) -> Vec<Warning> {
     found
 }
 
-fn compares_nothing(plan: &Plan, course: &Course) -> bool {
+fn compares_nothing(plan: &Plan, course: &CaseVisits) -> bool {
     let mut is_expected = plan.measure.kind != Kind::Reported;
     for (setup, visit) in course.case.setups.iter().zip(&course.verified) {
         for rule in setup.rules.iter() {

@@ -6,8 +6,8 @@ use oneknob_format::sealed::{Missing, Sealed};
 use oneknob_format::text::count;
 
 use super::origins;
-use super::view::Item;
 use super::words::{first_line, joined, some_of};
+use crate::notice::Item;
 
 /// The failures whose command and logs are shown. `results.json` has those of all.
 const MOST_IN_FULL: usize = 200;

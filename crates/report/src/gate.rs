@@ -8,8 +8,8 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{change, count, percent};
 
 use super::table::Tone;
-use super::view::Fact;
 use super::words::{self, joined};
+use crate::notice::Fact;
 
 impl From<Gate> for Tone {
     fn from(gate: Gate) -> Tone {

@@ -8,6 +8,7 @@ use oneknob_format::text::{change, percent};
 
 use super::table::{self, Medians, Row, Table};
 use super::words::{self, joined};
+use oneknob_format::records::{ArmRole, Pair};
 
 /// A sweep of one value is a pair like any other.
 pub fn of(sealed: &Sealed) -> impl Iterator<Item = &Group> {
@@ -124,4 +125,30 @@ fn interactions<'a>(sealed: &'a Sealed, group: &Group) -> Table<'a> {
         totals: Vec::new(),
         notes: Vec::new(),
     }
+}
+
+/// A table for each pair, and those of each sweep or grid.
+pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
+    let medians = Medians::of(sealed);
+    let mut by_pair: HashMap<_, Vec<&Comparison>> = HashMap::new();
+    for row in &sealed.results.comparisons {
+        by_pair.entry((&*row.arm, &*row.against)).or_default().push(row);
+    }
+    let mut tables = Vec::new();
+    let mut groups = Vec::from_iter(of(sealed));
+    for pair in &sealed.plan.pairs {
+        let owns = |group: &Group, pair: &Pair| {
+            pair.role == ArmRole::Variant && group.arms[1..].contains(&pair.arm)
+        };
+        let mut rows_of = |pair: &'a Pair| by_pair.remove(&(&*pair.arm, &*pair.against));
+        if let Some(at) = groups.iter().position(|group| owns(group, pair)) {
+            let group = groups.remove(at);
+            let own = sealed.plan.pairs.iter().filter(|pair| owns(group, pair));
+            let rows = own.filter_map(rows_of).flatten().collect();
+            tables.extend(self::tables(sealed, group, rows, &medians));
+        } else if let Some(rows) = rows_of(pair) {
+            tables.push(table::pair_table(sealed, pair, rows, &medians));
+        }
+    }
+    tables
 }

@@ -17,6 +17,7 @@ mod html;
 mod layouts;
 mod listing;
 mod markdown;
+mod notice;
 mod origins;
 pub mod screen;
 pub mod search;
@@ -36,6 +37,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use oneknob_format::cohort::Cohort;
+use oneknob_format::cohort::search::{SEARCH, SearchDir};
+use oneknob_format::error::refuse;
 use oneknob_format::records::Better;
 use oneknob_format::sealed::Sealed;
 
@@ -101,4 +104,25 @@ pub fn summary<'a>(
 /// What a rerun reproduced byte for byte and what it did not, with styles.
 pub fn reproduction(parent: &Cohort, child: &Sealed) -> Result<String> {
     diff::reproduction([&Sealed::open(parent)?, child])
+}
+
+/// Writes the report of a search.
+pub fn write_search(
+    dir: &SearchDir,
+    path: &str,
+    format: Format,
+    out: &mut dyn Write,
+) -> Result<()> {
+    match format {
+        Format::Text => {
+            Ok(write!(out, "{}", anstream::adapter::strip_str(&search::text(dir, path)?))?)
+        }
+        Format::Markdown => search::as_markdown(&search::Story::of(dir, path)?, out),
+        Format::Html => html::search::write(&search::Story::of(dir, path)?, out),
+        Format::Json => Ok(out.write_all(&dir.files.bytes(SEARCH)?)?),
+        _ => refuse!(
+            "a search is reported as text, markdown, html or json";
+            help: "for the other formats, name one of the cohorts under {path}/probes"
+        ),
+    }
 }

@@ -10,8 +10,9 @@ use oneknob_format::text::{count, plain, plain_lines};
 
 use super::listing::{self, Diff};
 use super::table::{self, ROWS_AT_A_GLANCE, Row, Table, Tone};
-use super::view::{self, Notice, View};
+use super::view::{self, View};
 use super::words;
+use crate::notice::Notice;
 
 /// A comment on GitHub may have 65,536 characters, and a workflow may add some of its own.
 const MOST_BYTES: usize = 60_000;
@@ -90,7 +91,7 @@ impl Comment {
         self.block("</details>");
     }
 
-    fn facts(&mut self, facts: &[&view::Fact]) {
+    fn facts(&mut self, facts: &[&crate::notice::Fact]) {
         let lines = facts.iter().take(self.items + 10).map(|fact| {
             let meaning = view::meaning(fact).map(|text| format!("<br><sub>{text}</sub>"));
             let (label, text) = (fact.label, self.prose(&fact.text));

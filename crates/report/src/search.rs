@@ -4,7 +4,6 @@ use std::io::Write;
 
 use anyhow::Result;
 use oneknob_format::cohort::search::{SEARCH, SearchDir};
-use oneknob_format::error::refuse;
 use oneknob_format::records::{
     Better, Link, Outcome, Probe, Purpose, Reason, Search, Stretch, Verdict, WarningKind,
 };
@@ -14,7 +13,7 @@ use oneknob_format::text::{change, count, percent, shell_word};
 use super::markdown::escape;
 use super::screen::{BOLD, PLAIN, Screen};
 use super::table::{Row, Table, Tone};
-use super::{Format, html, words};
+use super::words;
 
 const MOST_CANDIDATES: usize = 16;
 const MOST_NOTES: usize = 8;
@@ -45,20 +44,7 @@ pub fn text(dir: &SearchDir, path: &str) -> Result<String> {
     Ok(screen.finish())
 }
 
-pub fn write(dir: &SearchDir, path: &str, format: Format, out: &mut dyn Write) -> Result<()> {
-    match format {
-        Format::Text => Ok(write!(out, "{}", anstream::adapter::strip_str(&text(dir, path)?))?),
-        Format::Markdown => as_markdown(&Story::of(dir, path)?, out),
-        Format::Html => html::search::write(&Story::of(dir, path)?, out),
-        Format::Json => Ok(out.write_all(&dir.files.bytes(SEARCH)?)?),
-        _ => refuse!(
-            "a search is reported as text, markdown, html or json";
-            help: "for the other formats, name one of the cohorts under {path}/probes"
-        ),
-    }
-}
-
-fn as_markdown(story: &Story, out: &mut dyn Write) -> Result<()> {
+pub(crate) fn as_markdown(story: &Story, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "## {}\n\n**{}**", escape(&story.title), escape(&story.answer.0))?;
     let line = |row: &Row| Vec::from_iter(row.cells().map(|cell| escape(cell))).join(" | ");
     for Table { title, about, head, rows, notes, .. } in &story.tables {
@@ -130,7 +116,7 @@ fn table(title: &str, about: &str, head: Row<'static>, rows: Vec<Row<'static>>) 
 }
 
 impl Story {
-    fn of(dir: &SearchDir, path: &str) -> Result<Story> {
+    pub(crate) fn of(dir: &SearchDir, path: &str) -> Result<Story> {
         let search = &dir.search;
         search.probes.iter().try_for_each(|probe| dir.cohort(probe).map(drop))?;
         let stretches = search.stretches.iter().map(|stretch| candidates(search, stretch));

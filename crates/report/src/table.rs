@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use oneknob_format::records::{
-    ArmRole, ArmValue, Better, Comparison, Gate, GeometricMean, Group, MetricOrigin, Pair, Verdict,
+    ArmRole, ArmValue, Better, Comparison, Gate, GeometricMean, MetricOrigin, Pair, Verdict,
 };
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{change, percent, quantity};
 use unicode_width::UnicodeWidthStr;
 
-use super::groups;
 use super::words::{self, amount, joined, signed};
 
 pub const ROWS_AT_A_GLANCE: usize = 10;
@@ -155,32 +154,7 @@ impl<'a> Medians<'a> {
     }
 }
 
-pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
-    let medians = Medians::of(sealed);
-    let mut by_pair: HashMap<_, Vec<&Comparison>> = HashMap::new();
-    for row in &sealed.results.comparisons {
-        by_pair.entry((&*row.arm, &*row.against)).or_default().push(row);
-    }
-    let mut tables = Vec::new();
-    let mut groups = Vec::from_iter(groups::of(sealed));
-    for pair in &sealed.plan.pairs {
-        let owns = |group: &Group, pair: &Pair| {
-            pair.role == ArmRole::Variant && group.arms[1..].contains(&pair.arm)
-        };
-        let mut rows_of = |pair: &'a Pair| by_pair.remove(&(&*pair.arm, &*pair.against));
-        if let Some(at) = groups.iter().position(|group| owns(group, pair)) {
-            let group = groups.remove(at);
-            let own = sealed.plan.pairs.iter().filter(|pair| owns(group, pair));
-            let rows = own.filter_map(rows_of).flatten().collect();
-            tables.extend(groups::tables(sealed, group, rows, &medians));
-        } else if let Some(rows) = rows_of(pair) {
-            tables.push(pair_table(sealed, pair, rows, &medians));
-        }
-    }
-    tables
-}
-
-fn pair_table<'a>(
+pub(crate) fn pair_table<'a>(
     sealed: &'a Sealed,
     pair: &Pair,
     mut rows: Vec<&'a Comparison>,

@@ -12,6 +12,7 @@ use super::answer::{self, Answer};
 use super::table::{self, Table, Tone};
 use super::words::{self, first_line, joined};
 use super::{commits, failures, gate, layouts};
+use crate::notice::{Fact, Item, Notice};
 
 pub struct View<'a> {
     pub sealed: &'a Sealed,
@@ -24,55 +25,10 @@ pub struct View<'a> {
     pub facts: Vec<Fact>,
 }
 
-/// Things of one kind that a reader should not miss. Never empty.
-pub struct Notice {
-    pub title: &'static str,
-    pub tone: Tone,
-    pub items: Vec<Item>,
-}
-
-#[derive(Clone)]
-pub struct Item {
-    pub text: String,
-    /// Lines that keep their spacing, such as the end of a log.
-    pub details: Vec<String>,
-}
-
-impl From<String> for Item {
-    fn from(text: String) -> Item {
-        Item { text, details: Vec::new() }
-    }
-}
-
-impl Notice {
-    /// At most `most` lines, the last of which counts what is left out.
-    pub fn abridged(&self, most: usize) -> Vec<Item> {
-        if self.items.len() <= most {
-            return self.items.clone();
-        }
-        let more = self.items.len() - (most - 1);
-        let rest = format!("and {more} more, which the HTML and JSON reports list");
-        self.items[..most - 1].iter().cloned().chain([rest.into()]).collect()
-    }
-}
-
-pub struct Fact {
-    pub label: &'static str,
-    pub text: String,
-    pub tone: Tone,
-}
-
-impl Fact {
-    /// Whether a page gives it with the answer, and not with the method.
-    pub fn is_leading(&self) -> bool {
-        matches!(self.label, "commit" | "to settle it")
-    }
-}
-
 impl<'a> View<'a> {
     pub fn of(sealed: &'a Sealed) -> View<'a> {
         let mut comparisons =
-            super::history::tables(sealed).unwrap_or_else(|| table::comparisons(sealed));
+            super::history::tables(sealed).unwrap_or_else(|| super::groups::comparisons(sealed));
         let ranges = table::counter_ranges(sealed).filter(|_| !comparisons.is_empty());
         if comparisons.is_empty() {
             comparisons.extend(table::values(sealed));

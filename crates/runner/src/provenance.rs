@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use oneknob_format::cohort::{self, Cohort, task_log_path};
 use oneknob_format::records::{
-    Artifact, ArtifactRole, Audit, Blob, Claim, Content, Digest, Dropped, Provenance, Results, Software,
-    SourceSummary, Stage, Task, Version, Work, hash_file,
+    Artifact, ArtifactRole, Audit, Blob, Claim, Content, Digest, Dropped, Provenance, Results,
+    Software, SourceSummary, Stage, Task, Version, Work, hash_file,
 };
 
 use crate::exec::study::Study;

@@ -22,8 +22,9 @@ use oneknob_study::manifest;
 use oneknob_study::search::{self, Next, Request};
 
 use super::launch::with_remedy;
-use super::revisions::{self, Study};
-use super::vs::{Export, hide_runs, say};
+use super::revisions::{self, RevisionStudy};
+use super::vs::{Export, hide_runs};
+use crate::cli::say;
 
 /// The file that the one runner of a search holds, until the search has ended.
 const LOCK: &str = "running";
@@ -87,7 +88,7 @@ pub fn run(Args { revisions: args, follow }: Args) -> Result<Code> {
     let code = resume(&path, None, args.quiet)?;
     let dir = SearchDir::open(&path)?;
     export
-        .write(|out| report::search::write(&dir, &path.to_string_lossy(), Format::Markdown, out))?;
+        .write(|out| report::write_search(&dir, &path.to_string_lossy(), Format::Markdown, out))?;
     Ok(code)
 }
 
@@ -112,15 +113,15 @@ pub fn resume(path: &Path, jobs: Option<usize>, quiet: bool) -> Result<Code> {
     driver.drive().map_err(|error| with_remedy(error, path))?;
     fs::remove_file(path.join(LOCK))?;
     if !quiet {
- super::launch::tell_size("search", path);
- }
+        super::launch::tell_size("search", path);
+    }
     super::print_styled(&report::search::text(&driver.dir, &shown)?)?;
     code_of(&driver.dir.search, &shown)
 }
 
 struct Driver {
     dir: SearchDir,
-    study: Study,
+    study: RevisionStudy,
     jobs: Option<usize>,
     quiet: bool,
 }
@@ -134,7 +135,7 @@ impl Driver {
                 damaged!("{STUDY} has changed since the search began"; help: "{help}").into()
             );
         }
-        let study = Study {
+        let study = RevisionStudy {
             manifest: manifest::parse_again(&text, &[]),
             knob: studied.knob.clone(),
             dir: PathBuf::from(unmask(&studied.origin)),

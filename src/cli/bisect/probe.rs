@@ -17,7 +17,7 @@ use oneknob_study::search::study::{chain, make_probe, numbered};
 use oneknob_study::search::{Request, link, pick};
 
 use super::{Driver, question};
-use crate::cli::launch::{founding, settings};
+use crate::cli::launch::{new_cohort, settings};
 use crate::cli::load::Loaded;
 use crate::cli::revisions::unusable;
 
@@ -39,9 +39,9 @@ impl Driver {
             Settings { jobs: self.jobs, ..settings(self.dir.search.study.cache, quiet)? };
         if !is_cohort(&dir) {
             tree::remove(&dir)?;
-            let (held, _) =
-                run::create(founding(self.manifest(&request, number)?, false), Some(&dir))?;
-            run::drive(held, settings)?;
+            let (open, _) =
+                run::create(new_cohort(self.manifest(&request, number)?, false), Some(&dir))?;
+            run::drive(open, settings)?;
         } else if !Cohort::at(&dir)?.is_sealed() {
             run::drive(run::reopen(&dir)?, settings)?;
         }

@@ -8,7 +8,7 @@ use oneknob_study::manifest::{
     escaped_from_home,
 };
 
-use super::Study;
+use super::Commands;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Python")]
@@ -28,7 +28,7 @@ pub struct Python {
     device: Option<String>,
 }
 
-impl Study<'_> {
+impl Commands<'_> {
     /// The study of functions in the directory `cwd`.
     pub(super) fn manifest_of_functions(&self, cwd: &str) -> Result<Manifest> {
         let Python { mutates, interpreter, device, .. } = &self.args.python;

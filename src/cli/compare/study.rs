@@ -17,7 +17,7 @@ use super::lines::{self, Line, Shell};
 use super::variables::{self, Variables};
 use super::{Args, Parameters};
 
-pub struct Study<'a> {
+pub struct Commands<'a> {
     pub args: &'a Args,
     /// The reference, and then the others.
     pub commands: Vec<&'a str>,
@@ -27,14 +27,14 @@ pub struct Study<'a> {
     variables: Vec<Variables>,
 }
 
-impl<'a> Study<'a> {
-    pub fn of(args: &'a Args) -> Result<Study<'a>> {
+impl<'a> Commands<'a> {
+    pub fn of(args: &'a Args) -> Result<Commands<'a>> {
         let commands = Vec::from_iter(args.reference.iter().chain(&args.commands).map(|it| &**it));
         let parameters =
             Parameters::of(&args.parameters, commands.len() == 1 && !args.python.python)?;
         let shell = Shell::of(&args.shell, args.no_shell)?;
         let variables = variables::parse(&args.env)?;
-        let study = Study { args, commands, parameters, shell, variables };
+        let study = Commands { args, commands, parameters, shell, variables };
         study.check_names()?;
         study.check_helpers()?;
         Ok(study)

@@ -7,6 +7,7 @@ pub mod times;
 pub mod tree;
 mod write;
 
+pub use crate::records::{OUTPUTS, VISIT_LOGS, output_path, visit_log_path};
 pub use write::{draft_of, to_json, write_file};
 
 use std::collections::HashMap;
@@ -35,20 +36,6 @@ pub const SIGNATURE: &str = "provenance.json.sig";
 pub const OMITTED: &str = "omitted.json";
 /// What a run needs only while it lasts. It is gone before the audit.
 pub const WORK: &str = "work";
-
-/// The directories of what visits store under its hash.
-pub const OUTPUTS: &str = "outputs";
-pub const VISIT_LOGS: &str = "logs/visits";
-
-/// Where a visit's output with this hash is stored.
-pub fn output_path(sha256: Digest) -> String {
-    format!("{OUTPUTS}/{sha256}")
-}
-
-/// Where a visit's stderr with this hash is stored.
-pub fn visit_log_path(sha256: Digest) -> String {
-    format!("{VISIT_LOGS}/{sha256}")
-}
 
 /// Where a task's `stdout` or `stderr` is stored.
 pub fn task_log_path(task: &TaskId, stream: &str) -> String {
@@ -169,9 +156,9 @@ impl Cohort {
         let (mut steps, mut listed, most_bytes) = (HashMap::new(), 0, self.most_bytes);
         let complete = move |item: Result<LedgerItem>| {
             let mut task = match item? {
- LedgerItem::Task(task) => task,
- other => return Ok(other),
- };
+                LedgerItem::Task(task) => task,
+                other => return Ok(other),
+            };
             if let Some(id) = &task.otherwise_as {
                 let step = steps.get(id).ok_or_else(|| damaged(TASKS, format!("it lacks {id}")))?;
                 task.complete_from(step);

@@ -8,7 +8,6 @@ use super::{
     Better, BufferRole, Caution, Dtype, GpuState, Placement, PythonSeen, Software, Version,
     is_default,
 };
-use crate::cohort::{output_path, visit_log_path};
 use crate::records::Digest;
 
 /// One line of the journal.
@@ -407,3 +406,18 @@ impl HostUse {
 
 /// The CPU time by which a case or a run may exceed a limit, since the kernel counts in ticks of 10 ms.
 pub const HOST_SLACK_NS: f64 = 30e6;
+
+/// The directories of what visits store under its hash.
+pub const OUTPUTS: &str = "outputs";
+
+pub const VISIT_LOGS: &str = "logs/visits";
+
+/// Where a visit's output with this hash is stored.
+pub fn output_path(sha256: Digest) -> String {
+    format!("{OUTPUTS}/{sha256}")
+}
+
+/// Where a visit's stderr with this hash is stored.
+pub fn visit_log_path(sha256: Digest) -> String {
+    format!("{VISIT_LOGS}/{sha256}")
+}

@@ -44,7 +44,8 @@ impl Finished {
 
     /// This layout with only the files that differ from those of `step`, if it has the same paths.
     pub fn shortened(&self, step: &Finished) -> Option<Finished> {
-        let same_paths = step.without_links().map(|it| &it.path).eq(self.files.iter().map(|it| &it.path));
+        let same_paths =
+            step.without_links().map(|it| &it.path).eq(self.files.iter().map(|it| &it.path));
         let both = self.files.iter().zip(step.without_links());
         same_paths.then(|| Finished {
             receipt: self.receipt.clone(),

@@ -14,8 +14,9 @@ use crate::cohort::{self, Cohort};
 use crate::error::{damaged, refuse};
 use crate::privacy::unmask;
 use crate::records::{
-    Abandon, Artifact, Audit, Digest, Dropped, Keep, LedgerItem, Receipt, Event, EventLine, Late, Omitted, Plan, Provenance, Record,
-    Results, RunInfo, Setup, Stage, Visit, VisitStatus, hash_stream,
+    Abandon, Artifact, Audit, Digest, Dropped, Event, EventLine, Keep, Late, LedgerItem, Omitted,
+    Plan, Provenance, Receipt, Record, Results, RunInfo, Setup, Stage, Visit, VisitStatus,
+    hash_stream,
 };
 use crate::remarks;
 use crate::text::shell_word;
@@ -84,7 +85,8 @@ impl Sealed {
             false => Vec::new(),
         };
         omitted.sort();
-        let (mut results, plan): (_, Plan) = (cohort.read(cohort::RESULTS)?, cohort.read(cohort::PLAN)?);
+        let (mut results, plan): (_, Plan) =
+            (cohort.read(cohort::RESULTS)?, cohort.read(cohort::PLAN)?);
         remarks::reword(&mut results);
         let (mut dropped, mut dropped_receipts) = (Dropped::default(), Vec::new());
         if plan.keep == Keep::Used || provenance.tasks.len() < plan.tasks.len() {

@@ -10,7 +10,8 @@ use oneknob_format::records::{
 use oneknob_format::text::quote;
 use oneknob_format::{counters, units};
 
-use super::{Readings, Result, find, log};
+use super::{Readings, Result, log};
+use crate::readings::file;
 
 /// The most samples and round trips that one run of a command may report.
 pub const MAX_READINGS: usize = 5_000_000;
@@ -130,7 +131,7 @@ impl<'a> Collector<'a> {
 
     /// A file of a harness's own text.
     pub fn text_of(&self, file: &Path) -> Result<String> {
-        let bytes = find::load(file)?;
+        let bytes = file::load(file)?;
         Ok(if self.strict {
             log::uncoloured(&bytes)
         } else {

@@ -14,9 +14,6 @@ use walkdir::WalkDir;
 use super::parser::{Parser, Stdout};
 use super::{Inputs, Result};
 
-/// The largest file of results that is read whole. Traces are streamed, and have their own limit.
-pub const MAX_BYTES: u64 = 256 << 20;
-
 /// The results that lay in a shared place before a run, none of which may count for it.
 ///
 /// File times lag the clock by a tick, and on a network file system they follow another clock
@@ -108,19 +105,5 @@ fn may_hold_results(parser: &dyn Parser, stdout: &Path) -> bool {
             let head = without_bom(&head).trim_ascii_start();
             read.is_ok() && matches!(head, [b'{' | b'[', ..] | [0x1f, 0x8b, ..])
         }
-    }
-}
-
-pub fn load(file: &Path) -> Result<Vec<u8>> {
-    let name = || plain(&file.file_name().unwrap_or_default().to_string_lossy()).into_owned();
-    match fs::metadata(file) {
-        Ok(metadata) if metadata.len() > MAX_BYTES => Err(error!(
-            "{} holds {} bytes, and the limit for readings is {} MiB",
-            name(),
-            metadata.len(),
-            MAX_BYTES >> 20;
-            help: "report less in a run"
-        )),
-        _ => fs::read(file).map_err(|error| error!("cannot read {}: {error}", name())),
     }
 }

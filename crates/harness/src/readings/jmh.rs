@@ -13,7 +13,8 @@ use super::collect::{Collector, Column};
 use super::log::{Log, fixed};
 use super::number::Number;
 use super::parser::{Parser, Stdout};
-use super::{Result, find, json, overwritten, shared_name};
+use super::{Result, json, overwritten, shared_name};
+use crate::readings::file;
 
 pub struct Jmh;
 
@@ -115,7 +116,7 @@ impl Score {
 pub fn read(files: &[PathBuf], log: &Log, out: &mut Collector) -> Result<()> {
     let mut reports: Vec<Vec<Row>> = Vec::new();
     for file in files {
-        reports.extend(json::documents(&find::load(file)?, "JMH")?);
+        reports.extend(json::documents(&file::load(file)?, "JMH")?);
     }
     let mut earlier = HashMap::new();
     for (index, report) in reports.iter().enumerate() {

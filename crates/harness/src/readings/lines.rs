@@ -22,7 +22,7 @@ impl Parser for Lines {
     }
 
     fn read(&self, files: &[PathBuf], _: &Log, out: &mut Collector) -> Result<()> {
-        files.iter().try_for_each(|file| parse(&super::find::load(file)?, out))
+        files.iter().try_for_each(|file| parse(&super::file::load(file)?, out))
     }
 
     fn stdout(&self) -> Stdout {

@@ -5,7 +5,8 @@ use std::path::Path;
 use oneknob_format::text::without_bom;
 use regex::Regex;
 
-use super::{Result, find};
+use super::Result;
+use crate::readings::file;
 
 /// A pattern of our own, compiled once. `^` and `$` match at every line.
 macro_rules! fixed {
@@ -24,7 +25,7 @@ pub struct Log([String; 2]);
 
 impl Log {
     pub fn load(stdout: &Path, stderr: &Path) -> Result<Log> {
-        Ok(Log([uncoloured(&find::load(stdout)?), uncoloured(&find::load(stderr)?)]))
+        Ok(Log([uncoloured(&file::load(stdout)?), uncoloured(&file::load(stderr)?)]))
     }
 
     pub fn streams(&self) -> impl Iterator<Item = &str> {

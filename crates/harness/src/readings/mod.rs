@@ -4,6 +4,7 @@
 //! the manifest's declarations. Errors are messages for the visit's record.
 
 pub mod collect;
+pub(crate) mod file;
 pub(crate) mod find;
 mod jmh;
 pub(crate) mod json;

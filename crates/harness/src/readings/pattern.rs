@@ -15,7 +15,8 @@ use regex::bytes::{Captures, Match, Regex, RegexBuilder};
 use super::collect::{Collector, Column};
 use super::log::Log;
 use super::parser::{Parser, Stdout};
-use super::{Result, find, number};
+use super::{Result, number};
+use crate::readings::file;
 
 pub struct Patterns;
 
@@ -54,7 +55,7 @@ pub fn read(files: &[impl AsRef<Path>], out: &mut Collector) -> Result<()> {
     if patterns.is_empty() {
         return Ok(());
     }
-    let texts = files.iter().map(|file| find::load(file.as_ref())).collect::<Result<Vec<_>>>()?;
+    let texts = files.iter().map(|file| file::load(file.as_ref())).collect::<Result<Vec<_>>>()?;
     for (name, metric, pattern) in patterns {
         Pattern::new(name, metric, pattern)
             .and_then(|pattern| pattern.search(&texts, out))

@@ -45,8 +45,7 @@ impl Group<'_> {
 
 /// The groups in the plan's order, and last the measurement.
 fn groups(sealed: &Sealed) -> Vec<Group<'_>> {
-    let statuses: HashMap<_, _> =
-        sealed.receipts().map(|r| (&r.id, r.status)).collect();
+    let statuses: HashMap<_, _> = sealed.receipts().map(|r| (&r.id, r.status)).collect();
     let mut groups: Vec<Group> = Vec::new();
     let (mut by_name, mut by_task) = (HashMap::new(), HashMap::new());
     for task in &sealed.plan.tasks {

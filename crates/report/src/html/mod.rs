@@ -22,8 +22,9 @@ use oneknob_format::text::{count, plain};
 
 use self::data::Plots;
 use super::table::Tone;
-use super::view::{self, Fact, Item, Notice, View};
+use super::view::{self, View};
 use super::{listing, words};
+use crate::notice::{Fact, Item, Notice};
 
 const MOST_LISTINGS: usize = 50;
 const MOST_LISTING_LINES: usize = 400;

@@ -124,7 +124,8 @@ impl Cache {
         if let Err(error) = self.copy(&entry, cohort, id) {
             return Ok(Err(Miss::Damaged(blame(error)?.message)));
         }
-        let Entry { key, finished: Finished { receipt, mut files, times, .. }, embedding, .. } = entry;
+        let Entry { key, finished: Finished { receipt, mut files, times, .. }, embedding, .. } =
+            entry;
         let suspect =
             |file: &TreeEntry| file.is.blob().is_none_or(|it| embedding.contains(&it.sha256));
         let moved = Move { from: &entry.places, to: places };

@@ -12,7 +12,7 @@ use oneknob_format::{parallel, privacy};
 use serde::{Deserialize, Serialize};
 
 use super::key::Miss;
-use crate::exec::sight::{Sighting, Stamp};
+use crate::exec::hashed_files::{HashedFile, Stamp};
 use crate::exec::study::Study;
 use crate::sys::launcher::Process;
 use crate::sys::watch::{Reader, Trace};
@@ -64,7 +64,7 @@ pub struct Found {
     /// Of a file, or of a directory that was opened. A file that was only tested for counts whole,
     /// since Python tests a source and then runs its bytecode.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    contents: Option<Sighting>,
+    contents: Option<HashedFile>,
     is_opened: bool,
 }
 
@@ -80,7 +80,7 @@ enum Shape {
 
 impl Found {
     /// `before` spares reading a file that is plainly untouched.
-    fn at(study: &Study, path: &Path, is_opened: bool, before: Option<Sighting>) -> Found {
+    fn at(study: &Study, path: &Path, is_opened: bool, before: Option<HashedFile>) -> Found {
         let shape = match path.metadata() {
             Err(_) => Shape::Absent,
             Ok(found) if found.is_dir() => Shape::Directory,
@@ -90,7 +90,7 @@ impl Found {
         };
         let has_contents =
             matches!(shape, Shape::File | Shape::Program) || shape == Shape::Directory && is_opened;
-        let contents = has_contents.then(|| study.tools.sights.look(path, before));
+        let contents = has_contents.then(|| study.tools.hashed_files.look(path, before));
         Found { shape, link: fs::read_link(path).ok(), contents, is_opened }
     }
 

@@ -11,7 +11,7 @@ use oneknob_format::records::{
 };
 
 use super::step::{self, Ran, Reuse};
-use super::watched::WatchedDesk;
+use super::watched::WatchedRunner;
 use super::{discard, label, layout};
 use crate::cache::carryover::Carryover;
 use crate::cache::key::{Key, Keys, Miss};
@@ -112,9 +112,9 @@ impl<'a> Caching<'a> {
     }
 
     /// Runs a step, with what its earlier builds have handed on if it can use any such thing.
-    pub fn run(&self, desk: &mut WatchedDesk, task: &Task, step: &Step) -> Result<Ran> {
+    pub fn run(&self, runner: &mut WatchedRunner, task: &Task, step: &Step) -> Result<Ran> {
         let mut carryover = None;
-        if self.may_carry_over(task, step) && desk.will_watch(self.study) {
+        if self.may_carry_over(task, step) && runner.will_watch(self.study) {
             self.has_grown.store(true, Ordering::Relaxed);
             let opened = self.carryover(task, step);
             signals::check()?;
@@ -122,7 +122,7 @@ impl<'a> Caching<'a> {
             carryover = opened.inspect_err(say).ok();
             self.study.progress.working_on(|| label(task));
         }
-        step::run(self.study, desk, task, step, Reuse::Cache(carryover.as_mut()))
+        step::run(self.study, runner, task, step, Reuse::Cache(carryover.as_mut()))
     }
 
     /// Builds that share a carryover take turns, so a step gets one only if it may run a compiler.
@@ -156,11 +156,16 @@ impl<'a> Caching<'a> {
     }
 
     /// Makes a layout, and notes what its linker used.
-    pub fn relink(&self, desk: &mut WatchedDesk, task: &Task, layout: &Layout) -> Result<Ran> {
+    pub fn relink(&self, runner: &mut WatchedRunner, task: &Task, layout: &Layout) -> Result<Ran> {
         let (study, dir) = (self.study, self.study.cohort.path(&task.id));
         let step = study.plan.step_of(task).context("the plan has a layout of no step")?;
         let (mut finished, mut seen) = loop {
-            match desk.run(study, None, |desk| layout::run(study, desk, task, layout), |_| false)? {
+            match runner.run(
+                study,
+                None,
+                |runner| layout::run(study, runner, task, layout),
+                |_| false,
+            )? {
                 Some(made) => break made,
                 None => super::start_afresh(study, task)?,
             }

@@ -12,7 +12,7 @@ use oneknob_format::records::{Step, Task, TaskId, TreeEntry, Work};
 
 use super::keep::is_scratch;
 use super::label;
-use crate::exec::desk::{DeskFiles, tail};
+use crate::exec::command_runner::{RunDirs, tail};
 use crate::exec::study::Study;
 
 /// More would bury the first, which is the one to mend.
@@ -72,7 +72,7 @@ pub fn spoiled_since(
 }
 
 /// Adds the likely cause to the failure of a step that may have tried to write a frozen file.
-pub fn advise(task: &Task, step: &Step, files: &DeskFiles, error: Error) -> Error {
+pub fn advise(task: &Task, step: &Step, files: &RunDirs, error: Error) -> Error {
     let names_frozen = task.needs.iter().any(|id| Some(id) != step.source.as_ref());
     match names_frozen && tail(&files.stderr).is_ok_and(|end| end.contains("Permission denied")) {
         true => error.help(

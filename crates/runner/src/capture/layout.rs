@@ -10,12 +10,17 @@ use oneknob_format::records::{Finished, Layout, Receipt, Step, Task};
 use super::keep::is_scratch;
 use super::{failed, step};
 use crate::exec::blame;
-use crate::exec::desk::Desk;
+use crate::exec::command_runner::CommandRunner;
 use crate::exec::study::Study;
 use crate::relink::{self, Request};
 
 /// Fills the layout's directory, which is empty.
-pub fn run(study: &Study, desk: &mut Desk, task: &Task, layout: &Layout) -> Result<Finished> {
+pub fn run(
+    study: &Study,
+    runner: &mut CommandRunner,
+    task: &Task,
+    layout: &Layout,
+) -> Result<Finished> {
     let start = std::time::Instant::now();
     let step = study.plan.step_of(task).context("the plan has a layout of no step")?;
     let built = study.ledger.task(&layout.of).context("a layout came before its step")?;
@@ -27,11 +32,11 @@ pub fn run(study: &Study, desk: &mut Desk, task: &Task, layout: &Layout) -> Resu
         ..Receipt::default()
     };
     let request = Request { id: &task.id, seed: layout.seed, step, built: &built, siblings };
-    let made = relink::make(study, desk, &request).and_then(|made| {
+    let made = relink::make(study, runner, &request).and_then(|made| {
         copy_scratch(step, &study.cohort.path(&layout.of), &study.cohort.path(&task.id))?;
         Ok(made)
     });
-    desk.files.clear()?;
+    runner.files.clear()?;
     let made = match made {
         Ok(made) => made,
         Err(error) => {

@@ -13,7 +13,7 @@ use oneknob_harness::programs::{is_machine_code, is_program};
 use walkdir::WalkDir;
 
 use crate::cache::footprint;
-use crate::exec::sight::Stamp;
+use crate::exec::hashed_files::Stamp;
 use crate::measure::are_alike;
 use crate::measure::compiled::{Traits, is_compiled_source, is_named_after};
 use crate::sys::watch::Trace;

@@ -13,8 +13,8 @@ use oneknob_format::cohort::{
 };
 use oneknob_format::error::{damaged, refuse};
 use oneknob_format::records::{
-    Caution, Digest, Dropped, Fingerprint, Finished, LedgerItem, Plan, Provenance, Receipt, RunInfo, Task,
-    TaskId, TaskStatus, WarningKind, Work, hash_stream,
+    Caution, Digest, Dropped, Fingerprint, Finished, LedgerItem, Plan, Provenance, Receipt,
+    RunInfo, Task, TaskId, TaskStatus, WarningKind, Work, hash_stream,
 };
 
 use super::step;
@@ -26,7 +26,7 @@ use crate::exec::study::Study;
 use crate::sys::host;
 
 /// A sealed cohort whose records are what its provenance says.
-pub struct Donor {
+pub struct EarlierCohort {
     pub cohort: Cohort,
     pub id: Digest,
     pub dropped: Dropped,
@@ -46,8 +46,8 @@ pub struct Donor {
     taker: OnceLock<Keys>,
 }
 
-impl Donor {
-    pub fn open(path: &Path) -> Result<Donor> {
+impl EarlierCohort {
+    pub fn open(path: &Path) -> Result<EarlierCohort> {
         let cohort = Cohort::open(path)?;
         if !cohort.is_sealed() {
             let path = path.display();
@@ -89,7 +89,20 @@ impl Donor {
         }
         let planned = plan.tasks.iter().enumerate().map(|(i, task)| (task.id.clone(), i)).collect();
         let (id, taker) = (cohort.id()?, OnceLock::new());
-        Ok(Donor { cohort, id, dropped, plan, info, finished, planned, by_key, by_name, tools, keys, taker })
+        Ok(EarlierCohort {
+            cohort,
+            id,
+            dropped,
+            plan,
+            info,
+            finished,
+            planned,
+            by_key,
+            by_name,
+            tools,
+            keys,
+            taker,
+        })
     }
 
     /// The receipt and files of a task that succeeded.

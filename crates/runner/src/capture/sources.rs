@@ -8,7 +8,7 @@ use oneknob_format::error::Error;
 use oneknob_format::privacy::secrets;
 use oneknob_format::records::{Finished, Origin, Receipt, Source, Task, TaskStatus, Work};
 
-use super::reuse::Donor;
+use super::reuse::EarlierCohort;
 use super::{commit, dating, failed, label, start_afresh};
 use crate::exec::blame;
 use crate::exec::study::Study;
@@ -20,7 +20,7 @@ use crate::sys::signals;
 pub fn export_sources(
     study: &Study,
     tasks: &[Task],
-    parent: Option<&Donor>,
+    parent: Option<&EarlierCohort>,
     jobs: usize,
 ) -> Result<()> {
     let scratch = study.work.join("export");
@@ -58,7 +58,7 @@ fn with_secrets(task: &Task) -> Task {
 struct Sources<'a> {
     study: &'a Study,
     exporter: Exporter,
-    parent: Option<&'a Donor>,
+    parent: Option<&'a EarlierCohort>,
 }
 
 impl Sources<'_> {

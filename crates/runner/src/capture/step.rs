@@ -15,17 +15,18 @@ use oneknob_format::records::{
 
 use super::keep::{Kept, keep};
 use super::namesakes::Namesakes;
-use super::watched::{Seen, WatchedDesk, outside};
+use super::watched::{Seen, WatchedRunner, outside};
 use super::{dating, failed, frozen, label, locks, start_afresh};
 use crate::cache::carryover::{Build, Carryover, Inherited};
 use crate::cache::footprint::Footprint;
 use crate::cache::key::Miss;
 use crate::cache::relocate::Places;
 use crate::exec::command::Place;
-use crate::exec::desk::{Desk, DeskFiles, has_bytes};
+use crate::exec::command_runner::{CommandRunner, RunDirs, has_bytes};
 use crate::exec::environment::outranked;
 use crate::exec::study::Study;
-use crate::exec::{blame, compile_caches, patterns, toolbox};
+use crate::exec::versions;
+use crate::exec::{blame, compile_caches, patterns};
 use crate::relink::Recorder;
 use crate::sys::disk;
 use crate::sys::launcher::{Ending, Process};
@@ -107,7 +108,7 @@ fn copy_source(study: &Study, source: &Finished, dir: &Path) -> Result<()> {
 /// Runs a step in its own directory, which is empty.
 pub fn run(
     study: &Study,
-    desk: &mut WatchedDesk,
+    runner: &mut WatchedRunner,
     task: &Task,
     step: &Step,
     reuse: Reuse,
@@ -119,7 +120,7 @@ pub fn run(
     };
     let mut attempt = loop {
         // What is taken from a carryover, and what is added to it, depends on the watch.
-        carryover = carryover.filter(|_| desk.will_watch(study));
+        carryover = carryover.filter(|_| runner.will_watch(study));
         if let Some(Err(error)) = source(study, step).map(|it| copy_source(study, &it, &dir)) {
             let receipt =
                 Receipt { id: task.id.clone(), inputs: inputs(study, task), ..Receipt::default() };
@@ -127,7 +128,7 @@ pub fn run(
             let finished = failed(study, task, receipt, problem, &Error::default())?;
             return Ok(Ran { finished, footprint: unknown });
         }
-        match attempt(study, desk, task, step, carryover.as_deref_mut())? {
+        match attempt(study, runner, task, step, carryover.as_deref_mut())? {
             Some(attempt) => break attempt,
             None => start_afresh(study, task)?,
         }
@@ -139,7 +140,7 @@ pub fn run(
         true => attempt.seen.footprint(study, &own, &attempt.receipt).map(|it| it.with(&earlier)),
         false => unknown,
     };
-    let finished = conclude(study, &mut desk.desk, task, step, attempt, &carried)?;
+    let finished = conclude(study, &mut runner.runner, task, step, attempt, &carried)?;
     Ok(Ran { finished, footprint })
 }
 
@@ -181,25 +182,25 @@ fn isolate(process: &mut Process, caches: &Path) {
     process.env.extend(ours);
 }
 
-/// Runs the command. Returns nothing if it has to be run afresh, as [`WatchedDesk::run`] does.
+/// Runs the command. Returns nothing if it has to be run afresh, as [`WatchedRunner::run`] does.
 fn attempt(
     study: &Study,
-    desk: &mut WatchedDesk,
+    runner: &mut WatchedRunner,
     task: &Task,
     step: &Step,
     mut carryover: Option<&mut Carryover>,
 ) -> Result<Option<Attempt>> {
     let dir = study.cohort.path(&task.id);
-    let process = process(study, step, &dir, &desk.desk.files.tmp);
+    let process = process(study, step, &dir, &runner.runner.files.tmp);
     let mut receipt = Receipt {
         id: task.id.clone(),
         inputs: inputs(study, task),
-        tools: toolbox::of_step(study, &foreseen(study, step, &dir), &process),
+        tools: versions::of_step(study, &foreseen(study, step, &dir), &process),
         placement: study.placement.clone(),
         ..Receipt::default()
     };
     // These directories may lie elsewhere each time, so they are no part of what the step is known by.
-    let (mut started, caches) = (process.clone(), desk.desk.files.root.join("caches"));
+    let (mut started, caches) = (process.clone(), runner.runner.files.root.join("caches"));
     tree::make_empty(&caches)?;
     isolate(&mut started, &caches);
     let wants_ccache =
@@ -215,21 +216,25 @@ fn attempt(
     let recorder = step.relink.then(record).transpose()?;
     let root = study.cohort.root().to_string_lossy().into_owned();
     let places = Places { root, dirs: vec![task.id.to_string()] };
-    let supplier = carryover.as_mut().map(|it| it.supplier(places, &desk.desk.files.root));
-    let ran =
-        desk.run(study, supplier, |desk| desk.run(&started), |(_, trouble)| trouble.is_some())?;
+    let supplier = carryover.as_mut().map(|it| it.supplier(places, &runner.runner.files.root));
+    let ran = runner.run(
+        study,
+        supplier,
+        |runner| runner.run(&started),
+        |(_, trouble)| trouble.is_some(),
+    )?;
     let Some(((exit, trouble), mut seen)) = ran else { return Ok(None) };
-    let strayed = seen.trace.as_ref().ok().and_then(|it| desk.checkouts.check(study, task, it));
+    let strayed = seen.trace.as_ref().ok().and_then(|it| runner.checkouts.check(study, task, it));
     let own = own_directories(study, carryover.as_deref());
-    if let Some(trace) = seen.trace.as_ref().ok().filter(|_| !desk.checkouts.is_empty()) {
+    if let Some(trace) = seen.trace.as_ref().ok().filter(|_| !runner.checkouts.is_empty()) {
         let namesakes = Namesakes { trace, started: seen.started, dir: &dir, own: &own };
         (receipt.installed, receipt.passed_over) = (namesakes.installed(), namesakes.passed_over());
     }
-    let desk = &mut desk.desk;
+    let runner = &mut runner.runner;
     disk::open_up(&dir);
     seen.record(study, &process, &own, &mut receipt);
     receipt.locks = locks::find(&dir, source(study, step).as_deref(), &receipt);
-    receipt.cautions.extend(desk.cautions(study, &[0]));
+    receipt.cautions.extend(runner.cautions(study, &[0]));
     receipt.cautions.extend(outranked(&step.command.env, &process));
     receipt.elapsed_ns = exit.wall_ns;
     if let Ending::Exited(code) = exit.ending {
@@ -239,13 +244,13 @@ fn attempt(
         receipt.notes.push("it left processes running, which were ended".to_owned());
     }
 
-    let trouble = trouble.map(|trouble| frozen::advise(task, step, &desk.files, trouble.error));
+    let trouble = trouble.map(|trouble| frozen::advise(task, step, &runner.files, trouble.error));
     let spoiled = frozen::spoiled_since(study, task, seen.started, trouble.is_some());
     let problem = match spoiled.or(trouble).or(strayed) {
         Some(problem) => Some(problem),
         // Some commands ignore a failed write.
         None if disk::is_full(&dir) => Some("filled the disk".into()),
-        None => misprinted(study, task, step, &desk.files)?,
+        None => misprinted(study, task, step, &runner.files)?,
     };
     Ok(Some(Attempt { process, receipt, problem, seen, recorder }))
 }
@@ -253,7 +258,7 @@ fn attempt(
 /// Keeps what the attempt has left in the task's directory, with its logs, or reports its failure.
 fn conclude(
     study: &Study,
-    desk: &mut Desk,
+    runner: &mut CommandRunner,
     task: &Task,
     step: &Step,
     Attempt { process, mut receipt, problem, recorder, .. }: Attempt,
@@ -275,10 +280,10 @@ fn conclude(
         },
     };
     let details =
-        if kept.is_err() { desk.files.explain(study, &process)? } else { Error::default() };
-    receipt.stdout = keep_log(study, task, &desk.files.stdout, "stdout")?;
-    receipt.stderr = keep_log(study, task, &desk.files.stderr, "stderr")?;
-    tree::make_empty(&desk.files.tmp)?;
+        if kept.is_err() { runner.files.explain(study, &process)? } else { Error::default() };
+    receipt.stdout = keep_log(study, task, &runner.files.stdout, "stdout")?;
+    receipt.stderr = keep_log(study, task, &runner.files.stderr, "stderr")?;
+    tree::make_empty(&runner.files.tmp)?;
     let kept = match kept {
         Ok(kept) => kept,
         Err(problem) => return failed(study, task, receipt, problem, &details),
@@ -292,7 +297,7 @@ fn conclude(
 }
 
 /// What is wrong with the step's stdout, if anything is demanded of it.
-fn misprinted(study: &Study, task: &Task, step: &Step, files: &DeskFiles) -> Result<Option<Error>> {
+fn misprinted(study: &Study, task: &Task, step: &Step, files: &RunDirs) -> Result<Option<Error>> {
     let model = study.plan.model.as_ref().filter(|_| task.name == "model");
     if model.is_none() && step.stdout_contains.is_empty() && step.stdout_lacks.is_empty() {
         return Ok(None);

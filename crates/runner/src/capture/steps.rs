@@ -7,9 +7,9 @@ use anyhow::Result;
 use oneknob_format::records::{Finished, Task, TaskStatus, Work};
 
 use super::cached::Caching;
-use super::reuse::Donor;
+use super::reuse::EarlierCohort;
 use super::step::{self, Reuse};
-use super::watched::WatchedDesk;
+use super::watched::WatchedRunner;
 use super::{commit, discard, label, layout, start_afresh};
 use crate::cache::Cache;
 use crate::exec::study::Study;
@@ -20,21 +20,25 @@ use crate::sys::signals;
 pub fn run_steps(
     study: &Study,
     tasks: &[&Task],
-    donor: Option<&Donor>,
+    earlier: Option<&EarlierCohort>,
     cache: Option<&Cache>,
     jobs: usize,
 ) -> Result<()> {
     let caching = cache.map(|cache| Caching::new(study, cache));
-    let steps = Steps { study, donor, caching, desks: AtomicUsize::new(0) };
+    let steps = Steps { study, earlier, caching, runners: AtomicUsize::new(0) };
     scheduler::run(Graph::new(tasks), jobs, study.info.keep_going, &steps)?;
     steps.caching.iter().for_each(Caching::trim);
     Ok(())
 }
 
-/// Copies the donor's result for a step whose needs are done, or says why that cannot be.
-pub fn try_reuse(study: &Study, donor: &Donor, task: &Task) -> Result<Result<Finished, String>> {
+/// Copies the earlier cohort's result for a step whose needs are done, or says why that cannot be.
+pub fn try_reuse(
+    study: &Study,
+    earlier: &EarlierCohort,
+    task: &Task,
+) -> Result<Result<Finished, String>> {
     start_afresh(study, task)?;
-    let taken = donor.take(study, task)?;
+    let taken = earlier.take(study, task)?;
     if taken.is_err() {
         discard(study, task)?;
     }
@@ -42,12 +46,12 @@ pub fn try_reuse(study: &Study, donor: &Donor, task: &Task) -> Result<Result<Fin
 }
 
 /// Like [`try_reuse`], and tells the user how it went.
-pub fn reuse_step(study: &Study, donor: &Donor, task: &Task) -> Result<Option<Finished>> {
+pub fn reuse_step(study: &Study, earlier: &EarlierCohort, task: &Task) -> Result<Option<Finished>> {
     // A layout is soon made again from its step.
     if matches!(task.work, Work::Layout(_)) {
         return Ok(None);
     }
-    let reused = try_reuse(study, donor, task)?;
+    let reused = try_reuse(study, earlier, task)?;
     match &reused {
         Ok(_) => study.progress.working_on(|| format!("{}: reused", label(task))),
         Err(miss) => study.progress.note(&format!("{} is not reused: {miss}", label(task))),
@@ -57,31 +61,31 @@ pub fn reuse_step(study: &Study, donor: &Donor, task: &Task) -> Result<Option<Fi
 
 struct Steps<'a> {
     study: &'a Study,
-    donor: Option<&'a Donor>,
+    earlier: Option<&'a EarlierCohort>,
     caching: Option<Caching<'a>>,
-    desks: AtomicUsize,
+    runners: AtomicUsize,
 }
 
 impl Steps<'_> {
-    fn desk<'d>(&self, desk: &'d mut Option<WatchedDesk>) -> Result<&'d mut WatchedDesk> {
+    fn runner<'d>(&self, runner: &'d mut Option<WatchedRunner>) -> Result<&'d mut WatchedRunner> {
         let open = || {
-            let name = format!("job-{}", self.desks.fetch_add(1, Ordering::Relaxed));
-            WatchedDesk::open(self.study, &name, self.caching.is_some())
+            let name = format!("job-{}", self.runners.fetch_add(1, Ordering::Relaxed));
+            WatchedRunner::open(self.study, &name, self.caching.is_some())
         };
-        let opened = desk.take().map_or_else(open, Ok)?;
-        Ok(desk.insert(opened))
+        let opened = runner.take().map_or_else(open, Ok)?;
+        Ok(runner.insert(opened))
     }
 }
 
 impl Job for Steps<'_> {
-    type Worker = Option<WatchedDesk>;
+    type Worker = Option<WatchedRunner>;
     type Outcome = Finished;
 
-    fn run(&self, desk: &mut Option<WatchedDesk>, task: &Task) -> Result<Finished> {
+    fn run(&self, runner: &mut Option<WatchedRunner>, task: &Task) -> Result<Finished> {
         let study = self.study;
         signals::check()?;
-        if let Some(donor) = self.donor
-            && let Some(reused) = reuse_step(study, donor, task)?
+        if let Some(earlier) = self.earlier
+            && let Some(reused) = reuse_step(study, earlier, task)?
         {
             return Ok(reused);
         }
@@ -91,15 +95,15 @@ impl Job for Steps<'_> {
         {
             return Ok(cached);
         }
-        let desk = self.desk(desk)?;
+        let runner = self.runner(runner)?;
         study.progress.working_on(|| label(task));
         match (&task.work, &self.caching) {
-            (Work::Step(step), Some(it)) => it.store(task, it.run(desk, task, step)?),
+            (Work::Step(step), Some(it)) => it.store(task, it.run(runner, task, step)?),
             (Work::Step(step), None) => {
-                Ok(step::run(study, desk, task, step, Reuse::Nothing)?.finished)
+                Ok(step::run(study, runner, task, step, Reuse::Nothing)?.finished)
             }
-            (Work::Layout(layout), Some(it)) => it.store(task, it.relink(desk, task, layout)?),
-            (Work::Layout(layout), None) => layout::run(study, &mut desk.desk, task, layout),
+            (Work::Layout(layout), Some(it)) => it.store(task, it.relink(runner, task, layout)?),
+            (Work::Layout(layout), None) => layout::run(study, &mut runner.runner, task, layout),
             (Work::Source(_), _) => unreachable!("sources are not queued"),
         }
     }

@@ -1,4 +1,4 @@
-//! A desk that sees what its commands start, and the record of that in a receipt.
+//! A command runner that sees what its commands start, and the record of that in a receipt.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,17 +9,17 @@ use oneknob_format::records::Receipt;
 
 use super::checkouts::Checkouts;
 use crate::cache::footprint::{self, Footprint};
-use crate::exec::desk::{Desk, tail};
-use crate::exec::sight::Stamp;
+use crate::exec::command_runner::{CommandRunner, tail};
+use crate::exec::hashed_files::Stamp;
 use crate::exec::study::Study;
-use crate::exec::toolbox;
+use crate::exec::versions;
 use crate::relink::is_among_stand_ins;
 use crate::sys::launcher::{Launcher, Process};
 use crate::sys::signals;
 use crate::sys::watch::{Depth, Reader, Supplier, Trace, Watch};
 
-pub struct WatchedDesk {
-    pub desk: Desk,
+pub struct WatchedRunner {
+    pub runner: CommandRunner,
     pub checkouts: Checkouts,
     depth: Depth,
     /// Absent until it is needed, and an error where this system cannot watch.
@@ -34,12 +34,12 @@ pub struct Seen {
     pub started: SystemTime,
 }
 
-impl WatchedDesk {
-    pub fn open(study: &Study, name: &str, for_cache: bool) -> Result<WatchedDesk> {
+impl WatchedRunner {
+    pub fn open(study: &Study, name: &str, for_cache: bool) -> Result<WatchedRunner> {
         let checkouts = Checkouts::of(study);
         let depth = if for_cache || !checkouts.is_empty() { Depth::Files } else { Depth::Programs };
-        Ok(WatchedDesk {
-            desk: Desk::open(study, name)?,
+        Ok(WatchedRunner {
+            runner: CommandRunner::open(study, name)?,
             checkouts,
             depth,
             watch: None,
@@ -59,7 +59,7 @@ impl WatchedDesk {
         &mut self,
         study: &Study,
         supplier: Option<Supplier>,
-        work: impl FnOnce(&mut Desk) -> Result<T>,
+        work: impl FnOnce(&mut CommandRunner) -> Result<T>,
         has_failed: impl FnOnce(&T) -> bool,
     ) -> Result<Option<(T, Seen)>> {
         let watch = self.watch.get_or_insert_with(|| start_watch(study, self.depth));
@@ -68,14 +68,14 @@ impl WatchedDesk {
             (None, Ok(watch)) => watch,
             (excuse, watch) => {
                 let trace = Err(excuse.or(watch.as_ref().err().cloned()).unwrap_or_default());
-                return Ok(Some((work(&mut self.desk)?, Seen { trace, started })));
+                return Ok(Some((work(&mut self.runner)?, Seen { trace, started })));
             }
         };
         watch.take();
         supplier.into_iter().for_each(|supplier| watch.supply(supplier));
-        std::mem::swap(launcher, &mut self.desk.launcher);
-        let outcome = work(&mut self.desk);
-        std::mem::swap(launcher, &mut self.desk.launcher);
+        std::mem::swap(launcher, &mut self.runner.launcher);
+        let outcome = work(&mut self.runner);
+        std::mem::swap(launcher, &mut self.runner.launcher);
         let trace = watch.take();
         if let Some(program) = &trace.privileged {
             signals::check()?;
@@ -88,7 +88,7 @@ impl WatchedDesk {
             return Err(full).context("a command ran out of room");
         }
         // A signal can interrupt a call that is being held, which few programs expect of `exec`.
-        let stderr = || tail(&self.desk.files.stderr).unwrap_or_default();
+        let stderr = || tail(&self.runner.files.stderr).unwrap_or_default();
         if has_failed(&outcome) && stderr().contains("Interrupted system call") {
             return self.excuse("being watched may have made it fail".to_owned());
         }
@@ -99,7 +99,7 @@ impl WatchedDesk {
 
     fn excuse<T>(&mut self, why: String) -> Result<Option<T>> {
         self.excuse = Some(why);
-        self.desk.files.clear().map(|()| None)
+        self.runner.files.clear().map(|()| None)
     }
 }
 
@@ -126,7 +126,7 @@ impl Seen {
             let (settled, fresh): (Vec<_>, Vec<_>) =
                 stamped.partition(|(stamp, _)| stamp.changed() < self.started);
             let settled: Vec<PathBuf> = settled.into_iter().map(|(_, path)| path).collect();
-            let started = toolbox::of_step(study, &settled, process);
+            let started = versions::of_step(study, &settled, process);
             let all = receipt.tools.iter().chain(started.iter());
             receipt.tools = all.map(|(path, sha256)| (path.clone(), *sha256)).collect();
             if let Some((_, path)) = fresh.first() {

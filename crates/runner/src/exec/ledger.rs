@@ -70,7 +70,8 @@ impl Ledger {
         {
             let known = self.known();
             let needs = task.receipt.inputs.keys().filter_map(|id| known.tasks.get(id.as_str()));
-            let mut steps = needs.filter(|it| it.receipt.layout.is_none() && it.receipt.source.is_none());
+            let mut steps =
+                needs.filter(|it| it.receipt.layout.is_none() && it.receipt.source.is_none());
             if let Some(short) = steps.find_map(|step| task.shortened(step)) {
                 return LedgerItem::Task(short.into());
             }

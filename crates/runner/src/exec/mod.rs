@@ -1,24 +1,25 @@
 //! Starting a study's commands: their surroundings, their tools, and the records of what they did.
 
 pub mod command;
+pub mod command_runner;
 pub mod compile_caches;
-pub mod desk;
 pub mod environment;
+pub mod hashed_files;
 pub mod ledger;
 pub mod patterns;
 mod pipes;
 pub mod progress;
-pub mod sight;
 pub mod store;
 pub mod study;
 pub mod toolbox;
 pub mod toolchains;
+pub mod versions;
 
 use anyhow::Result;
 use oneknob_format::error::Error;
 
 use crate::sys::disk;
-use desk::Trouble;
+use command_runner::Trouble;
 
 /// Why a visit failed, with what to show the user beyond what is recorded.
 pub struct Failed {

@@ -2,20 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use oneknob_format::cohort::{Cohort, tree};
-use oneknob_format::error::{Error, fail};
-use oneknob_format::records::{Digest, Fingerprint, Tool, hash_file};
+use oneknob_format::records::{Digest, Fingerprint, hash_file};
 use oneknob_format::{parallel, privacy};
 
-use super::desk::Desk;
-use super::sight::Sights;
-use super::study::Study;
+use super::hashed_files::HashedFiles;
 use super::toolchains;
 use crate::sys::launcher::Process;
 use crate::sys::loader;
@@ -24,15 +19,15 @@ pub struct Toolbox {
     cohort: PathBuf,
     node: Option<String>,
     seen: Mutex<Seen>,
-    pub sights: Sights,
+    pub hashed_files: HashedFiles,
 }
 
 type Variables = Vec<(OsString, OsString)>;
 
 #[derive(Default)]
-struct Seen {
+pub(super) struct Seen {
     /// By the path as it is recorded.
-    tools: BTreeMap<String, Fingerprint>,
+    pub tools: BTreeMap<String, Fingerprint>,
     /// Each program that was asked about, with its interpreter.
     programs: HashMap<PathBuf, Vec<(String, Digest)>>,
     /// Binaries whose libraries are known, each with the variables that steer the loader.
@@ -47,10 +42,15 @@ impl Toolbox {
         let here = recorded.iter().filter(|tool| tool.node == node);
         let tools = here.map(|tool| (tool.path.clone(), tool.clone())).collect();
         let seen = Mutex::new(Seen { tools, ..Seen::default() });
-        Toolbox { cohort: cohort.root().to_owned(), node, seen, sights: Sights::default() }
+        Toolbox {
+            cohort: cohort.root().to_owned(),
+            node,
+            seen,
+            hashed_files: HashedFiles::default(),
+        }
     }
 
-    fn seen(&self) -> MutexGuard<'_, Seen> {
+    pub(super) fn seen(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -59,7 +59,7 @@ impl Toolbox {
         self.described(programs, process, |_| None)
     }
 
-    fn described(
+    pub(super) fn described(
         &self,
         programs: &[PathBuf],
         process: &Process,
@@ -115,7 +115,7 @@ impl Toolbox {
     }
 
     fn hash_now(&self, file: &Path) -> Option<Digest> {
-        if file.is_dir() { hash_tool(file).ok() } else { self.sights.look(file, None).sha256 }
+        if file.is_dir() { hash_tool(file).ok() } else { self.hashed_files.look(file, None).sha256 }
     }
 
     pub fn fingerprints(&self, tools: &BTreeMap<String, Digest>) -> Vec<Fingerprint> {
@@ -148,8 +148,9 @@ impl Toolbox {
             let known =
                 seen.selectors.entry((tool.to_owned(), steering.clone())).or_insert_with(|| {
                     let files = toolchains::selectors(privacy::unmask(tool).as_ref(), process);
-                    let hashed =
-                        |file: &PathBuf| self.name(file).zip(self.sights.look(file, None).sha256);
+                    let hashed = |file: &PathBuf| {
+                        self.name(file).zip(self.hashed_files.look(file, None).sha256)
+                    };
                     files.iter().filter_map(hashed).collect()
                 });
             all.extend(known.iter().cloned());
@@ -159,7 +160,7 @@ impl Toolbox {
 
     /// The hash that a file had when it was first used. One that cannot be read will fail, if at
     /// all, when it is started.
-    fn first_use(
+    pub(super) fn first_use(
         &self,
         seen: &mut Seen,
         file: &Path,
@@ -208,30 +209,6 @@ impl Toolbox {
     }
 }
 
-/// Fingerprints the programs of a step, and asks those that are known to tell for their versions.
-pub fn of_step(study: &Study, programs: &[PathBuf], process: &Process) -> BTreeMap<String, Digest> {
-    const PATIENCE: Duration = Duration::from_secs(20);
-    // Only one thread at a time is inside, so the desk's name is its own.
-    study.tools.described(programs, process, |program| {
-        let arguments = toolchains::version_arguments(program)?.iter().map(OsString::from);
-        let mut desk = Desk::open(study, "version").ok()?;
-        let asking = Process {
-            program: program.to_owned(),
-            argv: [program.into()].into_iter().chain(arguments).collect(),
-            env: process.env.iter().filter(|(name, _)| name != "ONEKNOB_OUT").cloned().collect(),
-            cwd: desk.files.cwd.clone(),
-            timeout: Some(PATIENCE),
-        };
-        desk.run(&asking).ok().filter(|(_, trouble)| trouble.is_none())?;
-        // Some go on to print another program's version on stdout.
-        let logs =
-            [&desk.files.stderr, &desk.files.stdout].map(|log| fs::read(log).unwrap_or_default());
-        let printed = String::from_utf8_lossy(&logs.join(&b'\n')).into_owned();
-        let line = printed.lines().find(|line| toolchains::has_version(line))?;
-        Some(study.surroundings.impersonal(line.trim()))
-    })
-}
-
 /// The hash of a file, or the tree hash of a directory.
 pub fn hash_tool(path: &Path) -> Result<Digest> {
     let found = path.metadata()?;
@@ -240,60 +217,4 @@ pub fn hash_tool(path: &Path) -> Result<Digest> {
     }
     anyhow::ensure!(found.is_file(), "it is not a regular file");
     Ok(hash_file(path)?.sha256)
-}
-
-/// Fingerprints the declared tools. One that is missing or is not the pinned one fails the run.
-pub fn declare(study: &Study) -> Result<()> {
-    for (name, tool) in &study.plan.tools {
-        let path = &study.surroundings.tools()[name];
-        if study.tools.seen().tools.contains_key(&privacy::mask(&path.to_string_lossy())) {
-            // Known from before a resume, or under another name; only the pin is left to check.
-            if let Some(problem) = mismatch(name, tool, path).err() {
-                study.fail(Error::of(&problem))?;
-            }
-            continue;
-        }
-        let version = match mismatch(name, tool, path) {
-            Ok(()) => version(study, name, tool)?,
-            Err(problem) => Err(Error::of(&problem)),
-        };
-        match version {
-            Ok(version) => drop(study.tools.first_use(&mut study.tools.seen(), path, |new| {
-                (new.name, new.version) = (Some(name.clone()), version);
-            })),
-            Err(problem) => study.rule_out_cancellation().and_then(|()| study.fail(problem))?,
-        }
-    }
-    study.record([])
-}
-
-fn mismatch(name: &str, tool: &Tool, path: &Path) -> Result<()> {
-    let unreadable = || format!("tool {name} is neither on PATH nor at {}", path.display());
-    path.metadata().with_context(unreadable)?;
-    let Some(pinned) = tool.sha256 else { return Ok(()) };
-    let found = hash_tool(path).with_context(|| format!("tool {name} cannot be read"))?;
-    if found != pinned {
-        fail!(
-            "tool {name} at {} has the hash {found}, and is pinned to {pinned}",
-            path.display();
-            help: "install the pinned one, or change `sha256` in [tools.{name}]"
-        );
-    }
-    Ok(())
-}
-
-/// What the tool's `version` command prints, or why it failed.
-fn version(study: &Study, name: &str, tool: &Tool) -> Result<Result<Option<String>, Error>> {
-    const LONGEST: usize = 2000;
-    let Some(command) = &tool.version else { return Ok(Ok(None)) };
-    let mut desk = Desk::open(study, "version")?;
-    let process = study.surroundings.process(command, &desk.files.place());
-    if let (_, Some(trouble)) = desk.run(&process)? {
-        let details = desk.files.explain(study, &process)?;
-        let failed = trouble.error.after(format!("the version command of tool {name} "));
-        return Ok(Err(details.after(failed.rendered() + "\n")));
-    }
-    let printed = [fs::read(&desk.files.stdout)?, fs::read(&desk.files.stderr)?].concat();
-    let printed = String::from_utf8_lossy(&printed[..printed.len().min(LONGEST)]);
-    Ok(Ok(Some(study.surroundings.impersonal(printed.trim()))))
 }

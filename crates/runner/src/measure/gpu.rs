@@ -11,7 +11,7 @@ use oneknob_study::plan::order;
 
 use super::add_cautions;
 use crate::exec::command::Place;
-use crate::exec::desk::Desk;
+use crate::exec::command_runner::CommandRunner;
 use crate::exec::study::Study;
 use crate::sys::gpu;
 use crate::sys::launcher::Process;
@@ -79,8 +79,8 @@ impl Watch {
     /// That leaves a script that Python runs.
     fn note_software(&mut self, study: &Study, setup: &Setup, visit: &mut Visit) -> Result<()> {
         let Subject::Program(program) = &setup.subject else { return Ok(()) };
-        let mut desk = Desk::open(study, "versions")?;
-        let place = desk.files.place();
+        let mut runner = CommandRunner::open(study, "versions")?;
+        let place = runner.files.place();
         let process = study.surroundings.process(&program.command, &place);
         let programs = study.surroundings.programs(&program.command, &process, &place);
         let is_python = |path: &PathBuf| {
@@ -92,13 +92,13 @@ impl Watch {
         let Some(python) = programs.into_iter().find(is_python) else { return Ok(()) };
         if !self.software.contains_key(&python) {
             let argv = vec![python.clone().into(), "-c".into(), VERSIONS.into()];
-            desk.run(&Process {
+            runner.run(&Process {
                 program: python.clone(),
                 argv,
                 timeout: Some(Duration::from_secs(60)),
                 ..process
             })?;
-            let printed = std::fs::read(&desk.files.stdout).unwrap_or_default();
+            let printed = std::fs::read(&runner.files.stdout).unwrap_or_default();
             self.software
                 .insert(python.clone(), serde_json::from_slice(&printed).unwrap_or_default());
         }

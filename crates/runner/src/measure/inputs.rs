@@ -7,7 +7,7 @@ use std::path::Path;
 use oneknob_format::error::{Error, error};
 use oneknob_format::records::{Caution, WarningKind};
 
-use crate::exec::desk::{texts_of, words_in};
+use crate::exec::command_runner::{texts_of, words_in};
 use crate::sys::launcher::Process;
 
 /// Whether this names a standard stream, which is another in each process.

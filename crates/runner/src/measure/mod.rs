@@ -24,7 +24,7 @@ use oneknob_format::records::{
     Caution, Keep, Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
 };
 
-use crate::exec::desk::{self, Desk, Trouble};
+use crate::exec::command_runner::{self, CommandRunner, Trouble};
 use crate::exec::store::Store;
 use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome, compile_caches, environment};
@@ -42,7 +42,7 @@ pub const PURPOSE: &str = "ONEKNOB_PURPOSE";
 const MOST_IDLE: usize = 32;
 
 /// One arm, ready to be measured. It is started for the arm's first visit, and lives until the arm
-/// needs a setup that it cannot turn to, or the station stops.
+/// needs a setup that it cannot turn to, or the measurer stops.
 trait Fixture<'a> {
     /// Takes up the setup of the arm's next visit, if it can serve that.
     fn turn_to(&mut self, setup: &'a Setup) -> bool;
@@ -50,7 +50,7 @@ trait Fixture<'a> {
     /// Fills in what one visit observes.
     fn visit(
         &mut self,
-        station: &mut Station<'a>,
+        measurer: &mut Measurer<'a>,
         occasion: Occasion,
         visit: &mut Visit,
     ) -> Outcome;
@@ -67,7 +67,7 @@ trait Fixture<'a> {
 }
 
 fn start<'a>(
-    station: &mut Station<'a>,
+    measurer: &mut Measurer<'a>,
     case: &str,
     setup: &'a Setup,
 ) -> Outcome<Box<dyn Fixture<'a> + 'a>> {
@@ -79,13 +79,13 @@ fn start<'a>(
         return unstarted(why);
     }
     Ok(Ok(match &setup.subject {
-        Subject::Program(program) => Box::new(program::Started::new(station, setup, program)),
-        Subject::Entry(entry) => match native::Started::new(station, case, setup, entry) {
+        Subject::Program(program) => Box::new(program::Started::new(measurer, setup, program)),
+        Subject::Entry(entry) => match native::Started::new(measurer, case, setup, entry) {
             Ok(started) => Box::new(started),
             Err(why) => return unstarted(Error::of(&why)),
         },
         Subject::Function(function) => {
-            Box::new(python::Started::new(station, station.replica, setup, function)?)
+            Box::new(python::Started::new(measurer, measurer.replica, setup, function)?)
         }
     }))
 }
@@ -98,10 +98,10 @@ struct Occasion {
 }
 
 /// Where visits take place. Every arm gets the same directories.
-pub struct Station<'a> {
+pub struct Measurer<'a> {
     pub study: &'a Study,
     pub store: Store<'a>,
-    desk: Desk,
+    runner: CommandRunner,
     /// The built-in metrics that perf events count.
     counters: Vec<(&'a str, perf::Event)>,
     /// Variables for every visit.
@@ -132,13 +132,13 @@ pub fn unavailable(plan: &Plan) -> Option<Error> {
     built_in.find_map(|(name, _)| perf::unavailable(name).or_else(|| native::unavailable(name)))
 }
 
-impl<'a> Station<'a> {
-    pub fn open(study: &'a Study) -> Result<Station<'a>> {
+impl<'a> Measurer<'a> {
+    pub fn open(study: &'a Study) -> Result<Measurer<'a>> {
         let open = study.open_benchmarks().map(|path| ("ONEKNOB_OPEN".into(), path.into()));
-        Ok(Station {
+        Ok(Measurer {
             study,
             store: Store::new(study),
-            desk: Desk::open(study, "visit")?,
+            runner: CommandRunner::open(study, "visit")?,
             counters: counters(&study.plan),
             env: environment::for_caches(study).into_iter().chain(open).collect(),
             fixtures: HashMap::new(),
@@ -168,22 +168,24 @@ impl<'a> Station<'a> {
             signals::check()?;
             self.watch(false)?;
             self.watching.give_up();
-            self.desk.files.clear()?;
+            self.runner.files.clear()?;
             *visit = blank;
             return self.make_visit(setup, padding, visit);
         };
         let Ok(Ok(())) = outcome else { return outcome };
         if keeps_used {
             let (mut used, root) = (self.study.used(), self.study.cohort.root());
-            let inside = |path: &PathBuf| Some(path.canonicalize().ok()?.strip_prefix(root).ok()?.into());
+            let inside =
+                |path: &PathBuf| Some(path.canonicalize().ok()?.strip_prefix(root).ok()?.into());
             used.files.extend(files.iter().filter_map(inside));
             used.setups.insert((visit.case.to_string(), setup.arm.clone()));
         }
         if let Subject::Program(program) = &setup.subject {
             let logs = visit.logs.iter().map(|log| cohort::visit_log_path(log.sha256));
-            let ends = logs.filter_map(|log| desk::tail(&self.study.cohort.path(log)).ok());
-            self.desk.add_failed_heads(failed_heads, &String::from_iter(ends));
-            add_cautions(visit, self.desk.cautions(self.study, &program.exit_codes));
+            let ends =
+                logs.filter_map(|log| command_runner::tail(&self.study.cohort.path(log)).ok());
+            self.runner.add_failed_heads(failed_heads, &String::from_iter(ends));
+            add_cautions(visit, self.runner.cautions(self.study, &program.exit_codes));
         }
         let Some(sides) = self.sides.as_mut().filter(|_| has_own_files) else { return outcome };
         let checked =
@@ -199,19 +201,19 @@ impl<'a> Station<'a> {
         if !self.has_residents() || self.fixtures.is_empty() {
             self.watching.forget_others();
         }
-        self.watching.turn(on, self.study, &mut self.desk.launcher);
+        self.watching.turn(on, self.study, &mut self.runner.launcher);
         Ok(())
     }
 
-    /// A desk for a process that serves visits, which is watched if they are.
-    fn open_desk(&mut self, name: &str) -> Result<Desk> {
-        let mut desk = Desk::open(self.study, name)?;
+    /// A command runner for a process that serves visits, which is watched if they are.
+    fn open_runner(&mut self, name: &str) -> Result<CommandRunner> {
+        let mut runner = CommandRunner::open(self.study, name)?;
         if let Some(watched) =
             self.watching.is_on.then(|| self.watching.launcher(self.study)).flatten()
         {
-            desk.launcher = watched;
+            runner.launcher = watched;
         }
-        Ok(desk)
+        Ok(runner)
     }
 
     fn make_visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
@@ -313,7 +315,8 @@ impl<'a> Station<'a> {
             return fixture.visit(self, Occasion { env, port: None }, visit);
         };
         let started = std::time::Instant::now();
-        let running = match Service::start(self.study, self.open_desk("service")?, service, &env)? {
+        let running = match Service::start(self.study, self.open_runner("service")?, service, &env)?
+        {
             Ok(running) => running,
             Err(failed) => return Ok(Err(failed)),
         };
@@ -324,9 +327,9 @@ impl<'a> Station<'a> {
         Ok(served.and(measured))
     }
 
-    /// A failure of the command that was run last at the desk, with the ends of its logs.
+    /// A failure of the command that was run last, with the ends of its logs.
     fn failed(&self, process: &Process, trouble: Trouble) -> Result<Failed> {
-        Ok(Failed { trouble, details: self.desk.files.explain(self.study, process)? })
+        Ok(Failed { trouble, details: self.runner.files.explain(self.study, process)? })
     }
 }
 
@@ -371,8 +374,8 @@ fn note_ending(visit: &mut Visit, exit: &Exit) {
     }
 }
 
-fn add_outputs(station: &Station, visit: &mut Visit, outputs: Outputs, first: bool) {
-    for (name, metric) in &station.study.plan.metrics {
+fn add_outputs(measurer: &Measurer, visit: &mut Visit, outputs: Outputs, first: bool) {
+    for (name, metric) in &measurer.study.plan.metrics {
         if let MetricOrigin::SizeOf(output) = &metric.from
             && let Some(blob) = outputs.get(output)
         {

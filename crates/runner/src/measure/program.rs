@@ -16,9 +16,9 @@ use oneknob_harness::harnesses::parser;
 use oneknob_harness::readings::{self, Inputs, Readings};
 
 use super::derived::{ScratchFiles, is_wanted, stamp};
-use super::{Fixture, Occasion, Station, add_cautions, add_outputs, inputs, note_ending};
+use super::{Fixture, Measurer, Occasion, add_cautions, add_outputs, inputs, note_ending};
 use crate::exec::command::Place;
-use crate::exec::desk::{Extras, Trouble, has_bytes};
+use crate::exec::command_runner::{Extras, Trouble, has_bytes};
 use crate::exec::{Failed, Outcome, environment, store};
 use crate::sys::launcher::{Ending, Exit, Part, Process};
 use crate::sys::perf;
@@ -55,9 +55,9 @@ pub struct Started<'a> {
 
 impl<'a> Started<'a> {
     /// Also fingerprints the programs and libraries that the command will use.
-    pub fn new(station: &Station, setup: &'a Setup, program: &'a Program) -> Started<'a> {
-        let started = Started::at(station, setup, program, None);
-        let (study, place) = (station.study, station.desk.files.place());
+    pub fn new(measurer: &Measurer, setup: &'a Setup, program: &'a Program) -> Started<'a> {
+        let started = Started::at(measurer, setup, program, None);
+        let (study, place) = (measurer.study, measurer.runner.files.place());
         for file in study.surroundings.programs(&program.command, &started.process, &place) {
             study.tools.measured(&file, &started.process);
         }
@@ -70,12 +70,12 @@ impl<'a> Started<'a> {
         started
     }
 
-    fn at(station: &Station, setup: &'a Setup, program: &'a Program, port: Option<u16>) -> Self {
-        let (study, place) = (station.study, Place { port, ..station.desk.files.place() });
+    fn at(measurer: &Measurer, setup: &'a Setup, program: &'a Program, port: Option<u16>) -> Self {
+        let (study, place) = (measurer.study, Place { port, ..measurer.runner.files.place() });
         let process = study.surroundings.process(&program.command, &place);
         let locate = |text| process.cwd.join(study.surroundings.fill(text, &place));
         let declared_readings = program.readings.as_ref().map(locate);
-        let readings_file = station.desk.files.readings();
+        let readings_file = measurer.runner.files.readings();
         let outputs = program.outputs.iter().map(|name| process.cwd.join(name));
         let reports = study.plan.measure.kind == Kind::Reported;
         let steering = parser(study.plan.measure.format)
@@ -102,7 +102,7 @@ impl<'a> Started<'a> {
                 .chain((process.cwd == place.dir).then_some(place.dir))
                 .map(Path::to_owned)
                 .collect(),
-            counters: station.counters.iter().map(|(_, event)| *event).collect(),
+            counters: measurer.counters.iter().map(|(_, event)| *event).collect(),
             declared_readings,
             readings_file,
             process,
@@ -117,24 +117,24 @@ impl<'a> Fixture<'a> for Started<'a> {
 
     fn visit(
         &mut self,
-        station: &mut Station<'a>,
+        measurer: &mut Measurer<'a>,
         occasion: Occasion,
         visit: &mut Visit,
     ) -> Outcome {
-        let (plan, Occasion { mut env, port }) = (&station.study.plan, occasion);
+        let (plan, Occasion { mut env, port }) = (&measurer.study.plan, occasion);
         if port.is_some() {
-            *self = Started::at(station, self.setup, self.program, port);
+            *self = Started::at(measurer, self.setup, self.program, port);
         }
         env.extend_from_slice(&self.steering);
         for sample in 0..plan.replay.samples {
-            let outcome = self.once(station, &env, sample == 0, visit)?;
+            let outcome = self.once(measurer, &env, sample == 0, visit)?;
             if outcome.is_err() {
                 // Whatever it got as far as writing is not the next command's.
                 tree::remove(&self.readings_file)?;
-                if has_bytes(&station.desk.files.stderr) {
-                    keep_log(station, visit)?;
+                if has_bytes(&measurer.runner.files.stderr) {
+                    keep_log(measurer, visit)?;
                 }
-                station.desk.files.clear_logs()?;
+                measurer.runner.files.clear_logs()?;
                 return Ok(outcome);
             }
         }
@@ -158,21 +158,21 @@ impl Started<'_> {
         }
     }
 
-    /// Runs the command once, and adds its samples and outputs to the visit. It finds the desk's
+    /// Runs the command once, and adds its samples and outputs to the visit. It finds the command runner's
     /// logs empty, and unless it fails it leaves them so.
     fn once(
         &self,
-        station: &mut Station,
+        measurer: &mut Measurer,
         env: &[(OsString, OsString)],
         first: bool,
         visit: &mut Visit,
     ) -> Outcome {
-        let (study, process) = (station.study, &self.process);
+        let (study, process) = (measurer.study, &self.process);
         self.fresh.iter().try_for_each(|dir| tree::make_empty(dir))?;
         let outputs = &self.written[..self.program.outputs.len()];
         let before: Vec<_> = outputs.iter().map(|output| stamp(output)).collect();
         let unprepared = "was not run, since its `prepare` ";
-        if let Err(failed) = self.aside(&self.prepare, unprepared, station, env, visit)? {
+        if let Err(failed) = self.aside(&self.prepare, unprepared, measurer, env, visit)? {
             return Ok(Err(failed));
         }
         let verifies = visit.stage == Stage::Verify;
@@ -186,9 +186,10 @@ impl Started<'_> {
         let (format, declared) = (study.plan.measure.format, self.declared_readings.as_deref());
         let started = readings::Started::now(parser(format), declared, &process.cwd);
         let scratch = self.derives(SCRATCH).then(|| ScratchFiles::before_run(study, self.setup));
-        let exit = station.desk.run_with(&study.as_started(process), self.extras(env), verifies)?;
+        let exit =
+            measurer.runner.run_with(&study.as_started(process), self.extras(env), verifies)?;
         note_ending(visit, &exit);
-        add_cautions(visit, station.desk.cautions(study, &self.program.exit_codes));
+        add_cautions(visit, measurer.runner.cautions(study, &self.program.exit_codes));
 
         // In a directory that is not fresh, an untouched file is left from some earlier run.
         let unwritten = outputs.iter().zip(&before).position(|(output, before)| {
@@ -206,34 +207,34 @@ impl Started<'_> {
         let read = match trouble {
             Some(trouble) => Err(trouble),
             None => self
-                .read(station, &exit, &started, reported.is_some_and(|bytes| bytes > 0))
+                .read(measurer, &exit, &started, reported.is_some_and(|bytes| bytes > 0))
                 .map_err(unusable),
         };
         let readings = match read {
             Ok(readings) => readings,
-            Err(trouble) => return Ok(Err(self.failed(station, &exit, trouble)?)),
+            Err(trouble) => return Ok(Err(self.failed(measurer, &exit, trouble)?)),
         };
         for file in &readings.raw {
-            visit.raw.push(station.store.copy(file)?);
+            visit.raw.push(measurer.store.copy(file)?);
         }
         if let Some(joined) = &readings.joined {
-            visit.raw.push(station.store.bytes(joined.as_bytes())?);
+            visit.raw.push(measurer.store.bytes(joined.as_bytes())?);
         }
         if reported.is_some() {
             tree::remove(&self.readings_file)?;
         }
         add_readings(visit, readings);
-        let stored = self.store_outputs(station, &exit, outputs, scratch)?;
-        add_outputs(station, visit, stored, first);
+        let stored = self.store_outputs(measurer, &exit, outputs, scratch)?;
+        add_outputs(measurer, visit, stored, first);
         if exit.has_stderr {
-            keep_log(station, visit)?;
+            keep_log(measurer, visit)?;
         }
-        self.aside(&self.conclude, "ran, but its `conclude` ", station, env, visit)
+        self.aside(&self.conclude, "ran, but its `conclude` ", measurer, env, visit)
     }
 
     /// A failure of the command itself, with the advice that fits how it ended.
-    fn failed(&self, station: &Station, exit: &Exit, mut trouble: Trouble) -> Result<Failed> {
-        let (study, files) = (station.study, &station.desk.files);
+    fn failed(&self, measurer: &Measurer, exit: &Exit, mut trouble: Trouble) -> Result<Failed> {
+        let (study, files) = (measurer.study, &measurer.runner.files);
         let details = match (exit.ending, &self.program.stdin) {
             (Ending::NotStarted(Part::Stdin, _), Some(stdin)) => {
                 let stdin = stdin.to_string();
@@ -259,35 +260,35 @@ impl Started<'_> {
         &self,
         helper: &Option<Process>,
         failure: &str,
-        station: &mut Station,
+        measurer: &mut Measurer,
         env: &[(OsString, OsString)],
         visit: &mut Visit,
     ) -> Outcome {
         let Some(helper) = helper else { return Ok(Ok(())) };
         let extras = Extras { env, ..Extras::default() };
-        let exit = station.desk.run_with(helper, extras, visit.stage == Stage::Verify)?;
-        add_cautions(visit, station.desk.cautions(station.study, &[0]));
+        let exit = measurer.runner.run_with(helper, extras, visit.stage == Stage::Verify)?;
+        add_cautions(visit, measurer.runner.cautions(measurer.study, &[0]));
         visit.elapsed_ns += exit.wall_ns;
         let problem = Trouble::with(helper, &exit, &[0]).map(|trouble| trouble.error);
         if let Some(problem) = problem.or_else(|| exit.leftover.then(leftover)) {
             let message = problem.after(failure);
             return Ok(Err(
-                station.failed(helper, Trouble::new(VisitStatus::PrepareFailed, message))?
+                measurer.failed(helper, Trouble::new(VisitStatus::PrepareFailed, message))?
             ));
         }
-        station.desk.files.clear_logs()?;
+        measurer.runner.files.clear_logs()?;
         Ok(Ok(tree::remove(&self.readings_file)?))
     }
 
     /// What the command reported, with what the launcher measured.
     fn read(
         &self,
-        station: &Station,
+        measurer: &Measurer,
         exit: &Exit,
         started: &readings::Started,
         reported: bool,
     ) -> Result<Readings, Error> {
-        let (plan, files) = (&station.study.plan, &station.desk.files);
+        let (plan, files) = (&measurer.study.plan, &measurer.runner.files);
         let has_pattern =
             plan.metrics.values().any(|metric| matches!(metric.from, MetricOrigin::Pattern(_)));
         let mut readings = Readings::default();
@@ -307,7 +308,7 @@ impl Started<'_> {
             let Exit { wall_ns, user_ns, sys_ns, max_rss, .. } = *exit;
             let own = [("wall", wall_ns), ("user", user_ns), ("sys", sys_ns), ("max_rss", max_rss)];
             let counted =
-                station.counters.iter().zip(exit.counts).map(|((name, _), count)| {
+                measurer.counters.iter().zip(exit.counts).map(|((name, _), count)| {
                     Ok((*name, count.ok_or_else(|| perf::missed(name))?))
                 });
             for measured in own.into_iter().map(Ok::<_, Error>).chain(counted) {
@@ -325,29 +326,29 @@ impl Started<'_> {
 
     fn store_outputs(
         &self,
-        station: &mut Station,
+        measurer: &mut Measurer,
         exit: &Exit,
         files: &[PathBuf],
         scratch: Option<ScratchFiles>,
     ) -> Result<Outputs> {
-        let (study, mut stored) = (station.study, Outputs::default());
+        let (study, mut stored) = (measurer.study, Outputs::default());
         if self.derives(PRINTED) {
-            let (plan, stdout) = (&study.plan, &station.desk.files.stdout);
+            let (plan, stdout) = (&study.plan, &measurer.runner.files.stdout);
             let printed =
                 readings::without_readings(parser(plan.measure.format), &plan.metrics, stdout)?;
-            stored.insert(PRINTED.to_owned(), station.store.bytes(&printed)?);
+            stored.insert(PRINTED.to_owned(), measurer.store.bytes(&printed)?);
         }
         if let Some(scratch) = scratch {
             let listing = scratch.written_since(study, self.setup)?;
-            stored.insert(SCRATCH.to_owned(), station.store.bytes(listing.as_bytes())?);
+            stored.insert(SCRATCH.to_owned(), measurer.store.bytes(listing.as_bytes())?);
         }
         let stdout = match exit.has_stdout {
-            true => station.store.output(&station.desk.files.stdout)?,
+            true => measurer.store.output(&measurer.runner.files.stdout)?,
             false => *store::EMPTY,
         };
         stored.insert("stdout".to_owned(), stdout);
         for (name, file) in self.program.outputs.iter().zip(files) {
-            stored.insert(name.clone(), station.store.output(file)?);
+            stored.insert(name.clone(), measurer.store.output(file)?);
             tree::remove(file)?;
         }
         Ok(stored)
@@ -355,8 +356,8 @@ impl Started<'_> {
 }
 
 /// Stores stderr, which is not empty.
-fn keep_log(station: &mut Station, visit: &mut Visit) -> Result<()> {
-    let log = station.store.log(&station.desk.files.stderr)?;
+fn keep_log(measurer: &mut Measurer, visit: &mut Visit) -> Result<()> {
+    let log = measurer.store.log(&measurer.runner.files.stderr)?;
     visit.logs.extend((!visit.logs.contains(&log)).then_some(log));
     Ok(())
 }

@@ -10,7 +10,7 @@ use oneknob_format::records::{self, Ready, VisitStatus};
 use oneknob_format::text::quantity;
 
 use crate::exec::command::Place;
-use crate::exec::desk::{Desk, DeskFiles, Trouble, has_bytes};
+use crate::exec::command_runner::{CommandRunner, RunDirs, Trouble, has_bytes};
 use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome, patterns};
 use crate::sys::launcher::{Ending, Launch, Process};
@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Service<'a> {
     pub port: u16,
     study: &'a Study,
-    desk: Desk,
+    runner: CommandRunner,
     process: Process,
 }
 
@@ -30,40 +30,40 @@ impl<'a> Service<'a> {
     /// Returns once the server is ready.
     pub fn start(
         study: &'a Study,
-        mut desk: Desk,
+        mut runner: CommandRunner,
         spec: &records::Service,
         env: &[(OsString, OsString)],
     ) -> Outcome<Self> {
         let free =
             TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|socket| socket.local_addr());
         let port = free.context("cannot find a free port on the loopback address")?.port();
-        let place = Place { port: Some(port), ..desk.files.place() };
+        let place = Place { port: Some(port), ..runner.files.place() };
         let mut process = study.surroundings.process(&spec.command, &place);
         for program in study.surroundings.programs(&spec.command, &process, &place) {
             study.tools.measured(&program, &process);
         }
         let patience = process.timeout.take().unwrap_or(PATIENCE);
-        desk.launcher.begin(&Launch {
+        runner.launcher.begin(&Launch {
             extra_env: env,
             cpus: &spec.cpus,
-            ..desk.files.launch(&process)
+            ..runner.files.launch(&process)
         })?;
-        let service = Service { port, study, desk, process };
+        let service = Service { port, study, runner, process };
 
         let (started, mut prober) = (Instant::now(), None);
-        while !service.desk.launcher.has_ended() {
+        while !service.runner.launcher.has_ended() {
             let left = patience.saturating_sub(started.elapsed());
             if left.is_zero() {
                 let waited = quantity(patience.as_nanos() as f64, "ns");
                 let help = match spec.ready {
-                    Ready::Pattern(_) if !has_bytes(&service.desk.files.stdout) => {
+                    Ready::Pattern(_) if !has_bytes(&service.runner.files.stdout) => {
                         "nothing is on its stdout; if it buffers that, make it flush, or leave \
                          out `ready` to wait for its port"
                     }
                     _ => "check `ready`, or raise its `timeout`",
                 };
                 let problem = error!("was not ready after {waited}"; help: "{help}");
-                return Ok(Err(failed(study, &service.desk.files, &service.process, problem)?));
+                return Ok(Err(failed(study, &service.runner.files, &service.process, problem)?));
             }
             if service.is_ready(&spec.ready, left, &mut prober)? {
                 return Ok(Ok(service));
@@ -77,8 +77,13 @@ impl<'a> Service<'a> {
         Ok(Err(service.stop()?.err().context("the service was stopped by another process")?))
     }
 
-    fn is_ready(&self, ready: &Ready, left: Duration, prober: &mut Option<Desk>) -> Result<bool> {
-        let files = &self.desk.files;
+    fn is_ready(
+        &self,
+        ready: &Ready,
+        left: Duration,
+        prober: &mut Option<CommandRunner>,
+    ) -> Result<bool> {
+        let files = &self.runner.files;
         Ok(match ready {
             Ready::Port => TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).is_ok(),
             Ready::Pattern(pattern) => {
@@ -89,7 +94,7 @@ impl<'a> Service<'a> {
             Ready::Command(command) => {
                 let prober = match prober {
                     Some(prober) => prober,
-                    None => prober.insert(Desk::open(self.study, "ready")?),
+                    None => prober.insert(CommandRunner::open(self.study, "ready")?),
                 };
                 prober.files.clear()?;
                 let place =
@@ -105,7 +110,7 @@ impl<'a> Service<'a> {
 
     /// Ends the server. It has failed if it did not last until now.
     pub fn stop(self) -> Outcome {
-        let Service { study, desk: Desk { launcher, files, .. }, process, .. } = self;
+        let Service { study, runner: CommandRunner { launcher, files, .. }, process, .. } = self;
         let exit = launcher.stop()?;
         let problem = match exit.ending {
             Ending::Stopped => return Ok(Ok(())),
@@ -120,7 +125,7 @@ impl<'a> Service<'a> {
     }
 }
 
-fn failed(study: &Study, files: &DeskFiles, process: &Process, problem: Error) -> Result<Failed> {
+fn failed(study: &Study, files: &RunDirs, process: &Process, problem: Error) -> Result<Failed> {
     let trouble = Trouble::new(VisitStatus::ServiceFailed, problem.after("failed: its service "));
     Ok(Failed { trouble, details: files.explain(study, process)? })
 }

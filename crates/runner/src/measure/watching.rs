@@ -20,7 +20,7 @@ pub enum Seen {
 
 #[derive(Default)]
 pub struct Watching {
-    /// The station's second launcher: the plain one during a watched visit, and else the watched one.
+    /// The measurer's second launcher: the plain one during a watched visit, and else the watched one.
     spare: Option<Launcher>,
     /// One for each watched launcher, which must be dropped first.
     watches: Vec<Watch>,
@@ -51,7 +51,7 @@ impl Watching {
         Some(launcher)
     }
 
-    /// Ends every watch but the station's own, once their launchers are gone.
+    /// Ends every watch but the measurer's own, once their launchers are gone.
     pub fn forget_others(&mut self) {
         self.watches.truncate(1);
     }

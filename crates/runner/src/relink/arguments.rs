@@ -10,7 +10,7 @@ use oneknob_format::cohort::stays_inside;
 use oneknob_format::records::Digest;
 
 use super::binary::Binary;
-use super::record::{OWN, Places, Store};
+use super::record::{HiddenDirs, OWN, Store};
 
 /// Options that name what the link writes, and those that make its RPATH.
 const DROPPED: [&str; 6] = ["o", "Map", "dependency-file", "out-implib", "rpath", "R"];
@@ -54,13 +54,13 @@ fn option(arg: &str) -> Option<(&str, Option<&str>)> {
 /// The arguments and the inputs of a record, as they are gathered.
 pub struct Gathered<'a> {
     store: &'a Store,
-    places: &'a Places,
+    places: &'a HiddenDirs,
     pub args: Vec<String>,
     pub inputs: BTreeMap<String, Digest>,
 }
 
 impl<'a> Gathered<'a> {
-    pub fn new(store: &'a Store, places: &'a Places) -> Gathered<'a> {
+    pub fn new(store: &'a Store, places: &'a HiddenDirs) -> Gathered<'a> {
         Gathered { store, places, args: Vec::new(), inputs: BTreeMap::new() }
     }
 

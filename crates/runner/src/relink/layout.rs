@@ -17,10 +17,10 @@ use oneknob_format::records::{
 };
 
 use super::binary::Binary;
-use super::record::{Kept, Places, Store};
+use super::record::{HiddenDirs, Kept, Store};
 use super::replay::{Proof, Replayer};
 use super::{caution, not_varied};
-use crate::exec::desk::Desk;
+use crate::exec::command_runner::CommandRunner;
 use crate::exec::study::Study;
 
 pub struct Request<'a> {
@@ -49,11 +49,11 @@ struct Groundwork {
     pointing: HashSet<String>,
 }
 
-pub fn make(study: &Study, desk: &mut Desk, request: &Request) -> Result<Made> {
+pub fn make(study: &Study, runner: &mut CommandRunner, request: &Request) -> Result<Made> {
     let from = study.cohort.path(&request.built.receipt.id);
-    let (store, places) = (Store(from.join(LINKS)), Places::of(&study.cohort, &from));
+    let (store, places) = (Store(from.join(LINKS)), HiddenDirs::of(&study.cohort, &from));
     let mut replayer =
-        Replayer { study, desk, step: request.step, store, places, tools: BTreeMap::new() };
+        Replayer { study, runner, step: request.step, store, places, tools: BTreeMap::new() };
     let groundwork = once_for(&from, || lay_groundwork(&mut replayer, &from, request))?;
     let files = request.built.files.iter().filter(|entry| !tree::is_under(&entry.path, LINKS));
     let mut dir = Directory {

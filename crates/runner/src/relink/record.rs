@@ -19,7 +19,7 @@ pub const OWN: &str = ".oneknob";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Link {
     pub linker: Linker,
-    /// This, `args` and the values of `env` are as [`Places::hide`] leaves them.
+    /// This, `args` and the values of `env` are as [`HiddenDirs::hide`] leaves them.
     pub program: String,
     /// With no output and no RPATH.
     pub args: Vec<String>,
@@ -116,7 +116,7 @@ fn put(path: &Path, write: impl FnOnce(&mut fs::File) -> io::Result<()>) -> io::
 
 /// The directories that a record must not name, since it may be replayed in another cohort.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Places {
+pub struct HiddenDirs {
     pub cohort: String,
     pub step: String,
 }
@@ -124,10 +124,10 @@ pub struct Places {
 /// No argument and no variable can hold a NUL.
 const MARKS: [&str; 3] = ["\0step", "\0cohort", "\0home"];
 
-impl Places {
-    pub fn of(cohort: &Cohort, step: &Path) -> Places {
+impl HiddenDirs {
+    pub fn of(cohort: &Cohort, step: &Path) -> HiddenDirs {
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        Places { cohort: text(cohort.root()), step: text(step) }
+        HiddenDirs { cohort: text(cohort.root()), step: text(step) }
     }
 
     pub fn hold(&self, path: &Path) -> bool {

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::binary::{Binary, Linker};
 use super::caution;
-use super::record::{Kept, Link, Places, Seen, Store};
+use super::record::{HiddenDirs, Kept, Link, Seen, Store};
 use super::stand_in::{self, CLANG, DIRECTORY, GCC, GO_TOOL, Settings};
 use crate::exec::study::Study;
 use crate::sys::launcher::Process;
@@ -47,7 +47,7 @@ impl Recorder {
         let (dir, links) = (stand_ins.path(), TempDir::with_prefix_in("links", &study.work)?);
         let store = Store(links.path().to_owned());
         let settings =
-            Settings { store: store.clone(), places: Places::of(&study.cohort, step_dir) };
+            Settings { store: store.clone(), places: HiddenDirs::of(&study.cohort, step_dir) };
         stand_in::install(dir, &settings).context("cannot install the stand-ins")?;
 
         let [gcc, clang, go] =

@@ -13,9 +13,9 @@ use oneknob_format::records::{Digest, Hasher, Step, Varied};
 
 use super::binary::{Binary, Function, Linker, Target};
 use super::placement::{Code, Placement};
-use super::record::{Link, OWN, Places, Store};
+use super::record::{HiddenDirs, Link, OWN, Store};
 use super::stand_in::{self, DIRECTORY, LTO_OBJECTS, LTO_WRAPPER};
-use crate::exec::desk::Desk;
+use crate::exec::command_runner::CommandRunner;
 use crate::exec::study::Study;
 use crate::sys::launcher::Process;
 
@@ -25,10 +25,10 @@ pub type Attempt<T> = Result<Result<T, Error>>;
 /// Runs the links of one step.
 pub struct Replayer<'a> {
     pub study: &'a Study,
-    pub desk: &'a mut Desk,
+    pub runner: &'a mut CommandRunner,
     pub step: &'a Step,
     pub store: Store,
-    pub places: Places,
+    pub places: HiddenDirs,
     /// The fingerprints of the programs that it has started.
     pub tools: BTreeMap<String, Digest>,
 }
@@ -118,19 +118,19 @@ impl Replayer<'_> {
     }
 
     fn own(&self, name: &str) -> PathBuf {
-        self.desk.files.cwd.join(OWN).join(name)
+        self.runner.files.cwd.join(OWN).join(name)
     }
 
     /// Puts the inputs where the arguments name them.
     fn set_up(&self, link: &Link) -> Result<()> {
-        self.desk.files.clear()?;
+        self.runner.files.clear()?;
         let inputs = link.inputs.iter().map(|(path, file)| (path.clone(), *file));
         let compiled = link.compiled.iter().enumerate();
         for (path, file) in
             inputs.chain(compiled.map(|(n, file)| (format!("{OWN}/lto/{n}"), *file)))
         {
             anyhow::ensure!(stays_inside(&path), "the input {path} of a link leads elsewhere");
-            let path = self.desk.files.cwd.join(path);
+            let path = self.runner.files.cwd.join(path);
             fs::create_dir_all(path.parent().unwrap_or(&path))?;
             symlink(self.store.input(file), path)?;
         }
@@ -143,11 +143,11 @@ impl Replayer<'_> {
         let tools: BTreeMap<String, Digest> =
             self.study.tools.programs(std::slice::from_ref(&process.program), &process);
         self.tools.extend(tools.iter().map(|(path, sha256)| (path.to_owned(), *sha256)));
-        if let (_, Some(trouble)) = self.desk.run(&process)? {
+        if let (_, Some(trouble)) = self.runner.run(&process)? {
             self.study.rule_out_cancellation()?;
             // A full disk is no fault of the link, and this makes it the run's error.
-            self.desk.files.with_logs(Vec::new())?;
-            let logs = [&self.desk.files.stderr, &self.desk.files.stdout];
+            self.runner.files.with_logs(Vec::new())?;
+            let logs = [&self.runner.files.stderr, &self.runner.files.stdout];
             let said = logs.map(|log| fs::read(log).unwrap_or_default()).concat();
             let said = String::from_utf8_lossy(&said);
             let said: Vec<&str> = said.lines().take(2).collect();
@@ -177,7 +177,7 @@ impl Replayer<'_> {
     ) -> Result<Process> {
         let reveal = |text: &String| self.places.reveal(text);
         let mut env =
-            self.study.surroundings.environment(&self.step.command.env, &self.desk.files.place());
+            self.study.surroundings.environment(&self.step.command.env, &self.runner.files.place());
         env.extend(link.env.iter().map(|(name, value)| (name.into(), reveal(value).into())));
         // The map is read as English, and the RPATH is the kept file's even if that has none.
         env.insert("LC_ALL".into(), "C".into());
@@ -205,7 +205,7 @@ impl Replayer<'_> {
             argv: [program.clone().into()].into_iter().chain(args).collect(),
             program,
             env: env.into_iter().collect(),
-            cwd: self.desk.files.cwd.clone(),
+            cwd: self.runner.files.cwd.clone(),
             timeout: self.step.command.timeout_ns.map(std::time::Duration::from_nanos),
         })
     }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arguments::{Gathered, expand, output};
 use super::binary::{Binary, Linker};
-use super::record::{Link, Places, Seen, Store};
+use super::record::{HiddenDirs, Link, Seen, Store};
 
 /// The start of the name of a directory of stand-ins, by which this binary knows that it is one.
 pub const DIRECTORY: &str = "oneknob-stand-ins";
@@ -51,7 +51,7 @@ const LTO_COMPILER: &str = "ONEKNOB_LTO_WRAPPER";
 #[derive(Serialize, Deserialize)]
 pub struct Settings {
     pub store: Store,
-    pub places: Places,
+    pub places: HiddenDirs,
 }
 
 /// Fills a directory whose name starts with [`DIRECTORY`].
@@ -240,7 +240,7 @@ fn describe(
     args: &[String],
     made: &Binary,
     all: Gathered,
-    places: &Places,
+    places: &HiddenDirs,
 ) -> Link {
     Link {
         linker: made.linker(),

@@ -16,7 +16,7 @@ use oneknob_study::analysis::schedule;
 use oneknob_study::plan::order;
 
 use crate::exec::study::Study;
-use crate::measure::Station;
+use crate::measure::Measurer;
 use crate::sys::signals;
 use crate::sys::usage::Totals;
 use journal::Journal;
@@ -33,15 +33,15 @@ const INTERRUPTED: &str = "the run was interrupted";
 
 /// Visits every arm of these cases once in each replica, and checks all that it made. A replica
 /// that has processes of its own goes through all cases, so that it is started once.
-pub fn verify_cases(station: &mut Station, journal: &mut Journal, cases: &[usize]) -> Result<()> {
-    let all = station.study.plan.replay.replicas.unwrap_or(1);
-    for until in if station.has_residents() { 1 } else { all }..=all {
+pub fn verify_cases(measurer: &mut Measurer, journal: &mut Journal, cases: &[usize]) -> Result<()> {
+    let all = measurer.study.plan.replay.replicas.unwrap_or(1);
+    for until in if measurer.has_residents() { 1 } else { all }..=all {
         for &case in cases {
-            verify_case(station, journal, case, until)?;
-            if journal.cases[case].has_failed() && !station.study.info.keep_going {
+            verify_case(measurer, journal, case, until)?;
+            if journal.cases[case].has_failed() && !measurer.study.info.keep_going {
                 return Ok(());
             }
-            station.study.progress.advance(u64::from(until == all));
+            measurer.study.progress.advance(u64::from(until == all));
         }
     }
     Ok(())
@@ -50,20 +50,20 @@ pub fn verify_cases(station: &mut Station, journal: &mut Journal, cases: &[usize
 /// Times these cases to their ends: one after another, or a block of each at a time where
 /// replicas must be started again for their turns.
 pub fn time_cases(
-    station: &mut Station,
+    measurer: &mut Measurer,
     journal: &mut Journal,
     schedule: &Schedule,
     cases: &[usize],
 ) -> Result<()> {
-    let plan = &station.study.plan;
+    let plan = &measurer.study.plan;
     let (mut open, mut until) = (cases.to_vec(), 0);
     while !open.is_empty() {
-        until = match station.holds_every_replica() {
+        until = match measurer.holds_every_replica() {
             true => u32::MAX,
             false => until + order::block_rounds(&plan.replay.order),
         };
         for &case in &open {
-            time_case(station, journal, schedule, case, until)?;
+            time_case(measurer, journal, schedule, case, until)?;
         }
         open.retain(|&case| Judge::of(plan, schedule, &journal.cases, case).is_open());
     }
@@ -72,17 +72,17 @@ pub fn time_cases(
 
 /// Verifies a case in the replicas up to `until`.
 fn verify_case(
-    station: &mut Station,
+    measurer: &mut Measurer,
     journal: &mut Journal,
     case: usize,
     until: u32,
 ) -> Result<()> {
-    let study = station.study;
+    let study = measurer.study;
     study.progress.working_on(|| study.plan.cases[case].id.clone());
     let arms: Vec<usize> = (0..study.plan.arms.len()).collect();
     let replicas = study.plan.replay.replicas;
     study.ask_for(&[])?;
-    let mut visitor = Visitor::new(station, case);
+    let mut visitor = Visitor::new(measurer, case);
     let mut reason = INTERRUPTED;
     signals::was_suspended();
     let visited = |journal: &Journal| journal.cases[case].verified.len();
@@ -106,13 +106,13 @@ fn verify_case(
 /// Warms up and times a verified case, from its first unfinished block to its end, or up to the
 /// round `until`.
 fn time_case(
-    station: &mut Station,
+    measurer: &mut Measurer,
     journal: &mut Journal,
     schedule: &Schedule,
     case: usize,
     until: u32,
 ) -> Result<()> {
-    let (study, planned) = (station.study, &schedule.cases[case]);
+    let (study, planned) = (measurer.study, &schedule.cases[case]);
     let (plan, progress) = (&study.plan, &study.progress);
     let rounds_left = |journal: &Journal| {
         planned.rounds.len() as u64 - u64::from(journal.cases[case].finished_rounds(plan))
@@ -122,9 +122,9 @@ fn time_case(
     progress.working_on(|| {
         format!("{}: {at_most}{}", planned.case, count(rounds_left(journal), "round"))
     });
-    station.begin_timing(&journal.cases[case].verified);
+    measurer.begin_timing(&journal.cases[case].verified);
     let block = order::block_rounds(&plan.replay.order);
-    let mut visitor = Visitor::new(station, case);
+    let mut visitor = Visitor::new(measurer, case);
     let mut reason = INTERRUPTED;
     // Since when the host has been watched; absent until the arms are warm.
     let mut watched = None;

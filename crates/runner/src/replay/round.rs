@@ -11,10 +11,10 @@ use oneknob_study::plan::order;
 
 use super::journal::Journal;
 use crate::exec::Failed;
-use crate::exec::desk::Trouble;
-use crate::measure::Station;
+use crate::exec::command_runner::Trouble;
+use crate::measure::Measurer;
 use crate::sys::{disk, signals};
-use crate::verify::{Judge, Precedents};
+use crate::verify::{Precedents, Verifier};
 
 pub struct Round<'a> {
     pub stage: Stage,
@@ -37,8 +37,8 @@ pub enum Ended {
 
 /// Makes the visits of one case.
 pub struct Visitor<'v, 'a> {
-    station: &'v mut Station<'a>,
-    judge: Judge<'a>,
+    measurer: &'v mut Measurer<'a>,
+    judge: Verifier<'a>,
     index: usize,
     case: &'a Case,
     /// A rule looks at the baseline's visit of the same round, which may come last.
@@ -46,11 +46,11 @@ pub struct Visitor<'v, 'a> {
 }
 
 impl<'v, 'a> Visitor<'v, 'a> {
-    pub fn new(station: &'v mut Station<'a>, index: usize) -> Self {
-        let case = &station.study.plan.cases[index];
+    pub fn new(measurer: &'v mut Measurer<'a>, index: usize) -> Self {
+        let case = &measurer.study.plan.cases[index];
         let mut rules = case.all_setups().flat_map(|setup| setup.rules.iter());
         let deferred = rules.any(|rule| matches!(rule.against, Against::SameRound(_)));
-        Visitor { judge: Judge::new(station.study), station, index, case, deferred }
+        Visitor { judge: Verifier::new(measurer.study), measurer, index, case, deferred }
     }
 
     pub fn round(&mut self, journal: &mut Journal, round: &Round) -> Result<Ended> {
@@ -93,7 +93,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
         position: u32,
         arm: usize,
     ) -> Result<Option<Visit>> {
-        let (study, setup) = (self.station.study, self.setup(round.stage, round.replica, arm));
+        let (study, setup) = (self.measurer.study, self.setup(round.stage, round.replica, arm));
         let mut visit = Visit {
             stage: round.stage,
             case: self.case.id.as_str().into(),
@@ -105,7 +105,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
             placement: study.placement.clone(),
             ..Visit::default()
         };
-        let outcome = self.station.visit(setup, round.padding, &mut visit)?;
+        let outcome = self.measurer.visit(setup, round.padding, &mut visit)?;
         if signals::was_suspended() {
             return Ok(None);
         }
@@ -147,18 +147,18 @@ impl<'v, 'a> Visitor<'v, 'a> {
                 let why = "could not be checked, since the baseline failed";
                 Err(Trouble::new(VisitStatus::CheckFailed, why).into())
             }
-            _ => self.judge.check(&mut self.station.store, setup, &mut visit, before)?,
+            _ => self.judge.check(&mut self.measurer.store, setup, &mut visit, before)?,
         };
         if let Err(failed) = checked {
             self.fail(&mut visit, failed)?;
         }
-        self.station.store.sync()?;
-        self.station.study.record([])?;
+        self.measurer.store.sync()?;
+        self.measurer.study.record([])?;
         journal.append(vec![Record::Visit(visit.into())])
     }
 
     fn fail(&self, visit: &mut Visit, Failed { trouble, details }: Failed) -> Result<()> {
-        let study = self.station.study;
+        let study = self.measurer.study;
         study.rule_out_cancellation()?;
         if disk::is_full(&study.work) {
             // Output that was cut short says nothing about the arm.

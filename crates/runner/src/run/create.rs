@@ -12,32 +12,32 @@ use oneknob_format::privacy;
 use oneknob_format::records::{Digest, ExecutorKind, Plan, RULES, RunInfo, Runner, Version};
 use oneknob_study::plan;
 
-use super::Held;
+use super::OpenCohort;
 use super::place::runs;
-use crate::capture::reuse::Donor;
+use crate::capture::reuse::EarlierCohort;
 use crate::exec::command::{fresh_environment, passed_env_digest};
 use crate::provenance;
 use crate::sys::{disk, host, lock};
 
 /// All that a new cohort starts from.
-pub struct Founding {
+pub struct NewCohort {
     pub plan: Plan,
     pub manifest: Vec<u8>,
     /// The directory of the manifest.
     pub origin: PathBuf,
-    pub parent: Option<Donor>,
+    pub parent: Option<EarlierCohort>,
     pub executor: ExecutorKind,
     pub keep_going: bool,
 }
 
 /// Returns the cohort, and its path as the user would write it.
-pub fn create(founding: Founding, out: Option<&Path>) -> Result<(Held, PathBuf)> {
-    super::admit(&founding.plan, founding.executor)?;
-    let path = make_directory(out, &founding.plan.name)?;
+pub fn create(new_cohort: NewCohort, out: Option<&Path>) -> Result<(OpenCohort, PathBuf)> {
+    super::admit(&new_cohort.plan, new_cohort.executor)?;
+    let path = make_directory(out, &new_cohort.plan.name)?;
     let cohort = Cohort::at(&path)?;
     let lock = claim_empty(&cohort, &path)?;
-    match write_records(founding, &cohort) {
-        Ok(held) => Ok((held(lock), path)),
+    match write_records(new_cohort, &cohort) {
+        Ok(open) => Ok((open(lock), path)),
         Err(error) => {
             // Without a plan it could not resume, and it would be refused as not empty.
             for name in [cohort::MANIFEST, cohort::RUN, cohort::VISITS, cohort::TASKS] {
@@ -144,25 +144,28 @@ fn claim_empty(cohort: &Cohort, shown: &Path) -> Result<File> {
 }
 
 /// The plan comes last, since it is what makes the directory a cohort.
-fn write_records(founding: Founding, cohort: &Cohort) -> Result<impl FnOnce(File) -> Held + use<>> {
-    let mut plan = founding.plan;
+fn write_records(
+    new_cohort: NewCohort,
+    cohort: &Cohort,
+) -> Result<impl FnOnce(File) -> OpenCohort + use<>> {
+    let mut plan = new_cohort.plan;
     let typed = Some(plan::make_storable(&mut plan));
-    let plan_bytes = match &founding.parent {
+    let plan_bytes = match &new_cohort.parent {
         Some(parent) => parent.cohort.bytes(cohort::PLAN)?,
         None => to_json(&plan)?,
     };
     let explained = plan.explains.as_ref().map(|explains| explains.cohort);
     let info = RunInfo {
-        parent: founding.parent.as_ref().map(|parent| parent.id).or(explained),
-        parent_path: founding.parent.as_ref().map(|parent| masked(parent.cohort.root())),
-        executor: founding.executor,
-        keep_going: founding.keep_going,
-        manifest_sha256: Digest::of(&founding.manifest),
+        parent: new_cohort.parent.as_ref().map(|parent| parent.id).or(explained),
+        parent_path: new_cohort.parent.as_ref().map(|parent| masked(parent.cohort.root())),
+        executor: new_cohort.executor,
+        keep_going: new_cohort.keep_going,
+        manifest_sha256: Digest::of(&new_cohort.manifest),
         plan_sha256: Digest::of(&plan_bytes),
-        ..run_info(cohort, &plan, &founding.origin)
+        ..run_info(cohort, &plan, &new_cohort.origin)
     };
     let files = [
-        (cohort::MANIFEST, &founding.manifest),
+        (cohort::MANIFEST, &new_cohort.manifest),
         (cohort::RUN, &to_json(&info)?),
         (cohort::VISITS, &Vec::new()),
     ];
@@ -173,8 +176,8 @@ fn write_records(founding: Founding, cohort: &Cohort) -> Result<impl FnOnce(File
     let paths = files.map(|(name, _)| cohort.path(name));
     disk::sync(above, &paths).or_else(|_| disk::sync(cohort.root(), &paths))?;
     write_file(&cohort.path(cohort::PLAN), &plan_bytes)?;
-    let (cohort, parent) = (cohort.clone(), founding.parent);
-    Ok(move |_lock| Held { cohort, plan, info, typed, parent, _lock })
+    let (cohort, parent) = (cohort.clone(), new_cohort.parent);
+    Ok(move |_lock| OpenCohort { cohort, plan, info, typed, parent, _lock })
 }
 
 /// The record of a run that starts here and now, before its manifest and plan are hashed.

@@ -40,7 +40,8 @@ pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<P
 /// Decides what is to go after the audit, and stores the rest once. Where a visit has failed, its
 /// programs are left for the user to try.
 fn shrink(study: &Study, journal: &Journal) -> Result<()> {
-    let is_sound = study.ledger.failures().is_empty() && !journal.cases.iter().any(|it| it.has_failed());
+    let is_sound =
+        study.ledger.failures().is_empty() && !journal.cases.iter().any(|it| it.has_failed());
     if is_sound && study.ledger.dropped().is_none() {
         let dropped = Some(shrink::droppable(study)).filter(|it| *it != Dropped::default());
         study.record(dropped.map(LedgerItem::Dropped))?;

@@ -5,10 +5,10 @@ use oneknob_format::records::{Schedule, Task};
 
 use super::{Executor, claim};
 use crate::cache::Cache;
-use crate::capture::reuse::Donor;
+use crate::capture::reuse::EarlierCohort;
 use crate::capture::run_steps;
 use crate::exec::study::Study;
-use crate::measure::Station;
+use crate::measure::Measurer;
 use crate::replay::journal::Journal;
 use crate::replay::{time_cases, verify_cases};
 use crate::sys::lock::{Machine, Purpose};
@@ -19,7 +19,7 @@ pub struct Local<'a> {
     jobs: usize,
     cache: Option<Cache>,
     /// Kept from verify to replay, with the fingerprints that it has taken.
-    station: Option<Station<'a>>,
+    measurer: Option<Measurer<'a>>,
 }
 
 impl<'a> Local<'a> {
@@ -29,22 +29,22 @@ impl<'a> Local<'a> {
         jobs: usize,
         cache: Option<Cache>,
     ) -> Local<'a> {
-        Local { study, machine, jobs, cache, station: None }
+        Local { study, machine, jobs, cache, measurer: None }
     }
 
-    fn station(&mut self) -> Result<&mut Station<'a>> {
-        let station = self.station.take().map_or_else(|| Station::open(self.study), Ok)?;
-        Ok(self.station.insert(station))
+    fn measurer(&mut self) -> Result<&mut Measurer<'a>> {
+        let measurer = self.measurer.take().map_or_else(|| Measurer::open(self.study), Ok)?;
+        Ok(self.measurer.insert(measurer))
     }
 }
 
 impl Executor for Local<'_> {
-    fn steps(&mut self, tasks: &[&Task], donor: Option<&Donor>) -> Result<()> {
-        run_steps(self.study, tasks, donor, self.cache.as_ref(), self.jobs)
+    fn steps(&mut self, tasks: &[&Task], earlier: Option<&EarlierCohort>) -> Result<()> {
+        run_steps(self.study, tasks, earlier, self.cache.as_ref(), self.jobs)
     }
 
     fn verify(&mut self, journal: &mut Journal, cases: &[usize]) -> Result<()> {
-        verify_cases(self.station()?, journal, cases)
+        verify_cases(self.measurer()?, journal, cases)
     }
 
     fn replay(
@@ -54,8 +54,8 @@ impl Executor for Local<'_> {
         cases: &[usize],
     ) -> Result<()> {
         claim(self.study, self.machine, Purpose::Timing)?;
-        time_cases(self.station()?, journal, schedule, cases)?;
-        self.station()?.stop()?;
+        time_cases(self.measurer()?, journal, schedule, cases)?;
+        self.measurer()?.stop()?;
         claim(self.study, self.machine, Purpose::Work)
     }
 }

@@ -12,7 +12,7 @@ mod secrets;
 mod shrink;
 pub mod slurm;
 
-pub use create::{Founding, create, make_directory, move_under_runs};
+pub use create::{NewCohort, create, make_directory, move_under_runs};
 pub use place::{RUNS, hide_runs};
 pub use reopen::reopen;
 pub use reuse::foresee_reuse;
@@ -32,11 +32,11 @@ use oneknob_study::analysis::judge::Judge;
 use oneknob_study::analysis::schedule;
 
 use crate::cache::Cache;
-use crate::capture::reuse::Donor;
+use crate::capture::reuse::EarlierCohort;
 use crate::capture::{self, frozen};
 use crate::exec::progress::Progress;
 use crate::exec::study::Study;
-use crate::exec::toolbox;
+use crate::exec::versions;
 use crate::measure;
 use crate::replay::journal::Journal;
 use crate::sys::lock::{Machine, Purpose};
@@ -59,7 +59,7 @@ pub struct Settings {
     /// How much may run at once, if the user says.
     pub jobs: Option<usize>,
     pub until: Until,
-    pub reuse: Option<Donor>,
+    pub reuse: Option<EarlierCohort>,
     /// Asked for; some runs do without it.
     pub cache: Option<Cache>,
     pub quiet: bool,
@@ -76,14 +76,14 @@ impl Settings {
 }
 
 /// An unsealed cohort that no other runner can write.
-pub struct Held {
+pub struct OpenCohort {
     pub cohort: Cohort,
     plan: Plan,
     info: RunInfo,
     /// The tasks of the sources, with the passwords that a stored plan lacks, where they are known.
     typed: Option<Vec<Task>>,
     /// The cohort that this one reruns, while anything is still needed of it.
-    parent: Option<Donor>,
+    parent: Option<EarlierCohort>,
     _lock: File,
 }
 
@@ -102,7 +102,7 @@ pub trait Executor {
     }
 
     /// Runs steps whose needs are among them or done.
-    fn steps(&mut self, tasks: &[&Task], donor: Option<&Donor>) -> Result<()>;
+    fn steps(&mut self, tasks: &[&Task], earlier: Option<&EarlierCohort>) -> Result<()>;
 
     /// Makes the verify visits of these cases.
     fn verify(&mut self, journal: &mut Journal, cases: &[usize]) -> Result<()>;
@@ -122,17 +122,17 @@ pub fn admit(plan: &Plan, executor: ExecutorKind) -> Result<()> {
     }
 }
 
-pub fn drive(held: Held, settings: Settings) -> Result<Ending> {
-    let root = held.cohort.root().to_owned();
-    let ending = take_through_stages(held, settings);
+pub fn drive(open: OpenCohort, settings: Settings) -> Result<Ending> {
+    let root = open.cohort.root().to_owned();
+    let ending = take_through_stages(open, settings);
     // However the run ended, and whatever its commands locked, its owner must be able to delete it.
     disk::open_up(&root);
     ending
 }
 
-fn take_through_stages(held: Held, mut settings: Settings) -> Result<Ending> {
+fn take_through_stages(open: OpenCohort, mut settings: Settings) -> Result<Ending> {
     signals::watch().context("cannot watch for signals")?;
-    let Held { cohort, plan, info, typed, parent, _lock } = held;
+    let OpenCohort { cohort, plan, info, typed, parent, _lock } = open;
     let study = Study::open(cohort, plan, info, Progress::new(settings.quiet))?;
     if let Some(why) = settings.reuse.as_ref().and_then(|it| it.unlike(&study.plan)) {
         study.progress.note(&format!("no step is reused: {why}"));
@@ -222,7 +222,7 @@ impl Run<'_> {
         &self,
         executor: &mut dyn Executor,
         tasks: &[Task],
-        parent: Option<&Donor>,
+        parent: Option<&EarlierCohort>,
         settings: &Settings,
     ) -> Result<()> {
         let study = self.study;
@@ -230,7 +230,7 @@ impl Run<'_> {
         study.progress.begin("capture", left.count() as u64);
         // A cluster's tools are those on its nodes, and each job sees to them.
         if !self.is_stopped() && study.info.executor == ExecutorKind::Local {
-            toolbox::declare(study)?;
+            versions::declare(study)?;
         }
         if !self.is_void() {
             capture::export_sources(study, tasks, parent, settings.threads())?;
@@ -265,7 +265,7 @@ impl Run<'_> {
         self.journal.sync()
     }
 
-    fn fix_schedule(&self, parent: Option<&Donor>) -> Result<Schedule> {
+    fn fix_schedule(&self, parent: Option<&EarlierCohort>) -> Result<Schedule> {
         let (study, plan, histories) = (self.study, &self.study.plan, &self.journal.cases);
         let mut schedule = schedule::untimed(plan, histories);
         let (m, least) = (schedule.m, schedule::least_rounds(plan, schedule.m));

@@ -9,14 +9,14 @@ use oneknob_format::error::{damaged, refuse};
 use oneknob_format::privacy;
 use oneknob_format::records::{Digest, LedgerItem, Plan, RULES, RunInfo};
 
-use super::Held;
+use super::OpenCohort;
 use super::create::location;
-use crate::capture::reuse::Donor;
+use crate::capture::reuse::EarlierCohort;
 use crate::exec::command::passed_env_digest;
 use crate::exec::study::{ALIVE, OWN_WORK};
 use crate::sys::{host, lock};
 
-pub fn reopen(path: &Path) -> Result<Held> {
+pub fn reopen(path: &Path) -> Result<OpenCohort> {
     let (cohort, shown) = (Cohort::open(path)?, path.display());
     let refuse_sealed = || -> Result<()> {
         if cohort.is_sealed() {
@@ -97,13 +97,14 @@ pub fn reopen(path: &Path) -> Result<Held> {
         info.location = location(&cohort);
         cohort.write(cohort::RUN, &info)?;
     }
-    Ok(Held { cohort, plan, info, typed: None, parent, _lock })
+    Ok(OpenCohort { cohort, plan, info, typed: None, parent, _lock })
 }
 
 /// The cohort that this one reruns, which gives it its sources and its rounds.
-fn parent(info: &RunInfo) -> Result<Option<Donor>> {
+fn parent(info: &RunInfo) -> Result<Option<EarlierCohort>> {
     let Some(path) = info.parent_path.as_deref().map(privacy::unmask) else { return Ok(None) };
-    let found = Donor::open(path.as_ref()).ok().filter(|donor| Some(donor.id) == info.parent);
+    let found =
+        EarlierCohort::open(path.as_ref()).ok().filter(|earlier| Some(earlier.id) == info.parent);
     if found.is_none() {
         refuse!(
             "this rerun still needs its parent, which is no longer at {path}";

@@ -9,7 +9,7 @@ use oneknob_format::records::{ExecutorKind, LedgerItem, Plan, Qualification, Wor
 
 use super::create::run_info;
 use crate::cache::Cache;
-use crate::capture::reuse::Donor;
+use crate::capture::reuse::EarlierCohort;
 use crate::capture::{export_sources, label, try_reuse};
 use crate::exec::ledger::Ledger;
 use crate::exec::progress::Progress;
@@ -36,12 +36,12 @@ pub fn foresee_reuse(
     plan: Plan,
     manifest: &[u8],
     origin: &Path,
-    donor: &Donor,
+    earlier: &EarlierCohort,
 ) -> Result<Vec<String>> {
     let dir = tempfile::tempdir().context("cannot create a temporary directory")?;
     let cohort = Cohort::at(dir.path())?;
     let info = run_info(&cohort, &plan, origin);
-    let unlike = donor.unlike(&plan);
+    let unlike = earlier.unlike(&plan);
     std::fs::write(cohort.path(MANIFEST), manifest)?;
     let (ledger, work) = (Ledger::open(&cohort.path(TASKS))?, cohort.path(OWN_WORK));
     let study = Study::with(cohort, plan, info, Progress::new(true), ledger, work, None)?;
@@ -58,7 +58,7 @@ pub fn foresee_reuse(
             (None, Some(name)) => {
                 Err(format!("unless step {name}, run again, gives the same result"))
             }
-            (None, None) => try_reuse(&study, donor, task)?,
+            (None, None) => try_reuse(&study, earlier, task)?,
         };
         lines.push(match outcome {
             Ok(finished) => {

@@ -109,14 +109,16 @@ impl Sharing {
         let id = &task.receipt.id;
         for TreeEntry { path, is } in task.files.iter().filter(|it| !dropped.has(id, &it.path)) {
             let Some(blob) = is.blob().filter(|blob| blob.bytes > 0) else { continue };
-            let (key, file) = ((blob, matches!(is, Content::Executable(_))), cohort.path(id).join(path));
+            let (key, file) =
+                ((blob, matches!(is, Content::Executable(_))), cohort.path(id).join(path));
             let Some(ours) = frozen_inode(&file) else { continue };
             let first = self.first.entry(key).or_insert_with(|| file.clone());
             // A file that was damaged must neither spread nor be mended unseen.
             let is_intact = |file: &Path| hash_file(file).is_ok_and(|found| found == blob);
             if frozen_inode(first) != Some(ours) && is_intact(first) && is_intact(&file) {
                 let _ = fs::remove_file(&self.draft);
-                let _ = fs::hard_link(&*first, &self.draft).and_then(|()| fs::rename(&self.draft, &file));
+                let _ = fs::hard_link(&*first, &self.draft)
+                    .and_then(|()| fs::rename(&self.draft, &file));
             }
         }
     }

@@ -13,7 +13,7 @@ use super::expansion::{BYTES, TooLarge};
 use super::extract::extract;
 use super::once::OncePerKey;
 use super::writer::Written;
-use super::{Exported, Places, check_hash, child, lfs};
+use super::{Exported, SourceDirs, check_hash, child, lfs};
 
 #[derive(Default)]
 pub struct Archives {
@@ -23,7 +23,7 @@ pub struct Archives {
 impl Archives {
     pub fn export(
         &self,
-        places: &Places,
+        places: &SourceDirs,
         location: &str,
         expected: Option<Digest>,
         limits: Expansion,
@@ -51,11 +51,21 @@ impl Archives {
         Ok(Exported { files, times, pinned, notes: Vec::new() })
     }
 
-    pub fn hash(&self, places: &Places, location: &str, max_size: Option<u64>) -> Result<Digest> {
+    pub fn hash(
+        &self,
+        places: &SourceDirs,
+        location: &str,
+        max_size: Option<u64>,
+    ) -> Result<Digest> {
         Ok(self.open(places, location, max_size)?.1)
     }
 
-    fn open(&self, places: &Places, location: &str, max_size: Option<u64>) -> Result<(File, Digest)> {
+    fn open(
+        &self,
+        places: &SourceDirs,
+        location: &str,
+        max_size: Option<u64>,
+    ) -> Result<(File, Digest)> {
         let path = if location.contains("://") {
             // A small archive may take more room than the files in it.
             let most = max_size.map_or(BYTES, |size| size.saturating_add(1 << 20));
@@ -77,7 +87,7 @@ impl Archives {
     }
 }
 
-fn download(places: &Places, url: &str, most_bytes: u64) -> Result<PathBuf> {
+fn download(places: &SourceDirs, url: &str, most_bytes: u64) -> Result<PathBuf> {
     let mut curl = Command::new("curl");
     curl.args(["--fail", "--silent", "--show-error", "--location", "--globoff"]);
     curl.args(["--proto", "=https,http,ftp,ftps,file", "--netrc-optional"]);

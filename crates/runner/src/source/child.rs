@@ -9,8 +9,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Result, anyhow};
 use oneknob_format::error::{error, fail};
-use oneknob_format::text::quantity;
 use oneknob_format::privacy::without_credentials;
+use oneknob_format::text::quantity;
 
 use crate::sys::launcher::{Ending, Launch, Launcher, Process};
 
@@ -30,7 +30,12 @@ pub fn output(command: &mut Command) -> Result<Vec<u8>> {
 
 /// Runs a program that may wait on a network, in the directory `dir`. No closed pipe would end it, so
 /// a launcher does. Returns the file that holds its stdout.
-pub fn supervised(command: &Command, dir: &Path, stdin: Option<&Path>, max_output: u64) -> Result<PathBuf> {
+pub fn supervised(
+    command: &Command,
+    dir: &Path,
+    stdin: Option<&Path>,
+    max_output: u64,
+) -> Result<PathBuf> {
     let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
     for (name, value) in command.get_envs() {
         match value {

@@ -41,14 +41,14 @@ pub struct Exported {
 
 /// Exports the sources of one run, from any number of threads.
 pub struct Exporter {
-    places: Places,
+    places: SourceDirs,
     repositories: git::Repositories,
     archives: archive::Archives,
     /// The hash that each origin had when it was first exported, by the origin's JSON.
     bases: OncePerKey<String, Option<Digest>>,
 }
 
-pub struct Places {
+pub struct SourceDirs {
     /// Where the manifest's paths start.
     base: PathBuf,
     scratch: PathBuf,
@@ -62,8 +62,11 @@ impl Exporter {
         let absolute = |path: &Path| {
             path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.to_owned())
         };
-        let places =
-            Places { base: absolute(base), scratch: absolute(scratch), cohort: absolute(cohort) };
+        let places = SourceDirs {
+            base: absolute(base),
+            scratch: absolute(scratch),
+            cohort: absolute(cohort),
+        };
         Exporter {
             places,
             repositories: git::Repositories::default(),
@@ -151,7 +154,7 @@ impl Exporter {
     }
 }
 
-impl Places {
+impl SourceDirs {
     fn locate(&self, written: &str) -> PathBuf {
         privacy::locate(&self.base, written)
     }

@@ -9,14 +9,14 @@ use oneknob_format::error::{error, fail};
 use oneknob_format::privacy;
 use oneknob_format::records::{Digest, Patch, TreeEntry};
 
-use super::{Exported, Places, child, git};
+use super::{Exported, SourceDirs, child, git};
 use crate::sys::disk;
 
 /// These outrank the source's own `.gitattributes`, which would have git convert what it patches.
 const NO_CONVERSIONS: &str = "* -text -eol -ident -filter -working-tree-encoding\n";
 
 pub fn apply_all(
-    places: &Places,
+    places: &SourceDirs,
     patches: &[String],
     dest: &Path,
     exported: &mut Exported,
@@ -64,7 +64,7 @@ struct Patcher {
 }
 
 impl Patcher {
-    fn new(places: &Places, tree: &Path, hash: git::Hash) -> Result<Patcher> {
+    fn new(places: &SourceDirs, tree: &Path, hash: git::Hash) -> Result<Patcher> {
         let repository = git::init_bare(places, hash)?;
         fs::create_dir_all(repository.join("info"))?;
         fs::write(repository.join("info/attributes"), NO_CONVERSIONS)?;

@@ -16,7 +16,7 @@ use oneknob_format::parallel;
 use oneknob_format::records::{Digest, Pinned, TreeEntry};
 
 use super::writer::{TreeWriter, Written, utf8};
-use super::{Exported, Places, check_hash, credentials, lfs};
+use super::{Exported, SourceDirs, check_hash, credentials, lfs};
 use crate::sys::signals;
 
 /// What a `path` names.
@@ -31,7 +31,7 @@ struct Listing {
 }
 
 pub fn export(
-    places: &Places,
+    places: &SourceDirs,
     written: &str,
     expected: Option<Digest>,
     exclude: &[String],
@@ -56,7 +56,7 @@ pub fn export(
     Ok(Exported { files, times, pinned, notes: Vec::from_iter(note) })
 }
 
-pub fn hash(places: &Places, written: &str, exclude: &[String]) -> Result<Digest> {
+pub fn hash(places: &SourceDirs, written: &str, exclude: &[String]) -> Result<Digest> {
     let listing = Listing::of(places, written, exclude)?;
     let go_on = |_: &[u8]| signals::check().map_err(io::Error::other);
     let files = parallel::map(&listing.nodes, |node| tree::inspect(&listing.root, node, go_on));
@@ -64,7 +64,7 @@ pub fn hash(places: &Places, written: &str, exclude: &[String]) -> Result<Digest
 }
 
 pub fn pattern_for(
-    places: &Places,
+    places: &SourceDirs,
     file: &Path,
     written: &str,
     exclude: &[String],
@@ -102,7 +102,7 @@ pub fn copy(from: &Path, kind: NodeKind, name: &str, writer: &TreeWriter) -> Res
 }
 
 impl Listing {
-    fn of(places: &Places, written: &str, exclude: &[String]) -> Result<Listing> {
+    fn of(places: &SourceDirs, written: &str, exclude: &[String]) -> Result<Listing> {
         let named = places.locate(written);
         let real = match named.canonicalize() {
             Ok(real) => real,
@@ -149,7 +149,11 @@ impl Listing {
     }
 }
 
-fn walk(places: &Places, root: &Path, exclusions: &Exclusions) -> Result<Vec<(String, NodeKind)>> {
+fn walk(
+    places: &SourceDirs,
+    root: &Path,
+    exclusions: &Exclusions,
+) -> Result<Vec<(String, NodeKind)>> {
     let mut thinned = HashSet::new();
     let mut nodes = tree::walk(root, |path, is_dir| {
         let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));

@@ -1,10 +1,10 @@
 //! Getting data onto the disk, telling when the disk is full, and keeping data deletable.
 
-use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
 use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 

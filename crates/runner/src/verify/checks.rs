@@ -11,14 +11,14 @@ use oneknob_format::records::{Against, Check, Command, Found, Rule, Target};
 use oneknob_format::text::count;
 
 use super::numeric::{self, Array};
-use super::{Judge, Ruling, Side, listing};
+use super::{Ruling, Side, Verifier, listing};
 use crate::exec::command::Place;
-use crate::exec::desk::Desk;
+use crate::exec::command_runner::CommandRunner;
 use crate::exec::store::Store;
 use crate::exec::{blame, patterns};
 use crate::sys::launcher::Ending;
 
-impl Judge<'_> {
+impl Verifier<'_> {
     pub(super) fn rule(
         &mut self,
         store: &mut Store,
@@ -85,17 +85,17 @@ impl Judge<'_> {
         against: Option<&Side>,
     ) -> Result<Ruling> {
         let study = self.study;
-        let desk = match &mut self.desk {
-            Some(desk) => desk,
-            None => self.desk.insert(Desk::open(study, "checker")?),
+        let runner = match &mut self.runner {
+            Some(runner) => runner,
+            None => self.runner.insert(CommandRunner::open(study, "checker")?),
         };
-        desk.files.clear()?;
+        runner.files.clear()?;
         // A stored output has lost its name, by which a tool may tell its type, and must not be written to.
         let present = |side: &Side, folder: &str| -> Result<_> {
             if in_place {
                 return Ok(side.path.clone());
             }
-            let folder = desk.files.root.join(folder);
+            let folder = runner.files.root.join(folder);
             tree::make_empty(&folder)?;
             let copy = folder.join(&side.name);
             fs::copy(&side.path, &copy)
@@ -104,15 +104,15 @@ impl Judge<'_> {
         };
         let (output, baseline) =
             (present(target, "output")?, present(against.unwrap_or(target), "baseline")?);
-        let place = Place { judged: Some([&output, &baseline]), ..desk.files.place() };
+        let place = Place { judged: Some([&output, &baseline]), ..runner.files.place() };
         let process = study.surroundings.process(command, &place);
         study.tools.programs(&study.surroundings.programs(command, &process, &place), &process);
-        let (exit, trouble) = desk.run(&process)?;
+        let (exit, trouble) = runner.run(&process)?;
         let code = if let Ending::Exited(code) = exit.ending { Some(code) } else { None };
         Ok(Ruling {
             found: Some(Found::ExitCode(code)),
             details: if trouble.is_some() {
-                desk.files.explain(study, &process)?
+                runner.files.explain(study, &process)?
             } else {
                 Error::default()
             },

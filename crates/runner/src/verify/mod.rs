@@ -14,7 +14,7 @@ use oneknob_format::records::{
     Visit, VisitStatus, hash_stream,
 };
 
-use crate::exec::desk::{Desk, Trouble};
+use crate::exec::command_runner::{CommandRunner, Trouble};
 use crate::exec::store::Store;
 use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome};
@@ -53,17 +53,17 @@ struct Ruling {
 type Question = ((String, Option<u32>), usize, Digest, Option<Digest>);
 
 /// Judges the visits of one case. The same bytes get the same ruling, so each is made once.
-pub struct Judge<'a> {
+pub struct Verifier<'a> {
     study: &'a Study,
     /// For checkers, once there is one.
-    desk: Option<Desk>,
+    runner: Option<CommandRunner>,
     rulings: HashMap<Question, Ruling>,
     frozen: HashMap<String, Option<Blob>>,
 }
 
-impl<'a> Judge<'a> {
-    pub fn new(study: &'a Study) -> Judge<'a> {
-        Judge { study, desk: None, rulings: HashMap::new(), frozen: HashMap::new() }
+impl<'a> Verifier<'a> {
+    pub fn new(study: &'a Study) -> Verifier<'a> {
+        Verifier { study, runner: None, rulings: HashMap::new(), frozen: HashMap::new() }
     }
 
     /// Adds the findings to a visit that ran to its end, and stops at the first rule that fails it.
@@ -77,8 +77,8 @@ impl<'a> Judge<'a> {
         let mut findings = Vec::new();
         let outcome = self.apply_rules(store, setup, visit, before, &mut findings);
         visit.checks = findings;
-        if let Some(desk) = &mut self.desk {
-            visit.cautions.extend(desk.cautions(self.study, &[0]));
+        if let Some(runner) = &mut self.runner {
+            visit.cautions.extend(runner.cautions(self.study, &[0]));
         }
         outcome
     }

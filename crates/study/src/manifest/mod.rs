@@ -5,8 +5,10 @@
 
 mod build;
 mod document;
+mod layout;
 pub mod limits;
 mod pipes;
+mod placeholder;
 mod problem;
 mod python;
 mod read;
@@ -21,6 +23,7 @@ mod words;
 mod write;
 
 pub use build::{Put, at, escaped, escaped_from_home};
+pub use placeholder::{Placeholder, Use};
 pub use problem::{At, Problems, Span, closest, listing, suggest};
 pub use python::{Argument, Callable, Python};
 pub use read::{Keys, Map, Read};
@@ -30,8 +33,8 @@ pub use scalar::{
 };
 pub use script::{Quoting, Script, ScriptPart};
 pub use sections::*;
-pub use shapes::{Helper, Ready, Warmup};
-pub use template::{Part, Placeholder, Template, Use, Varying};
+pub use shapes::Warmup;
+pub use template::{Part, Template, Varying};
 pub use words::{Split, Unsplittable, split_words};
 
 /// Reads a manifest for planning, with each `KEY=VALUE` of `overrides` applied and a mark in the place
@@ -39,6 +42,7 @@ pub use words::{Split, Unsplittable, split_words};
 pub fn parse(bytes: &[u8], overrides: &[String], problems: &mut Problems) -> Option<Manifest> {
     let mut root = document::parse_with(bytes, overrides, problems)?;
     secrets::hide(&mut root, bytes);
+    problems.home_of = Some(home_of);
     Manifest::read(&root, "the manifest", problems)
 }
 

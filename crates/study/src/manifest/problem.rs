@@ -51,6 +51,8 @@ pub struct Problem {
 /// Everything found so far, with the text that it points into.
 #[derive(Debug, Default)]
 pub struct Problems {
+    /// Says where a key belongs that was found in another table.
+    pub(super) home_of: Option<fn(&str) -> Option<&'static str>>,
     pub found: Vec<Problem>,
     /// The manifest, without its byte order mark and carriage returns.
     pub text: String,

@@ -4,10 +4,11 @@ use oneknob_format::records::Value;
 use serde_json::{Value as Json, json};
 
 use super::document::{Item, Node};
+use super::placeholder::Use;
 use super::problem::Problems;
 use super::read::{Fields, Keys, Map, Read, described, section};
 use super::scalar::Scalar;
-use super::template::{Template, Use, Varying};
+use super::template::{Template, Varying};
 use super::write::{Write, add_key};
 
 section! {

@@ -6,8 +6,8 @@ use oneknob_format::records::Value;
 use serde_json::{Value as Json, json};
 
 use super::document::{Item, Node};
+use super::placeholder::Use;
 use super::problem::{At, Problems, Span, closest, listing};
-use super::template::Use;
 
 /// Something that a manifest can hold.
 pub trait Read: Sized {
@@ -222,7 +222,7 @@ impl<'a> Fields<'a> {
                 nodes.push((*key, node));
                 continue;
             }
-            let home = super::sections::home_of(key);
+            let home = problems.home_of.and_then(|home_of| home_of(key));
             let meant = closest(key, known.iter().copied()).filter(|_| home.is_none());
             let help = match (meant, home) {
                 (Some(meant), _) => format!("did you mean `{meant}`?"),

@@ -2,8 +2,8 @@
 
 use oneknob_format::cohort::stays_inside;
 use oneknob_format::records::{
-    Arg, Better, BufferRole, Device, Digest, Dtype, Format, Keep, Kind, Qualification, Stop, Undecided,
-    Verdict,
+    Arg, Better, BufferRole, Device, Digest, Dtype, Format, Keep, Kind, Qualification, Stop,
+    Undecided, Verdict,
 };
 use serde_json::{Value as Json, json};
 

@@ -11,10 +11,11 @@ use serde_json::{Value as Json, json};
 use super::document::Node;
 use super::limits;
 use super::pipes::Pipes;
+use super::placeholder::Use;
 use super::problem::{Problems, Span};
 use super::read::Read;
 use super::scalar::spelling;
-use super::template::{Atom, Part, Template, Use};
+use super::template::{Atom, Part, Template};
 use super::write::Write;
 
 #[derive(Clone, Debug, Default)]

@@ -1,12 +1,14 @@
 //! Every table and key of a manifest. The doc comments are what an editor shows.
 
-use oneknob_format::records::{Keep, 
-    self, Arg, Better, BufferRole, Device, Digest, Dtype, Format, Kind, Qualification, Stop,
+use oneknob_format::records::{
+    self, Arg, Better, BufferRole, Device, Digest, Dtype, Format, Keep, Kind, Qualification, Stop,
     Undecided, Value, Verdict,
 };
 use serde_json::{Value as Json, json};
 
+use super::document::Item;
 use super::document::Node;
+use super::placeholder::Use;
 use super::problem::{At, Problems};
 use super::python::Python;
 use super::read::{Fields, Keys, Map, Read, described, section};
@@ -15,10 +17,11 @@ use super::scalar::{
     Word,
 };
 use super::script::Script;
-use super::shapes::{Helper, Ready, Warmup};
-use super::template::{Template, Use, Varying};
+use super::shapes::Warmup;
+use super::template::{Template, Varying};
 use super::words::Words;
 use super::write::{Write, add_key};
+use toml_edit::Value as Toml;
 
 /// Each value's words are joined with spaces, and no words unset the variable.
 pub type Env = Map<Vec<Template>>;
@@ -425,5 +428,68 @@ impl Rule {
 impl Tool {
     pub fn at(path: &str) -> Tool {
         Tool { path: Some(path.to_owned()), ..Tool::default() }
+    }
+}
+
+/// A command under a key of its own: its words, or a table with the keys of anything that runs.
+#[derive(Clone, Debug)]
+pub struct Helper(pub Run);
+
+impl Read for Helper {
+    fn read(node: &Node, name: &str, problems: &mut Problems) -> Option<Helper> {
+        if let Item::Table(_) = node.item {
+            return Run::read(node, name, problems).map(Helper);
+        }
+        let command = Some(At::read(node, name, problems)?);
+        Some(Helper(Run { command, ..Run::default() }))
+    }
+
+    fn schema() -> Json {
+        json!({ "anyOf": [Words::schema(), Run::schema()] })
+    }
+
+    fn collect<'a>(&'a self, found: &mut Vec<&'a Use>) {
+        self.0.collect(found);
+    }
+}
+
+impl Write for Helper {
+    fn write(&self) -> Option<Toml> {
+        self.0.write()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Ready {
+    Pattern(Varying<Pattern>),
+    Command(Box<Helper>),
+}
+
+impl Read for Ready {
+    fn read(node: &Node, name: &str, problems: &mut Problems) -> Option<Ready> {
+        match node.item {
+            Item::String(_) => Varying::read(node, name, problems).map(Ready::Pattern),
+            _ => Helper::read(node, name, problems).map(Box::new).map(Ready::Command),
+        }
+    }
+
+    fn schema() -> Json {
+        Helper::schema()
+    }
+
+    fn collect<'a>(&'a self, found: &mut Vec<&'a Use>) {
+        match self {
+            Ready::Pattern(pattern) => pattern.collect(found),
+            Ready::Command(command) => command.collect(found),
+        }
+    }
+}
+
+impl Write for Ready {
+    fn write(&self) -> Option<Toml> {
+        match self {
+            Ready::Pattern(pattern) => pattern.write(),
+            Ready::Command(command) => command.write(),
+        }
     }
 }

@@ -5,61 +5,10 @@ use serde_json::{Value as Json, json};
 use toml_edit::Value as Toml;
 
 use super::document::{Item, Node};
-use super::problem::{At, Problems, suggest};
+use super::problem::{Problems, suggest};
 use super::read::{Read, mismatch};
-use super::scalar::{Duration, Pattern};
-use super::sections::Run;
-use super::template::{Use, Varying};
-use super::words::Words;
+use super::scalar::Duration;
 use super::write::{Write, array};
-
-/// A command under a key of its own: its words, or a table with the keys of anything that runs.
-#[derive(Clone, Debug)]
-pub struct Helper(pub Run);
-
-impl Read for Helper {
-    fn read(node: &Node, name: &str, problems: &mut Problems) -> Option<Helper> {
-        if let Item::Table(_) = node.item {
-            return Run::read(node, name, problems).map(Helper);
-        }
-        let command = Some(At::read(node, name, problems)?);
-        Some(Helper(Run { command, ..Run::default() }))
-    }
-
-    fn schema() -> Json {
-        json!({ "anyOf": [Words::schema(), Run::schema()] })
-    }
-
-    fn collect<'a>(&'a self, found: &mut Vec<&'a Use>) {
-        self.0.collect(found);
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Ready {
-    Pattern(Varying<Pattern>),
-    Command(Box<Helper>),
-}
-
-impl Read for Ready {
-    fn read(node: &Node, name: &str, problems: &mut Problems) -> Option<Ready> {
-        match node.item {
-            Item::String(_) => Varying::read(node, name, problems).map(Ready::Pattern),
-            _ => Helper::read(node, name, problems).map(Box::new).map(Ready::Command),
-        }
-    }
-
-    fn schema() -> Json {
-        Helper::schema()
-    }
-
-    fn collect<'a>(&'a self, found: &mut Vec<&'a Use>) {
-        match self {
-            Ready::Pattern(pattern) => pattern.collect(found),
-            Ready::Command(command) => command.collect(found),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Warmup {
@@ -107,21 +56,6 @@ impl Read for records::Order {
     fn schema() -> Json {
         let round = json!({ "type": "array", "items": { "type": "string" } });
         json!({ "anyOf": [{ "enum": ["mirrored", "random", "all"] }, { "type": "array", "items": round }] })
-    }
-}
-
-impl Write for Helper {
-    fn write(&self) -> Option<Toml> {
-        self.0.write()
-    }
-}
-
-impl Write for Ready {
-    fn write(&self) -> Option<Toml> {
-        match self {
-            Ready::Pattern(pattern) => pattern.write(),
-            Ready::Command(command) => command.write(),
-        }
     }
 }
 

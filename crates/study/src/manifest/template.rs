@@ -6,32 +6,11 @@ use std::marker::PhantomData;
 use serde_json::{Value as Json, json};
 
 use super::document::{Item, Node};
+use super::placeholder::{Placeholder, Use};
 use super::problem::{At, Problems, Span, closest};
 use super::read::Read;
 use super::scalar::{Scalar, Word, Written, spelling};
 use super::write::Write;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Placeholder {
-    Knob(String),
-    Case {
-        key: String,
-        field: Option<String>,
-    },
-    Source(String),
-    Step(String),
-    Tool(String),
-    Replica,
-    Home,
-    Port,
-    Output,
-    Baseline,
-    /// Already reported.
-    Invalid,
-}
-
-/// A placeholder where it was written.
-pub type Use = At<Placeholder>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Part {

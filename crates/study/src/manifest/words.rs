@@ -3,10 +3,11 @@
 use serde_json::{Value as Json, json};
 
 use super::document::{Item, Node};
+use super::placeholder::Use;
 use super::problem::Problems;
 use super::read::{Read, mismatch};
 use super::scalar::spelling;
-use super::template::{Atom, Template, Use};
+use super::template::{Atom, Template};
 use super::write::{Write, array};
 
 #[derive(Clone, Debug)]

@@ -10,7 +10,7 @@ use oneknob_format::records::{
 use petgraph::graph::NodeIndex;
 
 use super::arms::Arms;
-use super::tasks::{Cell, FanOut};
+use super::fan_out::{Cell, FanOut};
 use super::values::words_of;
 use crate::manifest::{
     Inside, Manifest, Part, Pattern, Placeholder, Problems, Quoting, Read, Run, Scalar, Script,

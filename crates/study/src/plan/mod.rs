@@ -4,6 +4,7 @@
 
 mod arms;
 mod cases;
+mod fan_out;
 mod fill;
 mod function;
 mod graph;
@@ -96,7 +97,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
     {
         return None;
     }
-    let fan_out = tasks::FanOut::new(&graph, &arms, &cases, replicas, problems)?;
+    let fan_out = fan_out::FanOut::new(&graph, &arms, &cases, replicas, problems)?;
     let mut filler = fill::Filler::new(manifest, &arms, &cases, fan_out, problems);
     plan.tools = filler.tools();
     let setups: Vec<_> = (0..cases.len()).map(|case| filler.cells(case)).collect::<Option<_>>()?;

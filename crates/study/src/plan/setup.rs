@@ -7,9 +7,9 @@ use oneknob_format::records::{
     Subject,
 };
 
+use super::fan_out::Cell;
 use super::fill::Filler;
 use super::keys::kind_of;
-use super::tasks::Cell;
 use crate::manifest::{self, Cpus, Native, Run, Varying, limits, suggest};
 
 /// The setups of a case: in the first replica, in the further ones, and as built.

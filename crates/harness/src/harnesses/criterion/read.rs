@@ -10,9 +10,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::readings::collect::{Collector, Column};
+use crate::readings::file;
 use crate::readings::log::{Log, fixed};
 use crate::readings::number::Number;
-use crate::readings::{Result, find, json, shared_name};
+use crate::readings::{Result, json, shared_name};
 
 const RENAME: &str = "Criterion writes one's results over the other's, so rename one, or give each \
                       binary a case of its own, as with `cargo bench --bench NAME`";
@@ -74,9 +75,10 @@ pub fn joined(files: &[PathBuf]) -> Result<String> {
 pub fn read(files: &[PathBuf], log: &Log, out: &mut Collector) -> Result<()> {
     let (names, samples) = files.split_at(files.len() / 2);
     let benchmarks: Vec<(Benchmark, Sample)> = match files {
-        [joined] => json::documents(&find::load(joined)?, "Criterion")?,
+        [joined] => json::documents(&file::load(joined)?, "Criterion")?,
         _ => {
-            let both = |(name, sample): (&PathBuf, &PathBuf)| Ok((document(name)?, document(sample)?));
+            let both =
+                |(name, sample): (&PathBuf, &PathBuf)| Ok((document(name)?, document(sample)?));
             names.iter().zip(samples).map(both).collect::<Result<_>>()?
         }
     };
@@ -136,6 +138,6 @@ fn check_whole(titles: &HashSet<String>, log: &Log) -> Result<()> {
 }
 
 fn document<T: DeserializeOwned>(file: &Path) -> Result<T> {
-    let mut documents = json::documents(&find::load(file)?, "Criterion")?;
+    let mut documents = json::documents(&file::load(file)?, "Criterion")?;
     documents.pop().ok_or_else(|| "Criterion left an empty file".into())
 }

@@ -12,9 +12,10 @@ use serde::de::{self, MapAccess, Visitor};
 use serde_json::Value;
 
 use crate::readings::collect::{Collector, Column};
+use crate::readings::file;
 use crate::readings::log::{Log, fixed};
 use crate::readings::number::Number;
-use crate::readings::{Result, find, json, overwritten, shared_name};
+use crate::readings::{Result, json, overwritten, shared_name};
 
 /// The fields of a row that are no measurements. All its other numbers are counters.
 const BOOKKEEPING: [&str; 7] = [
@@ -107,7 +108,7 @@ impl Row {
 }
 
 pub fn read(files: &[PathBuf], log: &Log, out: &mut Collector) -> Result<()> {
-    let load = |file: &PathBuf| json::documents(&find::load(file)?, "Google Benchmark");
+    let load = |file: &PathBuf| json::documents(&file::load(file)?, "Google Benchmark");
     let files: Vec<Vec<Report>> = files.iter().map(load).collect::<Result<_>>()?;
     let reports = Vec::from_iter(files.iter().flatten());
     if let Some(row) = reports.iter().flat_map(|it| &it.benchmarks).find(|row| row.error_occurred) {

@@ -7,9 +7,10 @@ use oneknob_format::text::quote;
 use serde::Deserialize;
 
 use crate::readings::collect::{Collector, Column};
+use crate::readings::file;
 use crate::readings::log::{Log, fixed};
 use crate::readings::number::Number;
-use crate::readings::{Result, find, json, overwritten, shared_name};
+use crate::readings::{Result, json, overwritten, shared_name};
 
 #[derive(Deserialize)]
 struct Report {
@@ -35,7 +36,7 @@ struct Stats {
 pub fn read(files: &[PathBuf], log: &Log, out: &mut Collector) -> Result<()> {
     let mut reports: Vec<Report> = Vec::new();
     for file in files {
-        reports.extend(json::documents(&find::load(file)?, "pytest-benchmark")?);
+        reports.extend(json::documents(&file::load(file)?, "pytest-benchmark")?);
     }
     let runs = log.count(fixed!(r"^Legend:\s+Outliers: "));
     let runs = runs.max(log.count(fixed!(r"^Wrote benchmark data in: ")));

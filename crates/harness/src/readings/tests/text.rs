@@ -1,6 +1,7 @@
 //! `lines` and `regex`.
 
 use super::*;
+use crate::readings::file;
 
 #[test]
 fn lines_give_samples_by_metric_and_benchmark() {
@@ -43,7 +44,7 @@ fn too_much_is_refused_with_the_limit() {
     let run = Run::of(Format::Lines);
     refused(run.reports("1\n".repeat(collect::MAX_READINGS + 1)), "more than 5000000 readings");
     let file = fs::File::create(run.dir.path().join("readings")).unwrap();
-    file.set_len(find::MAX_BYTES + 1).unwrap();
+    file.set_len(file::MAX_BYTES + 1).unwrap();
     refused(run.read(), "256 MiB");
 }
 

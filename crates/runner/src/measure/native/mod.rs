@@ -17,9 +17,9 @@ use oneknob_format::error::{Error, error};
 use oneknob_format::records::{Arg, Entry, Outputs, Setup, Stage, Visit, VisitStatus};
 use oneknob_harness::programs::own_executable;
 
-use super::{Fixture, Occasion, Station, add_cautions, add_outputs, note_ending};
+use super::{Fixture, Measurer, Occasion, add_cautions, add_outputs, note_ending};
 use crate::exec::command::Place;
-use crate::exec::desk::{Extras, Trouble, has_bytes};
+use crate::exec::command_runner::{Extras, Trouble, has_bytes};
 use crate::exec::{Failed, Outcome, environment};
 use crate::sys::launcher::{Exit, Process};
 use job::{JOB, Job, REPORT, Report, TROUBLE};
@@ -37,9 +37,15 @@ pub(super) struct Started<'a> {
 }
 
 impl<'a> Started<'a> {
-    pub fn new(station: &Station, case: &str, setup: &'a Setup, entry: &'a Entry) -> Result<Self> {
-        let library = station.study.surroundings.fill(&entry.library, &station.desk.files.place());
-        let job = resolve::job(station.study, case, entry, &setup.rules, library.into())?;
+    pub fn new(
+        measurer: &Measurer,
+        case: &str,
+        setup: &'a Setup,
+        entry: &'a Entry,
+    ) -> Result<Self> {
+        let library =
+            measurer.study.surroundings.fill(&entry.library, &measurer.runner.files.place());
+        let job = resolve::job(measurer.study, case, entry, &setup.rules, library.into())?;
         Ok(Started { setup, entry, job })
     }
 }
@@ -51,12 +57,12 @@ impl<'a> Fixture<'a> for Started<'a> {
 
     fn visit(
         &mut self,
-        station: &mut Station<'a>,
+        measurer: &mut Measurer<'a>,
         occasion: Occasion,
         visit: &mut Visit,
     ) -> Outcome {
         let Started { setup, entry, job } = &*self;
-        let (study, files) = (station.study, &station.desk.files);
+        let (study, files) = (measurer.study, &measurer.runner.files);
         files.clear()?;
         let dir = files.root.join("worker");
         tree::make_empty(&dir)?;
@@ -77,20 +83,20 @@ impl<'a> Fixture<'a> for Started<'a> {
             add_cautions(visit, environment::outranked(&entry.env, &process));
         }
         let extras = Extras { env: &occasion.env, cpus: &setup.cpus, ..Extras::default() };
-        let exit = station.desk.run_with(&study.as_started(&process), extras, false)?;
+        let exit = measurer.runner.run_with(&study.as_started(&process), extras, false)?;
         note_ending(visit, &exit);
 
         let trouble = match finished(job, &dir, &process, &exit)? {
-            Ok(report) => keep(station, report, visit)?,
+            Ok(report) => keep(measurer, report, visit)?,
             Err(trouble) => Some(trouble),
         };
-        let files = &station.desk.files;
+        let files = &measurer.runner.files;
         let outcome = match trouble {
             Some(trouble) => Err(Failed { trouble, details: files.with_logs(describe(job))? }),
             None => Ok(()),
         };
         for log in [&files.stdout, &files.stderr].into_iter().filter(|log| has_bytes(log)) {
-            visit.logs.push(station.store.log(log)?);
+            visit.logs.push(measurer.store.log(log)?);
         }
         Ok(outcome)
     }
@@ -149,13 +155,13 @@ fn finished(
 }
 
 /// Stores the results and records what the worker saw. Returns its fault, if it found one.
-fn keep(station: &mut Station, mut report: Report, visit: &mut Visit) -> Result<Option<Trouble>> {
+fn keep(measurer: &mut Measurer, mut report: Report, visit: &mut Visit) -> Result<Option<Trouble>> {
     for (batch, files) in std::mem::take(&mut report.results).into_iter().enumerate() {
         let mut outputs = Outputs::default();
         for (name, file) in files {
-            outputs.insert(name.clone(), station.store.output(&file)?);
+            outputs.insert(name.clone(), measurer.store.output(&file)?);
         }
-        add_outputs(station, visit, outputs, batch == 0);
+        add_outputs(measurer, visit, outputs, batch == 0);
     }
     let Some(fault) = report.fault.take() else {
         record(report, visit);

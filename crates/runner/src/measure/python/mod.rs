@@ -15,8 +15,8 @@ use oneknob_format::records::{
 };
 use oneknob_format::text::quantity;
 
-use super::{Fixture, Occasion, Station, add_cautions, add_outputs};
-use crate::exec::desk::Trouble;
+use super::{Fixture, Measurer, Occasion, add_cautions, add_outputs};
+use crate::exec::command_runner::Trouble;
 use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome, environment};
 use protocol::{Fault, Load, Order, Reply, Request};
@@ -38,19 +38,19 @@ pub(super) struct Started<'a> {
 
 impl<'a> Started<'a> {
     pub fn new(
-        station: &mut Station,
+        measurer: &mut Measurer,
         replica: Option<u32>,
         setup: &'a Setup,
         function: &'a Function,
     ) -> Result<Self> {
-        let study = station.study;
+        let study = measurer.study;
         let arm = study.plan.arm_index(&setup.arm).unwrap_or_default();
-        let desk = station.open_desk(&format!("python/{arm}-{}", replica.unwrap_or(0)))?;
-        let shared = match &station.python {
+        let runner = measurer.open_runner(&format!("python/{arm}-{}", replica.unwrap_or(0)))?;
+        let shared = match &measurer.python {
             Some(shared) => shared,
-            None => station.python.insert(worker::unpack(study)?),
+            None => measurer.python.insert(worker::unpack(study)?),
         };
-        let worker = Worker::start(study, shared, desk, setup, function, replica)?;
+        let worker = Worker::start(study, shared, runner, setup, function, replica)?;
         Ok(Started { worker, setup, function, is_loaded: false, latest: None })
     }
 
@@ -109,10 +109,15 @@ impl<'a> Started<'a> {
     }
 
     /// Stores what the checked calls returned.
-    fn keep_results(&mut self, station: &mut Station, reply: &Reply, visit: &mut Visit) -> Outcome {
+    fn keep_results(
+        &mut self,
+        measurer: &mut Measurer,
+        reply: &Reply,
+        visit: &mut Visit,
+    ) -> Outcome {
         for (index, file) in reply.results.iter().enumerate() {
             if let Some(file) = file.as_ref().map(|name| self.worker.files.root.join(name)) {
-                let most = station.study.plan.max_output_bytes.unwrap_or(u64::MAX);
+                let most = measurer.study.plan.max_output_bytes.unwrap_or(u64::MAX);
                 if file.metadata()?.len() > most {
                     let error = error!(
                         "returned more than the limit of {}", quantity(most as f64, "bytes");
@@ -120,11 +125,11 @@ impl<'a> Started<'a> {
                     );
                     return Ok(Err(Trouble::new(VisitStatus::TooMuchOutput, error).into()));
                 }
-                self.latest = Some(station.store.output(&file)?);
+                self.latest = Some(measurer.store.output(&file)?);
             }
             let result = self.latest.context("the interpreter left no result")?;
             add_outputs(
-                station,
+                measurer,
                 visit,
                 Outputs::from_iter([(RESULT.to_owned(), result)]),
                 index == 0,
@@ -146,11 +151,11 @@ impl<'a> Fixture<'a> for Started<'a> {
 
     fn visit(
         &mut self,
-        station: &mut Station<'a>,
+        measurer: &mut Measurer<'a>,
         occasion: Occasion,
         visit: &mut Visit,
     ) -> Outcome {
-        let (study, replay) = (station.study, &station.study.plan.replay);
+        let (study, replay) = (measurer.study, &measurer.study.plan.replay);
         if visit.stage == Stage::Verify {
             study.tools.measured(&self.worker.process.program, &self.worker.process);
             add_cautions(visit, environment::outranked(&self.function.env, &self.worker.process));
@@ -176,7 +181,7 @@ impl<'a> Fixture<'a> for Started<'a> {
             sample_time_ns: replay.sample_time_ns,
             warmup_ns: replay.warmup_ns,
             min_calls: replay.min_calls.unwrap_or(1),
-            unblocked: station.unblocked,
+            unblocked: measurer.unblocked,
         };
         let planned = Duration::from_nanos(replay.sample_time_ns).saturating_mul(replay.samples);
         let planned = planned.saturating_add(Duration::from_nanos(replay.warmup_ns));
@@ -188,9 +193,9 @@ impl<'a> Fixture<'a> for Started<'a> {
         };
         let log = self.worker.files.root.join("log");
         if log.exists() {
-            visit.logs.push(station.store.log(&log)?);
+            visit.logs.push(measurer.store.log(&log)?);
         }
-        let kept = self.keep_results(station, &reply, visit)?;
+        let kept = self.keep_results(measurer, &reply, visit)?;
         record(reply, visit);
         Ok(kept)
     }

@@ -14,8 +14,8 @@ use oneknob_harness::python::WORKER;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::protocol::{Reply, Request};
+use crate::exec::command_runner::{CommandRunner, RunDirs, Trouble};
 use crate::exec::compile_caches;
-use crate::exec::desk::{Desk, DeskFiles, Trouble};
 use crate::exec::study::Study;
 use crate::sys::launcher::{Ending, Launch, Process, Resident};
 use crate::sys::signals;
@@ -24,7 +24,7 @@ pub struct Worker {
     /// Absent once it has ended.
     resident: Option<Resident>,
     pub process: Process,
-    pub files: DeskFiles,
+    pub files: RunDirs,
     requests: File,
     replies: File,
     pub memory: u64,
@@ -42,11 +42,11 @@ pub fn unpack(study: &Study) -> Result<PathBuf> {
 }
 
 impl Worker {
-    /// No other living worker has this `desk`.
+    /// No other living worker has this name.
     pub fn start(
         study: &Study,
         shared: &Path,
-        Desk { launcher, files, .. }: Desk,
+        CommandRunner { launcher, files, .. }: CommandRunner,
         setup: &Setup,
         function: &Function,
         replica: Option<u32>,
@@ -135,7 +135,7 @@ enum Heard {
 }
 
 /// Where a path of the manifest leads.
-pub fn locate(study: &Study, files: &DeskFiles, path: &Text) -> PathBuf {
+pub fn locate(study: &Study, files: &RunDirs, path: &Text) -> PathBuf {
     let surroundings = &study.surroundings;
     let path = privacy::locate(&surroundings.origin, &surroundings.fill(path, &files.place()));
     path.components().collect()
@@ -147,7 +147,7 @@ fn process(
     setup: &Setup,
     function: &Function,
     replica: Option<u32>,
-    files: &DeskFiles,
+    files: &RunDirs,
 ) -> Process {
     let mut env = study.surroundings.environment(&function.env, &files.place());
     let usual: [(&str, OsString); 3] = [

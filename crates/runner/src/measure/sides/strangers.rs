@@ -13,7 +13,7 @@ use oneknob_harness::programs::{is_library, is_machine_code};
 
 use super::compiled::{Traits, is_compiled_source, is_named_after, is_python_extension};
 use super::{Side, Tree, Used, are_alike, is_script, is_test_support};
-use crate::exec::sight::Stamp;
+use crate::exec::hashed_files::Stamp;
 use crate::exec::study::Study;
 
 pub(super) struct Search<'s> {

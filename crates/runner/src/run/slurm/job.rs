@@ -18,8 +18,8 @@ use crate::capture::run_steps;
 use crate::exec::ledger::Ledger;
 use crate::exec::progress::Progress;
 use crate::exec::study::Study;
-use crate::exec::toolbox;
-use crate::measure::Station;
+use crate::exec::versions;
+use crate::measure::Measurer;
 use crate::replay::journal::Journal;
 use crate::replay::{time_cases, verify_cases};
 use crate::sys::{host, signals};
@@ -92,7 +92,7 @@ fn open(cohort: Cohort, batch: &Batch, dir: &Path, placement: Placement) -> Resu
 
 fn work(study: &Study, batch: &Batch, items: &[Item], dir: &Path) -> Result<()> {
     let plan = &study.plan;
-    toolbox::declare(study)?;
+    versions::declare(study)?;
     if !study.ledger.failures().is_empty() {
         return Ok(());
     }
@@ -108,13 +108,13 @@ fn work(study: &Study, batch: &Batch, items: &[Item], dir: &Path) -> Result<()> 
     let is_timed = batch.order.kind == Kind::Replay;
     let schedule: Option<Schedule> =
         is_timed.then(|| await_json(&study.cohort.path(cohort::SCHEDULE))).transpose()?;
-    let mut station = Station::open(study)?;
+    let mut measurer = Measurer::open(study)?;
     let cases = Vec::from_iter(items.iter().map(|item| item.index));
     let visited = match &schedule {
-        Some(schedule) => time_cases(&mut station, &mut journal, schedule, &cases),
-        None => verify_cases(&mut station, &mut journal, &cases),
+        Some(schedule) => time_cases(&mut measurer, &mut journal, schedule, &cases),
+        None => verify_cases(&mut measurer, &mut journal, &cases),
     };
-    let visited = visited.and_then(|()| station.stop());
+    let visited = visited.and_then(|()| measurer.stop());
     journal.sync().and(visited)
 }
 

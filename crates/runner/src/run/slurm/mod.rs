@@ -20,7 +20,7 @@ use oneknob_study::analysis::judge::Judge;
 use oneknob_study::analysis::schedule::round_ns;
 
 use super::Executor;
-use crate::capture::reuse::Donor;
+use crate::capture::reuse::EarlierCohort;
 use crate::capture::{commit, reuse_step};
 use crate::exec::study::Study;
 use crate::replay::journal::Journal;
@@ -155,7 +155,7 @@ impl Executor for Slurm<'_> {
         Ok(())
     }
 
-    fn steps(&mut self, tasks: &[&Task], donor: Option<&Donor>) -> Result<()> {
+    fn steps(&mut self, tasks: &[&Task], earlier: Option<&EarlierCohort>) -> Result<()> {
         let (study, planned) = (self.study, &self.study.plan.tasks);
         let indices: HashMap<&TaskId, usize> =
             planned.iter().enumerate().map(|(index, task)| (&task.id, index)).collect();
@@ -163,7 +163,7 @@ impl Executor for Slurm<'_> {
         let mut ready = VecDeque::from(graph.roots());
         loop {
             while let Some(task) = ready.pop_front() {
-                let reused = donor.map(|donor| reuse_step(study, donor, task)).transpose()?;
+                let reused = earlier.map(|earlier| reuse_step(study, earlier, task)).transpose()?;
                 if let Some(reused) = reused.flatten() {
                     commit(study, vec![reused])?;
                     ready.extend(graph.release(&task.id));

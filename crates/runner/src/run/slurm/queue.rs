@@ -332,7 +332,7 @@ impl<'a> Queue<'a> {
 }
 
 impl Drop for Queue<'_> {
-    /// Only a user's wish to stop cancels the jobs. They outlast a dropped connection.
+    /// Only a user's request to stop cancels the jobs. They outlast a dropped connection.
     fn drop(&mut self) {
         match signals::check() {
             Err(Interrupted(signal)) if signal != libc::SIGHUP => self.cancel(false),

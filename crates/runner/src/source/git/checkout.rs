@@ -16,7 +16,7 @@ use super::commit::{EXECUTABLE, Entry, LINK};
 use super::repository::Repository;
 use super::{Export, Form, records};
 use crate::source::path::copy;
-use crate::source::{Places, child};
+use crate::source::{SourceDirs, child};
 
 /// These keep git from writing beside the user's index, from running hooks, and from leaving files
 /// out. Git LFS would download and store, so its pointers are resolved later.
@@ -117,7 +117,7 @@ impl Export<'_> {
 
 impl<'a> Staging<'a> {
     fn of(
-        places: &Places,
+        places: &SourceDirs,
         repository: &'a Repository,
         index: &[u8],
         entries: &[Entry],

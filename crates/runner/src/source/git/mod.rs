@@ -2,6 +2,7 @@
 
 mod checkout;
 mod commit;
+mod fetch;
 mod promisor;
 mod remote;
 pub mod repository;
@@ -19,8 +20,9 @@ use oneknob_format::records::{Edits, Pinned};
 
 use super::once::OncePerKey;
 use super::writer::{TreeWriter, Written};
-use super::{Exported, Places, child, credentials, lfs, some_of};
-use remote::{Remote, Remotes};
+use super::{Exported, SourceDirs, child, credentials, lfs, some_of};
+use fetch::Remotes;
+use remote::Remote;
 use repository::Repository;
 
 /// The revision that stands for the files on the disk.
@@ -64,7 +66,7 @@ pub enum Hash {
 }
 
 /// A new repository in the scratch directory.
-pub fn init_bare(places: &Places, hash: Hash) -> Result<PathBuf> {
+pub fn init_bare(places: &SourceDirs, hash: Hash) -> Result<PathBuf> {
     let dir = places.fresh_dir()?;
     let name = match hash {
         Hash::Sha1 => "sha1",
@@ -103,7 +105,7 @@ enum Form {
 
 /// One export in the making.
 struct Export<'a> {
-    places: &'a Places,
+    places: &'a SourceDirs,
     remotes: &'a Remotes,
     form: Form,
     writer: TreeWriter<'a>,
@@ -122,14 +124,14 @@ struct Export<'a> {
 }
 
 impl Repositories {
-    pub fn expect(&mut self, places: &Places, location: &str, rev: &str) {
+    pub fn expect(&mut self, places: &SourceDirs, location: &str, rev: &str) {
         if let Ok(dir) = places.locate(location).canonicalize() {
             self.revisions.entry(dir).or_default().insert(rev.to_owned());
         }
     }
 
     /// Revisions of a checkout that are compared must be what its user builds and runs.
-    fn form(&self, places: &Places, location: &str) -> Form {
+    fn form(&self, places: &SourceDirs, location: &str) -> Form {
         let Ok(own) = places.locate(location).canonicalize() else { return Form::Stored };
         if self.revisions.iter().any(|(dir, revs)| own.starts_with(dir) && revs.contains(WORKTREE))
         {
@@ -145,7 +147,7 @@ impl Repositories {
         self.commits.first((location.to_owned(), rev.to_owned()), commit.to_owned());
     }
 
-    pub fn commit(&self, places: &Places, location: &str, rev: &str) -> Result<String> {
+    pub fn commit(&self, places: &SourceDirs, location: &str, rev: &str) -> Result<String> {
         self.commits.get((location.to_owned(), rev.to_owned()), || {
             match Remote::named(places, location) {
                 Some(remote) => Ok(self.remotes.fetch(places, &remote, rev)?.1),
@@ -156,7 +158,7 @@ impl Repositories {
 
     pub fn export(
         &self,
-        places: &Places,
+        places: &SourceDirs,
         location: &str,
         rev: &str,
         dest: &Path,
@@ -204,7 +206,7 @@ impl Repositories {
         export.finish(dest, &repository, Some(commit))
     }
 
-    fn local(&self, places: &Places, location: &str) -> Result<Repository> {
+    fn local(&self, places: &SourceDirs, location: &str) -> Result<Repository> {
         let dir = places.locate(location);
         if !dir.is_dir() {
             fail!(

@@ -8,11 +8,11 @@ use oneknob_format::error::{Error, Interrupted};
 use super::records;
 use super::remote::connect;
 use super::repository::Repository;
-use crate::source::Places;
+use crate::source::SourceDirs;
 
 /// Fetches all that `tree` lacks at once, as a checkout would. Asked for one object after another,
 /// git would make a connection and a pack for each.
-pub fn fetch_missing(places: &Places, repository: &Repository, tree: &str) -> Result<()> {
+pub fn fetch_missing(places: &SourceDirs, repository: &Repository, tree: &str) -> Result<()> {
     let mut outcome = Ok(());
     for remote in promisors(repository) {
         let listing = repository.ask(&["rev-list", "--objects", "--missing=print", tree, "--"])?;

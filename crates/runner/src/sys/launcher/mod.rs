@@ -10,6 +10,7 @@ mod small;
 mod spawn;
 mod sweep;
 mod tether;
+mod wait;
 mod wire;
 
 pub use resident::Resident;
@@ -206,3 +207,6 @@ impl Drop for Launcher {
         let _ = self.child.wait();
     }
 }
+
+/// The children of the calling thread.
+pub(super) const CHILDREN: &str = "/proc/thread-self/children";

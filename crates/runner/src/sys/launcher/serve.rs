@@ -3,10 +3,10 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::mem::{ManuallyDrop, zeroed};
+use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
@@ -14,14 +14,10 @@ use rustix::fs::{Mode, OFlags};
 use super::spawn::{self, Child};
 use super::sweep::{self, Reaper};
 use super::tether::Tethers;
+use super::wait::{SOCKET, TOLD_TO_STOP, Woken, catch_signals, errno, pause};
 use super::wire::{self, Request};
 use super::{ARGUMENT, Ending, Exit, await_bytes};
-use crate::sys::signals::is_ignored;
 use crate::sys::usage::cpu_ns;
-
-/// The runner's socket, and its lifeline.
-const SOCKET: i32 = 0;
-const LIFELINE: i32 = 1;
 
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
@@ -31,8 +27,6 @@ const TICK: Duration = Duration::from_millis(50);
 
 /// How much is kept of output that passed the limit.
 const SAMPLE_BYTES: u64 = 64 << 10;
-
-static TOLD_TO_STOP: AtomicBool = AtomicBool::new(false);
 
 /// Becomes the launcher, never to return, if this process was started as one.
 pub fn serve_if_asked() {
@@ -65,35 +59,6 @@ pub fn serve_if_asked() {
         }
         Reaper::default().kill_all(None);
         libc::_exit(0);
-    }
-}
-
-pub(super) fn errno() -> i32 {
-    io::Error::last_os_error().raw_os_error().unwrap_or(0)
-}
-
-/// The signals stay blocked but during [`pause`], so that none can slip in before a wait.
-fn catch_signals() {
-    extern "C" fn wake(signal: i32) {
-        TOLD_TO_STOP.fetch_or(signal != libc::SIGCHLD, Ordering::Relaxed);
-    }
-    extern "C" fn overlook(_: i32) {}
-    // SAFETY: the structs are plain data, and the handler only touches an atomic.
-    unsafe {
-        let mut blocked = zeroed();
-        libc::sigemptyset(&mut blocked);
-        for signal in [libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP] {
-            let mut action: libc::sigaction = zeroed();
-            action.sa_sigaction = wake as *const () as usize;
-            action.sa_flags = libc::SA_NOCLDSTOP;
-            libc::sigaction(signal, &action, null_mut());
-            libc::sigaddset(&mut blocked, signal);
-        }
-        libc::sigprocmask(libc::SIG_SETMASK, &blocked, null_mut());
-        // A command would go on ignoring what is ignored here, but it loses a handler.
-        for signal in (1..=64).filter(|signal| is_ignored(*signal)) {
-            libc::signal(signal, overlook as *const () as usize);
-        }
     }
 }
 
@@ -213,34 +178,5 @@ fn cut_short(request: &Request) {
         let opened = rustix::fs::open(log, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
         let kept = SAMPLE_BYTES.min(request.max_output);
         let _ = opened.and_then(|log| rustix::fs::ftruncate(log, kept));
-    }
-}
-
-#[derive(PartialEq)]
-pub(super) enum Woken {
-    Signal,
-    /// It spoke, was told to stop or died.
-    Runner,
-    Time,
-}
-
-/// Sleeps until a signal comes or `deadline` passes, or with `listen` until the runner stirs.
-pub(super) fn pause(deadline: Instant, listen: bool) -> Woken {
-    let left = deadline.saturating_duration_since(Instant::now());
-    // SAFETY: the sets and the time are plain data that outlive the call.
-    unsafe {
-        let mut time: libc::timespec = zeroed();
-        (time.tv_sec, time.tv_nsec) = (left.as_secs() as _, left.subsec_nanos() as _);
-        let (mut readable, mut unblocked) = (zeroed(), zeroed());
-        libc::sigemptyset(&mut unblocked);
-        if listen {
-            libc::FD_SET(SOCKET, &mut readable);
-            libc::FD_SET(LIFELINE, &mut readable);
-        }
-        match libc::pselect(2, &mut readable, null_mut(), null_mut(), &time, &unblocked) {
-            ..0 => Woken::Signal,
-            0 => Woken::Time,
-            1.. => Woken::Runner,
-        }
     }
 }

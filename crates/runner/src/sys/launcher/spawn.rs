@@ -17,7 +17,7 @@ pub struct Child {
     pub pid: i32,
     pub started: Instant,
     pub counters: Vec<Counter>,
-    /// Held so that the cost of the last close falls outside the timed interval.
+    /// OpenCohort so that the cost of the last close falls outside the timed interval.
     pub streams: [OwnedFd; 3],
 }
 
@@ -60,7 +60,7 @@ fn spawn(request: &Request, streams: &[OwnedFd; 3]) -> Result<(i32, Instant), i3
     use std::sync::atomic::AtomicI32;
     use std::sync::atomic::Ordering::SeqCst;
 
-    use super::serve::errno;
+    use super::wait::errno;
 
     struct Start {
         program: *const c_char,

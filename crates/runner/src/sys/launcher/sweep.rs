@@ -8,9 +8,9 @@ use std::io::{self, Seek};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::serve::{errno, pause};
+use super::CHILDREN;
+use super::wait::{errno, pause};
 use crate::sys::usage::nanoseconds;
-use crate::sys::watch::CHILDREN;
 
 /// The kernel's list of our children. It is opened beforehand, since a watched launcher can open
 /// nothing once its runner has died.

@@ -10,7 +10,6 @@ use std::{fs, io};
 use libc::{c_long, seccomp_notif};
 use oneknob_harness::programs::is_program;
 
-use super::seccomp::ARCHITECTURE;
 use super::{Log, Package, Reader};
 use crate::sys::disk;
 
@@ -194,3 +193,10 @@ fn is_privileged(program: &Path) -> bool {
         || file.mode() & libc::S_ISGID != 0 && file.gid() != getegid().as_raw()
         || !geteuid().is_root() && has_capabilities()
 }
+
+/// `AUDIT_ARCH_*`: the ELF machine, with the bits for 64-bit and little-endian.
+pub(super) const ARCHITECTURE: Option<u32> = match () {
+    () if cfg!(target_arch = "x86_64") => Some(0xC000_003E),
+    () if cfg!(target_arch = "aarch64") => Some(0xC000_00B7),
+    () => None,
+};

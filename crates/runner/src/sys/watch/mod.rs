@@ -19,10 +19,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 
-use super::launcher::Launcher;
-
-/// Without this, a launcher has to open files to find its children, which it cannot do unanswered.
-pub(super) const CHILDREN: &str = "/proc/thread-self/children";
+use super::launcher::{CHILDREN, Launcher};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
@@ -112,6 +109,7 @@ impl Watch {
     /// A launcher whose commands are watched. It must be dropped before its watch.
     pub fn launcher(alive: &Path, depth: Depth) -> Result<(Launcher, Watch)> {
         if depth != Depth::Programs {
+            // Without it, a launcher has to open files to find its children, which it cannot do unanswered.
             std::fs::metadata(CHILDREN).context(CHILDREN)?;
         }
         let (ended, end) = io::pipe()?;

@@ -8,15 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use libc::{c_long, seccomp_data, seccomp_notif, sock_filter};
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::calls::ARCHITECTURE;
 use super::calls::{OPENS, REMOVES, STARTS, TESTS, TESTS_AT};
 use super::{Depth, Log};
-
-/// `AUDIT_ARCH_*`: the ELF machine, with the bits for 64-bit and little-endian.
-pub(super) const ARCHITECTURE: Option<u32> = match () {
-    () if cfg!(target_arch = "x86_64") => Some(0xC000_003E),
-    () if cfg!(target_arch = "aarch64") => Some(0xC000_00B7),
-    () => None,
-};
 
 /// `execve` for the 32-bit programs of both architectures.
 const NARROW_EXECVE: u32 = 11;

@@ -3,13 +3,8 @@
 
 use std::ffi::c_void;
 
+use super::near::{Loop, Words};
 use crate::measure::native::job::MOST_ARGS;
-
-/// Pointers and 64-bit integers are passed alike.
-type Words = [usize; MOST_ARGS];
-
-/// Calls a function so many times, with as many of the words as the loop was made for.
-pub type Loop = unsafe extern "C" fn(*const c_void, &Words, u64);
 
 /// A function with its arguments.
 pub struct Bound {

@@ -35,11 +35,11 @@ impl Region {
         let bytes = isize::try_from(bytes).map_err(|_| io::ErrorKind::OutOfMemory)? as usize;
         let lead = stagger(slot) + GUARD_BYTES;
         let body = (lead + bytes + GUARD_BYTES).next_multiple_of(FENCE);
-        let wish = without_provenance_mut((FIRST_ADDRESS + slot as u64 * SLOT_STRIDE) as usize);
+        let flags = without_provenance_mut((FIRST_ADDRESS + slot as u64 * SLOT_STRIDE) as usize);
         // SAFETY: without MAP_FIXED the mapping is fresh, and every offset lies inside it.
         let payload = unsafe {
             let all =
-                mmap_anonymous(wish, body + 2 * FENCE, ProtFlags::empty(), MapFlags::PRIVATE)?;
+                mmap_anonymous(flags, body + 2 * FENCE, ProtFlags::empty(), MapFlags::PRIVATE)?;
             mprotect(all.byte_add(FENCE), body, MprotectFlags::READ | MprotectFlags::WRITE)?;
             all.cast::<u8>().add(FENCE + lead)
         };

@@ -5,9 +5,8 @@
 
 use std::ffi::c_void;
 
+use crate::measure::native::job::MOST_ARGS;
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect};
-
-use super::calls::Loop;
 
 /// A loop for this many arguments, unless the system forbids new executable memory.
 pub fn place(words: usize) -> Option<Loop> {
@@ -86,3 +85,9 @@ fn code<const WORDS: usize>() -> &'static [u8] {
         std::slice::from_raw_parts(start, end.addr() - start.addr())
     }
 }
+
+/// Calls a function so many times, with as many of the words as the loop was made for.
+pub type Loop = unsafe extern "C" fn(*const c_void, &Words, u64);
+
+/// Pointers and 64-bit integers are passed alike.
+pub type Words = [usize; MOST_ARGS];

@@ -31,7 +31,7 @@ impl From<Fault> for Stop {
 }
 
 pub fn perform(job: &Job, dir: &Path) -> io::Result<Report> {
-    let mut visit = match Visit::prepare(job, dir) {
+    let mut visit = match Session::prepare(job, dir) {
         Ok(visit) => visit,
         Err(fault) => return Ok(Report { fault: Some(fault), ..Report::default() }),
     };
@@ -40,7 +40,7 @@ pub fn perform(job: &Job, dir: &Path) -> io::Result<Report> {
         Err(Stop::Fault(fault)) => visit.report.fault = Some(fault),
         Err(Stop::Io(error)) => return Err(error),
     }
-    let Visit { mut buffers, meter, calls, first_results, mut report, .. } = visit;
+    let Session { mut buffers, meter, calls, first_results, mut report, .. } = visit;
     report.results.insert(0, save(job, dir, 0, &first_results)?);
     let buffers =
         buffers.iter_mut().map(|buffer| (buffer.name.to_owned(), buffer.seen())).collect();
@@ -49,7 +49,7 @@ pub fn perform(job: &Job, dir: &Path) -> io::Result<Report> {
     Ok(Report { seen: Some(seen), ..report })
 }
 
-struct Visit<'a> {
+struct Session<'a> {
     job: &'a Job,
     dir: &'a Path,
     entry: Bound,
@@ -62,10 +62,10 @@ struct Visit<'a> {
     report: Report,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> Session<'a> {
     /// The library comes last: the threads that it starts are then counted, and the memory that it
     /// takes cannot move the buffers.
-    fn prepare(job: &'a Job, dir: &'a Path) -> Result<Visit<'a>, Fault> {
+    fn prepare(job: &'a Job, dir: &'a Path) -> Result<Session<'a>, Fault> {
         let meter = Meter::new(&job.metrics)?;
         let mut buffers = Vec::new();
         for (name, spec) in &job.buffers {
@@ -84,7 +84,7 @@ impl<'a> Visit<'a> {
         // SAFETY: the manifest vouches for the signature. If it is wrong, only this process suffers.
         let entry = unsafe { Bound::new(function, &words.collect::<Vec<_>>()) };
         let (cuda, first_results, report) = Default::default();
-        Ok(Visit { job, dir, entry, cuda, buffers, meter, calls: 0, first_results, report })
+        Ok(Session { job, dir, entry, cuda, buffers, meter, calls: 0, first_results, report })
     }
 
     fn run(&mut self) -> Result<(), Stop> {

@@ -33,7 +33,7 @@ impl Stamp {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct HashedFile {
     /// Of a file's bytes, or of a directory's names. Nothing if there is neither to read.
     pub sha256: Option<Digest>,
     /// Absent if the file was so new that a further write might not have changed it.
@@ -41,24 +41,24 @@ pub struct Sighting {
 }
 
 #[derive(Default)]
-pub struct Sights(Mutex<HashMap<PathBuf, Sighting>>);
+pub struct HashedFiles(Mutex<HashMap<PathBuf, HashedFile>>);
 
-impl Sights {
-    fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, Sighting>> {
+impl HashedFiles {
+    fn known(&self) -> MutexGuard<'_, HashMap<PathBuf, HashedFile>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// What is at `path` now. `before` is what an earlier run saw there.
-    pub fn look(&self, path: &Path, before: Option<Sighting>) -> Sighting {
-        let Ok(found) = path.metadata() else { return Sighting::default() };
+    pub fn look(&self, path: &Path, before: Option<HashedFile>) -> HashedFile {
+        let Ok(found) = path.metadata() else { return HashedFile::default() };
         let stamp = Stamp::of(&found);
         let mut earlier = self.known().get(path).copied().into_iter().chain(before);
-        let sighting = earlier.find(|it| it.stamp == Some(stamp)).unwrap_or_else(|| {
+        let hashed = earlier.find(|it| it.stamp == Some(stamp)).unwrap_or_else(|| {
             let is_settled = stamp.changed().elapsed().is_ok_and(|age| age > TICK);
-            Sighting { sha256: contents(path, &found), stamp: is_settled.then_some(stamp) }
+            HashedFile { sha256: contents(path, &found), stamp: is_settled.then_some(stamp) }
         });
-        self.known().insert(path.to_owned(), sighting);
-        sighting
+        self.known().insert(path.to_owned(), hashed);
+        hashed
     }
 }
 

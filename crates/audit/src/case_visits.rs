@@ -20,7 +20,7 @@ use super::{counters, native, python, samples};
 /// The drills need the timed visits of so many rounds.
 const OPENING_ROUNDS: usize = 2;
 
-pub struct Course<'a> {
+pub struct CaseVisits<'a> {
     evidence: &'a Evidence,
     pub index: usize,
     pub case: &'a Case,
@@ -72,12 +72,12 @@ pub fn room_for<T>(schedule: &CaseSchedule) -> Vec<T> {
     Vec::with_capacity(schedule.rounds.len().min(64))
 }
 
-impl<'a> Course<'a> {
+impl<'a> CaseVisits<'a> {
     pub fn new(evidence: &'a Evidence, index: usize) -> Self {
         let case = &evidence.plan.cases[index];
         let mut rules = case.all_setups().flat_map(|setup| setup.rules.iter());
         let waits = rules.any(|rule| matches!(rule.against, Against::SameRound(_)));
-        Course {
+        CaseVisits {
             evidence,
             index,
             case,

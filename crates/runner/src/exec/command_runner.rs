@@ -23,14 +23,14 @@ use crate::sys::{disk, perf};
 const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 20;
 
-pub struct Desk {
+pub struct CommandRunner {
     pub launcher: Launcher,
-    pub files: DeskFiles,
+    pub files: RunDirs,
     /// The heads of pipes that have failed and are not yet told of, with their exit codes.
     failed_heads: Vec<(String, i32)>,
 }
 
-pub struct DeskFiles {
+pub struct RunDirs {
     /// Holds the rest, and whatever else its user needs.
     pub root: PathBuf,
     /// The fresh directory that a command runs in.
@@ -52,17 +52,21 @@ pub struct Extras<'a> {
     pub outputs: &'a [PathBuf],
 }
 
-impl Desk {
-    /// No two desks of one name may be in use at once.
-    pub fn open(study: &Study, name: &str) -> Result<Desk> {
+impl CommandRunner {
+    /// No two runners of one name may be in use at once.
+    pub fn open(study: &Study, name: &str) -> Result<CommandRunner> {
         let root = study.work.join(name);
         tree::make_empty(&root)?;
         let [cwd, tmp, stdout, stderr] =
             ["cwd", "tmp", "stdout", "stderr"].map(|name| root.join(name));
         let max_output = study.plan.max_output_bytes.unwrap_or(u64::MAX);
-        let files = DeskFiles { root, cwd, tmp, stdout, stderr, max_output };
+        let files = RunDirs { root, cwd, tmp, stdout, stderr, max_output };
         files.clear()?;
-        Ok(Desk { launcher: Launcher::start(&study.alive())?, files, failed_heads: Vec::new() })
+        Ok(CommandRunner {
+            launcher: Launcher::start(&study.alive())?,
+            files,
+            failed_heads: Vec::new(),
+        })
     }
 
     /// Runs a process with nothing on stdin, and returns what went wrong, if anything did.
@@ -71,7 +75,7 @@ impl Desk {
         Ok((exit, Trouble::with(process, &exit, &[0])))
     }
 
-    /// With `watch`, which slows it a little, [`Desk::cautions`] then tells what failed in its pipes.
+    /// With `watch`, which slows it a little, [`CommandRunner::cautions`] then tells what failed in its pipes.
     pub fn run_with(&mut self, process: &Process, extras: Extras, watch: bool) -> Result<Exit> {
         let watched = watch.then(|| Watched::new(process, self.files.root.join("pipes"))).flatten();
         let process = watched.as_ref().map_or(process, |watched| &watched.process);
@@ -103,7 +107,7 @@ impl Desk {
     }
 }
 
-impl DeskFiles {
+impl RunDirs {
     pub fn place(&self) -> Place<'_> {
         Place { dir: &self.cwd, tmp: &self.tmp, port: None, judged: None }
     }

@@ -3,49 +3,23 @@
 
 use std::collections::BTreeMap;
 
-use oneknob_format::records::{
-    ArmRole, Better, Comparison, Interaction, Look, Pair, Series, Square, Stop, Verdict,
-};
+use oneknob_format::records::{ArmRole, Comparison, Interaction, Pair, Square, Stop, Verdict};
 
 use super::arithmetic::{Ranks, Walsh, spread};
-use super::course::Course;
+use super::case_visits::CaseVisits;
 use super::evidence::Evidence;
 use super::findings::{Checked, demand, wrong};
+use super::gates;
+use super::schedule::ranked_pairs;
 use super::schedule::{pairs_with, rounds_per_block, squares_with};
+use super::series::SeriesView;
 use super::totals::{self, Totals};
-use super::{gates, groups};
 
-pub struct Reckoner<'a> {
+pub struct Recomputer<'a> {
     pub evidence: &'a Evidence,
     /// The pairs that share the error rate of the rankings.
     pub ranked_pairs: u64,
     ranks: Ranks,
-}
-
-/// One series of a case at a look, and how many intervals share that look's error rate.
-#[derive(Clone, Copy)]
-pub struct Sight<'c> {
-    pub course: &'c Course<'c>,
-    pub index: usize,
-    pub look: Option<Look>,
-    pub m: u64,
-}
-
-impl<'c> Sight<'c> {
-    pub fn series(&self) -> &'c Series {
-        &self.course.schedule.series[self.index]
-    }
-
-    /// An arm's value in each round up to the look.
-    pub fn values(&self, arm: &str) -> &'c [f64] {
-        let all = self.course.values(self.index, arm);
-        &all[..all.len().min(self.look.map_or(0, |look| look.rounds as usize))]
-    }
-
-    /// 1 where a rise is a loss, and else -1.
-    pub fn sign(&self) -> f64 {
-        if self.series().better == Better::Lower { 1.0 } else { -1.0 }
-    }
 }
 
 /// The centre of some values, its interval, and its one-sided bounds.
@@ -55,16 +29,17 @@ pub struct Located {
     bounds: Option<[f64; 2]>,
 }
 
-impl<'a> Reckoner<'a> {
+impl<'a> Recomputer<'a> {
     pub fn new(evidence: &'a Evidence) -> Self {
-        Reckoner { evidence, ranked_pairs: groups::family(evidence), ranks: Ranks::default() }
+        Recomputer { evidence, ranked_pairs: ranked_pairs(evidence), ranks: Ranks::default() }
     }
 
     /// Each series of a case at the look where it ended.
-    pub fn endings<'c>(&mut self, course: &'c Course<'c>) -> Checked<Vec<Sight<'c>>> {
+    pub fn endings<'c>(&mut self, course: &'c CaseVisits<'c>) -> Checked<Vec<SeriesView<'c>>> {
         let (looks, m) = (&course.schedule.looks, self.evidence.schedule.m);
         let all = 0..course.schedule.series.len();
-        let mut sights = Vec::from_iter(all.map(|index| Sight { course, index, look: None, m }));
+        let mut sights =
+            Vec::from_iter(all.map(|index| SeriesView { course, index, look: None, m }));
         if looks.is_empty() || !course.failures.is_empty() || self.evidence.ledger.is_void() {
             return Ok(sights);
         }
@@ -97,24 +72,24 @@ impl<'a> Reckoner<'a> {
         Ok(sights)
     }
 
-    fn is_settled(&mut self, sight: Sight, only_controls: bool) -> bool {
-        let (plan, series) = (&self.evidence.plan, sight.series());
+    fn is_settled(&mut self, view: SeriesView, only_controls: bool) -> bool {
+        let (plan, series) = (&self.evidence.plan, view.series());
         let rules = self.evidence.results.rules;
         let mut awaited =
             pairs_with(plan, series).filter(|it| only_controls || it.role != ArmRole::Control);
         !series.compared
             || awaited.all(|pair| {
-                let row = self.compare(sight, pair);
+                let row = self.compare(view, pair);
                 gates::lets_stop(plan, &row)
                     && (rules < 3 || gates::has_run_enough(plan, series, &row))
             }) && squares_with(plan, series)
-                .all(|square| self.interact(sight, square).verdict != Verdict::Inconclusive)
+                .all(|square| self.interact(view, square).verdict != Verdict::Inconclusive)
     }
 
-    pub fn compare(&mut self, sight: Sight, pair: &Pair) -> Comparison {
+    pub fn compare(&mut self, view: SeriesView, pair: &Pair) -> Comparison {
         let Evidence { plan, results, .. } = self.evidence;
-        let mut row = Comparison::failed(plan, &sight.course.case.id, sight.series(), pair);
-        let basis = sight.look.map(|_| self.fill(&mut row, sight));
+        let mut row = Comparison::failed(plan, &view.course.case.id, view.series(), pair);
+        let basis = view.look.map(|_| self.fill(&mut row, view));
         if results.rules > 1 && pair.role == ArmRole::Variant {
             row.gate = gates::state(&plan.analysis, &row);
         }
@@ -123,34 +98,33 @@ impl<'a> Reckoner<'a> {
         }
         if let Some(basis) = basis.filter(|_| results.rules > 1 || row.estimate.is_some()) {
             let apart = self.replicas_lie_apart(&basis);
-            gates::advise(plan, sight.m, apart, &mut row);
+            gates::advise(plan, view.m, apart, &mut row);
         }
         row
     }
 
     /// Returns what was located: each round's logarithm of the ratio, or else its difference.
-    fn fill(&mut self, row: &mut Comparison, sight: Sight) -> Vec<f64> {
+    fn fill(&mut self, row: &mut Comparison, view: SeriesView) -> Vec<f64> {
         let Evidence { plan, results, .. } = self.evidence;
-        let (ours, theirs, sign) =
-            (sight.values(&row.arm), sight.values(&row.against), sight.sign());
+        let (ours, theirs, sign) = (view.values(&row.arm), view.values(&row.against), view.sign());
         let differences = beyond(ours, theirs, 0.0);
         let difference = spread(differences.iter().copied()).map_or(0.0, |it| it.median);
         (row.rounds, row.replicas) = (differences.len() as u32, plan.replay.replicas);
         row.difference = Some(difference).filter(|difference| difference.is_finite());
         row.wins = differences.iter().filter(|it| sign * **it < 0.0).count() as u32;
-        row.verdict = self.verdict(sight, ours, theirs);
-        let built = |arm| sight.course.as_built(sight.index, arm);
+        row.verdict = self.verdict(view, ours, theirs);
+        let built = |arm| view.course.as_built(view.index, arm);
         row.as_built = quotients(built(&row.arm), built(&row.against)).and_then(|ratios| {
             let blocks = || Walsh::new(self.blocks(&logs(&ratios)));
             Some(libm::exp(blocks()?.median()))
         });
         let Some(ratios) = quotients(ours, theirs).filter(|_| plan.compares_ratios()) else {
             if results.rules > 1 {
-                row.difference_interval = self.locate(sight, &differences).interval;
+                row.difference_interval = self.locate(view, &differences).interval;
                 row.excess = plan.analysis.fail_beyond.and_then(|allowed| {
                     let losses =
                         beyond(ours, theirs, sign * allowed).into_iter().map(|it| sign * it);
-                    let found = self.locate(sight, &Vec::from_iter(losses));
+                    let found = self.locate(view, &Vec::from_iter(losses));
                     Some([found.interval?[0], found.bounds?[1]])
                 });
             }
@@ -159,10 +133,10 @@ impl<'a> Reckoner<'a> {
         let range = spread(ratios.iter().copied());
         (row.median_ratio, row.min_ratio) = (range.map(|it| it.median), range.map(|it| it.min));
         row.max_ratio = range.map(|it| it.max);
-        let found = self.locate_ratio(sight, &ratios);
+        let found = self.locate_ratio(view, &ratios);
         (row.estimate, row.interval) = (Some(found.estimate), found.interval);
         row.loss_bound = found.bounds.map(|ends| sign * (ends[usize::from(sign > 0.0)] - 1.0));
-        if let Some(totals) = self.totals(sight, [ours, theirs], &found) {
+        if let Some(totals) = self.totals(view, [ours, theirs], &found) {
             (row.total_ratio, row.total_p) = (Some(totals.ratio), totals.p);
             row.total_interval = totals.interval;
         }
@@ -172,79 +146,79 @@ impl<'a> Reckoner<'a> {
         logs(&ratios)
     }
 
-    pub fn interact(&mut self, sight: Sight, square: &Square) -> Interaction {
-        let [neither, first, second, both] = square.arms.each_ref().map(|arm| sight.values(arm));
+    pub fn interact(&mut self, view: SeriesView, square: &Square) -> Interaction {
+        let [neither, first, second, both] = square.arms.each_ref().map(|arm| view.values(arm));
         let products = |a: &[f64], b: &[f64]| {
             Vec::from_iter(a.iter().zip(b).map(|(a, b)| a.max(0.0) * b.max(0.0)))
         };
         let ratios = quotients(&products(neither, both), &products(first, second));
-        let found = ratios.map(|ratios| self.locate_ratio(sight, &ratios));
+        let found = ratios.map(|ratios| self.locate_ratio(view, &ratios));
         let interval = found.as_ref().and_then(|found| found.interval);
         Interaction {
-            case: sight.course.case.id.clone(),
-            benchmark: sight.series().benchmark.clone(),
-            metric: sight.series().metric.clone(),
+            case: view.course.case.id.clone(),
+            benchmark: view.series().benchmark.clone(),
+            metric: view.series().metric.clone(),
             knobs: square.knobs.clone(),
             arms: square.arms.clone(),
             estimate: found.map(|found| found.estimate),
             interval,
-            verdict: sight.look.map_or(Verdict::Failed, |_| self.by_ratio(sight, interval)),
+            verdict: view.look.map_or(Verdict::Failed, |_| self.by_ratio(view, interval)),
         }
     }
 
-    pub fn verdict(&mut self, sight: Sight, ours: &[f64], theirs: &[f64]) -> Verdict {
-        let is_exact = self.is_exact(sight);
+    pub fn verdict(&mut self, view: SeriesView, ours: &[f64], theirs: &[f64]) -> Verdict {
+        let is_exact = self.is_exact(view);
         let by_ratio = !is_exact && self.evidence.plan.compares_ratios();
         if let Some(ratios) = quotients(ours, theirs).filter(|_| by_ratio) {
-            let found = self.locate_ratio(sight, &ratios);
-            return match self.totals(sight, [ours, theirs], &found).and_then(|it| it.interval) {
-                None => self.by_ratio(sight, found.interval),
-                of_totals => by_side(sight, of_totals, 1.0),
+            let found = self.locate_ratio(view, &ratios);
+            return match self.totals(view, [ours, theirs], &found).and_then(|it| it.interval) {
+                None => self.by_ratio(view, found.interval),
+                of_totals => by_side(view, of_totals, 1.0),
             };
         }
         if self.evidence.results.rules == 1 && !is_exact {
             return Verdict::Inconclusive;
         }
-        let margin = self.margin(sight);
+        let margin = self.margin(view);
         let [below, level, above] = [1.0 / (1.0 + margin) - 1.0, 0.0, margin]
-            .map(|share| self.locate(sight, &beyond(ours, theirs, share)).interval);
+            .map(|share| self.locate(view, &beyond(ours, theirs, share)).interval);
         match (below, level, above) {
             (Some([low, _]), _, Some([_, high])) if low >= 0.0 && high <= 0.0 => {
                 Verdict::Equivalent
             }
-            (_, interval, _) => by_side(sight, interval, 0.0),
+            (_, interval, _) => by_side(view, interval, 0.0),
         }
     }
 
     /// `found` is where the ratios of these two arms lie.
-    pub fn totals(&self, sight: Sight, arms: [&[f64]; 2], found: &Located) -> Option<Totals> {
+    pub fn totals(&self, view: SeriesView, arms: [&[f64]; 2], found: &Located) -> Option<Totals> {
         let Evidence { plan, results, .. } = self.evidence;
         (results.rules >= 3)
-            .then(|| totals::of(plan, sight, arms, (found.estimate, found.interval)))?
+            .then(|| totals::of(plan, view, arms, (found.estimate, found.interval)))?
     }
 
-    fn by_ratio(&self, sight: Sight, interval: Option<[f64; 2]>) -> Verdict {
-        let edge = 1.0 + self.margin(sight);
+    fn by_ratio(&self, view: SeriesView, interval: Option<[f64; 2]>) -> Verdict {
+        let edge = 1.0 + self.margin(view);
         match interval {
             Some([low, high]) if 1.0 / edge <= low && high <= edge => Verdict::Equivalent,
-            _ => by_side(sight, interval, 1.0),
+            _ => by_side(view, interval, 1.0),
         }
     }
 
-    fn margin(&self, sight: Sight) -> f64 {
-        if sight.series().exact { 0.0 } else { self.evidence.plan.analysis.margin }
+    fn margin(&self, view: SeriesView) -> f64 {
+        if view.series().exact { 0.0 } else { self.evidence.plan.analysis.margin }
     }
 
-    fn is_exact(&self, sight: Sight) -> bool {
-        sight.series().exact && self.evidence.plan.replay.replicas.is_none()
+    fn is_exact(&self, view: SeriesView) -> bool {
+        view.series().exact && self.evidence.plan.replay.replicas.is_none()
     }
 
     // `libm` gives the same bits on every host, so a verdict on a knife's edge falls alike.
-    pub fn locate_ratio(&mut self, sight: Sight, ratios: &[f64]) -> Located {
-        if self.is_exact(sight) {
-            return self.locate(sight, ratios);
+    pub fn locate_ratio(&mut self, view: SeriesView, ratios: &[f64]) -> Located {
+        if self.is_exact(view) {
+            return self.locate(view, ratios);
         }
-        let found = self.locate(sight, &logs(ratios));
+        let found = self.locate(view, &logs(ratios));
         Located {
             estimate: libm::exp(found.estimate),
             interval: found.interval.map(|ends| ends.map(libm::exp)),
@@ -252,10 +226,10 @@ impl<'a> Reckoner<'a> {
         }
     }
 
-    pub fn locate(&mut self, sight: Sight, rounds: &[f64]) -> Located {
+    pub fn locate(&mut self, view: SeriesView, rounds: &[f64]) -> Located {
         let units = self.units(rounds);
-        let (count, alpha) = (units.len(), sight.look.map_or(0.0, |look| look.alpha));
-        let Some(walsh) = Walsh::new(units).filter(|_| !self.is_exact(sight)) else {
+        let (count, alpha) = (units.len(), view.look.map_or(0.0, |look| look.alpha));
+        let Some(walsh) = Walsh::new(units).filter(|_| !self.is_exact(view)) else {
             let estimate = spread(rounds.iter().copied()).map_or(0.0, |it| it.median);
             return Located {
                 estimate,
@@ -263,7 +237,7 @@ impl<'a> Reckoner<'a> {
                 bounds: Some([estimate; 2]),
             };
         };
-        let [interval, bounds] = [alpha / sight.m.max(1) as f64, f64::min(alpha + alpha, 0.99)]
+        let [interval, bounds] = [alpha / view.m.max(1) as f64, f64::min(alpha + alpha, 0.99)]
             .map(|level| self.ranks.critical(count, level).map(|k| walsh.interval(k)));
         Located { estimate: walsh.median(), interval, bounds }
     }
@@ -298,18 +272,18 @@ impl<'a> Reckoner<'a> {
 }
 
 /// Until it has ended, a series that gets verdicts must be in every visit.
-fn is_reported(sight: Sight) -> Checked {
-    let (series, rounds) = (sight.series(), sight.look.map_or(0, |look| look.rounds as usize));
+fn is_reported(view: SeriesView) -> Checked {
+    let (series, rounds) = (view.series(), view.look.map_or(0, |look| look.rounds as usize));
     for arm in series.arms.iter().filter(|_| series.compared) {
-        let found = sight.values(arm).iter().filter(|value| !value.is_nan()).count();
+        let found = view.values(arm).iter().filter(|value| !value.is_nan()).count();
         demand!(found == rounds, "arm {arm} lacks {} before that was decided", series.metric);
     }
     Ok(())
 }
 
-fn by_side(sight: Sight, interval: Option<[f64; 2]>, level: f64) -> Verdict {
+fn by_side(view: SeriesView, interval: Option<[f64; 2]>, level: f64) -> Verdict {
     let by_rise =
-        |rise: f64| if sight.sign() * rise > 0.0 { Verdict::Worse } else { Verdict::Better };
+        |rise: f64| if view.sign() * rise > 0.0 { Verdict::Worse } else { Verdict::Better };
     match interval {
         Some([low, _]) if low > level => by_rise(1.0),
         Some([_, high]) if high < level => by_rise(-1.0),
