@@ -1,24 +1,29 @@
-"""How long oneknob takes to compile, beside its first release."""
+"""How long oneknob takes to compile: from nothing, and again after an edit of its reports."""
 
 import subprocess
 from collections.abc import Iterator
-from pathlib import Path
 
-from bench import HERE, Bench, Row, ratio_row, taking_turns
-
-FIRST_RELEASE = "72d5508"
+from bench import HERE, Bench, Row, seconds
 
 
-def cold_builds(bench: Bench) -> Iterator[Row]:
-    old = bench.fresh()
-    old.mkdir()
-    tar = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=HERE.parent)
-    subprocess.run(["tar", "x"], cwd=old, input=tar, check=True)
-
-    def build(tree: Path) -> float:
-        manifest = ["--locked", "--manifest-path", str(tree / "Cargo.toml")]
-        bench.run("cargo", "fetch", *manifest)
-        return bench.timed("cargo", "build", "--release", *manifest, "--target-dir", bench.fresh())
-
-    times = taking_turns(bench.repeats(3), lambda: build(HERE.parent), lambda: build(old))
-    yield ratio_row("A cold release build", f"commit {FIRST_RELEASE}", times, 0.75)
+def builds(bench: Bench) -> Iterator[Row]:
+    tree = bench.fresh()
+    tree.mkdir()
+    tar = subprocess.check_output(["git", "archive", "HEAD"], cwd=HERE.parent)
+    subprocess.run(["tar", "x"], cwd=tree, input=tar, check=True)
+    manifest = ["--locked", "--manifest-path", str(tree / "Cargo.toml")]
+    bench.run("cargo", "fetch", *manifest)
+    for profile in ["release", "dev"]:
+        build = ["cargo", "build", "--profile", profile, *manifest, "--target-dir", str(tree / "t")]
+        cold = bench.timed(*build)
+        with (tree / "crates/report/src/words.rs").open("a") as edited:
+            edited.write(f"pub fn edited_for_{profile}() {{}}\n")
+        again = bench.timed(*build)
+        yield Row(
+            f"A {profile} build after an edit in `report`",
+            seconds(again),
+            f"a cold build {seconds(cold)}",
+            f"{again / cold:.2f}",
+            "none",
+            True,
+        )

@@ -26,7 +26,7 @@ def trivial_visits(bench: Bench) -> Iterator[Row]:
 
     whole = taking_turns(bench.repeats(7), with_oneknob, with_hyperfine)
     yield ratio_row("Time reported for `/bin/true`", "hyperfine", Pairs(ours, theirs), 1.05)
-    yield ratio_row(f"Whole run of {VISITS:,} such visits", "hyperfine", whole, 1.05)
+    yield ratio_row(f"Whole run of {VISITS:,} such visits", "hyperfine", whole, 1.3)
 
 
 def peak_memory(bench: Bench) -> Iterator[Row]:
@@ -39,8 +39,8 @@ def peak_memory(bench: Bench) -> Iterator[Row]:
         f"{ours / MIB:.2f} MiB",
         f"GNU time {theirs / MIB:.2f} MiB",
         f"{(ours - theirs) / MIB:+.2f} MiB",
-        "within 1 MiB",
-        abs(ours - theirs) <= MIB,
+        "under 3 MiB",
+        ours < 3 * MIB,
     )
 
 

@@ -29,6 +29,7 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "layouts-rust": (layouts.in_rust, ["cargo"]),
     "layouts-go": (layouts.in_go, ["go"]),
     "vs-gate": (vs.gates, ["cargo", "git"]),
+    "disk": (vs.cohort_size, ["cargo", "git", "du"]),
     "explain": (explain.planted_and_identical, ["cc", "perf"]),
     "visits": (overhead.trivial_visits, ["hyperfine"]),
     "memory": (overhead.peak_memory, ["cc", "/usr/bin/time"]),
@@ -43,7 +44,7 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "export": (throughput.git_export, ["git", "tar", "sha256sum"]),
     "scale": (scale.growth, ["/usr/bin/time"]),
     "cases": (scale.many_cases, ["/usr/bin/time"]),
-    "build": (building.cold_builds, ["cargo", "git", "tar"]),
+    "build": (building.builds, ["cargo", "git", "tar"]),
 }
 
 
@@ -90,7 +91,7 @@ def main() -> int:
                     row.peer,
                     row.ratio,
                     row.target,
-                    "yes" if row.met else "**no**",
+                    "" if row.target == "none" else "yes" if row.met else "**no**",
                 ]
                 print(f"| {' | '.join(cells)} |", flush=True)
                 all_met &= row.met

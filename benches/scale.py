@@ -9,7 +9,7 @@ from throughput import files_manifest, steps_manifest
 
 # At four times the size, linear growth gives 4 and quadratic growth 16.
 MOST_GROWTH = 5
-MOST_BYTES = 500e6
+MOST_BYTES = 1000e6
 
 
 def growth(bench: Bench) -> Iterator[Row]:

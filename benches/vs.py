@@ -129,3 +129,27 @@ def gates(bench: Bench) -> Iterator[Row]:
     tripped, passed = ends["tripped"], ends["passed"]
     yield row("a harmless edit trips it", tripped, "", "at most 1 of 20", tripped <= 0.05 * studies)
     yield row("a harmless edit passes", passed, took, "at least 16 of 20", passed >= 0.8 * studies)
+
+
+def cohort_size(bench: Bench) -> Iterator[Row]:
+    crate, out = Crate(bench), bench.fresh()
+    crate.edit(library(slower=0))
+    with crate.vs(out, "--quiet", "--budget", "1s", "--time", "10ms") as run:
+        _, said = run.communicate()
+    if run.returncode != 0:
+        raise SystemExit(said)
+
+    def room(*paths: Path) -> int:
+        return int(bench.run("du", "-sck", *paths).splitlines()[-1].split()[0]) * 1024
+
+    trees = sum(room(tree) for tree in out.glob("sources/*/*"))
+    built = [path for path in out.glob("steps/**/*") if path.is_file()]
+    given = trees + sum(room(path) for path in built if os.access(path, os.X_OK))
+    yield Row(
+        f"A cohort of `vs` with {COUNT} benchmarks and 16 layouts",
+        f"{room(out) / 1e6:.1f} MB",
+        f"the two trees and programs {given / 1e6:.1f} MB",
+        f"{room(out) / given:.2f}",
+        "at most 1.5, plus 10 MB",
+        room(out) <= 1.5 * given + 10e6,
+    )

@@ -79,6 +79,20 @@ impl App {
 }
 
 #[test]
+fn a_study_can_name_the_only_benchmarks_that_it_wants() {
+    let app = App::scripted();
+    let vs = |wanted: &str| {
+        let set = format!("--set=measure.benchmarks=['{wanted}']");
+        app.vs(&[&[&set, "--out=../out", "--set=replay.rounds=2"], &SCRIPTED[..]].concat())
+    };
+    vs("print").exits(0);
+    assert_eq!(app.medians(), [("print base".into(), 200.0), ("print head".into(), 200.0)]);
+    assert!(!app.0.read("out/visits.jsonl").contains("parse"), "the other one never ran");
+    app.0.sh("rm -rf out");
+    vs("absent").exits(3);
+}
+
+#[test]
 fn a_loss_trips_the_gate_and_the_checkout_is_only_read() {
     let app = App::scripted();
     app.write("times", "parse 100\nprint 220\n");

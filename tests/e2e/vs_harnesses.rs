@@ -157,6 +157,25 @@ fn python_imports_each_sides_own_tree_with_coverage_and_xdist_off() {
 }
 
 #[test]
+#[ignore = "needs Go"]
+fn a_go_module_that_takes_a_published_sibling_keeps_a_gate_from_passing() {
+    let library = "package a\nconst Time = 100\n";
+    let test = "package b\nimport (\"testing\"; \"example.com/a\")\n\
+                func BenchmarkA(b *testing.B) { b.ReportMetric(a.Time, \"ns/op\") }\n";
+    let app = App::new(&[
+        ("go.mod", "module example.com/a\ngo 1.21\n"),
+        ("a.go", library),
+        ("b/go.mod", "module example.com/b\ngo 1.21\nrequire example.com/a v1.0.0\n"),
+        ("b/vendor/modules.txt", "# example.com/a v1.0.0\n## explicit; go 1.21\nexample.com/a\n"),
+        ("b/vendor/example.com/a/a.go", library),
+        ("b/b_test.go", test),
+    ]);
+    app.write("a.go", &library.replace("100", "300"));
+    let flags = ["--replicas=1", "--time=1ns", "--set=replay.rounds=12", "--fail-beyond=5%"];
+    app.vs(&flags).exits(5).says("example.com/a@published").says("`replace`");
+}
+
+#[test]
 #[ignore = "needs Google Benchmark"]
 fn google_benchmarks_are_found_among_what_the_build_made() {
     let source = "#include <benchmark/benchmark.h>\n\

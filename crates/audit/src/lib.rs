@@ -89,7 +89,7 @@ pub fn sealed(cohort: &Cohort, expect: Option<IdPrefix>) -> Audit {
     }
     let evidence = Evidence::vetted(evidence, &mut findings);
     let drills = match (store, evidence, seal) {
-        (Some(store), Some(evidence), Some(mut seal)) => {
+        (Some(store), Some(evidence), Some(seal)) => {
             seal.check_summary(cohort, &evidence, &mut findings);
             examine(cohort, &store, &evidence, Some(&seal), &mut findings)
         }
@@ -106,7 +106,6 @@ fn survey_while<T>(
 ) -> (Option<Store>, T) {
     thread::scope(|scope| {
         let store = scope.spawn(|| Store::survey(cohort, findings));
-        // On this thread the allocator can hand out again what the run has freed.
         let records = read();
         (store.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), records)
     })
@@ -122,7 +121,6 @@ fn examine(
 ) -> Option<Vec<Drill>> {
     let Evidence { plan, results, .. } = evidence;
     let mut contents = Contents::new(store, evidence.run.location);
-    // First, so that what it needs for a while is free again for the journal.
     let bytes = cohort.bytes(MANIFEST).map_err(|error| wrong!("{error}"));
     let manifest = bytes.and_then(|bytes| manifest::check(bytes, plan));
     let followed = follow(cohort, store, evidence, &contents, seal, findings);

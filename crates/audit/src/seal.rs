@@ -106,8 +106,7 @@ impl Seal {
     }
 
     /// Every field but the time of finishing repeats something from another record.
-    /// The receipts, which are the bulk of it, are given up afterwards.
-    pub fn check_summary(&mut self, cohort: &Cohort, evidence: &Evidence, findings: &mut Findings) {
+    pub fn check_summary(&self, cohort: &Cohort, evidence: &Evidence, findings: &mut Findings) {
         let Evidence { plan, run, ledger, results, .. } = evidence;
         let seal = &self.provenance;
         let mut verdicts = BTreeMap::new();
@@ -156,7 +155,6 @@ impl Seal {
         if humantime::parse_rfc3339(&seal.finished).is_err() {
             findings.problem(format!("{PROVENANCE}: `finished` is not a time"));
         }
-        self.provenance.tasks = Vec::new();
     }
 }
 

@@ -163,6 +163,8 @@ fn a_credential_that_a_build_brings_in_is_not_packed() {
     let space = with_credentials();
     let build = format!("cp '{}' .netrc", space.path("app/.env").display());
     vs(&space, &[], &["--build", &build, "--", "cat", "reading"]);
+    assert_eq!(space.sh("find out -name .netrc"), "");
+    vs(&space, &[], &["--set=keep=steps", "--build", &build, "--", "cat", "reading"]);
     pack(&space, &[]).exits(2).says("/.netrc holds what looks like a credential");
 }
 
@@ -172,6 +174,10 @@ fn a_secret_among_a_compilers_flags_is_not_passed_unasked() {
     let args = ["--build", "echo ${CFLAGS-} >flags", "--", "cat", "reading"];
     vs(&space, &[("CFLAGS", &flags)], &args).says("--pass-env");
     assert_eq!(holders(&space), "");
-    vs(&space, &[("CFLAGS", &flags)], &[&["--pass-env", "CFLAGS"], &args[..]].concat());
+    vs(
+        &space,
+        &[("CFLAGS", &flags)],
+        &[&["--pass-env", "CFLAGS", "--set=keep=steps"], &args[..]].concat(),
+    );
     pack(&space, &[]).exits(2).says("/flags");
 }

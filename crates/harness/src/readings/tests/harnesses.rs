@@ -3,6 +3,8 @@
 use Better::{Higher, Lower};
 
 use super::*;
+use crate::readings::{Stored, reread};
+use oneknob_format::records::RULES;
 
 fn edited(name: &str, from: &str, to: &str) -> String {
     let text = String::from_utf8(fixture(name)).unwrap();
@@ -95,7 +97,14 @@ fn criterion_totals_are_divided_by_their_iterations() {
     let [total, iterations]: [f64; 2] = ["times", "iters"].map(sum);
     assert!(iterations > 10.0);
     assert_eq!(read.benchmarks["count/4 distinct"]["time"], [total / iterations]);
-    assert_eq!(read.raw.len(), 4);
+
+    let stored = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&stored, read.joined.as_ref().unwrap()).unwrap();
+    let (parser, raw) = (crate::harnesses::parser(Format::Criterion), [stored.path().to_owned()]);
+    let (stdout, stderr, rules) = ("/dev/null".as_ref(), "/dev/null".as_ref(), RULES);
+    let again =
+        reread(&Stored { parser, metrics: &Default::default(), raw: &raw, stdout, stderr, rules });
+    assert_eq!((read.raw.len(), again.unwrap().benchmarks), (0, read.benchmarks));
 }
 
 #[test]
