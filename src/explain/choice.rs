@@ -81,7 +81,7 @@ pub fn choose<'a>(parent: &'a Sealed, flags: &Flags) -> Result<(&'a Comparison, 
         _ if !is_paced => None,
         Some((value, unit_ns)) => {
             let (benchmark, metric) = (row.benchmark.clone(), value.metric.clone());
-            Some(Iteration { benchmark, metric: metric.into(), unit_ns })
+            Some(Iteration { benchmark, metric, unit_ns })
         }
         None => refuse!(
             "the harness reports no time for an iteration, so its profiles cannot be compared";

@@ -43,7 +43,7 @@ fn needed<'a>(plan: &'a Plan, spec: &ProfileSpec) -> Vec<&'a Task> {
     let cases = plan.cases.iter().filter(|case| case.id == spec.case);
     let replicas = || 1..=spec.replicas.unwrap_or(1);
     let setups = cases.flat_map(|case| replicas().flat_map(|n| case.setups_in(Some(n))));
-    let ours = setups.filter(|setup| spec.arms.iter().any(|arm| *arm == setup.arm));
+    let ours = setups.filter(|setup| spec.arms.contains(&setup.arm));
     let mut ids: BTreeSet<&TaskId> = ours.flat_map(|setup| &setup.needs).collect();
     for task in plan.tasks.iter().rev() {
         if ids.contains(&task.id) {

@@ -64,7 +64,7 @@ pub fn find(sealed: &Sealed) -> Result<Vec<Listing>> {
                 listings.len() - 1
             });
             let listing = &mut listings[index];
-            if !listing.arms.iter().any(|arm| *arm == visit.arm) {
+            if !listing.arms.contains(&visit.arm) {
                 listing.arms.push(visit.arm.to_string());
             }
             if listing.cases.last().is_none_or(|case| *case != visit.case) {

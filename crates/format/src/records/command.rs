@@ -37,7 +37,7 @@ pub enum Piece<'a> {
 
 impl Text {
     pub fn literal(text: &str) -> Text {
-        Text(text.replace('$', "$$").into())
+        Text(text.replace('$', "$$"))
     }
 
     pub fn push_literal(&mut self, text: &str) {

@@ -108,6 +108,12 @@ pub struct Hasher {
     bytes: u64,
 }
 
+impl Default for Hasher {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Hasher {
     pub fn new() -> Hasher {
         Hasher { state: sha2::Sha256::new(), bytes: 0 }

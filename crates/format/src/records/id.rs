@@ -14,7 +14,7 @@ pub struct TaskId(String);
 
 impl TaskId {
     pub fn new(kind: &str, name: &str, key: &str) -> TaskId {
-        TaskId(format!("{kind}/{name}/{key}").into())
+        TaskId(format!("{kind}/{name}/{key}"))
     }
 
     pub fn as_str(&self) -> &str {
@@ -57,7 +57,7 @@ impl AsRef<Path> for TaskId {
 
 impl From<TaskId> for String {
     fn from(id: TaskId) -> String {
-        id.0.into()
+        id.0
     }
 }
 

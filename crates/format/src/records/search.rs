@@ -181,7 +181,7 @@ pub struct Followed {
 impl Followed {
     pub fn of(row: &Comparison) -> Followed {
         let Comparison { case, benchmark, metric, unit, better, .. } = row.clone();
-        Followed { case: case.into(), benchmark, metric: metric.into(), unit: unit.into(), better }
+        Followed { case, benchmark, metric, unit, better }
     }
 
     pub fn is(&self, row: &Comparison) -> bool {

@@ -9,7 +9,7 @@ use crate::exec::toolchains::lock_files;
 
 /// Those at the top of `dir`, and beside each project's manifest in the step's `source`.
 pub fn find(dir: &Path, source: Option<&Finished>, receipt: &Receipt) -> BTreeMap<String, Digest> {
-    let kinds = receipt.tools.iter().filter_map(|(program, _)| lock_files(program.as_ref()));
+    let kinds = receipt.tools.keys().filter_map(|program| lock_files(program.as_ref()));
     let mut paths = BTreeSet::new();
     for (manifest, names) in BTreeSet::from_iter(kinds) {
         let files = source.iter().flat_map(|source| &source.files);

@@ -120,7 +120,7 @@ impl Toolbox {
 
     pub fn fingerprints(&self, tools: &BTreeMap<String, Digest>) -> Vec<Fingerprint> {
         let seen = self.seen();
-        tools.iter().filter_map(|(path, _)| seen.tools.get(path).cloned()).collect()
+        tools.keys().filter_map(|path| seen.tools.get(path).cloned()).collect()
     }
 
     /// Records the tools of a result that was made earlier, which are known to be unchanged.

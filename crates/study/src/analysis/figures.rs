@@ -151,11 +151,11 @@ pub(super) fn predictions(facts: &Facts, cases: &[Timed]) -> Vec<Prediction> {
             let (residual, tolerance) = (measured - predicted, model.tolerance);
             let within = residual.abs() <= tolerance * predicted.abs();
             rows.push(Prediction {
-                case: case.into(),
+                case,
                 benchmark,
-                arm: arm.into(),
-                metric: metric.into(),
-                unit: unit.into(),
+                arm,
+                metric,
+                unit,
                 predicted,
                 measured,
                 residual,

@@ -55,7 +55,7 @@ impl<'a> Filler<'a> {
             arm: arm.planned.name.as_str().into(),
             cpus: self.cpus(&measure.cpus),
             service: measure.service.as_ref().map(|service| Box::new(self.service(service))),
-            rules: self.rules(&subject, baseline.unwrap_or(&subject)).into(),
+            rules: self.rules(&subject, baseline.unwrap_or(&subject)),
             model: model.map(|node| self.fan_out.demand(node, Cell { replica: 0, ..self.cell() })),
             needs: std::mem::take(&mut self.needs).into_iter().collect(),
             subject,

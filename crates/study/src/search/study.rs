@@ -32,8 +32,8 @@ pub fn chain(study: &Manifest, knob: &str, arms: &[(String, String)]) -> Manifes
     let mut chain = study.clone();
     chain.arms.clear();
     for (index, (name, commit)) in arms.iter().enumerate() {
-        let mut arm = Arm::default();
-        arm.against = (index > 1).then(|| at(arms[index - 1].0.clone()));
+        let against = (index > 1).then(|| at(arms[index - 1].0.clone()));
+        let mut arm = Arm { against, ..Arm::default() };
         let knobs = if index == 0 { &mut chain.knobs } else { &mut arm.set };
         knobs.put(knob, commit.as_str());
         chain.arms.put(name, arm);
