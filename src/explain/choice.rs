@@ -43,7 +43,7 @@ pub struct Flags {
     args: Vec<String>,
 }
 
-/// The brief has no functions yet.
+/// The specification has no functions yet.
 pub fn choose<'a>(parent: &'a Sealed, flags: &Flags) -> Result<(&'a Comparison, ProfileSpec)> {
     let (plan, row) = (&parent.plan, comparison(parent, flags)?);
     let setups = [&row.against, &row.arm].map(|arm| parent.setup(&row.case, arm));
@@ -100,7 +100,12 @@ pub fn choose<'a>(parent: &'a Sealed, flags: &Flags) -> Result<(&'a Comparison, 
         time.filter(|_| plan.measure.kind == Kind::Process).map(|(it, ns)| it.median * ns);
     let frequency = visit_ns.map_or(5000.0, |ns| (2e12 / ns).clamp(250.0, 20_000.0)) as u32;
     let is_relinked = plan.cases.iter().any(|case| !case.as_built.is_empty());
+    // Linking again needs the whole step, and a step that names its own path would name the old layouts.
+    let cannot_link =
+        !parent.dropped.files.is_empty() || parent.receipts().any(|it| it.embeds_path);
+    let as_built = is_relinked && !parent.dropped.layouts.is_empty() && cannot_link;
     let spec = ProfileSpec {
+        as_built,
         parent: privacy::mask(&parent.cohort.root().to_string_lossy()),
         id: parent.id,
         case: row.case.to_string(),
@@ -109,7 +114,7 @@ pub fn choose<'a>(parent: &'a Sealed, flags: &Flags) -> Result<(&'a Comparison, 
         replicas: plan
             .replay
             .replicas
-            .filter(|_| !(is_relinked && profiler == Profiler::Callgrind)),
+            .filter(|_| !(as_built || is_relinked && profiler == Profiler::Callgrind)),
         profiler,
         frequency,
         iteration,

@@ -28,6 +28,9 @@ pub struct ProfileSpec {
     /// The base, and then the arm.
     pub arms: [String; 2],
     pub replicas: Option<u32>,
+    /// The steps' own programs are profiled, and no layouts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_built: bool,
     pub profiler: Profiler,
     /// perf's samples a second.
     pub frequency: u32,

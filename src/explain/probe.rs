@@ -11,9 +11,9 @@ use oneknob_format::error::{error, fail};
 use oneknob_format::parallel;
 use oneknob_format::privacy;
 use oneknob_format::records::{
-    Call, CallFrom, Finished, LedgerItem, Plan, RunInfo, Setup, Stage, Subject, Task, TaskId, Visit,
+    Call, CallFrom, Finished, LedgerItem, Plan, RunInfo, Setup, Stage, Subject, Task, TaskId,
+    TreeEntry, Visit,
 };
-use oneknob_runner::cache::Cache;
 use oneknob_runner::capture::reuse::EarlierCohort;
 use oneknob_runner::capture::{label, run_steps};
 use oneknob_runner::exec::ledger::Ledger;
@@ -58,8 +58,8 @@ pub fn scratch() -> [&'static str; 5] {
     [WORK, OUTPUTS, "logs", "sources", "steps"]
 }
 
-/// Fills `dir` with what the two arms need. What the parent has kept is copied and held to its hash,
-/// and the rest is built again.
+/// Fills `dir` with what the two arms need of their parent, holding each file to its hash. No step runs
+/// again, since it might not give the code that was timed. A layout is linked again from its step.
 pub fn take(spec: ProfileSpec, dir: &Path) -> Result<()> {
     let path = privacy::unmask(&spec.parent);
     let parent = EarlierCohort::open(path.as_ref()).ok().filter(|parent| parent.id == spec.id);
@@ -68,6 +68,12 @@ pub fn take(spec: ProfileSpec, dir: &Path) -> Result<()> {
         help: "put it back, or run `oneknob explain` on it where it is now"
     ))?;
     let mut plan: Plan = parent.cohort.read(PLAN)?;
+    if spec.as_built {
+        plan.replay.replicas = None;
+        for case in &mut plan.cases {
+            (case.setups, case.replicas) = (std::mem::take(&mut case.as_built), Vec::new());
+        }
+    }
     plan.tasks = needed(&plan, &spec).into_iter().cloned().collect();
     plan.cases.retain(|case| case.id == spec.case);
     pace::adjust(&mut plan, &spec);
@@ -76,29 +82,27 @@ pub fn take(spec: ProfileSpec, dir: &Path) -> Result<()> {
     fs::write(copy.path(MANIFEST), parent.cohort.bytes(MANIFEST)?)?;
     copy.write(PLAN, &plan)?;
 
-    let is_whole = !plan.tasks.iter().any(|task| parent.dropped.has_any_of(&task.id));
     let study = open(copy, plan, parent.cohort.read(RUN)?)?;
     let mut lacking: Vec<&Task> = Vec::new();
     for task @ Task { id, .. } in &study.plan.tasks {
         let done = parent.result(id).with_context(|| format!("the parent does not hold {id}"))?;
-        // A copy that names the parent's directories would look for what is gone from them.
-        if parent.dropped.has_any_of(id)
-            || done.receipt.embeds_path && !is_whole
-            || lacking.iter().any(|it| task.needs.contains(&it.id))
-        {
+        if parent.dropped.layouts.contains(id) {
             lacking.push(task);
             continue;
         }
+        let is_kept = |file: &TreeEntry| !parent.dropped.has(id, &file.path);
+        let files = Vec::from_iter(done.files.iter().filter(|it| is_kept(it)).cloned());
+        let dated = done.files.iter().zip(&done.times).filter(|(file, _)| is_kept(file));
         let (from, to) = (parent.cohort.path(id), dir.join(id));
-        tree::copy(&from, &done.files, &to, Access::Frozen).context(error!(
+        tree::copy(&from, &files, &to, Access::Frozen).context(error!(
             "cannot take {id} from the parent";
             help: "if a pack left files out, `explain` needs the whole cohort"
         ))?;
-        times::restore(&to, &done.files, &done.times)?;
+        times::restore(&to, &files, &Vec::from_iter(dated.map(|(_, time)| *time)))?;
         study.ledger.learn(LedgerItem::Task(done.clone().into()));
     }
     if !lacking.is_empty() {
-        build(&study, &lacking)?;
+        link_again(&study, &parent, &lacking)?;
     }
     let tasks = study.plan.tasks.iter().filter_map(|task| study.ledger.task(&task.id));
     let tasks = tasks.map(|done| Finished::clone(&done));
@@ -112,13 +116,18 @@ fn open(copy: Cohort, plan: Plan, info: RunInfo) -> Result<Study> {
     Study::with(copy, plan, info, Progress::new(true), ledger, work, None)
 }
 
-fn build(study: &Study, tasks: &[&Task]) -> Result<()> {
+fn link_again(study: &Study, parent: &EarlierCohort, tasks: &[&Task]) -> Result<()> {
     versions::declare(study)?;
-    let cache = Cache::locate().and_then(Cache::open).ok();
-    run_steps(study, tasks, None, cache.as_ref(), parallel::cpus())?;
-    match tasks.iter().find(|task| !study.ledger.succeeded(&task.id)) {
+    run_steps(study, tasks, None, None, parallel::cpus())?;
+    // Each arm must get the very addresses that it was timed with.
+    let is_as_timed = |task: &Task| {
+        let [ours, theirs] = [study.ledger.task(&task.id).as_deref(), parent.result(&task.id)]
+            .map(|done| Some(done?.receipt.layout.as_ref()?.varied.clone()));
+        ours.is_some() && ours == theirs
+    };
+    match tasks.iter().find(|task| !is_as_timed(task)) {
         Some(task) => fail!(
-            "{} was not kept, and cannot be built again", label(task);
+            "{} was not kept, and cannot be linked again as it was timed", label(task);
             help: "use the tools that the cohort was made with, or make one with `keep = \"all\"`"
         ),
         None => Ok(()),

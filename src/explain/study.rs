@@ -10,14 +10,12 @@ use oneknob_format::records::{Comparison, Kind};
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::nanoseconds_in;
 use oneknob_report::functions::{COUNTED, SAMPLED};
-use oneknob_runner::cache;
 use oneknob_runner::exec::command::SELF;
 use oneknob_runner::sys::lock::{Machine, Purpose};
 use oneknob_runner::sys::signals;
 use oneknob_stats::signed_rank::least_units;
 use oneknob_study::manifest::{
     Amount, Arm, Explains, Manifest, Measure, Metric, Put, Run, Step, Tool, at, escaped,
-    escaped_from_home,
 };
 
 use super::stacks::Stacks;
@@ -135,6 +133,11 @@ fn outline(parent: &Sealed, row: &Comparison, spec: &ProfileSpec) -> Result<Mani
     if setup.is_some_and(|setup| setup.service.is_some()) {
         manifest.caveats.push("the command was profiled, and its service was not".to_owned());
     }
+    if spec.as_built && spec.profiler != Profiler::Callgrind {
+        let caveat = "the programs were profiled as built, in one code layout, since the timed cohort has \
+                      not kept the others. To profile those, time with `--set keep=all`";
+        manifest.caveats.push(caveat.to_owned());
+    }
     manifest.tools.put("oneknob", Tool::at(SELF));
     // The arms of sweeps and grids have names that cannot be written.
     let is_plain =
@@ -147,12 +150,7 @@ fn outline(parent: &Sealed, row: &Comparison, spec: &ProfileSpec) -> Result<Mani
     variant.set.put("arm", escaped(&row.arm));
     manifest.arms.put(arm, variant);
 
-    let mut run = probe(&["take", &escaped(&serde_json::to_string(spec)?)]);
-    if let Some(cache) =
-        std::env::var_os(cache::VARIABLE).and_then(|it| std::path::absolute(it).ok())
-    {
-        run.set_env(cache::VARIABLE, escaped_from_home(&cache.to_string_lossy()));
-    }
+    let run = probe(&["take", &escaped(&serde_json::to_string(spec)?)]);
     let scratch = probe::scratch().map(Into::into).to_vec();
     manifest.steps.put("parent", Step { run, scratch, ..Step::default() });
     let mut visit = vec!["visit", "{{step.parent}}", "--arm={{knob.arm}}"];

@@ -55,6 +55,8 @@ fn a_cohort_of_vs_keeps_each_file_once_and_of_its_builds_only_what_was_used() {
     assert_eq!(verdicts("out"), verdicts("whole"));
 
     space.oneknob(&["show", "out"]).exits(0).never_says("not run");
+    space.oneknob(&["show", "out", "main.o"]).exits(2).says("was dropped").says("keep=all");
+    space.oneknob(&["diff", "out", "whole"]).never_says("only in");
     space.write("again.sh", space.oneknob(&["show", "out", "--arm", "base"]).exits(0).stdout);
     assert!(space.sh("sh again.sh").contains("100 ns/op"));
     space.oneknob(&["pack", "out", "--out", "out.tar.zst"]).exits(0);
@@ -106,4 +108,40 @@ fn a_download_has_a_limit_though_nothing_announces_its_size() {
     let refused = crate::sources::refused(&space, &keys);
     refused.says("larger than the limit of").says("raise `max_size`");
     space.oneknob(&["pin", "study.toml"]).says("larger than the limit of");
+}
+
+#[test]
+fn a_file_that_is_only_asked_about_stays_and_a_hard_link_to_the_users_is_a_copy() {
+    let app = App::new(&[("a", "")]);
+    app.0.write("mine", "data");
+    let build =
+        format!("mkdir d; touch d/flag d/other; ln '{}' d/data", app.0.path("mine").display());
+    let flags =
+        ["--out=../out", "--replicas=1", "--set=replay.rounds=2", "--no-cache", "--build", &build];
+    app.vs(&[&flags[..], &["--", "sh", "-c", "test -e d/flag && cat d/data"]].concat()).exits(0);
+    assert_eq!(names(&app.0, "out/steps"), "2 a 2 data 2 flag");
+    app.0.sh("echo more >> mine");
+    app.0.oneknob(&["audit", "out"]).exits(0);
+}
+
+#[test]
+#[ignore = "needs valgrind"]
+fn explain_counts_the_code_that_was_timed_whatever_the_cohort_has_kept() {
+    let main = "#include <times.h>\n\
+                void hot(void) { for (volatile int i = 0; i < 1000 * TIMES; i++); }\nint main() { hot(); }";
+    let app = App::new(&[("main.c", main)]);
+    app.write("main.c", &main.replace("1000", "2000"));
+    let build = format!("cc -I'{}' main.c -o app", app.0.root().display());
+    let differences = ["all", "steps", "used"].map(|keep| {
+        app.0.write("times.h", "#define TIMES 1\n");
+        let (out, set) = (format!("../{keep}"), format!("keep={keep}"));
+        let flags = ["--out", &out, "--set", &set, "--replicas=6", "--budget=1ms", "--no-cache"];
+        app.vs(&[&flags[..], &["--build", &build, "--", "./app"]].concat()).exits(0);
+        app.0.write("times.h", "#define TIMES 5\n");
+        let json = app.0.oneknob(&["explain", keep, "--count", "--format=json"]).exits(0).stdout;
+        let first = &serde_json::from_str::<serde_json::Value>(&json).unwrap()["functions"][0];
+        assert_eq!(first["name"], "hot");
+        first["difference"].as_f64().unwrap()
+    });
+    assert_eq!(differences, [differences[0]; 3]);
 }

@@ -216,7 +216,7 @@ fn unequal<'a, K: Ord, V: PartialEq>(
 struct Made<'a> {
     task: &'a Task,
     tree: Digest,
-    files: BTreeMap<&'a str, Digest>,
+    files: BTreeMap<String, Digest>,
     /// The arms that need it, unless all or none do.
     arms: BTreeSet<&'a str>,
     embeds_path: bool,
@@ -255,12 +255,16 @@ impl Made<'_> {
 
 fn made(sealed: &Sealed, role: ArtifactRole) -> Vec<Made<'_>> {
     let provenance = &sealed.provenance;
-    let mut files: HashMap<&str, BTreeMap<&str, Digest>> = HashMap::new();
+    let mut files: HashMap<String, BTreeMap<String, Digest>> = HashMap::new();
+    let dropped = (role == ArtifactRole::Step).then(|| sealed.dropped_files());
+    for (task, path, sha256) in dropped.into_iter().flatten() {
+        files.entry(task.into()).or_default().insert(path, sha256);
+    }
     for (path, artifact) in provenance.artifacts.iter().filter(|(_, is)| is.role == role) {
         let name = path.strip_prefix(&artifact.task).unwrap_or(path).trim_start_matches('/');
-        files.entry(&artifact.task).or_default().insert(name, artifact.sha256);
+        files.entry(artifact.task.clone()).or_default().insert(name.to_owned(), artifact.sha256);
     }
-    let receipts: HashMap<_, _> = provenance.tasks.iter().map(|r| (&r.id, r)).collect();
+    let receipts: HashMap<_, _> = sealed.receipts().map(|r| (&r.id, r)).collect();
     let origins: HashMap<_, _> = provenance.sources.iter().map(|s| (&s.task, s)).collect();
     let mut arms = arms_by_task(sealed);
     let tasks = sealed.plan.tasks.iter();

@@ -14,9 +14,9 @@ use crate::cohort::{self, Cohort};
 use crate::error::{damaged, refuse};
 use crate::privacy::unmask;
 use crate::records::{
-    Abandon, Artifact, Audit, Digest, Dropped, Event, EventLine, Keep, Late, LedgerItem, Omitted,
-    Plan, Provenance, Receipt, Record, Results, RunInfo, Setup, Stage, Visit, VisitStatus,
-    hash_stream,
+    Abandon, Artifact, Audit, Content, Digest, Dropped, Event, EventLine, Keep, Late, LedgerItem,
+    Omitted, Plan, Provenance, Receipt, Record, Results, RunInfo, Setup, Stage, TaskId, TreeEntry,
+    Visit, VisitStatus, hash_stream,
 };
 use crate::remarks;
 use crate::text::shell_word;
@@ -143,6 +143,27 @@ impl Sealed {
     /// The receipt of every task that ran.
     pub fn receipts(&self) -> impl Iterator<Item = &Receipt> {
         self.provenance.tasks.iter().chain(&self.dropped_receipts)
+    }
+
+    /// The hash of each file that was dropped, by its task and its path from there.
+    pub fn dropped_files(&self) -> Vec<(TaskId, String, Digest)> {
+        let mut files = Vec::new();
+        let ledger = (self.dropped != Dropped::default()).then(|| self.cohort.ledger().ok());
+        // The ledger was read whole when the cohort was opened.
+        for item in ledger.flatten().into_iter().flatten().flatten() {
+            let LedgerItem::Task(task) = item else { continue };
+            let id = &task.receipt.id;
+            for TreeEntry { path, is } in
+                task.files.into_iter().filter(|it| self.dropped.has(id, &it.path))
+            {
+                let sha256 = match is {
+                    Content::Link(target) => Some(Digest::of(target)),
+                    _ => is.blob().map(|blob| blob.sha256),
+                };
+                files.extend(sha256.map(|sha256| (id.clone(), path, sha256)));
+            }
+        }
+        files
     }
 
     pub fn lacks(&self, path: &str) -> bool {

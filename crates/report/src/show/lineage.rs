@@ -64,6 +64,16 @@ fn locate(sealed: &Sealed, written: &Path) -> Result<String> {
     }
     let end = format!("/{wanted}");
     let matches: Vec<&String> = artifacts.keys().filter(|path| path.ends_with(&end)).collect();
+    let is_meant = |(id, path, _): &(TaskId, String, Digest)| {
+        format!("/{id}/{path}").ends_with(&end) || wanted.ends_with(&format!("{id}/{path}"))
+    };
+    let dropped = matches.is_empty().then(|| sealed.dropped_files().into_iter().find(is_meant));
+    if let Some((id, path, sha256)) = dropped.flatten() {
+        refuse!(
+            "{id}/{path} was dropped when the cohort was sealed; its hash was {sha256}";
+            help: "to keep every built file, run with `--set keep=all`"
+        );
+    }
     match matches[..] {
         [path] => Ok(path.clone()),
         [] => refuse!(

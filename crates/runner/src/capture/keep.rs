@@ -1,6 +1,7 @@
 //! Reducing a step's directory to what is kept, and freezing that.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -43,6 +44,8 @@ pub fn keep(step: &Step, locks: &[String], dir: &Path, cohort: &Path) -> Result<
     let needle = Finder::new(cohort.as_os_str().as_encoded_bytes());
     let freeze = |node: &(String, tree::NodeKind)| -> Result<(TreeEntry, bool)> {
         let mut search = Search::new(&needle);
+        unlink_from_others(&dir.join(&node.0))
+            .with_context(|| format!("cannot copy {}", node.0))?;
         let entry = tree::inspect(dir, node, |bytes| {
             search.feed(bytes);
             Ok(())
@@ -58,6 +61,18 @@ pub fn keep(step: &Step, locks: &[String], dir: &Path, cohort: &Path) -> Result<
     let frozen = parallel::map(&nodes, freeze).into_iter().collect::<Result<Vec<_>>>()?;
     let embeds_path = frozen.iter().any(|(_, found)| *found);
     Ok(Kept { files: frozen.into_iter().map(|(entry, _)| entry).collect(), embeds_path })
+}
+
+/// Gives a hard link bytes of its own, since its other name may be the user's.
+fn unlink_from_others(path: &Path) -> std::io::Result<()> {
+    let found = path.symlink_metadata()?;
+    if !found.is_file() || found.nlink() == 1 {
+        return Ok(());
+    }
+    let copy = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    fs::copy(path, &copy)?;
+    copy.as_file().set_modified(found.modified()?)?;
+    Ok(copy.persist(path).map(drop)?)
 }
 
 pub fn is_scratch(step: &Step, path: impl AsRef<Path>) -> bool {

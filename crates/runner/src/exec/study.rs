@@ -42,7 +42,7 @@ pub struct Study {
     used: Mutex<Used>,
 }
 
-/// What the watched visits of this process have opened or run in the cohort.
+/// What the watched visits of this process have opened, run or asked about in the cohort.
 #[derive(Default)]
 pub struct Used {
     /// The case and the arm of each.

@@ -164,7 +164,7 @@ impl<'a> Measurer<'a> {
         }
         let blank = visit.clone();
         let outcome = self.make_visit(setup, padding, visit);
-        let Seen::Whole { files, failed_heads } = self.watching.take() else {
+        let Seen::Whole { files, tested, failed_heads } = self.watching.take() else {
             signals::check()?;
             self.watch(false)?;
             self.watching.give_up();
@@ -177,7 +177,9 @@ impl<'a> Measurer<'a> {
             let (mut used, root) = (self.study.used(), self.study.cohort.root());
             let inside =
                 |path: &PathBuf| Some(path.canonicalize().ok()?.strip_prefix(root).ok()?.into());
-            used.files.extend(files.iter().filter_map(inside));
+            used.files.extend(
+                files.iter().chain(tested.iter().filter(|it| it.is_file())).filter_map(inside),
+            );
             used.setups.insert((visit.case.to_string(), setup.arm.clone()));
         }
         if let Subject::Program(program) = &setup.subject {

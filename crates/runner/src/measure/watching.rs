@@ -12,6 +12,8 @@ pub enum Seen {
     Whole {
         /// What they opened or ran.
         files: BTreeSet<PathBuf>,
+        /// What they only asked about.
+        tested: BTreeSet<PathBuf>,
         failed_heads: Vec<FailedHead>,
     },
     /// One started a setuid program, which cannot be watched, and was stopped.
@@ -63,6 +65,7 @@ impl Watching {
 
     pub fn take(&self) -> Seen {
         let (mut used, mut failed_heads) = (BTreeSet::new(), Vec::new());
+        let mut tested = BTreeSet::new();
         for trace in self.watches.iter().map(Watch::take) {
             if trace.privileged.is_some() {
                 return Seen::Stopped;
@@ -71,6 +74,7 @@ impl Watching {
             failed_heads.extend(trace.failed_heads);
             for reader in trace.readers {
                 used.extend(reader.files.iter().map(|path| path.to_path_buf()));
+                tested.extend(reader.tested.iter().map(|path| path.to_path_buf()));
                 // Python only asks for the time of a module whose bytecode it has.
                 let is_module = |path: &&Path| path.extension().is_some_and(|it| it == "py");
                 used.extend(
@@ -78,6 +82,6 @@ impl Watching {
                 );
             }
         }
-        Seen::Whole { files: used, failed_heads }
+        Seen::Whole { files: used, tested, failed_heads }
     }
 }

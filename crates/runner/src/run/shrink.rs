@@ -25,8 +25,13 @@ pub fn droppable(study: &Study) -> Dropped {
             }
             (Work::Step(step), Keep::Used) => {
                 let is_used = |path: &str| match &used {
-                    Some(used) => used.contains(&Path::new(&*task.id).join(path)),
-                    None => !tree::is_under(path, LINKS),
+                    _ if tree::is_under(path, LINKS) => false,
+                    // A directory that was opened may have been listed.
+                    Some(used) => {
+                        let mut places = Path::new(path).ancestors().take(2);
+                        places.any(|it| used.contains(&(&*task.name, it.to_owned())))
+                    }
+                    None => true,
                 };
                 let unused = made_by(study, &task.id, step).filter(|path| !is_used(path));
                 let unused = BTreeSet::from_iter(unused);
@@ -50,20 +55,18 @@ fn made_by(study: &Study, id: &TaskId, step: &Step) -> impl Iterator<Item = Stri
     Vec::from_iter(made.map(|file| file.path.clone())).into_iter()
 }
 
-/// By path from the cohort, with a layout's file named as its step's. Nothing unless every arm of
-/// every case was watched.
-fn used_files(study: &Study) -> Option<BTreeSet<PathBuf>> {
-    let (plan, mut used) = (&study.plan, study.used());
-    if used.setups.len() < plan.cases.len() * plan.arms.len() {
-        return None;
-    }
-    let mut files = std::mem::take(&mut used.files);
-    for task in &plan.tasks {
-        let Work::Layout(layout) = &task.work else { continue };
-        let inside = files.iter().filter_map(|path| path.strip_prefix(&task.id).ok());
-        files.extend(Vec::from_iter(inside.map(|path| Path::new(&*layout.of).join(path))));
-    }
-    Some(files)
+/// Each with the name of its step, so that what one replica has used is kept in all. Nothing unless
+/// every arm of every case was watched.
+fn used_files(study: &Study) -> Option<BTreeSet<(&str, PathBuf)>> {
+    let (plan, used) = (&study.plan, study.used());
+    let names: HashMap<&Path, &str> =
+        plan.tasks.iter().map(|it| (it.id.as_ref(), &*it.name)).collect();
+    let in_task = |path: &PathBuf| {
+        let (dir, name) = path.ancestors().find_map(|dir| names.get_key_value(dir))?;
+        Some((*name, path.strip_prefix(dir).ok()?.to_owned()))
+    };
+    let is_whole = used.setups.len() >= plan.cases.len() * plan.arms.len();
+    is_whole.then(|| used.files.iter().filter_map(in_task).collect())
 }
 
 pub fn remove(cohort: &Cohort, dropped: &Dropped) -> Result<()> {
