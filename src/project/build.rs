@@ -91,6 +91,10 @@ impl Project {
         let mut lines = before;
         if let Some(script) = &self.flags.build {
             lines.push("export GIT_CEILING_DIRECTORIES=\"${PWD%/*}\" # git must not find the checkout above".to_owned());
+            lines.push(
+                "export GIT_OPTIONAL_LOCKS=0 # nor write its index, where a tool leads it there"
+                    .to_owned(),
+            );
             let enter = self
                 .checkout
                 .here

@@ -93,6 +93,16 @@ fn a_study_can_name_the_only_benchmarks_that_it_wants() {
 }
 
 #[test]
+fn a_build_may_ask_git_about_the_checkout_as_go_does() {
+    let app = App::scripted();
+    app.write("times", "parse 100\nprint 201\n");
+    app.sh("touch -t 200001010000 bench.sh; cp .git/index ../index");
+    let build = format!("git -C '{}' status --porcelain", app.0.path("app").display());
+    app.vs(&[&["--build", &build, "--replicas=1", "--set=replay.rounds=2"], &SCRIPTED[..]].concat()).exits(0);
+    app.sh("cmp .git/index ../index");
+}
+
+#[test]
 fn a_loss_trips_the_gate_and_the_checkout_is_only_read() {
     let app = App::scripted();
     app.write("times", "parse 100\nprint 220\n");

@@ -36,7 +36,9 @@ impl Checkouts {
         if sources.is_empty() {
             return None;
         }
-        let opened = trace.readers.iter().flat_map(|it| &it.files).map(|path| &**path);
+        // `go build` has git look at the checkout above, only to stamp a version.
+        let readers = trace.readers.iter().filter(|it| it.program != "git");
+        let opened = readers.flat_map(|it| &it.files).map(|path| &**path);
         let used = BTreeSet::from_iter(opened.chain(trace.programs.iter().map(|path| &**path)));
         let used = used.into_iter().filter(|path| !path.starts_with("/proc"));
         let used = BTreeSet::from_iter(used.filter_map(|path| path.canonicalize().ok()));

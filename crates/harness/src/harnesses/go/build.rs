@@ -106,7 +106,9 @@ fn build_module(build: &Build, modules: &BTreeSet<String>) -> Result<Vec<Program
         if modules.len() > 1 {
             let format = "{{with .Module}}{{if not (or .Main .Replace)}}{{.Path}}{{end}}{{end}}";
             let mut list = go()?;
-            list.args(["list", "-deps", "-test", "-f", format]).args(build.args).arg(&import_path);
+            list.args(["list", "-buildvcs=false", "-deps", "-test", "-f", format])
+                .args(build.args)
+                .arg(&import_path);
             for module in stdout_of(&mut list)?.lines().filter(|it| modules.contains(*it)) {
                 let why = format!(
                     "{import_path} is built with that, and not with the tree's own; add a `replace` to its go.mod"
