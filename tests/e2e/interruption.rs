@@ -132,6 +132,21 @@ fn a_runner_killed_at_fifty_points_resumes_to_a_passing_audit() {
 }
 
 #[test]
+#[ignore = "needs strace"]
+fn a_runner_killed_while_it_starts_a_watched_launcher_leaves_nothing() {
+    let space = Space::new();
+    prepare(&space);
+    // The runner dies as it is about to answer that launcher's `execve`.
+    let kill =
+        "-D -f -o /dev/null -P 'anon_inode:seccomp notify' -e inject=ioctl:signal=KILL:when=2";
+    let oneknob = env!("CARGO_BIN_EXE_oneknob");
+    let run = format!("strace {kill} '{oneknob}' run study.toml --out \"$PWD/out\"");
+    space.sh(&format!("ONEKNOB_LOCK=.lock {run} >log 2>&1 || true"));
+    assert!(space.path("out/plan.json").exists() && !space.path("out/provenance.json").exists());
+    wait_until("no child is left", || survivors(&space) == 0);
+}
+
+#[test]
 #[ignore = "needs the right to mount, in a namespace of its own"]
 fn a_disk_that_fills_at_fifty_points_resumes_once_there_is_room() {
     let on_disk = |kilobytes: u64| {

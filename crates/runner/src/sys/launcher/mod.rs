@@ -19,8 +19,9 @@ pub use serve::serve_if_asked;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
@@ -125,15 +126,38 @@ pub struct Launcher {
 impl Launcher {
     /// The launcher holds a shared lock on `alive` until the last of its descendants is gone.
     pub fn start(alive: &Path) -> Result<Launcher> {
+        Launcher::start_as(alive, |_| {})
+    }
+
+    /// The same on a thread whose system calls wait for an answer on the descriptor `listener`.
+    ///
+    /// Were the runner killed while the new process still had a copy of that, it would wait in
+    /// `execve` for ever. It closes the lower ones too, so that no two keep each other waiting.
+    pub fn start_watched(alive: &Path, listener: RawFd) -> Result<Launcher> {
+        let let_go = move || {
+            for descriptor in 3..=listener {
+                // SAFETY: `execve` would close these in a moment, and nothing uses them before.
+                unsafe {
+                    if libc::fcntl(descriptor, libc::F_GETFD) == libc::FD_CLOEXEC {
+                        libc::close(descriptor);
+                    }
+                }
+            }
+            Ok(())
+        };
+        // SAFETY: the closure only makes system calls.
+        Launcher::start_as(alive, |command| unsafe {
+            command.pre_exec(let_go);
+        })
+    }
+
+    fn start_as(alive: &Path, prepare: impl FnOnce(&mut Command)) -> Result<Launcher> {
         let start = || -> io::Result<Launcher> {
             let (socket, theirs) = UnixStream::pair()?;
-            let child = Command::new(own_executable()?)
-                .arg(ARGUMENT)
-                .arg(alive)
-                .stdin(OwnedFd::from(theirs))
-                .stdout(OwnedFd::from(signals::lifeline()?))
-                .spawn()?;
-            Ok(Launcher { child, socket })
+            let mut command = Command::new(own_executable()?);
+            command.arg(ARGUMENT).arg(alive).stdin(OwnedFd::from(theirs));
+            prepare(command.stdout(OwnedFd::from(signals::lifeline()?)));
+            Ok(Launcher { child: command.spawn()?, socket })
         };
         start().context("cannot start the launcher")
     }

@@ -117,7 +117,11 @@ impl Watch {
         let (filtered, serve) = platform(depth, ended, log.clone())?;
         let watch = Watch { log, thread: Some((end, std::thread::Builder::new().spawn(serve)?)) };
         // A filter belongs to one thread and its children, so the runner's others stay free of it.
-        let start = || filtered().map_err(Into::into).and_then(|()| Launcher::start(alive));
+        let start = || {
+            filtered()
+                .map_err(Into::into)
+                .and_then(|listener| Launcher::start_watched(alive, listener))
+        };
         let launcher = std::thread::scope(|scope| scope.spawn(start).join());
         let launcher = launcher.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         watch.log.lock().unwrap_or_else(PoisonError::into_inner).stopper =
@@ -157,7 +161,7 @@ impl Drop for Watch {
 use seccomp::platform;
 
 #[cfg(not(target_os = "linux"))]
-type Halves = (fn() -> io::Result<()>, fn());
+type Halves = (fn() -> io::Result<i32>, fn());
 
 #[cfg(not(target_os = "linux"))]
 fn platform(_: Depth, _: io::PipeReader, _: Arc<Mutex<Log>>) -> io::Result<Halves> {

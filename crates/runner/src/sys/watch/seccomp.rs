@@ -2,7 +2,7 @@
 
 use std::io::{self, PipeReader};
 use std::mem::{offset_of, zeroed};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use libc::{c_long, seccomp_data, seccomp_notif, sock_filter};
@@ -21,17 +21,22 @@ struct Listener {
     denies_privileges: bool,
 }
 
-/// What puts the filter on its thread, and what answers it until `ended` is closed.
+/// What puts the filter on its thread and returns the listener's descriptor, and what answers it until `ended` is closed.
 pub(super) fn platform(
     depth: Depth,
     ended: PipeReader,
     log: Arc<Mutex<Log>>,
-) -> io::Result<(impl FnOnce() -> io::Result<()> + Send, impl FnOnce() + Send)> {
+) -> io::Result<(impl FnOnce() -> io::Result<RawFd> + Send, impl FnOnce() + Send)> {
     let filter = filter(ARCHITECTURE.ok_or(io::ErrorKind::Unsupported)?, depth);
     log.lock().unwrap_or_else(PoisonError::into_inner).pipelines =
         (depth == Depth::Pipelines).then(Default::default);
     let (sender, receiver) = mpsc::sync_channel(1);
-    let filtered = move || install(&filter).map(|listener| drop(sender.send(listener)));
+    let filtered = move || {
+        let listener = install(&filter)?;
+        let number = listener.fd.as_raw_fd();
+        let _ = sender.send(listener);
+        Ok(number)
+    };
     let serve = move || drop(receiver.recv().map(|listener| serve(&listener, &ended, &log)));
     Ok((filtered, serve))
 }
