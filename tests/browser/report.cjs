@@ -94,7 +94,8 @@ const brokenWords = () => page.evaluate(() => {
       range.setStart(node, word.index);
       range.setEnd(node, word.index + word[0].length);
       const lines = new Set([...range.getClientRects()].map((box) => Math.round(box.top)));
-      if (lines.size > 1 && word[0].length < 24) broken.push(word[0]);
+      // An escape such as \u{1b} ends in a brace, after which any browser may break a line.
+      if (lines.size > 1 && word[0].length < 24 && !word[0].includes("}")) broken.push(`${word[0]} in ${node.textContent}`);
     }
   }
   return broken;
@@ -163,12 +164,14 @@ describe("Chromium", () => {
     const titles = (await texts(`${chain} h4`)).map((title) => title.replace(/ (steps|sources)\/.*/, ""));
     assert.deepEqual(titles, ["arm on", 'layout of build (knob.k = "b", layout = 3)', 'step build (knob.k = "b")', "source app"]);
     assert.match(await text(chain), /cc '-DK=b' main\.c -o main/);
-    const path = await page.$eval(`${chain} a[title]`, (it) => it.title);
-    const sum = execFileSync("sha256sum", [`${process.env.PAGES}/built/${path}`], { encoding: "utf8" }).slice(0, 64);
+    assert.match(await text(chain), /main, not kept, sha256/);
+    const ledger = execFileSync("cat", [`${process.env.PAGES}/built/tasks.jsonl`], { encoding: "utf8" });
+    const id = (await texts(`${chain} h4`))[1].replace(/.* steps\//, "steps/");
+    const tasks = ledger.trim().split("\n").map((line) => JSON.parse(line).task);
+    const sum = tasks.find((task) => task?.receipt.id === id).files[0].is.executable.sha256;
     await page.click(`${chain} .copy`);
     assert.equal(await page.evaluate(() => `${getSelection()}`), sum);
     await page.click(`${chain} a[title]`);
-    await click("#task a", "step build");
     await click("#task a", "source app");
     assert.match(await text("#task"), /^source app.*main\.c/);
   });

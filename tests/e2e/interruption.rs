@@ -10,7 +10,8 @@ use sha2::{Digest, Sha256};
 use crate::scripted::text;
 use crate::support::{Space, TWO_ARMS, wait_until};
 
-/// Every step writes its directory to the file `steps`, and every visit prints new bytes.
+/// Every step writes its directory to the file `steps`, and every visit prints new bytes. No two files
+/// are equal, so the cohort only ever grows.
 fn prepare(space: &Space) {
     (0..8).for_each(|i| space.write(&format!("in/{i}"), i.to_string().repeat(5000)));
     space.manifest(&format!(
@@ -20,11 +21,11 @@ fn prepare(space: &Space) {
         [cases]
         n = [1, 2]
         [steps.build]
-        shell = "pwd >> @ROOT@/steps; echo {{{{knob.k}}}}; cat {{{{source.in}}}}/* > app"
+        shell = "pwd >> @ROOT@/steps; echo {{{{knob.k}}}}; cat {{{{source.in}}}}/* > app; echo {{{{knob.k}}}} >> app"
         [steps.input]
-        shell = "pwd >> @ROOT@/steps; sleep 0.005 & head -c 900{{{{case.n}}}} {{{{step.build}}}}/app > data; wait"
+        shell = "pwd >> @ROOT@/steps; sleep 0.005 & head -c 900{{{{case.n}}}} {{{{step.build}}}}/app > data; wait; echo {{{{knob.k}}}} >> data"
         [measure]
-        shell = "echo {{{{case.n}}}} $ONEKNOB_ROUND; cat {{{{step.input}}}}/data"
+        shell = "echo {{{{case.n}}}} $ONEKNOB_ROUND; head -c 9000 {{{{step.input}}}}/data"
         [[verify]]
         output = "stdout"
         varies = true

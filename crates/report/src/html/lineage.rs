@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use oneknob_format::records::{LINKS, Late, Piece, Setup, Subject, Task, TaskId, Text};
+use oneknob_format::records::{Digest, LINKS, Late, Piece, Setup, Subject, Task, TaskId, Text};
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::plain;
 use serde::Serialize;
@@ -54,13 +54,17 @@ struct Builder<'a> {
     lines: Numbered<Line>,
     tasks: HashMap<&'a TaskId, usize>,
     files: HashMap<&'a str, usize>,
+    /// By path: the name of each file that was dropped, and its hash.
+    dropped: HashMap<String, (String, Digest)>,
 }
 
 impl Lineage {
     pub fn of(sealed: &Sealed) -> Lineage {
         let plan = &sealed.plan;
+        let by_path = |(task, name, sha256)| (format!("{task}/{name}"), (name, sha256));
         let mut builder = Builder {
             sealed,
+            dropped: sealed.dropped_files().into_iter().map(by_path).collect(),
             lines: Numbered(HashMap::new()),
             tasks: plan.tasks.iter().map(|task| &task.id).zip(0..).collect(),
             files: sealed.provenance.artifacts.keys().map(String::as_str).zip(0..).collect(),
@@ -107,16 +111,21 @@ impl Builder<'_> {
             Subject::Program(program) => program.command.cwd.as_ref().and_then(Text::cohort_path),
             Subject::Entry(_) | Subject::Function(_) => None,
         };
-        let file = |text: &Text| {
+        let path = |text: &Text| {
             let relative = || {
                 let word = text.to_string();
                 Some(format!("{}/{}", cwd.as_ref()?, word.trim_start_matches("./")))
             };
-            self.files.get(&*text.cohort_path().or_else(relative)?).copied()
+            text.cohort_path().or_else(relative)
         };
         let mut files: Vec<(&str, usize)> = Vec::new();
         for (label, texts) in [("runs", programs), ("reads", inputs)] {
-            for number in texts.into_iter().filter_map(file) {
+            for path in texts.into_iter().filter_map(path) {
+                if let Some((name, sha256)) = self.dropped.get(&path) {
+                    let text = format!("{name}, not kept, sha256");
+                    lines.push(Line { label, text, hash: Some(*sha256) });
+                }
+                let Some(&number) = self.files.get(&*path) else { continue };
                 if files.iter().all(|(_, known)| *known != number) {
                     files.push((label, number));
                 }
