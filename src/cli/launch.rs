@@ -83,7 +83,8 @@ pub fn tell_size(what: &str, path: &Path) {
     let size = quantity(disk::room_taken([path.to_owned()], u64::MAX) as f64, "bytes");
     let mut line = format!("The {what} takes {size}");
     let runs = run::RUNS.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-    let is_earlier = |dir: &PathBuf| dir.canonicalize().ok() != path.canonicalize().ok();
+    let ours = path.canonicalize().ok();
+    let is_earlier = |dir: &PathBuf| dir.canonicalize().ok() != ours;
     if disk::room_taken(runs.map(|it| it.path()).filter(is_earlier), MANY_BYTES) > MANY_BYTES {
         line += ", and earlier runs over 1 GB. `oneknob gc --runs-older-than 7d` removes old ones";
     }

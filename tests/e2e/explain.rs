@@ -51,6 +51,28 @@ fn named(found: &Value) -> Vec<&str> {
 }
 
 #[test]
+fn layouts_that_were_dropped_are_profiled_as_the_bytes_that_were_timed() {
+    let space = scripted("", "");
+    space.write(
+        "app/main.c",
+        "int one() { return 1; } int two() { return 2; } int main() { return K; }",
+    );
+    let study = "keep = 'steps'\n[knobs]\nk = '0*1'\n[arms]\na = {}\nb.set.k = '0*one()'\n\
+                 [sources.app]\npath = 'app'\n[replay]\nreplicas = 3\nrounds = 6\n\
+                 [steps.build]\nsource = 'app'\nrelink = true\ncommand = 'cc -DK={{knob.k}} main.c -o app'\n\
+                 [measure]\nshell = '. {{step.build}}/run; sample 9 main; cksum < {{step.build}}/app >> @ROOT@/ran'\n";
+    space.sh("chmod -R u+w out && rm -r out");
+    space.run(study).exits(0);
+    let programs = || space.sh("sort -u ran && rm ran");
+    let timed = programs();
+    assert_eq!(space.sh("find out -name app -type f | wc -l").trim(), "2");
+    explain(&space, &["out", "--out", "why"]).exits(0);
+    let profiled = programs();
+    assert!(profiled.lines().count() >= 6, "{profiled}");
+    assert!(profiled.lines().all(|it| timed.contains(it)), "{profiled} against {timed}");
+}
+
+#[test]
 fn the_function_that_changed_is_named_and_its_renamed_neighbour_is_not() {
     let space = scripted(
         r#"if [ "$1" = a ]; then

@@ -13,7 +13,7 @@ use super::contents::Contents;
 use super::evidence::Evidence;
 use super::findings::{Checked, Fault, Findings};
 use super::forgery::{self, Damage, Forger};
-use super::manifest::{self, Followed};
+use super::manifest::{self, Forgeries};
 use super::raw::{Rereader, has_witness};
 use super::warnings::Expected;
 use super::{claim, misstate, samples};
@@ -22,7 +22,7 @@ use super::{claim, misstate, samples};
 pub struct Subjects<'a> {
     pub evidence: &'a Evidence,
     pub courses: &'a [CaseVisits<'a>],
-    pub manifest: &'a Followed<'a>,
+    pub manifest: &'a Forgeries,
     pub warnings: &'a Expected,
 }
 
@@ -209,12 +209,12 @@ fn unmoved_layout(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Fi
 }
 
 fn relabelled_knob(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
-    let outcome = subjects.manifest.with_relabelled_knob()?;
+    let outcome = subjects.manifest.relabelled_knob.clone()?;
     noted(Fault::Knob, outcome, manifest::subject())
 }
 
 fn other_manifest(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
-    let outcome = subjects.manifest.with_other_text();
+    let outcome = subjects.manifest.other_text.clone();
     noted(Fault::Manifest, outcome, manifest::subject())
 }
 

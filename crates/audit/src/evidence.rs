@@ -4,19 +4,21 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
 
 use anyhow::Result;
-use oneknob_format::cohort::{Cohort, PLAN, RESULTS, RUN, SCHEDULE, TASKS, tree};
+use oneknob_format::cohort::{Cohort, MANIFEST, PLAN, RESULTS, RUN, SCHEDULE, TASKS, tree};
 use oneknob_format::error::damaged;
 use oneknob_format::records::{
-    ArmRole, Digest, Dropped, ExecutorKind, Fingerprint, Finished, LedgerItem, Node, Order, Plan,
-    RULES, Receipt, Results, RunInfo, Schedule, TaskId, TaskStatus,
+    ArmRole, Digest, Dropped, ExecutorKind, Fingerprint, Finished, Group, LedgerItem, Node, Order,
+    Plan, RULES, Receipt, Results, RunInfo, Schedule, Square, TaskId, TaskStatus,
 };
 
-use super::findings::{Checked, Findings, demand};
-use oneknob_format::records::{Group, Square};
+use super::findings::{Checked, Findings, demand, wrong};
+use super::manifest::{self, Forgeries};
 
 /// The plan is known to be consistent: its setups line up with its arms, and names are unique.
 pub struct Evidence {
     pub plan: Plan,
+    /// Whether the plan follows from the manifest.
+    pub manifest: Checked<Forgeries>,
     pub run: RunInfo,
     pub ledger: Ledger,
     pub schedule: Schedule,
@@ -35,10 +37,14 @@ pub struct Ledger {
 
 impl Evidence {
     pub fn read(cohort: &Cohort) -> Result<Evidence> {
-        // The longest text first, while little else is held.
+        let plan = cohort.read(PLAN)?;
+        let text = cohort.bytes(MANIFEST).map_err(|error| wrong!("{error}"));
+        let manifest = check_plan(&plan).and(text).and_then(|text| manifest::check(&text, &plan));
+        // The longest text next, while little else is held.
         let results = cohort.read(RESULTS);
         Ok(Evidence {
-            plan: cohort.read(PLAN)?,
+            plan,
+            manifest,
             run: cohort.read(RUN)?,
             ledger: Ledger::read(cohort)?,
             schedule: cohort.read(SCHEDULE)?,

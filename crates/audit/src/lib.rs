@@ -49,14 +49,14 @@ mod warnings;
 
 use std::thread;
 
-use oneknob_format::cohort::{Cohort, MANIFEST, PROVENANCE, RESULTS};
+use oneknob_format::cohort::{Cohort, PROVENANCE, RESULTS};
 use oneknob_format::records::{Audit, Drill, IdPrefix};
 
 use contents::Contents;
 use drills::Subjects;
 use evidence::Evidence;
 use files::Claims;
-use findings::{Findings, wrong};
+use findings::Findings;
 use seal::Seal;
 use store::Store;
 use warnings::Expected;
@@ -75,8 +75,8 @@ pub fn before_seal(cohort: &Cohort) -> Audit {
 /// The audit of a sealed cohort, which also checks the provenance and, if one is given, the id.
 pub fn sealed(cohort: &Cohort, expect: Option<IdPrefix>) -> Audit {
     let mut findings = Findings::default();
-    let (mut store, (seal, evidence)) =
-        survey_while(cohort, &mut findings, || (Seal::read(cohort), Evidence::read(cohort)));
+    let (mut store, (evidence, seal)) =
+        survey_while(cohort, &mut findings, || (Evidence::read(cohort), Seal::read(cohort)));
     let id = store.as_ref().and_then(|store| store.get(PROVENANCE)).map(|file| file.blob.sha256);
     if let Some((id, expected)) = id.zip(expect).filter(|(id, expected)| !expected.starts(*id)) {
         findings.problem(format!("{PROVENANCE} gives the cohort the id {id}, and not {expected}"));
@@ -89,7 +89,7 @@ pub fn sealed(cohort: &Cohort, expect: Option<IdPrefix>) -> Audit {
     }
     let evidence = Evidence::vetted(evidence, &mut findings);
     let drills = match (store, evidence, seal) {
-        (Some(store), Some(evidence), Some(seal)) => {
+        (Some(store), Some(evidence), Some(mut seal)) => {
             seal.check_summary(cohort, &evidence, &mut findings);
             examine(cohort, &store, &evidence, Some(&seal), &mut findings)
         }
@@ -119,10 +119,8 @@ fn examine(
     seal: Option<&Seal>,
     findings: &mut Findings,
 ) -> Option<Vec<Drill>> {
-    let Evidence { plan, results, .. } = evidence;
+    let results = &evidence.results;
     let mut contents = Contents::new(store, evidence.run.location);
-    let bytes = cohort.bytes(MANIFEST).map_err(|error| wrong!("{error}"));
-    let manifest = bytes.and_then(|bytes| manifest::check(bytes, plan));
     let followed = follow(cohort, store, evidence, &contents, seal, findings);
     // Warnings build on all the rest, and would only repeat what is wrong with it.
     let followed = followed.filter(|_| findings.is_empty()).map(|(courses, conducts)| {
@@ -133,10 +131,10 @@ fn examine(
         findings.count("warnings", lines.unwrap_or(0));
         (courses, expected)
     });
-    let manifest = findings.note(manifest, manifest::subject)?;
+    let manifest =
+        findings.note(evidence.manifest.as_ref().map_err(Clone::clone), manifest::subject)?;
     let (courses, warnings) = followed.filter(|_| findings.is_empty())?;
-    let subjects =
-        Subjects { evidence, courses: &courses, manifest: &manifest, warnings: &warnings };
+    let subjects = Subjects { evidence, courses: &courses, manifest, warnings: &warnings };
     Some(drills::run(&subjects, &mut contents, findings))
 }
 

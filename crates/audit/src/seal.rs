@@ -106,8 +106,10 @@ impl Seal {
     }
 
     /// Every field but the time of finishing repeats something from another record.
-    pub fn check_summary(&self, cohort: &Cohort, evidence: &Evidence, findings: &mut Findings) {
+    pub fn check_summary(&mut self, cohort: &Cohort, evidence: &Evidence, findings: &mut Findings) {
         let Evidence { plan, run, ledger, results, .. } = evidence;
+        // No later check needs these, and there may be very many.
+        let receipts = std::mem::take(&mut self.provenance.tasks);
         let seal = &self.provenance;
         let mut verdicts = BTreeMap::new();
         for comparison in &results.comparisons {
@@ -146,7 +148,7 @@ impl Seal {
             ("nodes", seal.nodes.iter().eq(nodes), TASKS),
             ("tools", seal.tools.iter().eq(tools), TASKS),
             ("sources", seal.sources == sources, TASKS),
-            ("tasks", seal.tasks.iter().eq(kept.map(|(_, receipt)| receipt)), TASKS),
+            ("tasks", receipts.iter().eq(kept.map(|(_, receipt)| receipt)), TASKS),
         ];
         for (field, _, record) in fields.into_iter().filter(|(_, agrees, _)| !agrees) {
             findings.problem(format!("{PROVENANCE}: `{field}` disagrees with {record}"));

@@ -1,12 +1,12 @@
 //! Writing the seal, which lists every file of the cohort with its hash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 use oneknob_format::cohort::{self, Cohort, task_log_path};
 use oneknob_format::records::{
-    Artifact, ArtifactRole, Audit, Blob, Claim, Content, Digest, Dropped, Provenance, Results,
-    Software, SourceSummary, Stage, Task, Version, Work, hash_file,
+    Artifact, ArtifactRole, Audit, Blob, Claim, Content, Digest, Dropped, LedgerItem, Provenance,
+    Results, Software, SourceSummary, Stage, Task, TaskId, Version, Work, hash_file,
 };
 
 use crate::exec::study::Study;
@@ -28,8 +28,22 @@ pub fn now() -> String {
     humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
 }
 
-/// Completes a [`draft`] with the audit and the records' own hashes, and writes it.
-pub fn seal(cohort: &Cohort, mut provenance: Provenance, audit: &Audit) -> Result<()> {
+/// The provenance, but for what the audit decides and the receipts, which are read again after it.
+pub struct Draft {
+    pub provenance: Provenance,
+    /// The tasks whose receipts it is to repeat, in the plan's order.
+    tasks: Vec<TaskId>,
+}
+
+/// Completes a draft, and writes it.
+pub fn seal(cohort: &Cohort, Draft { mut provenance, tasks }: Draft, audit: &Audit) -> Result<()> {
+    let mut receipts = HashMap::new();
+    for item in cohort.ledger_as_written()? {
+        if let LedgerItem::Task(task) = item? {
+            receipts.insert(task.receipt.id.clone(), task.receipt);
+        }
+    }
+    provenance.tasks = tasks.iter().filter_map(|id| receipts.remove(id)).collect();
     for (name, stage) in RECORDS {
         let Blob { sha256, bytes } =
             hash_file(&cohort.path(name)).with_context(|| format!("cannot read {name}"))?;
@@ -49,7 +63,7 @@ pub fn draft(
     stored: &BTreeMap<String, (Stage, Blob)>,
     software: BTreeMap<String, Software>,
     results: &Results,
-) -> Provenance {
+) -> Draft {
     let (plan, info) = (&study.plan, &study.info);
     let mut verdicts = BTreeMap::new();
     results.comparisons.iter().for_each(|row| *verdicts.entry(row.verdict).or_default() += 1);
@@ -58,8 +72,7 @@ pub fn draft(
     tools.sort_by(|a, b| (&a.path, &a.node).cmp(&(&b.path, &b.node)));
     let dropped = study.ledger.dropped().unwrap_or_default();
     let kept = plan.tasks.iter().filter(|task| !dropped.layouts.contains(&task.id));
-    let receipts = kept.filter_map(|task| Some(study.ledger.task(&task.id)?.receipt.clone()));
-    Provenance {
+    let provenance = Provenance {
         schema: Version,
         claim: Some(Claim::of(plan, results)),
         name: plan.name.clone(),
@@ -80,10 +93,11 @@ pub fn draft(
         nodes,
         tools,
         sources: plan.tasks.iter().filter_map(|task| source_summary(study, task)).collect(),
-        tasks: receipts.collect(),
+        tasks: Vec::new(),
         secrets: BTreeMap::new(),
         artifacts: artifacts(study, stored, &dropped),
-    }
+    };
+    Draft { provenance, tasks: kept.map(|task| task.id.clone()).collect() }
 }
 
 fn source_summary(study: &Study, task: &Task) -> Option<SourceSummary> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::HumanDuration;
-use oneknob_format::cohort::search::{SEARCH, STUDY, SearchDir, is_search};
+use oneknob_format::cohort::search::{PROBES, SEARCH, STUDY, SearchDir, is_search};
 use oneknob_format::cohort::{Cohort, write_file};
 use oneknob_format::error::{Code, damaged, error, refuse};
 use oneknob_format::privacy::{mask, unmask};
@@ -16,7 +16,7 @@ use oneknob_format::records::{Better, Culprit, Digest, Outcome, Purpose, Search,
 use oneknob_format::text::{count, shell_word};
 use oneknob_report as report;
 use oneknob_report::Format;
-use oneknob_runner::run;
+use oneknob_runner::run::{self, Sharing};
 use oneknob_runner::sys::lock;
 use oneknob_study::manifest;
 use oneknob_study::search::{self, Next, Request};
@@ -122,6 +122,8 @@ pub fn resume(path: &Path, jobs: Option<usize>, quiet: bool) -> Result<Code> {
 struct Driver {
     dir: SearchDir,
     study: RevisionStudy,
+    /// Probes have commits and most files in common.
+    sharing: Sharing,
     jobs: Option<usize>,
     quiet: bool,
 }
@@ -141,7 +143,11 @@ impl Driver {
             dir: PathBuf::from(unmask(&studied.origin)),
             case_filters: studied.case_filters.clone(),
         };
-        Ok(Driver { dir, study, jobs, quiet })
+        let mut sharing = Sharing::new(dir.files.path(PROBES).join("shared"));
+        for earlier in &dir.search.probes {
+            sharing.add_cohort(&Cohort::open(&dir.files.path(&earlier.path))?)?;
+        }
+        Ok(Driver { dir, study, sharing, jobs, quiet })
     }
 
     fn tell(&self, line: &str) {

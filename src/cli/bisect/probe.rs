@@ -12,7 +12,7 @@ use oneknob_format::records::{
 use oneknob_format::sealed::Sealed;
 use oneknob_report as report;
 use oneknob_report::words;
-use oneknob_runner::run::{self, Settings, Sharing};
+use oneknob_runner::run::{self, Settings};
 use oneknob_study::search::study::{chain, make_probe, numbered};
 use oneknob_study::search::{Request, link, pick};
 
@@ -23,7 +23,7 @@ use crate::cli::revisions::unusable;
 
 impl Driver {
     /// Runs a probe, or finishes the one that an earlier runner began.
-    pub(super) fn probe(&self, request: Request) -> Result<Probe> {
+    pub(super) fn probe(&mut self, request: Request) -> Result<Probe> {
         let number = self.dir.search.probes.len() + 1;
         let named = match (request.purpose, &request.commits[..]) {
             (Purpose::Split, [_, middle, _]) => format!("-{middle:.10}"),
@@ -50,12 +50,7 @@ impl Driver {
             let help = format!("remove {}, and resume", dir.display());
             return Err(damaged!("{path} fails its audit: {problem}"; help: "{help}").into());
         }
-        // Probes have commits and most files in common.
-        let mut sharing = Sharing::new(self.dir.files.path(PROBES).join("shared"));
-        for earlier in &self.dir.search.probes {
-            sharing.add_cohort(&Cohort::open(&self.dir.files.path(&earlier.path))?)?;
-        }
-        sharing.add_cohort(&sealed.cohort)?;
+        self.sharing.add_cohort(&sealed.cohort)?;
         self.observe(request, path, &sealed)
     }
 

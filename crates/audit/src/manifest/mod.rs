@@ -20,23 +20,36 @@ pub fn subject() -> String {
     format!("{PLAN} does not follow from {MANIFEST}")
 }
 
-/// A manifest, and the stored plan that was found to follow from it.
-pub struct Followed<'a> {
-    manifest: Vec<u8>,
+/// What the same check says of two forgeries, for the drills. They are tried at once, since a
+/// second plan is large, and should be gone before the other records are read.
+pub struct Forgeries {
+    /// A plan whose first variant has another value for its knob.
+    pub relabelled_knob: Option<Checked>,
+    /// A manifest that gives the measured command one more variable.
+    pub other_text: Checked,
+}
+
+pub fn check(manifest: &[u8], stored: &Plan) -> Checked<Forgeries> {
+    let pair = Pair { manifest, stored };
+    pair.compare(stored.overrides.clone())?;
+    let variable = "measure.env.VARIABLE_OF_A_DRILL=1".to_owned();
+    Ok(Forgeries {
+        relabelled_knob: pair.with_relabelled_knob(),
+        other_text: pair.compare([&stored.overrides[..], &[variable]].concat()),
+    })
+}
+
+/// A manifest, and the stored plan that should follow from it.
+struct Pair<'a> {
+    manifest: &'a [u8],
     stored: &'a Plan,
 }
 
-/// Stops at the first difference, since the later ones mostly repeat it.
-pub fn check(manifest: Vec<u8>, stored: &Plan) -> Checked<Followed<'_>> {
-    let followed = Followed { manifest, stored };
-    followed.compare(stored.overrides.clone())?;
-    Ok(followed)
-}
-
-impl Followed<'_> {
+impl Pair<'_> {
+    /// Stops at the first difference, since the later ones mostly repeat it.
     fn compare(&self, overrides: Vec<String>) -> Checked {
         let attempt = |overrides: &[String]| {
-            Matcher::new(&self.manifest, self.stored).compare(&self.plan_with(overrides)?)
+            Matcher::new(self.manifest, self.stored).compare(&self.plan_with(overrides)?)
         };
         // A `~` in an override was either typed so, or stands for the home directory.
         let unmasked = Vec::from_iter(overrides.iter().map(|it| masks::with_stand_ins(it)));
@@ -55,7 +68,7 @@ impl Followed<'_> {
             drawn_seed: stored.replay.seed,
             allow_unpinned: false,
         };
-        let manifest = manifest::parse(&self.manifest, overrides, &mut problems);
+        let manifest = manifest::parse(self.manifest, overrides, &mut problems);
         let planned = manifest.as_ref().and_then(|it| plan::build(it, &request, &mut problems));
         let Some((manifest, mut planned)) = manifest.zip(planned) else {
             let first = problems.found.iter().find(|problem| problem.fatal);
@@ -67,17 +80,10 @@ impl Followed<'_> {
         Ok(planned)
     }
 
-    /// For a drill: the check of a plan whose first variant has another value for its knob.
-    pub fn with_relabelled_knob(&self) -> Option<Checked> {
+    fn with_relabelled_knob(&self) -> Option<Checked> {
         let mut forged = self.stored.arms.clone();
         let change = forged.iter_mut().find_map(|arm| arm.change.as_mut())?;
         change.to = Value::List(vec![change.to.clone(), change.from.clone()]);
-        Some(Matcher::new(&self.manifest, self.stored).part("arms", &forged, &self.stored.arms))
-    }
-
-    /// For a drill: the check of a manifest that gives the measured command one more variable.
-    pub fn with_other_text(&self) -> Checked {
-        let drill = "measure.env.VARIABLE_OF_A_DRILL=1".to_owned();
-        self.compare([&self.stored.overrides[..], &[drill]].concat())
+        Some(Matcher::new(self.manifest, self.stored).part("arms", &forged, &self.stored.arms))
     }
 }

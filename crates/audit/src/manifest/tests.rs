@@ -113,7 +113,9 @@ fn plan(text: &str) -> Plan {
 }
 
 fn follows(text: &[u8], plan: &Plan) -> Result<(), String> {
-    check(text.to_vec(), plan).map(drop).map_err(|why| format!("{why:?}"))
+    Pair { manifest: text, stored: plan }
+        .compare(plan.overrides.clone())
+        .map_err(|why| format!("{why:?}"))
 }
 
 /// The pointer to every single value, with another value of its type.

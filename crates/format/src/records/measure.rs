@@ -149,7 +149,7 @@ pub struct Setup {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service: Option<Box<Service>>,
     /// Every check of this arm and case, the implicit ones included.
-    pub rules: Vec<Rule>,
+    pub rules: Box<[Rule]>,
     /// The id of the task that predicts the model's metric.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<TaskId>,

@@ -275,13 +275,13 @@ pub struct Case {
     pub id: String,
     pub values: BTreeMap<String, Value>,
     /// One for each arm, in the order of the plan's `arms`. With replicas, those of the first.
-    pub setups: Vec<Setup>,
+    pub setups: Box<[Setup]>,
     /// The same for each further replica.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub replicas: Vec<Vec<Setup>>,
+    pub replicas: Vec<Box<[Setup]>>,
     /// With `relink`, the first replica once more, with the steps' own binaries.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub as_built: Vec<Setup>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub as_built: Box<[Setup]>,
 }
 
 impl Case {

@@ -17,12 +17,12 @@ use super::{Auditor, Ending, secrets};
 use crate::capture::{discard, drop_scratch};
 use crate::exec::patterns;
 use crate::exec::study::Study;
-use crate::provenance;
+use crate::provenance::{self, Draft};
 use crate::replay::journal::Journal;
 use crate::sys::{host, signals};
 
 /// Writes the results, and returns the provenance but for the audit.
-pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<Provenance> {
+pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<Draft> {
     study.progress.begin("audit", 1);
     study.progress.working_on(|| "rehashing every file and recomputing every figure".to_owned());
     study.record([])?;
@@ -78,15 +78,16 @@ fn facts(study: &Study) -> Result<Facts<'_>> {
 }
 
 /// The audit reads everything anew, so the run first lets go of its own copy.
-pub fn seal(study: Study, mut draft: Provenance, audit: Auditor) -> Result<Ending> {
+pub fn seal(study: Study, mut draft: Draft, audit: Auditor) -> Result<Ending> {
     let dropped = study.ledger.dropped().unwrap_or_default();
     let (cohort, progress) = study.close();
     let audit = audit(&cohort);
     signals::check()?;
     cohort.write(cohort::AUDIT, &audit)?;
     shrink::remove(&cohort, &dropped)?;
-    draft.secrets = secrets::inherited(&cohort, &draft.artifacts).unwrap_or_default();
-    draft.secrets.extend(secrets::holders_of_secrets(&cohort, &draft.artifacts)?);
+    let Provenance { secrets, artifacts, .. } = &mut draft.provenance;
+    *secrets = secrets::inherited(&cohort, artifacts).unwrap_or_default();
+    secrets.extend(secrets::holders_of_secrets(&cohort, artifacts)?);
     provenance::seal(&cohort, draft, &audit)?;
     progress.end();
     let sealed = Sealed::fresh(&cohort)?;

@@ -17,7 +17,7 @@ use crate::exec::study::Study;
 /// What the plan's `keep` lets go.
 pub fn droppable(study: &Study) -> Dropped {
     let (keep, mut dropped) = (study.plan.kept(), Dropped::default());
-    let used = used_files(study);
+    let used = (keep == Keep::Used).then(|| used_files(study)).flatten();
     for task in study.plan.tasks.iter().filter(|task| study.ledger.succeeded(&task.id)) {
         match (&task.work, keep) {
             (Work::Layout(_), Keep::Steps | Keep::Used) => {
@@ -133,7 +133,7 @@ impl Drop for Sharing {
     }
 }
 
-/// A file that can be written is a hard link to one of the user's.
+/// Only a file that is still read-only may be shared, since a write would reach all of its links.
 fn frozen_inode(path: &Path) -> Option<u64> {
     let found = path.symlink_metadata().ok()?;
     (found.is_file() && found.permissions().readonly()).then(|| found.ino())

@@ -13,14 +13,14 @@ use super::keys::kind_of;
 use crate::manifest::{self, Cpus, Native, Run, Varying, limits, suggest};
 
 /// The setups of a case: in the first replica, in the further ones, and as built.
-type Cells = (Vec<Setup>, Vec<Vec<Setup>>, Vec<Setup>);
+type Cells = (Box<[Setup]>, Vec<Box<[Setup]>>, Box<[Setup]>);
 
 impl<'a> Filler<'a> {
     /// `None` once the plan has outgrown its limit.
     pub fn cells(&mut self, case: usize) -> Option<Cells> {
         self.case = case;
         let Some(replicas) = self.fan_out.replicas else {
-            return Some((self.setups(0)?, Vec::new(), Vec::new()));
+            return Some((self.setups(0)?, Vec::new(), Box::default()));
         };
         let first = self.setups(1)?;
         let further = (2..=replicas).map(|replica| self.setups(replica)).collect::<Option<_>>()?;
@@ -28,7 +28,7 @@ impl<'a> Filler<'a> {
         Some((first, further, as_built.unwrap_or_default()))
     }
 
-    fn setups(&mut self, replica: u32) -> Option<Vec<Setup>> {
+    fn setups(&mut self, replica: u32) -> Option<Box<[Setup]>> {
         self.replica = replica;
         let mut setups: Vec<Setup> = Vec::with_capacity(self.arms.all.len());
         for arm in 0..self.arms.all.len() {
@@ -37,7 +37,7 @@ impl<'a> Filler<'a> {
             self.spend(64 * (setup.needs.len() + setup.rules.len()))?;
             setups.push(setup);
         }
-        Some(setups)
+        Some(setups.into())
     }
 
     fn setup(&mut self, baseline: Option<&Subject>) -> Setup {
@@ -55,7 +55,7 @@ impl<'a> Filler<'a> {
             arm: arm.planned.name.as_str().into(),
             cpus: self.cpus(&measure.cpus),
             service: measure.service.as_ref().map(|service| Box::new(self.service(service))),
-            rules: self.rules(&subject, baseline.unwrap_or(&subject)),
+            rules: self.rules(&subject, baseline.unwrap_or(&subject)).into(),
             model: model.map(|node| self.fan_out.demand(node, Cell { replica: 0, ..self.cell() })),
             needs: std::mem::take(&mut self.needs).into_iter().collect(),
             subject,
