@@ -13,6 +13,7 @@ import building
 import layouts
 import overhead
 import python
+import reruns
 import scale
 import throughput
 import verdicts
@@ -31,6 +32,10 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "vs-gate": (vs.gates, ["cargo", "git"]),
     "disk": (vs.cohort_size, ["cargo", "git", "du"]),
     "explain": (explain.planted_and_identical, ["cc", "perf"]),
+    "packed": (reruns.bare_machines, ["bwrap", "cargo", "clang", "gcc", "go", "make", "python3"]),
+    "packed-times": (reruns.quickstart, ["bwrap", "cc", "go"]),
+    "recording": (reruns.recording, ["cargo", "cc"]),
+    "replication": (reruns.error_rates, ["cargo"]),
     "visits": (overhead.trivial_visits, ["hyperfine"]),
     "memory": (overhead.peak_memory, ["cc", "/usr/bin/time"]),
     "native": (overhead.native_entries, ["cc", "c++"]),

@@ -9,7 +9,7 @@ use oneknob_format::cohort::search::{SearchDir, is_search};
 use oneknob_format::cohort::{Cohort, SIGNATURE, to_json};
 use oneknob_format::error::{Code, damaged, refuse};
 use oneknob_format::records::{Audit, DrillOutcome, IdPrefix};
-use oneknob_format::text::{count, plain, shell_word};
+use oneknob_format::text::{count, plain, shell_word, some_of};
 
 /// Check a sealed cohort or a search from its files alone; nothing in it is run or written
 #[derive(clap::Args)]
@@ -129,6 +129,10 @@ fn describe(audit: &Audit) -> Result<String> {
     writeln!(text, "{style}{outcome}{style:#}{detail}")?;
     for problem in &audit.problems {
         writeln!(text, "  {}", plain(problem))?;
+    }
+    if !audit.added.is_empty() {
+        let added = plain(&some_of(&audit.added, 10)).into_owned();
+        writeln!(text, "Added since it was sealed, and no part of its evidence: {added}")?;
     }
     if !audit.unchecked.is_empty() {
         writeln!(text, "Not checked")?;

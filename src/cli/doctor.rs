@@ -6,7 +6,8 @@ use std::time::Duration;
 use anstyle::AnsiColor;
 use anyhow::Result;
 use oneknob_format::error::Code;
-use oneknob_format::text::{count, plain, quantity};
+use oneknob_format::text::{count, plain, plain_lines, quantity};
+use oneknob_runner::packed;
 use oneknob_runner::sys::host;
 use oneknob_runner::sys::usage::Totals;
 
@@ -44,6 +45,16 @@ pub fn run(_: Args) -> Result<Code> {
     }
     if findings.iter().any(|finding| finding.remedy.is_some()) {
         text.push_str("\nVerdicts hold on a noisy machine too. Noise costs rounds, and can cost a run its qualification.\n");
+    }
+    match packed::why_no_sandbox() {
+        None => {
+            text.push_str("\nbubblewrap works, so a cohort can rerun among its packed tools.\n")
+        }
+        Some(why) => writeln!(
+            text,
+            "\nA cohort cannot rerun among its packed tools: {}",
+            plain_lines(&why.rendered())
+        )?,
     }
     super::print_styled(&text)?;
     Ok(Code::Done)

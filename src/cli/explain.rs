@@ -62,6 +62,12 @@ pub fn run(args: Args) -> Result<Code> {
         }
         return tell(&parent, &args.cohort, args.format).map(|()| Code::Done);
     }
+    if parent.run.among_packed_tools {
+        refuse!(
+            "{} ran in a sandbox among packed tools, and a profiler cannot", args.cohort.display();
+            help: "if you trust its commands, rerun it with `--tools host`, and explain that rerun"
+        );
+    }
     let (row, spec) = choose(&parent, &args.flags)?;
     if !args.quiet {
         let of = row.benchmark.as_ref().map(|name| format!("{name} in ")).unwrap_or_default();

@@ -3,6 +3,7 @@
 mod audit;
 mod bisect;
 mod check;
+mod combine;
 mod compare;
 mod completions;
 mod diff;
@@ -17,10 +18,12 @@ mod launch;
 mod load;
 mod man;
 mod pack;
+mod pack_tools;
 mod pin;
 mod plan;
 pub(crate) mod preview;
 mod report;
+mod rerun;
 mod revisions;
 mod run;
 mod schema;
@@ -46,8 +49,8 @@ use oneknob_format::text::{parse_size, plain_lines};
   oneknob init && oneknob run oneknob.toml
   oneknob report runs/COHORT --out report.html
 
-Exit codes: 0 done; 1 a verdict tripped a gate; 2 wrong usage or manifest;
-3 a source, step, check or visit failed; 4 the audit failed; 5 a gate or a search is undecided.")]
+Exit codes: 0 done; 1 a gate tripped, or a rerun differs; 2 wrong usage or manifest;
+3 a source, step, check or visit failed; 4 the audit failed; 5 the answer is undecided.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -68,7 +71,7 @@ enum Command {
     Run(run::Run),
     Compare(Box<compare::Args>),
     Resume(run::Resume),
-    Rerun(run::Rerun),
+    Rerun(rerun::Args),
     Pack(pack::Pack),
     Unpack(pack::Unpack),
     Sign(sign::Args),
@@ -76,6 +79,7 @@ enum Command {
     Report(report::Args),
     Show(show::Args),
     Diff(diff::Args),
+    Combine(combine::Args),
     Explain(explain::Args),
     Doctor(doctor::Args),
     Gc(gc::Args),
@@ -85,6 +89,8 @@ enum Command {
     Man(man::Args),
     #[command(subcommand, hide = true)]
     Probe(explain::Probe),
+    #[command(subcommand, hide = true)]
+    Remote(rerun::remote::host::Step),
 }
 
 impl Command {
@@ -100,7 +106,7 @@ impl Command {
             Command::Run(run) => run.run(),
             Command::Compare(args) => compare::run(*args),
             Command::Resume(resume) => resume.run(),
-            Command::Rerun(rerun) => rerun.run(),
+            Command::Rerun(args) => rerun::run(args),
             Command::Pack(pack) => pack.run(),
             Command::Unpack(unpack) => unpack.run(),
             Command::Sign(args) => sign::run(args),
@@ -109,6 +115,8 @@ impl Command {
             Command::Show(args) => show::run(args),
             Command::Diff(args) => diff::run(args),
             Command::Explain(args) => explain::run(args),
+            Command::Combine(args) => combine::run(args),
+            Command::Remote(step) => step.run(),
             Command::Probe(probe) => probe.run(),
             Command::Doctor(args) => doctor::run(args),
             Command::Gc(args) => gc::run(args),

@@ -12,6 +12,7 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::plain_lines;
 use oneknob_report as report;
 use oneknob_report::Format;
+use oneknob_report::combined::Combined;
 use oneknob_runner::sys::replace::Replacement;
 
 /// Print a cohort's results, for people or for other tools
@@ -24,6 +25,12 @@ use oneknob_runner::sys::replace::Replacement;
 pub struct Args {
     /// The directory of a sealed cohort, or of a search
     cohort: PathBuf,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
     /// [default: text, or what the extension of --out stands for]
     #[arg(long)]
     format: Option<Format>,
@@ -35,15 +42,17 @@ pub struct Args {
     force: bool,
 }
 
-enum Subject {
+pub enum Subject<'a> {
+    Combined(Combined<'a>),
     Cohort(Box<Sealed>),
     /// With its path as the user wrote it.
     Search(Box<SearchDir>, String),
 }
 
-impl Subject {
+impl Subject<'_> {
     fn text(&self) -> Result<String> {
         match self {
+            Subject::Combined(combined) => Ok(combined.text()),
             Subject::Cohort(sealed) => report::text(sealed),
             Subject::Search(dir, path) => report::search::text(dir, path),
         }
@@ -51,6 +60,7 @@ impl Subject {
 
     fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
         match self {
+            Subject::Combined(combined) => combined.write(format, out),
             Subject::Cohort(sealed) => report::write(sealed, format, out),
             Subject::Search(dir, path) => report::write_search(dir, path, format, out),
         }
@@ -65,16 +75,22 @@ pub fn run(args: Args) -> Result<Code> {
         ),
         false => Subject::Cohort(Sealed::open(&Cohort::open(&args.cohort)?)?.into()),
     };
-    let format = match (args.format, &args.out) {
-        (Some(format), _) => format,
-        (None, Some(path)) => by_extension(path)?,
-        (None, None) => Format::Text,
-    };
-    match &args.out {
-        Some(path) => to_file(&subject, format, path, args.force)?,
-        None => to_stdout(&subject, format)?,
+    args.output.write(&subject)
+}
+
+impl Output {
+    pub fn write(&self, subject: &Subject) -> Result<Code> {
+        let format = match (self.format, &self.out) {
+            (Some(format), _) => format,
+            (None, Some(path)) => by_extension(path)?,
+            (None, None) => Format::Text,
+        };
+        match &self.out {
+            Some(path) => to_file(subject, format, path, self.force)?,
+            None => to_stdout(subject, format)?,
+        }
+        Ok(Code::Done)
     }
-    Ok(Code::Done)
 }
 
 fn by_extension(path: &Path) -> Result<Format> {
@@ -84,9 +100,11 @@ fn by_extension(path: &Path) -> Result<Format> {
         "md" => Format::Markdown,
         "json" => Format::Json,
         "csv" => Format::Csv,
+        "svg" => Format::Svg,
+        "tex" => Format::Latex,
         other => refuse!(
             "no format goes by `.{other}`";
-            help: "name the file .html, .md, .json, .csv or .txt, or give --format"
+            help: "name the file .html, .md, .json, .csv, .svg, .tex or .txt, or give --format"
         ),
     })
 }

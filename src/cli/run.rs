@@ -1,21 +1,24 @@
-//! `oneknob run`, `resume` and `rerun`: three ways to come by a cohort and take it to its end.
+//! `oneknob run` and `resume`, and the flags that `rerun` shares with them.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::ValueEnum;
+use oneknob_format::cohort::Cohort;
 use oneknob_format::cohort::search::is_search;
-use oneknob_format::cohort::{self, Cohort};
 use oneknob_format::error::{Code, refuse};
 use oneknob_format::privacy;
 use oneknob_format::records::{ExecutorKind, RunInfo};
+use oneknob_format::sealed::Sealed;
 use oneknob_format::text::plain;
 use oneknob_report as report;
 use oneknob_runner::capture::reuse::EarlierCohort;
-use oneknob_runner::run::{self, NewCohort, OpenCohort, Settings, Until};
+use oneknob_runner::run::{self, Ending, NewCohort, OpenCohort, Parentage, Settings, Until};
 
 use super::launch::{drive, new_cohort, resume_line, settings};
 use super::load::{Loaded, Selection, load};
+use super::rerun;
 
 /// Run a study: build, check, time and audit it, and seal the evidence in a cohort
 #[derive(clap::Args)]
@@ -43,30 +46,20 @@ pub struct Run {
 #[command(after_help = "Examples:
   oneknob resume runs/first")]
 pub struct Resume {
-    /// The directory of an unsealed cohort, or of a search
+    /// The directory of an unsealed cohort, of a search, or of a rerun on another host
     cohort: PathBuf,
+    /// This oneknob runs among a pack's tools, and the one that started it reports
+    #[arg(long, hide = true)]
+    in_sandbox: bool,
     #[command(flatten)]
     earlier: Earlier,
     #[command(flatten)]
     pace: Pace,
 }
 
-/// Run a sealed cohort again, from its own sources, seed and rounds
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  oneknob rerun runs/first --out runs/again")]
-pub struct Rerun {
-    /// The directory of a sealed cohort, which is only read
-    cohort: PathBuf,
-    #[command(flatten)]
-    new: New,
-    #[command(flatten)]
-    pace: Pace,
-}
-
 /// Where the results of steps may come from.
 #[derive(clap::Args, Default)]
-struct Earlier {
+pub struct Earlier {
     /// Take each step's result from this sealed cohort, where nothing that decides it differs
     #[arg(long, value_name = "COHORT")]
     reuse: Option<PathBuf>,
@@ -80,13 +73,13 @@ struct Earlier {
 
 /// What is fixed when a cohort is made.
 #[derive(clap::Args, Default)]
-struct New {
+pub struct New {
     /// Where to write the cohort [default: a new directory under runs/]
     #[arg(short, long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
     /// After a failed step or check, still time the cases that it does not touch
     #[arg(short, long)]
-    keep_going: bool,
+    pub keep_going: bool,
     /// Where steps and visits run [default: local]
     #[arg(long, value_enum)]
     executor: Option<Executor>,
@@ -101,7 +94,7 @@ enum Executor {
 }
 
 #[derive(clap::Args, Default)]
-struct Pace {
+pub struct Pace {
     /// How many steps may run at once; timing always runs alone [default: the number of CPUs].
     /// On Slurm, how many jobs may be in the queue [default: 100]
     #[arg(short, long, value_name = "N")]
@@ -112,22 +105,43 @@ struct Pace {
     until: Option<Until>,
     /// Show no progress and no notes
     #[arg(short, long)]
-    quiet: bool,
+    pub quiet: bool,
 }
 
 impl Run {
     pub fn run(self) -> Result<Code> {
         let loaded = load(&self.manifest, &self.selection)?;
         let settings = self.pace.settings(&self.earlier)?;
-        self.new.start(loaded, None, settings)
+        let (open, path) = run::create(self.new.cohort(loaded, None), self.new.out.as_deref())?;
+        carry_out(open, &path, settings)
     }
 }
 
 impl Resume {
     pub fn run(self) -> Result<Code> {
+        let Earlier { reuse, cache, no_cache } = &self.earlier;
+        let (is_plain, has_until) =
+            (reuse.is_none() && !cache && !no_cache, self.pace.until.is_some());
+        if self.in_sandbox {
+            let settings = self.pace.settings(&self.earlier)?;
+            return finish(run::reopen_in_sandbox(&self.cohort)?, &self.cohort, settings)
+                .map(|it| it.code);
+        }
+        // First, since its commands may have left any file there to pass it off as something else.
+        if rerun::packed::is_among_packed_tools(&self.cohort) {
+            if !is_plain {
+                refuse!("a rerun builds everything again"; help: "leave out --reuse and --cache");
+            }
+            return rerun::packed::carry_out(&self.cohort, &self.pace);
+        }
+        if rerun::remote::is_awaited(&self.cohort) {
+            if !is_plain || has_until || self.pace.jobs.is_some() {
+                refuse!("a rerun on another host goes on as it began"; help: "give `resume` no flag but --quiet");
+            }
+            return rerun::remote::resume(&self.cohort, self.pace.quiet);
+        }
         if is_search(&self.cohort) {
-            let Earlier { reuse, cache, no_cache } = &self.earlier;
-            if reuse.is_some() || *cache || *no_cache || self.pace.until.is_some() {
+            if !is_plain || has_until {
                 refuse!("a search goes on as it began"; help: "give `resume` no flags but --jobs and --quiet");
             }
             return super::bisect::resume(
@@ -141,40 +155,36 @@ impl Resume {
     }
 }
 
-impl Rerun {
-    pub fn run(mut self) -> Result<Code> {
-        let parent = EarlierCohort::open(&self.cohort)?;
-        super::audit::demand_sound(&parent.cohort, &self.cohort, "rerun")?;
-        let info: RunInfo = parent.cohort.read(cohort::RUN)?;
-        self.new.keep_going |= info.keep_going;
-        let loaded = Loaded {
-            plan: parent.cohort.read(cohort::PLAN)?,
-            text: parent.cohort.bytes(cohort::MANIFEST)?,
-            dir: privacy::unmask(&info.origin).into(),
-        };
-        self.new.start(loaded, Some(parent), self.pace.settings(&Earlier::default())?)
-    }
-}
-
 impl New {
-    fn start(
-        self,
-        loaded: Loaded,
-        parent: Option<EarlierCohort>,
-        settings: Settings,
-    ) -> Result<Code> {
-        let executor = match self.executor {
-            None | Some(Executor::Local) => ExecutorKind::Local,
-            Some(Executor::Slurm) => ExecutorKind::Slurm,
-        };
-        let new_cohort = NewCohort { parent, executor, ..new_cohort(loaded, self.keep_going) };
-        let (open, path) = run::create(new_cohort, self.out.as_deref())?;
-        carry_out(open, &path, settings)
+    pub fn is_local(&self) -> bool {
+        !matches!(self.executor, Some(Executor::Slurm))
+    }
+
+    pub fn cohort(&self, loaded: Loaded, parent: Option<Parentage>) -> NewCohort {
+        let executor = if self.is_local() { ExecutorKind::Local } else { ExecutorKind::Slurm };
+        NewCohort { parent, executor, ..new_cohort(loaded, self.keep_going) }
+    }
+
+    /// As another oneknob is to get them, but for `--out`.
+    pub fn flags(&self) -> Vec<String> {
+        let flags = [(self.keep_going, "--keep-going"), (!self.is_local(), "--executor=slurm")];
+        flags.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()).collect()
     }
 }
 
 impl Pace {
-    fn settings(&self, earlier: &Earlier) -> Result<Settings> {
+    /// As another oneknob is to get them.
+    pub fn flags(&self) -> Vec<String> {
+        let until = self.until.and_then(|stage| stage.to_possible_value());
+        let flags = [
+            self.jobs.map(|jobs| format!("--jobs={jobs}")),
+            until.map(|stage| format!("--until={}", stage.get_name())),
+            self.quiet.then(|| "--quiet".to_owned()),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+
+    pub fn settings(&self, earlier: &Earlier) -> Result<Settings> {
         Ok(Settings {
             jobs: self.jobs.map(usize::from),
             until: self.until.unwrap_or(Until::Audit),
@@ -185,22 +195,31 @@ impl Pace {
 }
 
 /// Drives the cohort, which the user knows as `path`, and says how it ended.
-fn carry_out(open: OpenCohort, path: &Path, settings: Settings) -> Result<Code> {
+pub fn carry_out(open: OpenCohort, path: &Path, settings: Settings) -> Result<Code> {
+    let Ending { code, sealed } = finish(open, path, settings)?;
+    sealed.iter().try_for_each(|sealed| tell(sealed, path, parent_of(&sealed.run)))?;
+    Ok(code)
+}
+
+/// Drives the cohort, and says how to go on if it was to stop early.
+fn finish(open: OpenCohort, path: &Path, settings: Settings) -> Result<Ending> {
     let ending = drive(open, path, settings)?;
-    let Some(sealed) = ending.sealed else {
+    if ending.sealed.is_none() {
         let resume = resume_line(path);
         let _ = writeln!(anstream::stderr(), "Stopped as asked. Go on with {}", plain(&resume));
-        return Ok(ending.code);
-    };
-    super::print_styled(&report::summary(&sealed, path, None)?)?;
-    if let Some(parent) = parent_of(&sealed.run) {
-        super::print_styled(&format!("\n{}", report::reproduction(&parent, &sealed)?))?;
     }
-    Ok(ending.code)
+    Ok(ending)
+}
+
+/// Prints the summary of a cohort, and what it has in common with its `parent` if that is at hand.
+pub fn tell(sealed: &Sealed, path: &Path, parent: Option<Cohort>) -> Result<()> {
+    super::print_styled(&report::summary(sealed, path, None)?)?;
+    let reproduction = parent.map(|parent| report::reproduction(&parent, sealed)).transpose()?;
+    reproduction.iter().try_for_each(|text| super::print_styled(&format!("\n{text}")))
 }
 
 /// The cohort that this one reran, unless it has gone since.
-fn parent_of(info: &RunInfo) -> Option<Cohort> {
+pub fn parent_of(info: &RunInfo) -> Option<Cohort> {
     let parent = Cohort::open(privacy::unmask(info.parent_path.as_ref()?).as_ref()).ok()?;
     (parent.id().ok() == info.parent).then_some(parent)
 }

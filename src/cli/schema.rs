@@ -33,6 +33,10 @@ pub enum Name {
     Audit,
     /// provenance.json
     Provenance,
+    /// One line of outside.jsonl
+    Outside,
+    /// packed-tools.json, in a cohort that was packed with its tools
+    PackedTools,
     /// omitted.json, in a cohort that was packed in part
     Omitted,
     /// bisect.json, at the top of a search
@@ -54,6 +58,8 @@ impl Name {
             Name::Results => include_str!("../../schemas/results.json"),
             Name::Audit => include_str!("../../schemas/audit.json"),
             Name::Provenance => include_str!("../../schemas/provenance.json"),
+            Name::Outside => include_str!("../../schemas/outside.json"),
+            Name::PackedTools => include_str!("../../schemas/packed-tools.json"),
             Name::Omitted => include_str!("../../schemas/omitted.json"),
             Name::Bisect => include_str!("../../schemas/bisect.json"),
             Name::Call => include_str!("../../schemas/call.json"),

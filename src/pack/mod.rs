@@ -13,13 +13,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use oneknob_format::cohort::search::{SearchDir, is_search};
-use oneknob_format::cohort::{Cohort, OMITTED, PROVENANCE, SIGNATURE, tree};
+use oneknob_format::cohort::{
+    Cohort, OMITTED, PACKED_TOOLS, PROVENANCE, SIGNATURE, is_bystander, is_of_packed_tools,
+    packed_path, tree,
+};
 use oneknob_format::error::{Code, damaged, error, refuse};
 use oneknob_format::parallel;
 use oneknob_format::records::{
     Artifact, ArtifactRole, Content, Digest, Expansion, Omitted, Provenance, TreeEntry,
 };
 use oneknob_format::text::{count, shell_word};
+use oneknob_runner::packed::Gathered;
 use oneknob_runner::source::expansion::TooLarge;
 use oneknob_runner::source::extract::extract;
 use oneknob_runner::sys::replace::Draft;
@@ -41,6 +45,14 @@ pub enum Secrets {
     Allow,
 }
 
+/// Which tools go with a cohort.
+pub enum Tools {
+    None,
+    /// Those that it came with.
+    Packed,
+    Gathered(Box<Gathered>),
+}
+
 /// What a pack holds.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Contents {
@@ -49,10 +61,23 @@ pub struct Contents {
     pub id: Digest,
     /// How many artifacts it lacks.
     pub omitted: usize,
+    /// The files such as a `README.md` that have joined the cohort, and are not packed.
+    pub added: Vec<String>,
 }
 
-/// Writes a tar.zst whose bytes depend only on the cohort's files and on `omit`.
-pub fn pack(cohort: &Cohort, omit: Omit, secrets: Secrets, out: &Path) -> Result<Contents> {
+/// Refuses an `out` that [`pack`] would refuse, before any long work is done for it.
+pub fn check_target(cohort: &Cohort, out: &Path) -> Result<()> {
+    draft_of(out, cohort).map(drop)
+}
+
+/// Writes a tar.zst whose bytes depend only on the cohort's files, on `omit` and on the `tools`.
+pub fn pack(
+    cohort: &Cohort,
+    omit: Omit,
+    secrets: Secrets,
+    tools: Tools,
+    out: &Path,
+) -> Result<Contents> {
     let shown = cohort.root().to_string_lossy();
     if !cohort.is_sealed() && !is_search(cohort.root()) {
         refuse!(
@@ -75,7 +100,7 @@ pub fn pack(cohort: &Cohort, omit: Omit, secrets: Secrets, out: &Path) -> Result
     }
 
     let (mut omitted, mut dropped) = (Vec::new(), BTreeSet::new());
-    for Listed { prefix, provenance, mut excused } in cohorts {
+    for Listed { prefix, provenance, mut excused, .. } in cohorts {
         let left_out = provenance.artifacts.into_iter().filter(|(_, it)| omit.covers(it));
         excused.extend(left_out.map(|(path, _)| path));
         dropped.extend(excused.iter().map(|path| format!("{prefix}{path}")));
@@ -84,8 +109,11 @@ pub fn pack(cohort: &Cohort, omit: Omit, secrets: Secrets, out: &Path) -> Result
             .push((prefix, Omitted { paths: excused.into_iter().collect(), ..Omitted::default() }));
     }
     holders.refuse(|path| !dropped.contains(path))?;
-    files.retain(|file| !dropped.contains(&file.path));
-    let written = write::tar_zst(cohort.root(), &files, &omitted, draft.file());
+    dropped.extend(contents.added.iter().cloned());
+    let is_unwanted = |path: &str| is_of_packed_tools(path) && !matches!(tools, Tools::Packed);
+    files.retain(|file| !dropped.contains(&file.path) && !is_unwanted(&file.path));
+    let gathered = if let Tools::Gathered(gathered) = &tools { Some(&**gathered) } else { None };
+    let written = write::tar_zst(cohort.root(), &files, &omitted, gathered, draft.file());
     signals::check()?;
     written
         .and_then(|()| Ok(draft.create(out)?))
@@ -203,17 +231,23 @@ struct Listed {
     provenance: Provenance,
     /// The artifacts that are missing because a pack left them out.
     excused: BTreeSet<String>,
+    added: Vec<String>,
 }
 
 /// Checks the cohort at `top`, or each cohort of the search there.
 fn survey(top: &Cohort, files: &[TreeEntry]) -> Result<(Contents, Vec<Listed>)> {
-    let (kind, cohorts, id) = if is_search(top.root()) {
+    let (kind, (cohorts, mut added), id) = if is_search(top.root()) {
         let dir = SearchDir::open(top.root())?;
         ("Search", search::cohorts(&dir, files)?, dir.id()?)
     } else {
-        ("Cohort", vec![check(top, files)?], top.id()?)
+        ("Cohort", (vec![check(top, files)?], Vec::new()), top.id()?)
     };
-    Ok((Contents { kind, id, omitted: cohorts.iter().map(|it| it.excused.len()).sum() }, cohorts))
+    added
+        .extend(cohorts.iter().flat_map(|it| it.added.iter().map(|path| it.prefix.clone() + path)));
+    Ok((
+        Contents { kind, id, added, omitted: cohorts.iter().map(|it| it.excused.len()).sum() },
+        cohorts,
+    ))
 }
 
 /// Holds a cohort's files against its provenance.
@@ -221,7 +255,7 @@ fn check(cohort: &Cohort, files: &[TreeEntry]) -> Result<Listed> {
     let provenance: Provenance = cohort.read(PROVENANCE)?;
     let mut excused = BTreeSet::new();
     let mut missing: BTreeSet<&String> = provenance.artifacts.keys().collect();
-    let mut problems = Vec::new();
+    let (mut problems, mut added) = (Vec::new(), Vec::new());
     for TreeEntry { path, is } in files {
         missing.remove(path);
         match (is, provenance.artifacts.get(path)) {
@@ -231,6 +265,11 @@ fn check(cohort: &Cohort, files: &[TreeEntry]) -> Result<Listed> {
             (Content::File(_) | Content::Executable(_), None) if path == OMITTED => {
                 excused.extend(cohort.read::<Omitted>(OMITTED)?.paths);
             }
+            (Content::File(_) | Content::Executable(_), None) if is_bystander(path) => {
+                added.push(path.clone())
+            }
+            (Content::File(blob), None)
+                if path == PACKED_TOOLS || *path == packed_path(blob.sha256) => {}
             (_, None) => problems.push(format!("{path} was added")),
             (_, Some(artifact)) if is_as_listed(is, artifact) => {}
             (_, Some(_)) => problems.push(format!("{path} has changed")),
@@ -242,7 +281,7 @@ fn check(cohort: &Cohort, files: &[TreeEntry]) -> Result<Listed> {
     let lost = missing.into_iter().filter(|path| !excused.contains(*path));
     problems.extend(lost.map(|path| format!("{path} is missing")));
     match problems.as_slice() {
-        [] => Ok(Listed { prefix: String::new(), provenance, excused }),
+        [] => Ok(Listed { prefix: String::new(), provenance, excused, added }),
         [only] => anyhow::bail!("{only}"),
         [first, rest @ ..] => anyhow::bail!("{first}, and {}", count(rest.len(), "other problem")),
     }

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use oneknob_format::cohort::is_bystander;
 use oneknob_format::cohort::search::{SEARCH, STUDY, SearchDir};
 use oneknob_format::records::{Content, TreeEntry};
 
 use super::{Listed, check};
 
 /// Holds each probe's files against its provenance, and refuses any file that belongs to none.
-pub(super) fn cohorts(dir: &SearchDir, files: &[TreeEntry]) -> Result<Vec<Listed>> {
+/// Also returns the files such as a `README.md` that have joined the search itself.
+pub(super) fn cohorts(dir: &SearchDir, files: &[TreeEntry]) -> Result<(Vec<Listed>, Vec<String>)> {
     let study = files.iter().find(|file| file.path == STUDY).and_then(|file| file.is.blob());
     if study.map(|blob| blob.sha256) != dir.search.study.sha256 {
         bail!("{STUDY} is missing or has changed");
@@ -27,8 +29,10 @@ pub(super) fn cohorts(dir: &SearchDir, files: &[TreeEntry]) -> Result<Vec<Listed
             check(&dir.cohort(probe)?, &own).map_err(|error| error.context(probe.path.clone()))?;
         cohorts.push(Listed { prefix, ..listed });
     }
-    match files.iter().find(|it| it.is != Content::EmptyDirectory && !claimed.contains(&*it.path)) {
+    let unclaimed =
+        files.iter().filter(|it| it.is != Content::EmptyDirectory && !claimed.contains(&*it.path));
+    match unclaimed.clone().find(|it| it.is.blob().is_none() || !is_bystander(&it.path)) {
         Some(file) => bail!("{} was added", file.path),
-        None => Ok(cohorts),
+        None => Ok((cohorts, unclaimed.map(|it| it.path.clone()).collect())),
     }
 }

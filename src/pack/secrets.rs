@@ -6,7 +6,7 @@ use anyhow::Result;
 use oneknob_format::cohort::search::STUDY;
 use oneknob_format::cohort::{Cohort, MANIFEST, PLAN};
 use oneknob_format::error::refuse;
-use oneknob_format::privacy::files::looks_like_credential;
+use oneknob_format::privacy::files::{has_secret, looks_like_credential};
 use oneknob_format::privacy::{secrets, urls};
 use oneknob_format::records::{ArtifactRole, Digest, Provenance};
 use oneknob_format::text::{count, plain};
@@ -85,8 +85,13 @@ impl Holders {
 }
 
 fn password_in(name: &str, manifest: &[u8]) -> Option<(String, String)> {
-    urls::has_password(&String::from_utf8_lossy(manifest))
-        .then(|| (name.to_owned(), "a URL with a password or token".to_owned()))
+    let text = String::from_utf8_lossy(manifest);
+    let words = if urls::has_password(&text) {
+        "a URL with a password or token"
+    } else {
+        "what looks like a token"
+    };
+    has_secret(&text).then(|| (name.to_owned(), words.to_owned()))
 }
 
 /// The credential files that a source took all the same or that a step brought in, and all copies.

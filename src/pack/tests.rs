@@ -42,8 +42,14 @@ fn packed() -> (Vec<TreeEntry>, Vec<u8>) {
         "nodes": [], "tools": [], "sources": [], "tasks": [], "artifacts": artifacts,
     });
     fs::write(root.join(PROVENANCE), provenance.to_string()).unwrap();
-    pack(&Cohort::at(&root).unwrap(), Omit::default(), Secrets::Allow, &dir.path().join("pack"))
-        .unwrap();
+    pack(
+        &Cohort::at(&root).unwrap(),
+        Omit::default(),
+        Secrets::Allow,
+        Tools::None,
+        &dir.path().join("pack"),
+    )
+    .unwrap();
     let bytes = fs::read(dir.path().join("pack")).unwrap();
     (files_in(&root), bytes)
 }

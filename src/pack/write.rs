@@ -7,8 +7,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use oneknob_format::cohort::tree::Access;
-use oneknob_format::cohort::{OMITTED, to_json};
+use oneknob_format::cohort::{OMITTED, PACKED_TOOLS, packed_path, to_json};
 use oneknob_format::records::{Content, Digest, LINKS, Omitted, TreeEntry};
+use oneknob_runner::packed::Gathered;
 use oneknob_runner::sys::stoppable::Stoppable;
 use tar::{Builder, EntryType, Header};
 
@@ -18,6 +19,7 @@ pub fn tar_zst(
     root: &Path,
     files: &[TreeEntry],
     omitted: &[(String, Omitted)],
+    tools: Option<&Gathered>,
     out: &File,
 ) -> Result<()> {
     let mut zstd = zstd::Encoder::new(out, LEVEL)?;
@@ -51,6 +53,19 @@ pub fn tar_zst(
             }
         };
         appended.with_context(|| path.clone())?;
+    }
+    if let Some(Gathered { tools, sources, .. }) = tools {
+        let json = to_json(tools)?;
+        tar.file(PACKED_TOOLS, false, json.len() as u64, &json[..])?;
+        // Neighbours in a directory are much alike, and so compress well together.
+        let mut sources = Vec::from_iter(sources.values());
+        sources.sort_by_key(|(_, path)| path);
+        for (blob, path) in sources {
+            let name = packed_path(blob.sha256);
+            let appended = File::open(path)
+                .and_then(|file| tar.file(&name, false, blob.bytes, Stoppable(&file)));
+            appended.with_context(|| path.display().to_string())?;
+        }
     }
     tar.0.into_inner()?.finish()?;
     Ok(())

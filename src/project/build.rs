@@ -90,9 +90,8 @@ impl Project {
     fn own_build(&self, before: Vec<String>, after: Vec<String>) -> Step {
         let mut lines = before;
         if let Some(script) = &self.flags.build {
-            lines.push("export GIT_CEILING_DIRECTORIES=\"${PWD%/*}\" # git must not find the checkout above".to_owned());
             lines.push(
-                "export GIT_OPTIONAL_LOCKS=0 # nor write its index, where a tool leads it there"
+                "export GIT_OPTIONAL_LOCKS=0 # git must not write the index of the checkout above"
                     .to_owned(),
             );
             let enter = self

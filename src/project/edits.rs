@@ -62,6 +62,20 @@ impl Project {
 fn is_compiled_in(path: &str, sources: &[String]) -> bool {
     let mut parts = path.rsplit('/');
     let (name, dir) = (parts.next().unwrap_or(path), parts.next());
+    // C and C++ keep their helpers beside the library, as in `test_util.cc` with its `test_util.h`.
+    let stem = stem_of(name);
+    let has_word =
+        |among: &str| stem.split(['_', '-']).any(|word| among.split(' ').any(|it| it == word));
+    let is_c =
+        [".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp"].iter().any(|it| name.ends_with(it));
+    let is_named_for_tests = is_c && has_word("bench benchmark test testing tests");
+    let is_unit_test = stem.ends_with("_test");
+    if is_named_for_tests
+        && !is_unit_test
+        && has_word("common data fixtures helper helpers support util utils")
+    {
+        return true;
+    }
     let names_it = |line: &str| {
         let is_data =
             ["include_str!", "include_bytes!", "go:embed"].iter().any(|it| line.contains(it));
@@ -72,6 +86,7 @@ fn is_compiled_in(path: &str, sources: &[String]) -> bool {
             false if name.ends_with(".go") => dir.is_some_and(|dir| {
                 is_test_support(dir.as_ref()) && line.trim_end().ends_with(&format!("/{dir}\""))
             }),
+            false if is_code && is_named_for_tests => words.any(|word| stem_of(word) == stem),
             false => {
                 (is_data || is_code && is_test_support(path.as_ref()))
                     && words.any(|word| word == name)
@@ -79,6 +94,10 @@ fn is_compiled_in(path: &str, sources: &[String]) -> bool {
         }
     };
     sources.iter().flat_map(|source| source.lines()).any(names_it)
+}
+
+fn stem_of(name: &str) -> &str {
+    name.rsplit_once('.').map_or(name, |(stem, _)| stem)
 }
 
 fn is_benchmark_directory(path: &str) -> bool {
@@ -110,6 +129,13 @@ mod tests {
             paths.map(|path| is_compiled_in(path, &source)),
             [false, true, true, false, true]
         );
+    }
+
+    #[test]
+    fn helpers_beside_a_library_in_c_count_and_its_unit_tests_do_not() {
+        let source = ["#include \"lib.h\"\n#include \"lib-test.h\"".to_owned()];
+        let paths = ["lib-test.h", "lib-test.cc", "src/lib_test_data.cc", "util_test.cc", "lib.cc"];
+        assert_eq!(paths.map(|it| is_compiled_in(it, &source)), [true, true, true, false, false]);
     }
 
     #[test]

@@ -217,6 +217,7 @@ impl<'a> CaseVisits<'a> {
         findings.note(samples::check_ending(setup, &visit), name);
         if visit.status == VisitStatus::Ok {
             findings.note(samples::check_times(plan, &visit, &self.verified), name);
+            findings.note(samples::check_sized_files(&self.evidence.ledger, setup, &visit), name);
             let unpadded = self.unpadded(arm).filter(|_| visit.stage == Stage::Replay);
             findings.note(samples::check_measured(plan, &visit, unpadded), name);
             if visit.stage == Stage::AsBuilt && self.evidence.results.rules >= 3 {

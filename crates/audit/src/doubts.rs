@@ -28,6 +28,7 @@ pub fn find(evidence: &Evidence, courses: &[CaseVisits], ended: &[&CaseVisits]) 
     if plan.qualification == Qualification::Qualified {
         let mut outside = plan.commands().filter(|it| it.runs_outside()).flat_map(|it| &it.cwd);
         doubts.extend(outside.next().map(remarks::unpinned_directory));
+        doubts.extend(remarks::outside_data(&evidence.outside));
         let unwatched = ended.iter().filter(|course| course.host.cpu_ns == 0);
         doubts.extend(unwatched.map(|course| remarks::unwatched(&course.case.id)));
     }

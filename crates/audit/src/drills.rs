@@ -4,8 +4,8 @@
 //! A view holds one case. Its records go through the same checks as the real ones, and since no
 //! later record can make up for a wrong one, the first few rounds are enough.
 
-use oneknob_format::cohort::{PROVENANCE, RESULTS, VISITS};
-use oneknob_format::records::{Drill, DrillOutcome, Kind, MetricOrigin, Record};
+use oneknob_format::cohort::{OUTSIDE, PROVENANCE, RESULTS, VISITS};
+use oneknob_format::records::{Agreement, Drill, DrillOutcome, Kind, MetricOrigin, Record};
 use oneknob_format::remarks;
 
 use super::case_visits::CaseVisits;
@@ -16,7 +16,7 @@ use super::forgery::{self, Damage, Forger};
 use super::manifest::{self, Forgeries};
 use super::raw::{Rereader, has_witness};
 use super::warnings::Expected;
-use super::{claim, misstate, samples};
+use super::{claim, misstate, outside, overall, rerun, samples};
 
 /// What has passed the audit.
 pub struct Subjects<'a> {
@@ -52,6 +52,8 @@ const DRILLS: &[(&str, Plant, &str)] = &[
     ("wrong ratio as built", Plant::Figure(Fault::AsBuilt), "a relinked step"),
     ("wrong interaction", Plant::Figure(Fault::Interaction), "a grid"),
     ("wrong ranking", Plant::Figure(Fault::Ranking), "a sweep or a grid"),
+    ("wrong overall", Plant::Other(wrong_overall), "a change over all cases"),
+    ("wrong replication", Plant::Other(wrong_replication), "a rerun with a comparison"),
     ("missing visit", Plant::Journal(forgery::missing_visit), "two passed visits of one stage"),
     ("duplicate visit", Plant::Journal(forgery::duplicate_visit), "a passed visit"),
     ("swapped order", Plant::Journal(forgery::swapped_order), "two passed visits in one round"),
@@ -77,6 +79,8 @@ const DRILLS: &[(&str, Plant, &str)] = &[
         "an output that differs under `same_output`",
     ),
     ("padded size", Plant::Other(padded_size), "the size of an output that layouts change"),
+    ("wrong file size", Plant::Journal(wrong_file_size), "the size of a step's file"),
+    ("wrong outside file", Plant::Other(wrong_outside_file), "a file that was read outside"),
     ("unmoved layout", Plant::Other(unmoved_layout), "a file that was relinked"),
     ("relabelled knob", Plant::Other(relabelled_knob), "a variant"),
     ("other manifest", Plant::Other(other_manifest), "a manifest"),
@@ -201,6 +205,45 @@ fn padded_size(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
             format!("{VISITS} (arm {} on case {})", forged.arm, forged.case),
         )
     })
+}
+
+fn wrong_file_size(forger: &mut Forger) -> Option<Fault> {
+    let metric = forger.course.case.setups[0].sized.keys().next()?;
+    let sample = forger.records.iter_mut().find_map(|(_, record)| match record {
+        Record::Visit(visit) => visit.samples.get_mut(metric)?.first_mut(),
+        Record::Event(_) => None,
+    });
+    *sample? += 1.0;
+    Some(Fault::Size)
+}
+
+fn wrong_overall(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
+    let mut forged = subjects.evidence.results.overall.clone();
+    let figures = forged.iter_mut().filter_map(|row| match &mut row.interval {
+        Some([low, _]) => Some(low),
+        None => row.estimate.as_mut(),
+    });
+    figures.map(misstate::nudge).next()?;
+    let outcome = overall::check(subjects.evidence, subjects.courses, &forged);
+    noted(Fault::Overall, outcome, RESULTS.to_owned())
+}
+
+/// Says that a finding held where it did not, or else that it did not.
+fn wrong_replication(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
+    let mut forged = subjects.evidence.results.replication.clone()?;
+    let outcome = &mut forged.iter_mut().min_by_key(|row| row.outcome)?.outcome;
+    *outcome = match outcome {
+        Agreement::Replicated => Agreement::Smaller,
+        _ => Agreement::Replicated,
+    };
+    let outcome = rerun::check_replication(subjects.evidence, Some(&forged));
+    noted(Fault::Replication, outcome, RESULTS.to_owned())
+}
+
+fn wrong_outside_file(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findings)> {
+    let mut forged = subjects.evidence.outside.clone();
+    forged.iter_mut().find_map(|file| file.sha256.as_mut())?.0[0] ^= 1;
+    noted(Fault::Outside, outside::check(subjects.evidence, &forged), OUTSIDE.to_owned())
 }
 
 fn unmoved_layout(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Findings)> {

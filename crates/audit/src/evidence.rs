@@ -8,11 +8,13 @@ use oneknob_format::cohort::{Cohort, MANIFEST, PLAN, RESULTS, RUN, SCHEDULE, TAS
 use oneknob_format::error::damaged;
 use oneknob_format::records::{
     ArmRole, Digest, Dropped, ExecutorKind, Fingerprint, Finished, Group, LedgerItem, Node, Order,
-    Plan, RULES, Receipt, Results, RunInfo, Schedule, Square, TaskId, TaskStatus,
+    Outside, OutsideFile, Plan, RULES, Receipt, Results, RunInfo, Schedule, Square, TaskId,
+    TaskStatus,
 };
 
 use super::findings::{Checked, Findings, demand, wrong};
 use super::manifest::{self, Forgeries};
+use super::rerun::Parent;
 
 /// The plan is known to be consistent: its setups line up with its arms, and names are unique.
 pub struct Evidence {
@@ -23,6 +25,9 @@ pub struct Evidence {
     pub ledger: Ledger,
     pub schedule: Schedule,
     pub results: Results,
+    /// The lines of `outside.jsonl`.
+    pub outside: Vec<OutsideFile>,
+    pub parent: Option<Parent>,
 }
 
 #[derive(Default)]
@@ -33,6 +38,7 @@ pub struct Ledger {
     pub nodes: Vec<Node>,
     pub dropped: Dropped,
     pub failures: Vec<String>,
+    pub outside: Outside,
 }
 
 impl Evidence {
@@ -42,10 +48,13 @@ impl Evidence {
         let manifest = check_plan(&plan).and(text).and_then(|text| manifest::check(&text, &plan));
         // The longest text next, while little else is held.
         let results = cohort.read(RESULTS);
+        let run: RunInfo = cohort.read(RUN)?;
         Ok(Evidence {
             plan,
             manifest,
-            run: cohort.read(RUN)?,
+            outside: if run.rules.is_some() { cohort.outside_files()? } else { Vec::new() },
+            parent: run.keeps_parent().then(|| Parent::read(cohort)).transpose()?,
+            run,
             ledger: Ledger::read(cohort)?,
             schedule: cohort.read(SCHEDULE)?,
             results: results?,
@@ -72,7 +81,7 @@ impl Evidence {
 
 impl Ledger {
     fn read(cohort: &Cohort) -> Result<Ledger> {
-        let mut ledger = Ledger::default();
+        let (mut ledger, mut outside) = (Ledger::default(), Vec::new());
         for item in cohort.ledger()? {
             match item? {
                 LedgerItem::Task(task) => {
@@ -85,9 +94,10 @@ impl Ledger {
                 LedgerItem::Node(node) => ledger.nodes.push(node),
                 LedgerItem::Failure(message) => ledger.failures.push(message),
                 LedgerItem::Dropped(dropped) => ledger.dropped = dropped,
+                LedgerItem::Outside(part) => outside.push(*part),
             }
         }
-        Ok(ledger)
+        Ok(Ledger { outside: Outside::joined(outside), ..ledger })
     }
 
     pub fn receipt(&self, id: &TaskId) -> Option<&Receipt> {

@@ -2,8 +2,8 @@
 //! claims has been added.
 
 use oneknob_format::cohort::{
-    AUDIT, MANIFEST, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, SCHEDULE, SIGNATURE, TASKS, VISITS,
-    output_path, task_log_path, visit_log_path,
+    AUDIT, MANIFEST, OMITTED, PLAN, PROVENANCE, RUN, SIGNATURE, TASKS, is_bystander,
+    is_of_packed_tools, output_path, records_of, task_log_path, visit_log_path,
 };
 use oneknob_format::records::{
     ArtifactRole, Content, Digest, Dropped, Finished, Keep, Origin, Receipt, Source, Stage, Task,
@@ -14,17 +14,6 @@ use super::contents::Contents;
 use super::evidence::Evidence;
 use super::findings::{Checked, Findings, demand, wrong};
 use super::store::{Store, Stored};
-
-/// The records that come before the audit, each with the stage that writes it.
-const RECORDS: [(&str, &str); 7] = [
-    (MANIFEST, "plan"),
-    (PLAN, "plan"),
-    (RUN, "plan"),
-    (TASKS, "capture"),
-    (SCHEDULE, "replay"),
-    (VISITS, "replay"),
-    (RESULTS, "replay"),
-];
 
 /// The role of a file, and the task or stage that made it.
 pub type Maker<'a> = (ArtifactRole, &'a str);
@@ -39,7 +28,7 @@ impl<'a> Claims<'a> {
     /// Checks the files that `run.json` and the receipts vouch for.
     pub fn of_records(store: &'a Store, evidence: &'a Evidence, findings: &mut Findings) -> Self {
         let mut claims = Claims { store, makers: vec![None; store.files().len()] };
-        for (name, stage) in RECORDS {
+        for (name, stage) in records_of(&evidence.run) {
             let vouched = match name {
                 MANIFEST => Some(evidence.run.manifest_sha256),
                 PLAN => Some(evidence.run.plan_sha256),
@@ -126,6 +115,9 @@ impl<'a> Claims<'a> {
                 // A run that was interrupted just before its seal has left one, to be replaced.
                 AUDIT => *maker = Some((ArtifactRole::Record, "audit")),
                 PROVENANCE | OMITTED | SIGNATURE if sealed => {}
+                path if sealed && is_of_packed_tools(path) => {}
+                // A file manager may look into a cohort while it runs.
+                path if is_bystander(path) && file.link.is_none() => {}
                 path if maker.is_none() => {
                     findings.file(path, "was added: no receipt and no visit accounts for it");
                 }
@@ -228,9 +220,10 @@ fn check_pin(source: &Source, receipt: &Receipt, files: &[TreeEntry]) -> Checked
     Ok(())
 }
 
-fn check_tools(Evidence { plan, ledger, .. }: &Evidence) -> Checked {
+fn check_tools(Evidence { plan, ledger, run, .. }: &Evidence) -> Checked {
     for tool in &ledger.tools {
-        let declared = tool.name.as_ref().and_then(|name| plan.tools.get(name));
+        let name = tool.name.as_ref().filter(|name| !run.replaced_tools.contains_key(*name));
+        let declared = name.and_then(|name| plan.tools.get(name));
         let pin = declared.and_then(|declared| declared.sha256);
         demand!(
             pin.is_none_or(|pin| pin == tool.sha256),

@@ -40,6 +40,9 @@ pub enum Fault {
     Manifest,
     Warning,
     Claim,
+    Overall,
+    Replication,
+    Outside,
     Other,
 }
 
@@ -91,6 +94,8 @@ pub struct Findings {
     unchecked: BTreeSet<String>,
     checked: BTreeMap<&'static str, u64>,
     pub attested: u64,
+    /// Files that have joined the cohort, and are no evidence.
+    pub added: Vec<String>,
 }
 
 impl Findings {
@@ -177,6 +182,7 @@ impl Findings {
             unchecked: self.unchecked.into_iter().collect(),
             checked: self.checked.into_iter().map(|(what, n)| (what.to_owned(), n)).collect(),
             attested: self.attested,
+            added: self.added,
             drills,
             ..Audit::default()
         }

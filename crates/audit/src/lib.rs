@@ -30,10 +30,13 @@ mod misstate;
 mod mutation;
 mod native;
 mod numeric;
+mod outside;
+mod overall;
 mod python;
 mod raw;
 mod recompute;
 mod relinked;
+mod rerun;
 mod rules;
 mod samples;
 mod schedule;
@@ -49,7 +52,7 @@ mod warnings;
 
 use std::thread;
 
-use oneknob_format::cohort::{Cohort, PROVENANCE, RESULTS};
+use oneknob_format::cohort::{Cohort, OUTSIDE, PROVENANCE, RESULTS, RUN, is_bystander};
 use oneknob_format::records::{Audit, Drill, IdPrefix};
 
 use contents::Contents;
@@ -83,6 +86,7 @@ pub fn sealed(cohort: &Cohort, expect: Option<IdPrefix>) -> Audit {
     }
     let seal = seal.map_err(|error| findings.problem(error)).ok();
     if let (Some(seal), Some(store)) = (&seal, &mut store) {
+        findings.added = store.set_aside(|path| is_bystander(path) && !seal.lists(path));
         seal.admit_omissions(cohort, store, &mut findings);
         seal.check_files(store, &mut findings);
         seal::check_signature(cohort, store, &mut findings);
@@ -91,6 +95,7 @@ pub fn sealed(cohort: &Cohort, expect: Option<IdPrefix>) -> Audit {
     let drills = match (store, evidence, seal) {
         (Some(store), Some(evidence), Some(mut seal)) => {
             seal.check_summary(cohort, &evidence, &mut findings);
+            outside::check_packed_tools(cohort, &store, &evidence, &mut findings);
             examine(cohort, &store, &evidence, Some(&seal), &mut findings)
         }
         _ => None,
@@ -149,6 +154,8 @@ fn follow<'a>(
 ) -> Option<journal::Followed<'a>> {
     let mut claims = Claims::of_records(store, evidence, findings);
     files::check_receipts(evidence, contents, findings);
+    findings.note(rerun::check_descent(evidence, store), || RUN.to_owned());
+    findings.note(outside::check(evidence, &evidence.outside), || OUTSIDE.to_owned());
     relinked::check(evidence, contents, findings);
     if !schedule::check(evidence, findings) {
         return None;

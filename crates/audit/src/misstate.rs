@@ -14,7 +14,7 @@ use super::summary::{Taken, check_case};
 /// Small enough to show that the figures are held tightly.
 const NUDGE: f64 = 1e-6;
 
-fn nudge(figure: &mut f64) {
+pub fn nudge(figure: &mut f64) {
     *figure = if figure.is_normal() { *figure * (1.0 - NUDGE) } else { NUDGE };
 }
 

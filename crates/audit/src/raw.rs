@@ -91,7 +91,10 @@ impl<'a> Rereader<'a> {
         let mut count = 0;
         for (benchmark, metric, recorded) in visit.series() {
             let from = self.plan.metrics.get(metric).map(|metric| &metric.from);
-            let is_ours = matches!(from, Some(MetricOrigin::BuiltIn | MetricOrigin::SizeOf(_)));
+            let is_ours = matches!(
+                from,
+                Some(MetricOrigin::BuiltIn | MetricOrigin::SizeOf(_) | MetricOrigin::SizeOfFile)
+            );
             if is_ours && benchmark.is_none() {
                 continue;
             }
@@ -193,7 +196,7 @@ pub fn has_witness(plan: &Plan, setup: &Setup, visit: &Visit) -> bool {
         .map(|it| &it.from)
     {
         Some(MetricOrigin::BuiltIn) => metric == "wall" && runs_alone(setup),
-        Some(MetricOrigin::SizeOf(_)) => false,
+        Some(MetricOrigin::SizeOf(_) | MetricOrigin::SizeOfFile) => false,
         _ => !values.is_empty(),
     };
     matches!(setup.subject, Subject::Program(_)) && visit.series().any(has_witness)

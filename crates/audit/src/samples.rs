@@ -7,6 +7,7 @@ use oneknob_format::records::{
 use oneknob_format::text::nanoseconds_in;
 
 use super::contents::Contents;
+use super::evidence::Ledger;
 use super::findings::{Checked, demand};
 
 pub fn check_files(contents: &Contents, visit: &Visit) -> Checked {
@@ -60,6 +61,17 @@ pub fn check_times(plan: &Plan, visit: &Visit, verified: &[Visit]) -> Checked {
         let Some(value) = values.iter().find(|value| **value <= 0.0) else { continue };
         let is_time = is_time(plan, metric, visit, verified);
         demand!(!is_time, ZeroTime => "a sample of {metric} is {value}, and nothing takes no time");
+    }
+    Ok(())
+}
+
+/// The size of a step's file is what its receipt says.
+pub fn check_sized_files(ledger: &Ledger, setup: &Setup, visit: &Visit) -> Checked {
+    for (metric, path) in &setup.sized {
+        let mut needs = setup.needs.iter().filter_map(|id| ledger.tasks.get(id));
+        let size = needs.find_map(|(task, _)| task.size_of(path)).map(|bytes| vec![bytes as f64]);
+        let follows = size.is_some() && visit.samples.get(metric) == size.as_ref();
+        demand!(follows, Size => "its sample of {metric} is not the size of {path}");
     }
     Ok(())
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use oneknob_format::cohort::{
-    AUDIT, Cohort, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, SIGNATURE, TASKS, to_json,
+    AUDIT, Cohort, OMITTED, PLAN, PROVENANCE, RESULTS, RUN, SIGNATURE, TASKS, is_of_packed_tools,
+    to_json,
 };
 use oneknob_format::records::{
     ArtifactRole, Audit, Omitted, Provenance, Receipt, SourceSummary, Task, TaskStatus, Work,
@@ -38,6 +39,10 @@ impl Seal {
         let provenance = cohort.read(PROVENANCE)?;
         let surplus = canonical::check(&cohort.bytes(PROVENANCE)?, &to_json(&provenance)?).err();
         Ok(Seal { provenance, surplus })
+    }
+
+    pub fn lists(&self, path: &str) -> bool {
+        self.provenance.artifacts.contains_key(path)
     }
 
     /// Accepts the files that a pack left out as unchecked, where they would count as removed.
@@ -81,7 +86,7 @@ impl Seal {
                 Some(_) => {
                     findings.file(path, format!("was changed: it is not what {PROVENANCE} lists"));
                 }
-                None if path == OMITTED || path == SIGNATURE => {}
+                None if path == OMITTED || path == SIGNATURE || is_of_packed_tools(path) => {}
                 None if path == PROVENANCE => {
                     if let Some(why) = &self.surplus {
                         findings.file(path, format!("was changed: {why}"));
@@ -141,6 +146,7 @@ impl Seal {
             ("audit_passed", audit_agrees, AUDIT),
             ("started", seal.started == run.started, RUN),
             ("parent", seal.parent == run.parent, RUN),
+            ("deviations", seal.deviations == run.deviations, RUN),
             ("runner", seal.runner == run.runner, RUN),
             ("executor", seal.executor == run.executor, RUN),
             ("host", seal.host == run.host, RUN),

@@ -75,6 +75,12 @@ impl Store {
         self.files.sort_by(|a, b| a.path.cmp(&b.path));
     }
 
+    /// Forgets the regular files at these paths, and returns the paths.
+    pub fn set_aside(&mut self, is_meant: impl Fn(&str) -> bool) -> Vec<String> {
+        let aside = self.files.extract_if(.., |file| file.link.is_none() && is_meant(&file.path));
+        aside.map(|file| file.path).collect()
+    }
+
     pub fn files(&self) -> &[Stored] {
         &self.files
     }

@@ -16,8 +16,8 @@ use super::evidence::Evidence;
 use super::figures::{self, Rows, same_figures};
 use super::findings::same_count;
 use super::findings::{Checked, Fault, Findings, demand, wrong};
-use super::gates;
 use super::recompute::Recomputer;
+use super::{gates, overall, rerun};
 
 /// How many rows of each list in `results.json` the cases so far have taken, in the plan's order.
 #[derive(Default)]
@@ -83,6 +83,8 @@ pub fn check(
         check_qualification(evidence, courses),
         gates::check(evidence, evidence.results.gate),
         check_means(&evidence.results),
+        overall::check(evidence, courses, &evidence.results.overall),
+        rerun::check_replication(evidence, evidence.results.replication.as_deref()),
         check_resolutions(evidence, courses),
     ];
     for outcome in checks {
@@ -245,7 +247,7 @@ fn check_resolutions(Evidence { plan, results, .. }: &Evidence, courses: &[CaseV
                 (Some(1.0), tsc.map(|it| it.frequency), tsc.map(|it| it.overhead))
             }
             MetricOrigin::BuiltIn => (None, None, None),
-            MetricOrigin::SizeOf(_) => (Some(1.0), None, None),
+            MetricOrigin::SizeOf(_) | MetricOrigin::SizeOfFile => (Some(1.0), None, None),
             _ if visits().any(|visit| visit.readings.contains_key(name)) => {
                 let step =
                     counter.frequency.zip(nanoseconds_in(unit)).map(|(hz, ns)| 1e9 / ns / hz);

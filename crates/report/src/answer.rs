@@ -33,6 +33,7 @@ pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
             .map(|line| format!(": {}", line.split_once(';').map_or(&*line, |(counts, _)| counts)));
         answers.push(Answer::new("The run failed", cases.unwrap_or_default(), Tone::Bad));
     }
+    answers.extend(super::replication::answer(sealed));
     answers.extend(gate::fact(sealed).map(|fact| {
         let state = sealed.results.gate.map(|gate| gate.to_string()).unwrap_or_default();
         let rest = fact.text.strip_prefix(&state).unwrap_or(&fact.text);

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use oneknob_format::cohort;
 use oneknob_format::records::{
-    Against, ArtifactRole, Digest, Host, Schedule, Setup, Target, Task, TaskId, Work,
+    Against, ArtifactRole, Digest, Host, LINKS, OutsideFile, Schedule, Setup, Target, Task, TaskId,
+    Work,
 };
 use oneknob_format::sealed::Sealed;
 
@@ -62,6 +63,10 @@ pub fn settings(both: Both) -> Contrast {
         let fields = [
             ("--set", list(&plan.overrides)),
             ("--case", list(&plan.case_filters)),
+            (
+                "deviations",
+                list(&Vec::from_iter(sealed.run.deviations.iter().map(ToString::to_string))),
+            ),
             ("boundary", plan.measure.boundary.clone()),
             ("qualification", sealed.results.qualification.to_string()),
             ("seed", plan.replay.seed.to_string()),
@@ -73,8 +78,9 @@ pub fn settings(both: Both) -> Contrast {
                 format!("({})", difference(sealed, pair)),
             )
         });
-        let fields = fields.into_iter().map(|(name, text)| (name.to_owned(), text));
-        fields.chain(knobs).chain(pairs).collect()
+        let has_deviations = both.iter().any(|it| !it.run.deviations.is_empty());
+        let fields = fields.into_iter().filter(|(name, _)| has_deviations || *name != "deviations");
+        fields.map(|(name, text)| (name.to_owned(), text)).chain(knobs).chain(pairs).collect()
     }))
 }
 
@@ -98,6 +104,37 @@ pub fn tools(both: Both) -> Contrast {
         });
         format!("{one} → {other}")
     })
+}
+
+/// The files outside, by package. Empty unless both cohorts record them.
+pub fn outside(both: Both) -> Result<Contrast> {
+    let Some((first, second)) = both[0].outside()?.zip(both[1].outside()?) else {
+        return Ok(Contrast::default());
+    };
+    // A run lists only what it happened to read of a package, so only what both read is compared.
+    let files = [&first, &second]
+        .map(|it| BTreeMap::from_iter(it.files.iter().map(|file| (&file.path, file))));
+    let is_changed = |file: &OutsideFile| {
+        let [one, other] = files.each_ref().map(|files| files.get(&file.path));
+        one.zip(other).is_some_and(|(a, b)| {
+            !a.volatile && !b.volatile && (a.sha256, a.bytes) != (b.sha256, b.bytes)
+        })
+    };
+    let owners = [&first, &second].map(|outside| {
+        let mut owners: BTreeMap<String, (BTreeSet<_>, Vec<_>)> = BTreeMap::new();
+        for file in outside.files.iter().filter(|file| file.data || !file.volatile) {
+            let (versions, changed) =
+                owners.entry(file.package.as_ref().unwrap_or(&file.path).clone()).or_default();
+            versions.extend(file.version.clone());
+            changed.extend(is_changed(file).then(|| (file.path.clone(), file.sha256, file.bytes)));
+        }
+        owners
+    });
+    Ok(Contrast::by_name(owners, |(versions, changed), (others, _)| match versions == others {
+        true if versions.is_empty() => "other contents".to_owned(),
+        true => format!("other contents in {}", some_of(changed.iter().map(|it| &it.0), 2)),
+        false => format!("{} → {}", joined(versions), joined(others)),
+    }))
 }
 
 pub fn host(both: Both) -> Contrast {
@@ -238,7 +275,11 @@ impl Made<'_> {
     }
 
     fn against(&self, other: &Made) -> String {
-        let (same, changed) = unequal(&self.files, &other.files);
+        let (mut same, mut changed) = unequal(&self.files, &other.files);
+        // The records of links have hashes for names, which tell a reader nothing.
+        [&mut same, &mut changed]
+            .into_iter()
+            .for_each(|it| it.sort_by_key(|it| it.starts_with(LINKS)));
         let mut parts = Vec::new();
         if let (Some(one), Some(other)) = (&self.origin, &other.origin) {
             parts.push(format!("{one} → {other}"));

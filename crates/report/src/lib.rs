@@ -4,6 +4,8 @@
 //! words once, and the terminal, Markdown and HTML reports each lay those out.
 
 mod answer;
+mod axis;
+pub mod combined;
 mod commits;
 mod contrast;
 mod diff;
@@ -19,6 +21,9 @@ mod listing;
 mod markdown;
 mod notice;
 mod origins;
+pub mod outside;
+mod paper;
+mod replication;
 pub mod screen;
 pub mod search;
 mod series;
@@ -29,7 +34,7 @@ pub mod times;
 mod view;
 pub mod words;
 
-pub use diff::diff;
+pub use diff::{diff, diff_as_json};
 pub use terminal::report as text;
 
 use std::io::Write;
@@ -51,6 +56,11 @@ pub enum Format {
     Markdown,
     /// One offline file with plots
     Html,
+    /// The comparisons as a plot, for a paper
+    Svg,
+    /// The same as tables to \input
+    #[value(alias = "tex")]
+    Latex,
     /// The results, the audit and the cohort's id
     Json,
     /// One row for each comparison
@@ -80,6 +90,12 @@ pub fn write(sealed: &Sealed, format: Format, out: &mut dyn Write) -> Result<()>
         Format::Text => Ok(write!(out, "{}", anstream::adapter::strip_str(&text(sealed)?))?),
         Format::Markdown => markdown::write(sealed, out),
         Format::Html => html::write(sealed, out),
+        Format::Svg => paper::with_tables(sealed, |cautions, tables| {
+            paper::svg::write(cautions, tables, sealed.plan.analysis.margin, out)
+        }),
+        Format::Latex => paper::with_tables(sealed, |cautions, tables| {
+            paper::latex::write(cautions, tables, out)
+        }),
         Format::Json => export::json(sealed, out),
         Format::Csv => export::csv::results(sealed, out),
         Format::SamplesCsv => export::csv::samples(sealed, out),

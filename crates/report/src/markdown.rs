@@ -8,6 +8,8 @@ use oneknob_format::records::Gate;
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, plain, plain_lines};
 
+use super::answer::Answer;
+use super::axis::Axis;
 use super::listing::{self, Diff};
 use super::table::{self, ROWS_AT_A_GLANCE, Row, Table, Tone};
 use super::view::{self, View};
@@ -30,6 +32,21 @@ pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         }
     }
     Ok(out.write_all(text.as_bytes())?)
+}
+
+/// A report that is only an answer and some tables.
+pub fn write_tables(
+    title: &str,
+    answer: &Answer,
+    tables: &[&Table],
+    margin: f64,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let mut comment = Comment::new(0);
+    comment.text = format!("## {}\n", comment.cell(title));
+    comment.answer(answer);
+    tables.iter().for_each(|table| comment.plotted(table, margin));
+    Ok(out.write_all(comment.text.as_bytes())?)
 }
 
 /// The text so far, and how much it has room for.
@@ -59,14 +76,13 @@ impl Comment {
         let plan = &view.sealed.plan;
         let question = plan.question.iter().map(|it| format!(": {}", self.cell(it)));
         self.text = format!("## {}{}\n", self.cell(&plan.name), String::from_iter(question));
-        for answer in &view.answers {
-            self.block(&format!("**{}**{}.", self.cell(&answer.lead), self.prose(&answer.rest)));
-        }
+        view.answers.iter().for_each(|answer| self.answer(answer));
         let (leading, evidence): (Vec<_>, Vec<_>) =
             view.facts.iter().partition(|it| it.is_leading());
         self.facts(&leading);
         let (grave, other) = view.notices_by_gravity();
         grave.into_iter().for_each(|notice| self.notice(notice));
+        view.replication.iter().for_each(|table| self.plotted(table, plan.analysis.margin));
         self.tables(&Vec::from_iter(view.comparisons.iter().chain(&view.extras)));
         other.into_iter().for_each(|notice| self.notice(notice));
         if !diffs.is_empty() {
@@ -77,6 +93,28 @@ impl Comment {
         }
         self.folded("Evidence", |this| this.facts(&evidence));
         self.text
+    }
+
+    fn answer(&mut self, answer: &Answer) {
+        self.block(&format!("**{}**{}.", self.cell(&answer.lead), self.prose(&answer.rest)));
+    }
+
+    /// A table's first rows, with a column that draws their marks on one axis.
+    fn plotted(&mut self, table: &Table, margin: f64) {
+        self.block(&format!("### {}", self.cell(&table.title)));
+        self.block(&self.paragraph(&table.about));
+        let axis = Axis::around(table, margin, std::iter::empty());
+        let plot = |row: &Row| axis.as_ref().map(|axis| format!(" `{}` |", axis.in_text(row.mark)));
+        let rows = table.rows.iter().take(self.rows.max(2));
+        let rows = Vec::from_iter(rows.map(|row| self.row(row) + &plot(row).unwrap_or_default()));
+        let (head, column) = if axis.is_some() { (" |", "---|") } else { ("", "") };
+        let rule = format!("|---|{}---|{column}", "--:|".repeat(table.head.figures.len()));
+        self.block(&format!("{}{head}\n{rule}\n{}", self.row(&table.head), rows.join("\n")));
+        table.notes.iter().for_each(|note| self.block(&self.paragraph(note)));
+        if rows.len() < table.rows.len() {
+            let rows = count(table.rows.len() - rows.len(), "row");
+            self.block(&format!("Left out here: {rows}. The HTML report has them all."));
+        }
     }
 
     fn block(&mut self, markdown: &str) {
@@ -156,6 +194,7 @@ impl Comment {
     fn row(&self, row: &Row) -> String {
         let cells = [&row.label].into_iter().chain(&row.figures).map(|cell| self.cell(cell));
         let remark = match row.tone {
+            _ if row.remark.is_empty() => String::new(),
             Tone::Good | Tone::Bad => format!("**{}**", self.cell(&row.remark)),
             Tone::Plain | Tone::Unsure => self.cell(&row.remark),
         };

@@ -43,6 +43,6 @@ pub struct Fact {
 impl Fact {
     /// Whether a page gives it with the answer, and not with the method.
     pub fn is_leading(&self) -> bool {
-        matches!(self.label, "commit" | "to settle it")
+        matches!(self.label, "commit" | "deviations" | "to settle it")
     }
 }

@@ -4,6 +4,7 @@ use anstyle::{AnsiColor, Style};
 use oneknob_format::text::plain;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use super::axis::Axis;
 use super::table::{Row, Table, Tone};
 
 pub const BOLD: Style = Style::new().bold();
@@ -105,6 +106,26 @@ impl Screen {
         for row in table.rows.iter().chain(&table.totals) {
             self.row(&columns, row, PLAIN, row.tone.style());
         }
+    }
+
+    /// A table with one more column, which draws each row's mark on one axis.
+    pub fn plotted(&mut self, table: &Table, margin: f64) {
+        let Some(axis) = Axis::around(table, margin, std::iter::empty()) else {
+            return self.table(table);
+        };
+        let with = |row: &Row, plot: String| Row {
+            figures: [&row.figures[..], &[plot]].concat(),
+            tone: row.tone,
+            ..Row::new(&row.label, [], &row.remark)
+        };
+        self.table(&Table {
+            title: table.title.clone(),
+            about: table.about.clone(),
+            head: with(&table.head, String::new()),
+            rows: table.rows.iter().map(|row| with(row, axis.in_text(row.mark))).collect(),
+            totals: Vec::new(),
+            notes: Vec::new(),
+        });
     }
 
     fn row(&mut self, columns: &Columns, row: &Row, style: Style, remark_style: Style) {

@@ -9,6 +9,7 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{change, percent, quantity};
 use unicode_width::UnicodeWidthStr;
 
+use super::axis::Mark;
 use super::words::{self, amount, joined, signed};
 
 pub const ROWS_AT_A_GLANCE: usize = 10;
@@ -95,6 +96,7 @@ pub struct Row<'a> {
     pub remark: String,
     pub tone: Tone,
     pub comparison: Option<&'a Comparison>,
+    pub mark: Option<Mark>,
 }
 
 impl<'a> Row<'a> {
@@ -105,6 +107,7 @@ impl<'a> Row<'a> {
             remark: remark.to_owned(),
             tone: Tone::Plain,
             comparison: None,
+            mark: None,
         }
     }
 
@@ -178,6 +181,21 @@ pub(crate) fn pair_table<'a>(
         let mut row =
             Row::new(&format!("geometric mean{metric}"), ["", "", &change(mean.ratio)], "");
         row.figures.resize(table.head.figures.len(), String::new());
+        let names = (&mean.metric, arm, against);
+        let overall =
+            sealed.results.overall.iter().find(|it| (&it.metric, &it.arm, &it.against) == names);
+        // A comparison of that metric lends its words to the verdict.
+        if let Some((overall, like)) = overall.zip(rows.iter().find(|it| it.metric == mean.metric))
+            && let Some(interval) = overall.interval
+        {
+            if !like.exact {
+                row.figures[3] = interval.map(change).join(" to ");
+            }
+            row.remark =
+                words::verdict(&Comparison { verdict: overall.verdict, ..(*like).clone() }).into();
+            (row.tone, row.mark) =
+                (overall.verdict.into(), Mark::new(overall.estimate, Some(interval)));
+        }
         row
     };
     let means = sealed.results.geometric_means.iter();
@@ -229,6 +247,7 @@ pub(crate) fn of_comparisons<'a>(
             remark,
             tone,
             comparison: Some(row),
+            mark: Mark::of(row),
         }
     };
     let subject = match () {

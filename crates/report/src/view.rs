@@ -17,6 +17,8 @@ use crate::notice::{Fact, Item, Notice};
 pub struct View<'a> {
     pub sealed: &'a Sealed,
     pub answers: Vec<Answer>,
+    /// Of a rerun: its findings beside its parent's.
+    pub replication: Option<Table<'a>>,
     /// One for each pair of arms.
     pub comparisons: Vec<Table<'a>>,
     /// Ranges of counters, predictions and clock offsets, where there are any.
@@ -37,6 +39,7 @@ impl<'a> View<'a> {
         View {
             sealed,
             answers: answer::of(sealed, &comparisons),
+            replication: super::replication::of_rerun(sealed),
             comparisons,
             extras: extras.into_iter().flatten().collect(),
             notices: notices(sealed),
@@ -145,6 +148,14 @@ pub fn facts(sealed: &Sealed) -> Vec<Fact> {
     let filters = sealed.plan.case_filters.iter().map(|filter| format!("--case {filter}"));
     let flags = joined(overrides.chain(filters));
     facts.extend((!flags.is_empty()).then(|| plain("run with", flags)));
+    let deviations = joined(sealed.run.deviations.iter().map(ToString::to_string));
+    facts.extend((!deviations.is_empty()).then_some(Fact {
+        label: "deviations",
+        text: deviations,
+        tone: Tone::Unsure,
+    }));
+    let among = "among the tools of its parent's pack, with no other files";
+    facts.extend(sealed.run.among_packed_tools.then(|| plain("ran", among.to_owned())));
     facts.extend(gate::fact(sealed).into_iter().chain(gate::remedy(sealed)));
     facts.extend([qualification(sealed), audit(sealed), plain("cohort", sealed.id.to_string())]);
     facts

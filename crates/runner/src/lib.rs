@@ -9,6 +9,7 @@ pub mod measure;
 #[cfg(test)]
 #[path = "../../../tests/support/mutation.rs"]
 mod mutation;
+pub mod packed;
 mod provenance;
 mod relink;
 mod replay;

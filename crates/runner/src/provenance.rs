@@ -11,18 +11,6 @@ use oneknob_format::records::{
 
 use crate::exec::study::Study;
 
-/// The files at the top of a cohort, and the stage that writes each.
-const RECORDS: [(&str, &str); 8] = [
-    (cohort::MANIFEST, "plan"),
-    (cohort::PLAN, "plan"),
-    (cohort::RUN, "plan"),
-    (cohort::TASKS, "capture"),
-    (cohort::SCHEDULE, "replay"),
-    (cohort::VISITS, "replay"),
-    (cohort::RESULTS, "replay"),
-    (cohort::AUDIT, "audit"),
-];
-
 /// The present time as it is recorded.
 pub fn now() -> String {
     humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
@@ -33,10 +21,16 @@ pub struct Draft {
     pub provenance: Provenance,
     /// The tasks whose receipts it is to repeat, in the plan's order.
     tasks: Vec<TaskId>,
+    /// The files at the top of the cohort, and the stage that writes each.
+    records: Vec<(&'static str, &'static str)>,
 }
 
 /// Completes a draft, and writes it.
-pub fn seal(cohort: &Cohort, Draft { mut provenance, tasks }: Draft, audit: &Audit) -> Result<()> {
+pub fn seal(
+    cohort: &Cohort,
+    Draft { mut provenance, tasks, records }: Draft,
+    audit: &Audit,
+) -> Result<()> {
     let mut receipts = HashMap::new();
     for item in cohort.ledger_as_written()? {
         if let LedgerItem::Task(task) = item? {
@@ -44,7 +38,7 @@ pub fn seal(cohort: &Cohort, Draft { mut provenance, tasks }: Draft, audit: &Aud
         }
     }
     provenance.tasks = tasks.iter().filter_map(|id| receipts.remove(id)).collect();
-    for (name, stage) in RECORDS {
+    for (name, stage) in records.into_iter().chain([(cohort::AUDIT, "audit")]) {
         let Blob { sha256, bytes } =
             hash_file(&cohort.path(name)).with_context(|| format!("cannot read {name}"))?;
         let (role, task) = (ArtifactRole::Record, stage.to_owned());
@@ -85,6 +79,7 @@ pub fn draft(
         finished: String::new(),
         parent: info.parent,
         overrides: plan.overrides.clone(),
+        deviations: info.deviations.clone(),
         runner: info.runner.clone(),
         executor: info.executor,
         host: info.host.clone(),
@@ -97,7 +92,11 @@ pub fn draft(
         secrets: BTreeMap::new(),
         artifacts: artifacts(study, stored, &dropped),
     };
-    Draft { provenance, tasks: kept.map(|task| task.id.clone()).collect() }
+    Draft {
+        provenance,
+        tasks: kept.map(|task| task.id.clone()).collect(),
+        records: cohort::records_of(info),
+    }
 }
 
 fn source_summary(study: &Study, task: &Task) -> Option<SourceSummary> {

@@ -76,13 +76,17 @@ impl Method {
             let [interval, bounds] = [interval, bounds].map(|ends| Some(ends?.map(libm::exp)));
             Centre { estimate: libm::exp(estimate), interval, bounds }
         };
+        Some(Ratios { rounds, centre, verdict: self.verdict_on(centre.interval) })
+    }
+
+    /// What the interval of a ratio shows.
+    pub fn verdict_on(&self, interval: Option<[f64; 2]>) -> Verdict {
         let edge = 1.0 + self.margin;
-        let verdict = match centre.interval {
+        match interval {
             Some([low, high]) if low >= 1.0 / edge && high <= edge => Verdict::Equivalent,
             Some([low, high]) if low > 1.0 || high < 1.0 => self.direction(low - 1.0),
             _ => Verdict::Inconclusive,
-        };
-        Some(Ratios { rounds, centre, verdict })
+        }
     }
 
     /// The centre of some values, one for each round.

@@ -2,11 +2,13 @@
 
 mod contrast;
 pub mod shape;
+mod shift;
 pub mod signed_rank;
 mod totals;
 mod units;
 
 pub use contrast::{Method, differences};
+pub use shift::{Estimate, shift};
 pub use totals::{Scrutiny, Totals};
 pub use units::Units;
 

@@ -1,5 +1,6 @@
 //! The directory that one run writes: its layout, its formats, and how its bytes are hashed.
 
+mod additions;
 pub mod limit;
 pub mod lines;
 pub mod search;
@@ -8,6 +9,7 @@ pub mod tree;
 mod write;
 
 pub use crate::records::{OUTPUTS, VISIT_LOGS, output_path, visit_log_path};
+pub use additions::{PACKED_TOOLS, is_bystander, is_of_packed_tools, packed_path};
 pub use write::{draft_of, to_json, write_file};
 
 use std::collections::HashMap;
@@ -20,7 +22,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{damaged, refuse};
-use crate::records::{Digest, Finished, LedgerItem, LedgerLine, Record, TaskId, hash_stream};
+use crate::records::{
+    Digest, Finished, LedgerItem, LedgerLine, Outside, OutsideFile, Record, RunInfo, TaskId,
+    hash_stream,
+};
 
 pub const MANIFEST: &str = "manifest.toml";
 pub const PLAN: &str = "plan.json";
@@ -29,6 +34,10 @@ pub const TASKS: &str = "tasks.jsonl";
 pub const SCHEDULE: &str = "schedule.json";
 pub const VISITS: &str = "visits.jsonl";
 pub const RESULTS: &str = "results.json";
+pub const OUTSIDE: &str = "outside.jsonl";
+/// A rerun's copies of its parent's records.
+pub const PARENT_PROVENANCE: &str = "parent-provenance.json";
+pub const PARENT_RESULTS: &str = "parent-results.json";
 pub const AUDIT: &str = "audit.json";
 pub const PROVENANCE: &str = "provenance.json";
 /// The one file that may join a sealed cohort.
@@ -36,6 +45,24 @@ pub const SIGNATURE: &str = "provenance.json.sig";
 pub const OMITTED: &str = "omitted.json";
 /// What a run needs only while it lasts. It is gone before the audit.
 pub const WORK: &str = "work";
+
+/// The records that come before a cohort's audit, each with the stage that writes it.
+pub fn records_of(run: &RunInfo) -> Vec<(&'static str, &'static str)> {
+    let mut records = vec![
+        (MANIFEST, "plan"),
+        (PLAN, "plan"),
+        (RUN, "plan"),
+        (TASKS, "capture"),
+        (SCHEDULE, "replay"),
+        (VISITS, "replay"),
+        (RESULTS, "replay"),
+    ];
+    records.extend(run.rules.map(|_| (OUTSIDE, "verify")));
+    if run.keeps_parent() {
+        records.extend([(PARENT_PROVENANCE, "plan"), (PARENT_RESULTS, "plan")]);
+    }
+    records
+}
 
 /// Where a task's `stdout` or `stderr` is stored.
 pub fn task_log_path(task: &TaskId, stream: &str) -> String {
@@ -76,9 +103,10 @@ impl Cohort {
     /// Holds the records to the [`limit`], before any is hashed or read.
     pub fn limited(self) -> Result<Cohort> {
         let most_bytes = limit::record_bytes();
-        let journals = [TASKS, VISITS];
+        let journals = [TASKS, VISITS, OUTSIDE];
         let whole = [MANIFEST, PLAN, RUN, SCHEDULE, RESULTS, AUDIT, PROVENANCE, OMITTED];
-        for name in whole.into_iter().chain(journals) {
+        let whole = [&whole[..], &[PARENT_PROVENANCE, PARENT_RESULTS, PACKED_TOOLS]].concat();
+        for name in whole.iter().copied().chain(journals) {
             let Ok(file) = self.open_file(name) else { continue };
             let length = file.metadata()?.len();
             if length > most_bytes && whole.contains(&name) {
@@ -149,6 +177,26 @@ impl Cohort {
     pub fn records(&self) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
         let file = self.open_file(VISITS).map_err(|error| damaged(VISITS, error))?;
         Ok(lines::read(file, VISITS, self.most_bytes, Record::parse))
+    }
+
+    /// Reads `outside.jsonl`.
+    pub fn outside_files(&self) -> Result<Vec<OutsideFile>> {
+        let file = self.open_file(OUTSIDE).map_err(|error| damaged(OUTSIDE, error))?;
+        lines::read(file, OUTSIDE, self.most_bytes, |line| serde_json::from_slice(line)).collect()
+    }
+
+    /// All that the run used beyond the cohort. `None` before rules 3, which did not record it.
+    pub fn outside(&self) -> Result<Option<Outside>> {
+        if !self.path(OUTSIDE).exists() {
+            return Ok(None);
+        }
+        let mut parts = Vec::new();
+        for item in self.ledger_as_written()? {
+            if let LedgerItem::Outside(part) = item? {
+                parts.push(*part);
+            }
+        }
+        Ok(Some(Outside { files: self.outside_files()?, ..Outside::joined(parts) }))
     }
 
     /// Streams `tasks.jsonl`, with every task's whole list of files.

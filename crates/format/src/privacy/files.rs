@@ -15,8 +15,7 @@ const EXTENSIONS: &str =
 /// Directories in which programs keep their keys.
 const DIRECTORIES: &str = ".aws .azure .gnupg .kube .secrets .ssh";
 /// Files of settings. Code is never judged by a word in it or in its name, since a build needs it.
-const SETTINGS: &str =
-    "cfg cnf conf csv ini json list local mk properties sh toml txt vars xml yaml yml";
+const SETTINGS: &str = "bazelrc cfg cmake cnf conf csv ini json list local mk properties sh toml txt vars xml yaml yml";
 const SHELLS: &str = "bash csh fish ps1 sh zsh";
 const WORDS: &str =
     "accesskeys apikey credential credentials creds passwd password secret secrets token";
@@ -83,7 +82,7 @@ fn judge(path: &str, text: impl FnOnce() -> Option<String>) -> bool {
 }
 
 /// Whether text gives a value to a name like `api_token`, or has a token or a URL with a password.
-fn has_secret(text: &str) -> bool {
+pub fn has_secret(text: &str) -> bool {
     has_password(text) || has_known_token(text) || assigned_secrets(text).next().is_some()
 }
 
@@ -120,6 +119,8 @@ mod tests {
             ("settings.xml", "<server><password>madeupwords</password></server>"),
             ("note.txt", "ghp_m4d3Up0aNd1w0rthLe55"),
             ("database.yml", "db:\n  password: madeupwords"),
+            ("local.cmake", "set(API_TOKEN \"madeup123\")"),
+            ("user.bazelrc", "build --remote_header=x-api-key=madeup123"),
             ("pip.conf", "index-url = https://me:madeup@example.invalid/"),
         ] {
             assert!(judge(path, || Some(text.to_owned())), "{path}");

@@ -84,6 +84,7 @@ pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
         let forms = [
             r#"([\w.-]+)\\?["']?[ \t]*[:?]?[:=][ \t]*"#,
             r"<([\w.-]+)>",
+            r"\bset\((\w+) +",
             r"\b(?:setenv|set -\w+) +(\w+) +",
         ];
         Regex::new(&format!(r#"(?-u)(?:{})[\\"']*(?:Bearer )?"#, forms.join("|")))

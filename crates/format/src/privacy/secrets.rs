@@ -24,6 +24,9 @@ use super::urls::{is_literal, is_user, secret_parts, with_scheme};
 
 const OPENING: &str = "~secret";
 
+/// Stands in a mark for a secret from a file. No variable has such a name.
+const FROM_FILE: &str = "from-a-file";
+
 /// Messages cut what they quote, so this many bytes in a row of a likely secret are hidden too.
 const FRAGMENT: usize = 8;
 
@@ -116,6 +119,17 @@ pub fn learn_variables(pass_env: &[String], manifest: &[u8]) {
     }
 }
 
+/// Learns the values in a file of credentials that a command has read.
+pub fn learn_credentials(text: &str) {
+    let alone =
+        Some(text.trim()).filter(|word| !word.contains(char::is_whitespace) && !is_word(word));
+    for value in assigned_secrets(text).chain(alone) {
+        if !known().iter().any(|secret| secret.text == value) {
+            learn(value, &format!("{OPENING}.{FROM_FILE}~"), true, false);
+        }
+    }
+}
+
 /// The values that no shared file may hold, each with words that say which it is. A variable counts
 /// even if no command got it, since a command may read the same secret from a file.
 pub fn certain() -> Vec<(String, String)> {
@@ -135,6 +149,7 @@ pub fn certain() -> Vec<(String, String)> {
     for secret in known().iter().filter(|secret| secret.text.len() >= SHORTEST_SOUGHT) {
         if secret.is_named || secret.odds == Odds::Likely && !is_hash(&secret.text) {
             let words = match name_in(&secret.mark) {
+                FROM_FILE => "a secret from a file of credentials that a command read".to_owned(),
                 name if span(name).is_some() => "a password or token from the manifest".to_owned(),
                 name if name.parse::<u32>().is_ok() => "a secret that --set gave".to_owned(),
                 name => format!("the secret in {}", name.split('-').next().unwrap_or(name)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, Caution, Dropped, TaskId, Version, is_default};
+use super::{Blob, Caution, Deviation, Dropped, Outside, TaskId, Version, is_default};
 use crate::records::Digest;
 
 /// How this run of the plan began. In its paths `~` is the home directory and `<user>` the user's name.
@@ -22,6 +22,18 @@ pub struct RunInfo {
     pub parent: Option<Digest>,
     /// Where that cohort lay, for a rerun that is resumed before its schedule is written.
     pub parent_path: Option<String>,
+    /// What this rerun was told to do otherwise than its parent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deviations: Vec<Deviation>,
+    /// By name, the path of each tool that `--tool` has replaced, here or in an earlier rerun.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub replaced_tools: BTreeMap<String, String>,
+    /// Its exit code tells whether the parent's findings held.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expect_same: bool,
+    /// Its commands run among the tools that came in its parent's pack, and see no other files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub among_packed_tools: bool,
     pub executor: ExecutorKind,
     pub keep_going: bool,
     pub host: Host,
@@ -36,6 +48,13 @@ pub struct RunInfo {
     pub passed_env: Option<Digest>,
     pub manifest_sha256: Digest,
     pub plan_sha256: Digest,
+}
+
+impl RunInfo {
+    /// Whether it is a rerun that keeps copies of its parent's records, as all do from rules 3 on.
+    pub fn keeps_parent(&self) -> bool {
+        self.parent_path.is_some() && self.rules.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,14 +121,16 @@ impl<'de> Deserialize<'de> for LedgerLine {
             node: Option<Node>,
             failure: Option<String>,
             dropped: Option<Dropped>,
+            outside: Option<Box<Outside>>,
         }
-        let Line { schema, task, tool, node, failure, dropped } = Line::deserialize(line)?;
+        let Line { schema, task, tool, node, failure, dropped, outside } = Line::deserialize(line)?;
         let items = [
             task.map(LedgerItem::Task),
             tool.map(LedgerItem::Tool),
             node.map(LedgerItem::Node),
             failure.map(LedgerItem::Failure),
             dropped.map(LedgerItem::Dropped),
+            outside.map(LedgerItem::Outside),
         ];
         let mut items = items.into_iter().flatten();
         let (Some(item), None) = (items.next(), items.next()) else {
@@ -132,6 +153,8 @@ pub enum LedgerItem {
     Failure(String),
     /// At most one, once the timing is over.
     Dropped(Dropped),
+    /// What commands have used beyond the cohort since the last such line.
+    Outside(Box<Outside>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -146,6 +169,15 @@ pub struct Finished {
     /// A layout may list only the files that differ from those of its step, which is then named here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub otherwise_as: Option<TaskId>,
+}
+
+impl Finished {
+    /// The size of its regular file at `path`, which starts at the cohort.
+    pub fn size_of(&self, path: &str) -> Option<u64> {
+        let inner = path.strip_prefix(&*self.receipt.id)?.strip_prefix('/')?;
+        let found = self.files.binary_search_by(|file| file.path.as_str().cmp(inner)).ok()?;
+        Some(self.files[found].is.blob()?.bytes)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

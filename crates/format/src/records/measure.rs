@@ -118,6 +118,8 @@ pub enum MetricOrigin {
     Event { name: String, track: Option<String> },
     /// The size of this output in bytes.
     SizeOf(String),
+    /// The size in bytes of a file of a step, as built. Each setup's `sized` has the path.
+    SizeOfFile,
 }
 
 /// A sample is `(end >> shift) - (start >> shift) - overhead` steps, where the subtraction of start
@@ -150,6 +152,9 @@ pub struct Setup {
     pub service: Option<Box<Service>>,
     /// Every check of this arm and case, the implicit ones included.
     pub rules: Box<[Rule]>,
+    /// By metric, the file of a step or a source whose size it is.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sized: BTreeMap<String, String>,
     /// The id of the task that predicts the model's metric.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<TaskId>,

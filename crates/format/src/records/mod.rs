@@ -13,10 +13,12 @@ mod kept;
 mod ledger;
 mod measure;
 pub mod older;
+mod outside;
 mod plan;
 mod python;
 mod relinked;
 mod remark;
+mod rerun;
 mod results;
 mod schedule;
 #[cfg(test)]
@@ -33,10 +35,12 @@ pub use journal::*;
 pub use kept::*;
 pub use ledger::*;
 pub use measure::*;
+pub use outside::*;
 pub use plan::*;
 pub use python::*;
 pub use relinked::*;
 pub use remark::*;
+pub use rerun::*;
 pub use results::*;
 pub use schedule::*;
 pub use seal::*;
@@ -82,6 +86,7 @@ macro_rules! display_as_stored {
 }
 
 display_as_stored!(
+    Agreement,
     ArmRole,
     ArtifactRole,
     Better,

@@ -80,6 +80,11 @@ pub enum Remark {
         links: Vec<String>,
     },
     UnpinnedDirectory(Text),
+    /// The first few of the files that were read and are neither sources nor installed.
+    OutsideData {
+        files: Vec<String>,
+        among: usize,
+    },
     FixedOrder,
     TooFewRounds {
         rounds: u64,

@@ -37,6 +37,13 @@ pub struct Results {
     /// For each metric and pair with two comparisons or more, all with estimates. Empty after any
     /// failure.
     pub geometric_means: Vec<GeometricMean>,
+    /// By metric and pair. Empty before rules 3.
+    #[serde(default)]
+    pub overall: Vec<Overall>,
+    /// In a rerun, from rules 3 on: a row for each comparison, and then for each that only its parent
+    /// has in these cases.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replication: Option<Vec<super::Replication>>,
     /// By case, compared series and pair, where both arms have the series.
     pub comparisons: Vec<Comparison>,
     /// By case, compared series and square of a grid.
@@ -331,6 +338,21 @@ pub struct GeometricMean {
     /// Of the comparisons' estimates, or of the `total_ratio` of one that has a `total_interval`.
     pub ratio: f64,
     pub comparisons: u32,
+}
+
+/// A pair's change in one metric over all cases and benchmarks. These intervals share an error rate
+/// of their own. It has no figures after any failure, or if a comparison has no ratio.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Overall {
+    pub metric: String,
+    pub arm: String,
+    pub against: String,
+    pub comparisons: u32,
+    /// The geometric mean of the ratios that their verdicts go by.
+    pub estimate: Option<f64>,
+    pub interval: Option<[f64; 2]>,
+    pub verdict: Verdict,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

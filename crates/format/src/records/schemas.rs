@@ -20,6 +20,8 @@ fn stored_schemas_are_current() {
         ("results", schema_for!(Results)),
         ("audit", schema_for!(Audit)),
         ("provenance", schema_for!(Provenance)),
+        ("outside", schema_for!(OutsideFile)),
+        ("packed-tools", schema_for!(PackedTools)),
         ("omitted", schema_for!(Omitted)),
         ("bisect", schema_for!(Search)),
         ("call", schema_for!(Call)),

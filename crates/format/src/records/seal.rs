@@ -20,6 +20,9 @@ pub struct Audit {
     pub problems: Vec<String>,
     /// What could not be checked because a pack left files out.
     pub unchecked: Vec<String>,
+    /// Files such as a `README.md` or a `.DS_Store` that have joined the cohort, and are no evidence.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added: Vec<String>,
     /// How many of each kind of thing were checked.
     pub checked: BTreeMap<String, u64>,
     /// Checks by a checker command: their receipts were confirmed, and they were not run again.
@@ -70,6 +73,9 @@ pub struct Provenance {
     /// The id of the cohort that this one reruns or explains.
     pub parent: Option<Digest>,
     pub overrides: Vec<String>,
+    /// What a rerun did otherwise than its parent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deviations: Vec<super::Deviation>,
     pub runner: Runner,
     pub executor: ExecutorKind,
     pub host: Host,

@@ -10,8 +10,8 @@ pub use words::{TO_ACCEPT_A_FAILED_HEAD, lies_in_rare_runs, wording, words};
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::records::{
-    Blob, Comparison, DEVICE_TIME, Excess, Kind, Node, Pair, Plan, Remark, Results, Row, RowRemark,
-    Series, Text, Verdict, Warning, WarningKind,
+    Blob, Comparison, DEVICE_TIME, Excess, Kind, Node, OutsideFile, Pair, Plan, Remark, Results,
+    Row, RowRemark, Series, Text, Verdict, Warning, WarningKind,
 };
 
 fn warning(kind: WarningKind, case: Option<&str>, remark: Remark) -> Warning {
@@ -174,6 +174,12 @@ pub fn unpinned_links(source: &str, links: &[String]) -> Warning {
 
 pub fn unpinned_directory(cwd: &Text) -> Warning {
     warning(WarningKind::Source, None, Remark::UnpinnedDirectory(cwd.clone()))
+}
+
+pub fn outside_data(files: &[OutsideFile]) -> Option<Warning> {
+    let data = files.iter().filter(|file| file.data).map(|file| file.path.clone());
+    let (files, among) = (data.clone().take(3).collect(), data.count());
+    (among > 0).then(|| warning(WarningKind::Source, None, Remark::OutsideData { files, among }))
 }
 
 pub fn fixed_order() -> Warning {

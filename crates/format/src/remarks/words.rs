@@ -83,6 +83,14 @@ pub fn words(remark: &Remark) -> String {
             format!("source {source} has links to what is not pinned: {}", links.join(", "))
         }
         Remark::UnpinnedDirectory(cwd) => format!("a command runs in {cwd}, which is not pinned"),
+        Remark::OutsideData { files, among } => {
+            let more = among.checked_sub(files.len()).filter(|more| *more > 0);
+            let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
+            format!(
+                "it read {}{more}, which no source pins and no installed package owns; make that a source",
+                files.join(", ")
+            )
+        }
         Remark::FixedOrder => {
             "the order is fixed, so a host that changes with time can pass for an \
                                effect; only `mirrored` guards against that"

@@ -15,8 +15,8 @@ use crate::error::{damaged, refuse};
 use crate::privacy::unmask;
 use crate::records::{
     Abandon, Artifact, Audit, Content, Digest, Dropped, Event, EventLine, Keep, Late, LedgerItem,
-    Omitted, Plan, Provenance, Receipt, Record, Results, RunInfo, Setup, Stage, TaskId, TreeEntry,
-    Visit, VisitStatus, hash_stream,
+    Omitted, Outside, Plan, Provenance, Receipt, Record, Results, RunInfo, Setup, Stage, TaskId,
+    TreeEntry, Visit, VisitStatus, hash_stream,
 };
 use crate::remarks;
 use crate::text::shell_word;
@@ -138,6 +138,13 @@ impl Sealed {
                 .map(|target| Digest::of(target.as_os_str().as_encoded_bytes())),
         };
         vouch(&self.cohort, &self.provenance, path, found).map(|()| true)
+    }
+
+    /// All that the run used beyond the cohort. `None` before rules 3, which did not record it.
+    pub fn outside(&self) -> Result<Option<Outside>> {
+        let Some(listed) = self.provenance.artifacts.get(cohort::OUTSIDE) else { return Ok(None) };
+        self.check(cohort::OUTSIDE, listed)?;
+        self.cohort.outside()
     }
 
     /// The receipt of every task that ran.

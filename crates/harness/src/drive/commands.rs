@@ -7,8 +7,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use anyhow::{Context, Result};
 use oneknob_format::error::{error, fail};
 
-/// A build tool in `dir`. A cohort often lies in the user's checkout, whose repository a build
-/// must neither describe nor refresh.
+/// A build tool in `dir`.
 pub fn tool(name: &str, dir: &Path) -> Result<Command> {
     let top = std::env::current_dir()?;
     let dir: PathBuf = top.join(dir).components().collect();
@@ -16,7 +15,6 @@ pub fn tool(name: &str, dir: &Path) -> Result<Command> {
         fail!("this revision has no directory {}", dir.strip_prefix(&top)?.display());
     }
     let mut command = Command::new(name);
-    command.env("GIT_CEILING_DIRECTORIES", top.parent().unwrap_or(&top));
     command.env("PWD", &dir).current_dir(dir);
     Ok(command)
 }

@@ -21,7 +21,8 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, plain};
 
 use self::data::Plots;
-use super::table::Tone;
+use super::answer::Answer;
+use super::table::{Table, Tone};
 use super::view::{self, View};
 use super::{listing, words};
 use crate::notice::{Fact, Item, Notice};
@@ -32,7 +33,7 @@ const MOST_LISTING_LINES: usize = 400;
 const OPEN_ITEMS: usize = 8;
 
 /// User text, inert in an element or in a quoted attribute.
-struct Text<T>(T);
+pub struct Text<T>(pub T);
 
 impl<T: AsRef<str>> Display for Text<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -90,9 +91,7 @@ const SCRIPTS: [&str; 4] = [
 
 pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     let (view, plots) = (View::of(sealed), Plots::of(sealed)?);
-    write!(out, "{}", include_str!("head.html"))?;
-    writeln!(out, "<title>{} · oneknob</title>", Text(&sealed.plan.name))?;
-    writeln!(out, "<style>\n{}</style>\n</head>\n<body>", include_str!("report.css"))?;
+    head(&sealed.plan.name, out)?;
     header(&view, out)?;
     let links = SECTIONS.map(|(id, title, _)| format!("<a href=\"#{id}\">{title}</a>"));
     writeln!(out, "<nav><a href=\"#results\">Results</a>{}</nav>\n<main>", links.concat())?;
@@ -114,14 +113,11 @@ fn header(view: &View, out: &mut dyn Write) -> Result<()> {
     let (name, day) = (Text(&plan.name), Text(format!("{:.10}", provenance.started)));
     let question = Prose(plan.question.as_ref().unwrap_or(&plan.name));
     writeln!(out, "<header><p class=\"kicker\">oneknob · {name} · {day}</p><h1>{question}</h1>")?;
-    for answer in &view.answers {
-        let (tone, lead, rest) = (class(answer.tone), Text(&answer.lead), Prose(&answer.rest));
-        writeln!(out, "<p class=\"answer {tone}\"><strong>{lead}</strong>{rest}.</p>")?;
-    }
+    view.answers.iter().try_for_each(|each| answer(each, out))?;
     let outcome = match (audit.passed, view.sealed.omitted.is_empty()) {
         (false, _) => "audit failed",
-        (true, true) => "audit passed",
-        (true, false) => "audit passed; files left out since",
+        (true, true) => "audit passed when sealed",
+        (true, false) => "audit passed when sealed; files left out since",
     };
     let mut chips = vec![("audit", outcome.to_owned(), view::audit(view.sealed).tone)];
     let warnings = results.warnings.len();
@@ -136,6 +132,34 @@ fn header(view: &View, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "</p>")?;
     facts(view.facts.iter().filter(|fact| fact.is_leading()), out)?;
     Ok(writeln!(out, "</header>")?)
+}
+
+fn answer(answer: &Answer, out: &mut dyn Write) -> Result<()> {
+    let (tone, lead, rest) = (class(answer.tone), Text(&answer.lead), Prose(&answer.rest));
+    Ok(writeln!(out, "<p class=\"answer {tone}\"><strong>{lead}</strong>{rest}.</p>")?)
+}
+
+/// A page with no script that is only an answer and some tables.
+pub fn write_tables(
+    title: &str,
+    said: &Answer,
+    all: &[&Table],
+    margin: f64,
+    out: &mut dyn Write,
+) -> Result<()> {
+    head(title, out)?;
+    writeln!(out, "<header><p class=\"kicker\">oneknob</p><h1>{}</h1>", Text(title))?;
+    answer(said, out)?;
+    writeln!(out, "</header>\n<main>")?;
+    all.iter().try_for_each(|table| tables::whole(table, margin, out))?;
+    Ok(writeln!(out, "</main>\n</body>\n</html>")?)
+}
+
+/// All of a page up to its body.
+fn head(title: &str, out: &mut dyn Write) -> Result<()> {
+    write!(out, "{}", include_str!("head.html"))?;
+    writeln!(out, "<title>{} · oneknob</title>", Text(title))?;
+    Ok(writeln!(out, "<style>\n{}</style>\n</head>\n<body>", include_str!("report.css"))?)
 }
 
 fn facts<'a>(facts: impl Iterator<Item = &'a Fact>, out: &mut dyn Write) -> Result<()> {
@@ -155,10 +179,11 @@ fn facts<'a>(facts: impl Iterator<Item = &'a Fact>, out: &mut dyn Write) -> Resu
 fn results(view: &View, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     let (grave, other) = view.notices_by_gravity();
     grave.into_iter().try_for_each(|each| notice(each, out))?;
+    let margin = view.sealed.plan.analysis.margin;
+    view.replication.iter().try_for_each(|table| tables::whole(table, margin, out))?;
     flame::write(view.sealed, out)?;
     history::write(view.sealed, out)?;
     tables::filter(view, out)?;
-    let margin = view.sealed.plan.analysis.margin;
     for table in view.comparisons.iter().chain(&view.extras) {
         tables::figures(table, margin, plots, out)?;
     }
@@ -253,7 +278,7 @@ fn tasks(view: &View, out: &mut dyn Write) -> Result<()> {
 
 fn provenance(view: &View, out: &mut dyn Write) -> Result<()> {
     writeln!(out, "<dl>")?;
-    for (label, texts) in super::show::provenance(view.sealed) {
+    for (label, texts) in super::show::provenance(view.sealed, 200) {
         writeln!(out, "<dt>{label}</dt>")?;
         texts.iter().try_for_each(|text| writeln!(out, "<dd>{}</dd>", Text(text)))?;
     }

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::data::Plots;
-use super::forest::Axis;
+use super::forest::Forest;
 use super::{Prose, Text, class};
 use crate::table::{self, Row, Table, Tone};
 use crate::view::View;
@@ -34,7 +34,7 @@ pub fn filter(view: &View, out: &mut dyn Write) -> Result<()> {
 
 /// A table of figures. One of comparisons has a column that makes it a forest plot.
 pub fn figures(table: &Table, margin: f64, plots: &Plots, out: &mut dyn Write) -> Result<()> {
-    let axis = Axis::around(table.rows.iter().filter_map(|row| row.comparison), margin);
+    let axis = Forest::of(table, margin);
     let (title, about) = (Text(&table.title), Text(&table.about));
     writeln!(out, "<div data-figures><h3>{title} <small>{about}</small></h3>")?;
     let rows = match table.rows.len() > FIRST_ROWS {
@@ -47,10 +47,10 @@ pub fn figures(table: &Table, margin: f64, plots: &Plots, out: &mut dyn Write) -
     writeln!(out, "<output>{}</output>", shown.unwrap_or_default())?;
     let forest = axis.as_ref().map(|axis| format!(" style=\"{}\"", axis.style()));
     writeln!(out, "<div class=\"sheet\"><table class=\"figures\"{}>", forest.unwrap_or_default())?;
-    let head = cells("th", &table.head, axis.as_ref().map(Axis::ticks));
+    let head = cells("th", &table.head, axis.as_ref().map(Forest::ticks));
     writeln!(out, "<thead><tr>{head}</tr></thead><tbody>")?;
     let line = |row: &Row| {
-        let mark = |axis: &Axis| row.comparison.map(|it| axis.mark(it)).unwrap_or_default();
+        let mark = |axis: &Forest| axis.mark(row);
         let exact = if row.comparison.is_some_and(|it| it.exact) { " exact" } else { "" };
         let word = row.word().map(|word| format!(" data-verdict=\"{word}\""));
         let place = row.comparison.and_then(|it| plots.place_of(it));
@@ -72,6 +72,22 @@ pub fn figures(table: &Table, margin: f64, plots: &Plots, out: &mut dyn Write) -
     let notes = [table.tally().map(|tally| format!("In all: {tally}.")), axis.map(|a| a.legend())];
     let notes: Vec<String> = notes.into_iter().flatten().collect();
     Ok(writeln!(out, "<p class=\"note\">{}</p></div>", notes.join(" "))?)
+}
+
+/// A table that no script narrows or extends, with a forest plot if its rows have marks.
+pub fn whole(table: &Table, margin: f64, out: &mut dyn Write) -> Result<()> {
+    let forest = Forest::of(table, margin);
+    writeln!(out, "<h3>{} <small>{}</small></h3>", Text(&table.title), Text(&table.about))?;
+    let style = forest.as_ref().map(|it| format!(" style=\"{}\"", it.style())).unwrap_or_default();
+    writeln!(out, "<div class=\"sheet\"><table class=\"figures\"{style}>")?;
+    let head = cells("th", &table.head, forest.as_ref().map(Forest::ticks));
+    writeln!(out, "<thead><tr>{head}</tr></thead><tbody>")?;
+    for row in &table.rows {
+        let cells = cells("td", row, forest.as_ref().map(|it| it.mark(row)));
+        writeln!(out, "<tr class=\"{}\">{cells}</tr>", class(row.tone))?;
+    }
+    writeln!(out, "</tbody></table></div>")?;
+    Ok(table.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", Prose(note)))?)
 }
 
 fn cells(tag: &str, row: &Row, plot: Option<String>) -> String {

@@ -28,7 +28,9 @@ pub fn overview(sealed: &Sealed) -> String {
     });
     screen.facts("arms", pairs, MOST);
     screen.facts("cases", [some_of(plan.cases.iter().map(|case| &case.id), 2 * MOST)], 1);
-    provenance(sealed).into_iter().for_each(|(label, texts)| screen.facts(label, texts, MOST));
+    provenance(sealed, MOST)
+        .into_iter()
+        .for_each(|(label, texts)| screen.facts(label, texts, MOST));
     screen.gap();
     let judged = results.comparisons.iter().filter(|row| row.verdict != Verdict::Failed);
     let verdicts = words::tally(judged.map(|row| row.verdict));
@@ -38,12 +40,15 @@ pub fn overview(sealed: &Sealed) -> String {
     let parts = [results.status.to_string(), verdicts, joined(counts), missing];
     let parts: Vec<String> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     screen.facts("outcome", [parts.join("; ")], 1);
+    if let Some(answer) = crate::replication::answer(sealed) {
+        screen.fact("replication", &format!("{}{}", answer.lead, answer.rest), answer.tone);
+    }
     view::facts(sealed).iter().for_each(|fact| screen.fact(fact.label, &fact.text, fact.tone));
     screen.finish()
 }
 
-/// From what, with what, where and when the cohort was made.
-pub fn provenance(sealed: &Sealed) -> Vec<(&'static str, Vec<String>)> {
+/// From what, with what, where and when the cohort was made. Of its packages, `most` are named.
+pub fn provenance(sealed: &Sealed, most: usize) -> Vec<(&'static str, Vec<String>)> {
     let provenance = &sealed.provenance;
     let sources = provenance.sources.iter().map(|s| format!("{}: {}", s.name, words::source(s)));
     let (libraries, mut programs): (Vec<_>, Vec<_>) =
@@ -68,6 +73,7 @@ pub fn provenance(sealed: &Sealed) -> Vec<(&'static str, Vec<String>)> {
         ("sources", sources.collect()),
         ("tools", programs.into_iter().map(|of| tool(of, &provenance.tools)).collect()),
         ("libraries", Vec::from_iter(libraries)),
+        ("outside", crate::outside::facts(sealed, most)),
         ("host", vec![words::host(&provenance.host)]),
         ("software", provenance.software.iter().map(software).collect()),
         ("cluster", Vec::from_iter(cluster)),

@@ -13,47 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::key::Miss;
 use crate::exec::hashed_files::{HashedFile, Stamp};
+use crate::exec::outside::{Access, places};
 use crate::exec::study::Study;
 use crate::sys::launcher::Process;
 use crate::sys::watch::{Reader, Trace};
-
-/// What changes by itself, and does not change what a build makes.
-const VOLATILE: [&str; 11] = [
-    "/dev",
-    "/proc",
-    "/sys",
-    "/run/systemd",
-    "/etc/group",
-    "/etc/hosts",
-    "/etc/ld.so.cache",
-    "/etc/passwd",
-    "/etc/resolv.conf",
-    "/etc/ssl",
-    "/usr/lib/ssl",
-];
-
-/// Parts of the paths of other tools' stores, which those tools key by contents or by a lock file.
-const STORES: [&str; 9] = [
-    "/.cache/go-build/",
-    "/.cache/pip/",
-    "/.cache/uv/",
-    "/.ccache/",
-    "/.cache/ccache/",
-    "/.global-cache",
-    "/.package-cache",
-    "/CACHEDIR.TAG/",
-    "/go/telemetry/",
-];
-
-/// The same for names that a project may have too, each with a file that the tool keeps beside it.
-const MARKED_STORES: [(&str, &str); 6] = [
-    ("/git/checkouts/", ".package-cache"),
-    ("/git/db/", ".package-cache"),
-    ("/pkg/mod/", "pkg/mod/cache"),
-    ("/registry/cache/", ".package-cache"),
-    ("/registry/index/", ".package-cache"),
-    ("/registry/src/", ".package-cache"),
-];
 
 /// What a step found at a path.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,6 +94,19 @@ impl Footprint {
         Err(if found.is_opened { Miss::Read(path) } else { Miss::Tested(path) })
     }
 
+    /// Notes that `step` would have used all this, had it run. It has just been checked.
+    pub fn note_as_used(&self, study: &Study, step: &str) {
+        let tools =
+            Vec::from_iter(self.tools.iter().map(|it| PathBuf::from(privacy::unmask(&it.path))));
+        let access = |found: &Found| if found.is_opened { Access::Read } else { Access::Tested };
+        let reads = self.reads.iter().map(|(path, found)| (&**path, access(found)));
+        let started = tools.iter().map(|path| (&**path, Access::Started));
+        study.outside.note(started.chain(reads), Some(step), &study.tools.hashed_files);
+        study
+            .outside
+            .note_gap("steps drew on earlier builds, whose downloaded packages are not listed");
+    }
+
     /// Adds what an `earlier` build used, which has just been checked.
     pub fn with(mut self, earlier: &Footprint) -> Footprint {
         let known: HashSet<String> = self.tools.iter().map(|tool| tool.path.clone()).collect();
@@ -176,7 +152,7 @@ pub fn reads(
     asked.extend(readers.iter().flat_map(|it| &it.tested).map(|path| (&**path, false)));
     asked.extend(readers.iter().flat_map(|it| &it.files).map(|path| (&**path, true)));
     // A tool makes the directories that lead to its store or its output, if they are not there yet.
-    let made = asked.keys().copied().filter(|path| is_in_store(path));
+    let made = asked.keys().copied().filter(|path| places::is_in_store(path));
     let made: HashSet<&Path> =
         made.chain(trace.written.iter().map(|it| &**it)).flat_map(Path::ancestors).collect();
     let is_own = |path: &Path| own.iter().any(|dir| path.starts_with(dir));
@@ -209,17 +185,11 @@ pub fn reads(
     parallel::map(&Vec::from_iter(outside), look).into_iter().flatten().collect()
 }
 
-fn is_in_store(path: &Path) -> bool {
-    let text = format!("{}/", path.display());
-    let is_marked = |(store, mark): &(&str, &str)| {
-        text.match_indices(store).any(|(at, _)| Path::new(&text[..=at]).join(mark).exists())
-    };
-    STORES.iter().any(|store| text.contains(store)) || MARKED_STORES.iter().any(is_marked)
-}
-
 /// Whether a path changes by itself, or lies in a store that another tool looks after.
 pub fn is_ignored(path: &Path) -> bool {
-    VOLATILE.iter().any(|it| path.starts_with(it)) && !path.starts_with("/dev/shm")
-        || is_in_store(path)
-        || crate::relink::is_among_stand_ins(path)
+    places::is_of_kernel(path)
+        || path == Path::new("/dev")
+        || places::is_volatile(path)
+        || places::is_in_store(path)
+        || places::is_among_stand_ins(path)
 }

@@ -75,7 +75,7 @@ fn has_secret(command: &Command) -> bool {
 }
 
 /// It rises when a footprint comes to cover more, so that no entry with a smaller one is taken.
-const RULES: u32 = 2;
+const RULES: u32 = 3;
 
 /// Tasks stand in it for their contents, and never for their places.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -173,6 +173,8 @@ impl Keys {
     pub fn of_run(study: &Study) -> Keys {
         let nowhere = Place { dir: "".as_ref(), tmp: "".as_ref(), port: None, judged: None };
         let variables = study.surroundings.environment(&Default::default(), &nowhere).into_iter();
+        // It holds the cohort's path, and only makes that place like any other.
+        let variables = variables.filter(|(name, _)| name != crate::exec::git_fence::VARIABLE);
         let environment = variables.map(|(name, value)| {
             (name.to_string_lossy().into_owned(), Digest::of(value.as_encoded_bytes()))
         });

@@ -33,6 +33,7 @@ pub struct Caching<'a> {
 
 impl<'a> Caching<'a> {
     pub fn new(study: &'a Study, cache: &'a Cache) -> Caching<'a> {
+        study.outside.leave_out(cache.dir());
         let tasks = study.plan.tasks.iter().map(|task| (&task.id, task)).collect();
         let (keys, has_grown) = (Keys::of_run(study), AtomicBool::new(false));
         Caching { study, cache, keys, tasks, has_grown, said: Mutex::default() }
@@ -100,13 +101,14 @@ impl<'a> Caching<'a> {
             Ok(entry) => entry,
             Err(miss) => return Ok(Err(miss)),
         };
-        let tools = entry.footprint.tools.clone();
+        let footprint = entry.footprint.clone();
         let taken = self.cache.take(entry, &study.cohort, &task.id, &self.places(task), slot)?;
         let Ok(finished) = taken else {
             discard(study, task)?;
             return super::start_afresh(study, task).map(|()| taken);
         };
-        study.tools.adopt(&tools);
+        study.tools.adopt(&footprint.tools);
+        footprint.note_as_used(study, &task.name);
         let receipt = Receipt { inputs: step::inputs(study, task), ..finished.receipt };
         Ok(Ok(Finished { receipt, ..finished }))
     }
@@ -159,17 +161,7 @@ impl<'a> Caching<'a> {
     pub fn relink(&self, runner: &mut WatchedRunner, task: &Task, layout: &Layout) -> Result<Ran> {
         let (study, dir) = (self.study, self.study.cohort.path(&task.id));
         let step = study.plan.step_of(task).context("the plan has a layout of no step")?;
-        let (mut finished, mut seen) = loop {
-            match runner.run(
-                study,
-                None,
-                |runner| layout::run(study, runner, task, layout),
-                |_| false,
-            )? {
-                Some(made) => break made,
-                None => super::start_afresh(study, task)?,
-            }
-        };
+        let (mut finished, mut seen) = layout::run(study, runner, task, layout)?;
         let process = step::process(study, step, &dir, &study.work);
         let own = [study.cohort.root()];
         seen.record(study, &process, &own, &mut finished.receipt);

@@ -8,7 +8,8 @@ use oneknob_format::error::Error;
 use oneknob_format::records::{Finished, Layout, Receipt, Step, Task};
 
 use super::keep::is_scratch;
-use super::{failed, step};
+use super::watched::{Seen, WatchedRunner};
+use super::{failed, start_afresh, step};
 use crate::exec::blame;
 use crate::exec::command_runner::CommandRunner;
 use crate::exec::study::Study;
@@ -16,6 +17,26 @@ use crate::relink::{self, Request};
 
 /// Fills the layout's directory, which is empty.
 pub fn run(
+    study: &Study,
+    runner: &mut WatchedRunner,
+    task: &Task,
+    layout: &Layout,
+) -> Result<(Finished, Seen)> {
+    loop {
+        match runner.run(
+            study,
+            task,
+            None,
+            |runner| link(study, runner, task, layout),
+            |_| false,
+        )? {
+            Some(made) => return Ok(made),
+            None => start_afresh(study, task)?,
+        }
+    }
+}
+
+fn link(
     study: &Study,
     runner: &mut CommandRunner,
     task: &Task,

@@ -1,9 +1,9 @@
 //! Taking results from a sealed cohort: steps for `--reuse`, and sources for a rerun.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
@@ -12,17 +12,18 @@ use oneknob_format::cohort::{
     Cohort, MANIFEST, PLAN, PROVENANCE, RUN, TASKS, task_log_path, times,
 };
 use oneknob_format::error::{damaged, refuse};
+use oneknob_format::privacy::unmask;
 use oneknob_format::records::{
-    Caution, Digest, Dropped, Fingerprint, Finished, LedgerItem, Plan, Provenance, Receipt,
-    RunInfo, Task, TaskId, TaskStatus, WarningKind, Work, hash_stream,
+    Caution, Digest, Dropped, Fingerprint, Finished, LedgerItem, Outside, Plan, Provenance,
+    Receipt, RunInfo, Task, TaskId, TaskStatus, WarningKind, Work, hash_stream,
 };
 
 use super::step;
 use crate::cache::footprint::Footprint;
 use crate::cache::key::{Key, Keys, Miss};
-use crate::exec::blame;
 use crate::exec::command::{passed_env_digest, passes_everything};
 use crate::exec::study::Study;
+use crate::exec::{blame, outside};
 use crate::sys::host;
 
 /// A sealed cohort whose records are what its provenance says.
@@ -30,8 +31,8 @@ pub struct EarlierCohort {
     pub cohort: Cohort,
     pub id: Digest,
     pub dropped: Dropped,
-    plan: Plan,
-    info: RunInfo,
+    pub plan: Plan,
+    pub info: RunInfo,
     finished: HashMap<TaskId, Finished>,
     /// Indices into the plan's tasks, by id.
     planned: HashMap<TaskId, usize>,
@@ -44,6 +45,8 @@ pub struct EarlierCohort {
     keys: Keys,
     /// Those of the run that takes from it, once its sources are there.
     taker: OnceLock<Keys>,
+    /// The files outside that its steps read, or else one of them that has changed since.
+    read: OnceLock<Result<Vec<PathBuf>, String>>,
 }
 
 impl EarlierCohort {
@@ -73,7 +76,7 @@ impl EarlierCohort {
                 LedgerItem::Task(task) => drop(finished.insert(task.receipt.id.clone(), *task)),
                 LedgerItem::Tool(tool) => drop(tools.insert(tool.path.clone(), tool)),
                 LedgerItem::Dropped(it) => dropped = it,
-                LedgerItem::Node(_) | LedgerItem::Failure(_) => {}
+                LedgerItem::Node(_) | LedgerItem::Failure(_) | LedgerItem::Outside(_) => {}
             }
         }
         let (plan, mut info): (Plan, RunInfo) = (cohort.read(PLAN)?, cohort.read(RUN)?);
@@ -102,7 +105,12 @@ impl EarlierCohort {
             tools,
             keys,
             taker,
+            read: OnceLock::new(),
         })
+    }
+
+    pub fn tool_paths(&self) -> impl Iterator<Item = &String> {
+        self.tools.keys()
     }
 
     /// The receipt and files of a task that succeeded.
@@ -132,6 +140,10 @@ impl EarlierCohort {
             return Ok(Err(Miss::Damaged(blame(error)?.message)));
         }
         study.tools.adopt(&footprint.tools);
+        footprint.note_as_used(study, &task.name);
+        let read =
+            self.read_by_steps().iter().flatten().map(|path| (&**path, outside::Access::Read));
+        study.outside.note(read, Some(&task.name), &study.tools.hashed_files);
         let mut receipt = Receipt {
             id: task.id.clone(),
             inputs: step::inputs(study, task),
@@ -168,9 +180,30 @@ impl EarlierCohort {
             reads: BTreeMap::new(),
         };
         step::check(study, task, &footprint)?;
+        self.read_by_steps().as_ref().map_err(|changed| Miss::Read(changed.clone()))?;
         let unfit = embeds_path.then_some(Miss::EmbedsPath).or_else(|| Miss::inherent(task));
         let unfit = unfit.or(found.receipt.installed.first().cloned().map(Miss::Installs));
         unfit.map_or(Ok((found, footprint)), Err)
+    }
+
+    /// A cohort does not say which of its steps read a file, so each is taken to have read them all.
+    /// It does say which programs each one started, and those are checked step by step.
+    fn read_by_steps(&self) -> &Result<Vec<PathBuf>, String> {
+        self.read.get_or_init(|| {
+            let real = |path: &String| Path::new(&unmask(path)).canonicalize().ok();
+            let started = self.tools.values().filter(|tool| !tool.library);
+            let started =
+                HashSet::<PathBuf>::from_iter(started.filter_map(|tool| real(&tool.path)));
+            let mut files = self.cohort.outside_files().unwrap_or_default();
+            files.retain(|it| {
+                it.step.is_some() && !real(&it.path).is_some_and(|it| started.contains(&it))
+            });
+            let read = Outside { files, ..Outside::default() };
+            match outside::changes(&read).into_iter().next() {
+                Some(change) => Err(change.file.path),
+                None => Ok(read.files.iter().map(|file| unmask(&file.path).into()).collect()),
+            }
+        })
     }
 
     /// The key of a step that succeeded.

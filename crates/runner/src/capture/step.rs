@@ -154,6 +154,7 @@ fn hand_on(study: &Study, task: &Task, carryover: &Carryover, attempt: &mut Atte
     let Attempt { process, receipt, problem, seen, recorder } = attempt;
     let inherited = carryover.inherited(seen.trace.as_ref().ok());
     study.tools.adopt(&inherited.footprint.tools);
+    inherited.footprint.note_as_used(study, &task.name);
     for tool in &inherited.footprint.tools {
         receipt.tools.insert(tool.path.clone(), tool.sha256);
     }
@@ -219,6 +220,7 @@ fn attempt(
     let supplier = carryover.as_mut().map(|it| it.supplier(places, &runner.runner.files.root));
     let ran = runner.run(
         study,
+        task,
         supplier,
         |runner| runner.run(&started),
         |(_, trouble)| trouble.is_some(),

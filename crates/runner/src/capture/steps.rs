@@ -70,7 +70,7 @@ impl Steps<'_> {
     fn runner<'d>(&self, runner: &'d mut Option<WatchedRunner>) -> Result<&'d mut WatchedRunner> {
         let open = || {
             let name = format!("job-{}", self.runners.fetch_add(1, Ordering::Relaxed));
-            WatchedRunner::open(self.study, &name, self.caching.is_some())
+            WatchedRunner::open(self.study, &name)
         };
         let opened = runner.take().map_or_else(open, Ok)?;
         Ok(runner.insert(opened))
@@ -103,7 +103,7 @@ impl Job for Steps<'_> {
                 Ok(step::run(study, runner, task, step, Reuse::Nothing)?.finished)
             }
             (Work::Layout(layout), Some(it)) => it.store(task, it.relink(runner, task, layout)?),
-            (Work::Layout(layout), None) => layout::run(study, &mut runner.runner, task, layout),
+            (Work::Layout(layout), None) => Ok(layout::run(study, runner, task, layout)?.0),
             (Work::Source(_), _) => unreachable!("sources are not queued"),
         }
     }

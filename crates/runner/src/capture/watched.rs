@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use oneknob_format::records::Receipt;
+use oneknob_format::records::{Receipt, Task};
 
 use super::checkouts::Checkouts;
 use crate::cache::footprint::{self, Footprint};
 use crate::exec::command_runner::{CommandRunner, tail};
 use crate::exec::hashed_files::Stamp;
+use crate::exec::outside::places::is_among_stand_ins;
 use crate::exec::study::Study;
 use crate::exec::versions;
-use crate::relink::is_among_stand_ins;
 use crate::sys::launcher::{Launcher, Process};
 use crate::sys::signals;
 use crate::sys::watch::{Depth, Reader, Supplier, Trace, Watch};
@@ -21,7 +21,6 @@ use crate::sys::watch::{Depth, Reader, Supplier, Trace, Watch};
 pub struct WatchedRunner {
     pub runner: CommandRunner,
     pub checkouts: Checkouts,
-    depth: Depth,
     /// Absent until it is needed, and an error where this system cannot watch.
     watch: Option<Result<(Launcher, Watch), String>>,
     /// Why the next command must run unwatched.
@@ -35,13 +34,11 @@ pub struct Seen {
 }
 
 impl WatchedRunner {
-    pub fn open(study: &Study, name: &str, for_cache: bool) -> Result<WatchedRunner> {
+    pub fn open(study: &Study, name: &str) -> Result<WatchedRunner> {
         let checkouts = Checkouts::of(study);
-        let depth = if for_cache || !checkouts.is_empty() { Depth::Files } else { Depth::Programs };
         Ok(WatchedRunner {
             runner: CommandRunner::open(study, name)?,
             checkouts,
-            depth,
             watch: None,
             excuse: None,
         })
@@ -49,7 +46,7 @@ impl WatchedRunner {
 
     /// Whether the next command will be watched.
     pub fn will_watch(&mut self, study: &Study) -> bool {
-        let watch = self.watch.get_or_insert_with(|| start_watch(study, self.depth));
+        let watch = self.watch.get_or_insert_with(|| start_watch(study));
         watch.is_ok() && self.excuse.is_none()
     }
 
@@ -58,16 +55,19 @@ impl WatchedRunner {
     pub fn run<T>(
         &mut self,
         study: &Study,
+        task: &Task,
         supplier: Option<Supplier>,
         work: impl FnOnce(&mut CommandRunner) -> Result<T>,
         has_failed: impl FnOnce(&T) -> bool,
     ) -> Result<Option<(T, Seen)>> {
-        let watch = self.watch.get_or_insert_with(|| start_watch(study, self.depth));
+        let watch = self.watch.get_or_insert_with(|| start_watch(study));
         let started = SystemTime::now();
         let (launcher, watch) = match (self.excuse.take(), watch) {
             (None, Ok(watch)) => watch,
             (excuse, watch) => {
-                let trace = Err(excuse.or(watch.as_ref().err().cloned()).unwrap_or_default());
+                let why = excuse.or(watch.as_ref().err().cloned()).unwrap_or_default();
+                study.note_use(Err(&format!("step {} was not watched: {why}", task.name)), None);
+                let trace = Err(why);
                 return Ok(Some((work(&mut self.runner)?, Seen { trace, started })));
             }
         };
@@ -92,6 +92,7 @@ impl WatchedRunner {
         if has_failed(&outcome) && stderr().contains("Interrupted system call") {
             return self.excuse("being watched may have made it fail".to_owned());
         }
+        study.note_use(Ok(&trace), Some(&task.name));
         let gaps = || "some of the programs that it started could not be seen".to_owned();
         let trace = if trace.has_gaps { Err(gaps()) } else { Ok(trace) };
         Ok(Some((outcome, Seen { trace, started })))
@@ -103,8 +104,8 @@ impl WatchedRunner {
     }
 }
 
-fn start_watch(study: &Study, depth: Depth) -> Result<(Launcher, Watch), String> {
-    Watch::launcher(&study.alive(), depth).map_err(|error| {
+fn start_watch(study: &Study) -> Result<(Launcher, Watch), String> {
+    Watch::launcher(&study.alive(), Depth::Files).map_err(|error| {
         format!("this system does not let oneknob see the programs that it starts ({error:#})")
     })
 }

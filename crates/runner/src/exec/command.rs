@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use oneknob_format::records::{
 };
 use oneknob_harness::programs::{find_program, is_program, own_executable};
 
+use super::git_fence::{self, GitFence};
 use crate::sys::launcher::Process;
 use crate::sys::lock;
 
@@ -93,6 +95,7 @@ pub struct Surroundings {
     env: BTreeMap<OsString, OsString>,
     tools: BTreeMap<String, PathBuf>,
     unnamed: Vec<PathBuf>,
+    _fence: Option<GitFence>,
 }
 
 /// What differs between two starts of one command.
@@ -107,38 +110,53 @@ pub struct Place<'a> {
 }
 
 impl Surroundings {
-    pub fn new(cohort: &Cohort, plan: &Plan, info: &RunInfo) -> Surroundings {
+    pub fn new(cohort: &Cohort, plan: &Plan, info: &RunInfo) -> io::Result<Surroundings> {
         let recorded = info.environment.iter();
-        let mut env: BTreeMap<OsString, OsString> = if passes_everything(plan) {
-            std::env::vars_os().collect()
-        } else {
-            recorded.map(|(name, value)| (name.into(), privacy::unmask(value).into())).collect()
-        };
+        let mut env: BTreeMap<OsString, OsString> =
+            if passes_everything(plan) && !info.among_packed_tools {
+                std::env::vars_os().collect()
+            } else {
+                recorded.map(|(name, value)| (name.into(), privacy::unmask(value).into())).collect()
+            };
         let passed = plan.pass_env.iter().filter(|name| *name != EVERYTHING);
         env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
         // Whoever gave the caller one GPU of several did it with these.
         let devices = ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"].into_iter();
         let devices = devices.filter(|_| plan.measure.device.is_some());
         env.extend(devices.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
+        if info.among_packed_tools {
+            // cargo would ask the network for news of packages that it has.
+            env.insert("CARGO_NET_OFFLINE".into(), "true".into());
+        }
         env.insert(lock::VARIABLE.into(), lock::INHERITED.into());
+        let fence = GitFence::around(cohort.root())?;
+        env.extend(fence.as_ref().map(|it| (git_fence::VARIABLE.into(), it.ceiling.clone())));
 
         let origin = PathBuf::from(privacy::unmask(&info.origin));
         let search = env.get(OsStr::new("PATH")).cloned().unwrap_or_default();
-        let tools = plan.tools.iter();
-        let tools =
-            tools.map(|(name, tool)| (name.clone(), locate_tool(&tool.path, &search, &origin)));
+        let tools = plan.tools.iter().map(|(name, tool)| {
+            let written = info.replaced_tools.get(name).unwrap_or(&tool.path);
+            (name.clone(), locate_tool(written, &search, &origin))
+        });
         let tools: BTreeMap<String, PathBuf> = tools.collect();
         let named: BTreeSet<&str> = plan.commands().flat_map(Command::tools).collect();
         let unnamed = tools.iter().filter(|(name, _)| !named.contains(name.as_str()));
         let unnamed = unnamed.map(|(_, path)| path.clone()).collect();
         let root = cohort.root().to_string_lossy().into_owned();
-        Surroundings { root, origin, env, tools, unnamed }
+        Ok(Surroundings { root, origin, env, tools, unnamed, _fence: fence })
     }
 
     /// Hands these variables on to every command, as far as this process has them.
     pub fn pass(&mut self, names: &[&str]) {
         self.env
             .extend(names.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
+    }
+
+    /// Puts a directory at the start of a variable such as `PATH`.
+    pub fn search_first(&mut self, variable: &str, dir: &Path) {
+        let rest = self.env.remove(OsStr::new(variable));
+        let dirs = Vec::from_iter([dir.into()].into_iter().chain(rest));
+        self.env.insert(variable.into(), dirs.join(OsStr::new(":")));
     }
 
     /// Where each declared tool lies.

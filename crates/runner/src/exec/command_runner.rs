@@ -16,7 +16,7 @@ use super::command::Place;
 use super::pipes::{self, Watched};
 use super::study::Study;
 use crate::sys::launcher::{Ending, Exit, Launch, Launcher, Part, Process};
-use crate::sys::watch::FailedHead;
+use crate::sys::watch::{Depth, FailedHead, Watch};
 use crate::sys::{disk, perf};
 
 /// How much of the end of a log a failure shows.
@@ -73,6 +73,30 @@ impl CommandRunner {
     pub fn run(&mut self, process: &Process) -> Result<(Exit, Option<Trouble>)> {
         let exit = self.run_with(process, Extras::default(), true)?;
         Ok((exit, Trouble::with(process, &exit, &[0])))
+    }
+
+    /// The same for a command that is not timed, such as a checker. The first time that it
+    /// meets a command, it notes what that uses beyond the cohort.
+    pub fn run_noted(
+        &mut self,
+        study: &Study,
+        process: &Process,
+    ) -> Result<(Exit, Option<Trouble>)> {
+        if !study.outside.is_first_start(&process.argv) {
+            return self.run(process);
+        }
+        if let Ok((launcher, watch)) = Watch::launcher(&study.alive(), Depth::Files) {
+            let plain = std::mem::replace(&mut self.launcher, launcher);
+            let ran = self.run(process);
+            self.launcher = plain;
+            let trace = watch.take();
+            if trace.privileged.is_none() {
+                study.note_use(Ok(&trace), None);
+                return ran;
+            }
+        }
+        study.note_use(Err("a check could not be watched"), None);
+        self.run(process)
     }
 
     /// With `watch`, which slows it a little, [`CommandRunner::cautions`] then tells what failed in its pipes.

@@ -1,13 +1,14 @@
 //! `tasks.jsonl` while it grows, with what it holds so far at hand.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use oneknob_format::cohort::lines::Appender;
 use oneknob_format::records::{
-    Dropped, Fingerprint, Finished, LedgerItem, LedgerLine, Node, TaskId, TaskStatus, Version,
+    Dropped, Fingerprint, Finished, LedgerItem, LedgerLine, Node, Outside, TaskId, TaskStatus,
+    Version,
 };
 
 pub struct Ledger {
@@ -22,6 +23,7 @@ struct Known {
     nodes: Vec<Node>,
     failures: Vec<String>,
     dropped: Option<Arc<Dropped>>,
+    outside: Vec<Outside>,
 }
 
 impl Ledger {
@@ -45,6 +47,7 @@ impl Ledger {
             LedgerItem::Node(node) => known.nodes.push(node),
             LedgerItem::Failure(message) => known.failures.push(message),
             LedgerItem::Dropped(dropped) => known.dropped = Some(dropped.into()),
+            LedgerItem::Outside(part) => known.outside.push(*part),
         }
     }
 
@@ -102,6 +105,22 @@ impl Ledger {
 
     pub fn tools(&self) -> Vec<Fingerprint> {
         self.known().tools.clone()
+    }
+
+    pub fn outside(&self) -> Outside {
+        Outside::joined(self.known().outside.iter().cloned())
+    }
+
+    /// What a cluster's job has used outside and no earlier one has, if there is any such thing.
+    pub fn unknown(&self, mut part: Outside) -> Option<Box<Outside>> {
+        for known in &self.known().outside {
+            let files: HashSet<&String> = known.files.iter().map(|file| &file.path).collect();
+            part.files.retain(|file| !files.contains(&file.path));
+            part.links.retain(|link, _| !known.links.contains_key(link));
+            part.present.retain(|path| !known.present.contains(path));
+            part.gaps.retain(|gap| !known.gaps.contains(gap));
+        }
+        (part != Outside::default()).then(|| part.into())
     }
 
     pub fn nodes(&self) -> Vec<Node> {

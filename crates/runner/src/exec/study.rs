@@ -10,14 +10,17 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use oneknob_format::cohort::{Cohort, MANIFEST, PLAN, TASKS};
 use oneknob_format::error::{Error, refuse};
-use oneknob_format::privacy::secrets;
+use oneknob_format::privacy::{secrets, unmask};
 use oneknob_format::records::{LedgerItem, Placement, Plan, RunInfo, Stop, Work};
 
 use super::command::Surroundings;
 use super::ledger::Ledger;
+use super::outside::{OutsideLog, learn_secrets_in};
 use super::progress::Progress;
+use super::replaced_tools;
 use super::toolbox::Toolbox;
 use crate::sys::launcher::Process;
+use crate::sys::watch::Trace;
 
 /// The file in a work directory that launchers hold a lock on.
 pub const ALIVE: &str = "alive";
@@ -32,6 +35,7 @@ pub struct Study {
     pub surroundings: Surroundings,
     pub ledger: Ledger,
     pub tools: Toolbox,
+    pub outside: OutsideLog,
     pub progress: Progress,
     /// This process's own directory for what does not last.
     pub work: PathBuf,
@@ -58,6 +62,9 @@ impl Study {
         for item in cohort.ledger()? {
             ledger.learn(item?);
         }
+        for file in ledger.outside().files.iter().filter(|file| file.private) {
+            learn_secrets_in(unmask(&file.path).as_ref());
+        }
         let work = cohort.path(OWN_WORK);
         Study::with(cohort, plan, info, progress, ledger, work, None)
     }
@@ -74,7 +81,13 @@ impl Study {
         let prepare = fs::create_dir_all(&work).and_then(|()| File::create(work.join(ALIVE)));
         prepare.with_context(|| format!("cannot create {}", work.display()))?;
         recall_secrets(&cohort, &plan)?;
-        let surroundings = Surroundings::new(&cohort, &plan, &info);
+        let mut surroundings = Surroundings::new(&cohort, &plan, &info)?;
+        let (replaced, dir) = (replaced_tools::undeclared(&plan, &info), work.join("tools"));
+        if !replaced.is_empty() {
+            replaced_tools::install(&replaced, &dir).context("cannot put the tools on PATH")?;
+            surroundings.search_first("PATH", &dir);
+        }
+        let outside = OutsideLog::new(cohort.root(), &info);
         let node = placement.as_ref().map(|placement| placement.node.clone());
         let tools = Toolbox::new(&cohort, node, &ledger.tools());
         let profiler = Vec::new();
@@ -85,6 +98,7 @@ impl Study {
             surroundings,
             ledger,
             tools,
+            outside,
             progress,
             work,
             placement,
@@ -137,10 +151,19 @@ impl Study {
         std::fs::write(&path, lines).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Appends to the ledger, after the fingerprints of any programs that were used for the first time.
+    /// Appends to the ledger, after any programs and files outside that were used for the first time.
     pub fn record(&self, items: impl IntoIterator<Item = LedgerItem>) -> Result<()> {
         let tools = self.tools.take_new().into_iter().map(LedgerItem::Tool);
-        self.ledger.append(tools.chain(items).collect())
+        let outside = self.outside.take_new().map(LedgerItem::Outside);
+        self.ledger.append(tools.chain(outside).chain(items).collect())
+    }
+
+    /// Notes what the commands of a `step`, or else of a visit or a check, used beyond the cohort.
+    pub fn note_use(&self, trace: Result<&Trace, &str>, step: Option<&str>) {
+        match trace {
+            Ok(trace) => self.outside.note_trace(trace, step, &self.tools.hashed_files),
+            Err(why) => self.outside.note_gap(&self.surroundings.impersonal(why)),
+        }
     }
 
     /// To be called before a command is blamed for a failure. A cluster ends a job by signalling

@@ -1,6 +1,7 @@
 //! Asking tools for their versions, and holding the declared ones to their pins.
 
 use super::command_runner::CommandRunner;
+use super::outside::Access;
 use super::study::Study;
 use super::toolbox::hash_tool;
 use super::toolchains;
@@ -43,6 +44,13 @@ pub fn of_step(study: &Study, programs: &[PathBuf], process: &Process) -> BTreeM
 pub fn declare(study: &Study) -> Result<()> {
     for (name, tool) in &study.plan.tools {
         let path = &study.surroundings.tools()[name];
+        let is_replaced = study.info.replaced_tools.contains_key(name);
+        let tool = &Tool { sha256: tool.sha256.filter(|_| !is_replaced), ..tool.clone() };
+        // Its hash covers all of it, so a pack must hold all of it.
+        let parts = walkdir::WalkDir::new(path).into_iter().flatten().map(|it| it.into_path());
+        let parts = Vec::from_iter(parts);
+        let access = if path.is_dir() { Access::Tested } else { Access::Read };
+        study.outside.note(parts.iter().map(|it| (&**it, access)), None, &study.tools.hashed_files);
         if study.tools.seen().tools.contains_key(&privacy::mask(&path.to_string_lossy())) {
             // Known from before a resume, or under another name; only the pin is left to check.
             if let Some(problem) = mismatch(name, tool, path).err() {
@@ -73,7 +81,7 @@ fn mismatch(name: &str, tool: &Tool, path: &Path) -> Result<()> {
         fail!(
             "tool {name} at {} has the hash {found}, and is pinned to {pinned}",
             path.display();
-            help: "install the pinned one, or change `sha256` in [tools.{name}]"
+            help: "install the pinned one, or change `sha256` in [tools.{name}]; a rerun takes another with `--tool {name}=PATH`"
         );
     }
     Ok(())
@@ -85,7 +93,7 @@ fn version(study: &Study, name: &str, tool: &Tool) -> Result<Result<Option<Strin
     let Some(command) = &tool.version else { return Ok(Ok(None)) };
     let mut runner = CommandRunner::open(study, "version")?;
     let process = study.surroundings.process(command, &runner.files.place());
-    if let (_, Some(trouble)) = runner.run(&process)? {
+    if let (_, Some(trouble)) = runner.run_noted(study, &process)? {
         let details = runner.files.explain(study, &process)?;
         let failed = trouble.error.after(format!("the version command of tool {name} "));
         return Ok(Err(details.after(failed.rendered() + "\n")));

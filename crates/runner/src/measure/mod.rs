@@ -158,13 +158,17 @@ impl<'a> Measurer<'a> {
         let is_gated_command =
             self.study.plan.analysis.is_gated() && matches!(setup.subject, Subject::Program(_));
         let keeps_used = self.study.plan.keep == Keep::Used;
-        self.watch(is_first && (has_own_files || is_gated_command || keeps_used))?;
+        self.watch(is_first)?;
         if !self.watching.is_on {
+            if is_first {
+                self.study.note_use(Err("a visit could not be watched"), None);
+            }
             return self.make_visit(setup, padding, visit);
         }
         let blank = visit.clone();
         let outcome = self.make_visit(setup, padding, visit);
-        let Seen::Whole { files, tested, failed_heads } = self.watching.take() else {
+        let Seen::Whole { files, tested, failed_heads } = self.watching.take(self.study) else {
+            self.study.note_use(Err("a visit starts a setuid program"), None);
             signals::check()?;
             self.watch(false)?;
             self.watching.give_up();
@@ -182,7 +186,9 @@ impl<'a> Measurer<'a> {
             );
             used.setups.insert((visit.case.to_string(), setup.arm.clone()));
         }
-        if let Subject::Program(program) = &setup.subject {
+        if let Subject::Program(program) = &setup.subject
+            && (has_own_files || is_gated_command || keeps_used)
+        {
             let logs = visit.logs.iter().map(|log| cohort::visit_log_path(log.sha256));
             let ends =
                 logs.filter_map(|log| command_runner::tail(&self.study.cohort.path(log)).ok());
@@ -237,7 +243,7 @@ impl<'a> Measurer<'a> {
             gpu.after(self.study, setup, residents, visit)?;
         }
         let kept = keep_secrets(self.study, visit);
-        Ok(outcome?.and(kept))
+        Ok(outcome?.and(kept).and_then(|()| add_sized_files(self.study, setup, visit)))
     }
 
     fn variables(
@@ -356,6 +362,21 @@ fn keep_secrets(study: &Study, visit: &mut Visit) -> Result<(), Failed> {
     );
     (visit.units, visit.readings, visit.round_trips) = Default::default();
     Err(Trouble::new(VisitStatus::BadReading, error).into())
+}
+
+fn add_sized_files(study: &Study, setup: &Setup, visit: &mut Visit) -> Result<(), Failed> {
+    for (metric, path) in &setup.sized {
+        let mut needs = setup.needs.iter().filter_map(|id| study.ledger.task(id));
+        let Some(bytes) = needs.find_map(|task| task.size_of(path)) else {
+            let error = error!(
+                "has no file {path} for the metric {metric}";
+                help: "name a regular file that the step keeps in `size_of`, and not a link to one"
+            );
+            return Err(Trouble::new(VisitStatus::BadReading, error).into());
+        };
+        visit.samples.insert(metric.clone(), vec![bytes as f64]);
+    }
+    Ok(())
 }
 
 fn add_cautions(visit: &mut Visit, cautions: impl IntoIterator<Item = Caution>) {

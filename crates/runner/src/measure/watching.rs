@@ -63,13 +63,14 @@ impl Watching {
         *self = Watching { is_impossible: true, ..Watching::default() };
     }
 
-    pub fn take(&self) -> Seen {
+    pub fn take(&self, study: &Study) -> Seen {
         let (mut used, mut failed_heads) = (BTreeSet::new(), Vec::new());
         let mut tested = BTreeSet::new();
         for trace in self.watches.iter().map(Watch::take) {
             if trace.privileged.is_some() {
                 return Seen::Stopped;
             }
+            study.note_use(Ok(&trace), None);
             used.extend(trace.programs);
             failed_heads.extend(trace.failed_heads);
             for reader in trace.readers {

@@ -14,7 +14,7 @@ mod stand_in;
 
 pub use layout::{Request, make};
 pub use recorder::{Recorder, is_plain_path};
-pub use stand_in::{is_among_stand_ins, serve_if_asked};
+pub use stand_in::serve_if_asked;
 
 use oneknob_format::error::Error;
 use oneknob_format::records::{Caution, WarningKind};

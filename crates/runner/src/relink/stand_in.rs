@@ -22,7 +22,7 @@ use super::binary::{Binary, Linker};
 use super::record::{HiddenDirs, Link, Seen, Store};
 
 /// The start of the name of a directory of stand-ins, by which this binary knows that it is one.
-pub const DIRECTORY: &str = "oneknob-stand-ins";
+pub const DIRECTORY: &str = crate::exec::outside::places::STAND_INS;
 pub const GCC: &str = "gcc";
 pub const CLANG: &str = "clang";
 pub const GO_TOOL: &str = "go/tool";
@@ -86,11 +86,6 @@ pub fn response_file(path: &Path, args: &[String]) -> Result<OsString> {
 fn directory_of(path: &Path, depth: usize) -> Option<&Path> {
     let dir = path.ancestors().nth(depth)?;
     dir.file_name()?.as_bytes().starts_with(DIRECTORY.as_bytes()).then_some(dir)
-}
-
-/// Whether a path lies in a directory of stand-ins, which lasts only as long as its step.
-pub fn is_among_stand_ins(path: &Path) -> bool {
-    path.ancestors().any(|dir| directory_of(dir, 0).is_some())
 }
 
 /// Never returns if this process was started as a stand-in.

@@ -9,7 +9,9 @@ use oneknob_format::cohort::tree::{self, Access};
 use oneknob_format::cohort::{self, Cohort, is_cohort, to_json, write_file};
 use oneknob_format::error::refuse;
 use oneknob_format::privacy;
-use oneknob_format::records::{Digest, ExecutorKind, Plan, RULES, RunInfo, Runner, Version};
+use oneknob_format::records::{
+    Deviation, Digest, ExecutorKind, Plan, RULES, RunInfo, Runner, Version,
+};
 use oneknob_study::plan;
 
 use super::OpenCohort;
@@ -25,9 +27,51 @@ pub struct NewCohort {
     pub manifest: Vec<u8>,
     /// The directory of the manifest.
     pub origin: PathBuf,
-    pub parent: Option<EarlierCohort>,
+    pub parent: Option<Parentage>,
     pub executor: ExecutorKind,
     pub keep_going: bool,
+}
+
+/// What makes a new cohort a rerun.
+pub struct Parentage {
+    pub parent: EarlierCohort,
+    pub deviations: Vec<Deviation>,
+    pub expect_same: bool,
+    /// If it is to run among its parent's packed tools: the path at which it will see itself.
+    pub sandbox_place: Option<String>,
+}
+
+impl Parentage {
+    fn changes_plan(&self) -> bool {
+        self.deviations.iter().any(|it| !matches!(it, Deviation::Tool { .. }))
+    }
+
+    /// The parent's overrides as it has stored them, and then the rerun's own.
+    fn overrides(&self) -> Vec<String> {
+        let own = self.deviations.iter().filter_map(|deviation| match deviation {
+            Deviation::Set(setting) => Some(setting),
+            _ => None,
+        });
+        self.parent.plan.overrides.iter().chain(own).cloned().collect()
+    }
+
+    fn describe(&self, info: &mut RunInfo) {
+        let theirs = &self.parent.info;
+        (info.parent, info.parent_path) =
+            (Some(self.parent.id), Some(masked(self.parent.cohort.root())));
+        (info.deviations, info.expect_same) = (self.deviations.clone(), self.expect_same);
+        info.replaced_tools = theirs.replaced_tools.clone();
+        for deviation in &self.deviations {
+            if let Deviation::Tool { name, path } = deviation {
+                info.replaced_tools.insert(name.clone(), path.clone());
+            }
+        }
+        if let Some(place) = &self.sandbox_place {
+            (info.environment, info.origin) = (theirs.environment.clone(), theirs.origin.clone());
+            (info.among_packed_tools, info.location, info.passed_env) =
+                (true, Digest::of(place), None);
+        }
+    }
 }
 
 /// Returns the cohort, and its path as the user would write it.
@@ -40,7 +84,11 @@ pub fn create(new_cohort: NewCohort, out: Option<&Path>) -> Result<(OpenCohort, 
         Ok(open) => Ok((open(lock), path)),
         Err(error) => {
             // Without a plan it could not resume, and it would be refused as not empty.
-            for name in [cohort::MANIFEST, cohort::RUN, cohort::VISITS, cohort::TASKS] {
+            let copies = [cohort::PARENT_PROVENANCE, cohort::PARENT_RESULTS];
+            for name in [cohort::MANIFEST, cohort::RUN, cohort::VISITS, cohort::TASKS]
+                .into_iter()
+                .chain(copies)
+            {
                 let _ = fs::remove_file(cohort.path(name));
             }
             Err(error)
@@ -150,33 +198,39 @@ fn write_records(
 ) -> Result<impl FnOnce(File) -> OpenCohort + use<>> {
     let mut plan = new_cohort.plan;
     let typed = Some(plan::make_storable(&mut plan));
-    let plan_bytes = match &new_cohort.parent {
-        Some(parent) => parent.cohort.bytes(cohort::PLAN)?,
+    let (mut info, mut files) = (run_info(cohort, &plan, &new_cohort.origin), Vec::new());
+    info.parent = plan.explains.as_ref().map(|explains| explains.cohort);
+    if let Some(parentage) = &new_cohort.parent {
+        plan.overrides = parentage.overrides();
+        parentage.describe(&mut info);
+        let theirs = &parentage.parent.cohort;
+        files.push((cohort::PARENT_PROVENANCE, theirs.bytes(cohort::PROVENANCE)?));
+        files.push((cohort::PARENT_RESULTS, theirs.bytes(cohort::RESULTS)?));
+    }
+    let plan_bytes = match new_cohort.parent.as_ref().filter(|it| !it.changes_plan()) {
+        Some(Parentage { parent, .. }) => parent.cohort.bytes(cohort::PLAN)?,
         None => to_json(&plan)?,
     };
-    let explained = plan.explains.as_ref().map(|explains| explains.cohort);
     let info = RunInfo {
-        parent: new_cohort.parent.as_ref().map(|parent| parent.id).or(explained),
-        parent_path: new_cohort.parent.as_ref().map(|parent| masked(parent.cohort.root())),
         executor: new_cohort.executor,
         keep_going: new_cohort.keep_going,
         manifest_sha256: Digest::of(&new_cohort.manifest),
         plan_sha256: Digest::of(&plan_bytes),
-        ..run_info(cohort, &plan, &new_cohort.origin)
+        ..info
     };
-    let files = [
-        (cohort::MANIFEST, &new_cohort.manifest),
-        (cohort::RUN, &to_json(&info)?),
-        (cohort::VISITS, &Vec::new()),
-    ];
-    for (name, bytes) in files {
+    files.extend([
+        (cohort::MANIFEST, new_cohort.manifest),
+        (cohort::RUN, to_json(&info)?),
+        (cohort::VISITS, Vec::new()),
+    ]);
+    for (name, bytes) in &files {
         fs::write(cohort.path(name), bytes).with_context(|| format!("cannot write {name}"))?;
     }
     let above = cohort.root().parent().unwrap_or(cohort.root());
-    let paths = files.map(|(name, _)| cohort.path(name));
+    let paths = Vec::from_iter(files.iter().map(|(name, _)| cohort.path(name)));
     disk::sync(above, &paths).or_else(|_| disk::sync(cohort.root(), &paths))?;
     write_file(&cohort.path(cohort::PLAN), &plan_bytes)?;
-    let (cohort, parent) = (cohort.clone(), new_cohort.parent);
+    let (cohort, parent) = (cohort.clone(), new_cohort.parent.map(|it| it.parent));
     Ok(move |_lock| OpenCohort { cohort, plan, info, typed, parent, _lock })
 }
 
@@ -192,6 +246,10 @@ pub(super) fn run_info(cohort: &Cohort, plan: &Plan, origin: &Path) -> RunInfo {
         rules: Some(RULES),
         parent: None,
         parent_path: None,
+        deviations: Vec::new(),
+        replaced_tools: Default::default(),
+        expect_same: false,
+        among_packed_tools: false,
         executor: ExecutorKind::Local,
         keep_going: false,
         host: host::describe(),

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::fs;
 
 use anyhow::{Context, Result};
-use oneknob_format::cohort::{self, tree};
+use oneknob_format::cohort::{self, Cohort, tree};
 use oneknob_format::error::Code;
 use oneknob_format::records::{
-    Dropped, Gate, LedgerItem, Provenance, RunStatus, Schedule, Undecided, Work, software_of,
+    Agreement, Dropped, Gate, LedgerItem, OutsideFile, Provenance, Results, RunStatus, Schedule,
+    Undecided, Work, software_of,
 };
 use oneknob_format::sealed::Sealed;
 use oneknob_study::analysis::{self, Facts};
@@ -15,8 +16,10 @@ use oneknob_study::analysis::{self, Facts};
 use super::shrink::{self, Sharing};
 use super::{Auditor, Ending, secrets};
 use crate::capture::{discard, drop_scratch};
+use crate::exec::outside::{self, Installations};
 use crate::exec::patterns;
 use crate::exec::study::Study;
+use crate::packed;
 use crate::provenance::{self, Draft};
 use crate::replay::journal::Journal;
 use crate::sys::{host, signals};
@@ -25,11 +28,11 @@ use crate::sys::{host, signals};
 pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<Draft> {
     study.progress.begin("audit", 1);
     study.progress.working_on(|| "rehashing every file and recomputing every figure".to_owned());
-    study.record([])?;
     drop_unclaimed_outputs(study, &journal)?;
     drop_unclaimed_results(study)?;
     shrink(study, &journal)?;
-    let results = analysis::compute(&facts(study)?, &schedule, &journal.cases);
+    let outside = list_outside(study)?;
+    let results = analysis::compute(&facts(study, outside)?, &schedule, &journal.cases);
     let software = software_of(journal.cases.iter().flat_map(|case| &case.verified));
     let stored = journal.into_stored();
     tree::remove(&study.cohort.path(cohort::WORK)).context("cannot remove the work directory")?;
@@ -54,7 +57,26 @@ fn shrink(study: &Study, journal: &Journal) -> Result<()> {
     Ok(())
 }
 
-fn facts(study: &Study) -> Result<Facts<'_>> {
+/// Writes `outside.jsonl` as far as the run has come, and returns its lines.
+pub fn list_outside(study: &Study) -> Result<Vec<OutsideFile>> {
+    study.record([])?;
+    let used = study.ledger.outside();
+    let installed = Installations::of(&used, &study.ledger.tools(), &study.surroundings.origin);
+    let mut files = outside::describe(used, &installed, study.outside.started);
+    if study.info.among_packed_tools {
+        let packers = Cohort::at(packed::PARENT.as_ref())?.outside()?.unwrap_or_default();
+        outside::copy_owners(&packers.files, &mut files);
+    }
+    let mut text = Vec::new();
+    for file in &files {
+        serde_json::to_writer(&mut text, file)?;
+        text.push(b'\n');
+    }
+    cohort::write_file(&study.cohort.path(cohort::OUTSIDE), &text)?;
+    Ok(files)
+}
+
+fn facts(study: &Study, outside: Vec<OutsideFile>) -> Result<Facts<'_>> {
     let (plan, ledger) = (&study.plan, &study.ledger);
     let mut predicted = HashMap::new();
     if let Some(model) = &plan.model {
@@ -66,7 +88,11 @@ fn facts(study: &Study) -> Result<Facts<'_>> {
             predicted.insert(id.clone(), number);
         }
     }
+    let parent =
+        study.info.keeps_parent().then(|| study.cohort.read::<Results>(cohort::PARENT_RESULTS));
     Ok(Facts {
+        outside,
+        parent: parent.transpose()?.map(|results| results.comparisons),
         plan,
         tasks: ledger.tasks(),
         nodes: ledger.nodes(),
@@ -94,12 +120,15 @@ pub fn seal(study: Study, mut draft: Draft, audit: Auditor) -> Result<Ending> {
     Ok(Ending { code: exit_code(&sealed), sealed: Some(sealed) })
 }
 
-fn exit_code(Sealed { plan, results, audit, .. }: &Sealed) -> Code {
-    match results.gate {
+pub fn exit_code(Sealed { plan, run, results, audit, .. }: &Sealed) -> Code {
+    let outcomes = results.replication.iter().flatten().map(|row| row.outcome);
+    let is_same = if run.expect_same { Agreement::of_all(outcomes) } else { Some(true) };
+    match (results.gate, is_same) {
         _ if !audit.passed => Code::Audit,
         _ if results.status == RunStatus::Failed => Code::Failed,
-        Some(Gate::Tripped) => Code::Gate,
-        Some(Gate::Undecided) if plan.analysis.undecided == Undecided::Fail => Code::Undecided,
+        (Some(Gate::Tripped), _) | (_, Some(false)) => Code::Gate,
+        (_, None) => Code::Undecided,
+        (Some(Gate::Undecided), _) if plan.analysis.undecided == Undecided::Fail => Code::Undecided,
         _ => Code::Done,
     }
 }

@@ -12,14 +12,15 @@ mod secrets;
 mod shrink;
 pub mod slurm;
 
-pub use create::{NewCohort, create, make_directory, move_under_runs};
+pub use create::{NewCohort, Parentage, create, make_directory, move_under_runs};
+pub use finish::exit_code;
 pub use place::{RUNS, hide_runs};
-pub use reopen::reopen;
+pub use reopen::{check_host, reopen, reopen_in_sandbox};
 pub use reuse::foresee_reuse;
 pub use secrets::holders_of_secrets;
 pub use shrink::Sharing;
 
-use std::fs::File;
+use std::fs::{self, File};
 
 use anyhow::{Context, Result};
 use oneknob_format::cohort::{Cohort, SCHEDULE};
@@ -36,8 +37,9 @@ use crate::capture::reuse::EarlierCohort;
 use crate::capture::{self, frozen};
 use crate::exec::progress::Progress;
 use crate::exec::study::Study;
-use crate::exec::versions;
+use crate::exec::{replaced_tools, versions};
 use crate::measure;
+use crate::packed::DRIVERS;
 use crate::replay::journal::Journal;
 use crate::sys::lock::{Machine, Purpose};
 use crate::sys::{disk, signals};
@@ -133,7 +135,12 @@ pub fn drive(open: OpenCohort, settings: Settings) -> Result<Ending> {
 fn take_through_stages(open: OpenCohort, mut settings: Settings) -> Result<Ending> {
     signals::watch().context("cannot watch for signals")?;
     let OpenCohort { cohort, plan, info, typed, parent, _lock } = open;
-    let study = Study::open(cohort, plan, info, Progress::new(settings.quiet))?;
+    let mut study = Study::open(cohort, plan, info, Progress::new(settings.quiet))?;
+    if study.info.among_packed_tools
+        && fs::read_dir(DRIVERS).is_ok_and(|mut it| it.next().is_some())
+    {
+        study.surroundings.search_first("LD_LIBRARY_PATH", DRIVERS.as_ref());
+    }
     if let Some(why) = settings.reuse.as_ref().and_then(|it| it.unlike(&study.plan)) {
         study.progress.note(&format!("no step is reused: {why}"));
         settings.reuse = None;
@@ -215,6 +222,7 @@ impl Run<'_> {
 
     fn pause(&self) -> Result<Ending> {
         self.journal.sync()?;
+        finish::list_outside(self.study)?;
         Ok(Ending { code: if self.has_failed() { Code::Failed } else { Code::Done }, sealed: None })
     }
 
@@ -257,6 +265,9 @@ impl Run<'_> {
         if !self.is_stopped() {
             study.progress.begin("verify", cases.len() as u64);
             executor.verify(&mut self.journal, &cases)?;
+        }
+        if !self.has_failed() {
+            replaced_tools::unused(study).into_iter().try_for_each(|error| study.fail(error))?;
         }
         // A write into a frozen file is often the very reason why something else failed.
         if !self.is_void() {
@@ -303,6 +314,12 @@ impl Run<'_> {
             ))?;
         }
         if !self.is_stopped() {
+            // The parent's rounds may be too few for other settings.
+            let parent = parent.filter(|EarlierCohort { plan: theirs, .. }| {
+                (&theirs.replay, &theirs.analysis, &theirs.arms, &theirs.measure, &theirs.metrics)
+                    == (&plan.replay, &plan.analysis, &plan.arms, &plan.measure, &plan.metrics)
+                    && theirs.cases.len() >= plan.cases.len()
+            });
             let recorded = parent.map(|parent| parent.cohort.read(SCHEDULE)).transpose()?;
             schedule::add_rounds(&mut schedule, plan, histories, recorded.as_ref());
         }

@@ -17,6 +17,25 @@ use crate::exec::study::{ALIVE, OWN_WORK};
 use crate::sys::{host, lock};
 
 pub fn reopen(path: &Path) -> Result<OpenCohort> {
+    open(path, false)
+}
+
+/// For the oneknob that runs among a pack's tools. The one that started it has checked the host.
+pub fn reopen_in_sandbox(path: &Path) -> Result<OpenCohort> {
+    open(path, true)
+}
+
+pub fn check_host(info: &RunInfo, path: &Path) -> Result<()> {
+    if host::describe().id != info.host.id {
+        refuse!(
+            "{} was begun on another host, and times from two hosts do not mix", path.display();
+            help: "resume it there, or start a new run here"
+        );
+    }
+    Ok(())
+}
+
+fn open(path: &Path, in_sandbox: bool) -> Result<OpenCohort> {
     let (cohort, shown) = (Cohort::open(path)?, path.display());
     let refuse_sealed = || -> Result<()> {
         if cohort.is_sealed() {
@@ -56,13 +75,11 @@ pub fn reopen(path: &Path) -> Result<OpenCohort> {
             help: "resume it with that release, or start a new run"
         );
     }
-    if host::describe().id != info.host.id {
-        refuse!(
-            "{shown} was begun on another host, and times from two hosts do not mix";
-            help: "resume it there, or start a new run here"
-        );
+    anyhow::ensure!(info.among_packed_tools == in_sandbox, "{shown} cannot go on in this place");
+    if !in_sandbox {
+        check_host(&info, path)?;
     }
-    if passed_env_digest(&plan, &info.started) != info.passed_env {
+    if !in_sandbox && passed_env_digest(&plan, &info.started) != info.passed_env {
         refuse!(
             "the variables in `pass_env` are not what they were when the run began";
             help: "give {} the same values again",
@@ -89,8 +106,14 @@ pub fn reopen(path: &Path) -> Result<OpenCohort> {
     for name in [OWN_WORK, cohort::RESULTS, cohort::AUDIT] {
         tree::remove(&cohort.path(name)).with_context(|| format!("cannot remove {name}"))?;
     }
-    for name in [cohort::RUN, cohort::SCHEDULE, cohort::RESULTS, cohort::AUDIT, cohort::PROVENANCE]
-    {
+    for name in [
+        cohort::RUN,
+        cohort::OUTSIDE,
+        cohort::SCHEDULE,
+        cohort::RESULTS,
+        cohort::AUDIT,
+        cohort::PROVENANCE,
+    ] {
         tree::remove(&cohort::draft_of(&cohort.path(name)))?;
     }
     if moved {
@@ -103,6 +126,7 @@ pub fn reopen(path: &Path) -> Result<OpenCohort> {
 /// The cohort that this one reruns, which gives it its sources and its rounds.
 fn parent(info: &RunInfo) -> Result<Option<EarlierCohort>> {
     let Some(path) = info.parent_path.as_deref().map(privacy::unmask) else { return Ok(None) };
+    let path = if info.among_packed_tools { crate::packed::PARENT.to_owned() } else { path };
     let found =
         EarlierCohort::open(path.as_ref()).ok().filter(|earlier| Some(earlier.id) == info.parent);
     if found.is_none() {

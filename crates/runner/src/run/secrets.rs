@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
-use std::path::Path;
 
 use anyhow::{Context, Result};
-use oneknob_format::cohort::{Cohort, PROVENANCE, RUN};
+use oneknob_format::cohort::{Cohort, PARENT_PROVENANCE};
 use oneknob_format::parallel;
 use oneknob_format::privacy::scan::Scanner;
-use oneknob_format::privacy::unmask;
-use oneknob_format::records::{Artifact, Digest, Provenance, RunInfo};
+use oneknob_format::records::{Artifact, Digest, Provenance};
 
 use crate::sys::signals;
 use crate::sys::stoppable::Stoppable;
@@ -54,8 +52,7 @@ pub fn inherited(
     cohort: &Cohort,
     artifacts: &BTreeMap<String, Artifact>,
 ) -> Option<BTreeMap<String, String>> {
-    let parent = unmask(&cohort.read::<RunInfo>(RUN).ok()?.parent_path?);
-    let parent: Provenance = Cohort::open(Path::new(&parent)).ok()?.read(PROVENANCE).ok()?;
+    let parent: Provenance = cohort.read(PARENT_PROVENANCE).ok()?;
     let hashed = |(path, words)| Some((parent.artifacts.get(path)?.sha256, words));
     let known: HashMap<Digest, &String> = parent.secrets.iter().filter_map(hashed).collect();
     let held =

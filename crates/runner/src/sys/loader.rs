@@ -13,10 +13,8 @@ use oneknob_harness::programs::find_program;
 
 /// The program that a script's `#!` line names, looking through `env`.
 pub fn interpreter(script: &Path, search: &OsStr) -> Option<PathBuf> {
-    let mut start = Vec::new();
-    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
-    let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
-    let mut words = std::str::from_utf8(line).ok()?.split_whitespace();
+    let line = first_line(script)?;
+    let mut words = line.split_whitespace();
     let mut name = words.next()?;
     if name.ends_with("/env") {
         name = words.find(|word| !word.starts_with('-') && !word.contains('='))?;
@@ -38,6 +36,21 @@ pub fn libraries(binary: &Path, env: &[(OsString, OsString)]) -> Vec<PathBuf> {
         Some(PathBuf::from(found.rsplit_once(" (0x")?.0)).filter(|path| path.is_absolute())
     };
     String::from_utf8_lossy(&listing).lines().filter_map(library).collect()
+}
+
+/// The file that the kernel itself opens to start a program: its dynamic loader, or its `#!`.
+pub fn started_with(program: &Path) -> Option<PathBuf> {
+    let named =
+        first_line(program).and_then(|line| line.split_whitespace().next().map(PathBuf::from));
+    named.or_else(|| dynamic_loader(program)).filter(|path| path.is_absolute())
+}
+
+/// What follows the `#!` of a script.
+fn first_line(script: &Path) -> Option<String> {
+    let mut start = Vec::new();
+    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+    String::from_utf8(line.to_owned()).ok()
 }
 
 fn dynamic_loader(binary: &Path) -> Option<PathBuf> {

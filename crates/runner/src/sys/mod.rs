@@ -9,6 +9,7 @@ pub mod launcher;
 pub mod loader;
 pub mod lock;
 pub mod perf;
+pub mod relay;
 pub mod replace;
 pub mod signals;
 pub mod stoppable;

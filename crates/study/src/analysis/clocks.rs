@@ -32,7 +32,7 @@ pub(super) fn resolutions(facts: &Facts, cases: &[Timed]) -> Vec<Resolution> {
         };
         match &metric.from {
             MetricOrigin::BuiltIn => Some(built_in(facts, whole, visits())),
-            MetricOrigin::SizeOf(_) => Some(whole),
+            MetricOrigin::SizeOf(_) | MetricOrigin::SizeOfFile => Some(whole),
             _ if visits().any(|visit| visit.readings.contains_key(name)) => {
                 let counter = &metric.counter;
                 let step = step(counter, unit);

@@ -24,28 +24,46 @@ pub fn traces() -> [Vec<f64>; 2] {
 
 /// Runs a study of one case, in which `time` gives each visit's by its arm and its round.
 pub fn simulate(plan: &Plan, mut time: impl FnMut(&str, u32) -> f64) -> Results {
-    let mut histories = [History::new(plan)];
+    simulate_cases(plan, |_, arm, round| time(arm, round))
+}
+
+/// The same for several cases, whose index comes first.
+pub fn simulate_cases(plan: &Plan, mut time: impl FnMut(usize, &str, u32) -> f64) -> Results {
+    let mut histories = Vec::from_iter(plan.cases.iter().map(|_| History::new(plan)));
     let visit = |stage, arm: &str, time: f64| {
         let samples = [("wall".to_owned(), vec![time])].into_iter().collect();
         Record::Visit(Visit { stage, arm: arm.into(), samples, ..Visit::default() }.into())
     };
-    for arm in
-        plan.arms.iter().cycle().take(plan.arms.len() * plan.replay.replicas.unwrap_or(1) as usize)
-    {
-        histories[0].learn(plan, visit(Stage::Verify, &arm.name, 1.0));
+    let verify_visits = plan.arms.len() * plan.replay.replicas.unwrap_or(1) as usize;
+    for history in &mut histories {
+        for arm in plan.arms.iter().cycle().take(verify_visits) {
+            history.learn(plan, visit(Stage::Verify, &arm.name, 1.0));
+        }
     }
     let mut schedule = schedule::untimed(plan, &histories);
     schedule::add_rounds(&mut schedule, plan, &histories, None);
-    for (round, arms) in (0..).zip(&schedule.cases[0].rounds) {
-        if round % 2 == 0 && !Judge::of(plan, &schedule, &histories, 0).is_open() {
-            break;
-        }
-        for arm in arms.iter() {
-            histories[0].learn(plan, visit(Stage::Replay, arm, time(arm, round)));
+    for (case, planned) in schedule.cases.iter().enumerate() {
+        for (round, arms) in (0..).zip(&planned.rounds) {
+            if round % 2 == 0 && !Judge::of(plan, &schedule, &histories, case).is_open() {
+                break;
+            }
+            for arm in arms.iter() {
+                histories[case].learn(plan, visit(Stage::Replay, arm, time(case, arm, round)));
+            }
         }
     }
-    let (tasks, nodes, failures, predicted) = Default::default();
-    let facts = Facts { plan, tasks, nodes, failures, predicted, clock_step_ns: 1, page_bytes: 1 };
+    let (tasks, nodes, failures, predicted, outside, parent) = Default::default();
+    let facts = Facts {
+        plan,
+        tasks,
+        nodes,
+        failures,
+        predicted,
+        outside,
+        parent,
+        clock_step_ns: 1,
+        page_bytes: 1,
+    };
     compute(&facts, &schedule, &histories)
 }
 
@@ -62,7 +80,7 @@ fn studies(trace: &[f64], manifest: &str, effect: impl Fn(&str) -> f64) -> Vec<R
     (0..STUDIES).map(study).collect()
 }
 
-fn pairs(trace: &[f64], settings: &str, effect: f64) -> Vec<Results> {
+pub fn pairs(trace: &[f64], settings: &str, effect: f64) -> Vec<Results> {
     let manifest = format!("{ARMS}{ECHO}[replay]\n{settings}");
     studies(trace, &manifest, |arm| if arm == "on" { effect } else { 1.0 })
 }

@@ -12,20 +12,24 @@ mod gate;
 mod habits;
 pub mod history;
 pub mod judge;
+mod overall;
 mod qualification;
 mod rankings;
+pub mod replication;
+#[cfg(test)]
+mod rerun_rates;
 pub mod schedule;
 #[cfg(test)]
 mod tests;
 pub mod validity;
 mod warnings;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use oneknob_format::records::{
-    Case, CaseSchedule, Failure, Finished, Look, Node, Plan, Qualification, RULES, Remark, Results,
-    RunStatus, Schedule, Series, TaskId, Version,
+    Case, CaseSchedule, Comparison, Failure, Finished, Look, Node, OutsideFile, Plan,
+    Qualification, RULES, Remark, Results, RunStatus, Schedule, Series, TaskId, Version,
 };
 use oneknob_format::remarks;
 
@@ -42,6 +46,10 @@ pub struct Facts<'a> {
     pub failures: Vec<String>,
     /// What each task of the model printed, by its id.
     pub predicted: HashMap<TaskId, f64>,
+    /// What was read beyond the cohort.
+    pub outside: Vec<OutsideFile>,
+    /// The comparisons of the cohort that this one reruns.
+    pub parent: Option<Vec<Comparison>>,
     /// One step of the host's monotonic clock.
     pub clock_step_ns: u64,
     pub page_bytes: u64,
@@ -118,6 +126,12 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
         } else {
             Vec::new()
         },
+        overall: overall::of(plan, &cases, &comparisons, !failures.is_empty()),
+        replication: facts.parent.as_ref().map(|parent| {
+            let planned: HashSet<&String> = plan.cases.iter().map(|case| &case.id).collect();
+            let is_due = |row: &Comparison| planned.contains(&row.case);
+            replication::rows(parent, &comparisons, plan.analysis.margin, is_due)
+        }),
         failures,
         unmatched: cases.iter().flat_map(|case| figures::unmatched(plan, case)).collect(),
         unmatched_metrics: cases

@@ -20,6 +20,7 @@ pub(super) fn doubts(facts: &Facts, cases: &[Timed], comparisons: &[Comparison])
     }));
     if plan.qualification == Qualification::Qualified {
         doubts.extend(plan.outside_directory().map(remarks::unpinned_directory));
+        doubts.extend(remarks::outside_data(&facts.outside));
         let unwatched =
             cases.iter().filter(|it| it.ending.is_some() && it.history.host.cpu_ns == 0);
         doubts.extend(unwatched.map(|timed| remarks::unwatched(&timed.case.id)));

@@ -38,10 +38,11 @@ pub fn add_rounds(
     parent: Option<&Schedule>,
 ) {
     let m = schedule.m;
-    let cases = schedule.cases.iter_mut().zip(histories).enumerate();
-    for (index, (case, history)) in cases.filter(|(_, (_, history))| history.is_verified()) {
-        let recorded =
-            parent.and_then(|parent| parent.cases.get(index)).map(|it| it.rounds.len() as u32);
+    let before = parent.iter().flat_map(|parent| &parent.cases);
+    let before = BTreeMap::from_iter(before.map(|it| (&it.case, it.rounds.len() as u32)));
+    let cases = schedule.cases.iter_mut().zip(histories);
+    for (case, history) in cases.filter(|(_, history)| history.is_verified()) {
+        let recorded = before.get(&case.case).copied();
         let rounds = plan.replay.rounds.or(recorded.filter(|rounds| *rounds > 0));
         let rounds = rounds.unwrap_or_else(|| fill_budget(plan, history, m));
         let names = |round| {

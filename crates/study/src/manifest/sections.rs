@@ -260,8 +260,8 @@ section! {
         exact: Option<bool>,
         /// A regular expression on stdout or stderr whose first group is a sample.
         pattern: Option<At<Pattern>>,
-        /// An output whose size in bytes is this metric.
-        size_of: Option<At<Inside>>,
+        /// An output, or a step's file such as "{{step.build}}/app", whose size in bytes is this metric.
+        size_of: Option<Varying<Inside>>,
         /// chrome-trace: the name of the events. Default: the metric's name.
         event: Option<String>,
         /// chrome-trace: the process or thread that the events are on.

@@ -8,7 +8,9 @@ use oneknob_format::records::{
 use oneknob_format::text::nanoseconds_in;
 
 use super::keys::kind_of;
-use crate::manifest::{self, At, Manifest, Pattern, Problems, closest, suggest};
+use crate::manifest::{
+    self, At, Inside, Manifest, Pattern, Problems, Scalar, Template, closest, suggest,
+};
 
 const COUNTER: &[&str] = &["overhead", "bits", "shift", "frequency", "clock"];
 
@@ -149,7 +151,10 @@ fn declare(
     doubt_unit(written, problems);
     let (unit, exact) = (written.unit.clone().unwrap_or_default(), written.exact.unwrap_or(false));
     let (unit, exact, from) = match (&written.size_of, &written.pattern) {
-        (Some(output), _) => ("bytes".to_owned(), true, MetricOrigin::SizeOf(output.0.clone())),
+        (Some(file), _) => {
+            let from = sized_output(file).map_or(MetricOrigin::SizeOfFile, MetricOrigin::SizeOf);
+            ("bytes".to_owned(), true, from)
+        }
         (_, Some(pattern)) => (unit, exact, MetricOrigin::Pattern(with_group(pattern, problems))),
         _ if format == Format::ChromeTrace => {
             let name = written.event.clone().unwrap_or_else(|| name.to_owned());
@@ -159,6 +164,11 @@ fn declare(
         _ => (unit, exact, MetricOrigin::Reported),
     };
     Metric { unit, better: written.better, exact, from, counter: counter(written, problems) }
+}
+
+/// The output that a `size_of` names. One with a placeholder names a frozen file instead.
+pub fn sized_output(size_of: &Template) -> Option<String> {
+    Some(Inside::parse(size_of.literal()?).ok()?.0)
 }
 
 /// Warns where a default is likely to give a wrong figure or verdict.

@@ -48,6 +48,7 @@ pub fn check<'m>(manifest: &'m Manifest, arms: &Arms, problems: &mut Problems) -
     check([manifest.measure.uses(), manifest.arms.uses()].concat(), Place::Visit);
     check([manifest.env.uses(), manifest.steps.uses()].concat(), Place::Other);
     check([manifest.buffers.uses(), manifest.model.uses()].concat(), Place::Other);
+    check(manifest.metrics.uses(), Place::Other);
     for rule in &manifest.verify {
         let checker = rule.run.uses();
         check(rule.uses().split_off(checker.len()), Place::Other);

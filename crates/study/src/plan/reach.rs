@@ -49,6 +49,7 @@ fn measured(manifest: &Manifest) -> Vec<&Use> {
     let mut uses = measure.uses();
     let inert = [measure.run.timeout.uses(), measure.exit_codes.uses(), measure.outputs.uses()];
     uses.retain(|slot| !inert.iter().flatten().any(|inert| std::ptr::eq(*slot, *inert)));
+    uses.extend(manifest.metrics.uses());
     uses.extend(inherited(&manifest.env, &[&measure.run]));
     let passed = |name: &str| {
         let args = &measure.native.args;

@@ -1,5 +1,7 @@
 //! The checks of one arm and case, with the implicit ones written out.
 
+use std::collections::BTreeMap;
+
 use oneknob_format::records::{
     Against, ArmRole, BufferRole, CallFrom, Check, Dtype, Encoding, Kind, PRINTED, RESULT, Rule,
     SCRATCH, Subject, Target,
@@ -7,6 +9,7 @@ use oneknob_format::records::{
 
 use super::fill::Filler;
 use super::keys::kind_of;
+use super::metrics::sized_output;
 use crate::manifest::{self, Compare, Placeholder, Read, Scalar, Span, suggest};
 
 const STDOUT: &str = "stdout";
@@ -237,11 +240,23 @@ impl Filler<'_> {
     }
 
     fn check_sized_outputs(&mut self, subject: &Subject) {
-        for output in self.manifest.metrics.values().filter_map(|metric| metric.size_of.as_ref()) {
-            if !has_output(subject, &output.0) {
-                self.report_output(&output.0, subject, output.span);
+        for written in self.manifest.metrics.values().filter_map(|metric| metric.size_of.as_ref()) {
+            if let Some(output) = sized_output(written).filter(|it| !has_output(subject, it)) {
+                self.report_output(&output, subject, written.span);
             }
         }
+    }
+
+    /// The files whose sizes are metrics. They are the steps' own, since a layout is padded.
+    pub fn sized_files(&mut self) -> BTreeMap<String, String> {
+        let (manifest, replica) = (self.manifest, std::mem::take(&mut self.replica));
+        let sized = manifest.metrics.iter().filter_map(|(name, metric)| {
+            let written = metric.size_of.as_ref().filter(|it| it.literal().is_none())?;
+            Some((name.clone(), self.frozen_path(written)?))
+        });
+        let sized = sized.collect();
+        self.replica = replica;
+        sized
     }
 }
 

@@ -56,6 +56,8 @@ impl<'a> Filler<'a> {
             cpus: self.cpus(&measure.cpus),
             service: measure.service.as_ref().map(|service| Box::new(self.service(service))),
             rules: self.rules(&subject, baseline.unwrap_or(&subject)).into(),
+            // A reference was built by no step.
+            sized: if own.is_none() { self.sized_files() } else { Default::default() },
             model: model.map(|node| self.fan_out.demand(node, Cell { replica: 0, ..self.cell() })),
             needs: std::mem::take(&mut self.needs).into_iter().collect(),
             subject,

@@ -59,6 +59,9 @@ pub fn ledger(study: &Study, job: &Job) -> Result<Vec<String>> {
                 failures.extend(task.receipt.error.clone());
                 new.push(LedgerItem::Task(task));
             }
+            LedgerItem::Outside(part) => {
+                new.extend(study.ledger.unknown(*part).map(LedgerItem::Outside))
+            }
             LedgerItem::Task(_) | LedgerItem::Dropped(_) => {}
             LedgerItem::Failure(message) => {
                 let placed = format!("{place}, {message}");

@@ -132,7 +132,9 @@ impl Log {
         if !self.threads.contains_key(&thread) {
             let program = fs::read_link(format!("/proc/{thread}/exe"))?;
             let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let reader = Reader { program, package: package(thread)?, ..Reader::default() };
+            let git_words = if program == "git" { strings(thread, "cmdline")? } else { Vec::new() };
+            let reader =
+                Reader { program, git_words, package: package(thread)?, ..Reader::default() };
             self.threads.insert(thread, self.trace.readers.len());
             self.trace.readers.push(reader);
         }
@@ -140,16 +142,17 @@ impl Log {
     }
 }
 
+fn strings(thread: u32, list: &str) -> io::Result<Vec<String>> {
+    let bytes = fs::read(format!("/proc/{thread}/{list}"))?;
+    Ok(String::from_utf8_lossy(&bytes).split('\0').map(str::to_owned).collect())
+}
+
 /// cargo and Go each name the package in a variable of all that they start for it.
 fn package(thread: u32) -> io::Result<Option<Package>> {
-    let strings = |name: &str| -> io::Result<Vec<String>> {
-        let bytes = fs::read(format!("/proc/{thread}/{name}"))?;
-        Ok(String::from_utf8_lossy(&bytes).split('\0').map(str::to_owned).collect())
-    };
-    let variables = strings("environ")?;
+    let variables = strings(thread, "environ")?;
     let value = |start: &str| variables.iter().find_map(|it| Some(it.strip_prefix(start)?.into()));
     Ok(match value("TOOLEXEC_IMPORTPATH=") {
-        Some(path) => Some(Package::Go { path, arguments: strings("cmdline")? }),
+        Some(path) => Some(Package::Go { path, arguments: strings(thread, "cmdline")? }),
         None => value("CARGO_PKG_NAME=").map(Package::Cargo),
     })
 }

@@ -23,8 +23,7 @@ use super::launcher::{CHILDREN, Launcher};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
-    Programs,
-    /// Also every file that is opened or tested for, which costs some microseconds each.
+    /// Every program that is started, and every file that is opened or tested for, which costs some microseconds each.
     Files,
     /// Also how each command of a shell's pipeline ends.
     Pipelines,
@@ -61,6 +60,8 @@ pub struct Trace {
 pub struct Reader {
     /// The name of the program's file.
     pub program: String,
+    /// The words that it was started with, if it is git.
+    pub git_words: Vec<String>,
     /// The package that cargo or Go started it for, directly or not.
     pub package: Option<Package>,
     /// What it opened for reading, or tried to, in order.
@@ -68,6 +69,32 @@ pub struct Reader {
     /// What it only asked about, as by `stat`, `access` or `readlink`, or tried to start.
     pub tested: Vec<Arc<Path>>,
     pub written: Vec<Arc<Path>>,
+}
+
+impl Reader {
+    /// Whether it is git, asked only to describe a repository, as build tools do to stamp a version.
+    pub fn only_describes_repository(&self) -> bool {
+        const DESCRIBING: &str = "branch config describe ls-files name-rev remote rev-list rev-parse \
+                                  shortlog show-ref status submodule symbolic-ref tag update-index";
+        const WITHOUT_CONTENTS: &str = "-s --exit-code --name-only --name-status --no-patch --numstat \
+                                        --quiet --shortstat --stat";
+        let mut words = self.git_words.iter().skip(1).map(String::as_str);
+        let command = loop {
+            match words.next() {
+                Some("-c" | "-C" | "--git-dir" | "--work-tree") => _ = words.next(),
+                Some(flag) if flag.starts_with('-') => {}
+                command => break command.unwrap_or_default(),
+            }
+        };
+        let is_among = |word: &str, list: &str| list.split(' ').any(|it| it == word);
+        match command {
+            "diff-files" | "diff-index" | "log" => {
+                !words.any(|word| is_among(word, "-p -u --patch"))
+            }
+            "diff" | "show" => words.any(|word| is_among(word, WITHOUT_CONTENTS)),
+            _ => is_among(command, DESCRIBING),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -108,10 +135,8 @@ struct Log {
 impl Watch {
     /// A launcher whose commands are watched. It must be dropped before its watch.
     pub fn launcher(alive: &Path, depth: Depth) -> Result<(Launcher, Watch)> {
-        if depth != Depth::Programs {
-            // Without it, a launcher has to open files to find its children, which it cannot do unanswered.
-            std::fs::metadata(CHILDREN).context(CHILDREN)?;
-        }
+        // Without it, a launcher has to open files to find its children, which it cannot do unanswered.
+        std::fs::metadata(CHILDREN).context(CHILDREN)?;
         let (ended, end) = io::pipe()?;
         let log = Arc::new(Mutex::new(Log { alive: alive.to_owned(), ..Log::default() }));
         let (filtered, serve) = platform(depth, ended, log.clone())?;

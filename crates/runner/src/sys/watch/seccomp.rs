@@ -65,7 +65,6 @@ fn filter(architecture: u32, depth: Depth) -> Vec<sock_filter> {
         ]
     };
     let held = match depth {
-        Depth::Programs => [STARTS, REMOVES].concat(),
         Depth::Files => [STARTS, REMOVES, OPENS, TESTS, TESTS_AT].concat(),
         Depth::Pipelines => {
             [STARTS, REMOVES, OPENS, TESTS, TESTS_AT, &[libc::SYS_exit_group]].concat()
