@@ -67,7 +67,8 @@ pub struct Contents {
 
 /// Refuses an `out` that [`pack`] would refuse, before any long work is done for it.
 pub fn check_target(cohort: &Cohort, out: &Path) -> Result<()> {
-    draft_of(out, cohort).map(drop)
+    let (_made, _draft) = draft_of(out, cohort)?;
+    Ok(())
 }
 
 /// Writes a tar.zst whose bytes depend only on the cohort's files, on `omit` and on the `tools`.

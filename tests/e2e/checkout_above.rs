@@ -20,7 +20,7 @@ fn git_finds_no_repository_from_a_step_or_a_visit() {
 
 #[test]
 fn a_build_may_have_git_describe_the_checkout_and_take_nothing_else_from_it() {
-    let app = App::new(&[("a", "old"), ("settings", "old")]);
+    let app = App::new(&[("a", "old"), (".settings", "old")]);
     let checkout = app.0.path("app").display().to_string();
     let vs =
         |build: &str| -> Ran { app.vs(&[&BRIEF[..], &["--build", build, "--", "true"]].concat()) };
@@ -32,10 +32,10 @@ fn a_build_may_have_git_describe_the_checkout_and_take_nothing_else_from_it() {
 
     // As cargo reads `.cargo/config.toml` in every directory above.
     let merging = |name: &str| format!("cat {name} ../../../../../{name} || true");
-    vs(&merging("settings")).exits(0);
+    vs(&merging(".settings")).exits(0);
     app.write("added", "new");
-    app.write("settings", "new");
-    for name in ["added", "settings"] {
+    app.write(".settings", "new");
+    for name in ["added", ".settings"] {
         vs(&merging(name))
             .exits(3)
             .says(&format!("app/{name}, which is not this arm's"))

@@ -58,14 +58,15 @@ fn a_changed_source_and_tool_are_named() {
 }
 
 #[test]
-fn verdicts_are_compared_and_times_are_not() {
+fn verdicts_and_ratios_are_compared_and_times_are_not() {
     let space = Space::new();
     run_into(&space, "a", &scripted("['x', 'y']", 16, "[ $n$k != xb ] || v=50"));
     run_into(&space, "b", &scripted("['x', 'y']", 16, "v=700; [ $n$k != xb ] || v=900"));
     let diff = space.oneknob(&["diff", "a", "b"]).exits(0).never_says("µs").stdout;
     reads(&diff, "different x, on against off (time): faster → slower");
     reads(&diff, "identical y, on against off (time): equivalent");
-    assert!(!diff.split("Verdicts").nth(1).unwrap().contains('%'), "{diff}");
+    reads(&diff, "x A -50.0% -50.0% to -50.0%");
+    reads(&diff, "B +28.6% +28.6% to +28.6%");
 }
 
 #[test]

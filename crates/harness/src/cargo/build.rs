@@ -87,9 +87,11 @@ fn bench(build: &Build) -> Result<String> {
     let target = std::env::current_dir()?.join(TARGET);
     let runner = [&*own_executable()?.to_string_lossy(), "harness", "record"].map(str::to_owned);
     let runner = toml::Value::from(runner.to_vec());
-    let version = stdout_of(tool("cargo", build.dir)?.arg("-vV"))?;
+    let (mut cargo, mut asking) = (cargo_bench(build.dir)?, Command::new("cargo"));
+    asking.envs(cargo.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let version =
+        stdout_of(asking.current_dir(cargo.get_current_dir().unwrap_or(build.dir)).arg("-vV"))?;
     let host = version.lines().filter_map(|line| line.strip_prefix("host: "));
-    let mut cargo = cargo_bench(build.dir)?;
     // A runner for the host outranks any `cfg` of the project's, and `cfg` covers other targets.
     for platform in host.chain(["cfg(all())"]) {
         cargo.arg("--config").arg(format!("target.'{platform}'.runner={runner}"));

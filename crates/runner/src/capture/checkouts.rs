@@ -11,9 +11,6 @@ use crate::exec::study::Study;
 use crate::measure::checkout;
 use crate::sys::watch::Trace;
 
-/// A tool that has read its own reads those above only to see whether they make it part of a workspace.
-const SEARCHED_FOR_WORKSPACES: [&str; 3] = ["Cargo.toml", "package.json", "pyproject.toml"];
-
 /// Where each source came from, of those that the study takes in several versions.
 pub struct Checkouts(HashMap<TaskId, PathBuf>);
 
@@ -85,8 +82,8 @@ impl Checkouts {
                 let has_read = |tree: &TaskId| used.contains(&root.join(tree).join(inner));
                 match has_read(&task.id) || has_read(source) {
                     _ if hash_file(theirs).ok()?.sha256 == ours => None,
-                    true if SEARCHED_FOR_WORKSPACES.iter().any(|name| theirs.ends_with(name)) => None,
-                    true => Some(as_setting(theirs)),
+                    // Hidden files of settings are merged, where one such as `Cargo.toml` is only looked at.
+                    true => inner.split('/').any(|part| part.starts_with('.')).then(|| as_setting(theirs)),
                     false => Some(refusal(theirs, inner)),
                 }
             });

@@ -55,6 +55,10 @@ pub struct Extras<'a> {
 impl CommandRunner {
     /// No two runners of one name may be in use at once.
     pub fn open(study: &Study, name: &str) -> Result<CommandRunner> {
+        CommandRunner::with(Launcher::start(&study.alive())?, study, name)
+    }
+
+    pub fn with(launcher: Launcher, study: &Study, name: &str) -> Result<CommandRunner> {
         let root = study.work.join(name);
         tree::make_empty(&root)?;
         let [cwd, tmp, stdout, stderr] =
@@ -62,11 +66,7 @@ impl CommandRunner {
         let max_output = study.plan.max_output_bytes.unwrap_or(u64::MAX);
         let files = RunDirs { root, cwd, tmp, stdout, stderr, max_output };
         files.clear()?;
-        Ok(CommandRunner {
-            launcher: Launcher::start(&study.alive())?,
-            files,
-            failed_heads: Vec::new(),
-        })
+        Ok(CommandRunner { launcher, files, failed_heads: Vec::new() })
     }
 
     /// Runs a process with nothing on stdin, and returns what went wrong, if anything did.

@@ -28,7 +28,7 @@ use crate::exec::command_runner::{self, CommandRunner, Trouble};
 use crate::exec::store::Store;
 use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome, compile_caches, environment};
-use crate::sys::launcher::{Ending, Exit, Process};
+use crate::sys::launcher::{Ending, Exit, Launcher, Process};
 use crate::sys::{cpus, perf, signals};
 use service::Service;
 use sides::Sides;
@@ -138,7 +138,7 @@ impl<'a> Measurer<'a> {
         Ok(Measurer {
             study,
             store: Store::new(study),
-            runner: CommandRunner::open(study, "visit")?,
+            runner: CommandRunner::with(Launcher::start_small(&study.alive())?, study, "visit")?,
             counters: counters(&study.plan),
             env: environment::for_caches(study).into_iter().chain(open).collect(),
             fixtures: HashMap::new(),

@@ -34,6 +34,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::{perf, signals, usage};
 
 const ARGUMENT: &str = "__launcher";
+/// Its last argument, if it is to keep its resident memory small.
+const SMALL: &str = "small";
 
 /// What to run, with nothing left to look up.
 #[derive(Clone, Debug, Default)]
@@ -127,6 +129,11 @@ impl Launcher {
     /// The launcher holds a shared lock on `alive` until the last of its descendants is gone.
     pub fn start(alive: &Path) -> Result<Launcher> {
         Launcher::start_as(alive, |_| {})
+    }
+
+    /// The same for commands whose peak memory is measured. It takes longer to start.
+    pub fn start_small(alive: &Path) -> Result<Launcher> {
+        Launcher::start_as(alive, |command| _ = command.arg(SMALL))
     }
 
     /// The same on a thread whose system calls wait for an answer on the descriptor `listener`.

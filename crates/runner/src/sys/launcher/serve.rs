@@ -40,7 +40,9 @@ pub fn serve_if_asked() {
     let _ = rustix::process::setsid();
     catch_signals();
     sweep::adopt_orphans();
-    super::small::split_mappings();
+    if args.next().is_some_and(|word| word == super::SMALL) {
+        super::small::split_mappings();
+    }
     // The copy that a fork makes holds only the pages that it goes on to touch, which keeps the
     // floor under every child's peak memory low. The original cleans up if the copy is killed.
     // SAFETY: this process has one thread, and neither copy runs exit handlers.
