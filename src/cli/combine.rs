@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use oneknob_format::cohort::Cohort;
 use oneknob_format::error::{Code, refuse};
-use oneknob_format::records::{Agreement, Comparison};
+use oneknob_format::records::{Agreement, Comparison, portable_keys};
 use oneknob_format::sealed::Sealed;
 use oneknob_report::combined::{Combined, CombinedRow};
 use oneknob_study::analysis::replication;
@@ -68,12 +68,11 @@ fn check_kinship(cohorts: &[(&str, &Sealed)]) -> Result<()> {
 }
 
 fn rows<'a>(cohorts: &[(&str, &'a Sealed)], margin: f64) -> Vec<CombinedRow<'a>> {
-    let all = || cohorts.iter().map(|(_, sealed)| &sealed.results.comparisons);
-    let by_key: Vec<HashMap<_, _>> =
-        all().map(|rows| rows.iter().map(|row| (row.key(), row)).collect()).collect();
+    let all = || cohorts.iter().map(|(_, sealed)| portable_keys(&sealed.results.comparisons));
+    let by_key: Vec<HashMap<_, _>> = all().map(HashMap::from_iter).collect();
     let mut seen = HashSet::new();
-    let row = |named: &'a Comparison| {
-        let each = Vec::from_iter(by_key.iter().map(|rows| rows.get(&named.key()).copied()));
+    let row = |(key, named): (_, &'a Comparison)| {
+        let each = Vec::from_iter(by_key.iter().map(|rows| rows.get(&key).copied()));
         let pairs = (0..each.len()).flat_map(|a| (a + 1..each.len()).map(move |b| [a, b]));
         let outcomes = Vec::from_iter(pairs.map(|[a, b]| {
             let outcome = each[a].zip(each[b]).map(|(a, b)| replication::outcome(a, b, margin));
@@ -87,5 +86,5 @@ fn rows<'a>(cohorts: &[(&str, &'a Sealed)], margin: f64) -> Vec<CombinedRow<'a>>
             agree: Agreement::of_all(outcomes.iter().map(|it| it.1)),
         }
     };
-    all().flatten().filter(|it| seen.insert(it.key())).map(row).collect()
+    all().flatten().filter(|it| seen.insert(it.0)).map(row).collect()
 }

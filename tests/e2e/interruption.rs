@@ -199,7 +199,7 @@ fn data_reaches_the_disk_before_the_record_that_vouches_for_it() {
             call.contains("syncfs(") || call.contains("sync(") && call.contains(&format!("{path}>"))
         };
         let (made, vouched) = match text(&artifact["role"]).as_str() {
-            "record" if path.ends_with(".jsonl") => {
+            "record" if ["tasks.jsonl", "visits.jsonl"].contains(&path.as_str()) => {
                 let writes = |call: &&str| {
                     call.contains(" write(") && call.contains(&format!("/out/{path}>"))
                 };

@@ -131,3 +131,17 @@ fn it_lists_every_file_that_strace_sees_a_build_read_with_the_package_that_dpkg_
         assert_eq!(file["package"], owner.trim());
     }
 }
+
+#[test]
+fn each_cases_checker_is_watched_and_data_beside_a_bin_is_data() {
+    let space = Space::new();
+    space.sh("mkdir -p tool/bin tool/data study; cp /bin/cat tool/bin; echo 1 > tool/data/1; echo 2 > tool/data/2");
+    let study = format!(
+        "replay.rounds = 2\ncases.n = [1, 2]\nmeasure.command = 'echo {{{{knob.k}}}}'\n\
+         verify = {{ output = 'stdout', command = '{0}/bin/cat {0}/data/{{{{case.n}}}} {{{{output}}}}' }}\n{TWO_ARMS}",
+        space.path("tool").display()
+    );
+    space.write("study/study.toml", study);
+    space.oneknob(&["run", "study/study.toml", "--out", "out"]).exits(0);
+    assert_eq!(space.sh("grep tool/data/ out/outside.jsonl | grep -c '\"data\":true'"), "2\n");
+}

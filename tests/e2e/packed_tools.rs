@@ -56,6 +56,7 @@ fn a_build_in_c_gives_the_same_bytes_once_its_header_and_data_are_gone() {
         .never_says("not reproduced");
     assert_eq!(space.sh("cat again/steps/build/*/app | cksum"), built);
     assert_eq!(space.sh("ls -A | grep -c oneknob-tools || true"), "0\n");
+    assert_eq!(space.sh("grep -cF /.ok/ again/outside.jsonl || true"), "0\n");
     rerun(&space, "bare", &["--tools", "host"]).exits(3).says("missing");
     space.oneknob(&["rerun", "again", "--out", "third"]).exits(2).says("--tools host");
 }
@@ -133,6 +134,35 @@ fn no_secret_and_no_file_that_was_only_asked_about_is_packed() {
     assert_eq!(space.sh("grep -rl madeup copy || true"), "");
     rerun(&space, "again", &[]).exits(0);
     assert_eq!(space.sh("cat again/steps/build/*/level"), "3\n");
+}
+
+#[test]
+fn what_is_private_stays_out_of_a_pack_by_whatever_way_it_was_reached() {
+    let script = "cd @ROOT@; cat me/.netrc me/.aws/a me/.toolrc env/site-packages/a/.env read.py ci.conf rows \
+                  > /dev/null; du -s me > /dev/null; ls -l . > /dev/null";
+    let space = shell("", script);
+    for (name, text) in [
+        ("dotfiles/one", "machine a login b password madeup"),
+        ("dotfiles/keys/a", "madeup"),
+        ("me/.toolrc", "madeup"),
+        ("me/.history", "madeup"),
+        ("me/.config/notes.txt", "madeup"),
+        ("env/site-packages/a/.env", "A=madeup"),
+        ("listed.py", "print('madeup')"),
+        ("read.py", "DB_PASSWORD = 'madeup-word'"),
+        ("ci.conf", "extraheader = AUTHORIZATION: basic madeup0123456789"),
+        ("rows", "plain rows"),
+    ] {
+        space.write(name, text);
+    }
+    space.sh("ln -s ../dotfiles/one me/.netrc; ln -s ../dotfiles/keys me/.aws");
+    for args in [["run", "study.toml", "--out=out"], ["pack", "out", "--with-tools"]] {
+        let out = (args[0] == "pack").then_some("--out=pack");
+        Ran::of(space.command(&args).args(out).env("HOME", space.path("me"))).exits(0);
+    }
+    space.oneknob(&["unpack", "pack", "--out", "copy"]).exits(0);
+    assert_eq!(space.sh("grep -rh madeup copy || true"), "");
+    assert_eq!(space.sh("grep -rh 'plain rows' copy"), "plain rows\n");
 }
 
 #[test]

@@ -50,6 +50,25 @@ fn overall_is_the_geometric_mean_with_an_interval_and_samples_say_where_they_bel
 }
 
 #[test]
+fn a_sweep_shows_each_arms_mean_over_the_cases() {
+    let space = Space::new();
+    let study = r#"
+        replay.rounds = 18
+        cases.n = [1, 2]
+        knobs.k = 100
+        arms = { off = {}, on.sweep.k = [50, 200] }
+        metrics.time.pattern = 'took (\S+) (\S+)'
+        measure = { kind = "reported", format = "regex", boundary = "scripted", command = "echo took {{knob.k}} ns" }
+    "#;
+    let printed = space.run(study).exits(0).stdout;
+    let (_, means) = printed.split_once("geometric mean").unwrap();
+    assert!(
+        means.contains("-50.0% to -50.0%  faster") && means.contains("+100.0%  slower"),
+        "{means}"
+    );
+}
+
+#[test]
 fn the_size_of_a_steps_file_is_that_as_built_in_every_layout() {
     let space = Space::new();
     space.write(

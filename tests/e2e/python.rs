@@ -62,7 +62,8 @@ fn each_arm_and_replica_has_one_interpreter_for_all_cases() {
                 setup_kwargs.seed = '{{replica}}'\n[[cases]]\nn = [1, 20]";
     let (code, more) = (format!("{LOGS_ITS_START}{code}"), format!("{SETUP}{more}"));
     run_with(&space, &code, &more, &["replay.replicas=2", "replay.rounds=8"]).exits(0);
-    assert_eq!(space.read("pids").lines().count(), 4);
+    // The first of each arm is watched, and so is not timed.
+    assert_eq!(space.read("pids").lines().count(), if cfg!(target_os = "linux") { 6 } else { 4 });
     assert!(!space.read("pids").lines().any(is_alive));
     assert_eq!(
         result(&space, 2),
@@ -106,10 +107,10 @@ fn an_idle_interpreter_is_stopped_with_all_that_it_started() {
         open(ROOT + '/pids', 'a').write(f'{child.pid}\\n')\n\
         def a():\n \
         for pid in set(map(int, open(ROOT + '/pids'))) - {os.getpid(), child.pid}:\n  \
-        while open(f'/proc/{pid}/stat').read().rpartition(') ')[2][0] != 'T': time.sleep(0.01)\n \
+        while os.path.exists(f'/proc/{pid}') and open(f'/proc/{pid}/stat').read().rpartition(') ')[2][0] != 'T': time.sleep(0.01)\n \
         return 1\nb = a";
     run(&space, &format!("{LOGS_ITS_START}{code}"), "").exits(0);
-    assert_eq!(space.read("pids").lines().filter(|pid| !is_alive(pid)).count(), 4);
+    assert_eq!(space.read("pids").lines().filter(|pid| !is_alive(pid)).count(), 8);
 }
 
 #[test]

@@ -56,6 +56,32 @@ fn each_outcome_has_its_exit_code() {
 }
 
 #[test]
+fn go_benchmarks_are_paired_on_another_number_of_cpus() {
+    let space = Space::new();
+    space.write("cpus", "-8");
+    let study = r#"
+        replay.rounds = 16
+        knobs.ns = 1000
+        arms = { off = {}, on.set.ns = 500 }
+        [measure]
+        kind = "reported"
+        format = "go"
+        boundary = "scripted"
+        shell = 'for n in 1 2; do echo "BenchmarkA/size-$n$(cat @ROOT@/cpus) 1 {{knob.ns}} ns/op"; done'
+    "#;
+    space.run(study).exits(0);
+    for (cpus, out) in [("-2", "two"), ("", "one")] {
+        space.write("cpus", cpus);
+        space
+            .oneknob(&["rerun", "out", "--out", out, "--expect-same"])
+            .exits(0)
+            .says("2 replicated");
+    }
+    let rows = printed(&space, &["combine", "out", "two", "one", "--format=json"])["rows"].clone();
+    assert_eq!(json!([rows[0]["agree"], rows[1]["agree"], rows[2]]), json!([true, true, null]));
+}
+
+#[test]
 fn every_report_opens_with_it_and_the_audit_needs_no_parent() {
     let space = first("500", "");
     rerun(&space, "980", "again", &[]).exits(0).says("/cost");

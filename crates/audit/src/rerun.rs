@@ -9,6 +9,7 @@ use anyhow::Result;
 use oneknob_format::cohort::{Cohort, PARENT_PROVENANCE, PARENT_RESULTS, PLAN, RESULTS};
 use oneknob_format::records::{
     Agreement, Better, Comparison, Deviation, Digest, Provenance, Replication, Results, Verdict,
+    portable_keys,
 };
 
 use super::evidence::Evidence;
@@ -72,15 +73,15 @@ pub fn check_replication(evidence: &Evidence, stated: Option<&[Replication]>) ->
             );
         }
     };
-    let [theirs, ours] = [&parent.comparisons, &results.comparisons]
-        .map(|rows| BTreeMap::from_iter(rows.iter().map(|row| (row.key(), row))));
+    let keyed = [&parent.comparisons, &results.comparisons].map(|rows| portable_keys(rows));
+    let [theirs, ours] = keyed.each_ref().map(|rows| BTreeMap::from_iter(rows.iter().copied()));
     let cases: HashSet<&str> = plan.cases.iter().map(|case| &*case.id).collect();
-    let lost = parent.comparisons.iter();
-    let lost = lost.filter(|row| cases.contains(&*row.case) && !ours.contains_key(&row.key()));
-    let due = Vec::from_iter(results.comparisons.iter().chain(lost));
+    let lost =
+        keyed[0].iter().filter(|(key, row)| cases.contains(&*row.case) && !ours.contains_key(key));
+    let due = Vec::from_iter(keyed[1].iter().chain(lost).copied());
     same_count("rows of `replication`", stated.len(), due.len())?;
-    for (stated, named) in stated.iter().zip(due) {
-        let both = [&theirs, &ours].map(|rows| rows.get(&named.key()).copied());
+    for (stated, (key, named)) in stated.iter().zip(due) {
+        let both = [&theirs, &ours].map(|rows| rows.get(&key).copied());
         let judged = both[0].zip(both[1]).and_then(|(a, b)| outcome(a, b, plan.analysis.margin));
         let outcome = judged.unwrap_or(Agreement::Undecided);
         demand!(

@@ -127,6 +127,33 @@ fn interactions<'a>(sealed: &'a Sealed, group: &Group) -> Table<'a> {
     }
 }
 
+/// Each arm's change over all the cases, if there are several.
+fn means<'a>(
+    sealed: &'a Sealed,
+    group: &Group,
+    pairs: &[(&Pair, Vec<&'a Comparison>)],
+    medians: &Medians<'a>,
+) -> Option<Table<'a>> {
+    let of_pair = |(pair, rows): &(&Pair, Vec<&'a Comparison>)| {
+        let totals = table::pair_table(sealed, pair, rows.clone(), medians).totals;
+        Vec::from_iter(totals.into_iter().map(|total| Row {
+            label: total.label.replacen(table::MEAN, &pair.arm, 1),
+            figures: total.figures[2..4].into(),
+            ..total
+        }))
+    };
+    let rows = Vec::from_iter(pairs.iter().flat_map(of_pair));
+    let interval = words::interval_at(sealed.plan.analysis.confidence);
+    (!rows.is_empty()).then(|| Table {
+        title: format!("{}, {}", group.name, table::MEAN),
+        about: format!("against {}", group.arms[0]),
+        head: Row::new("arm", ["change", &interval], "verdict"),
+        rows,
+        totals: Vec::new(),
+        notes: Vec::new(),
+    })
+}
+
 /// A table for each pair, and those of each sweep or grid.
 pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
     let medians = Medians::of(sealed);
@@ -144,8 +171,10 @@ pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
         if let Some(at) = groups.iter().position(|group| owns(group, pair)) {
             let group = groups.remove(at);
             let own = sealed.plan.pairs.iter().filter(|pair| owns(group, pair));
-            let rows = own.filter_map(rows_of).flatten().collect();
-            tables.extend(self::tables(sealed, group, rows, &medians));
+            let own = Vec::from_iter(own.filter_map(|pair| Some((pair, rows_of(pair)?))));
+            let means = means(sealed, &group, &own, &medians);
+            let rows = own.into_iter().flat_map(|(_, rows)| rows).collect();
+            tables.extend(self::tables(sealed, group, rows, &medians).into_iter().chain(means));
         } else if let Some(rows) = rows_of(pair) {
             tables.push(table::pair_table(sealed, pair, rows, &medians));
         }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oneknob_format::records::{Agreement, ComparisonKey, Replication, Verdict};
+use oneknob_format::cohort::PARENT_RESULTS;
+use oneknob_format::records::{Agreement, ComparisonKey, Replication, Results, Verdict};
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{change, count};
 
@@ -124,6 +125,11 @@ pub fn answer(sealed: &Sealed) -> Option<Answer> {
     };
     if !sealed.run.deviations.is_empty() {
         rest += &format!(", with {}", count(sealed.run.deviations.len(), "deviation"));
+    }
+    let is_older = |parent: Results| parent.rules < sealed.results.rules;
+    if agree == Some(false) && sealed.cohort.read(PARENT_RESULTS).is_ok_and(is_older) {
+        rest +=
+            ". The parent's figures follow older rules, which can make a difference by themselves";
     }
     Some(Answer { lead: lead.to_owned(), rest, tone: tone(agree) })
 }

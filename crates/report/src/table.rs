@@ -157,6 +157,8 @@ impl<'a> Medians<'a> {
     }
 }
 
+pub(crate) const MEAN: &str = "geometric mean";
+
 pub(crate) fn pair_table<'a>(
     sealed: &'a Sealed,
     pair: &Pair,
@@ -178,8 +180,7 @@ pub(crate) fn pair_table<'a>(
     let mean = |mean: &GeometricMean| {
         let metric =
             if table.title.is_empty() { format!(", {}", mean.metric) } else { String::new() };
-        let mut row =
-            Row::new(&format!("geometric mean{metric}"), ["", "", &change(mean.ratio)], "");
+        let mut row = Row::new(&format!("{MEAN}{metric}"), ["", "", &change(mean.ratio)], "");
         row.figures.resize(table.head.figures.len(), String::new());
         let names = (&mean.metric, arm, against);
         let overall =

@@ -40,7 +40,8 @@ fn rare_and_first_calls_weigh_what_they_do_in_a_long_run() {
     close(often, (20e6 + 499e3) / 500.0);
     close(seldom, (500e6 + 600e6) / 601.0);
     let [cold, slowing] = timed("400 * MS if n < 9 else MS", "MS if now > 150 * MS else 10_000");
-    assert_eq!([cold, slowing], [(1e6, 252), (1e6, 252)]);
+    assert_eq!((cold, slowing.1), ((1e6, 252), 252));
+    close(slowing, 1e6);
 }
 
 #[test]

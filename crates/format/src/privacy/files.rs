@@ -28,17 +28,26 @@ const LONGEST: u64 = 32 << 10;
 /// Whether the regular file `path` under `root` looks as if it lets someone in.
 pub fn looks_like_credential(root: &Path, path: &str) -> bool {
     let full = root.join(path);
-    let Some(found) = fs::symlink_metadata(&full).ok().filter(|found| found.is_file()) else {
-        return false;
-    };
-    let text = || {
-        let mut bytes = Vec::new();
-        let file = File::open(&full).ok().filter(|_| found.len() <= LONGEST)?;
-        file.take(LONGEST).read_to_end(&mut bytes).ok()?;
-        let text = String::from_utf8_lossy(crate::text::without_bom(&bytes));
-        (!bytes.contains(&0)).then(|| text.into_owned())
-    };
-    judge(&path.to_ascii_lowercase(), text)
+    fs::symlink_metadata(&full).is_ok_and(|found| found.is_file())
+        && judge(&path.to_ascii_lowercase(), || short_text(&full))
+}
+
+/// Whether the name alone says so, whatever it leads to.
+pub fn is_named_like_credential(path: &Path) -> bool {
+    judge(&path.to_string_lossy().to_ascii_lowercase(), || None)
+}
+
+/// Whether a short file of text has a secret in it, even if it is code.
+pub fn is_text_with_secret(path: &Path) -> bool {
+    short_text(path).is_some_and(|text| has_secret(&text))
+}
+
+fn short_text(path: &Path) -> Option<String> {
+    path.metadata().ok().filter(|found| found.is_file() && found.len() <= LONGEST)?;
+    let mut bytes = Vec::new();
+    File::open(path).ok()?.take(LONGEST).read_to_end(&mut bytes).ok()?;
+    let text = String::from_utf8_lossy(crate::text::without_bom(&bytes));
+    (!bytes.contains(&0)).then(|| text.into_owned())
 }
 
 /// `text` gives the contents of a short file of text.

@@ -87,7 +87,7 @@ pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
             r"\bset\((\w+) +",
             r"\b(?:setenv|set -\w+) +(\w+) +",
         ];
-        Regex::new(&format!(r#"(?-u)(?:{})[\\"']*(?:Bearer )?"#, forms.join("|")))
+        Regex::new(&format!(r#"(?-u)(?:{})[\\"']*(?i:bearer |basic |token )?"#, forms.join("|")))
             .expect("a fixed pattern")
     });
     ASSIGNMENT.captures_iter(text).filter_map(|found| {

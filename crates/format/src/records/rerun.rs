@@ -89,6 +89,24 @@ impl Comparison {
     }
 }
 
+/// Each comparison with a key that it keeps on another host. Go ends the name of every benchmark
+/// with the number of CPUs, as in `-8`, so such an ending is left out if they all have it.
+pub fn portable_keys(rows: &[Comparison]) -> Vec<(ComparisonKey<'_>, &Comparison)> {
+    fn split(name: &str) -> Option<(&str, u32)> {
+        let (bare, cpus) = name.rsplit_once('-').filter(|_| name.contains("Benchmark"))?;
+        Some((bare, cpus.parse().ok()?))
+    }
+    let mut endings =
+        rows.iter().filter_map(|row| Some(split(row.benchmark.as_ref()?).map(|it| it.1)));
+    let is_shared =
+        endings.next().flatten().is_some_and(|first| endings.all(|it| it == Some(first)));
+    Vec::from_iter(rows.iter().map(|row| {
+        let mut key = row.key();
+        key.1 = key.1.map(|name| split(name).filter(|_| is_shared).map_or(name, |it| it.0));
+        (key, row)
+    }))
+}
+
 impl Replication {
     /// `named` is either of the two.
     pub fn of(

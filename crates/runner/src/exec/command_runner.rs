@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use oneknob_format::cohort::tree;
 use oneknob_format::error::{Error, error};
-use oneknob_format::records::{Caution, VisitStatus, WarningKind};
+use oneknob_format::records::{Caution, Command, VisitStatus, WarningKind};
 use oneknob_format::remarks::TO_ACCEPT_A_FAILED_HEAD;
 use oneknob_format::text::{quantity, shell_word};
 
@@ -80,9 +80,10 @@ impl CommandRunner {
     pub fn run_noted(
         &mut self,
         study: &Study,
+        command: &Command,
         process: &Process,
     ) -> Result<(Exit, Option<Trouble>)> {
-        if !study.outside.is_first_start(&process.argv) {
+        if !study.outside.is_first_start(command) {
             return self.run(process);
         }
         if let Ok((launcher, watch)) = Watch::launcher(&study.alive(), Depth::Files) {

@@ -93,7 +93,7 @@ fn version(study: &Study, name: &str, tool: &Tool) -> Result<Result<Option<Strin
     let Some(command) = &tool.version else { return Ok(Ok(None)) };
     let mut runner = CommandRunner::open(study, "version")?;
     let process = study.surroundings.process(command, &runner.files.place());
-    if let (_, Some(trouble)) = runner.run_noted(study, &process)? {
+    if let (_, Some(trouble)) = runner.run_noted(study, command, &process)? {
         let details = runner.files.explain(study, &process)?;
         let failed = trouble.error.after(format!("the version command of tool {name} "));
         return Ok(Err(details.after(failed.rendered() + "\n")));

@@ -103,7 +103,7 @@ impl<'a> Service<'a> {
                     timeout: Some(left),
                     ..self.study.surroundings.process(command, &place)
                 };
-                prober.run_noted(self.study, &probe)?.1.is_none()
+                prober.run_noted(self.study, command, &probe)?.1.is_none()
             }
         })
     }

@@ -1,15 +1,19 @@
 //! Collecting from this machine the files that a run has used.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 use oneknob_format::parallel;
+use oneknob_format::privacy::files::{is_named_like_credential, is_text_with_secret};
 use oneknob_format::privacy::scan::Scanner;
 use oneknob_format::privacy::{names, secrets, unmask, urls};
-use oneknob_format::records::{Blob, Digest, Outside, PackedEntry, PackedTools, hash_file};
+use oneknob_format::records::{
+    Blob, Digest, Outside, OutsideFile, PackedEntry, PackedTools, hash_file,
+};
 use oneknob_format::sealed::Sealed;
 
 use super::drivers;
@@ -24,14 +28,44 @@ pub struct Gathered {
     pub private: Vec<String>,
 }
 
-/// What is known of a path before it is looked at.
-struct Wanted {
+struct Wanted<'a> {
     path: PathBuf,
-    /// Its bytes were read, or it is part of a tool.
-    is_whole: bool,
-    /// A package owns it, so its name and form make it no credential.
-    is_published: bool,
-    is_private: bool,
+    /// Its record, unless it was only asked about.
+    read: Option<&'a OutsideFile>,
+}
+
+/// Decides what a stranger may have.
+struct Screen {
+    installed: Installations,
+    /// Where the links lead that are named like credentials, or like a directory of them.
+    behind_private_links: Vec<PathBuf>,
+    scanner: Option<Scanner>,
+}
+
+impl Screen {
+    /// Why the bytes of a file must stay here.
+    fn objection(
+        &self,
+        Wanted { path, read }: &Wanted,
+        bytes: u64,
+    ) -> Result<Option<&'static str>> {
+        let is_published = read.is_some_and(|it| it.package.is_some()) || places::is_in_store(path);
+        let is_code_with_secret = || {
+            let text = places::module_of_bytecode(path).unwrap_or_else(|| path.clone());
+            !self.installed.is_part_of_tool(path) && is_text_with_secret(&text)
+        };
+        let holds_secret =
+            |scanner: &Scanner| anyhow::Ok(scanner.find(File::open(path)?)?.is_some());
+        let is_private = read.is_some_and(|it| it.private)
+            || !is_published
+                && (self.behind_private_links.iter().any(|it| path.starts_with(it))
+                    || outside::is_private(path, bytes, None)
+                    || is_code_with_secret())
+            || self.scanner.as_ref().map_or(Ok(false), holds_secret)?;
+        Ok(is_private
+            .then_some(PRIVATE)
+            .or(self.installed.is_personal_setting(path).then_some(PERSONAL)))
+    }
 }
 
 enum Taken {
@@ -40,30 +74,29 @@ enum Taken {
 }
 
 const PRIVATE: &str = "it looks like a credential, or holds a secret";
+const PERSONAL: &str = "it is a personal setting, which may hold a secret";
 
 /// Gathers what `used` lists. The caller has seen to it that none of that has changed.
 pub fn gather(sealed: &Sealed, used: &Outside) -> Result<Gathered> {
     let origin = PathBuf::from(unmask(&sealed.run.origin));
-    let installed = Installations::of(used, &sealed.provenance.tools, &origin);
-    let mut wanted = BTreeMap::new();
-    for name in &used.present {
-        let path = PathBuf::from(unmask(name));
-        let (is_whole, is_published) = (installed.hold(&path), places::is_installed(&path));
-        wanted.insert(name, Wanted { path, is_whole, is_published, is_private: false });
-    }
-    for file in &used.files {
-        let path = PathBuf::from(unmask(&file.path));
-        let is_published = file.package.is_some() || places::is_installed(&path);
-        wanted.insert(
-            &file.path,
-            Wanted { path, is_whole: true, is_published, is_private: file.private },
-        );
-    }
-    let (wanted, scanner) = (Vec::from_iter(wanted.into_values()), Scanner::of_known());
+    let is_private = |link: &PathBuf| {
+        is_named_like_credential(link) || link.is_dir() && is_named_like_credential(&link.join("a"))
+    };
+    let private_links = used.links.keys().map(|link| unmask(link).into()).filter(is_private);
+    let screen = Screen {
+        installed: Installations::of(used, &sealed.provenance.tools, &origin),
+        behind_private_links: private_links.filter_map(|link| link.canonicalize().ok()).collect(),
+        scanner: Scanner::of_known(),
+    };
+    let asked_about = used.present.iter().map(|name| (name, None));
+    let all =
+        BTreeMap::from_iter(asked_about.chain(used.files.iter().map(|it| (&it.path, Some(it)))));
+    let wanted = Vec::from_iter(
+        all.into_iter().map(|(name, read)| Wanted { path: unmask(name).into(), read }),
+    );
     let taken = parallel::map(&wanted, |wanted| {
         signals::check()?;
-        take(wanted, scanner.as_ref())
-            .with_context(|| format!("cannot read {}", wanted.path.display()))
+        take(wanted, &screen).with_context(|| format!("cannot read {}", wanted.path.display()))
     });
 
     let mut tools = PackedTools {
@@ -81,7 +114,7 @@ pub fn gather(sealed: &Sealed, used: &Outside) -> Result<Gathered> {
         let name = path.to_string_lossy().into_owned();
         match taken? {
             Taken::Withheld(why) => {
-                private.extend((why == PRIVATE).then(|| name.clone()));
+                private.extend([PRIVATE, PERSONAL].contains(&why).then(|| name.clone()));
                 tools.withheld.insert(name, why.to_owned());
             }
             Taken::Entry(entry) => {
@@ -97,7 +130,7 @@ pub fn gather(sealed: &Sealed, used: &Outside) -> Result<Gathered> {
     Ok(Gathered { tools, sources, private })
 }
 
-fn take(wanted: &Wanted, scanner: Option<&Scanner>) -> Result<Taken> {
+fn take(wanted: &Wanted, screen: &Screen) -> Result<Taken> {
     let path: &Path = &wanted.path;
     let found = match path.symlink_metadata() {
         _ if places::is_of_machine(path) => return Ok(Taken::Withheld("it describes the machine")),
@@ -109,21 +142,16 @@ fn take(wanted: &Wanted, scanner: Option<&Scanner>) -> Result<Taken> {
         Ok(found) if found.is_file() => found,
         _ => return Ok(Taken::Withheld("it has gone")),
     };
-    let is_readable = std::fs::File::open(path).is_ok();
-    let contents = if wanted.is_whole && is_readable {
-        let holds_secret =
-            |scanner: &Scanner| anyhow::Ok(scanner.find(std::fs::File::open(path)?)?.is_some());
-        if wanted.is_private
-            || !wanted.is_published && outside::is_private(path, found.len(), None)
-            || scanner.map_or(Ok(false), holds_secret)?
-        {
-            return Ok(Taken::Withheld(PRIVATE));
+    // Of a file that was only asked about, a stranger gets the name alone. A tool may want its own whole.
+    let is_wanted = wanted.read.is_some() || screen.installed.is_part_of_tool(path);
+    let mut contents = Blob { sha256: Digest::of(""), bytes: 0 };
+    if is_wanted && File::open(path).is_ok() {
+        match screen.objection(wanted, found.len())? {
+            None => contents = hash_file(path)?,
+            Some(why) if wanted.read.is_some() => return Ok(Taken::Withheld(why)),
+            Some(_) => {}
         }
-        hash_file(path)?
-    } else {
-        // Of a file of the user's that was only asked about, a stranger gets the name alone.
-        Blob { sha256: Digest::of(""), bytes: 0 }
-    };
+    }
     let modified = found.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
     let executable = found.permissions().mode() & 0o111 != 0;
     Ok(Taken::Entry(PackedEntry::File {

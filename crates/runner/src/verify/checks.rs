@@ -107,7 +107,7 @@ impl Verifier<'_> {
         let place = Place { judged: Some([&output, &baseline]), ..runner.files.place() };
         let process = study.surroundings.process(command, &place);
         study.tools.programs(&study.surroundings.programs(command, &process, &place), &process);
-        let (exit, trouble) = runner.run_noted(study, &process)?;
+        let (exit, trouble) = runner.run_noted(study, command, &process)?;
         let code = if let Ending::Exited(code) = exit.ending { Some(code) } else { None };
         Ok(Ruling {
             found: Some(Found::ExitCode(code)),

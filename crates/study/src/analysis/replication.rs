@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use oneknob_format::records::{Agreement, Better, Comparison, Replication, Verdict};
+use oneknob_format::records::{Agreement, Better, Comparison, Replication, Verdict, portable_keys};
 use oneknob_stats::{Estimate, shift};
 
 /// A row for each comparison of `ours`, and then for each that only the parent has and `is_due` accepts.
@@ -15,14 +15,17 @@ pub fn rows(
     margin: f64,
     is_due: impl Fn(&Comparison) -> bool,
 ) -> Vec<Replication> {
-    let mut unmatched: HashMap<_, _> = parent.iter().map(|row| (row.key(), row)).collect();
-    let mut rows = Vec::from_iter(ours.iter().map(|later| {
-        let earlier = unmatched.remove(&later.key());
+    let parent = portable_keys(parent);
+    let mut unmatched: HashMap<_, _> = parent.iter().copied().collect();
+    let mut rows = Vec::from_iter(portable_keys(ours).into_iter().map(|(key, later)| {
+        let earlier = unmatched.remove(&key);
         let outcome = earlier.map_or(Agreement::Undecided, |it| outcome(it, later, margin));
         Replication::of(later, [earlier, Some(later)], outcome)
     }));
-    let lost = parent.iter().filter(|row| unmatched.contains_key(&row.key()) && is_due(row));
-    rows.extend(lost.map(|row| Replication::of(row, [Some(row), None], Agreement::Undecided)));
+    let lost = parent.iter().filter(|(key, row)| unmatched.contains_key(key) && is_due(row));
+    rows.extend(
+        lost.map(|&(_, row)| Replication::of(row, [Some(row), None], Agreement::Undecided)),
+    );
     rows
 }
 

@@ -71,7 +71,7 @@ class Task:
         is_first = not self.returns
         results = [self.prepare(order)] if is_first else []
         # The verify visits settle that for all arms, so a later guess cannot set one apart.
-        waits = self.waits or (self.strays and order["env"]["ONEKNOB_STAGE"] == "verify")
+        waits = (self.waits or self.strays) and order["env"]["ONEKNOB_STAGE"] == "verify"
         blocked = bool(self.device) and not (order["unblocked"] or waits)
         for _ in range(ATTEMPTS):
             started, compiled = perf_counter_ns(), frameworks.compilations()

@@ -19,8 +19,8 @@ pub struct Installations {
 }
 
 impl Installations {
-    /// A compiled program in `PREFIX/bin` makes `PREFIX` an installation, as it does for a virtual
-    /// environment, unless that holds the home directory or the manifest's, which is `origin`.
+    /// A compiled program in `PREFIX/bin` makes `PREFIX` an installation, unless that holds the home
+    /// directory or the manifest's, which is `origin`.
     pub fn of(outside: &Outside, tools: &[Fingerprint], origin: &Path) -> Installations {
         let home = PathBuf::from(unmask("~"));
         let used = outside.files.iter().map(|file| &file.path).chain(outside.links.keys());
@@ -30,21 +30,44 @@ impl Installations {
             let holds_more = origin.starts_with(prefix) || home.join(".local").starts_with(prefix);
             (!holds_more && is_machine_code(&program)).then(|| prefix.to_owned())
         });
+        let prefixes =
+            HashSet::<PathBuf>::from_iter(prefixes).into_iter().flat_map(installed_parts);
         let tools = tools.iter().filter_map(|it| Path::new(&unmask(&it.path)).canonicalize().ok());
         Installations { roots: prefixes.chain(tools).collect(), home }
     }
 
-    /// Whether a file is part of a tool, or one of the system's or the user's settings.
-    pub fn hold(&self, path: &Path) -> bool {
-        let is_setting = path.strip_prefix(&self.home).is_ok_and(|inner| {
+    pub fn is_part_of_tool(&self, path: &Path) -> bool {
+        path.ancestors().any(|dir| self.roots.contains(dir)) || places::is_installed(path)
+    }
+
+    /// Whether it is one of the user's settings, other than those that say how a toolchain builds.
+    pub fn is_personal_setting(&self, path: &Path) -> bool {
+        let is_personal = |inner: &Path| {
             let is_dotfile = inner.iter().count() == 1 && inner.to_string_lossy().starts_with('.');
-            is_dotfile || [".cargo", ".config", ".rustup"].iter().any(|it| inner.starts_with(it))
-        });
-        is_setting
+            is_dotfile || inner.starts_with(".config") && !inner.starts_with(".config/go")
+        };
+        path.strip_prefix(&self.home).is_ok_and(is_personal) && !self.is_part_of_tool(path)
+    }
+
+    /// Whether a file is part of a tool, or one of the system's or the user's settings.
+    fn hold(&self, path: &Path) -> bool {
+        let of_toolchains = [".cargo", ".config/go", ".rustup"].map(|it| self.home.join(it));
+        self.is_part_of_tool(path)
+            || self.is_personal_setting(path)
+            || of_toolchains.iter().any(|dir| path.starts_with(dir))
             || ["/etc", "/run"].iter().any(|dir| path.starts_with(dir))
                 && !path.starts_with("/run/media")
-            || path.ancestors().any(|dir| self.roots.contains(dir))
-            || places::is_installed(path)
+    }
+}
+
+/// All of a virtual environment, of conda's, of Go or of a JDK. Any other directory with a `bin` may
+/// be a project, with data beside its programs, so only the places that installers fill count.
+fn installed_parts(prefix: PathBuf) -> Vec<PathBuf> {
+    const SIGNS: [&str; 4] = ["conda-meta", "jmods", "pkg/tool", "pyvenv.cfg"];
+    const PARTS: [&str; 7] = ["bin", "include", "lib", "lib64", "libexec", "sbin", "share"];
+    match SIGNS.iter().any(|sign| prefix.join(sign).exists()) {
+        true => vec![prefix],
+        false => PARTS.map(|part| prefix.join(part)).into(),
     }
 }
 

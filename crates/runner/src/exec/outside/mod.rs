@@ -14,7 +14,6 @@ pub use changes::{Change, changes};
 pub use kinds::{Installations, copy_owners, describe};
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -22,10 +21,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use oneknob_format::parallel;
-use oneknob_format::privacy::files::looks_like_credential;
+use oneknob_format::privacy::files::{is_named_like_credential, looks_like_credential};
 use oneknob_format::privacy::scan::Scanner;
 use oneknob_format::privacy::{self, secrets};
-use oneknob_format::records::{Outside, OutsideFile, RunInfo};
+use oneknob_format::records::{Command, Digest, Outside, OutsideFile, RunInfo};
 use oneknob_harness::programs::own_executable;
 
 use super::hashed_files::{HashedFiles, Stamp};
@@ -50,12 +49,14 @@ pub enum Access {
 }
 
 pub struct OutsideLog {
-    /// Nothing in these is outside: the cohort, and this very program.
+    /// Nothing in these is outside: the cohort, this very program, and what it brought into a sandbox.
     own: Vec<PathBuf>,
     /// The git checkout that the cohort lies in.
     checkout: Option<PathBuf>,
     /// What is younger than this, the run has made or changed.
     pub started: SystemTime,
+    /// A pack holds nothing private.
+    among_packed_tools: bool,
     known: Mutex<Known>,
 }
 
@@ -69,7 +70,7 @@ struct Known {
     found: HashMap<PathBuf, Access>,
     links: HashSet<PathBuf>,
     gaps: BTreeSet<String>,
-    commands: HashSet<String>,
+    commands: HashSet<Digest>,
     packages: Packages,
     unrecorded: Outside,
 }
@@ -81,10 +82,12 @@ impl OutsideLog {
         let recorded =
             humantime::parse_rfc3339(&info.started).ok().map(|it| it + Duration::from_secs(1));
         let now = SystemTime::now();
+        let packed = info.among_packed_tools.then(|| crate::packed::OWN.into());
         OutsideLog {
-            own: [cohort.to_owned()].into_iter().chain(own_executable()).collect(),
+            own: [cohort.to_owned()].into_iter().chain(own_executable()).chain(packed).collect(),
             checkout: super::git_fence::checkout_around(cohort),
             started: recorded.filter(|_| !info.among_packed_tools).map_or(now, |it| it.min(now)),
+            among_packed_tools: info.among_packed_tools,
             known: Mutex::default(),
         }
     }
@@ -97,11 +100,9 @@ impl OutsideLog {
         self.known().own.push(dir.to_owned());
     }
 
-    /// Whether no command with these words, numbers aside, was asked about before. A port
-    /// changes from visit to visit.
-    pub fn is_first_start(&self, words: &[OsString]) -> bool {
-        let text = words.join(OsStr::new("\0")).to_string_lossy().replace(char::is_numeric, "");
-        self.known().commands.insert(text)
+    /// Whether this command of the plan was never asked about before.
+    pub fn is_first_start(&self, command: &Command) -> bool {
+        self.known().commands.insert(Digest::of(format!("{command:?}")))
     }
 
     /// Says why the record may not be whole.
@@ -150,6 +151,7 @@ impl OutsideLog {
         for (path, access) in used {
             asked.entry(path).and_modify(|most| *most = access.max(*most)).or_insert(access);
         }
+        count_modules_as_read(&mut asked);
         let (read, is_full) = {
             let mut known = self.known();
             let read = self.sift(&mut known, asked);
@@ -161,8 +163,13 @@ impl OutsideLog {
         if !read.is_empty() {
             let scanner = Scanner::of_known();
             let files = parallel::map(&read, |(path, file)| {
-                let is_plain = file.package.is_none() && !places::is_installed(path);
-                let private = is_plain && is_private(path, file.bytes, scanner.as_ref());
+                // The system's packages are looked up only at the end, and a pack checks the rest.
+                let is_public = self.among_packed_tools
+                    || file.package.is_some()
+                    || places::is_of_system(path)
+                    || places::is_in_store(path);
+                let private =
+                    !is_public && (file.private || is_private(path, file.bytes, scanner.as_ref()));
                 if private {
                     learn_secrets_in(path);
                 }
@@ -195,20 +202,19 @@ impl OutsideLog {
             if access == Access::Started && started.insert(path.clone()) {
                 queue.extend(loader::started_with(&path).map(|it| (it, Access::Started)));
             }
+            let private = is_named_like_credential(&asked);
             if !is_own(&asked) {
                 known.asked.entry(asked).and_modify(|it| *it = access.max(*it)).or_insert(access);
             }
             let Some(found) = (!is_own(&path)).then(|| path.metadata().ok()).flatten() else {
                 continue;
             };
-            // Python only asks for the time of a module whose bytecode it has.
-            let is_module = path.extension().is_some_and(|it| it == "py");
             let is_input =
                 || Stamp::of(&found).changed() < self.started || places::is_in_package_store(&path);
             let (path, access) = match access {
                 _ if !found.is_file() && !found.is_dir() => continue,
                 _ if found.is_dir() => (path, Access::Tested),
-                Access::Tested if !is_module => (path, Access::Tested),
+                Access::Tested => (path, Access::Tested),
                 Access::Written if !is_input() => {
                     (path.parent().unwrap_or(&path).into(), Access::Tested)
                 }
@@ -235,6 +241,7 @@ impl OutsideLog {
                     bytes: found.len(),
                     package,
                     version,
+                    private,
                     ..OutsideFile::default()
                 },
             ));
@@ -255,6 +262,20 @@ impl OutsideLog {
     pub(super) fn take_new(&self) -> Option<Box<Outside>> {
         let unrecorded = &mut self.known().unrecorded;
         (*unrecorded != Outside::default()).then(|| std::mem::take(unrecorded).into())
+    }
+}
+
+/// Python only asks for the time of a module whose bytecode it has read.
+fn count_modules_as_read(asked: &mut HashMap<&Path, Access>) {
+    let read = asked.iter().filter(|(_, access)| **access >= Access::Read);
+    for module in Vec::from_iter(read.filter_map(|(path, _)| places::module_of_bytecode(path))) {
+        // Each ending of the path, since the bytecode may lie under a prefix.
+        for skipped in 0..module.iter().count() {
+            let path = Path::new("/").join(PathBuf::from_iter(module.iter().skip(skipped)));
+            if let Some(access) = asked.get_mut(&*path) {
+                *access = Access::Read.max(*access);
+            }
+        }
     }
 }
 
@@ -279,7 +300,9 @@ pub fn is_private(path: &Path, bytes: u64, scanner: Option<&Scanner>) -> bool {
     let holds_secret = |scanner: &Scanner| {
         File::open(path).is_ok_and(|file| scanner.find(file).is_ok_and(|found| found.is_some()))
     };
-    looks_like_credential(Path::new("/"), &path.to_string_lossy())
+    // C++'s headers have no extension, like settings, and names like `stop_token`.
+    let is_header = path.iter().any(|part| part == "include") && !is_named_like_credential(path);
+    !is_header && looks_like_credential(Path::new("/"), &path.to_string_lossy())
         || places::is_for_root_alone(path)
         || bytes <= MOST_HASHED_BYTES && scanner.is_some_and(holds_secret)
 }

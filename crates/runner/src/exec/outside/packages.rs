@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::places::module_of_bytecode;
+
 /// A name, and perhaps a version.
 pub type Package = (String, Option<String>);
 
@@ -42,11 +44,7 @@ impl Packages {
         let owners = self.python.entry(site.to_owned()).or_insert_with(|| read_records(site));
         let inner = path.strip_prefix(site).ok()?;
         // Bytecode that was compiled after the installation is in no record.
-        let source = || {
-            let dir = inner.parent().filter(|dir| dir.ends_with("__pycache__"))?.parent()?;
-            Some(dir.join(format!("{}.py", inner.file_name()?.to_str()?.split('.').next()?)))
-        };
-        owners.get(inner).or_else(|| owners.get(&source()?)).cloned()
+        owners.get(inner).or_else(|| owners.get(&module_of_bytecode(inner)?)).cloned()
     }
 
     fn of_go(&mut self, path: &Path) -> Option<Package> {

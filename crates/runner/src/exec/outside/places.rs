@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The start of the name of a directory of oneknob's stand-ins for linkers.
 pub const STAND_INS: &str = "oneknob-stand-ins";
@@ -72,13 +72,25 @@ pub fn is_in_store(path: &Path) -> bool {
     STORES.iter().any(|store| text.contains(store)) || is_in_package_store(path)
 }
 
+pub fn is_of_system(path: &Path) -> bool {
+    is_under_any(path, &["/bin", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/var/cache"])
+}
+
 /// Whether it lies where only installers write.
 pub fn is_installed(path: &Path) -> bool {
-    const SYSTEM: [&str; 7] = ["/bin", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/var/cache"];
     const OF_LANGUAGES: [&str; 3] = ["dist-packages", "node_modules", "site-packages"];
-    is_under_any(path, &SYSTEM)
+    is_of_system(path)
         || path.iter().any(|part| OF_LANGUAGES.iter().any(|name| part == *name))
         || is_in_store(path)
+}
+
+/// The module that a file of Python's bytecode was compiled from. Under `PYTHONPYCACHEPREFIX`, the
+/// result still starts with that prefix.
+pub fn module_of_bytecode(path: &Path) -> Option<PathBuf> {
+    let name = path.file_name()?.to_str()?.strip_suffix(".pyc")?.split('.').next()?;
+    let dir = path.parent()?;
+    let dir = if dir.ends_with("__pycache__") { dir.parent()? } else { dir };
+    Some(dir.join(format!("{name}.py")))
 }
 
 /// Whether it lies in a directory of stand-ins, which lasts only as long as its step.
