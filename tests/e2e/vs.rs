@@ -1,6 +1,8 @@
 //! `oneknob vs` with a command: which commit is the base, and what the checkout is spared.
 
+use std::path::Path;
 use std::process::Command;
+use std::sync::Once;
 
 use crate::support::{Ran, Space};
 
@@ -20,6 +22,26 @@ impl App {
         files.iter().for_each(|(path, text)| app.write(path, text));
         app.sh("git init -q -b main; git add -A; git commit -qm first");
         app
+    }
+
+    /// A Go project. These share one cache, so that the standard library is compiled once.
+    pub fn in_go(files: &[(&str, &str)]) -> App {
+        static FILLED: Once = Once::new();
+        let shared = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-cache");
+        let sharing = |files: &[(&str, &str)]| {
+            let app = App::new(files);
+            std::os::unix::fs::symlink(&shared, app.0.path("cache")).unwrap();
+            app
+        };
+        FILLED.call_once(|| {
+            let _ = oneknob_format::cohort::tree::remove(&shared);
+            std::fs::create_dir_all(&shared).unwrap();
+            let test = "package m\nimport \"testing\"\nfunc BenchmarkA(b *testing.B) {}\n";
+            let app = sharing(&[("go.mod", "module m\n"), ("m_test.go", test)]);
+            app.write("m_test.go", &format!("{test}// edited\n"));
+            app.vs(&["--replicas=1", "--time=1ns", "--set=replay.rounds=2"]).exits(0);
+        });
+        sharing(files)
     }
 
     fn scripted() -> App {

@@ -110,7 +110,7 @@ func BenchmarkSum(b *testing.B) {
         })
     }
 }"#;
-    let app = App::new(&[
+    let app = App::in_go(&[
         ("go.mod", "module m\n"),
         ("sub/time.go", "package sub\nconst Time = 100\n"),
         ("sub/sum_test.go", test),
@@ -162,7 +162,7 @@ fn a_go_module_that_takes_a_published_sibling_keeps_a_gate_from_passing() {
     let library = "package a\nconst Time = 100\n";
     let test = "package b\nimport (\"testing\"; \"example.com/a\")\n\
                 func BenchmarkA(b *testing.B) { b.ReportMetric(a.Time, \"ns/op\") }\n";
-    let app = App::new(&[
+    let app = App::in_go(&[
         ("go.mod", "module example.com/a\ngo 1.21\n"),
         ("a.go", library),
         ("b/go.mod", "module example.com/b\ngo 1.21\nrequire example.com/a v1.0.0\n"),

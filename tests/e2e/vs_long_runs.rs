@@ -44,7 +44,7 @@ package m
 import "testing"
 func BenchmarkQuickToo(b *testing.B) { b.ReportMetric(5, "ns/op") }
 "#;
-    let app = App::new(&[("go.mod", "module m\n"), ("m_test.go", GO), ("slow_test.go", tagged)]);
+    let app = App::in_go(&[("go.mod", "module m\n"), ("m_test.go", GO), ("slow_test.go", tagged)]);
     let flags = [&BRIEFLY[..], &["--filter", "Quick", "--time", "1ms"]].concat();
     app.vs(&flags).exits(0).says("slow_test.go, which needs --arg=-tags=slow");
     app.sh("chmod -R u+w ../out; rm -r ../out");
@@ -55,7 +55,7 @@ func BenchmarkQuickToo(b *testing.B) { b.ReportMetric(5, "ns/op") }
 #[test]
 #[ignore = "needs Go"]
 fn go_outlasts_a_slow_first_call_and_names_a_skipped_benchmark() {
-    let app = App::new(&[("go.mod", "module m\n"), ("m_test.go", GO)]);
+    let app = App::in_go(&[("go.mod", "module m\n"), ("m_test.go", GO)]);
     app.vs(&BRIEFLY).exits(0);
     assert_long_and_warm(&app, "Flush");
 

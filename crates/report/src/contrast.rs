@@ -86,10 +86,15 @@ pub fn settings(both: Both) -> Contrast {
 
 pub fn tools(both: Both) -> Contrast {
     // Which node ran what is the cluster's choice, so a tool is all that was found at its path.
+    let is_any_packed = both.iter().any(|it| it.run.among_packed_tools);
     let tools = both.map(|sealed| {
         let mut tools: BTreeMap<String, BTreeMap<Digest, Option<&str>>> = BTreeMap::new();
         for tool in &sealed.provenance.tools {
             let name = tool.name.as_ref().unwrap_or(&tool.path);
+            // A sandbox runs an altered copy of oneknob, whose version `machine` compares.
+            if is_any_packed && sealed.plan.tools.get(name).is_some_and(|it| it.path == "SELF") {
+                continue;
+            }
             let version = tool.version.as_deref().map(words::first_line);
             tools.entry(name.clone()).or_default().insert(tool.sha256, version);
         }

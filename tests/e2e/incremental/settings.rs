@@ -50,7 +50,7 @@ fn every_go_module_is_built_in_the_workspace_that_lists_it() {
              func BenchmarkA(b *testing.B) {{ b.ReportMetric({cost}, \"ns/op\") }}\n"
         )
     };
-    let app = App::new(&[
+    let app = App::in_go(&[
         (".gitignore", "go.work*"),
         ("go.mod", "module a.test/top\ngo 1.21\n"),
         ("top_test.go", &benchmark("top", "import \"a.test/core\"", "core.Cost")),

@@ -91,7 +91,10 @@ impl<'a> Connection<'a> {
         });
         match code? {
             Some(code) if code != LOST => Ok(code),
-            _ => fail!("the connection to {} failed or was lost", self.host),
+            _ => fail!(
+                "the connection to {} failed or was lost", self.host;
+                help: "see that `ssh {} true` works", self.host
+            ),
         }
     }
 }
