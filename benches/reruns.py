@@ -49,7 +49,7 @@ def with_numpy(bench: Bench) -> Path:
         f"sources.app.path = {json.dumps(str(root))}\n"
         "replay = { replicas = 6, rounds = 12, sample_time = '5ms' }\n"
         f"[measure]\nkind = 'python'\ninterpreter = '{environment}/bin/python'\n"
-        f"path = '{{{{source.app}}}}'\nfunction = 'sums:add'\nenv.K = '{{{{knob.k}}}}'\n{TWO_ARMS}"
+        f"path = '{{{{source.app}}}}'\nentry = 'sums:add'\nenv.K = '{{{{knob.k}}}}'\n{TWO_ARMS}"
     )
     bench.run(bench.oneknob, "run", manifest, "--quiet", "--out", out)
     return out
@@ -109,8 +109,10 @@ def bare_machines(bench: Bench) -> Iterator[Row]:
     for kind, make in kinds:
         cohort = make()
         size, theirs = rerun_as_stranger(bench, cohort)
+        # The Python study builds nothing, so what its function returns is compared.
+        part = "outputs" if kind.startswith("Python") else "steps"
         packed, plain = (
-            differences(bench, cohort, it)["steps"] for it in (theirs, rerun_here(bench, cohort))
+            differences(bench, cohort, it)[part] for it in (theirs, rerun_here(bench, cohort))
         )
         same, due = len(packed["identical"]), len(plain["identical"])
         steps = same + len(packed["different"])
@@ -120,7 +122,7 @@ def bare_machines(bench: Bench) -> Iterator[Row]:
             f"a plain rerun {due}",
             "",
             "as many",
-            same >= due,
+            same >= due > 0,
         )
 
 
