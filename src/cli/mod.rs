@@ -24,6 +24,7 @@ mod plan;
 pub(crate) mod preview;
 mod report;
 mod rerun;
+mod resume;
 mod revisions;
 mod run;
 mod schema;
@@ -70,7 +71,7 @@ enum Command {
     Pin(pin::Args),
     Run(run::Run),
     Compare(Box<compare::Args>),
-    Resume(run::Resume),
+    Resume(resume::Resume),
     Rerun(rerun::Args),
     Pack(pack::Pack),
     Unpack(pack::Unpack),

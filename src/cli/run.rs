@@ -1,4 +1,4 @@
-//! `oneknob run` and `resume`, and the flags that `rerun` shares with them.
+//! `oneknob run`, and the flags that `resume` and `rerun` share with it.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::ValueEnum;
 use oneknob_format::cohort::Cohort;
-use oneknob_format::cohort::search::is_search;
-use oneknob_format::error::{Code, refuse};
+use oneknob_format::error::Code;
 use oneknob_format::privacy;
 use oneknob_format::records::{ExecutorKind, RunInfo};
 use oneknob_format::sealed::Sealed;
@@ -18,7 +17,6 @@ use oneknob_runner::run::{self, Ending, NewCohort, OpenCohort, Parentage, Settin
 
 use super::launch::{drive, new_cohort, resume_line, settings};
 use super::load::{Loaded, Selection, load};
-use super::rerun;
 
 /// Run a study: build, check, time and audit it, and seal the evidence in a cohort
 #[derive(clap::Args)]
@@ -41,34 +39,18 @@ pub struct Run {
     pace: Pace,
 }
 
-/// Finish a run that was interrupted, or stopped by --until
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  oneknob resume runs/first")]
-pub struct Resume {
-    /// The directory of an unsealed cohort, of a search, or of a rerun on another host
-    cohort: PathBuf,
-    /// This oneknob runs among a pack's tools, and the one that started it reports
-    #[arg(long, hide = true)]
-    in_sandbox: bool,
-    #[command(flatten)]
-    earlier: Earlier,
-    #[command(flatten)]
-    pace: Pace,
-}
-
 /// Where the results of steps may come from.
 #[derive(clap::Args, Default)]
 pub struct Earlier {
     /// Take each step's result from this sealed cohort, where nothing that decides it differs
     #[arg(long, value_name = "COHORT")]
-    reuse: Option<PathBuf>,
+    pub reuse: Option<PathBuf>,
     /// Take steps' results from the cache, keep them there, and build incrementally
     #[arg(long, overrides_with = "no_cache")]
-    cache: bool,
+    pub cache: bool,
     /// Neither read nor write the cache, which is the default
     #[arg(long)]
-    no_cache: bool,
+    pub no_cache: bool,
 }
 
 /// What is fixed when a cohort is made.
@@ -99,10 +81,10 @@ pub struct Pace {
     /// On Slurm, how many jobs may be in the queue [default: 100]
     #[arg(short, long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
-    jobs: Option<u16>,
+    pub jobs: Option<u16>,
     /// Stop after this stage, and leave the cohort for `resume`
     #[arg(long, value_enum, value_name = "STAGE")]
-    until: Option<Until>,
+    pub until: Option<Until>,
     /// Show no progress and no notes
     #[arg(short, long)]
     pub quiet: bool,
@@ -114,44 +96,6 @@ impl Run {
         let settings = self.pace.settings(&self.earlier)?;
         let (open, path) = run::create(self.new.cohort(loaded, None), self.new.out.as_deref())?;
         carry_out(open, &path, settings)
-    }
-}
-
-impl Resume {
-    pub fn run(self) -> Result<Code> {
-        let Earlier { reuse, cache, no_cache } = &self.earlier;
-        let (is_plain, has_until) =
-            (reuse.is_none() && !cache && !no_cache, self.pace.until.is_some());
-        if self.in_sandbox {
-            let settings = self.pace.settings(&self.earlier)?;
-            return finish(run::reopen_in_sandbox(&self.cohort)?, &self.cohort, settings)
-                .map(|it| it.code);
-        }
-        // First, since its commands may have left any file there to pass it off as something else.
-        if rerun::packed::is_among_packed_tools(&self.cohort) {
-            if !is_plain {
-                refuse!("a rerun builds everything again"; help: "leave out --reuse and --cache");
-            }
-            return rerun::packed::carry_out(&self.cohort, &self.pace);
-        }
-        if rerun::remote::is_awaited(&self.cohort) {
-            if !is_plain || has_until || self.pace.jobs.is_some() {
-                refuse!("a rerun on another host goes on as it began"; help: "give `resume` no flag but --quiet");
-            }
-            return rerun::remote::resume(&self.cohort, self.pace.quiet);
-        }
-        if is_search(&self.cohort) {
-            if !is_plain || has_until {
-                refuse!("a search goes on as it began"; help: "give `resume` no flags but --jobs and --quiet");
-            }
-            return super::bisect::resume(
-                &self.cohort,
-                self.pace.jobs.map(usize::from),
-                self.pace.quiet,
-            );
-        }
-        let settings = self.pace.settings(&self.earlier)?;
-        carry_out(run::reopen(&self.cohort)?, &self.cohort, settings)
     }
 }
 
@@ -202,7 +146,7 @@ pub fn carry_out(open: OpenCohort, path: &Path, settings: Settings) -> Result<Co
 }
 
 /// Drives the cohort, and says how to go on if it was to stop early.
-fn finish(open: OpenCohort, path: &Path, settings: Settings) -> Result<Ending> {
+pub fn finish(open: OpenCohort, path: &Path, settings: Settings) -> Result<Ending> {
     let ending = drive(open, path, settings)?;
     if ending.sealed.is_none() {
         let resume = resume_line(path);

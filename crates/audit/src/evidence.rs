@@ -4,17 +4,35 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
 
 use anyhow::Result;
-use oneknob_format::cohort::{Cohort, MANIFEST, PLAN, RESULTS, RUN, SCHEDULE, TASKS, tree};
+use oneknob_format::cohort::{
+    Cohort, MANIFEST, PARENT_PROVENANCE, PARENT_RESULTS, PLAN, RESULTS, RUN, SCHEDULE, TASKS, tree,
+};
 use oneknob_format::error::damaged;
 use oneknob_format::records::{
-    ArmRole, Digest, Dropped, ExecutorKind, Fingerprint, Finished, Group, LedgerItem, Node, Order,
-    Outside, OutsideFile, Plan, RULES, Receipt, Results, RunInfo, Schedule, Square, TaskId,
-    TaskStatus,
+    ArmRole, Comparison, Digest, Dropped, ExecutorKind, Fingerprint, Finished, Group, LedgerItem,
+    Node, Order, Outside, OutsideFile, Plan, Provenance, RULES, Receipt, Results, RunInfo,
+    Schedule, Square, TaskId, TaskStatus,
 };
 
 use super::findings::{Checked, Findings, demand, wrong};
 use super::manifest::{self, Forgeries};
-use super::rerun::Parent;
+
+/// What the checks need of a rerun's copies of its parent's records.
+pub struct Parent {
+    pub overrides: Vec<String>,
+    pub plan: Option<Digest>,
+    pub results: Option<Digest>,
+    pub comparisons: Vec<Comparison>,
+}
+
+impl Parent {
+    fn read(cohort: &Cohort) -> Result<Parent> {
+        let Provenance { overrides, artifacts, .. } = cohort.read(PARENT_PROVENANCE)?;
+        let [plan, results] = [PLAN, RESULTS].map(|name| artifacts.get(name).map(|it| it.sha256));
+        let comparisons = cohort.read::<Results>(PARENT_RESULTS)?.comparisons;
+        Ok(Parent { overrides, plan, results, comparisons })
+    }
+}
 
 /// The plan is known to be consistent: its setups line up with its arms, and names are unique.
 pub struct Evidence {

@@ -5,33 +5,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use anyhow::Result;
-use oneknob_format::cohort::{Cohort, PARENT_PROVENANCE, PARENT_RESULTS, PLAN, RESULTS};
+use oneknob_format::cohort::{PARENT_PROVENANCE, PARENT_RESULTS, PLAN};
 use oneknob_format::records::{
-    Agreement, Better, Comparison, Deviation, Digest, Provenance, Replication, Results, Verdict,
-    portable_keys,
+    Agreement, Better, Comparison, Deviation, Replication, Verdict, portable_keys,
 };
 
 use super::evidence::Evidence;
 use super::findings::{Checked, demand, same_count, wrong};
 use super::store::Store;
-
-/// What the checks need of the two copies.
-pub struct Parent {
-    overrides: Vec<String>,
-    plan: Option<Digest>,
-    results: Option<Digest>,
-    comparisons: Vec<Comparison>,
-}
-
-impl Parent {
-    pub fn read(cohort: &Cohort) -> Result<Parent> {
-        let Provenance { overrides, artifacts, .. } = cohort.read(PARENT_PROVENANCE)?;
-        let [plan, results] = [PLAN, RESULTS].map(|name| artifacts.get(name).map(|it| it.sha256));
-        let comparisons = cohort.read::<Results>(PARENT_RESULTS)?.comparisons;
-        Ok(Parent { overrides, plan, results, comparisons })
-    }
-}
 
 /// The copies are the parent's, and the plan differs from its plan only as the deviations say.
 pub fn check_descent(Evidence { plan, run, parent, .. }: &Evidence, store: &Store) -> Checked {

@@ -1,11 +1,14 @@
 //! What a reader came for, in a few lines: whether the figures hold, the gate, and the verdicts.
 
-use oneknob_format::records::{Comparison, RunStatus, Verdict};
+use std::collections::BTreeMap;
+
+use oneknob_format::cohort::PARENT_RESULTS;
+use oneknob_format::records::{Agreement, Comparison, Replication, Results, RunStatus, Verdict};
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{count, percent};
+use oneknob_format::text::{change, count, percent};
 
 use super::table::{self, Row, Table, Tone};
-use super::{failures, gate, words};
+use super::{failures, gate, replication, words};
 
 const MOST_TABLES: usize = 4;
 
@@ -22,6 +25,36 @@ impl Answer {
     }
 }
 
+/// Whether a rerun has found what its parent did.
+pub fn of_rerun(sealed: &Sealed) -> Option<Answer> {
+    let rows = sealed.results.replication.as_ref()?;
+    let mut counts: BTreeMap<Agreement, usize> = BTreeMap::new();
+    rows.iter().for_each(|row| *counts.entry(row.outcome).or_default() += 1);
+    let agree = Agreement::of_all(counts.keys().copied());
+    let lead = match agree {
+        Some(true) => "Replicated",
+        Some(false) => "Not replicated",
+        None => "Replication is undecided",
+    };
+    let tally = words::joined(counts.iter().map(|(outcome, n)| format!("{n} {outcome}")));
+    let mut rest = match &rows[..] {
+        [] => ": there is no comparison".to_owned(),
+        [Replication { parent_estimate: Some(was), estimate: Some(is), .. }] => {
+            format!(": the change was {}, and is now {}", change(*was), change(*is))
+        }
+        _ => format!(": of {}, {tally}", count(rows.len(), "comparison")),
+    };
+    if !sealed.run.deviations.is_empty() {
+        rest += &format!(", with {}", count(sealed.run.deviations.len(), "deviation"));
+    }
+    let is_older = |parent: Results| parent.rules < sealed.results.rules;
+    if agree == Some(false) && sealed.cohort.read(PARENT_RESULTS).is_ok_and(is_older) {
+        rest +=
+            ". The parent's figures follow older rules, which can make a difference by themselves";
+    }
+    Some(Answer { lead: lead.to_owned(), rest, tone: replication::tone(agree) })
+}
+
 pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
     let mut answers = Vec::new();
     if !sealed.audit.passed {
@@ -33,7 +66,7 @@ pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
             .map(|line| format!(": {}", line.split_once(';').map_or(&*line, |(counts, _)| counts)));
         answers.push(Answer::new("The run failed", cases.unwrap_or_default(), Tone::Bad));
     }
-    answers.extend(super::replication::answer(sealed));
+    answers.extend(of_rerun(sealed));
     answers.extend(gate::fact(sealed).map(|fact| {
         let state = sealed.results.gate.map(|gate| gate.to_string()).unwrap_or_default();
         let rest = fact.text.strip_prefix(&state).unwrap_or(&fact.text);

@@ -172,7 +172,7 @@ pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
             let group = groups.remove(at);
             let own = sealed.plan.pairs.iter().filter(|pair| owns(group, pair));
             let own = Vec::from_iter(own.filter_map(|pair| Some((pair, rows_of(pair)?))));
-            let means = means(sealed, &group, &own, &medians);
+            let means = means(sealed, group, &own, &medians);
             let rows = own.into_iter().flat_map(|(_, rows)| rows).collect();
             tables.extend(self::tables(sealed, group, rows, &medians).into_iter().chain(means));
         } else if let Some(rows) = rows_of(pair) {

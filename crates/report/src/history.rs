@@ -172,7 +172,7 @@ fn table<'a>(sealed: &Sealed, curve: &Curve<'a>) -> Table<'a> {
         Row {
             tone,
             comparison: point.step,
-            mark: point.step.and_then(crate::axis::Mark::of),
+            mark: point.step.and_then(crate::mark::Mark::of),
             ..Row::new(&format!("{:.10}", point.commit), figures, &remark)
         }
     };

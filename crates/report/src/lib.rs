@@ -18,6 +18,7 @@ mod history;
 mod html;
 mod layouts;
 mod listing;
+mod mark;
 mod markdown;
 mod notice;
 mod origins;

@@ -1,14 +1,12 @@
 //! The findings of several cohorts of one study, side by side.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use oneknob_format::cohort::PARENT_RESULTS;
-use oneknob_format::records::{Agreement, ComparisonKey, Replication, Results, Verdict};
+use oneknob_format::records::{Agreement, ComparisonKey, Replication, Verdict};
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, count};
+use oneknob_format::text::change;
 
-use crate::answer::Answer;
-use crate::axis::Mark;
+use crate::mark::Mark;
 use crate::table::{Row, Table, Tone};
 use crate::words::{self, joined};
 
@@ -102,34 +100,4 @@ pub fn of_two(title: &str, names: [&str; 2], rows: &[Replication]) -> Option<Tab
 
 pub fn of_rerun(sealed: &Sealed) -> Option<Table<'static>> {
     of_two("Replication", ["parent", "rerun"], sealed.results.replication.as_ref()?)
-}
-
-/// Whether a rerun has found what its parent did.
-pub fn answer(sealed: &Sealed) -> Option<Answer> {
-    let rows = sealed.results.replication.as_ref()?;
-    let mut counts: BTreeMap<Agreement, usize> = BTreeMap::new();
-    rows.iter().for_each(|row| *counts.entry(row.outcome).or_default() += 1);
-    let agree = Agreement::of_all(counts.keys().copied());
-    let lead = match agree {
-        Some(true) => "Replicated",
-        Some(false) => "Not replicated",
-        None => "Replication is undecided",
-    };
-    let tally = joined(counts.iter().map(|(outcome, n)| format!("{n} {outcome}")));
-    let mut rest = match &rows[..] {
-        [] => ": there is no comparison".to_owned(),
-        [Replication { parent_estimate: Some(was), estimate: Some(is), .. }] => {
-            format!(": the change was {}, and is now {}", change(*was), change(*is))
-        }
-        _ => format!(": of {}, {tally}", count(rows.len(), "comparison")),
-    };
-    if !sealed.run.deviations.is_empty() {
-        rest += &format!(", with {}", count(sealed.run.deviations.len(), "deviation"));
-    }
-    let is_older = |parent: Results| parent.rules < sealed.results.rules;
-    if agree == Some(false) && sealed.cohort.read(PARENT_RESULTS).is_ok_and(is_older) {
-        rest +=
-            ". The parent's figures follow older rules, which can make a difference by themselves";
-    }
-    Some(Answer { lead: lead.to_owned(), rest, tone: tone(agree) })
 }

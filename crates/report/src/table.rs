@@ -9,7 +9,7 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{change, percent, quantity};
 use unicode_width::UnicodeWidthStr;
 
-use super::axis::Mark;
+use super::mark::Mark;
 use super::words::{self, amount, joined, signed};
 
 pub const ROWS_AT_A_GLANCE: usize = 10;

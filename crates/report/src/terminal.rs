@@ -57,7 +57,7 @@ fn tables(view: &View) -> Screen {
     let mut screen = Screen::default();
     let plan = &view.sealed.plan;
     screen.heading(&plan.name, plan.question.as_deref().unwrap_or_default());
-    if let Some(answer) = super::replication::answer(view.sealed) {
+    if let Some(answer) = super::answer::of_rerun(view.sealed) {
         screen.line(0, &format!("{}{}.", answer.lead, answer.rest), answer.tone.style().bold());
     }
     view.replication.iter().for_each(|table| screen.plotted(table, plan.analysis.margin));

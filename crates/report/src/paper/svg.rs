@@ -7,8 +7,9 @@ use anyhow::Result;
 use oneknob_format::text::plain;
 use unicode_width::UnicodeWidthStr;
 
-use crate::axis::{Axis, Mark};
+use crate::axis::Axis;
 use crate::html::Text;
+use crate::mark::Mark;
 use crate::table::{Row, Table, Tone};
 
 /// In pixels: a generous width for a character, the height of a row, and the room between columns.

@@ -40,7 +40,7 @@ pub fn overview(sealed: &Sealed) -> String {
     let parts = [results.status.to_string(), verdicts, joined(counts), missing];
     let parts: Vec<String> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     screen.facts("outcome", [parts.join("; ")], 1);
-    if let Some(answer) = crate::replication::answer(sealed) {
+    if let Some(answer) = crate::answer::of_rerun(sealed) {
         screen.fact("replication", &format!("{}{}", answer.lead, answer.rest), answer.tone);
     }
     view::facts(sealed).iter().for_each(|fact| screen.fact(fact.label, &fact.text, fact.tone));

@@ -10,7 +10,7 @@ use oneknob_format::privacy::unmask;
 use oneknob_format::records::{Deviation, Plan, RunInfo};
 use oneknob_format::text::shell_word;
 
-use super::study::Study;
+use super::ledger::Ledger;
 
 /// The replaced tools that the manifest does not declare, and that commands so find by their names.
 pub fn undeclared<'a>(plan: &Plan, info: &'a RunInfo) -> Vec<(&'a String, PathBuf)> {
@@ -37,17 +37,15 @@ pub fn install(tools: &[(&String, PathBuf)], dir: &Path) -> io::Result<()> {
 }
 
 /// An error for each tool that this rerun has replaced in vain, once its verify visits are made.
-pub fn unused(study: &Study) -> Vec<Error> {
+pub fn unused(plan: &Plan, info: &RunInfo, ledger: &Ledger) -> Vec<Error> {
     let is_own = |name: &String| {
-        study
-            .info
-            .deviations
+        info.deviations
             .iter()
             .any(|it| matches!(it, Deviation::Tool { name: own, .. } if own == name))
     };
-    let mut replaced = undeclared(&study.plan, &study.info);
+    let mut replaced = undeclared(plan, info);
     replaced.retain(|(name, _)| is_own(name));
-    let used = if replaced.is_empty() { return Vec::new() } else { study.ledger.outside() };
+    let used = if replaced.is_empty() { return Vec::new() } else { ledger.outside() };
     let is_used = |program: &Path| {
         let real = program.canonicalize().unwrap_or_default();
         !used.gaps.is_empty()

@@ -8,5 +8,4 @@ mod sandbox;
 
 pub use drivers::SEARCH_PATH as DRIVERS;
 pub use gather::{Gathered, gather};
-pub use portable::OWN;
 pub use sandbox::{PARENT, check_host, run_among, why_no_sandbox};

@@ -14,19 +14,17 @@ use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection};
 use oneknob_harness::programs::own_executable;
 
+use crate::exec::outside::places::OWN_IN_SANDBOX;
 use crate::sys::loader;
 
-/// Where the copy is to be seen. It is short, since each path must fit where a name like `libc.so.6` stood.
-pub const OWN: &str = "/.ok";
-
-/// Fills the directory that will be seen as [`OWN`].
+/// Fills the directory that will be seen as [`OWN_IN_SANDBOX`].
 pub fn install(dir: &Path) -> Result<()> {
     let own = own_executable()?;
     let mut bytes = fs::read(&own)?;
     if let Some(dynamic_loader) = loader::started_with(&own) {
         fs::copy(&dynamic_loader, dir.join("ld"))?;
         let place = section(&bytes, ".interp")?;
-        overwrite(&mut bytes[place], &format!("{OWN}/ld"))?;
+        overwrite(&mut bytes[place], &format!("{OWN_IN_SANDBOX}/ld"))?;
         let names = section(&bytes, ".dynstr")?;
         let variables = Vec::from_iter(std::env::vars_os());
         let libraries = loader::libraries(&own, &variables).into_iter();
@@ -35,7 +33,7 @@ pub fn install(dir: &Path) -> Result<()> {
             let name = library.file_name().unwrap_or_default().as_bytes();
             let mut strings = bytes[names.clone()].split_inclusive_mut(|byte| *byte == 0);
             if let Some(place) = strings.find(|string| string.strip_suffix(b"\0") == Some(name)) {
-                overwrite(place, &format!("{OWN}/{number}"))?;
+                overwrite(place, &format!("{OWN_IN_SANDBOX}/{number}"))?;
                 fs::copy(&library, dir.join(number.to_string()))?;
             }
         }

@@ -11,11 +11,11 @@ use oneknob_format::cohort::{Cohort, PACKED_TOOLS, packed_path};
 use oneknob_format::error::damaged;
 use oneknob_format::records::{PackedEntry, PackedTools};
 
-use super::portable::OWN;
+use crate::exec::outside::places::OWN_IN_SANDBOX;
 use crate::sys::signals;
 
 /// What the sandbox mounts, and so nothing of a pack's may be.
-pub const MOUNTED: [&str; 4] = [OWN, "/dev", "/proc", "/sys"];
+pub const MOUNTED: [&str; 4] = [OWN_IN_SANDBOX, "/dev", "/proc", "/sys"];
 
 /// The files may repeat each other's bytes, but not without end.
 const MOST_GROWTH: u64 = 20;

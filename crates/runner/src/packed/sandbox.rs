@@ -13,8 +13,8 @@ use oneknob_format::cohort::{Cohort, MANIFEST, PLAN, RUN, tree};
 use oneknob_format::error::{Code, Error, error, refuse};
 use oneknob_format::records::PackedTools;
 
-use super::portable::{self, OWN};
-use super::{drivers, root};
+use super::{drivers, portable, root};
+use crate::exec::outside::places::OWN_IN_SANDBOX;
 use crate::sys::lock::{self, Machine, Purpose};
 use crate::sys::relay::relay;
 use crate::sys::{host, signals};
@@ -117,7 +117,7 @@ pub fn run_among(
     let mut command = Command::new(find_bwrap());
     let mut mount = |how: &str, from: &Path, to: &str| _ = command.arg(how).arg(from).arg(to);
     mount("--bind", &root, "/");
-    mount("--ro-bind", &own, OWN);
+    mount("--ro-bind", &own, OWN_IN_SANDBOX);
     mount("--ro-bind", parent.root(), PARENT);
     mount("--ro-bind-try", Path::new("/sys"), "/sys");
     command.args(["--proc", "/proc", "--dev", "/dev"]);
@@ -145,7 +145,7 @@ pub fn run_among(
     command
         .args(ISOLATION)
         .arg("--")
-        .arg(format!("{OWN}/oneknob"))
+        .arg(format!("{OWN_IN_SANDBOX}/oneknob"))
         .args(arguments)
         .arg(&tools.cohort);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());

@@ -267,7 +267,8 @@ impl Run<'_> {
             executor.verify(&mut self.journal, &cases)?;
         }
         if !self.has_failed() {
-            replaced_tools::unused(study).into_iter().try_for_each(|error| study.fail(error))?;
+            let unused = replaced_tools::unused(&study.plan, &study.info, &study.ledger);
+            unused.into_iter().try_for_each(|error| study.fail(error))?;
         }
         // A write into a frozen file is often the very reason why something else failed.
         if !self.is_void() {

@@ -82,7 +82,7 @@ impl OutsideLog {
         let recorded =
             humantime::parse_rfc3339(&info.started).ok().map(|it| it + Duration::from_secs(1));
         let now = SystemTime::now();
-        let packed = info.among_packed_tools.then(|| crate::packed::OWN.into());
+        let packed = info.among_packed_tools.then(|| places::OWN_IN_SANDBOX.into());
         OutsideLog {
             own: [cohort.to_owned()].into_iter().chain(own_executable()).chain(packed).collect(),
             checkout: super::git_fence::checkout_around(cohort),

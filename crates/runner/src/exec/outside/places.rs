@@ -7,6 +7,10 @@ use std::path::{Path, PathBuf};
 /// The start of the name of a directory of oneknob's stand-ins for linkers.
 pub const STAND_INS: &str = "oneknob-stand-ins";
 
+/// Where a sandbox has oneknob's copy of itself.
+/// It is short, since each path must fit where a name like `libc.so.6` stood.
+pub const OWN_IN_SANDBOX: &str = "/.ok";
+
 /// What describes the machine and its users, and changes by itself.
 const OF_MACHINE: [&str; 5] =
     ["/run/systemd", "/etc/group", "/etc/hosts", "/etc/passwd", "/etc/resolv.conf"];
