@@ -58,7 +58,17 @@ def with_numpy(bench: Bench) -> Path:
 def of_vs(bench: Bench) -> Path:
     demo, out = bench.fresh(), bench.fresh()
     bench.run(HERE.parent / "experiments/quickstart/history.sh", demo)
-    flags = ["v1", "--quiet", "--out", out, "--build", "make", "--", "./squeeze", "c", "prose.txt"]
+    flags = [
+        "v1",
+        "--quiet",
+        f"--out={out}",
+        "--build",
+        "make",
+        "--",
+        "./squeeze",
+        "c",
+        "prose.txt",
+    ]
     bench.run("env", "-C", demo, f"ONEKNOB_CACHE={bench.fresh()}", bench.oneknob, "vs", *flags)
     return out
 
