@@ -104,7 +104,8 @@ fn rebuild(sealed: &Sealed, text: Vec<u8>) -> Result<Outside> {
             NewCohort { parent, ..new_cohort(loaded, sealed.run.keep_going) },
             Some(dir.path()),
         )?;
-        let ending = run::drive(open, Settings { until: Until::Verify, ..settings(false, true)? })?;
+        let ending =
+            run::drive(open, Settings { until: Until::Verify, ..settings(false, false)? })?;
         if ending.code != Code::Done && sealed.results.failures.is_empty() {
             fail!("the cohort does not rerun on this machine"; help: "mend that, or leave out --with-tools");
         }

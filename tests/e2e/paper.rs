@@ -124,6 +124,11 @@ fn the_latex_compiles_and_the_svg_parses_whatever_the_names() {
         "paper.tex",
         r"\documentclass{article}\begin{document}\tiny\input{table}\end{document}",
     );
+    space.write(
+        "large.tex",
+        r"\documentclass{article}\usepackage{graphicx}\begin{document}\Huge\input{table}\end{document}",
+    );
+    assert!(!space.sh("pdflatex -halt-on-error large").contains(r"Overfull \hbox"));
     let set = space
         .sh("pdflatex -halt-on-error paper > log || cat log >&2; pdftotext -layout paper.pdf -");
     assert!(set.contains("b%&#$") && set.contains("[U+65E5]") && set.contains("−50.0%"), "{set}");

@@ -56,6 +56,16 @@ fn each_outcome_has_its_exit_code() {
 }
 
 #[test]
+fn an_exact_count_that_is_zero_in_one_cohort_is_judged_by_its_difference() {
+    let space = Space::new();
+    space.write("cost", "0");
+    let counted = SCRIPTED.replace(" ns\"", " allocs\"");
+    space.run(&format!("metrics.time.exact = true\n{counted}{TWO_ARMS}")).exits(0);
+    rerun(&space, "500", "again", &["--expect-same"]).exits(1);
+    assert_eq!(space.json("again/results.json")["replication"][0]["outcome"], "smaller");
+}
+
+#[test]
 fn go_benchmarks_are_paired_on_another_number_of_cpus() {
     let space = Space::new();
     space.write("cpus", "-8");

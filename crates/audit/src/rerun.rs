@@ -88,8 +88,9 @@ fn outcome(before: &Comparison, after: &Comparison, margin: f64) -> Option<Agree
         let [low, high] = row.change_interval()?;
         Some([low, row.change()?, high].map(libm::log))
     };
-    let difference = |row: &Comparison| {
-        row.difference_interval.map(|[low, high]| [low, low.midpoint(high), high])
+    let difference = |row: &Comparison| match row.difference_interval {
+        Some([low, high]) => Some([low, low.midpoint(high), high]),
+        None => row.difference.filter(|_| row.exact).map(|exact| [exact; 3]),
     };
     let (old, new, slack) = match ratio(before).zip(ratio(after)) {
         Some((old, new)) => (old, new, libm::log1p(margin)),

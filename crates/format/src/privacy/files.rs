@@ -42,7 +42,8 @@ pub fn is_text_with_secret(path: &Path) -> bool {
     short_text(path).is_some_and(|text| has_secret(&text))
 }
 
-fn short_text(path: &Path) -> Option<String> {
+/// `None` for anything but a short file of text.
+pub fn short_text(path: &Path) -> Option<String> {
     path.metadata().ok().filter(|found| found.is_file() && found.len() <= LONGEST)?;
     let mut bytes = Vec::new();
     File::open(path).ok()?.take(LONGEST).read_to_end(&mut bytes).ok()?;

@@ -7,6 +7,9 @@ use oneknob_format::text::plain;
 
 use crate::table::{Row, Table};
 
+/// Sets the table in box 0. One that is too wide shrinks, if the document has loaded `graphicx`.
+const FITTED: &str = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\noindent\usebox0";
+
 pub fn write(cautions: &[&str], tables: &[&Table], out: &mut dyn Write) -> Result<()> {
     for caution in cautions {
         writeln!(out, "\\textbf{{{}}}\\par", escape(caution))?;
@@ -17,7 +20,7 @@ pub fn write(cautions: &[&str], tables: &[&Table], out: &mut dyn Write) -> Resul
             if table.about.is_empty() { String::new() } else { format!(": {}", table.about) };
         writeln!(
             out,
-            "{}\\begin{{tabular}}{{l{}l}}",
+            "{}\\sbox0{{\\begin{{tabular}}{{l{}l}}",
             if index > 0 { "\n\\medskip\n" } else { "" },
             "r".repeat(figures)
         )?;
@@ -33,7 +36,7 @@ pub fn write(cautions: &[&str], tables: &[&Table], out: &mut dyn Write) -> Resul
             }
             rows.iter().try_for_each(|row| writeln!(out, "{} \\\\", cells(row)))?;
         }
-        writeln!(out, "\\hline\n\\end{{tabular}}")?;
+        writeln!(out, "\\hline\n\\end{{tabular}}}}%\n{FITTED}")?;
     }
     Ok(())
 }

@@ -64,7 +64,7 @@ fn direction(row: &Comparison) -> f64 {
 }
 
 /// The interval of how far the change has moved, and the margin on the same scale. The scale is that
-/// of the ratios' logarithms, or where neither has a ratio that of the differences.
+/// of the ratios' logarithms, or where one has no ratio that of the differences.
 fn moved(earlier: &Comparison, later: &Comparison, margin: f64) -> Option<([f64; 2], f64)> {
     let of_ratio = |row: &Comparison| {
         let interval = row.change_interval()?.map(libm::log);
@@ -74,7 +74,8 @@ fn moved(earlier: &Comparison, later: &Comparison, margin: f64) -> Option<([f64;
         return Some((shift(earlier, later), libm::log1p(margin)));
     }
     let of_differences = |row: &Comparison| {
-        let interval = row.difference_interval.filter(|_| row.unit == earlier.unit)?;
+        let exact = row.difference.filter(|_| row.exact).map(|difference| [difference; 2]);
+        let interval = row.difference_interval.or(exact).filter(|_| row.unit == earlier.unit)?;
         Some(Estimate { centre: interval[0].midpoint(interval[1]), interval })
     };
     let (earlier, later) = of_differences(earlier).zip(of_differences(later))?;

@@ -15,13 +15,12 @@ pub use kinds::{Installations, copy_owners, describe};
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use oneknob_format::parallel;
-use oneknob_format::privacy::files::{is_named_like_credential, looks_like_credential};
+use oneknob_format::privacy::files::{is_named_like_credential, looks_like_credential, short_text};
 use oneknob_format::privacy::scan::Scanner;
 use oneknob_format::privacy::{self, secrets};
 use oneknob_format::records::{Command, Digest, Outside, OutsideFile, RunInfo};
@@ -281,12 +280,8 @@ fn count_modules_as_read(asked: &mut HashMap<&Path, Access>) {
 
 /// A command that has read such a file may print its values, or build them into a program.
 pub fn learn_secrets_in(private: &Path) {
-    const LONGEST: u64 = 32 << 10;
-    let mut text = String::new();
-    if looks_like_credential(Path::new("/"), &private.to_string_lossy())
-        && File::open(private).and_then(|file| file.take(LONGEST).read_to_string(&mut text)).is_ok()
-    {
-        secrets::learn_credentials(&text);
+    if looks_like_credential(Path::new("/"), &private.to_string_lossy()) {
+        secrets::learn_credentials(&short_text(private).unwrap_or_default());
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Child {
     pub pid: i32,
     pub started: Instant,
     pub counters: Vec<Counter>,
-    /// OpenCohort so that the cost of the last close falls outside the timed interval.
+    /// Kept open, so that the cost of the last close falls outside the timed interval.
     pub streams: [OwnedFd; 3],
 }
 

@@ -1,6 +1,7 @@
 //! The system calls that are watched, and what each adds to the trace.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -143,7 +144,9 @@ impl Log {
 }
 
 fn strings(thread: u32, list: &str) -> io::Result<Vec<String>> {
-    let bytes = fs::read(format!("/proc/{thread}/{list}"))?;
+    // These files claim to be empty, so `fs::read` would feel its way in many small reads.
+    let mut bytes = Vec::with_capacity(8 << 10);
+    fs::File::open(format!("/proc/{thread}/{list}"))?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).split('\0').map(str::to_owned).collect())
 }
 
