@@ -60,7 +60,11 @@ fn an_exact_count_that_is_zero_in_one_cohort_is_judged_by_its_difference() {
     let space = Space::new();
     space.write("cost", "0");
     let counted = SCRIPTED.replace(" ns\"", " allocs\"");
-    space.run(&format!("metrics.time.exact = true\n{counted}{TWO_ARMS}")).exits(0);
+    space
+        .run(&format!(
+            "metrics.time.exact = true\nmetrics.time.unit = 'allocs'\n{counted}{TWO_ARMS}"
+        ))
+        .exits(0);
     rerun(&space, "500", "again", &["--expect-same"]).exits(1);
     assert_eq!(space.json("again/results.json")["replication"][0]["outcome"], "smaller");
 }
