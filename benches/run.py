@@ -13,6 +13,7 @@ import building
 import layouts
 import overhead
 import python
+import reach
 import reruns
 import scale
 import throughput
@@ -30,6 +31,8 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "layouts-rust": (layouts.in_rust, ["cargo"]),
     "layouts-go": (layouts.in_go, ["go"]),
     "vs-gate": (vs.gates, ["cargo", "git"]),
+    "mutations": (reach.mutations, ["cargo", "cc", "nm", "valgrind"]),
+    "untouched": (reach.savings, ["cargo", "git"]),
     "disk": (vs.cohort_size, ["cargo", "git", "du"]),
     "explain": (explain.planted_and_identical, ["cc", "perf"]),
     "packed": (reruns.bare_machines, ["bwrap", "cargo", "clang", "gcc", "go", "make", "python3"]),

@@ -63,8 +63,8 @@ def library(slower: int | None = None, filler: int = 1) -> str:
 
 
 class Crate:
-    def __init__(self, bench: Bench) -> None:
-        self.bench, self.dir = bench, bench.dir / "kernels"
+    def __init__(self, bench: Bench, name: str = "kernels", text: str = "") -> None:
+        self.bench, self.dir = bench, bench.dir / name
         self.env = {**os.environ, "ONEKNOB_CACHE": str(bench.dir / "cache")}
         self.env.pop("CARGO_TARGET_DIR", None)
         if self.dir.exists():
@@ -73,11 +73,11 @@ class Crate:
             ".gitignore": "target/\n",
             "Cargo.toml": MANIFEST,
             "benches/kernels.rs": BENCHMARKS,
-            "src/lib.rs": library(),
+            "src/lib.rs": text or library(),
         }
-        for name, text in files.items():
-            (self.dir / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.dir / name).write_text(text)
+        for path, contents in files.items():
+            (self.dir / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.dir / path).write_text(contents)
         self.run("cargo", "generate-lockfile")
         self.run("git", "init", "-b", "main")
         self.run("git", "add", ".")
@@ -109,7 +109,7 @@ def gates(bench: Bench) -> Iterator[Row]:
         for text in texts:
             crate.edit(text)
             out = bench.fresh()
-            with crate.vs(out, "--fail-beyond", "5%") as run:
+            with crate.vs(out, "--all", "--fail-beyond", "5%") as run:
                 assert run.stderr
                 lines = [(time.perf_counter(), line) for line in run.stderr]
             if run.returncode not in (0, 1, 5):

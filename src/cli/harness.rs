@@ -7,10 +7,13 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use oneknob_format::error::Code;
 use oneknob_format::error::fail;
+use oneknob_format::records::Format;
 use oneknob_format::text::shell_word;
-use oneknob_harness::drive::{Build, Request, TIME, open_benchmarks};
+use oneknob_harness::drive::{BRIEF, Build, Request, TIME, listed_in};
 use oneknob_harness::{Harness, harnesses, recorded_start};
 use oneknob_runner::measure::PURPOSE;
+use oneknob_runner::reach::{self, Measured, Trees};
+use oneknob_study::manifest::Scalar;
 use regex::Regex;
 
 use crate::project::duration;
@@ -63,6 +66,9 @@ enum Command {
         #[arg(last = true)]
         args: Vec<String>,
     },
+    /// The task that `replay.skip` plans for each arm
+    #[command(hide = true)]
+    Reach(Reach),
     /// cargo's runner during a build
     #[command(hide = true)]
     Record {
@@ -70,6 +76,48 @@ enum Command {
         #[arg(allow_hyphen_values = true)]
         _args: Vec<String>,
     },
+}
+
+#[derive(clap::Args)]
+struct Reach {
+    /// The directory of a task that the arm needs
+    #[arg(long)]
+    tree: Vec<PathBuf>,
+    /// That of a layout of one of those
+    #[arg(long)]
+    layout: Vec<PathBuf>,
+    #[arg(long, value_parser = Format::parse, default_value = "lines")]
+    format: Format,
+    /// Trace each benchmark by itself
+    #[arg(long)]
+    each: bool,
+    #[arg(long)]
+    benchmark: Vec<String>,
+    #[arg(long)]
+    exit_code: Vec<i32>,
+    #[arg(long, value_parser = duration)]
+    timeout: Option<Duration>,
+    /// The measured command, if the arm is a base
+    #[arg(last = true)]
+    words: Vec<String>,
+}
+
+impl Reach {
+    fn survey(self) -> Result<()> {
+        let Reach { tree, layout, format, each, benchmark, exit_code, timeout, words } = self;
+        let measured = Measured {
+            words,
+            format,
+            runs_each_alone: each,
+            benchmarks: benchmark,
+            exit_codes: exit_code,
+            timeout,
+        };
+        reach::survey(
+            &Trees::new(&tree, &layout)?,
+            Some(&measured).filter(|it| !it.words.is_empty()),
+        )
+    }
 }
 
 fn harness_names() -> impl TypedValueParser<Value = &'static dyn Harness> {
@@ -90,9 +138,20 @@ pub fn run(args: Args) -> Result<Code> {
         }
         Command::Run { harness, time, filter, exclude, only, quick: _, args } => {
             let only = only.or_else(|| std::env::var("ONEKNOB_ONLY").ok());
-            let open = only.map_or_else(open_benchmarks, |name| Ok(vec![name]))?;
+            let open = only.map_or_else(|| listed_in("ONEKNOB_OPEN"), |name| Ok(vec![name]))?;
+            let skipped = listed_in("ONEKNOB_SKIPPED")?.into_iter().collect();
+            let is_traced = std::env::var(PURPOSE).is_ok_and(|purpose| purpose.ends_with("trace"));
             let (time, filter, args) = (time_for(time), filter.as_deref(), &args[..]);
-            let request = Request { time, filter, exclude, open, args, ..Request::default() };
+            let request = Request {
+                time,
+                filter,
+                exclude,
+                open,
+                skipped,
+                is_traced,
+                args,
+                ..Request::default()
+            };
             harness.run(&request)?;
             if let Some(filter) =
                 filter.filter(|_| request.open.is_empty() && !request.has_match.get())
@@ -103,6 +162,7 @@ pub fn run(args: Args) -> Result<Code> {
                 );
             }
         }
+        Command::Reach(reach) => reach.survey()?,
         Command::Record { program, .. } => super::print(recorded_start(program)?)?,
     }
     Ok(Code::Done)
@@ -112,7 +172,8 @@ pub fn run(args: Args) -> Result<Code> {
 /// profiler must last long enough to be sampled.
 fn time_for(asked: Duration) -> Duration {
     match std::env::var(PURPOSE).as_deref() {
-        Ok("check") => asked.min(Duration::from_millis(1)),
+        Ok("check") => asked.min(BRIEF),
+        Ok("long trace") => asked * 4,
         Ok("profile") => asked.max(Duration::from_millis(400)),
         _ => asked,
     }

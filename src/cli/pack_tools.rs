@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use oneknob_format::cohort::{Cohort, MANIFEST, PLAN, tree};
 use oneknob_format::error::{Code, error, fail, refuse};
 use oneknob_format::privacy::{secrets, unmask};
-use oneknob_format::records::{Outside, OutsideFile};
+use oneknob_format::records::{Outside, OutsideFile, SELF};
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{plain, some_of};
 use oneknob_runner::capture::reuse::EarlierCohort;
@@ -67,7 +67,7 @@ fn demand_unchanged(sealed: &Sealed, recorded: Option<&Outside>) -> Result<()> {
             .plan
             .tools
             .iter()
-            .any(|(name, it)| it.path == "SELF" && tool.name.as_ref() == Some(name));
+            .any(|(name, it)| it.path == SELF && tool.name.as_ref() == Some(name));
         changed.extend(
             (found != Some(tool.sha256) && !is_oneknob)
                 .then_some(Change { file, is_missing: found.is_none() }),
@@ -97,8 +97,13 @@ fn rebuild(sealed: &Sealed, text: Vec<u8>) -> Result<Outside> {
     )?;
     let parent = EarlierCohort::open(root)?;
     let loaded = Loaded { plan: parent.plan.clone(), text, dir: unmask(&sealed.run.origin).into() };
-    let parent =
-        Some(Parentage { parent, deviations: Vec::new(), expect_same: false, sandbox_place: None });
+    let parent = Some(Parentage {
+        parent,
+        deviations: Vec::new(),
+        expect_same: false,
+        other_variables: false,
+        sandbox_place: None,
+    });
     let watched = (|| -> Result<Outside> {
         let (open, _) = run::create(
             NewCohort { parent, ..new_cohort(loaded, sealed.run.keep_going) },

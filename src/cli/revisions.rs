@@ -27,7 +27,7 @@ pub struct Args {
     /// Time what this manifest measures, in place of the project's benchmarks. Its arms are replaced
     #[arg(long, value_name = "FILE")]
     #[arg(conflicts_with_all = ["filter", "build", "format", "arg", "pass_env", "time", "command"])]
-    manifest: Option<PathBuf>,
+    pub manifest: Option<PathBuf>,
     /// The manifest's knob that holds the revision [default: the one in a git source]
     #[arg(long, value_name = "NAME", requires = "manifest")]
     knob: Option<String>,

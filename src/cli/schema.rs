@@ -41,6 +41,8 @@ pub enum Name {
     Omitted,
     /// bisect.json, at the top of a search
     Bisect,
+    /// reach.json, the evidence for the verdict `untouched`
+    Reach,
     /// The file that a native `call` names
     Call,
 }
@@ -62,6 +64,7 @@ impl Name {
             Name::PackedTools => include_str!("../../schemas/packed-tools.json"),
             Name::Omitted => include_str!("../../schemas/omitted.json"),
             Name::Bisect => include_str!("../../schemas/bisect.json"),
+            Name::Reach => include_str!("../../schemas/reach.json"),
             Name::Call => include_str!("../../schemas/call.json"),
         }
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use oneknob_format::error::{Code, refuse};
-use oneknob_format::records::{Presence, SCRATCH, Value};
+use oneknob_format::records::{Presence, SCRATCH, Skip, Value};
 use oneknob_format::sealed::Sealed;
 use oneknob_report as report;
 use oneknob_report::Format;
@@ -37,6 +37,9 @@ pub struct Args {
     rev: Option<String>,
     #[command(flatten)]
     flags: Flags,
+    /// Time every benchmark, even those that the change cannot reach
+    #[arg(long)]
+    all: bool,
     /// Time the commit HEAD, and no edit or untracked file, as a job in CI should
     #[arg(long)]
     committed: bool,
@@ -76,6 +79,9 @@ pub fn run(args: Args) -> Result<Code> {
     }
     let project = Project::find(checkout, args.flags)?;
     let mut manifest = self::manifest(&project, &base)?;
+    if !args.all && !measures_noise(&project, &base) {
+        manifest.replay.skip = Skip::Untouched;
+    }
     let writes_in_tree = args.set.iter().any(|it| it.starts_with("steps.build.scratch"));
     if writes_in_tree && !manifest.verify.is_empty() {
         manifest.verify.push(Rule::warning_for(SCRATCH));
@@ -114,6 +120,10 @@ pub fn manifest(project: &Project, base: &Base) -> Result<Manifest> {
     let sides = sides.map(|(name, rev)| Side { name: name.into(), rev: rev.into() });
     let question = Some(format!("Is {} faster than {}?", head_words(project), base.words));
     Ok(Manifest { question, ..project.manifest("vs", &sides)? })
+}
+
+fn measures_noise(project: &Project, base: &Base) -> bool {
+    project.checkout.is_at(&base.commit) && !project.checkout.has_untracked
 }
 
 fn head_words(project: &Project) -> &'static str {
@@ -156,7 +166,7 @@ fn announce(project: &Project, base: &Base) -> Result<()> {
     let subject = project.checkout.repository.subject(&base.commit)?;
     let head = head_words(project);
     say(&format!("Comparing {head} with {}: {:.10} {subject}", base.words, base.commit));
-    if project.checkout.is_at(&base.commit) && !project.checkout.has_untracked {
+    if measures_noise(project, base) {
         say(
             "No file differs from it, so this measures noise. `oneknob vs HEAD~` times the last commit",
         );

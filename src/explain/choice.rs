@@ -126,7 +126,7 @@ pub fn choose<'a>(parent: &'a Sealed, flags: &Flags) -> Result<(&'a Comparison, 
 
 fn comparison<'a>(parent: &'a Sealed, flags: &Flags) -> Result<&'a Comparison> {
     type Field = fn(&Comparison) -> Option<&str>;
-    let timed = parent.results.comparisons.iter().filter(|row| row.verdict != Verdict::Failed);
+    let timed = parent.results.comparisons.iter().filter(|row| row.rounds > 0);
     let mut rows = Vec::from_iter(timed);
     let filters: [(&str, &Option<String>, Field); 4] = [
         ("case", &flags.case, |row| Some(&row.case)),

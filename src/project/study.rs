@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use oneknob_format::privacy::mask;
-use oneknob_format::records::{Format, Keep, Kind, PRINTED, Stop, Undecided};
+use oneknob_format::records::{Format, Keep, Kind, PRINTED, SELF, Stop, Undecided};
 use oneknob_format::text::count;
 use oneknob_harness::drive::TIME;
 use oneknob_harness::harnesses::parser;
 use oneknob_harness::project::Suite;
 use oneknob_harness::readings::Stdout;
 use oneknob_harness::{Harness, Toolchain};
-use oneknob_runner::exec::command::SELF;
 use oneknob_runner::source::WORKTREE;
 use oneknob_study::manifest::{
     Analysis, Arm, Fraction, Manifest, Measure, Put, Replay, Rule, Run, Source, Tool, at, escaped,

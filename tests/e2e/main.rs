@@ -69,6 +69,8 @@ mod sources_git;
 mod sources_http;
 mod steps;
 mod support;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod untouched;
 mod verdicts;
 mod visits;
 mod vs;

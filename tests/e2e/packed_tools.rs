@@ -119,7 +119,7 @@ fn its_commands_reach_no_file_variable_or_port_of_the_users() {
 #[test]
 #[ignore = "needs bubblewrap"]
 fn no_secret_and_no_file_that_was_only_asked_about_is_packed() {
-    let script = "cat @ROOT@/id_rsa @ROOT@/notes > /dev/null || true; test -f @ROOT@/diary; echo $LEVEL > level";
+    let script = "cat @ROOT@/id_rsa @ROOT@/notes > /dev/null || true; stat -c %s @ROOT@/diary > size; echo $LEVEL > level";
     let space = shell("pass_env = ['API_TOKEN', 'LEVEL']", script);
     for (name, text) in
         [("id_rsa", "madeup-key"), ("notes", "it is madeup0123456789"), ("diary", "madeup-day")]
@@ -133,19 +133,22 @@ fn no_secret_and_no_file_that_was_only_asked_about_is_packed() {
     space.oneknob(&["unpack", "pack", "--out", "copy"]).exits(0);
     assert_eq!(space.sh("grep -rl madeup copy || true"), "");
     rerun(&space, "again", &[]).exits(0);
-    assert_eq!(space.sh("cat again/steps/build/*/level"), "3\n");
+    assert_eq!(space.sh("cat again/steps/build/*/level again/steps/build/*/size"), "3\n10\n");
 }
 
 #[test]
 fn what_is_private_stays_out_of_a_pack_by_whatever_way_it_was_reached() {
-    let script = "cd @ROOT@; cat me/.netrc me/.aws/a me/.toolrc env/site-packages/a/.env read.py ci.conf rows \
-                  > /dev/null; du -s me > /dev/null; ls -l . > /dev/null";
+    let script = "cd @ROOT@; cat me/.netrc me/.aws/a me/.toolrc me/.tool/settings env/site-packages/a/.env read.py ci.conf rows \
+                  > /dev/null; git -C @ROOT@/other log > /dev/null; du -s me > /dev/null; ls -l . > /dev/null";
     let space = shell("", script);
     for (name, text) in [
         ("dotfiles/one", "machine a login b password madeup"),
         ("dotfiles/keys/a", "madeup"),
         ("me/.toolrc", "madeup"),
         ("me/.history", "madeup"),
+        ("me/.tool/settings", "madeup"),
+        ("me/.gitconfig", "[include]\npath = ../included"),
+        ("included", "[mail]\nword = madeup"),
         ("me/.config/notes.txt", "madeup"),
         ("env/site-packages/a/.env", "A=madeup"),
         ("listed.py", "print('madeup')"),
@@ -156,6 +159,7 @@ fn what_is_private_stays_out_of_a_pack_by_whatever_way_it_was_reached() {
         space.write(name, text);
     }
     space.sh("ln -s ../dotfiles/one me/.netrc; ln -s ../dotfiles/keys me/.aws");
+    space.sh("git init -q other; git -C other -c user.name=madeup -c user.email=a@b commit -q --allow-empty -m madeup");
     for args in [["run", "study.toml", "--out=out"], ["pack", "out", "--with-tools"]] {
         let out = (args[0] == "pack").then_some("--out=pack");
         Ran::of(space.command(&args).args(out).env("HOME", space.path("me"))).exits(0);

@@ -56,6 +56,19 @@ fn each_outcome_has_its_exit_code() {
 }
 
 #[test]
+fn a_rerun_with_other_variables_says_so() {
+    let space = first("500", "pass_env = ['LEVEL']");
+    rerun(&space, "1000", "alike", &[]).exits(0).never_says("LEVEL");
+    let mut other = space.command(&["rerun", "out", "--out", "other"]);
+    let ran = Ran::of(other.env("LEVEL", "3")).exits(0).says("not all of the variables LEVEL");
+    assert!(
+        ran.stdout.contains("Not replicated") && ran.stdout.contains("(LEVEL)"),
+        "{}",
+        ran.stdout
+    );
+}
+
+#[test]
 fn an_exact_count_that_is_zero_in_one_cohort_is_judged_by_its_difference() {
     let space = Space::new();
     space.write("cost", "0");

@@ -221,9 +221,9 @@ fn a_generated_makefile_is_not_lent_and_a_written_one_is() {
     let app = App::new(&[("Makefile", makefile), (".gitignore", "config.mk"), ("configure", "")]);
     app.write("config.mk", "COST = 700\n");
     app.write("README", "edited");
-    shell(&app, &["--build", "make"], "cat built").exits(0).says("700 ns");
+    shell(&app, &["--all", "--build", "make"], "cat built").exits(0).says("700 ns");
     app.write("configure", "echo COST = 700 >config.mk");
-    shell(&app, &["--build", "make"], "cat built").exits(0).says("100 ns").says("generated");
+    shell(&app, &["--all", "--build", "make"], "cat built").exits(0).says("100 ns").says("generated");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use oneknob_format::cohort::VISITS;
 use oneknob_format::records::{
     AS_BUILT_ROUNDS, Abandon, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset,
-    Outputs, Record, Setup, Stage, Stop, Subject, Visit, VisitStatus,
+    Outputs, Reached, Record, Setup, Stage, Stop, Subject, Visit, VisitStatus,
 };
 
 use super::arithmetic::spread;
@@ -15,7 +15,7 @@ use super::evidence::Evidence;
 use super::findings::{Checked, Findings, demand, wrong};
 use super::rules::{self, Trial};
 use super::schedule::{check_series, rounds_per_block};
-use super::{counters, native, python, samples};
+use super::{counters, native, python, reach, samples};
 
 /// The drills need the timed visits of so many rounds.
 const OPENING_ROUNDS: usize = 2;
@@ -50,6 +50,7 @@ pub struct CaseVisits<'a> {
     /// For rules that look at the baseline's visit of the same round, which may come last.
     round: Option<Box<Round>>,
     opening: Option<Opening>,
+    pub reached: Option<Box<Reached>>,
 }
 
 #[derive(Default)]
@@ -98,6 +99,7 @@ impl<'a> CaseVisits<'a> {
             host: HostUse::default(),
             round: waits.then(Box::default),
             opening: None,
+            reached: None,
         }
     }
 
@@ -139,12 +141,20 @@ impl<'a> CaseVisits<'a> {
     }
 
     pub fn check_series(&self) -> Checked {
-        let check = || check_series(&self.evidence.plan, self.schedule, self.verified_in(None));
+        let check = || {
+            check_series(
+                &self.evidence.plan,
+                self.schedule,
+                self.verified_in(None),
+                self.reached.as_deref(),
+            )
+        };
         self.series.clone().unwrap_or_else(check)
     }
 
     pub fn is_verified(&self) -> bool {
-        self.verified.len() == self.arms() * self.replicas()
+        let is_skipped = self.schedule.is_skipped(&self.evidence.plan);
+        self.verified.len() == self.arms() * if is_skipped { 1 } else { self.replicas() }
             && self.verified.iter().all(|visit| visit.status == VisitStatus::Ok)
     }
 
@@ -192,6 +202,11 @@ impl<'a> CaseVisits<'a> {
             Record::Visit(visit) => self.visit(line, *visit, contents, findings),
             Record::Event(event) => match event.event {
                 Event::Host(used) => self.host.add(&used),
+                Event::Reached(reached) => {
+                    findings.note(self.take_reached(reached, contents), || {
+                        format!("{VISITS}, line {line}")
+                    });
+                }
                 Event::Abandon(abandon) => {
                     self.settle(contents, findings);
                     findings.note(self.abandon(&abandon), || format!("{VISITS}, line {line}"));
@@ -207,6 +222,12 @@ impl<'a> CaseVisits<'a> {
             }
             opening.closed |= enough;
         }
+    }
+
+    fn take_reached(&mut self, reached: Box<Reached>, contents: &Contents) -> Checked {
+        demand!(self.reached.is_none() && self.verified.is_empty(), "it comes too late");
+        let reached = self.reached.insert(reached);
+        reach::check(self.evidence, &reach::read(self.evidence, self.case, contents)?, reached)
     }
 
     fn visit(&mut self, line: usize, visit: Visit, contents: &Contents, findings: &mut Findings) {
@@ -417,7 +438,7 @@ impl<'a> CaseVisits<'a> {
         let first_of_replica =
             visit.replica.map_or(0, |it| it as usize - 1) * rounds_per_block(&plan.replay.order);
         for (series, values) in self.schedule.series.iter().zip(all.chunks_mut(arms)) {
-            if !series.is_of(&visit.arm) {
+            if !series.is_of(&visit.arm) || series.skipped {
                 continue;
             }
             let (benchmark, metric) = (series.benchmark.as_deref(), &series.metric);

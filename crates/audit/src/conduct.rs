@@ -42,7 +42,7 @@ pub struct Timed {
 
 /// Whether a series is searched for patterns.
 pub fn is_noisy(series: &Series) -> bool {
-    series.compared && !series.exact
+    series.compared && !series.exact && !series.skipped
 }
 
 impl Conduct {

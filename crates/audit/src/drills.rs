@@ -5,7 +5,9 @@
 //! later record can make up for a wrong one, the first few rounds are enough.
 
 use oneknob_format::cohort::{OUTSIDE, PROVENANCE, RESULTS, VISITS};
-use oneknob_format::records::{Agreement, Drill, DrillOutcome, Kind, MetricOrigin, Record};
+use oneknob_format::records::{
+    Agreement, Drill, DrillOutcome, Kind, MetricOrigin, Record, Touch, Traced,
+};
 use oneknob_format::remarks;
 
 use super::case_visits::CaseVisits;
@@ -16,7 +18,7 @@ use super::forgery::{self, Damage, Forger};
 use super::manifest::{self, Forgeries};
 use super::raw::{Rereader, has_witness};
 use super::warnings::Expected;
-use super::{claim, misstate, outside, overall, rerun, samples};
+use super::{claim, misstate, outside, overall, reach, rerun, samples};
 
 /// What has passed the audit.
 pub struct Subjects<'a> {
@@ -81,6 +83,16 @@ const DRILLS: &[(&str, Plant, &str)] = &[
     ("padded size", Plant::Other(padded_size), "the size of an output that layouts change"),
     ("wrong file size", Plant::Journal(wrong_file_size), "the size of a step's file"),
     ("wrong outside file", Plant::Other(wrong_outside_file), "a file that was read outside"),
+    (
+        "changed function",
+        Plant::Other(changed_function),
+        "an untouched benchmark that entered a function",
+    ),
+    (
+        "changed file",
+        Plant::Other(changed_file),
+        "an untouched benchmark, and arms that differ in a file",
+    ),
     ("unmoved layout", Plant::Other(unmoved_layout), "a file that was relinked"),
     ("relabelled knob", Plant::Other(relabelled_knob), "a variant"),
     ("other manifest", Plant::Other(other_manifest), "a manifest"),
@@ -244,6 +256,44 @@ fn wrong_outside_file(subjects: &Subjects, _: &Contents) -> Option<(Fault, Findi
     let mut forged = subjects.evidence.outside.clone();
     forged.iter_mut().find_map(|file| file.sha256.as_mut())?.0[0] ^= 1;
     noted(Fault::Outside, outside::check(subjects.evidence, &forged), OUTSIDE.to_owned())
+}
+
+/// Alters the evidence for a benchmark that is untouched. `alter` gets its trace, its base and its variant.
+fn with_reach(
+    Subjects { evidence, courses, .. }: &Subjects,
+    contents: &Contents,
+    alter: fn(&mut Traced, &reach::Arm, &mut reach::Arm) -> Option<()>,
+) -> Option<(Fault, Findings)> {
+    courses.iter().find_map(|course| {
+        let reached = course.reached.as_ref()?;
+        let mut arms = reach::read(evidence, course.case, contents).ok()?;
+        let mut claims = reach::claims(evidence, reached).ok()?.into_iter();
+        let (benchmark, places, _) = claims.find(|(.., touch)| **touch == Touch::Untouched)?;
+        let [variant, base] = arms.get_disjoint_mut(places).ok()?;
+        let place = base.reach.traces.iter().position(|it| it.benchmark.as_deref() == benchmark)?;
+        let mut traced = base.reach.traces[place].clone();
+        alter(&mut traced, base, variant)?;
+        base.reach.traces[place] = traced;
+        noted(Fault::Reach, reach::check(evidence, &arms, reached), VISITS.to_owned())
+    })
+}
+
+/// Gives the variant another version of a function that the benchmark entered.
+fn changed_function(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Findings)> {
+    with_reach(subjects, contents, |traced, base, variant| {
+        let (path, place) = traced.entered.iter().find_map(|it| Some((it.0, *it.1.last()?)))?;
+        let symbol = base.reach.code.get(path)?.functions.keys().nth(place as usize)?;
+        variant.reach.code.get_mut(path)?.functions.get_mut(symbol)?.push('0');
+        Some(())
+    })
+}
+
+/// Has the benchmark read a file in which the arms differ.
+fn changed_file(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Findings)> {
+    with_reach(subjects, contents, |traced, base, variant| {
+        traced.read.insert(base.file_unlike(variant)?);
+        Some(())
+    })
 }
 
 fn unmoved_layout(subjects: &Subjects, contents: &Contents) -> Option<(Fault, Findings)> {

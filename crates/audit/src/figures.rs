@@ -182,6 +182,7 @@ fn check_comparison(stated: &Comparison, ours: &Comparison) -> Checked {
             row.exact,
             &row.arm,
             &row.against,
+            &row.touch,
         )
     }
     let Comparison { arm, against, benchmark, metric, verdict, .. } = ours;

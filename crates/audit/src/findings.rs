@@ -43,6 +43,7 @@ pub enum Fault {
     Overall,
     Replication,
     Outside,
+    Reach,
     Other,
 }
 

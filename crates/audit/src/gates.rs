@@ -41,6 +41,7 @@ pub fn state(analysis: &Analysis, row: &Comparison) -> Option<Gate> {
     }
     let clears = match (limit, row.loss_bound, row.excess) {
         (None, ..) if analysis.fail_if.is_empty() => return None,
+        _ if row.verdict == Verdict::Untouched => true,
         (None, Some(bound), _) if has_rare_gain && bound <= analysis.margin + 1e-12 => true,
         (None, ..) => row.verdict <= Verdict::Equivalent,
         (Some(limit), Some(bound), _) => bound <= limit + 1e-12,

@@ -34,6 +34,7 @@ mod outside;
 mod overall;
 mod python;
 mod raw;
+mod reach;
 mod recompute;
 mod relinked;
 mod rerun;

@@ -35,6 +35,9 @@ pub fn check(evidence: &Evidence, courses: &[CaseVisits], stated: &[Overall]) ->
         );
         let (estimate, interval, verdict) = match members[..] {
             _ if !results.failures.is_empty() => (None, None, Verdict::Failed),
+            _ if !members.iter().any(|(row, _)| row.verdict != Verdict::Untouched) => {
+                (None, None, Verdict::Untouched)
+            }
             [(only, _)] => (only.change(), only.change_interval(), only.verdict),
             _ => {
                 let estimate = mean(members, Comparison::change);

@@ -3,7 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use oneknob_format::records::{ArmRole, Comparison, Interaction, Pair, Square, Stop, Verdict};
+use oneknob_format::records::{
+    ArmRole, Comparison, Interaction, Pair, Square, Stop, Touch, Verdict,
+};
 
 use super::arithmetic::{Ranks, Walsh, spread};
 use super::case_visits::CaseVisits;
@@ -45,7 +47,8 @@ impl<'a> Recomputer<'a> {
         }
         let plan = &self.evidence.plan;
         let mut together: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (index, series) in course.schedule.series.iter().enumerate() {
+        for (index, series) in course.schedule.series.iter().enumerate().filter(|it| !it.1.skipped)
+        {
             let alone = series.benchmark.as_ref().filter(|_| plan.replay.stop == Stop::Each);
             together.entry(alone).or_default().push(index);
         }
@@ -80,8 +83,9 @@ impl<'a> Recomputer<'a> {
         !series.compared
             || awaited.all(|pair| {
                 let row = self.compare(view, pair);
-                gates::lets_stop(plan, &row)
-                    && (rules < 3 || gates::has_run_enough(plan, series, &row))
+                !series.is_timed_for(pair)
+                    || gates::lets_stop(plan, &row)
+                        && (rules < 3 || gates::has_run_enough(plan, series, &row))
             }) && squares_with(plan, series)
                 .all(|square| self.interact(view, square).verdict != Verdict::Inconclusive)
     }
@@ -89,7 +93,12 @@ impl<'a> Recomputer<'a> {
     pub fn compare(&mut self, view: SeriesView, pair: &Pair) -> Comparison {
         let Evidence { plan, results, .. } = self.evidence;
         let mut row = Comparison::failed(plan, &view.course.case.id, view.series(), pair);
-        let basis = view.look.map(|_| self.fill(&mut row, view));
+        let is_timed = view.series().is_timed_for(pair);
+        let basis = view.look.filter(|_| is_timed).map(|_| self.fill(&mut row, view));
+        if !is_timed && view.course.failures.is_empty() && !self.evidence.ledger.is_void() {
+            let is_untouched = view.series().touches.get(&pair.arm) == Some(&Touch::Untouched);
+            row.verdict = if is_untouched { Verdict::Untouched } else { Verdict::Inconclusive };
+        }
         if results.rules > 1 && pair.role == ArmRole::Variant {
             row.gate = gates::state(&plan.analysis, &row);
         }

@@ -83,6 +83,16 @@ fn outcome(before: &Comparison, after: &Comparison, margin: f64) -> Option<Agree
     if rises(before).zip(rises(after)).is_some_and(|(before, after)| before != after) {
         return Some(Agreement::Reversed);
     }
+    if [before.verdict, after.verdict].contains(&Verdict::Untouched) {
+        let is_level =
+            |row: &Comparison| matches!(row.verdict, Verdict::Untouched | Verdict::Equivalent);
+        let is_same = is_level(before) && is_level(after);
+        let (vanished, appeared) = (
+            rises(before).and(Some(Agreement::Vanished)),
+            rises(after).and(Some(Agreement::Appeared)),
+        );
+        return vanished.or(appeared).or(is_same.then_some(Agreement::Replicated));
+    }
     // Each as its lower end, its centre and its upper end.
     let ratio = |row: &Comparison| {
         let [low, high] = row.change_interval()?;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use oneknob_format::cohort::{PLAN, SCHEDULE};
 use oneknob_format::records::{
-    CaseSchedule, Described, Digest, Order, Pair, Plan, Series, Square, Stop, Visit, VisitStatus,
+    CaseSchedule, Described, Digest, Found, Order, Pair, Plan, Reached, Series, Square, Stop,
+    Visit, VisitStatus,
 };
 
 use super::arithmetic::agree;
@@ -36,7 +37,10 @@ pub fn check(Evidence { plan, schedule, .. }: &Evidence, findings: &mut Findings
             .series
             .iter()
             .filter(|series| series.compared && (!series.exact || plan.replay.replicas.is_some()));
-        let intervals = |it| pairs_with(plan, it).count() + squares_with(plan, it).count();
+        let intervals = |it: &Series| {
+            pairs_with(plan, it).filter(|pair| it.is_timed_for(pair)).count()
+                + squares_with(plan, it).count()
+        };
         m += noisy.map(intervals).sum::<usize>() as u64;
         if case.rounds.len() + case.looks.len() + case.padding.len() > 0 {
             let outcome = check_rounds(plan, case).and_then(|()| check_looks(plan, case));
@@ -150,7 +154,12 @@ fn check_looks(plan: &Plan, case: &CaseSchedule) -> Checked {
 
 /// The series of a case must be those that its verify visits reported. An arm that has no passed
 /// visit is taken to have them all.
-pub fn check_series(plan: &Plan, case: &CaseSchedule, verified: &[Visit]) -> Checked {
+pub fn check_series(
+    plan: &Plan,
+    case: &CaseSchedule,
+    verified: &[Visit],
+    reached: Option<&Reached>,
+) -> Checked {
     let passed = || verified.iter().filter(|visit| visit.status == VisitStatus::Ok);
     let mut reported = BTreeMap::new();
     for visit in passed() {
@@ -166,6 +175,8 @@ pub fn check_series(plan: &Plan, case: &CaseSchedule, verified: &[Visit]) -> Che
             reported.insert((None, "time"), None);
         }
     }
+    let warns = |visit: &Visit| visit.checks.iter().any(|it| matches!(it.found, Found::Warning(_)));
+    let reached = reached.filter(|_| !presumed && !verified.iter().any(warns));
     for series in case.series.iter() {
         let (benchmark, metric) = (series.benchmark.as_deref(), series.metric.as_str());
         let told = reported.remove(&(benchmark, metric));
@@ -177,6 +188,10 @@ pub fn check_series(plan: &Plan, case: &CaseSchedule, verified: &[Visit]) -> Che
         });
         demand!(having.eq(&series.arms), "it is wrong about the arms that have {metric}");
         check_description(plan, series, told, presumed)?;
+        let touches = reached.map(|it| it.of(benchmark));
+        let is_due = series.touches.iter().eq(touches.into_iter().flatten())
+            && series.skipped == touches.is_some_and(|it| plan.skips(it));
+        demand!(is_due, Reach => "the journal says otherwise of what reaches {}", benchmark.unwrap_or(metric));
     }
     match reported.into_keys().next() {
         Some((_, metric)) => Err(wrong!("it lacks {metric}, which a verify visit reported")),

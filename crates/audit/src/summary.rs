@@ -109,14 +109,15 @@ pub fn check_case(
 }
 
 /// A failure before the timing stops the run, unless it was to keep going; and nothing else does.
-fn check_stops(Evidence { ledger, run, .. }: &Evidence, courses: &[CaseVisits]) -> Checked {
+fn check_stops(Evidence { plan, ledger, run, .. }: &Evidence, courses: &[CaseVisits]) -> Checked {
     let mut verify_visits = courses.iter().flat_map(|course| &course.verified);
     let failed = ledger.failed_tasks().next().is_some()
         || verify_visits.any(|visit| visit.status != VisitStatus::Ok);
     for course in courses {
         let case = &course.case.id;
         if course.schedule.rounds.is_empty() {
-            let explained = failed || ledger.is_void();
+            let is_skipped = course.schedule.is_skipped(plan) && course.is_verified();
+            let explained = failed || ledger.is_void() || is_skipped;
             demand!(explained, "case {case} has no rounds, and no failure explains that");
         } else {
             demand!(course.is_verified(), "case {case} has rounds, and was not verified");

@@ -47,6 +47,15 @@ pub fn of_rerun(sealed: &Sealed) -> Option<Answer> {
     if !sealed.run.deviations.is_empty() {
         rest += &format!(", with {}", count(sealed.run.deviations.len(), "deviation"));
     }
+    if agree != Some(true) && sealed.run.other_variables {
+        let names = &sealed.plan.pass_env;
+        let which = if names.iter().any(|it| it == "*") {
+            "it takes all".to_owned()
+        } else {
+            words::some_of(names, 5)
+        };
+        rest += &format!(". Its variables ({which}) may differ from the parent's");
+    }
     let is_older = |parent: Results| parent.rules < sealed.results.rules;
     if agree == Some(false) && sealed.cohort.read(PARENT_RESULTS).is_ok_and(is_older) {
         rest +=
@@ -83,6 +92,13 @@ pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
         verdicts.push(Answer::new(&count(more.len(), "further table"), " below".into(), tone));
     }
     answers.extend(verdicts);
+    if super::touches::is_all_untouched(sealed) {
+        answers.push(Answer::new(
+            "Untouched",
+            ": the change reaches nothing that is measured".into(),
+            Tone::Plain,
+        ));
+    }
     if sealed.plan.pairs.is_empty() {
         answers.push(Answer::new("No comparison", ": there is one arm".into(), Tone::Plain));
     }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use oneknob_format::cohort;
 use oneknob_format::records::{
-    Against, ArtifactRole, Digest, Host, LINKS, OutsideFile, Schedule, Setup, Target, Task, TaskId,
-    Work,
+    Against, ArtifactRole, Digest, Host, LINKS, OutsideFile, SELF, Schedule, Setup, Target, Task,
+    TaskId, Work,
 };
 use oneknob_format::sealed::Sealed;
 
@@ -92,12 +92,22 @@ pub fn tools(both: Both) -> Contrast {
         for tool in &sealed.provenance.tools {
             let name = tool.name.as_ref().unwrap_or(&tool.path);
             // A sandbox runs an altered copy of oneknob, whose version `machine` compares.
-            if is_any_packed && sealed.plan.tools.get(name).is_some_and(|it| it.path == "SELF") {
+            if is_any_packed && sealed.plan.tools.get(name).is_some_and(|it| it.path == SELF) {
                 continue;
             }
             let version = tool.version.as_deref().map(words::first_line);
             tools.entry(name.clone()).or_default().insert(tool.sha256, version);
         }
+        tools
+    });
+    // A program with the same bytes may not tell its version everywhere.
+    let versions = tools.iter().flat_map(|tools| tools.values().flatten());
+    let versions = BTreeMap::from_iter(versions.filter_map(|(sha256, it)| Some((*sha256, (*it)?))));
+    let tools = tools.map(|mut tools| {
+        tools
+            .values_mut()
+            .flatten()
+            .for_each(|(sha256, version)| *version = versions.get(sha256).copied());
         tools
     });
     Contrast::by_name(tools, |one, other| {
@@ -125,7 +135,7 @@ pub fn outside(both: Both) -> Result<Contrast> {
             !a.volatile && !b.volatile && (a.sha256, a.bytes) != (b.sha256, b.bytes)
         })
     };
-    let owners = [&first, &second].map(|outside| {
+    let mut owners = [&first, &second].map(|outside| {
         let mut owners: BTreeMap<String, (BTreeSet<_>, Vec<_>)> = BTreeMap::new();
         for file in outside.files.iter().filter(|file| file.data || !file.volatile) {
             let (versions, changed) =
@@ -135,11 +145,25 @@ pub fn outside(both: Both) -> Result<Contrast> {
         }
         owners
     });
-    Ok(Contrast::by_name(owners, |(versions, changed), (others, _)| match versions == others {
-        true if versions.is_empty() => "other contents".to_owned(),
-        true => format!("other contents in {}", some_of(changed.iter().map(|it| &it.0), 2)),
-        false => format!("{} → {}", joined(versions), joined(others)),
-    }))
+    // A sandbox has every package, and its copy of oneknob brings its own libraries.
+    if both[1].run.among_packed_tools {
+        let packages = BTreeSet::from_iter(first.files.iter().filter_map(|it| it.package.as_ref()));
+        let [parent, rerun] = &mut owners;
+        parent.retain(|owner, _| rerun.contains_key(owner) || !packages.contains(owner));
+    }
+    let mut contrast =
+        Contrast::by_name(owners, |(versions, changed), (others, _)| match versions == others {
+            true if versions.is_empty() => "other contents".to_owned(),
+            true => format!("other contents in {}", some_of(changed.iter().map(|it| &it.0), 2)),
+            false => format!("{} → {}", joined(versions), joined(others)),
+        });
+    let is_unhashed =
+        |name: &mut String| files[1].get(&*name).is_some_and(|it| it.sha256.is_none());
+    let unhashed = contrast.identical.extract_if(.., is_unhashed);
+    contrast
+        .different
+        .extend(unhashed.map(|name| name + ": not compared, since it is private or huge"));
+    Ok(contrast)
 }
 
 pub fn host(both: Both) -> Contrast {

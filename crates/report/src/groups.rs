@@ -158,7 +158,7 @@ fn means<'a>(
 pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
     let medians = Medians::of(sealed);
     let mut by_pair: HashMap<_, Vec<&Comparison>> = HashMap::new();
-    for row in &sealed.results.comparisons {
+    for row in sealed.results.comparisons.iter().filter(|row| row.verdict != Verdict::Untouched) {
         by_pair.entry((&*row.arm, &*row.against)).or_default().push(row);
     }
     let mut tables = Vec::new();

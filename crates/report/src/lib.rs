@@ -32,6 +32,7 @@ pub mod show;
 pub mod table;
 mod terminal;
 pub mod times;
+mod touches;
 mod view;
 pub mod words;
 

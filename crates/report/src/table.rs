@@ -29,7 +29,7 @@ impl From<Verdict> for Tone {
     fn from(verdict: Verdict) -> Tone {
         match verdict {
             Verdict::Better => Tone::Good,
-            Verdict::Equivalent => Tone::Plain,
+            Verdict::Equivalent | Verdict::Untouched => Tone::Plain,
             Verdict::Inconclusive => Tone::Unsure,
             Verdict::Worse | Verdict::Failed => Tone::Bad,
         }

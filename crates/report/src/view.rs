@@ -11,7 +11,7 @@ use oneknob_format::text::count;
 use super::answer::{self, Answer};
 use super::table::{self, Table, Tone};
 use super::words::{self, first_line, joined};
-use super::{commits, failures, gate, layouts};
+use super::{commits, failures, gate, layouts, touches};
 use crate::notice::{Fact, Item, Notice};
 
 pub struct View<'a> {
@@ -75,6 +75,7 @@ fn notices(sealed: &Sealed) -> Vec<Notice> {
     let notices = [
         ("Gates tripped", Tone::Bad, results.gates.clone()),
         ("The gate is undecided", Tone::Unsure, gate::open(sealed)),
+        ("What the change reaches", Tone::Plain, touches::notes(sealed)),
         ("Code layout", Tone::Plain, layouts::notes(sealed)),
         ("Downgraded to diagnostic", Tone::Unsure, results.downgrades.clone()),
         ("Benchmarks that only one arm has", Tone::Plain, unmatched.collect()),
@@ -177,6 +178,7 @@ fn method(sealed: &Sealed) -> String {
         (Some(least), Some(most)) if least < most => format!("{least} to {most} rounds"),
         (Some(rounds), _) => count(rounds, "round"),
         _ if sealed.plan.pairs.is_empty() => return "one arm, so no comparison".to_owned(),
+        _ if touches::is_all_untouched(sealed) => return "traced, and not timed".to_owned(),
         _ => return "no comparison was timed to its end".to_owned(),
     };
     let order = match replay.order {

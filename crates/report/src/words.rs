@@ -88,6 +88,7 @@ pub fn verdict(comparison: &Comparison) -> &'static str {
         Verdict::Equivalent => "equivalent",
         Verdict::Inconclusive => "inconclusive",
         Verdict::Failed => "failed",
+        Verdict::Untouched => "untouched",
     }
 }
 

@@ -11,6 +11,7 @@ pub mod measure;
 mod mutation;
 pub mod packed;
 mod provenance;
+pub mod reach;
 mod relink;
 mod replay;
 pub mod run;

@@ -12,7 +12,7 @@ use oneknob_format::cohort::search::{PROBES, SEARCH, STUDY, SearchDir, is_search
 use oneknob_format::cohort::{Cohort, write_file};
 use oneknob_format::error::{Code, damaged, error, refuse};
 use oneknob_format::privacy::{mask, unmask};
-use oneknob_format::records::{Better, Culprit, Digest, Outcome, Purpose, Search, Studied};
+use oneknob_format::records::{Better, Culprit, Digest, Outcome, Purpose, Search, Skip, Studied};
 use oneknob_format::text::{count, shell_word};
 use oneknob_report as report;
 use oneknob_report::Format;
@@ -45,10 +45,19 @@ pub struct Args {
     /// Follow this case, benchmark or metric [default: the largest proven loss, or else gain]
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     follow: Option<String>,
+    /// Time every benchmark and commit, even those that a change cannot reach
+    #[arg(long)]
+    all: bool,
 }
 
-pub fn run(Args { revisions: args, follow }: Args) -> Result<Code> {
-    let (range, study) = args.resolve("bisect")?;
+pub fn run(Args { revisions: args, follow, all }: Args) -> Result<Code> {
+    let (range, mut study) = args.resolve("bisect")?;
+    let replay = &mut study.manifest.replay;
+    if all {
+        replay.skip = Skip::Nothing;
+    } else if args.manifest.is_none() && !replay.keys.has("skip") {
+        replay.skip = Skip::Untouched;
+    }
     let text = study.manifest.written_by("bisect");
     if args.print_manifest {
         return super::print(text).map(|()| Code::Done);

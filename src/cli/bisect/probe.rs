@@ -7,7 +7,7 @@ use oneknob_format::cohort::search::PROBES;
 use oneknob_format::cohort::{Cohort, SCHEDULE, is_cohort, tree};
 use oneknob_format::error::{damaged, refuse};
 use oneknob_format::records::{
-    Comparison, Digest, Followed, Kind, Probe, Purpose, RunStatus, Schedule, Series,
+    Comparison, Digest, Followed, Kind, Probe, Purpose, RunStatus, Schedule, Series, Skip,
 };
 use oneknob_format::sealed::Sealed;
 use oneknob_report as report;
@@ -64,6 +64,10 @@ impl Driver {
         // The study's own seed is drawn anew each time, unless it is written.
         let [a, b, c, d, e, f, ..] = Digest::of(format!("{}\0probe\0{number}", plan.replay.seed)).0;
         make_probe(&mut chain, &plan, request.pace, u64::from_be_bytes([0, 0, a, b, c, d, e, f]));
+        // Where one half is untouched, the change is known to lie in the other.
+        if request.purpose == Purpose::Split && chain.replay.skip == Skip::Untouched {
+            chain.replay.skip = Skip::PartlyUntouched;
+        }
         if let Some(benchmark) = followed.and_then(|it| it.benchmark.clone())
             && plan.measure.kind == Kind::Reported
         {

@@ -73,11 +73,18 @@ pub fn run(mut args: Args) -> Result<Code> {
         None if args.new.is_local() => readiness::check_host(&parent, &plan, &deviations)?,
         None => {}
     }
+    let other_variables = readiness::check_variables(&parent, tools.as_ref());
     args.new.keep_going |= parent.info.keep_going;
     let text = parent.cohort.bytes(cohort::MANIFEST)?;
     let loaded = Loaded { plan, text, dir: privacy::unmask(&parent.info.origin).into() };
     let sandbox_place = tools.as_ref().map(|tools| tools.cohort.clone());
-    let parentage = Parentage { parent, deviations, expect_same: args.expect_same, sandbox_place };
+    let parentage = Parentage {
+        parent,
+        deviations,
+        expect_same: args.expect_same,
+        other_variables,
+        sandbox_place,
+    };
     let settings = args.pace.settings(&Earlier::default())?;
     let (open, path) =
         run::create(args.new.cohort(loaded, Some(parentage)), args.new.out.as_deref())?;

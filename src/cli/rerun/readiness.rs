@@ -7,11 +7,11 @@ use anyhow::Result;
 use oneknob_format::cohort::{self, tree};
 use oneknob_format::error::refuse;
 use oneknob_format::privacy::unmask;
-use oneknob_format::records::{Deviation, Omitted, Plan, Work};
-use oneknob_format::text::{count, plain};
+use oneknob_format::records::{Deviation, Omitted, PackedTools, Plan, Work};
+use oneknob_format::text::{count, plain, some_of};
 use oneknob_report::outside::Owners;
 use oneknob_runner::capture::reuse::EarlierCohort;
-use oneknob_runner::exec::command::locate_tool;
+use oneknob_runner::exec::command::{locate_tool, may_have_other_variables};
 use oneknob_runner::exec::outside::{Change, changes};
 use oneknob_runner::exec::toolbox::hash_tool;
 
@@ -72,6 +72,19 @@ pub fn check_host(parent: &EarlierCohort, plan: &Plan, deviations: &[Deviation])
         ));
     }
     Ok(())
+}
+
+/// Warns of passed variables that may have had other values in the parent, and returns whether there are any.
+pub fn check_variables(parent: &EarlierCohort, packed: Option<&PackedTools>) -> bool {
+    let here = || may_have_other_variables(&parent.plan, &parent.info);
+    let may_differ = packed.map_or_else(here, |tools| tools.other_variables);
+    if may_differ && parent.info.passed_env.is_some() {
+        let names = plain(&some_of(&parent.plan.pass_env, MOST_LINES)).into_owned();
+        crate::cli::warn(&format!(
+            "not all of the variables {names} have the values that the parent ran with"
+        ));
+    }
+    may_differ
 }
 
 /// Which files are missing and which differ, by package. The text is inert.

@@ -53,6 +53,16 @@ fn links(probe: &Probe) -> impl Iterator<Item = ([&String; 2], &Link)> {
     probe.commits.windows(2).map(|pair| [&pair[0], &pair[1]]).zip(&probe.links)
 }
 
+/// The pairs of commits between which a probe places a change. Where a split finds one half
+/// untouched, the change that it was to split lies in the other.
+fn changes(probe: &Probe) -> impl Iterator<Item = [&String; 2]> {
+    let is_untouched = |link: &Link| link.verdict == Verdict::Untouched;
+    let is_narrowed = probe.purpose == Purpose::Split && probe.links.iter().any(is_untouched);
+    let changed =
+        links(probe).filter(move |it| it.1.is_change() || is_narrowed && !is_untouched(it.1));
+    changed.map(|(pair, _)| pair)
+}
+
 fn ends(probe: &Probe) -> [&String; 2] {
     [&probe.commits[0], &probe.commits[probe.commits.len() - 1]]
 }
@@ -129,6 +139,7 @@ impl Check<'_> {
             Verdict::Better => 2,
             Verdict::Inconclusive | Verdict::Failed => 1,
             Verdict::Equivalent => 0,
+            Verdict::Untouched => -1,
         };
         let rows = seen.rows.iter().filter(|row| search.study.admits(row) && !seen.has_failed);
         let gravest = rows.map(|row| rank(row.verdict)).max();
@@ -143,8 +154,7 @@ impl Check<'_> {
     fn ground(&mut self, index: usize) {
         let search = self.search;
         let (probe, earlier) = (&search.probes[index], &search.probes[..index]);
-        let changes =
-            |it: &'_ Probe| links(it).any(|(pair, link)| link.is_change() && pair == ends(probe));
+        let points_here = |it: &'_ Probe| changes(it).any(|pair| pair == ends(probe));
         let is_merged = |it: &Probe| {
             it.purpose == Purpose::Confirm
                 && it.links.iter().any(Link::is_change)
@@ -158,7 +168,7 @@ impl Check<'_> {
                     && ends(probe) == [&search.good, &search.bad]
                     && earlier.iter().all(is_open)
             }
-            Purpose::Split | Purpose::Confirm => earlier.iter().any(changes),
+            Purpose::Split | Purpose::Confirm => earlier.iter().any(points_here),
             Purpose::Branch => earlier.iter().any(is_merged),
             Purpose::Rest => earlier.iter().flat_map(|it| &it.links).any(Link::is_change),
         };
@@ -172,7 +182,7 @@ impl Check<'_> {
     fn pursuit(&mut self, index: usize) {
         let search = self.search;
         let (probe, later) = (&search.probes[index], &search.probes[index + 1..]);
-        for (pair, _) in links(probe).filter(|(_, link)| link.is_change()) {
+        for pair in changes(probe) {
             let is_closer = |it: &Probe| {
                 [Purpose::Split, Purpose::Confirm].contains(&it.purpose) && ends(it) == pair
             };
@@ -276,7 +286,7 @@ impl Check<'_> {
         });
         let last = search.probes.iter().rfind(|probe| probe.purpose == Purpose::Ends);
         let expected = match last.and_then(|probe| probe.links.first()) {
-            Some(link) if link.verdict == Verdict::Equivalent => Outcome::NoChange,
+            Some(link) if link.is_no_change() => Outcome::NoChange,
             _ if search.culprits.is_empty() => Outcome::Undecided,
             _ => Outcome::Found,
         };

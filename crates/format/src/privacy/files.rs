@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::names::{assigned_secrets, has_known_token, is_among, names_secret};
-use super::urls::has_password;
+use super::urls::{has_password, has_proxy_password};
 
 const NAMES: &str = ".dockercfg .envrc .git-credentials .htpasswd .my.cnf .netrc .npmrc .pgpass \
                      .pypirc .s3cfg .vault-token _netrc id_dsa id_ecdsa id_ecdsa_sk id_ed25519 \
@@ -93,7 +93,10 @@ fn judge(path: &str, text: impl FnOnce() -> Option<String>) -> bool {
 
 /// Whether text gives a value to a name like `api_token`, or has a token or a URL with a password.
 pub fn has_secret(text: &str) -> bool {
-    has_password(text) || has_known_token(text) || assigned_secrets(text).next().is_some()
+    has_password(text)
+        || has_proxy_password(text)
+        || has_known_token(text)
+        || assigned_secrets(text).next().is_some()
 }
 
 #[cfg(test)]
@@ -131,6 +134,7 @@ mod tests {
             ("database.yml", "db:\n  password: madeupwords"),
             ("local.cmake", "set(API_TOKEN \"madeup123\")"),
             ("user.bazelrc", "build --remote_header=x-api-key=madeup123"),
+            (".cargo/config.toml", "[http]\nproxy = 'me:madeup@example.invalid:3128'"),
             ("pip.conf", "index-url = https://me:madeup@example.invalid/"),
         ] {
             assert!(judge(path, || Some(text.to_owned())), "{path}");
@@ -142,6 +146,7 @@ mod tests {
         for (path, text) in [
             (".env.example", "API_TOKEN=madeup123"),
             (".env/lib/site.py", ""),
+            (".cargo/config.toml", "[http]\nproxy = 'example.invalid:3128'"),
             ("key.txt", "apple\npear\n"),
             ("id_rsa.pub", ""),
             ("src/token.rs", &*format!("const KEY: &str = \"\\\n{KEY}\";")),

@@ -121,8 +121,8 @@ pub fn learn_variables(pass_env: &[String], manifest: &[u8]) {
 
 /// Learns the values in a file of credentials that a command has read.
 pub fn learn_credentials(text: &str) {
-    let alone =
-        Some(text.trim()).filter(|word| !word.contains(char::is_whitespace) && !is_word(word));
+    let is_markup = |c: char| c.is_whitespace() || "<{".contains(c);
+    let alone = Some(text.trim()).filter(|word| !word.contains(is_markup) && !is_word(word));
     for value in assigned_secrets(text).chain(alone) {
         if !known().iter().any(|secret| secret.text == value) {
             learn(value, &format!("{OPENING}.{FROM_FILE}~"), true, false);

@@ -64,6 +64,14 @@ pub fn has_password(text: &str) -> bool {
     secret_parts(text, false).into_iter().any(is_password)
 }
 
+/// Whether a setting gives a proxy with a password, which needs no scheme before it.
+pub(super) fn has_proxy_password(text: &str) -> bool {
+    static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i-u:proxy)["']?[ \t]*[:= ][ \t]*["']?([^\s"']+)"#).expect("a fixed pattern")
+    });
+    SETTING.captures_iter(text).any(|found| has_password(&with_scheme("proxy", &found[1])))
+}
+
 /// A variable's value, with the scheme that the address of a proxy or a database may do without.
 pub fn with_scheme(name: &str, value: &str) -> String {
     let name = name.to_ascii_lowercase();

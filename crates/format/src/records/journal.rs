@@ -33,6 +33,7 @@ impl Record {
             Record::Event(line) => match &line.event {
                 Event::Abandon(abandon) => &abandon.case,
                 Event::Host(used) => &used.case,
+                Event::Reached(reached) => &reached.case,
             },
         }
     }
@@ -357,6 +358,7 @@ pub struct EventLine {
 pub enum Event {
     Abandon(Abandon),
     Host(HostUse),
+    Reached(Box<super::Reached>),
 }
 
 /// Takes back visits of one case, none of which failed, so that they run again as a new attempt.

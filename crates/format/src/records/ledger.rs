@@ -31,6 +31,9 @@ pub struct RunInfo {
     /// Its exit code tells whether the parent's findings held.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expect_same: bool,
+    /// In a rerun, the variables of `pass_env` are not known to have the values that they had in its parent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_variables: bool,
     /// Its commands run among the tools that came in its parent's pack, and see no other files.
     #[serde(default, skip_serializing_if = "is_default")]
     pub among_packed_tools: bool,

@@ -86,6 +86,9 @@ pub struct PackedTools {
     pub cohort: String,
     /// The values of the variables that `pass_env` names, but for secrets.
     pub variables: BTreeMap<String, String>,
+    /// Those may not be all that the run had, or not the same.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub other_variables: bool,
     pub entries: BTreeMap<String, PackedEntry>,
     /// The files that were used and are not packed, each with the reason.
     pub withheld: BTreeMap<String, String>,
@@ -97,6 +100,9 @@ pub struct PackedTools {
 pub enum PackedEntry {
     File {
         contents: Blob,
+        /// The size of a file that was only asked about, and that is laid out as so many zeros.
+        #[serde(default, skip_serializing_if = "super::is_default")]
+        zeros: u64,
         executable: bool,
         /// In nanoseconds since 1970. Python holds its bytecode against this.
         modified_ns: u64,

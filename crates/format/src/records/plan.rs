@@ -282,6 +282,9 @@ pub struct Case {
     /// With `relink`, the first replica once more, with the steps' own binaries.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub as_built: Box<[Setup]>,
+    /// Where benchmarks may be skipped: for each arm, the task that writes its `reach.json`.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub reach: Box<[TaskId]>,
 }
 
 impl Case {
@@ -330,6 +333,8 @@ pub struct Replay {
     /// The blocks go through so many in turn, and each is a unit of inference. At least 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skip: super::Skip,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -453,6 +458,9 @@ pub struct Tool {
     pub sha256: Option<Digest>,
     pub version: Option<Command>,
 }
+
+/// As a tool's path, the oneknob that runs the plan.
+pub const SELF: &str = "SELF";
 
 /// One source or step, with the knobs and case keys that reach it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -261,6 +261,9 @@ pub struct Comparison {
     /// end of its interval, and then its one-sided bound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excess: Option<[f64; 2]>,
+    /// Under `replay.skip`: whether and how the change reaches the benchmark.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub touch: Option<Box<super::Touch>>,
 }
 
 /// How a gate ends, from the least grave to the most.
@@ -327,6 +330,8 @@ pub enum Verdict {
     Equivalent,
     Inconclusive,
     Failed,
+    /// The change cannot reach the benchmark, so there is no estimate.
+    Untouched,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -454,6 +459,7 @@ impl Comparison {
             replica_ratios: Vec::new(),
             difference_interval: None,
             excess: None,
+            touch: series.touches.get(&pair.arm).cloned().map(Box::new),
         }
     }
 
@@ -484,6 +490,6 @@ impl Comparison {
 
     /// Whether it was timed to its end, and a value of 0 or less then kept it from a verdict.
     pub fn lacks_ratio(&self) -> bool {
-        self.verdict == Verdict::Inconclusive && self.median_ratio.is_none()
+        self.verdict == Verdict::Inconclusive && self.rounds > 0 && self.median_ratio.is_none()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Pair, Plan, Square, Version};
+use super::{Better, Pair, Plan, Square, Touch, Touches, Version, is_default};
 
 /// The seed, the number of comparisons and every round's order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,6 +14,7 @@ pub struct Schedule {
     pub seed: u64,
     /// The comparisons that share the error rate: over all cases, each compared, inexact series
     /// times the pairs and the squares whose arms all have it. With replicas no series is exact.
+    /// What is untouched or skipped does not count.
     pub m: u64,
     /// One for each case of the plan, in its order.
     pub cases: Vec<CaseSchedule>,
@@ -28,7 +29,7 @@ pub struct CaseSchedule {
     /// look that leaves nothing inconclusive and no gate undecided. Controls count only if there
     /// are no other comparisons.
     pub looks: Vec<Look>,
-    /// The arms of each round. Empty for a case that a failure keeps from being timed.
+    /// The arms of each round. Empty for a case that is skipped, or that a failure keeps from being timed.
     pub rounds: Vec<Vec<String>>,
     /// The length of `ONEKNOB_PAD` in each block, or each round of another order: the first four
     /// bytes of the SHA-256 of `seed\0case\0block\0\0`, big-endian, modulo 4096.
@@ -45,6 +46,12 @@ impl Schedule {
 }
 
 impl CaseSchedule {
+    /// Whether all that it compares is skipped. Only its first replica is then verified.
+    pub fn is_skipped(&self, plan: &Plan) -> bool {
+        let mut skipped = self.comparisons(plan).map(|(series, _)| series.skipped).peekable();
+        skipped.peek().is_some() && skipped.all(|is_skipped| is_skipped)
+    }
+
     /// Each series that gets verdicts, with each pair whose two arms both have it.
     pub fn comparisons<'a>(
         &'a self,
@@ -81,9 +88,20 @@ pub struct Series {
     pub compared: bool,
     /// The arms that report it.
     pub arms: Vec<String>,
+    /// How each variant's change reaches its benchmark, where that was looked into.
+    #[serde(default, skip_serializing_if = "Touches::is_empty")]
+    pub touches: Touches,
+    /// It is not timed, as the plan's `skip` says of those.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped: bool,
 }
 
 impl Series {
+    /// Whether a pair's comparison of it comes from times.
+    pub fn is_timed_for(&self, pair: &Pair) -> bool {
+        !self.skipped && self.touches.get(&pair.arm) != Some(&Touch::Untouched)
+    }
+
     pub fn is_of(&self, arm: &str) -> bool {
         self.arms.iter().any(|own| own == arm)
     }

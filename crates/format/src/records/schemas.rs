@@ -24,6 +24,7 @@ fn stored_schemas_are_current() {
         ("packed-tools", schema_for!(PackedTools)),
         ("omitted", schema_for!(Omitted)),
         ("bisect", schema_for!(Search)),
+        ("reach", schema_for!(Reach)),
         ("call", schema_for!(Call)),
     ] {
         stored::assert_current(name, schema.to_value());

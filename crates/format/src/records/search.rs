@@ -203,4 +203,8 @@ impl Link {
     pub fn is_change(&self) -> bool {
         matches!(self.verdict, Verdict::Better | Verdict::Worse)
     }
+
+    pub fn is_no_change(&self) -> bool {
+        matches!(self.verdict, Verdict::Equivalent | Verdict::Untouched)
+    }
 }

@@ -11,6 +11,7 @@ pub(crate) use built::Program;
 pub(crate) use commands::{cannot_start, check, quietly, run, stdout_of, tool};
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -26,6 +27,12 @@ use crate::readings::LEFT_OUT;
 pub const DIRECTORY: &str = ".oneknob";
 /// What is left of cargo's target directory. The step's `incremental` keeps it out of the result.
 pub const WARM: &str = ".oneknob/warm";
+/// Go's test programs lie under this.
+pub const GO_PROGRAMS: &str = ".oneknob/go/";
+/// For each module of an interpreted language, by its path: the hash of each function, by its name.
+pub const MODULES: &str = ".oneknob/modules.json";
+/// How long a benchmark runs where its time is not used.
+pub const BRIEF: Duration = Duration::from_millis(1);
 /// How long each benchmark is timed in a visit, unless the user says otherwise.
 pub const TIME: &str = "250ms";
 /// Linux takes no longer argument.
@@ -47,6 +54,10 @@ pub struct Request<'a> {
     pub exclude: Option<Regex>,
     /// Empty if all are.
     pub open: Vec<String>,
+    /// Those that the study does not time, and that need only be seen to run.
+    pub skipped: BTreeSet<String>,
+    /// A tracer follows the visit.
+    pub is_traced: bool,
     pub args: &'a [String],
     /// Set by the harness, once it finds a benchmark that is wanted.
     pub has_match: Cell<bool>,
@@ -85,10 +96,10 @@ pub(crate) fn seconds(time: Duration) -> String {
     format!("{:.9}", time.as_secs_f64())
 }
 
-/// The benchmarks that the runner still wants.
-pub fn open_benchmarks() -> Result<Vec<String>> {
-    let Some(path) = std::env::var_os("ONEKNOB_OPEN") else { return Ok(Vec::new()) };
-    let listed = fs::read_to_string(path).context("cannot read $ONEKNOB_OPEN")?;
+/// The benchmarks in the file that a variable of the runner's names.
+pub fn listed_in(variable: &str) -> Result<Vec<String>> {
+    let Some(path) = std::env::var_os(variable) else { return Ok(Vec::new()) };
+    let listed = fs::read_to_string(path).with_context(|| format!("cannot read ${variable}"))?;
     Ok(listed.lines().map(str::to_owned).collect())
 }
 

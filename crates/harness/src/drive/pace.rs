@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use oneknob_format::text::{plain, quantity};
 
-use super::Request;
+use super::{BRIEF, Request};
 
 /// A first call is at most this part of a run, as far as `MOST_STRETCH` allows.
 const FIRST_CALL_PARTS: u32 = 40;
@@ -76,7 +76,8 @@ impl Request<'_> {
     fn by_length(&self, first_calls: &FirstCalls, are_all: bool) -> Vec<Run> {
         let mut by_length: BTreeMap<Duration, Vec<&String>> = BTreeMap::new();
         for (name, took) in first_calls {
-            by_length.entry(length(self.time, *took)).or_default().push(name);
+            let length = if self.skipped.contains(name) { BRIEF } else { length(self.time, *took) };
+            by_length.entry(length).or_default().push(name);
         }
         if by_length.len() <= 1 && are_all {
             let length = by_length.into_keys().next().unwrap_or(self.time);

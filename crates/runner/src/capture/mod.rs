@@ -16,6 +16,7 @@ mod watched;
 
 pub use keep::drop_scratch;
 pub use sources::export_sources;
+pub use step::RESULT_VARIABLE;
 pub use steps::{reuse_step, run_steps, try_reuse};
 
 use std::fs;

@@ -10,7 +10,7 @@ use oneknob_format::cohort::task_log_path;
 use oneknob_format::cohort::tree::{self, Access};
 use oneknob_format::error::{Error, error};
 use oneknob_format::records::{
-    Blob, Digest, Finished, Receipt, Step, Task, TaskId, Work, hash_file,
+    Blob, Digest, Finished, REACH_TASK, Receipt, Step, Task, TaskId, Work, hash_file,
 };
 
 use super::keep::{Kept, keep};
@@ -32,7 +32,7 @@ use crate::sys::disk;
 use crate::sys::launcher::{Ending, Process};
 
 /// Tells a step that names a `cwd` where its result belongs.
-const RESULT_VARIABLE: &str = "ONEKNOB_OUT";
+pub const RESULT_VARIABLE: &str = "ONEKNOB_OUT";
 
 /// A task that has run, with what it used or why the cache cannot know that.
 pub struct Ran {
@@ -226,9 +226,11 @@ fn attempt(
         |(_, trouble)| trouble.is_some(),
     )?;
     let Some(((exit, trouble), mut seen)) = ran else { return Ok(None) };
-    let strayed = seen.trace.as_ref().ok().and_then(|it| runner.checkouts.check(study, task, it));
+    // Whether the measured command uses its own arm's files is for its verify visit to say.
+    let built = seen.trace.as_ref().ok().filter(|_| task.name != REACH_TASK);
+    let strayed = built.and_then(|it| runner.checkouts.check(study, task, it));
     let own = own_directories(study, carryover.as_deref());
-    if let Some(trace) = seen.trace.as_ref().ok().filter(|_| !runner.checkouts.is_empty()) {
+    if let Some(trace) = built.filter(|_| !runner.checkouts.is_empty()) {
         let namesakes = Namesakes { trace, started: seen.started, dir: &dir, own: &own };
         (receipt.installed, receipt.passed_over) = (namesakes.installed(), namesakes.passed_over());
     }

@@ -10,7 +10,7 @@ use oneknob_format::cohort::Cohort;
 use oneknob_format::error::Error;
 use oneknob_format::privacy::{self, secrets};
 use oneknob_format::records::{
-    Command, Digest, Invocation, Late, Plan, RunInfo, Text, shell_variable,
+    Command, Digest, Invocation, Late, Plan, RunInfo, SELF, Text, shell_variable,
 };
 use oneknob_harness::programs::{find_program, is_program, own_executable};
 
@@ -19,9 +19,6 @@ use crate::sys::launcher::Process;
 use crate::sys::lock;
 
 const SHELL: &str = "/bin/sh";
-
-/// As a tool's `path`, the oneknob that runs the study.
-pub const SELF: &str = "SELF";
 
 /// In `pass_env`, the caller's whole environment.
 const EVERYTHING: &str = "*";
@@ -56,6 +53,11 @@ pub fn passed_env_digest(plan: &Plan, salt: &str) -> Option<Digest> {
         plan.pass_env.iter().map(|name| (name, std::env::var_os(name))).collect();
     let first = Digest::of(format!("{salt}\0{values:?}"));
     Some((0..50_000).fold(first, |digest, _| Digest::of(digest.0)))
+}
+
+/// Whether the variables that a plan passes on differ from those of an earlier run, or cannot be compared.
+pub fn may_have_other_variables(plan: &Plan, earlier: &RunInfo) -> bool {
+    passes_everything(plan) || passed_env_digest(plan, &earlier.started) != earlier.passed_env
 }
 
 /// What a tool's `path` names: a program on `search`, or else a path from the manifest's directory.

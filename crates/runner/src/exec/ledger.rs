@@ -87,7 +87,7 @@ impl Ledger {
         self.known().dropped.clone()
     }
 
-    pub fn task(&self, id: &TaskId) -> Option<Arc<Finished>> {
+    pub fn task(&self, id: &str) -> Option<Arc<Finished>> {
         self.known().tasks.get(id).cloned()
     }
 

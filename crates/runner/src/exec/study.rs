@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use oneknob_format::cohort::{Cohort, MANIFEST, PLAN, TASKS};
 use oneknob_format::error::{Error, refuse};
 use oneknob_format::privacy::{secrets, unmask};
-use oneknob_format::records::{LedgerItem, Placement, Plan, RunInfo, Stop, Work};
+use oneknob_format::records::{LedgerItem, Placement, Plan, RunInfo, Skip, Stop, Work};
 
 use super::command::Surroundings;
 use super::ledger::Ledger;
@@ -137,8 +137,10 @@ impl Study {
 
     /// The file that tells commands which benchmarks are open, where each stops by itself.
     pub fn open_benchmarks(&self) -> Option<PathBuf> {
-        let is_narrowed =
-            self.plan.replay.stop == Stop::Each || !self.plan.measure.benchmarks.is_empty();
+        let Plan { replay, measure, .. } = &self.plan;
+        let is_narrowed = replay.stop == Stop::Each
+            || replay.skip != Skip::Nothing
+            || !measure.benchmarks.is_empty();
         is_narrowed.then(|| self.work.join("open"))
     }
 
@@ -147,8 +149,16 @@ impl Study {
         let Some(path) = self.open_benchmarks() else { return Ok(()) };
         let wanted = Vec::from_iter(self.plan.measure.benchmarks.iter().map(String::as_str));
         let names = if open.is_empty() { &wanted } else { open };
-        let lines = String::from_iter(names.iter().flat_map(|name| [name, "\n"]));
-        std::fs::write(&path, lines).with_context(|| format!("cannot write {}", path.display()))
+        write_names(&path, names)
+    }
+
+    /// The file that tells commands which benchmarks will not be timed, and need only be seen to run.
+    pub fn skipped_benchmarks(&self) -> Option<PathBuf> {
+        (self.plan.replay.skip != Skip::Nothing).then(|| self.work.join("skipped"))
+    }
+
+    pub fn skip(&self, benchmarks: &[&str]) -> Result<()> {
+        self.skipped_benchmarks().map_or(Ok(()), |path| write_names(&path, benchmarks))
     }
 
     /// Appends to the ledger, after any programs and files outside that were used for the first time.
@@ -217,4 +227,9 @@ fn recall_secrets(cohort: &Cohort, plan: &Plan) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn write_names(path: &std::path::Path, names: &[&str]) -> Result<()> {
+    let lines = String::from_iter(names.iter().flat_map(|name| [name, "\n"]));
+    std::fs::write(path, lines).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -35,7 +35,8 @@ use sides::Sides;
 pub use sides::{are_alike, checkout, compiled, is_test_support};
 use watching::{Seen, Watching};
 
-/// The variable that tells a harness of a visit that is not scored: `check` or `profile`.
+/// The variable that tells a harness of a visit that is not scored: `check`, `profile`, `trace` or
+/// `long trace`.
 pub const PURPOSE: &str = "ONEKNOB_PURPOSE";
 
 /// How many interpreters may stay alive beside those of the replica that is being visited.
@@ -135,12 +136,14 @@ pub fn unavailable(plan: &Plan) -> Option<Error> {
 impl<'a> Measurer<'a> {
     pub fn open(study: &'a Study) -> Result<Measurer<'a>> {
         let open = study.open_benchmarks().map(|path| ("ONEKNOB_OPEN".into(), path.into()));
+        let skipped =
+            study.skipped_benchmarks().map(|path| ("ONEKNOB_SKIPPED".into(), path.into()));
         Ok(Measurer {
             study,
             store: Store::new(study),
             runner: CommandRunner::with(Launcher::start_small(&study.alive())?, study, "visit")?,
             counters: counters(&study.plan),
-            env: environment::for_caches(study).into_iter().chain(open).collect(),
+            env: environment::for_caches(study).into_iter().chain(open).chain(skipped).collect(),
             fixtures: HashMap::new(),
             replica: None,
             python: None,

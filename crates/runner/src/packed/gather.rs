@@ -17,6 +17,7 @@ use oneknob_format::records::{
 use oneknob_format::sealed::Sealed;
 
 use super::drivers;
+use crate::exec::command::may_have_other_variables;
 use crate::exec::outside::{self, Installations, places};
 use crate::sys::{host, signals};
 
@@ -64,7 +65,7 @@ impl Screen {
             || self.scanner.as_ref().map_or(Ok(false), holds_secret)?;
         Ok(is_private
             .then_some(PRIVATE)
-            .or(self.installed.is_personal_setting(path).then_some(PERSONAL)))
+            .or(self.installed.may_be_personal(path).then_some(PERSONAL)))
     }
 }
 
@@ -107,6 +108,10 @@ pub fn gather(sealed: &Sealed, used: &Outside) -> Result<Gathered> {
         variables: sealed.plan.pass_env.iter().filter_map(harmless_variable).collect(),
         ..PackedTools::default()
     };
+    let is_left_out =
+        |name: &String| std::env::var_os(name).is_some() && !tools.variables.contains_key(name);
+    tools.other_variables = may_have_other_variables(&sealed.plan, &sealed.run)
+        || sealed.plan.pass_env.iter().any(is_left_out);
     let links = used.links.iter().map(|(link, to)| (unmask(link), PackedEntry::Link(unmask(to))));
     tools.entries.extend(links);
     let (mut sources, mut private) = (BTreeMap::new(), Vec::new());
@@ -142,7 +147,7 @@ fn take(wanted: &Wanted, screen: &Screen) -> Result<Taken> {
         Ok(found) if found.is_file() => found,
         _ => return Ok(Taken::Withheld("it has gone")),
     };
-    // Of a file that was only asked about, a stranger gets the name alone. A tool may want its own whole.
+    // Of a file that was only asked about, a stranger gets the name and the size. A tool may want its own whole.
     let is_wanted = wanted.read.is_some() || screen.installed.is_part_of_tool(path);
     let mut contents = Blob { sha256: Digest::of(""), bytes: 0 };
     if is_wanted && File::open(path).is_ok() {
@@ -156,6 +161,7 @@ fn take(wanted: &Wanted, screen: &Screen) -> Result<Taken> {
     let executable = found.permissions().mode() & 0o111 != 0;
     Ok(Taken::Entry(PackedEntry::File {
         contents,
+        zeros: if is_wanted { 0 } else { found.len() },
         executable,
         modified_ns: modified.as_nanos() as u64,
     }))

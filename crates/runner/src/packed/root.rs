@@ -64,13 +64,15 @@ pub fn lay_out(cohort: &Cohort, tools: &PackedTools, root: &Path) -> Result<()> 
         signals::check()?;
         let path = inside(name);
         let write = || -> io::Result<()> {
-            let PackedEntry::File { contents, executable, modified_ns } = entry else {
+            let PackedEntry::File { contents, zeros, executable, modified_ns } = entry else {
                 return fs::create_dir_all(&path);
             };
             parent_of(&path)?;
             let mut file = File::create_new(&path)?;
             if contents.bytes > 0 {
                 io::copy(&mut cohort.open_file(&packed_path(contents.sha256))?, &mut file)?;
+            } else {
+                file.set_len(*zeros)?;
             }
             file.set_permissions(Permissions::from_mode(if *executable { 0o755 } else { 0o644 }))?;
             file.set_modified(UNIX_EPOCH + Duration::from_nanos(*modified_ns))

@@ -112,6 +112,10 @@ impl Binary {
         self.dynamic(&[elf::DT_RUNPATH, elf::DT_RPATH]).pop().unwrap_or_default()
     }
 
+    pub fn needed(&self) -> Vec<String> {
+        self.dynamic(&[elf::DT_NEEDED])
+    }
+
     pub fn has_soname(&self) -> bool {
         !self.dynamic(&[elf::DT_SONAME]).is_empty()
     }

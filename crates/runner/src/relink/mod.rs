@@ -12,7 +12,9 @@ mod recorder;
 mod replay;
 mod stand_in;
 
+pub(crate) use binary::{Binary, Linker};
 pub use layout::{Request, make};
+pub(crate) use record::{Kept, Link, OWN, Store};
 pub use recorder::{Recorder, is_plain_path};
 pub use stand_in::serve_if_asked;
 

@@ -3,6 +3,7 @@
 pub mod journal;
 mod round;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use oneknob_study::plan::order;
 
 use crate::exec::study::Study;
 use crate::measure::Measurer;
+use crate::reach;
 use crate::sys::signals;
 use crate::sys::usage::Totals;
 use journal::Journal;
@@ -81,26 +83,46 @@ fn verify_case(
     study.progress.working_on(|| study.plan.cases[case].id.clone());
     let arms: Vec<usize> = (0..study.plan.arms.len()).collect();
     let replicas = study.plan.replay.replicas;
-    study.ask_for(&[])?;
+    find_untouched(study, journal, case)?;
     let mut visitor = Visitor::new(measurer, case);
     let mut reason = INTERRUPTED;
     signals::was_suspended();
     let visited = |journal: &Journal| journal.cases[case].verified.len();
-    while !journal.cases[case].has_failed() && visited(journal) < until as usize * arms.len() {
+    let is_due = |journal: &Journal| {
+        let history = &journal.cases[case];
+        !history.has_failed()
+            && !history.is_verified()
+            && visited(journal) < until as usize * arms.len()
+    };
+    while is_due(journal) {
         if visited(journal) % arms.len() != 0 {
             journal.abandon(case, Stage::Verify, 0, reason)?;
         }
-        until_trouble((visited(journal) / arms.len()) as u32..until, |number| {
-            let replica = replicas.map(|_| number + 1);
-            let stage = Stage::Verify;
-            visitor.round(
-                journal,
-                &Round { stage, number, replica, arms: &arms, padding: 0, series: &[] },
-            )
-        })?;
+        // The first round finds the benchmarks, and the others check those that will be timed.
+        let number = (visited(journal) / arms.len()) as u32;
+        let series = schedule::untimed_case(&study.plan, "", &journal.cases[case]).series;
+        let timed = series.iter().filter(|it| !it.skipped).filter_map(|it| it.benchmark.as_deref());
+        let is_narrowed = series.iter().any(|series| series.skipped);
+        study.ask_for(&Vec::from_iter(BTreeSet::from_iter(timed.filter(|_| is_narrowed))))?;
+        let (stage, replica) = (Stage::Verify, replicas.map(|_| number + 1));
+        visitor.round(
+            journal,
+            &Round { stage, number, replica, arms: &arms, padding: 0, series: &[] },
+        )?;
         reason = SUSPENDED;
     }
     Ok(())
+}
+
+/// Writes down what the changes reach in a case, and tells its commands which benchmarks they do not.
+fn find_untouched(study: &Study, journal: &mut Journal, case: usize) -> Result<()> {
+    let planned = &study.plan.cases[case];
+    if !planned.reach.is_empty() && journal.cases[case].traced.is_none() {
+        journal.append(vec![Event::Reached(reach::of_case(study, planned)?.into()).into()])?;
+    }
+    let benchmarks = journal.cases[case].traced.iter().flat_map(|reached| &reached.benchmarks);
+    let skipped = benchmarks.filter(|(_, touches)| study.plan.skips(touches));
+    study.skip(&Vec::from_iter(skipped.map(|(name, _)| name.as_str())))
 }
 
 /// Warms up and times a verified case, from its first unfinished block to its end, or up to the
@@ -183,14 +205,20 @@ fn time_case(
 /// The series that are still open. Where each benchmark stops by itself, the commands are told.
 fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a Series>> {
     let endings = judge.endings();
-    let open = Vec::from_iter(all.iter().filter(|it| endings[&judge.stops_with(it)].is_none()));
-    let names = endings.iter().filter_map(|(name, ending)| name.filter(|_| ending.is_none()));
-    let names = Vec::from_iter(names.filter(|_| open.len() < all.len()));
+    let is_open = |it: &&Series| !it.skipped && endings[&judge.stops_with(it)].is_none();
+    let open = Vec::from_iter(all.iter().filter(is_open));
+    let names =
+        open.iter().filter_map(|it| it.benchmark.as_deref()).filter(|_| open.len() < all.len());
+    let names = Vec::from_iter(BTreeSet::from_iter(names));
     if !names.is_empty() {
-        let (left, of) = (names.len(), count(endings.len(), "benchmark"));
+        let (left, of) = (
+            names.len(),
+            count(all.chunk_by(|a, b| a.benchmark == b.benchmark).count(), "benchmark"),
+        );
         study.progress.working_on(|| format!("{}: {left} of {of} still open", judge.schedule.case));
     }
     study.ask_for(&names)?;
+    study.skip(&[])?;
     Ok(open)
 }
 

@@ -37,6 +37,7 @@ pub struct Parentage {
     pub parent: EarlierCohort,
     pub deviations: Vec<Deviation>,
     pub expect_same: bool,
+    pub other_variables: bool,
     /// If it is to run among its parent's packed tools: the path at which it will see itself.
     pub sandbox_place: Option<String>,
 }
@@ -60,6 +61,7 @@ impl Parentage {
         (info.parent, info.parent_path) =
             (Some(self.parent.id), Some(masked(self.parent.cohort.root())));
         (info.deviations, info.expect_same) = (self.deviations.clone(), self.expect_same);
+        info.other_variables = self.other_variables;
         info.replaced_tools = theirs.replaced_tools.clone();
         for deviation in &self.deviations {
             if let Deviation::Tool { name, path } = deviation {
@@ -249,6 +251,7 @@ pub(super) fn run_info(cohort: &Cohort, plan: &Plan, origin: &Path) -> RunInfo {
         deviations: Vec::new(),
         replaced_tools: Default::default(),
         expect_same: false,
+        other_variables: false,
         among_packed_tools: false,
         executor: ExecutorKind::Local,
         keep_going: false,

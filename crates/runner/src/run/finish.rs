@@ -22,7 +22,7 @@ use crate::exec::study::Study;
 use crate::packed;
 use crate::provenance::{self, Draft};
 use crate::replay::journal::Journal;
-use crate::sys::{host, signals, usage};
+use crate::sys::{host, signals};
 
 /// Writes the results, and returns the provenance but for the audit.
 pub fn conclude(study: &Study, schedule: Schedule, journal: Journal) -> Result<Draft> {
@@ -107,7 +107,6 @@ fn facts(study: &Study, outside: Vec<OutsideFile>) -> Result<Facts<'_>> {
 pub fn seal(study: Study, mut draft: Draft, audit: Auditor) -> Result<Ending> {
     let dropped = study.ledger.dropped().unwrap_or_default();
     let (cohort, progress) = study.close();
-    usage::return_freed_memory();
     let audit = audit(&cohort);
     signals::check()?;
     cohort.write(cohort::AUDIT, &audit)?;

@@ -252,8 +252,8 @@ impl Run<'_> {
     fn verify(&mut self, executor: &mut dyn Executor) -> Result<()> {
         let study = self.study;
         let has_all_it_needs = |case: &Case| {
-            let mut needs = case.all_setups().flat_map(|it| it.needs.iter().chain(&it.model));
-            needs.all(|id| study.ledger.succeeded(id))
+            let needs = case.all_setups().flat_map(|it| it.needs.iter().chain(&it.model));
+            needs.chain(&case.reach).all(|id| study.ledger.succeeded(id))
         };
         let is_due = |&index: &usize| {
             let history = &self.journal.cases[index];
@@ -282,8 +282,9 @@ impl Run<'_> {
         let mut schedule = schedule::untimed(plan, histories);
         let (m, least) = (schedule.m, schedule::least_rounds(plan, schedule.m));
         let gated = plan.analysis.is_gated();
+        let needs_intervals = gated && !histories.iter().all(|case| case.is_skipped);
         // How many benchmarks a harness reports is not known when the manifest is checked.
-        if let Some(rounds) = plan.replay.rounds.filter(|rounds| gated && *rounds < least)
+        if let Some(rounds) = plan.replay.rounds.filter(|rounds| needs_intervals && *rounds < least)
             && !self.is_stopped()
         {
             study.fail(error!(
@@ -294,7 +295,8 @@ impl Run<'_> {
             ))?;
         }
         let least = schedule::least_replicas(plan, m);
-        if let Some(replicas) = plan.replay.replicas.filter(|replicas| gated && *replicas < least)
+        if let Some(replicas) =
+            plan.replay.replicas.filter(|replicas| needs_intervals && *replicas < least)
             && !self.is_stopped()
         {
             study.fail(error!(

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use oneknob_format::cohort::{Cohort, tree};
 use oneknob_format::records::{
-    Blob, Content, Dropped, Finished, Keep, LINKS, LedgerItem, Step, TaskId, TreeEntry, Work,
-    hash_file,
+    Blob, Content, Dropped, Finished, Keep, LINKS, LedgerItem, REACH_TASK, Step, TaskId, TreeEntry,
+    Work, hash_file,
 };
 
 use crate::exec::study::Study;
@@ -23,7 +23,7 @@ pub fn droppable(study: &Study) -> Dropped {
             (Work::Layout(_), Keep::Steps | Keep::Used) => {
                 dropped.layouts.insert(task.id.clone());
             }
-            (Work::Step(step), Keep::Used) => {
+            (Work::Step(step), Keep::Used) if task.name != REACH_TASK => {
                 let is_used = |path: &str| match &used {
                     _ if tree::is_under(path, LINKS) => false,
                     // A directory that was opened may have been listed.

@@ -13,5 +13,6 @@ pub mod relay;
 pub mod replace;
 pub mod signals;
 pub mod stoppable;
+pub mod tracer;
 pub mod usage;
 pub mod watch;

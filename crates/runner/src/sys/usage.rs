@@ -30,15 +30,6 @@ pub(super) fn nanoseconds(time: libc::timeval) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000
 }
 
-/// glibc keeps what a thread has freed for that thread alone, even once it has ended.
-pub fn return_freed_memory() {
-    // SAFETY: it touches only memory that is free.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
 pub struct Totals {
     pub at: Instant,
     cpu: Option<CpuTimes>,

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use oneknob_format::records::{
     ArmRole, ArmValue, Comparison, GeometricMean, Interaction, Pair, Plan, Prediction, Presence,
-    Unmatched, UnmatchedMetric,
+    Series, Unmatched, UnmatchedMetric,
 };
 use oneknob_stats as stats;
 
 use super::{Facts, Timed};
 
 pub(super) fn comparisons(plan: &Plan, timed: &Timed) -> Vec<Comparison> {
-    let row = |(series, pair)| timed.judge.comparison(series, pair, timed.look(series));
+    let row = |(series, pair): (&Series, _)| match timed.is_sound && !series.is_timed_for(pair) {
+        true => timed.judge.untimed(series, pair),
+        false => timed.judge.comparison(series, pair, timed.look(series)),
+    };
     timed.schedule.comparisons(plan).map(row).collect()
 }
 

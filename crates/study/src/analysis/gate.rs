@@ -29,6 +29,7 @@ fn is_within(row: &Comparison, allowed: f64) -> bool {
 pub(super) fn of_row(analysis: &Analysis, row: &Comparison) -> Option<Gate> {
     let has_verdict = !matches!(row.verdict, Verdict::Inconclusive | Verdict::Failed);
     analysis.is_gated().then(|| match analysis.fail_beyond {
+        _ if row.verdict == Verdict::Untouched => Gate::Passed,
         _ if analysis.fail_if.contains(&row.verdict) => Gate::Tripped,
         Some(allowed) if is_beyond(row, allowed) => Gate::Tripped,
         Some(allowed) if is_within(row, allowed) => Gate::Passed,

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use oneknob_format::counters;
 use oneknob_format::records::{
-    AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, MetricOrigin, Offset, Outputs, Plan, Record,
-    Series, Stage, Visit, VisitStatus,
+    AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, MetricOrigin, Offset, Outputs, Plan, Reached,
+    Record, Series, Stage, Visit, VisitStatus,
 };
 use oneknob_stats as stats;
 
 use super::conduct::Conduct;
 use super::habits::Habit;
+use super::schedule::untimed_case;
 use crate::plan::order;
 
 #[derive(Default)]
@@ -40,6 +41,10 @@ pub struct History {
     pub offsets: Vec<(u32, Offset)>,
     /// The nodes of a cluster that made scored visits.
     pub nodes: BTreeSet<String>,
+    /// As the journal has it. [`History::reached`] says whether it counts.
+    pub traced: Option<Box<Reached>>,
+    /// Its first replica is verified, and nothing of it is to be timed.
+    pub is_skipped: bool,
 }
 
 /// The scored visits of one arm. The n-th is from round n.
@@ -91,7 +96,12 @@ impl History {
                 if plan.analysis.is_gated() && visit.status == VisitStatus::Ok {
                     self.habits.entry(arm).or_default().add(&visit);
                 }
+                let ends_first_round =
+                    (visit.stage, visit.round, arm + 1) == (Stage::Verify, 0, plan.arms.len());
                 self.add(arm, *visit);
+                if ends_first_round && self.traced.is_some() {
+                    self.is_skipped = untimed_case(plan, "", self).is_skipped(plan);
+                }
             }
             Record::Event(line) => match line.event {
                 Event::Abandon(abandon) => {
@@ -99,6 +109,7 @@ impl History {
                     self.abandoned.insert(abandon.reason);
                 }
                 Event::Host(used) => self.host.add(&used),
+                Event::Reached(reached) => self.traced = Some(reached),
             },
         }
         Some(())
@@ -152,6 +163,7 @@ impl History {
     fn take_back(&mut self, stage: Stage, round: u32) {
         self.attempt += 1;
         if stage == Stage::Verify {
+            self.is_skipped = false;
             return self.verified.clear();
         }
         let kept = round as usize;
@@ -174,9 +186,16 @@ impl History {
         !self.failures.is_empty()
     }
 
+    /// What the changes reach. Where the arms' outputs differ, the traces have missed something.
+    pub fn reached(&self) -> Option<&Reached> {
+        let mut findings = self.verified_in(None).iter().flat_map(|visit| &visit.checks);
+        let differ = findings.any(|finding| matches!(finding.found, Found::Warning(_)));
+        self.traced.as_deref().filter(|_| !differ)
+    }
+
     /// Whether every arm has passed its verify visit.
     pub fn is_verified(&self) -> bool {
-        self.verified.len() == self.scored.len() * self.replicas
+        self.verified.len() == self.scored.len() * if self.is_skipped { 1 } else { self.replicas }
             && self.verified.iter().all(|it| it.status == VisitStatus::Ok)
     }
 

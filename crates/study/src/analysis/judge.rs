@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use oneknob_format::records::{
     ArmRole, Better, CaseSchedule, Comparison, Gate, Interaction, Look, Pair, Plan, Schedule,
-    Series, Square, Stop, Verdict,
+    Series, Square, Stop, Touch, Verdict,
 };
 use oneknob_stats as stats;
 use oneknob_stats::{Method, Scrutiny, Totals, Units};
@@ -92,6 +92,16 @@ impl<'a> Judge<'a> {
         row
     }
 
+    /// The row of a pair that needs no times, or whose series is skipped for another pair's sake.
+    pub fn untimed(&self, series: &Series, pair: &Pair) -> Comparison {
+        let mut row = Comparison::failed(self.plan, &self.schedule.case, series, pair);
+        row.verdict = match row.touch.as_deref() {
+            Some(Touch::Untouched) => Verdict::Untouched,
+            _ => Verdict::Inconclusive,
+        };
+        Comparison { gate: gate::of_row(&self.plan.analysis, &row), ..row }
+    }
+
     /// Returns whether the spread is between replicas.
     fn fill(&self, row: &mut Comparison, series: &Series, look: Look) -> Option<bool> {
         let method = self.method(series, look);
@@ -168,15 +178,16 @@ impl<'a> Judge<'a> {
     /// Where each benchmark has ended so far: at the first look that leaves nothing of it open.
     pub fn endings(&self) -> Endings<'a> {
         let Judge { plan, schedule, .. } = *self;
-        let mut endings =
-            Endings::from_iter(schedule.series.iter().map(|it| (self.stops_with(it), None)));
+        let timed = schedule.series.iter().filter(|series| !series.skipped);
+        let mut endings = Endings::from_iter(timed.map(|it| (self.stops_with(it), None)));
         let rounds = self.history.finished_rounds(plan);
         let only_controls = schedule.comparisons(plan).all(|(_, it)| it.role == ArmRole::Control);
         for look in schedule.looks.iter().take_while(|look| look.rounds <= rounds) {
             let mut ending = endings.clone();
             ending.retain(|_, ended| ended.is_none());
             let early = Some(*look).filter(|look| Some(look) != schedule.looks.last());
-            let awaited = schedule.comparisons(plan).filter(|_| early.is_some());
+            let awaited =
+                schedule.comparisons(plan).filter(|it| early.is_some() && it.0.is_timed_for(it.1));
             for (series, pair) in
                 awaited.filter(|it| only_controls || it.1.role != ArmRole::Control)
             {

@@ -21,6 +21,7 @@ mod rerun_rates;
 pub mod schedule;
 #[cfg(test)]
 mod tests;
+pub mod touch;
 pub mod validity;
 mod warnings;
 
@@ -65,13 +66,15 @@ struct Timed<'a> {
     endings: Box<[(Option<&'a str>, Option<Look>)]>,
     /// Its last look; absent if the case has no results.
     ending: Option<Look>,
+    /// Nothing has failed, in the case or in the run as a whole.
+    is_sound: bool,
 }
 
 impl Timed<'_> {
     /// The look at which a series ended, if the case has results.
     fn look(&self, series: &Series) -> Option<Look> {
         let found = self.endings.binary_search_by_key(&self.judge.stops_with(series), |it| it.0);
-        self.ending.and(self.endings[found.ok()?].1)
+        self.ending.and(self.endings[found.ok()?].1).filter(|_| !series.skipped)
     }
 }
 
@@ -83,12 +86,12 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
         .map(|((case, planned), history)| {
             let judge = Judge { plan, m: schedule.m, schedule: planned, history };
             let endings = judge.endings();
-            let has_results =
-                !voided && !history.has_failed() && endings.values().all(Option::is_some);
+            let is_sound = !voided && !history.has_failed();
+            let has_results = is_sound && endings.values().all(Option::is_some);
             let last = endings.values().flatten().copied().max_by_key(|look| look.rounds);
             let ending = last.filter(|_| has_results);
             let endings = endings.into_iter().collect();
-            Timed { case, schedule: planned, history, judge, endings, ending }
+            Timed { case, schedule: planned, history, judge, endings, ending, is_sound }
         })
         .collect();
 

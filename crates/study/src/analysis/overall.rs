@@ -30,6 +30,9 @@ pub(super) fn of(
         |((metric, arm, against), members): ((&String, &String, &String), Vec<Member>)| {
             let (estimate, interval, verdict) = match members[..] {
                 _ if has_failed => (None, None, Verdict::Failed),
+                _ if members.iter().all(|(row, _)| row.verdict == Verdict::Untouched) => {
+                    (None, None, Verdict::Untouched)
+                }
                 [(only, _)] => (only.change(), only.change_interval(), only.verdict),
                 _ => judge(&members, all).unwrap_or((None, None, Verdict::Inconclusive)),
             };

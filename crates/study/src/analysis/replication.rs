@@ -34,6 +34,13 @@ pub fn outcome(earlier: &Comparison, later: &Comparison, margin: f64) -> Agreeme
     if directions[0] * directions[1] < 0.0 {
         return Agreement::Reversed;
     }
+    match [earlier.verdict, later.verdict] {
+        [Verdict::Untouched, Verdict::Untouched | Verdict::Equivalent]
+        | [Verdict::Equivalent, Verdict::Untouched] => return Agreement::Replicated,
+        [Verdict::Untouched, _] if directions[1] != 0.0 => return Agreement::Appeared,
+        [_, Verdict::Untouched] if directions[0] != 0.0 => return Agreement::Vanished,
+        _ => {}
+    }
     let Some(([low, high], slack)) = moved(earlier, later, margin) else {
         return Agreement::Undecided;
     };

@@ -18,19 +18,22 @@ const MOST_ROUNDS: u64 = 20_000;
 
 /// The series of every case and `m`, with no rounds yet.
 pub fn untimed(plan: &Plan, histories: &[History]) -> Schedule {
-    let case = |(case, history): (&Case, &History)| {
-        let series = series(plan, history.verified_in(None));
-        let (looks, rounds, padding) = Default::default();
-        CaseSchedule { case: case.id.clone(), series, looks, rounds, padding }
-    };
+    let case = |(case, history): (&Case, &History)| untimed_case(plan, &case.id, history);
     let cases: Vec<CaseSchedule> = plan.cases.iter().zip(histories).map(case).collect();
-    let paired = cases.iter().flat_map(|case| case.comparisons(plan)).map(|(series, _)| series);
+    let paired = cases.iter().flat_map(|case| case.comparisons(plan));
+    let paired =
+        paired.filter(|(series, pair)| series.is_timed_for(pair)).map(|(series, _)| series);
     let crossed = cases.iter().flat_map(|case| case.squares(plan)).map(|(series, _)| series);
     let inexact = paired.chain(crossed).filter(|series| series.is_noisy(plan));
     Schedule { schema: Version, seed: plan.replay.seed, m: inexact.count() as u64, cases }
 }
 
-/// Gives rounds to each case that is verified. A rerun keeps the number that its `parent` had.
+pub fn untimed_case(plan: &Plan, case: &str, history: &History) -> CaseSchedule {
+    let (looks, rounds, padding) = Default::default();
+    CaseSchedule { case: case.to_owned(), series: series(plan, history), looks, rounds, padding }
+}
+
+/// Gives rounds to each case that is verified, and not skipped. A rerun keeps the number that its `parent` had.
 pub fn add_rounds(
     schedule: &mut Schedule,
     plan: &Plan,
@@ -41,7 +44,8 @@ pub fn add_rounds(
     let before = parent.iter().flat_map(|parent| &parent.cases);
     let before = BTreeMap::from_iter(before.map(|it| (&it.case, it.rounds.len() as u32)));
     let cases = schedule.cases.iter_mut().zip(histories);
-    for (case, history) in cases.filter(|(_, history)| history.is_verified()) {
+    for (case, history) in cases.filter(|(_, history)| history.is_verified() && !history.is_skipped)
+    {
         let recorded = before.get(&case.case).copied();
         let rounds = plan.replay.rounds.or(recorded.filter(|rounds| *rounds > 0));
         let rounds = rounds.unwrap_or_else(|| fill_budget(plan, history, m));
@@ -89,7 +93,8 @@ fn fill_budget(plan: &Plan, history: &History, m: u64) -> u32 {
     whole.max(least_rounds(plan, m)).max(asked)
 }
 
-fn series(plan: &Plan, verified: &[Visit]) -> Vec<Series> {
+fn series(plan: &Plan, history: &History) -> Vec<Series> {
+    let verified = history.verified_in(None);
     let passed: Vec<&Visit> =
         verified.iter().filter(|visit| visit.status == VisitStatus::Ok).collect();
     let mut told = BTreeMap::new();
@@ -110,7 +115,10 @@ fn series(plan: &Plan, verified: &[Visit]) -> Vec<Series> {
         let lacks = |arm: &String| {
             passed.iter().any(|it| it.arm == *arm && it.samples_of(benchmark, metric).is_none())
         };
+        let touches = history.reached().filter(|_| !unknown).map(|it| it.of(benchmark).clone());
         Series {
+            skipped: touches.as_ref().is_some_and(|touches| plan.skips(touches)),
+            touches: touches.unwrap_or_default(),
             benchmark: benchmark.map(str::to_owned),
             metric: metric.to_owned(),
             unit: described.unit,

@@ -45,7 +45,7 @@ pub(super) fn find(
         let broken = timed.history.warnings.iter();
         found.extend(broken.map(|(arm, why)| remarks::broken_rule(&timed.case.id, arm, why)));
         let series = timed.schedule.series.iter().filter(|_| timed.ending.is_some());
-        for series in series.filter(|it| it.compared && !it.exact) {
+        for series in series.filter(|it| it.compared && !it.exact && !it.skipped) {
             found.extend(patterns(plan, timed, series));
         }
     }

@@ -2,7 +2,7 @@
 
 use oneknob_format::cohort::stays_inside;
 use oneknob_format::records::{
-    Arg, Better, BufferRole, Device, Digest, Dtype, Format, Keep, Kind, Qualification, Stop,
+    Arg, Better, BufferRole, Device, Digest, Dtype, Format, Keep, Kind, Qualification, Skip, Stop,
     Undecided, Verdict,
 };
 use serde_json::{Value as Json, json};
@@ -325,6 +325,7 @@ choice!(Kind, "a kind of measurement", Process, Reported, Native, Python);
 choice!(Device, "a device", Cuda);
 choice!(Better, "a direction", Lower, Higher);
 choice!(Stop, "a stopping rule", Fixed, Decided, Each);
+choice!(Skip, "what to skip", Nothing, Untouched, PartlyUntouched);
 choice!(Undecided, "what an undecided gate does", Pass, Fail);
 choice!(Compare, "a way to compare", Bytes, Numeric, Different, None);
 choice!(Verdict, "a verdict", Better, Worse, Equivalent, Inconclusive, Failed);

@@ -330,6 +330,8 @@ section! {
         seed: Option<At<u64>>,
         /// With "decided" a case may end early, and with "each" each benchmark. Default: fixed.
         stop: Stop,
+        /// With "untouched", a benchmark that the change cannot reach is not timed. Default: "nothing".
+        skip: records::Skip,
         /// How often every arm is made. Default: 16 where anything varies by replica.
         replicas: Option<At<u64>>,
     }

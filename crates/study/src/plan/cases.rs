@@ -58,7 +58,14 @@ fn case_at(table: &Map<Value>, mut index: usize) -> Case {
 
 fn bare(id: String, values: BTreeMap<String, Value>) -> Case {
     let (setups, replicas, as_built) = Default::default();
-    Case { id, values: values.into_iter().collect(), setups, replicas, as_built }
+    Case {
+        id,
+        values: values.into_iter().collect(),
+        setups,
+        replicas,
+        as_built,
+        reach: Box::default(),
+    }
 }
 
 /// A key that sorts `9` before `10`.

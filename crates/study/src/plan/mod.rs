@@ -20,6 +20,7 @@ mod setup;
 mod tasks;
 #[cfg(test)]
 pub mod tests;
+mod untouched;
 mod values;
 mod variants;
 
@@ -109,6 +110,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         ..case
     };
     plan.cases = cases.into_iter().zip(setups).map(whole).collect();
+    untouched::add_tasks(manifest, &mut plan, problems);
     (problems.errors() == 0).then_some(plan)
 }
 

@@ -88,6 +88,7 @@ pub fn replay(
         seed: seed.unwrap_or(drawn_seed),
         stop: written.stop,
         replicas: None,
+        skip: written.skip,
     }
 }
 

@@ -144,7 +144,7 @@ impl Filler<'_> {
     }
 }
 
-fn plain_step(command: oneknob_format::records::Command) -> Step {
+pub(super) fn plain_step(command: oneknob_format::records::Command) -> Step {
     let (scratch, incremental, stdout_contains, stdout_lacks) = Default::default();
     let (source, outputs, exclusive, relink) = (None, None, false, false);
     Step {

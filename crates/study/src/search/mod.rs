@@ -128,7 +128,7 @@ impl<'a> Walk<'a> {
             _ => Found::default(),
         };
         let outcome = match probe.links.first().map(|link| link.verdict) {
-            Some(Verdict::Equivalent) => Outcome::NoChange,
+            Some(Verdict::Equivalent | Verdict::Untouched) => Outcome::NoChange,
             _ if culprits.is_empty() => Outcome::Undecided,
             _ => Outcome::Found,
         };
@@ -250,13 +250,19 @@ impl<'a> Walk<'a> {
         // With this margin a half is settled as soon as it cannot hold the whole change.
         let margin = piece.link.estimate.map(|_| libm::expm1(change.abs() * 2.0 / 3.0).min(0.25));
         let has_change = |probe: &Probe| probe.links.iter().any(Link::is_change);
-        let probe = self
-            .insist((Purpose::Split, &nodes), margin, |it| it.unusable == id || has_change(it))?;
+        let is_untouched = |link: &Link| link.verdict == Verdict::Untouched;
+        let settles =
+            |it: &Probe| it.unusable == id || has_change(it) || it.links.iter().any(is_untouched);
+        let probe = self.insist((Purpose::Split, &nodes), margin, settles)?;
+        let halves = [low..=middle, middle..=high].into_iter().zip(&probe.links);
         if probe.unusable == id {
             self.unusable.insert(nodes[1]);
             hunt.open.push(piece);
+        } else if probe.links.iter().any(is_untouched) {
+            // The whole change lies in the other half, which therefore was not timed.
+            let others = halves.filter(|(_, link)| !is_untouched(link));
+            others.for_each(|(span, _)| hunt.reopen(span, piece.link));
         } else if has_change(probe) {
-            let halves = [low..=middle, middle..=high].into_iter().zip(&probe.links);
             halves.filter(|it| it.1.is_change()).for_each(|(span, link)| hunt.reopen(span, *link));
         } else if let [first, second] = &probe.links[..] {
             let shares = [first, second].map(|link| self.loss(link) / change);
@@ -281,7 +287,7 @@ impl<'a> Walk<'a> {
         let [parent, suspect] = [span.start(), span.end()].map(|place| hunt.line[*place]);
         let probe = self.insist((Purpose::Confirm, &[parent, suspect]), None, has_verdict)?;
         match probe.links.first() {
-            Some(link) if link.verdict == Verdict::Equivalent => {}
+            Some(link) if link.is_no_change() => {}
             Some(link) if link.verdict == suspected.verdict && span.end() - span.start() == 1 => {
                 let commit = self.graph.commit(suspect);
                 let culprit = Culprit {

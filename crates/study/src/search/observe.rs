@@ -29,6 +29,7 @@ pub fn pick<'a>(rows: impl Iterator<Item = &'a Comparison>) -> Option<&'a Compar
             Verdict::Better => (2, near),
             Verdict::Inconclusive | Verdict::Failed => (1, far),
             Verdict::Equivalent => (0, far),
+            Verdict::Untouched => (-1, 0.0),
         }
     };
     let weighed = rows.map(|row| (weight(row), row));

@@ -106,8 +106,17 @@ impl<'a> World<'a> {
             };
             let Followed { metric, unit, better, benchmark, .. } = followed();
             let arms = Vec::new();
-            let series =
-                Series { benchmark, metric, unit, better, exact: false, compared: true, arms };
+            let series = Series {
+                benchmark,
+                metric,
+                unit,
+                better,
+                exact: false,
+                compared: true,
+                arms,
+                touches: Default::default(),
+                skipped: false,
+            };
             let row = |pair: &[Vec<f64>]| {
                 let ratios = method.ratios(&[(1.0, &pair[1]), (-1.0, &pair[0])]).unwrap();
                 let (estimate, interval) = (Some(ratios.centre.estimate), ratios.centre.interval);

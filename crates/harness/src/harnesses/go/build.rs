@@ -13,7 +13,7 @@ use oneknob_format::error::fail;
 use regex::Regex;
 use serde::Deserialize;
 
-use crate::drive::{Build, DIRECTORY, Program, files_under, run, stdout_of, tool};
+use crate::drive::{Build, GO_PROGRAMS, Program, files_under, run, stdout_of, tool};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -98,7 +98,7 @@ fn build_module(build: &Build, modules: &BTreeSet<String>) -> Result<Vec<Program
             continue;
         }
         let dir = dir.strip_prefix(&top)?.to_owned();
-        let path = Path::new(DIRECTORY).join("go").join(&dir).join("package.test");
+        let path = Path::new(GO_PROGRAMS).join(&dir).join("package.test");
         let mut compile = go()?;
         compile.args(["test", "-c", "-vet=off", "-o"]).arg(top.join(&path));
         run(compile.args(build.args).arg(&import_path))?;

@@ -10,13 +10,15 @@ use oneknob_format::error::{fail, refuse};
 use regex::Regex;
 
 use crate::drive::{
-    Build, DIRECTORY, Program, Request, any_of, cannot_start, files_under, run, seconds, tool,
+    Build, DIRECTORY, MODULES, Program, Request, any_of, cannot_start, files_under, run, seconds,
+    tool,
 };
 use crate::readings::LEFT_OUT;
 
 const SCRIPT: &str = ".oneknob/run_pytest.py";
 /// The script and what it imports, by their paths under [`DIRECTORY`].
-const SOURCES: [(&str, &str); 5] = [
+const SOURCES: [(&str, &str); 6] = [
+    ("oneknob_reach.py", include_str!("oneknob_reach.py")),
     ("run_pytest.py", include_str!("run_pytest.py")),
     ("oneknob_tree.py", include_str!("oneknob_tree.py")),
     ("oneknob_worker/__init__.py", include_str!("../../python/oneknob_worker/__init__.py")),
@@ -74,6 +76,10 @@ pub fn build(build: &Build) -> Result<()> {
     program.env.insert("ONEKNOB_PLACES".into(), places.join("\n"));
     let programs = [program];
     Program::save(&programs)?;
+    run(tool(&build.args[0], ".".as_ref())?
+        .arg("-B")
+        .arg(Path::new(DIRECTORY).join("oneknob_reach.py"))
+        .arg(MODULES))?;
     let mut collect = command(&programs[0], build.args)?;
     run(collect.env_remove("PYTHONDONTWRITEBYTECODE").arg("--collect-only"))
 }
@@ -104,7 +110,9 @@ pub fn benchmarks(request: &Request) -> Result<()> {
         let mut command = command(&program, request.args)?;
         command.envs(request.pattern(any_of).map(|pattern| ("ONEKNOB_FILTER", pattern)));
         command.envs(request.exclude.as_ref().map(|it| ("ONEKNOB_EXCLUDE", it.as_str())));
-        command.env("ONEKNOB_LEFT_OUT", LEFT_OUT);
+        command
+            .env("ONEKNOB_LEFT_OUT", LEFT_OUT)
+            .envs(request.is_traced.then_some(("ONEKNOB_TRACED", "1")));
         run(command.env("ONEKNOB_SECONDS", seconds(request.time)))?;
     }
     Ok(())

@@ -13,12 +13,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import oneknob_reach
 from oneknob_tree import PROJECT, TREE, OwnTree
 from oneknob_worker.queues import Queues
 
 SECONDS = float(os.environ.get("ONEKNOB_SECONDS", "0"))
 WANTED = re.compile(os.environ.get("ONEKNOB_FILTER", ""))
 EXCLUDED = re.compile(os.environ.get("ONEKNOB_EXCLUDE", "(?!)"))
+SKIPPED = set(Path(os.environ.get("ONEKNOB_SKIPPED", os.devnull)).read_text("utf-8").splitlines())
+# The seconds for a benchmark that need only be seen to run.
+BRIEF = 0.001
 # pytest's own ways to choose tests. Where the user gave one, what it leaves out is accepted.
 CHOOSES = re.compile(r"-k|-m|--deselect")
 LEAST_CALLS = 10
@@ -74,6 +78,7 @@ def with_waits(make_runner: Callable[..., Any]) -> Callable[..., Any]:
 
 def long_run(fixture: Any, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
     """Takes the place of pytest-benchmark's calibration, which plans all rounds from the first call."""
+    seconds = BRIEF if fixture.fullname in SKIPPED else SECONDS
     runner = fixture._make_runner(function, args, kwargs)
     with finished_work() as results:
         results.append(runner(None)[1])
@@ -84,7 +89,7 @@ def long_run(fixture: Any, function: Callable[..., object], /, *args: Any, **kwa
 
     def is_brief(calls: int) -> bool:
         took, wall = timed(calls)
-        return max(took, wall / WALL_FACTOR) < SECONDS / ROUNDS
+        return max(took, wall / WALL_FACTOR) < seconds / ROUNDS
 
     # One slow batch may be a collection or a busy host, so it takes two.
     calls = 1
@@ -92,7 +97,7 @@ def long_run(fixture: Any, function: Callable[..., object], /, *args: Any, **kwa
         calls *= 2
     stats, made, total, total_wall = fixture._make_stats(calls), 0, 0.0, 0.0
     while (made < LEAST_CALLS and total <= made * LONG_CALL) or (
-        total < SECONDS and total_wall < WALL_FACTOR * SECONDS
+        total < seconds and total_wall < WALL_FACTOR * seconds
     ):
         took, wall = timed(calls)
         stats.update(took)
@@ -212,6 +217,8 @@ def plugin() -> object:
 
 
 def main() -> int:
+    if os.environ.get("ONEKNOB_TRACED"):
+        oneknob_reach.report_entries()
     own = OwnTree()
     sys.meta_path.insert(0, own)
     ours = plugin()

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use oneknob_format::privacy::unmask;
 use oneknob_format::records::{Fingerprint, Outside, OutsideFile};
-use oneknob_harness::programs::is_machine_code;
+use oneknob_harness::programs::{is_machine_code, is_program};
 
 use super::{dpkg, places};
 use crate::exec::hashed_files::Stamp;
@@ -41,12 +41,39 @@ impl Installations {
     }
 
     /// Whether it is one of the user's settings, other than those that say how a toolchain builds.
-    pub fn is_personal_setting(&self, path: &Path) -> bool {
+    fn is_personal_setting(&self, path: &Path) -> bool {
         let is_personal = |inner: &Path| {
             let is_dotfile = inner.iter().count() == 1 && inner.to_string_lossy().starts_with('.');
             is_dotfile || inner.starts_with(".config") && !inner.starts_with(".config/go")
         };
         path.strip_prefix(&self.home).is_ok_and(is_personal) && !self.is_part_of_tool(path)
+    }
+
+    /// The same, and also what a program keeps in a hidden directory of the home. Programs, downloads
+    /// and the files of a toolchain's manager are nobody's own.
+    pub fn may_be_personal(&self, path: &Path) -> bool {
+        const IMPERSONAL: [&str; 11] = [
+            ".asdf",
+            ".cache",
+            ".cargo",
+            ".config/go",
+            ".gradle/caches",
+            ".m2/repository",
+            ".nvm",
+            ".pyenv",
+            ".rbenv",
+            ".rustup",
+            ".sdkman",
+        ];
+        let is_hidden = |inner: &Path| {
+            inner.to_string_lossy().starts_with('.')
+                && !IMPERSONAL.iter().any(|dir| inner.starts_with(dir))
+        };
+        self.is_personal_setting(path)
+            || path.strip_prefix(&self.home).is_ok_and(is_hidden)
+                && !self.is_part_of_tool(path)
+                && !is_program(path)
+                && !is_machine_code(path)
     }
 
     /// Whether a file is part of a tool, or one of the system's or the user's settings.

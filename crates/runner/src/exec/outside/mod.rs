@@ -8,7 +8,7 @@ mod dpkg;
 mod kinds;
 mod packages;
 pub mod places;
-mod resolve;
+pub mod resolve;
 
 pub use changes::{Change, changes};
 pub use kinds::{Installations, copy_owners, describe};
@@ -24,7 +24,7 @@ use oneknob_format::privacy::files::{is_named_like_credential, looks_like_creden
 use oneknob_format::privacy::scan::Scanner;
 use oneknob_format::privacy::{self, secrets};
 use oneknob_format::records::{Command, Digest, Outside, OutsideFile, RunInfo};
-use oneknob_harness::programs::own_executable;
+use oneknob_harness::programs::{is_machine_code, own_executable};
 
 use super::hashed_files::{HashedFiles, Stamp};
 use crate::sys::loader;
@@ -68,6 +68,8 @@ struct Known {
     /// The same, free of links.
     found: HashMap<PathBuf, Access>,
     links: HashSet<PathBuf>,
+    /// What [`read_by_git_alone`] has found.
+    of_git: HashSet<PathBuf>,
     gaps: BTreeSet<String>,
     commands: HashSet<Digest>,
     packages: Packages,
@@ -136,6 +138,7 @@ impl OutsideLog {
             all.filter(|(path, _)| !is_for_stamp(reader, path))
         });
         let started = trace.programs.iter().map(|path| (&**path, Access::Started));
+        self.known().of_git.extend(read_by_git_alone(trace));
         self.note(started.chain(used), step, hashes);
     }
 
@@ -201,7 +204,8 @@ impl OutsideLog {
             if access == Access::Started && started.insert(path.clone()) {
                 queue.extend(loader::started_with(&path).map(|it| (it, Access::Started)));
             }
-            let private = is_named_like_credential(&asked);
+            let private = is_named_like_credential(&asked)
+                || known.of_git.contains(&asked) && !is_machine_code(&path);
             if !is_own(&asked) {
                 known.asked.entry(asked).and_modify(|it| *it = access.max(*it)).or_insert(access);
             }
@@ -278,6 +282,17 @@ fn count_modules_as_read(asked: &mut HashMap<&Path, Access>) {
     }
 }
 
+/// To name a version, git reads a repository's whole history, its edited files, and the user's settings.
+fn read_by_git_alone(trace: &Trace) -> Vec<PathBuf> {
+    let (gits, others): (Vec<_>, Vec<_>) = trace.readers.iter().partition(|it| it.program == "git");
+    let mut files =
+        HashSet::<&Path>::from_iter(gits.iter().flat_map(|it| &it.files).map(|it| &**it));
+    for path in others.iter().filter(|_| !gits.is_empty()).flat_map(|reader| &reader.files) {
+        files.remove(&**path);
+    }
+    files.into_iter().map(Path::to_owned).collect()
+}
+
 /// A command that has read such a file may print its values, or build them into a program.
 pub fn learn_secrets_in(private: &Path) {
     if looks_like_credential(Path::new("/"), &private.to_string_lossy()) {
@@ -299,5 +314,6 @@ pub fn is_private(path: &Path, bytes: u64, scanner: Option<&Scanner>) -> bool {
     let is_header = path.iter().any(|part| part == "include") && !is_named_like_credential(path);
     !is_header && looks_like_credential(Path::new("/"), &path.to_string_lossy())
         || places::is_for_root_alone(path)
+        || path.iter().any(|part| part == ".git")
         || bytes <= MOST_HASHED_BYTES && scanner.is_some_and(holds_secret)
 }

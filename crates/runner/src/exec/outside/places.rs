@@ -73,7 +73,9 @@ pub fn is_in_package_store(path: &Path) -> bool {
 
 pub fn is_in_store(path: &Path) -> bool {
     let text = format!("{}/", path.display());
-    STORES.iter().any(|store| text.contains(store)) || is_in_package_store(path)
+    // ccache keeps the user's settings among its objects.
+    STORES.iter().any(|store| text.contains(store)) && !path.ends_with("ccache.conf")
+        || is_in_package_store(path)
 }
 
 pub fn is_of_system(path: &Path) -> bool {

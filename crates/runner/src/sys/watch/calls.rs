@@ -67,19 +67,7 @@ impl Log {
             self.trace.disk_was_full |= disk::is_full(&self.alive);
             return Ok(());
         }
-        let (dir, name, flags) = match number {
-            libc::SYS_execveat | libc::SYS_openat => (args[0] as i32, args[1], args[2] as i32),
-            libc::SYS_openat2 => {
-                let mut flags = [0; 8];
-                peek(thread, args[2], &mut flags)?;
-                (args[0] as i32, args[1], u64::from_ne_bytes(flags) as i32)
-            }
-            // A descriptor that is opened with this flag also tells only that the file is there.
-            _ if TESTS_AT.contains(&number) => (args[0] as i32, args[1], libc::O_PATH),
-            _ if TESTS.contains(&number) => (libc::AT_FDCWD, args[0], libc::O_PATH),
-            _ => (libc::AT_FDCWD, args[0], args[1] as i32),
-        };
-        let path = path_at(thread, dir, name)?;
+        let (path, flags) = path_of_call(thread, number, args)?;
         if STARTS.contains(&number) {
             return self.note_start(thread, path, denies_privileges);
         }
@@ -143,6 +131,23 @@ impl Log {
     }
 }
 
+/// The path that one of the watched calls names, and the flags that it opens that with.
+pub fn path_of_call(thread: u32, number: c_long, args: [u64; 6]) -> io::Result<(PathBuf, i32)> {
+    let (dir, name, flags) = match number {
+        libc::SYS_execveat | libc::SYS_openat => (args[0] as i32, args[1], args[2] as i32),
+        libc::SYS_openat2 => {
+            let mut flags = [0; 8];
+            peek(thread, args[2], &mut flags)?;
+            (args[0] as i32, args[1], u64::from_ne_bytes(flags) as i32)
+        }
+        // A descriptor that is opened with this flag also tells only that the file is there.
+        _ if TESTS_AT.contains(&number) => (args[0] as i32, args[1], libc::O_PATH),
+        _ if TESTS.contains(&number) => (libc::AT_FDCWD, args[0], libc::O_PATH),
+        _ => (libc::AT_FDCWD, args[0], args[1] as i32),
+    };
+    Ok((path_at(thread, dir, name)?, flags))
+}
+
 fn strings(thread: u32, list: &str) -> io::Result<Vec<String>> {
     // These files claim to be empty, so `fs::read` would feel its way in many small reads.
     let mut bytes = Vec::with_capacity(8 << 10);
@@ -180,7 +185,7 @@ fn path_at(thread: u32, dir: i32, address: u64) -> io::Result<PathBuf> {
     Ok(start.join(name).components().collect())
 }
 
-fn peek(thread: u32, address: u64, into: &mut [u8]) -> io::Result<()> {
+pub fn peek(thread: u32, address: u64, into: &mut [u8]) -> io::Result<()> {
     let ours = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
     let theirs = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
     // SAFETY: the kernel writes only into `into`, and checks the other address itself.

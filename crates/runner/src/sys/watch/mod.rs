@@ -5,7 +5,7 @@
 //! sanitizers. It is no defence against a command that wants to hide.
 
 #[cfg(target_os = "linux")]
-mod calls;
+pub(super) mod calls;
 #[cfg(target_os = "linux")]
 mod pipelines;
 #[cfg(target_os = "linux")]

@@ -1,0 +1,112 @@
+"""Hashes the functions of the tree's modules, and tells oneknob's tracer which ones are entered.
+
+A module is split into its functions and methods, and the rest, which is called `<module>`. What is
+nested in a function belongs to it. The tracer sees each file that is opened, so a module that was
+loaded in any other way than through `report_entries`, or was also read as text, counts as a whole.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import hashlib
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType
+
+TREE = Path(__file__).resolve().parent.parent
+MODULE = "<module>"
+# No process has this descriptor, and the tracer reads what is written to it.
+TRACER = -7453
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def functions(
+    node: ast.AST, prefix: str = ""
+) -> Iterator[tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, FUNCTIONS):
+            yield prefix + child.name, child
+        elif isinstance(child, ast.ClassDef):
+            yield from functions(child, f"{prefix}{child.name}.")
+        elif not isinstance(child, ast.expr):
+            yield from functions(child, prefix)
+
+
+def outline(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
+    """What can be told of a body without running it: its docstring, and whether a call starts it."""
+    yields = any(isinstance(it, (ast.Yield, ast.YieldFrom)) for it in ast.walk(function))
+    return [ast.Expr(ast.Constant(repr((ast.get_docstring(function, clean=False), yields))))]
+
+
+def hashes(source: bytes) -> dict[str, str]:
+    module = ast.parse(source)
+    texts: dict[str, str] = {}
+    for name, function in list(functions(module)):
+        texts[name] = texts.get(name, "") + ast.dump(function)
+        function.body = outline(function)
+    texts[MODULE] = ast.dump(module)
+    return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()}
+
+
+def is_own(path: Path) -> bool:
+    """Whether a module is the project's. An environment or a helper in the tree is not."""
+    parts = path.relative_to(TREE).parts if TREE in path.parents else (".",)
+    return not any(part.startswith(".") or part == "site-packages" for part in parts)
+
+
+def write_hashes(out: Path) -> None:
+    warnings.simplefilter("ignore")
+    modules = {}
+    for path in filter(is_own, TREE.rglob("*.py")):
+        # A file that is left out is compared as a whole.
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError, OSError):
+            if not path.is_symlink():
+                modules[str(path.relative_to(TREE))] = hashes(path.read_bytes())
+    out.write_text(json.dumps(modules, sort_keys=True), encoding="utf-8")
+
+
+def tell(message: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(TRACER, os.fsencode(message))
+
+
+class Entered(dict):  # type: ignore[type-arg]
+    """Looking a function up tells the tracer of it the first time, and then costs next to nothing."""
+
+    def __missing__(self, function: str) -> None:
+        self[function] = None
+        tell(function)
+
+
+def report_entries() -> None:
+    """Makes each module of the tree that is imported from now on report the functions that it enters."""
+    own_get_code = SourceFileLoader.get_code
+    builtins.__oneknob_entered__ = Entered()  # type: ignore[attr-defined]
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        path = loader.get_filename(name)
+        if not is_own(Path(path).resolve()) or type(loader) is not SourceFileLoader:
+            return own_get_code(loader, name)
+        module = ast.parse(loader.get_data(path), path)
+        for function_name, function in functions(module):
+            mark = ast.parse(f"__oneknob_entered__[{path + chr(0) + function_name!r}]").body[0]
+            place = 0 if ast.get_docstring(function, clean=False) is None else 1
+            for node in ast.walk(mark):
+                ast.copy_location(node, function.body[0])
+            function.body.insert(place, mark)
+        tell(f"{path}\0")
+        tell(f"{path}\0{MODULE}")
+        return compile(module, path, "exec", dont_inherit=True)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
+
+
+if __name__ == "__main__":
+    write_hashes(Path(sys.argv[1]))

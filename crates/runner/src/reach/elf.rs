@@ -1,0 +1,403 @@
+//! Hashing the functions of a program that was linked from ELF objects, as for C, C++ and Rust.
+//!
+//! A piece is a section of an object, whose relocations say what it refers to. Inputs that are
+//! installed were not copied, and are the same for every arm.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use object::{
+    Object, ObjectKind, ObjectSection, ObjectSymbol, Relocation, RelocationKind, RelocationTarget,
+    SectionFlags, SectionIndex, SectionKind, SymbolIndex, SymbolKind, elf,
+};
+use oneknob_format::records::Digest;
+
+use super::hashes::{self, Piece};
+use super::linked::{Hashed, Linked, members, steady};
+
+/// Parts of the names that compilers give to constants, and number anew after any edit.
+const ANONYMOUS: [&str; 7] = [".L", "anon.", "alloc_", "vtable.", ".str", "switch.table", "CSWTCH"];
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Id<'a> {
+    Section(usize, SectionIndex),
+    /// Every function with this name in the program.
+    Function(&'a str),
+    /// Every definition of a symbol that all objects can see.
+    Global(&'a str),
+    /// One of those.
+    Definition(usize, SymbolIndex),
+    /// All sections with this name, between the linker's `__start_` and `__stop_`.
+    Sections(&'a str),
+}
+
+struct Input<'a> {
+    file: object::File<'a>,
+    /// The source file, unless it is Rust's, whose names tell its functions apart by themselves.
+    source: &'a str,
+    /// The name of a function that starts at each place.
+    starts: HashMap<(SectionIndex, u64), &'a str>,
+    /// The tables of each section's `catch` clauses and destructors.
+    handlers: HashMap<SectionIndex, Vec<Relocation>>,
+}
+
+struct Objects<'a> {
+    linked: &'a Linked<'a>,
+    inputs: Vec<Input<'a>>,
+    globals: HashMap<&'a str, Vec<(usize, SymbolIndex)>>,
+    /// By steady name, local ones included.
+    functions: HashMap<String, Vec<(usize, SymbolIndex)>>,
+}
+
+pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
+    let mut objects =
+        Objects { linked, inputs: Vec::new(), globals: HashMap::new(), functions: HashMap::new() };
+    // A linker script or LLVM's bitcode can bear on any function.
+    let mut unread = BTreeSet::new();
+    for input in linked.inputs.values() {
+        for member in members(input)? {
+            match object::File::parse(member) {
+                Ok(file) if file.kind() == ObjectKind::Relocatable => objects.add(file)?,
+                Ok(_) => {}
+                Err(_) => _ = unread.insert(Digest::of(linked.surroundings.masked(member))),
+            }
+        }
+    }
+    let program = linked.program;
+    let exported = program.dynamic_symbols().filter(|it| !it.is_undefined());
+    let exported = BTreeSet::from_iter(exported.filter_map(|it| it.name().ok()));
+    let mut roots = Vec::from_iter(linked.functions.keys().map(|name| Id::Function(name)));
+    let mut used = HashSet::new();
+    let functions = hashes::of(&roots, |id| {
+        used.insert(id.clone());
+        objects.piece(id)
+    })?;
+    // Another library, or code that is installed, may read such data by its name.
+    let data = program.symbols().filter(|it| it.is_global() && it.kind() != SymbolKind::Text);
+    let data = data.filter_map(|it| it.name().ok()).filter(|name| {
+        objects.globals.contains_key(name)
+            && (exported.contains(name) || !used.contains(&Id::Global(name)))
+    });
+    roots = BTreeSet::from_iter(data).into_iter().map(Id::Global).collect();
+    let mut context = hashes::of(&roots, |id| objects.piece(id))?;
+    context.extend(unread);
+    context.push(Digest::of(format!("{:?}", (exported, initialisers(program)?))));
+    let is_own = linked.functions.keys().map(|name| {
+        let crates = &linked.surroundings.crates;
+        objects.functions.contains_key(name)
+            && (!is_rusts(name) || crates.iter().any(|it| name.contains(it)))
+    });
+    Ok(Hashed { functions: functions.into_iter().zip(is_own).collect(), context })
+}
+
+fn is_rusts(symbol: &str) -> bool {
+    let ends_in_hash = symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.len() >= 17);
+    symbol.starts_with("_R") || symbol.starts_with("_ZN") && ends_in_hash
+}
+
+/// The functions that run before and after `main`, in their order.
+fn initialisers(program: &object::File) -> Result<Vec<BTreeSet<String>>> {
+    const LISTS: [&str; 5] = [".preinit_array", ".init_array", ".fini_array", ".ctors", ".dtors"];
+    let mut names: HashMap<u64, BTreeSet<String>> = HashMap::new();
+    for symbol in program.symbols().filter(|it| it.kind() == SymbolKind::Text) {
+        names.entry(symbol.address()).or_default().insert(steady(symbol.name()?).into_owned());
+    }
+    let loaded: HashMap<u64, Relocation> =
+        program.dynamic_relocations().into_iter().flatten().collect();
+    let exported =
+        HashMap::<_, _>::from_iter(program.dynamic_symbols().map(|it| (it.index(), it.address())));
+    let mut all = Vec::new();
+    for section in LISTS.iter().filter_map(|name| program.section_by_name(name)) {
+        for (place, pointer) in (section.address()..).step_by(8).zip(section.data()?.as_chunks().0)
+        {
+            let address = match loaded.get(&place).map(|it| (it.target(), it.addend())) {
+                Some((RelocationTarget::Symbol(symbol), _)) => {
+                    exported.get(&symbol).copied().unwrap_or(0)
+                }
+                Some((_, addend)) => addend as u64,
+                None => u64::from_le_bytes(*pointer),
+            };
+            all.push(names.get(&address).cloned().unwrap_or_default());
+        }
+        all.push(BTreeSet::new());
+    }
+    Ok(all)
+}
+
+fn has_flag(section: &object::Section, flag: elf::SectionFlags) -> bool {
+    matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(flag))
+}
+
+impl<'a> Objects<'a> {
+    fn add(&mut self, file: object::File<'a>) -> Result<()> {
+        let (number, mut starts, mut source) = (self.inputs.len(), HashMap::new(), "");
+        for symbol in
+            file.symbols().filter(|it| !it.is_undefined() || it.kind() == SymbolKind::File)
+        {
+            let (name, place) = (symbol.name()?, (number, symbol.index()));
+            match (symbol.kind(), symbol.section_index()) {
+                (SymbolKind::File, _) => source = name.rsplit('/').next().unwrap_or(name),
+                (SymbolKind::Text, Some(section)) => {
+                    starts.entry((section, symbol.address())).or_insert(name);
+                    self.functions.entry(steady(name).into_owned()).or_default().push(place);
+                }
+                _ => {}
+            }
+            if symbol.is_global() {
+                self.globals.entry(name).or_default().push(place);
+            }
+        }
+        let source = if starts.values().any(|name| is_rusts(name)) || source.contains("-cgu.") {
+            ""
+        } else {
+            source
+        };
+        let handlers = handlers(&file)?;
+        self.inputs.push(Input { file, source, starts, handlers });
+        Ok(())
+    }
+
+    fn piece(&self, id: &Id<'a>) -> Result<Piece<Id<'a>>> {
+        let definitions = |all: &[(usize, SymbolIndex)]| {
+            Piece::any_of(all.iter().map(|(input, symbol)| Id::Definition(*input, *symbol)))
+        };
+        Ok(match *id {
+            Id::Section(input, section) => self.section(input, section)?,
+            Id::Function(name) => {
+                let mut piece = definitions(&self.taken(name));
+                let sizes = self.linked.functions[name].iter().map(|it| it.bytes.len());
+                piece.add(format!("{:?}", BTreeSet::from_iter(sizes)));
+                piece
+            }
+            Id::Global(name) => definitions(&self.globals[name]),
+            Id::Definition(input, symbol) => {
+                let mut piece = Piece::new();
+                self.place(&mut piece, input, symbol, 0)?;
+                piece
+            }
+            Id::Sections(name) => {
+                let mut piece = Piece::new();
+                let all = self.inputs.iter().enumerate().flat_map(|(number, input)| {
+                    let named = input.file.sections().filter(|it| it.name() == Ok(name));
+                    named.map(move |section| Id::Section(number, section.index()))
+                });
+                all.for_each(|section| piece.refer_to(section));
+                let size = self.linked.program.section_by_name(name).map_or(0, |it| it.size());
+                piece.add(size.to_le_bytes());
+                piece
+            }
+        })
+    }
+
+    /// The definitions of a function that the linker may have taken. Where many objects have their
+    /// own version of an inline function, those are the ones whose bytes it wrote.
+    fn taken(&self, name: &str) -> Vec<(usize, SymbolIndex)> {
+        let all = self.functions.get(name).map_or(&[][..], Vec::as_slice);
+        let is_match =
+            |it: &(usize, SymbolIndex), written| self.is_written_as(*it, written) == Some(true);
+        let copies = &self.linked.functions[name];
+        if all.len() == 1
+            || !copies.iter().all(|copy| all.iter().any(|it| is_match(it, copy.bytes)))
+        {
+            return all.to_vec();
+        }
+        all.iter()
+            .filter(|it| copies.iter().any(|copy| is_match(it, copy.bytes)))
+            .copied()
+            .collect()
+    }
+
+    fn is_written_as(
+        &self,
+        (number, symbol): (usize, SymbolIndex),
+        written: &[u8],
+    ) -> Option<bool> {
+        let file = &self.inputs[number].file;
+        let symbol =
+            file.symbol_by_index(symbol).ok().filter(|it| it.size() == written.len() as u64)?;
+        let (section, start) =
+            (file.section_by_index(symbol.section_index()?).ok()?, symbol.address() as usize);
+        let mut bytes = section.data().ok()?.get(start..)?.get(..written.len())?.to_vec();
+        // The linker fills in addresses, and may rewrite the instructions that hold them.
+        for (at, _) in section.relocations() {
+            let Some(at) = (at as usize).checked_sub(start).filter(|at| *at < written.len()) else {
+                continue;
+            };
+            let near = at.saturating_sub(3)..(at + 5).min(written.len());
+            bytes[near.clone()].copy_from_slice(&written[near]);
+        }
+        Some(bytes == written)
+    }
+
+    fn section(&self, number: usize, index: SectionIndex) -> Result<Piece<Id<'a>>> {
+        let (input, mut piece) = (&self.inputs[number], Piece::new());
+        let section = input.file.section_by_index(index)?;
+        let (name, is_code) = (section.name()?, section.kind() == SectionKind::Text);
+        let is_variable = has_flag(&section, elf::SHF_WRITE) && !name.starts_with(".data.rel.ro");
+        let is_anonymous = !is_variable && ANONYMOUS.iter().any(|part| name.contains(part));
+        // Two variables with one value are still two.
+        if !is_code && !is_anonymous {
+            piece.add(steady(name).as_bytes());
+            piece.add(input.source);
+        }
+        let mut bytes = section.data()?;
+        if is_anonymous && self.is_rust_location(number, &section).unwrap_or(false) {
+            bytes = &bytes[..16];
+        }
+        piece.add(self.linked.surroundings.masked(bytes));
+        piece.add(format!(
+            "{} {}",
+            if bytes.is_empty() { section.size() } else { 0 },
+            section.align()
+        ));
+        for (offset, relocation) in section.relocations() {
+            piece.add(offset.to_le_bytes());
+            self.refer(&mut piece, number, &relocation, is_code)?;
+        }
+        for relocation in input.handlers.get(&index).into_iter().flatten() {
+            self.refer(&mut piece, number, relocation, false)?;
+        }
+        Ok(piece)
+    }
+
+    /// Whether a section is where Rust says that a panic happened: a file's name, then a line and a column.
+    fn is_rust_location(&self, mut number: usize, section: &object::Section) -> Option<bool> {
+        let (bytes, mut relocations) =
+            (section.data().ok().filter(|it| it.len() == 24)?, section.relocations());
+        let (Some((0, relocation)), None) = (relocations.next(), relocations.next()) else {
+            return None;
+        };
+        let RelocationTarget::Symbol(mut index) = relocation.target() else { return None };
+        let named = self.inputs[number].file.symbol_by_index(index).ok()?;
+        if named.is_undefined() {
+            (number, index) = *self.globals.get(named.name().ok()?)?.first()?;
+        }
+        let file = &self.inputs[number].file;
+        let symbol = file.symbol_by_index(index).ok()?;
+        let start = symbol.address().checked_add_signed(relocation.addend())? as usize;
+        let length = u64::from_le_bytes(*bytes[8..].first_chunk()?) as usize;
+        let texts = file.section_by_index(symbol.section_index()?).ok()?.data().ok()?;
+        Some(texts.get(start..)?.get(..length)?.ends_with(b".rs"))
+    }
+
+    fn refer(
+        &self,
+        piece: &mut Piece<Id<'a>>,
+        number: usize,
+        relocation: &Relocation,
+        from_code: bool,
+    ) -> Result<()> {
+        piece.add(format!("{:?}", relocation.flags()));
+        let (input, addend) = (&self.inputs[number], relocation.addend());
+        let RelocationTarget::Symbol(index) = relocation.target() else {
+            piece.add(addend.to_le_bytes());
+            return Ok(());
+        };
+        let symbol = input.file.symbol_by_index(index)?;
+        // An instruction's operand counts from its own end.
+        let is_relative = from_code && relocation.kind() != RelocationKind::Absolute;
+        let inside = if is_relative { addend + 4 } else { addend };
+        let name = match symbol.section_index().filter(|_| symbol.is_local()) {
+            Some(section) => {
+                input.starts.get(&(section, symbol.address().wrapping_add_signed(inside))).copied()
+            }
+            None => Some(symbol.name()?).filter(|_| inside == 0),
+        };
+        // Only where a breakpoint tells that a function was entered may its name stand for it.
+        if let Some(name) = name.map(steady).filter(|it| self.linked.functions.contains_key(&**it))
+        {
+            piece.add(name.as_bytes());
+            piece.add(if symbol.is_local() { input.source } else { "" });
+            return Ok(());
+        }
+        if symbol.is_local() {
+            return self.place(piece, number, index, addend);
+        }
+        let name = symbol.name()?;
+        piece.add(addend.to_le_bytes());
+        match name.strip_prefix("__start_").or(name.strip_prefix("__stop_")) {
+            _ if self.globals.contains_key(name) => piece.refer_to(Id::Global(name)),
+            Some(sections) => piece.refer_to(Id::Sections(sections)),
+            None => {}
+        }
+        if !ANONYMOUS.iter().any(|part| name.contains(part)) || !self.globals.contains_key(name) {
+            piece.add(steady(name).as_bytes());
+        }
+        Ok(())
+    }
+
+    /// Adds what lies at a symbol, and `addend` past it.
+    fn place(
+        &self,
+        piece: &mut Piece<Id<'a>>,
+        number: usize,
+        symbol: SymbolIndex,
+        addend: i64,
+    ) -> Result<()> {
+        let file = &self.inputs[number].file;
+        let symbol = file.symbol_by_index(symbol)?;
+        let Some(index) = symbol.section_index() else {
+            piece.add(format!("{} {} {addend}", symbol.address(), symbol.size()));
+            return Ok(());
+        };
+        let section = file.section_by_index(index)?;
+        let (start, addend) = match symbol.kind() {
+            SymbolKind::Section => (addend, 0),
+            _ => (symbol.address() as i64, addend),
+        };
+        match constant_at(file, &section, start) {
+            Some(constant) => {
+                piece.add(self.linked.surroundings.masked(constant));
+                piece.add(addend.to_le_bytes());
+            }
+            None => {
+                piece.refer_to(Id::Section(number, index));
+                piece.add((start + addend).to_le_bytes());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One string or number of a section in which the linker merges those that are equal.
+fn constant_at<'a>(
+    file: &object::File<'a>,
+    section: &object::Section<'a, '_>,
+    start: i64,
+) -> Option<&'a [u8]> {
+    use object::read::elf::SectionHeader;
+    let object::File::Elf64(file) = file else { return None };
+    let header = file.elf_section_table().section(section.index()).ok()?;
+    let size = Some(header.sh_entsize(file.endian()) as usize).filter(|size| *size > 0)?;
+    let rest = section.data().ok()?.get(usize::try_from(start).ok()?..)?;
+    let length = match has_flag(section, elf::SHF_STRINGS) {
+        true => size * rest.chunks(size).position(|unit| unit.iter().all(|byte| *byte == 0))?,
+        false => size,
+    };
+    rest.get(..length).filter(|_| has_flag(section, elf::SHF_MERGE))
+}
+
+/// In `.eh_frame`, the record of a function refers first to that, and then to its table of handlers.
+fn handlers(file: &object::File) -> Result<HashMap<SectionIndex, Vec<Relocation>>> {
+    let mut handlers: HashMap<_, Vec<_>> = HashMap::new();
+    for section in file.sections().filter(|it| it.name() == Ok(".eh_frame")) {
+        let (bytes, mut relocations) = (section.data()?, section.relocations().peekable());
+        let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
+        let mut start = 0;
+        while let Some((length, parent)) = word(start).filter(|it| *it > 0).zip(word(start + 4)) {
+            start += 4 + length;
+            let mut own = std::iter::from_fn(|| relocations.next_if(|it| (it.0 as usize) < start));
+            let (first, rest) = (own.next(), Vec::from_iter(own.map(|it| it.1)));
+            if let Some(RelocationTarget::Symbol(symbol)) =
+                first.filter(|_| parent != 0).map(|it| it.1.target())
+            {
+                let function = file
+                    .symbol_by_index(symbol)?
+                    .section_index()
+                    .context("a frame has no function")?;
+                handlers.entry(function).or_default().extend(rest);
+            }
+        }
+    }
+    Ok(handlers)
+}

@@ -1,0 +1,388 @@
+//! The verdict `untouched`: which edits reach a benchmark, and what a study does about the others.
+//!
+//! Each edit here is known to change what the benchmark does, or not to. A program that prints its
+//! result also shows that the plain way, by running both sides.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::support::Ran;
+use crate::vs::App;
+
+/// A file, a text in it with its replacement, and a word of how that reaches each benchmark.
+type Edit<'a, const N: usize> = (&'a str, &'a str, &'a str, [&'a str; N]);
+
+/// Times nothing, and returns what the journal says of each benchmark, or else of the whole command.
+fn touches(app: &App, flags: &[&str]) -> Vec<String> {
+    let manifest = app.vs(&[&["--print-manifest", "--replicas=2"], flags].concat()).exits(0).stdout;
+    app.0.write("study.toml", manifest);
+    app.0.sh("chmod -R u+w out 2> /dev/null || true; rm -rf out");
+    app.oneknob(&["run", "../study.toml", "--out=../out", "--until=verify", "--quiet"]).exits(0);
+    let Value::Object(mut reached) = app.0.json_lines("out/visits.jsonl")[0]["reached"].take()
+    else {
+        panic!("the journal does not start with what is reached");
+    };
+    let mut all: BTreeMap<String, Value> =
+        serde_json::from_value(reached["benchmarks"].take()).unwrap();
+    all.extend(all.is_empty().then(|| (String::new(), reached["whole"].take())));
+    all.values().map(|touches| touches["head"].to_string()).collect()
+}
+
+#[track_caller]
+fn assert_touches<const N: usize>(app: &App, flags: &[&str], edits: &[Edit<N>]) {
+    for (file, old, new, expected) in edits {
+        let text = std::fs::read_to_string(app.0.path(&format!("app/{file}"))).unwrap_or_default();
+        assert!(text.contains(old), "{file} lacks {old}");
+        app.write(file, &text.replacen(old, new, 1));
+        let found = touches(app, flags);
+        let is_expected =
+            found.len() == N && found.iter().zip(expected).all(|(it, word)| it.contains(word));
+        assert!(is_expected, "{new} in {file} gives {found:?}, and not {expected:?}");
+        let outputs =
+            Vec::from_iter(app.0.visits("verify").into_iter().map(|it| it["outputs"].clone()));
+        let is_plain = flags.contains(&"--");
+        assert!(
+            !is_plain || expected[0] != UNTOUCHED || outputs[0] == outputs[1],
+            "{new} in {file}"
+        );
+        app.sh("git checkout -q .; git clean -qfd");
+    }
+}
+
+const UNTOUCHED: &str = "\"untouched\"";
+
+const LIBRARY: &str = "
+int shared_size = 3;
+int shared(void) { return 5; }
+int shared_idle(void) { return 6; }
+";
+
+const WORK: &str = r#"
+#include "work.h"
+static const int small[] = {1, 2, 3};
+static const int *const tables[] = {small, small + 1};
+const int *const *volatile root = tables;
+static int first, second;
+__attribute__((constructor)) static void start(void) { first = 7; }
+int table(int i) { return root[i][1]; }
+int counted(void) { return ++first + second; }
+int other_count(void) { return ++second; }
+int rare(void) { return 11; }
+void *threaded(void *to) { *(int *)to = 13; return 0; }
+int forked(void) { return 17; }
+const char *word(void) { return "word"; }
+const char *idle_word(void) { return "idle"; }
+int idle(int n) { return n * 19; }
+"#;
+
+const HEADER: &str = "
+struct pair { int a; int b; };
+static inline int twice(int n) { return 2 * n; }
+int table(int), counted(void), rare(void), forked(void), idle(int), shared(void);
+void *threaded(void *);
+const char *word(void);
+extern int shared_size;
+";
+
+const MAIN: &str = r#"
+#include <dirent.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include "work.h"
+volatile struct pair pair;
+int main(int argc, char **argv) {
+    int sum = twice(argc) + table(1) + counted() + shared() + shared_size + pair.b, other;
+    for (int i = 0; i < 1000000; i++) sum += i == 999999 ? rare() : argc > 5 ? idle(i) : 0;
+    pthread_t thread;
+    pthread_create(&thread, 0, threaded, &other);
+    pthread_join(thread, 0);
+    if (fork() == 0) _exit(forked());
+    wait(&argc);
+    for (DIR *dir = opendir("inputs"); readdir(dir);) sum++;
+    printf("%d %s %c %d\n", sum + other + argc, word(), getc(fopen("linked", "r")), access("optional", F_OK));
+}
+"#;
+
+const BUILD: &str = "cc -O2 -shared -fPIC shared.c -o libshared.so
+cc -O2 -c work.c; ar rc work.a work.o
+cc -O2 main.c work.a -pthread -L. -lshared -Wl,-rpath,\"$PWD\" -o app";
+
+fn in_c() -> App {
+    let files = [("shared.c", LIBRARY), ("work.c", WORK), ("work.h", HEADER), ("main.c", MAIN)];
+    let more = [("build.sh", BUILD), ("inputs/a", "a"), ("inputs/b", "b"), ("README", "Read me")];
+    let app = App::new(&[files, more].concat());
+    app.sh("ln -s inputs/a linked; git add -A; git commit -qm link");
+    app
+}
+
+const C_COMMAND: [&str; 4] = ["--build", "sh build.sh", "--", "./app"];
+
+#[test]
+fn in_c_code_reaches_a_command_only_where_that_enters_it() {
+    assert_touches(
+        &in_c(),
+        &C_COMMAND,
+        &[
+            ("work.c", "n * 19", "n * n * 23 + \"new text\"[n]", [UNTOUCHED]),
+            ("work.c", "\"idle\"", "\"a longer text\"", [UNTOUCHED]),
+            ("shared.c", "return 6", "return shared() * 7", [UNTOUCHED]),
+            ("work.c", "return 11", "return 12", ["rare"]),
+            ("work.c", "= 13", "= 14", ["threaded"]),
+            ("work.c", "return 17", "return 18", ["forked"]),
+            ("work.c", "= 7", "= 8", ["start"]),
+            ("work.h", "2 * n", "3 * n", ["main"]),
+            ("work.h", "int a;", "long a;", ["main"]),
+            ("shared.c", "return 5", "return 4", ["shared"]),
+            (
+                "work.c",
+                "int idle(",
+                "__attribute__((constructor)) void more(void) { second = 1; }\nint idle(",
+                ["linked"],
+            ),
+            ("build.sh", "cc -O2 -c", "cc -O0 -c", ["function"]),
+        ],
+    );
+}
+
+#[test]
+fn in_c_data_and_files_reach_a_command_at_any_remove() {
+    assert_touches(
+        &in_c(),
+        &C_COMMAND,
+        &[
+            ("README", "Read", "Skim", [UNTOUCHED]),
+            ("inputs/b", "b", "c", [UNTOUCHED]),
+            ("work.c", "2, 3}", "2, 4}", ["table"]),
+            ("work.c", "small + 1", "small", ["table"]),
+            ("work.c", "++first + second", "++second + first", ["counted"]),
+            ("work.c", "\"word\"", "\"ward\"", ["word"]),
+            ("shared.c", "= 3", "= 4", ["libshared.so"]),
+            ("inputs/a", "a", "z", ["inputs/a"]),
+            ("inputs/c", "", "c", ["inputs"]),
+            ("optional", "", "here", ["optional"]),
+        ],
+    );
+}
+
+#[test]
+fn an_untouched_command_passes_a_gate_untimed_and_its_evidence_is_audited() {
+    let app = in_c();
+    app.write("work.c", &WORK.replace("n * 19", "n * n"));
+    let vs = |flags: &[&str]| {
+        app.vs(&[&["--replicas=6", "--fail-beyond=5%"], flags, &C_COMMAND].concat())
+    };
+    vs(&["--out=../out"]).exits(0).says("the command is untouched");
+    let results = app.0.json("out/results.json");
+    assert_eq!(
+        (&results["comparisons"][0]["verdict"], &results["gate"]),
+        (&"untouched".into(), &"passed".into())
+    );
+    assert_eq!((app.0.visits("verify").len(), app.0.visits("replay").len()), (2, 0));
+    assert_eq!(app.0.json("out/schedule.json")["m"], 0);
+    let audit = app.0.oneknob(&["audit", "out", "--format=json"]).exits(0).stdout;
+    let audit: Value = serde_json::from_str(&audit).unwrap();
+    let drills =
+        audit["drills"].as_array().unwrap().iter().filter(|it| it["outcome"] == "rejected");
+    assert_eq!(
+        drills
+            .filter(|it| it["name"] == "changed function" || it["name"] == "changed file")
+            .count(),
+        2
+    );
+    for format in ["markdown", "html", "csv"] {
+        app.0.oneknob(&["report", "out", "--format", format]).exits(0).says("untouched");
+    }
+    app.oneknob(&["rerun", "../out", "--out=../again", "--expect-same"]).exits(0);
+    assert!(vs(&["--out=../all", "--all", "--set=replay.rounds=12"]).stdout.contains("12 rounds"));
+}
+
+#[test]
+fn what_cannot_be_followed_is_timed() {
+    let app = App::new(&[("README", ""), ("data", "1")]);
+    app.write("README", "edited");
+    let vs = |more: &[&str], script: &str| {
+        let flags = [&["--set=replay.rounds=2"], more, &["--", "sh", "-c", script]].concat();
+        app.vs(&flags).exits(0)
+    };
+    vs(&[], "cat data").says("untouched");
+    let is_timed = |ran: Ran| ran.says("2 rounds").never_says("is untouched");
+    is_timed(vs(&[], "ln data $TMPDIR/link")).says("hard link");
+    is_timed(vs(&[], "echo $$"));
+    is_timed(vs(&["--set=measure.prepare.command=true"], "cat data"));
+}
+
+#[test]
+fn bisect_passes_over_commits_that_cannot_touch_what_it_follows() {
+    let app = App::new(&[("bench.sh", "echo \"BenchmarkA 1 $(cat cost) ns/op\""), ("cost", "100")]);
+    app.sh("for n in 1 2 3 4 5 6; do echo $n > README; [ $n != 3 ] || echo 200 > cost; git add -A; git commit -qm $n; done");
+    let bisect = |range, out| {
+        app.oneknob(&["bisect", range, out, "--format=go", "--", "sh", "bench.sh"]).exits(0)
+    };
+    let culprit = app.sh("git rev-parse --short=10 HEAD~3");
+    bisect("HEAD~6..HEAD", "--out=../out").says(&format!("Found 1 culprit: {}", culprit.trim()));
+    assert_eq!(
+        app.0.sh("cat out/probes/*split*/visits.jsonl | grep -c '\"replay\"' || true"),
+        "0\n"
+    );
+    app.0.oneknob(&["audit", "out"]).exits(0);
+    bisect("HEAD~3..HEAD", "--out=../none");
+    assert_eq!(app.0.json("none/bisect.json")["outcome"], "no_change");
+}
+
+const RUST: &str = "
+pub static TABLE: &[&[u64]] = &[&[1, 2], &[3, 4]];
+pub struct Pair { pub a: u32, pub b: u32 }
+pub trait Shape { fn area(&self) -> u32; fn idle(&self) -> u32; }
+impl Shape for Pair { fn area(&self) -> u32 { self.a * self.b } fn idle(&self) -> u32 { self.a + 5 } }
+pub fn generic<T: Into<u64>>(n: T) -> u64 { n.into() * 3 }
+#[inline(never)] pub fn unentered(n: usize) -> u64 { TABLE[0][n] + 7 }
+#[inline(never)] pub fn lookup(n: usize) -> u64 { std::hint::black_box(TABLE)[n][n] }
+";
+
+const RUST_MAIN: &str = r#"
+use std::hint::black_box;
+use app::*;
+fn main() {
+    let shape: &dyn Shape = black_box(&Pair { a: 2, b: 3 });
+    let more = if black_box(false) { unentered(black_box(0)) + u64::from(shape.idle()) } else { 0 };
+    println!("{} {} {} {more}", shape.area(), generic(black_box(2_u8)), lookup(black_box(1)));
+}
+"#;
+
+#[test]
+fn in_rust_line_numbers_and_unentered_methods_reach_nothing() {
+    let manifest = "package = { name = 'app', version = '0.1.0', edition = '2021' }\nprofile.release.strip = true";
+    let app =
+        App::new(&[("Cargo.toml", manifest), ("src/lib.rs", RUST), ("src/main.rs", RUST_MAIN)]);
+    assert_touches(
+        &app,
+        &["--build", "cargo build --release --offline", "--", "target/release/app"],
+        &[
+            ("src/lib.rs", "+ 7 }", "* n as u64\n\n}", [UNTOUCHED]),
+            ("src/lib.rs", "self.a + 5", "self.b / 5", [UNTOUCHED]),
+            ("src/lib.rs", "3, 4]", "3, 5]", ["lookup"]),
+            ("src/lib.rs", "* 3", "* 5", ["main"]),
+            ("src/lib.rs", "self.a * self.b", "self.a + self.b", ["area"]),
+        ],
+    );
+}
+
+const CPP: &str = r#"
+#include <benchmark/benchmark.h>
+struct Small {}; struct Large {};
+template <int N> __attribute__((noinline)) int scaled(int n) { return n * N + 1; }
+__attribute__((noinline)) void fail() { throw Large(); }
+void BM_a(benchmark::State &state) {
+    for (auto _ : state) try { fail(); } catch (Small) { benchmark::ClobberMemory(); } catch (...) {}
+}
+void BM_b(benchmark::State &state) { for (auto _ : state) benchmark::DoNotOptimize(scaled<3>(state.threads())); }
+BENCHMARK(BM_a);
+BENCHMARK(BM_b);
+BENCHMARK_MAIN();
+"#;
+
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn in_cpp_a_template_and_a_catch_clause_reach_their_own_benchmarks() {
+    let app = App::new(&[("b.cc", CPP)]);
+    assert_touches(
+        &app,
+        &["--time=1ms", "--build", "c++ -O2 b.cc -lbenchmark -o b"],
+        &[
+            ("b.cc", "N + 1", "N + 2", [UNTOUCHED, "scaled"]),
+            ("b.cc", "catch (Small)", "catch (Large)", ["BM_a", UNTOUCHED]),
+        ],
+    );
+}
+
+const GO: &str = "package m
+type pair struct{ a, b int32 }
+var table = map[int]*[2]int{1: {1, 2}}
+var words = []string{\"a\", \"b\"}
+var Sink any
+//go:noinline
+func A(n int) int { return table[n][1] }
+//go:noinline
+func B(n int) int { p := pair{1, 2}; if n > 5 { Rare(&p) }; return len(words[n]) + int(p.b) }
+//go:noinline
+func Rare(p *pair) { p.a++ }
+";
+
+const GO_TEST: &str = "package m
+import \"testing\"
+func BenchmarkA(b *testing.B) { for i := 0; i < b.N; i++ { A(1) } }
+func BenchmarkB(b *testing.B) { for i := 0; i < b.N; i++ { B(1) } }
+";
+
+#[test]
+#[ignore = "needs Go"]
+fn in_go_an_edit_reaches_what_the_compiler_makes_of_it_and_only_that_is_timed() {
+    let app = App::in_go(&[("go.mod", "module m\ngo 1.21\n"), ("m.go", GO), ("m_test.go", GO_TEST)]);
+    assert_touches(
+        &app,
+        &["--time=1ms"],
+        &[
+            (
+                "m_test.go",
+                "func BenchmarkA",
+                "func TestNew(t *testing.T) {}\nfunc BenchmarkA",
+                [UNTOUCHED; 2],
+            ),
+            ("m.go", "\"b\"}", "\"bc\"}", [UNTOUCHED, "m.B"]),
+            // No benchmark calls `Rare`, and yet its caller now allocates.
+            ("m.go", "p.a++", "Sink = p", [UNTOUCHED, "m.B"]),
+            ("m.go", "{1, 2}}", "{1, 3}}", ["m.init"; 2]),
+        ],
+    );
+    app.write("m.go", &GO.replace("[n][1]", "[n][0]"));
+    let ran =
+        app.vs(&["--time=1ms", "--replicas=2", "--set=replay.rounds=4", "--out=../timed"]).exits(0);
+    ran.says("`m.A` differs").says("is untouched");
+    let visits =
+        app.0.json_lines("timed/visits.jsonl").into_iter().filter(|it| it["stage"] == "replay");
+    assert_eq!(
+        Vec::from_iter(visits.map(|it| it["benchmarks"].as_object().unwrap().len())),
+        [1; 8]
+    );
+}
+
+const PYTHON: &str = "
+import inspect, threading
+import quoted
+SIZE = 10
+def a():
+    thread = threading.Thread(target=threaded)
+    thread.start(), thread.join()
+def threaded(): return 1
+class Shape:
+    def b(self): return len(inspect.getsource(quoted.read_only)) + SIZE
+    def idle(self):
+        'Never called.'
+        return 2
+";
+
+#[test]
+#[ignore = "needs pytest-benchmark"]
+fn in_python_bodies_count_by_function_and_all_else_by_module() {
+    let tests = "import lib\ndef test_a(benchmark): benchmark(lib.a)\ndef test_b(benchmark): benchmark(lib.Shape().b)\n";
+    let quoted = "def read_only(): return 3\n";
+    let app = App::new(&[
+        ("pytest.ini", ""),
+        ("lib.py", PYTHON),
+        ("quoted.py", quoted),
+        ("test_it.py", tests),
+    ]);
+    assert_touches(
+        &app,
+        &["--time=1ms"],
+        &[
+            ("lib.py", "return 2", "# Why.\n        return 4", [UNTOUCHED; 2]),
+            ("lib.py", "return 1", "return 5", ["threaded", UNTOUCHED]),
+            ("lib.py", "= 10", "= 11", ["<module>"; 2]),
+            ("quoted.py", "return 3", "return 33", [UNTOUCHED, "quoted.py"]),
+        ],
+    );
+}
