@@ -16,7 +16,7 @@ use oneknob_runner::reach::{self, Measured, Trees};
 use oneknob_study::manifest::Scalar;
 use regex::Regex;
 
-use crate::project::duration;
+use crate::project::{duration, repoint};
 
 /// In a manifest: build a project's own benchmarks, or time them once
 ///
@@ -69,6 +69,9 @@ enum Command {
     /// The task that `replay.skip` plans for each arm
     #[command(hide = true)]
     Reach(Reach),
+    /// Names a dependency's new place in a `Cargo.toml` or a `go.mod`
+    #[command(hide = true)]
+    Repoint { file: PathBuf, from: String, to: String },
     /// cargo's runner during a build
     #[command(hide = true)]
     Record {
@@ -163,6 +166,7 @@ pub fn run(args: Args) -> Result<Code> {
             }
         }
         Command::Reach(reach) => reach.survey()?,
+        Command::Repoint { file, from, to } => repoint(&file, &from, &to)?,
         Command::Record { program, .. } => super::print(recorded_start(program)?)?,
     }
     Ok(Code::Done)

@@ -179,27 +179,27 @@ fn announce(project: &Project, base: &Base) -> Result<()> {
 fn advice(sealed: &Sealed, base: &Base, project: &Project) -> Vec<String> {
     let head = head_words(project);
     let (results, mut advice) = (&sealed.results, Vec::new());
-    let has_failed = |rev: &str| {
-        let mut tasks = sealed.plan.tasks.iter().filter(|task| task.name == "build");
-        tasks.any(|task| {
-            task.bindings.get(&format!("knob.{REVISION}")) == Some(&Value::String(rev.into()))
-                && results.failures.iter().any(|it| it.task.as_ref() == Some(&task.id))
-        })
+    let failure_of = |rev: &str| {
+        let mut tasks = sealed.plan.tasks.iter().filter(|task| {
+            let built = task.bindings.get(&format!("knob.{REVISION}"));
+            task.name == "build" && built == Some(&Value::String(rev.into()))
+        });
+        tasks.find_map(|task| results.failures.iter().find(|it| it.task.as_ref() == Some(&task.id)))
     };
-    let ignored = match project.checkout.head {
-        WORKTREE => "a file that git ignores is not copied, so add it, or make it with --build",
-        _ => "a file that is not committed is not copied, so commit it, or make it with --build",
-    };
-    match (has_failed(&base.rev), has_failed(project.checkout.head)) {
-        (true, false) => advice.push(format!(
+    let failures = [&*base.rev, project.checkout.head].map(failure_of);
+    match failures {
+        [Some(_), None] => advice.push(format!(
             "the base, {:.10}, does not build, or has no benchmarks yet. Name a revision that does, \
-             as in `oneknob vs HEAD`. If every one fails: {ignored}",
+             as in `oneknob vs HEAD`",
             base.commit
         )),
-        (false, true) => advice.push(format!("{head} does not build. If it does in your checkout: {ignored}")),
-        (true, true) => advice.push(format!("neither the base nor {head} builds. If your checkout does: {ignored}")),
-        (false, false) => {}
+        [None, Some(_)] => advice.push(format!("{head} does not build")),
+        [Some(_), Some(_)] => advice.push(format!("neither the base nor {head} builds")),
+        [None, None] => {}
     }
+    advice.extend(
+        failures.iter().flatten().find_map(|it| project.checkout.cause_shown_by(&it.message)),
+    );
     let any = |change| results.unmatched.iter().any(|row| row.change == change);
     if any(Presence::Added) {
         advice.push(format!(

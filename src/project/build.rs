@@ -1,6 +1,10 @@
 //! The step that builds each side of a project's study.
 
+mod beside;
 mod ignored;
+mod version;
+
+pub use beside::repoint;
 
 use anyhow::Result;
 use oneknob_harness::drive::WARM;
@@ -25,10 +29,11 @@ impl Project {
         let is_cargos = self.toolchain() == Some(Toolchain::Cargo);
         let lock = is_cargos.then(|| self.shared_lock(manifest, suite, base, commits)).flatten();
         let lent = self.lend(manifest, commits)?;
-        let before = Vec::from_iter(lock.into_iter().chain(self.lend_settings(manifest)?));
+        let [before, last] = self.surroundings(manifest)?;
+        let before = Vec::from_iter(lock.into_iter().chain(before));
         let mut step = match self.flags.build.is_none() && before.is_empty() && lent.is_empty() {
             true => Step { run: Run::words(build), ..self.bare_build() },
-            false => self.own_build(before, [lent, vec![script_of(&build)]].concat()),
+            false => self.own_build(before, [lent, vec![script_of(&build)], last].concat()),
         };
         if is_cargos {
             step.incremental = vec![WARM.into()];
@@ -43,12 +48,21 @@ impl Project {
         manifest: &mut Manifest,
         commits: &[String],
     ) -> Result<bool> {
-        let (before, after) = (self.lend_settings(manifest)?, self.lend(manifest, commits)?);
+        let [before, last] = self.surroundings(manifest)?;
+        let after = [self.lend(manifest, commits)?, last].concat();
         let is_built = self.flags.build.is_some() || !before.is_empty() || !after.is_empty();
         if is_built {
             manifest.steps.put("build", self.own_build(before, after));
         }
         Ok(is_built)
+    }
+
+    /// The lines that give a copy what the build finds around the checkout, and those that end that.
+    fn surroundings(&self, manifest: &mut Manifest) -> Result<[Vec<String>; 2]> {
+        let settings = self.lend_settings(manifest)?;
+        let ([point, point_back], [init, remove]) =
+            (self.lend_neighbours(manifest), self.lend_version());
+        Ok([[settings, point, init].concat(), [point_back, remove].concat()])
     }
 
     /// The line that gives a side with no lock file the checkout's, or else one resolved for the base.
@@ -72,9 +86,14 @@ impl Project {
         }
         manifest.sources.put("base", self.git_source(&escaped(base)));
         let cargo_toml = format!("--manifest-path={}Cargo.toml", escaped(root));
+        let update = ["cargo", "update", "--workspace", &cargo_toml].map(str::to_owned);
+        let [point, _] = self.lend_neighbours(manifest);
         let step = Step {
             source: Some("base".into()),
-            run: Run::words(["cargo", "update", "--workspace", &cargo_toml]),
+            run: match point.is_empty() {
+                true => Run::words(update),
+                false => Run::script([point, vec![script_of(&update)]].concat().join("\n")),
+            },
             outputs: Some(vec![escaped(&globset::escape(&lock)).into()]),
             ..Step::default()
         };

@@ -134,7 +134,7 @@ impl Checkout {
         Some(String::from_utf8_lossy(&answer).trim_end().to_owned()).filter(|it| !it.is_empty())
     }
 
-    fn paths(&self, args: &[&str]) -> Result<Vec<String>> {
+    pub(super) fn paths(&self, args: &[&str]) -> Result<Vec<String>> {
         let listing = self.repository.ask(args)?;
         Ok(String::from_utf8_lossy(&listing).split_terminator('\0').map(str::to_owned).collect())
     }

@@ -8,12 +8,14 @@ mod build;
 mod checkout;
 mod command;
 mod edits;
+mod failure;
 mod flags;
 mod range;
 mod study;
 mod variables;
 
 pub use base::Base;
+pub use build::repoint;
 pub use checkout::Checkout;
 pub use flags::{Flags, duration};
 pub use range::Range;
@@ -66,6 +68,11 @@ impl Project {
     /// That of the suite, where there is one.
     fn toolchain(&self) -> Option<Toolchain> {
         self.suite.as_ref().and(self.harness).map(Harness::toolchain)
+    }
+
+    /// Whether the study's builds use a toolchain, or run a script of the user's that may.
+    fn may_build_with(&self, toolchain: Toolchain) -> bool {
+        self.toolchain() == Some(toolchain) || self.flags.build.is_some()
     }
 
     /// What was found and what will run, a sentence or two each.

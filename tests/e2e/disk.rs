@@ -35,7 +35,10 @@ fn a_cohort_of_vs_keeps_each_file_once_and_of_its_builds_only_what_was_used() {
     let space = &app.0;
     for (out, replicas) in [("out", "6"), ("cached", "8")] {
         vs(&app, out, replicas, &[]);
-        assert_eq!(names(space, &format!("{out}/steps")), "2 app 2 data 2 main.c 2 reach.json 2 table");
+        assert_eq!(
+            names(space, &format!("{out}/steps")),
+            "2 app 2 data 2 main.c 2 reach.json 2 table"
+        );
         assert_eq!(space.sh(&format!("find {out} -name .oneknob-links")), "");
         let copies = space.sh(&format!("find {out} -name data"));
         assert!(copies.lines().all(|it| space.path(it).metadata().unwrap().nlink() == 4));

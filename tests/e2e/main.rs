@@ -77,5 +77,6 @@ mod vs;
 mod vs_harnesses;
 mod vs_installed;
 mod vs_long_runs;
+mod vs_projects;
 mod vs_sides;
 mod warnings;

@@ -169,13 +169,16 @@ fn submodules_come_at_their_recorded_commits() {
 }
 
 #[test]
-fn a_missing_submodule_is_named() {
+fn a_submodule_that_the_checkout_does_without_is_empty_and_any_other_that_is_missing_is_named() {
     let space = with_submodules();
     git(&space, "git clone -q app clone; rm -rf deep");
     for rev in ["main", "WORKTREE"] {
-        refused(&space, &format!("git = 'clone'\nrev = '{rev}'"))
-            .says("submodule vendor/lib is missing");
+        let frozen = Frozen::run(&space, &format!("git = 'clone'\nrev = '{rev}'"));
+        assert!(frozen.receipt.to_string().contains("vendor/lib is left empty"));
+        space.sh("rm -rf out built");
     }
+    git(&space, "cd clone; git update-index --cacheinfo 160000,$(git rev-parse HEAD),vendor/lib");
+    refused(&space, "git = 'clone'\nrev = 'main'").says("submodule vendor/lib is missing");
     refused(&space, "git = 'file://@ROOT@/app'\nrev = 'main'").says("submodule vendor/lib/deep");
 }
 

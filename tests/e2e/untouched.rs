@@ -320,7 +320,8 @@ func BenchmarkB(b *testing.B) { for i := 0; i < b.N; i++ { B(1) } }
 #[test]
 #[ignore = "needs Go"]
 fn in_go_an_edit_reaches_what_the_compiler_makes_of_it_and_only_that_is_timed() {
-    let app = App::in_go(&[("go.mod", "module m\ngo 1.21\n"), ("m.go", GO), ("m_test.go", GO_TEST)]);
+    let app =
+        App::in_go(&[("go.mod", "module m\ngo 1.21\n"), ("m.go", GO), ("m_test.go", GO_TEST)]);
     assert_touches(
         &app,
         &["--time=1ms"],

@@ -223,7 +223,10 @@ fn a_generated_makefile_is_not_lent_and_a_written_one_is() {
     app.write("README", "edited");
     shell(&app, &["--all", "--build", "make"], "cat built").exits(0).says("700 ns");
     app.write("configure", "echo COST = 700 >config.mk");
-    shell(&app, &["--all", "--build", "make"], "cat built").exits(0).says("100 ns").says("generated");
+    shell(&app, &["--all", "--build", "make"], "cat built")
+        .exits(0)
+        .says("100 ns")
+        .says("generated");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use oneknob_format::text::some_of;
 
 use crate::harnesses::ALL;
 use crate::interface::{Harness, Toolchain};
+use crate::others;
 use crate::project::{Options, Suite, Tree, upwards};
 
 /// The benchmarks of the nearest project at or above the user's directory that has any.
@@ -46,6 +47,12 @@ pub fn suite(
         refuse!(
             "found no {kind}benchmarks in a project at or above this directory";
             help: "{} has some for {}; run this in the directory of its project", files[0], harness.title()
+        );
+    }
+    if let Some((seen, path)) = others::seen_in(tree).filter(|_| wanted.is_none()) {
+        refuse!(
+            "found benchmarks for {} in {path}, which oneknob does not start by itself", seen.title;
+            help: "time them as a command, as in: oneknob vs {}", seen.flags
         );
     }
     let has = |name: &str| tree.path(tree.here).join(name).exists();

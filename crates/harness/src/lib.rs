@@ -11,6 +11,7 @@ mod interface;
 #[cfg(test)]
 #[path = "../../../tests/support/mutation.rs"]
 mod mutation;
+mod others;
 pub mod programs;
 pub mod project;
 pub mod python;

@@ -3,6 +3,7 @@
 //! [`sealed`] reads a cohort and checks its records against their hashes. [`view`] puts it into
 //! words once, and the terminal, Markdown and HTML reports each lay those out.
 
+mod allocations;
 mod answer;
 mod axis;
 pub mod combined;

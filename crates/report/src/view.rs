@@ -75,6 +75,7 @@ fn notices(sealed: &Sealed) -> Vec<Notice> {
     let notices = [
         ("Gates tripped", Tone::Bad, results.gates.clone()),
         ("The gate is undecided", Tone::Unsure, gate::open(sealed)),
+        ("Allocations", Tone::Plain, super::allocations::notes(sealed)),
         ("What the change reaches", Tone::Plain, touches::notes(sealed)),
         ("Code layout", Tone::Plain, layouts::notes(sealed)),
         ("Downgraded to diagnostic", Tone::Unsure, results.downgrades.clone()),

@@ -85,17 +85,27 @@ pub fn build(build: &Build, format: Format, is_wanted: fn(&Program) -> Result<bo
 
 fn bench(build: &Build) -> Result<String> {
     let target = std::env::current_dir()?.join(TARGET);
-    let runner = [&*own_executable()?.to_string_lossy(), "harness", "record"].map(str::to_owned);
-    let runner = toml::Value::from(runner.to_vec());
     let (mut cargo, mut asking) = (cargo_bench(build.dir)?, Command::new("cargo"));
     asking.envs(cargo.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let version =
         stdout_of(asking.current_dir(cargo.get_current_dir().unwrap_or(build.dir)).arg("-vV"))?;
-    let host = version.lines().filter_map(|line| line.strip_prefix("host: "));
-    // A runner for the host outranks any `cfg` of the project's, and `cfg` covers other targets.
-    for platform in host.chain(["cfg(all())"]) {
-        cargo.arg("--config").arg(format!("target.'{platform}'.runner={runner}"));
+    // Only a variable outranks a runner of the project's, which is a string in some and a list in
+    // others. cargo splits it at spaces.
+    let links = tempfile::tempdir()?;
+    let mut program = own_executable()?;
+    if program.to_string_lossy().contains(char::is_whitespace) {
+        let link = links.path().join("oneknob");
+        std::os::unix::fs::symlink(std::mem::replace(&mut program, link.clone()), link)?;
     }
+    let runner = format!("{} harness record", program.display());
+    for host in version.lines().filter_map(|line| line.strip_prefix("host: ")) {
+        let host = host.to_uppercase().replace(['-', '.'], "_");
+        cargo.env(format!("CARGO_TARGET_{host}_RUNNER"), &runner);
+    }
+    // This covers other targets.
+    cargo
+        .arg("--config")
+        .arg(format!("target.'cfg(all(all()))'.runner={}", toml::Value::from(runner)));
     cargo.env("CARGO_TARGET_DIR", &target).env("CARGO_BUILD_BUILD_DIR", &target);
     cargo.arg("--message-format=json-render-diagnostics");
     stdout_of(cargo.args(build.args).args(["--", "--list"]))
@@ -138,14 +148,16 @@ fn keep(
 ) -> Result<Vec<Program>> {
     let top = std::env::current_dir()?;
     let (mut programs, mut names, mut criterion) = (Vec::new(), BTreeMap::new(), None);
+    let mut has_no_plots = false;
     for message in messages {
         match message {
             Message::CompilerArtifact { package_id, target, filenames, executable, profile } => {
-                if target.name == "criterion" {
+                if target.name == "criterion" && target.kind.iter().any(|kind| kind == "lib") {
                     let version = package_id.rsplit_once(['@', '#']).map(|(_, version)| version);
                     let version = version.or_else(|| package_id.split(' ').nth(1));
                     criterion = version
                         .and_then(|it| it.strip_prefix("0.")?.split('.').next()?.parse().ok());
+                    has_no_plots = package_id.contains("criterion2");
                 }
                 names.extend(executable.iter().map(|path| (path, &target.name)));
                 let is = |kind: &str| target.kind.iter().any(|it| it == kind) && !profile.test;
@@ -182,6 +194,7 @@ fn keep(
                     dir: dir.strip_prefix(&top).unwrap_or(dir).into(),
                     name,
                     criterion,
+                    has_no_plots,
                     ..Program::default()
                 };
                 for (name, value) in env.iter().filter(|(name, value)| is_cargos(name, value)) {
@@ -200,7 +213,9 @@ fn keep(
 /// Whether a variable came from cargo, and not from the step or from this file.
 fn is_cargos(name: &str, value: &str) -> bool {
     let ours = ["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR", "GIT_CEILING_DIRECTORIES", "PWD"];
-    !ours.contains(&name) && std::env::var_os(name).is_none_or(|ours| ours != value)
+    !ours.contains(&name)
+        && !(name.starts_with("CARGO_TARGET_") && name.ends_with("_RUNNER"))
+        && std::env::var_os(name).is_none_or(|ours| ours != value)
 }
 
 /// Each harness is known by the name of a variable that it reads.

@@ -45,9 +45,10 @@ fn bench_targets(manifest: &toml::Table) -> &[toml::Value] {
     manifest.get("bench").and_then(|it| it.as_array()).map_or(&[], |targets| targets)
 }
 
-/// Whether some benchmark of the suite's packages is built only with a feature.
+/// Whether some benchmark of any package under the suite's directory is built only with a feature.
 pub fn has_gated_target(suite: &Suite, tree: &Tree) -> bool {
-    packages(tree, &suite.files).into_iter().any(|dir| {
+    let dirs = tree.files.iter().filter_map(|path| path.strip_suffix("Cargo.toml"));
+    dirs.filter(|dir| dir.starts_with(&suite.dir)).any(|dir| {
         bench_targets(&manifest(tree, dir)).iter().any(|it| it.get("required-features").is_some())
     })
 }

@@ -26,6 +26,12 @@ pub struct Program {
     pub env: BTreeMap<String, String>,
     /// The minor version of a Criterion before 1.0.
     pub criterion: Option<u32>,
+    /// It uses the fork criterion2, which refuses `--noplot`.
+    #[serde(default)]
+    pub has_no_plots: bool,
+    /// Those of the user's arguments that are for the program, and not for its build.
+    #[serde(default)]
+    pub args: Vec<String>,
     /// What its benchmarks were meant to cover and do not, by name, each with the reason.
     #[serde(default)]
     pub left_out: BTreeMap<String, String>,
@@ -59,7 +65,7 @@ impl Program {
         let top = std::env::current_dir()?;
         let dir: PathBuf = top.join(&self.dir).components().collect();
         let mut command = Command::new(top.join(&self.path));
-        command.env("PWD", &dir).current_dir(dir);
+        command.args(&self.args).env("PWD", &dir).current_dir(dir);
         for (name, value) in &self.env {
             command.env(name, privacy::unmask(value).replace(TOP, &top.to_string_lossy()));
         }

@@ -15,7 +15,7 @@ use crate::drive::{
 };
 
 /// Only Criterion's samples are read, so its own analysis is cut to next to nothing.
-const NO_ANALYSIS: [&str; 5] = ["--noplot", "--nresamples", "8", "--color", "never"];
+const NO_ANALYSIS: [&str; 4] = ["--nresamples", "8", "--color", "never"];
 /// Criterion prints a name of over 100 bytes cut short, with this at its end.
 const CUT: &str = "...";
 
@@ -73,6 +73,7 @@ pub fn benchmarks(request: &Request) -> Result<()> {
             command.env("ONEKNOB_MEASUREMENT_TIME", time.as_nanos().to_string());
             command.env("ONEKNOB_WARM_UP_TIME", warm_up.as_nanos().to_string());
             command.arg("--bench").args(NO_ANALYSIS).args(["--sample-size", "10"]);
+            command.args((!program.has_no_plots).then_some("--noplot"));
             command.arg("--measurement-time").arg(seconds(time, &program));
             command.arg("--warm-up-time").arg(seconds(warm_up, &program));
             let pattern = match part.names.is_empty() {

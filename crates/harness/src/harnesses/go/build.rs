@@ -32,8 +32,13 @@ pub fn has_benchmark(source: &str) -> bool {
 
 pub fn build(build: &Build) -> Result<()> {
     let (mut programs, own) = (Vec::new(), module_paths()?);
+    let (for_run, for_build): (Vec<_>, Vec<_>) =
+        build.args.iter().cloned().partition(|arg| for_test_binary(arg).is_some());
     for dir in modules(build.dir)? {
-        programs.extend(build_module(&Build { dir: &dir, args: build.args }, &own)?);
+        programs.extend(build_module(&Build { dir: &dir, args: &for_build }, &own)?);
+    }
+    for program in &mut programs {
+        program.args.extend(for_run.iter().filter_map(|arg| for_test_binary(arg)));
     }
     if programs.is_empty() {
         fail!(
@@ -42,6 +47,18 @@ pub fn build(build: &Build) -> Result<()> {
         );
     }
     Program::save(&programs)
+}
+
+/// A flag that `go test` hands on to the test binary, as that one spells it.
+fn for_test_binary(arg: &str) -> Option<String> {
+    let flag = arg.strip_prefix('-')?.trim_start_matches('-');
+    let (name, has_value) = flag.split_once('=').map_or((flag, false), |(name, _)| (name, true));
+    match name.strip_prefix("test.").unwrap_or(name) {
+        "short" | "benchmem" | "failfast" => {}
+        "cpu" | "timeout" | "parallel" if has_value => {}
+        _ => return None,
+    }
+    Some(format!("-test.{}", flag.trim_start_matches("test.")))
 }
 
 /// The directories in which `./...` finds all the benchmarks under `dir`: it stops at another module.

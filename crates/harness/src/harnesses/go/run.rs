@@ -49,7 +49,7 @@ pub fn benchmarks(request: &Request) -> Result<()> {
 
 fn command(program: &Program, pattern: &str) -> Result<Command> {
     let mut command = program.command()?;
-    command.arg("-test.run=^$").arg(format!("-test.bench={pattern}"));
+    command.args(["-test.run=^$", "-test.benchmem"]).arg(format!("-test.bench={pattern}"));
     Ok(command)
 }
 

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use oneknob_format::error::refuse;
 use oneknob_format::records::{self, Format};
-use oneknob_format::text::some_of;
+use oneknob_format::text::{shell_word, some_of};
 
 use crate::drive::{Build, Request, exactly};
 use crate::interface::{Harness, Toolchain};
-use crate::project::{Options, Suite, Tree};
+use crate::project::{Options, Suite, Tree, upwards};
 use crate::readings::collect::Collector;
 use crate::readings::log::Log;
 use crate::readings::{self, Parser, Stdout};
@@ -43,9 +43,12 @@ impl Harness for GoogleBenchmark {
 
     fn prepare(&self, suite: &mut Suite, tree: &Tree, options: &Options) -> Result<()> {
         if !options.has_build {
+            let own = own_cmake_project(suite, tree);
+            let from = own.map(|dir| format!("-S {} ", shell_word(dir))).unwrap_or_default();
+            let build = format!("cmake {from}-B b -DCMAKE_BUILD_TYPE=Release && cmake --build b");
             refuse!(
                 "found Google Benchmark in {}, but not how to build it", some_of(&suite.files, 3);
-                help: "give the build, as in --build 'cmake -B b -DCMAKE_BUILD_TYPE=Release && cmake --build b'"
+                help: "give the build, as in --build {}", shell_word(&build)
             );
         }
         suite.dir = tree.here.to_owned();
@@ -63,6 +66,20 @@ impl Harness for GoogleBenchmark {
     fn arguments_for(&self, benchmark: &str) -> Vec<String> {
         vec![format!("--benchmark_filter={}", exactly(benchmark))]
     }
+}
+
+/// The directory of the benchmarks, from the user's, if they are a project that no other one adds.
+fn own_cmake_project<'a>(suite: &'a Suite, tree: &Tree) -> Option<&'a str> {
+    let has_call = |dir: &str, call: &str, argument: &str| {
+        let text = tree.text(&format!("{dir}CMakeLists.txt")).to_lowercase().replace(' ', "");
+        text.lines().any(|line| line.starts_with(call) && line.contains(&argument.to_lowercase()))
+    };
+    let own =
+        suite.files.iter().find_map(|it| upwards(it).find(|dir| has_call(dir, "project(", "")));
+    let own = own?.strip_suffix('/')?;
+    let name = own.rsplit('/').next()?;
+    let is_added = upwards(own).any(|dir| has_call(dir, "add_subdirectory(", name));
+    own.strip_prefix(tree.here).filter(|_| !is_added)
 }
 
 impl Parser for GoogleBenchmark {

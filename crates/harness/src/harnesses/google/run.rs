@@ -21,8 +21,10 @@ pub fn build(build: &Build) -> Result<()> {
             continue;
         }
         let bytes = fs::read(&path)?;
-        if ["--benchmark_list_tests", "RunSpecifiedBenchmarksE"].iter().any(|it| holds(&bytes, it))
-        {
+        // Where `main` lies in a shared library, the program only registers its benchmarks.
+        let signs =
+            ["--benchmark_list_tests", "RunSpecifiedBenchmarksE", "RegisterBenchmarkInternal"];
+        if signs.iter().any(|sign| holds(&bytes, sign)) {
             programs.push(Program { path, dir: build.dir.into(), ..Program::default() });
         }
     }

@@ -129,6 +129,11 @@ def plugin() -> object:
             self.collected: list[Any] = []
             self.untimed: dict[str, str] = {}
 
+        # A parameter may be a path in the tree, which lies elsewhere for each side.
+        def pytest_make_parametrize_id(self, val: object) -> str | None:
+            is_inside = isinstance(val, str) and f"{TREE}/" in val
+            return str(val).replace(f"{TREE}/", "") if is_inside else None
+
         def pytest_itemcollected(self, item: Any) -> None:
             if is_wanted(item):
                 self.collected.append(item)

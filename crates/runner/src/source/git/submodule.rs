@@ -42,7 +42,7 @@ impl Export<'_> {
         });
         let mut candidates = checkout(parent, path, shown).into_iter().chain(kept).peekable();
         // One that is here and lacks the commit is an error, or only some arms would have it.
-        if candidates.peek().is_none() && is_skipped() {
+        if candidates.peek().is_none() && (is_skipped() || is_unused(parent, path, wanted)) {
             return Ok(None);
         }
         match candidates.find(|candidate| matches!(candidate.find(wanted), Ok(Some(_)))) {
@@ -59,20 +59,20 @@ impl Export<'_> {
     pub fn leave_empty(&mut self, parent: &Repository, path: &str, shown: &str) -> Result<()> {
         let reason = match is_outside_sparse(parent, path) {
             true => "the sparse checkout leaves it out",
-            false => "it has `update = none`",
+            false => "it is not checked out, or has `update = none`",
         };
         self.notes.push(format!("the submodule {shown} is left empty, since {reason}"));
         self.writer.directory(shown)
     }
 }
 
-/// Whether git skips the submodule at `path` of a work tree.
-pub fn is_skipped_on_disk(parent: &Repository, path: &str) -> bool {
-    let top = "../".repeat(parent.prefix.matches('/').count());
-    let declared =
-        Declarations::read(parent, &format!("--file={}/{top}.gitmodules", parent.dir.display()));
-    let name = declared.name_at(&format!("{}{path}", parent.prefix));
-    name.is_some_and(|name| declared.skips(parent, name)) || is_outside_sparse(parent, path)
+/// Whether the checkout does without the submodule at this very commit. At another, the difference
+/// may be what is to be measured.
+fn is_unused(parent: &Repository, path: &str, wanted: &str) -> bool {
+    let question = ["ls-files", "--stage", "--", &format!(":(literal){path}")];
+    let recorded = format!("160000 {wanted} ");
+    parent.has_work_tree
+        && parent.ask(&question).is_ok_and(|it| it.starts_with(recorded.as_bytes()))
 }
 
 fn is_outside_sparse(parent: &Repository, path: &str) -> bool {

@@ -72,10 +72,7 @@ impl Export<'_> {
         for (path, listed) in nested {
             let full = format!("{under}{path}");
             let Some(inner) = submodule::checkout(repository, &path, &full) else {
-                let recorded = tracked.iter().find(|entry| entry.path == path);
-                if let Some(entry) =
-                    recorded.filter(|_| submodule::is_skipped_on_disk(repository, &path))
-                {
+                if let Some(entry) = tracked.iter().find(|entry| entry.path == path) {
                     self.recorded_submodule(repository, "HEAD", entry, under)?;
                     continue;
                 }
