@@ -35,7 +35,8 @@ int main(int argc, char **argv) {
     return argc < 2 || luaL_dostring(L, argv[1]);
 }"""
 # With these, no address steers what Lua does, so its count of instructions repeats exactly.
-COMPILE = "cc -w -O2 -ffunction-sections -Dluai_makeseed(L)=0 -DSTRCACHE_N=1 -DSTRCACHE_M=1".split()
+STEADY = ["-Dluai_makeseed(L)=0", "-DSTRCACHE_N=1", "-DSTRCACHE_M=1"]
+COMPILE = ["cc", "-w", "-O2", "-ffunction-sections", *STEADY]
 SWAPS = {" + ": " - ", " - ": " + ", " < ": " <= ", " == ": " != ", " != ": " == ", " && ": " || "}
 # A comment, which is left alone, or else a number, a text or an operator.
 TOKEN = re.compile(
@@ -67,7 +68,7 @@ def make(source: Path, tokens: list[tuple[Path, int, str]], dir: Path) -> Mutant
     if built.returncode != 0 or own.read_bytes() == file.with_suffix(".o").read_bytes():
         return None
     objects = [own if it.name == own.name else it for it in sorted(source.glob("*.o"))]
-    subprocess.run(["cc", *objects, "-lm", "-o", dir / "app"], check=True)
+    subprocess.run(["cc", *objects, "-lm", "-o", dir / "app"], capture_output=True, check=True)
     return Mutant(f"{file.name}:{text.count(chr(10), 0, at) + 1} {token}", objects, dir / "app")
 
 
@@ -109,7 +110,7 @@ def untouched(bench: Bench, base: Mutant, mutants: list[Mutant]) -> list[set[str
     out = bench.fresh()
     # Many mutants fail their verify visits. What they reach is on record before that.
     run = [bench.oneknob, "run", manifest, "--until=verify", "--keep-going", "--out", out]
-    subprocess.run(run, capture_output=True, check=False)
+    subprocess.run(list(map(str, run)), capture_output=True, check=False)
     lines = map(json.loads, (out / "visits.jsonl").read_text().splitlines())
     reached = dict(
         zip(SCRIPTS, (it["reached"]["whole"] for it in lines if "reached" in it), strict=True)
@@ -152,7 +153,8 @@ def mutations(bench: Bench) -> Iterator[Row]:
             differs(mutant, name) for name in SCRIPTS if name not in spared
         ), wrong
 
-    wanted, effective, pairs, spared, wrong = bench.repeats(200), 0, 0, 0, []
+    wanted, effective, pairs, spared = bench.repeats(200), 0, 0, 0
+    wrong: list[str] = []
     with ThreadPoolExecutor(2) as pool:
         while effective < wanted:
             made = pool.map(partial(make, source, tokens), [bench.fresh() for _ in range(BATCH)])

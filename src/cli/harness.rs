@@ -16,7 +16,7 @@ use oneknob_runner::reach::{self, Measured, Trees};
 use oneknob_study::manifest::Scalar;
 use regex::Regex;
 
-use crate::project::{duration, repoint};
+use crate::project::{adopt, duration, repoint};
 
 /// In a manifest: build a project's own benchmarks, or time them once
 ///
@@ -69,6 +69,9 @@ enum Command {
     /// The task that `replay.skip` plans for each arm
     #[command(hide = true)]
     Reach(Reach),
+    /// Gives a `Cargo.toml` the benchmarks of another
+    #[command(hide = true)]
+    Adopt { file: PathBuf, from: PathBuf },
     /// Names a dependency's new place in a `Cargo.toml` or a `go.mod`
     #[command(hide = true)]
     Repoint { file: PathBuf, from: String, to: String },
@@ -166,6 +169,7 @@ pub fn run(args: Args) -> Result<Code> {
             }
         }
         Command::Reach(reach) => reach.survey()?,
+        Command::Adopt { file, from } => adopt(&file, &from)?,
         Command::Repoint { file, from, to } => repoint(&file, &from, &to)?,
         Command::Record { program, .. } => super::print(recorded_start(program)?)?,
     }

@@ -40,6 +40,9 @@ pub struct Args {
     /// Time every benchmark, even those that the change cannot reach
     #[arg(long)]
     all: bool,
+    /// Whose benchmarks each side runs: its `own`, or those of the `head`, so that a change may add or edit some
+    #[arg(long, value_name = "WHOSE", value_parser = ["own", HEAD], default_value = "own", hide_possible_values = true)]
+    benchmarks: String,
     /// Time the commit HEAD, and no edit or untracked file, as a job in CI should
     #[arg(long)]
     committed: bool,
@@ -77,7 +80,8 @@ pub fn run(args: Args) -> Result<Code> {
         // The arms must differ in their knob, even to measure noise.
         base.rev = base.commit.clone();
     }
-    let project = Project::find(checkout, args.flags)?;
+    let mut project = Project::find(checkout, args.flags)?;
+    project.adopts_benchmarks = args.benchmarks == HEAD;
     let mut manifest = self::manifest(&project, &base)?;
     if !args.all && !measures_noise(&project, &base) {
         manifest.replay.skip = Skip::Untouched;
@@ -203,8 +207,11 @@ fn advice(sealed: &Sealed, base: &Base, project: &Project) -> Vec<String> {
     let any = |change| results.unmatched.iter().any(|row| row.change == change);
     if any(Presence::Added) {
         advice.push(format!(
-            "a benchmark that only {head} has cannot be compared. Commit it by itself, before the \
-             change, and compare with that commit"
+            "a benchmark that only {head} has cannot be compared. {}",
+            match project.adopts_benchmarks {
+                true => "Commit it by itself, before the change, and compare with that commit",
+                false => "`--benchmarks head` runs it on the base too",
+            }
         ));
     }
     if any(Presence::Removed) {

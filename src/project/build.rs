@@ -1,9 +1,11 @@
 //! The step that builds each side of a project's study.
 
+mod adopted;
 mod beside;
 mod ignored;
 mod version;
 
+pub use adopted::adopt;
 pub use beside::repoint;
 
 use anyhow::Result;
@@ -29,7 +31,7 @@ impl Project {
         let is_cargos = self.toolchain() == Some(Toolchain::Cargo);
         let lock = is_cargos.then(|| self.shared_lock(manifest, suite, base, commits)).flatten();
         let lent = self.lend(manifest, commits)?;
-        let [before, last] = self.surroundings(manifest)?;
+        let [before, last] = self.surroundings(manifest, commits)?;
         let before = Vec::from_iter(lock.into_iter().chain(before));
         let mut step = match self.flags.build.is_none() && before.is_empty() && lent.is_empty() {
             true => Step { run: Run::words(build), ..self.bare_build() },
@@ -48,7 +50,7 @@ impl Project {
         manifest: &mut Manifest,
         commits: &[String],
     ) -> Result<bool> {
-        let [before, last] = self.surroundings(manifest)?;
+        let [before, last] = self.surroundings(manifest, commits)?;
         let after = [self.lend(manifest, commits)?, last].concat();
         let is_built = self.flags.build.is_some() || !before.is_empty() || !after.is_empty();
         if is_built {
@@ -58,11 +60,16 @@ impl Project {
     }
 
     /// The lines that give a copy what the build finds around the checkout, and those that end that.
-    fn surroundings(&self, manifest: &mut Manifest) -> Result<[Vec<String>; 2]> {
-        let settings = self.lend_settings(manifest)?;
+    fn surroundings(
+        &self,
+        manifest: &mut Manifest,
+        commits: &[String],
+    ) -> Result<[Vec<String>; 2]> {
+        let (adopted, settings) =
+            (self.adopt_benchmarks(manifest, commits)?, self.lend_settings(manifest)?);
         let ([point, point_back], [init, remove]) =
             (self.lend_neighbours(manifest), self.lend_version());
-        Ok([[settings, point, init].concat(), [point_back, remove].concat()])
+        Ok([[adopted, settings, point, init].concat(), [point_back, remove].concat()])
     }
 
     /// The line that gives a side with no lock file the checkout's, or else one resolved for the base.

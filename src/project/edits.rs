@@ -13,13 +13,33 @@ use super::Project;
 impl Project {
     /// What a report must say if the code or the data of a benchmark was edited after `old`.
     pub(super) fn edited_benchmarks(&self, old: &str, new: &str) -> Result<Option<String>> {
+        if self.adopts_benchmarks {
+            return Ok(None);
+        }
+        let edited = self.benchmarks_among(self.checkout.touched(old, new)?, old, new);
+        Ok((!edited.is_empty()).then(|| {
+            format!(
+                "the benchmark's own code or data was edited ({}), so the two sides may not do the same \
+                 work, and a difference may be no change in speed. To be sure, commit that edit by itself \
+                 and compare with that commit, or give `vs` --benchmarks head",
+                some_of(&edited, 3)
+            )
+        }))
+    }
+
+    /// Those of the `edited` files whose edit is one of the benchmarks.
+    pub(super) fn benchmarks_among(
+        &self,
+        mut edited: Vec<String>,
+        old: &str,
+        new: &str,
+    ) -> Vec<String> {
         // A script that is the program may well be the code under test.
         let is_benchmark =
             self.flags.command.first().is_some_and(|program| program.contains("bench"));
         let named = self.named_paths(usize::from(!is_benchmark));
         let files = self.suite.iter().flat_map(|suite| &suite.files);
         let benchmarks = Vec::from_iter(files.map(|path| self.checkout.text(path)));
-        let mut edited = self.checkout.touched(old, new)?;
         edited.retain(|path| {
             let texts =
                 || [old, new].map(|commit| self.checkout.text_at(commit, path).unwrap_or_default());
@@ -35,20 +55,18 @@ impl Project {
             let edit = Edit { path, texts: &texts, serves_benchmarks, is_beside_benchmarks };
             harness.is_benchmark_edit(&edit).unwrap_or_else(|| {
                 let dir = self.suite.as_ref().map_or("", |suite| &suite.dir);
-                let old_text = || self.checkout.text_at(old, path).unwrap_or_default();
+                let first_text = || {
+                    [old, new]
+                        .iter()
+                        .find_map(|it| self.checkout.text_at(it, path))
+                        .unwrap_or_default()
+                };
                 path.starts_with(dir)
-                    && (serves_benchmarks || harness.defines(path, &old_text))
+                    && (serves_benchmarks || harness.defines(path, &first_text))
                     && differs()
             })
         });
-        Ok((!edited.is_empty()).then(|| {
-            format!(
-                "the benchmark's own code or data was edited ({}), so the two sides may not do the same \
-                 work, and a difference may be no change in speed. To be sure, commit that edit by itself \
-                 and compare with that commit",
-                some_of(&edited, 3)
-            )
-        }))
+        edited
     }
 
     fn is_beside_benchmarks(&self, path: &str) -> bool {
@@ -100,7 +118,7 @@ fn stem_of(name: &str) -> &str {
     name.rsplit_once('.').map_or(name, |(stem, _)| stem)
 }
 
-fn is_benchmark_directory(path: &str) -> bool {
+pub(super) fn is_benchmark_directory(path: &str) -> bool {
     let is_named = |dir| ["bench", "benches", "benchmark", "benchmarks"].contains(&dir);
     path.rsplit('/').skip(1).any(is_named) && !path.ends_with(".md")
 }

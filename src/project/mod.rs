@@ -15,7 +15,7 @@ mod study;
 mod variables;
 
 pub use base::Base;
-pub use build::repoint;
+pub use build::{adopt, repoint};
 pub use checkout::Checkout;
 pub use flags::{Flags, duration};
 pub use range::Range;
@@ -29,6 +29,8 @@ use oneknob_harness::{Harness, Toolchain, detect, harnesses};
 
 pub struct Project {
     pub checkout: Checkout,
+    /// Every side is built with the head's version of the benchmarks.
+    pub adopts_benchmarks: bool,
     flags: Flags,
     /// The one that `oneknob harness` paces: the suite's, or that of the user's command.
     harness: Option<&'static dyn Harness>,
@@ -43,6 +45,7 @@ impl Project {
         if !flags.command.is_empty() {
             return Ok(Project {
                 checkout,
+                adopts_benchmarks: false,
                 harness: flags.harness_of_command(),
                 flags,
                 suite: None,
@@ -62,7 +65,13 @@ impl Project {
             has_time: flags.time.is_some(),
         };
         let (harness, suite) = detect::suite(&checkout.tree(), &options, wanted)?;
-        Ok(Project { checkout, flags, harness: Some(harness), suite: Some(suite) })
+        Ok(Project {
+            checkout,
+            adopts_benchmarks: false,
+            flags,
+            harness: Some(harness),
+            suite: Some(suite),
+        })
     }
 
     /// That of the suite, where there is one.

@@ -18,7 +18,8 @@ fn touches(app: &App, flags: &[&str]) -> Vec<String> {
     let manifest = app.vs(&[&["--print-manifest", "--replicas=2"], flags].concat()).exits(0).stdout;
     app.0.write("study.toml", manifest);
     app.0.sh("chmod -R u+w out 2> /dev/null || true; rm -rf out");
-    app.oneknob(&["run", "../study.toml", "--out=../out", "--until=verify", "--quiet"]).exits(0);
+    app.oneknob(&["run", "../study.toml", "--out=../out", "--until=verify", "--cache", "--quiet"])
+        .exits(0);
     let Value::Object(mut reached) = app.0.json_lines("out/visits.jsonl")[0]["reached"].take()
     else {
         panic!("the journal does not start with what is reached");
@@ -168,6 +169,38 @@ fn in_c_data_and_files_reach_a_command_at_any_remove() {
 }
 
 #[test]
+fn in_c_namesakes_are_told_apart_and_data_that_only_the_loader_sees_counts() {
+    let file = |name, n| {
+        format!(
+            "static __attribute__((noipa)) int h(void) {{ return {n}; }}\nint {name}(void) {{ return h(); }}\n"
+        )
+    };
+    let (x, y, z) = (file("x", 1), file("y", 2), file("z", 1));
+    let library = "__thread char own[8]; int n; static int *all[2] = {[0 ... 1] = &n};\n\
+                   int idle(int i) { return own[i] + *all[i]; }\nint used(void) { return 0; }";
+    let main = "int x(void), used(void); int main(void) { return x() + used() > 9; }";
+    let app =
+        App::new(&[("x.c", &x), ("y.c", &y), ("z.c", &z), ("lib.c", library), ("main.c", main)]);
+    let build = "cc -O2 -shared -fPIC lib.c -o lib.so; cc -O2 main.c $(find . -name '[xyzu].c' | sort) ./lib.so -o app";
+    let flags = ["--build", build, "--", "./app"];
+    let protected = "__attribute__((visibility(\"protected\"))) int used";
+    assert_touches(
+        &app,
+        &flags,
+        &[
+            ("x.c", "return 1", "return 2", ["\"h\""]),
+            ("lib.c", "own[8]", "own[8000]", ["linked"]),
+            ("lib.c", "[2] = {[0 ... 1]", "[999] = {[0 ... 998]", ["linked"]),
+            ("lib.c", "int used", protected, ["linked"]),
+        ],
+    );
+    app.sh(
+        "for n in x y z; do mkdir $n; mv $n.c $n/u.c; done; git add -A; git commit -qm namesakes",
+    );
+    assert_touches(&app, &flags, &[("x/u.c", "return 1", "return 2", ["function"])]);
+}
+
+#[test]
 fn an_untouched_command_passes_a_gate_untimed_and_its_evidence_is_audited() {
     let app = in_c();
     app.write("work.c", &WORK.replace("n * 19", "n * n"));
@@ -240,6 +273,7 @@ impl Shape for Pair { fn area(&self) -> u32 { self.a * self.b } fn idle(&self) -
 pub fn generic<T: Into<u64>>(n: T) -> u64 { n.into() * 3 }
 #[inline(never)] pub fn unentered(n: usize) -> u64 { TABLE[0][n] + 7 }
 #[inline(never)] pub fn lookup(n: usize) -> u64 { std::hint::black_box(TABLE)[n][n] }
+#[inline(never)] pub fn place() -> u32 { std::hint::black_box(&(\"input.rs\", 8_u32, 9_u32)).1 }
 ";
 
 const RUST_MAIN: &str = r#"
@@ -248,7 +282,7 @@ use app::*;
 fn main() {
     let shape: &dyn Shape = black_box(&Pair { a: 2, b: 3 });
     let more = if black_box(false) { unentered(black_box(0)) + u64::from(shape.idle()) } else { 0 };
-    println!("{} {} {} {more}", shape.area(), generic(black_box(2_u8)), lookup(black_box(1)));
+    println!("{} {} {} {} {more}", place(), shape.area(), generic(black_box(2_u8)), lookup(black_box(1)));
 }
 "#;
 
@@ -264,6 +298,7 @@ fn in_rust_line_numbers_and_unentered_methods_reach_nothing() {
             ("src/lib.rs", "+ 7 }", "* n as u64\n\n}", [UNTOUCHED]),
             ("src/lib.rs", "self.a + 5", "self.b / 5", [UNTOUCHED]),
             ("src/lib.rs", "3, 4]", "3, 5]", ["lookup"]),
+            ("src/lib.rs", "8_u32", "7_u32", ["place"]),
             ("src/lib.rs", "* 3", "* 5", ["main"]),
             ("src/lib.rs", "self.a * self.b", "self.a + self.b", ["area"]),
         ],
@@ -308,7 +343,8 @@ func A(n int) int { return table[n][1] }
 //go:noinline
 func B(n int) int { p := pair{1, 2}; if n > 5 { Rare(&p) }; return len(words[n]) + int(p.b) }
 //go:noinline
-func Rare(p *pair) { p.a++ }
+func Rare(p *pair) { p.a++; scanned[p.a] = &table }
+var scanned [4]any
 ";
 
 const GO_TEST: &str = "package m
@@ -335,6 +371,7 @@ fn in_go_an_edit_reaches_what_the_compiler_makes_of_it_and_only_that_is_timed() 
             ("m.go", "\"b\"}", "\"bc\"}", [UNTOUCHED, "m.B"]),
             // No benchmark calls `Rare`, and yet its caller now allocates.
             ("m.go", "p.a++", "Sink = p", [UNTOUCHED, "m.B"]),
+            ("m.go", "[4]any", "[1 << 20]any", ["linked"; 2]),
             ("m.go", "{1, 2}}", "{1, 3}}", ["m.init"; 2]),
         ],
     );
@@ -357,7 +394,8 @@ SIZE = 10
 def a():
     thread = threading.Thread(target=threaded)
     thread.start(), thread.join()
-def threaded(): return 1
+def threaded(): return 1 + len(compiled.__code__.co_names)
+def compiled(): pass
 class Shape:
     def b(self): return len(inspect.getsource(quoted.read_only)) + SIZE
     def idle(self):
@@ -382,6 +420,7 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
         &[
             ("lib.py", "return 2", "# Why.\n        return 4", [UNTOUCHED; 2]),
             ("lib.py", "return 1", "return 5", ["threaded", UNTOUCHED]),
+            ("lib.py", "pass", "print()", ["compiled", UNTOUCHED]),
             ("lib.py", "= 10", "= 11", ["<module>"; 2]),
             ("quoted.py", "return 3", "return 33", [UNTOUCHED, "quoted.py"]),
         ],

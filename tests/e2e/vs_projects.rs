@@ -47,6 +47,32 @@ fn cargo_builds_with_a_runner_a_gated_member_and_a_fork_of_criterion_beside_the_
 }
 
 #[test]
+fn the_base_can_take_the_heads_benchmarks_but_not_the_code_that_they_time() {
+    let bench = |name| {
+        format!(
+            "dev-dependencies.criterion2.path = 'fork'\nbench = [{{ name = '{name}', harness = false }}]"
+        )
+    };
+    let app = App::new(&[
+        ("Cargo.toml", &package("a", &bench("old"))),
+        ("src/lib.rs", "pub const TIME: u32 = 100;"),
+        ("benches/old.rs", "criterion::criterion_main!(a::TIME);"),
+        ("fork/Cargo.toml", &package("criterion2", "lib.name = 'criterion'")),
+        ("fork/src/lib.rs", HARNESS),
+    ]);
+    app.sh("rm benches/old.rs");
+    app.write("Cargo.toml", &package("a", &bench("new")));
+    app.write("benches/new.rs", "criterion::criterion_main!(2 * a::TIME);");
+    app.write("src/lib.rs", "pub const TIME: u32 = 110;");
+    let flags = [&BRIEFLY[..], &["--benchmarks=head"]].concat();
+    app.vs(&flags).exits(0).says("head's version of benches/new.rs").never_says("was edited");
+    assert_eq!(app.medians(), [("sum base".to_owned(), 200.0), ("sum head".to_owned(), 220.0)]);
+    app.write("src/lib.rs", "#[bench]\nfn sum(b: &mut test::Bencher) { 1 }");
+    app.sh("rm -r benches fork; git add -A; git commit -qm libtest; sed -i s/1/2/ src/lib.rs");
+    app.vs(&["--benchmarks=head"]).exits(2).says("src/lib.rs holds benchmarks beside the code");
+}
+
+#[test]
 #[ignore = "needs Go"]
 fn go_takes_a_module_beside_the_repository_and_a_flag_for_its_tests_and_shows_allocations() {
     let test = "package m\nimport (\"testing\"; \"lib\")\nvar kept []byte\n\

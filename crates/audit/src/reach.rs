@@ -34,11 +34,10 @@ pub fn read<'a>(evidence: &'a Evidence, case: &Case, contents: &Contents) -> Che
     case.reach.iter().map(arm).collect()
 }
 
-/// Each claim, with the places of its variant and its base among the arms.
-pub fn claims<'r>(
-    evidence: &Evidence,
-    reached: &'r Reached,
-) -> Checked<Vec<(Option<&'r str>, [usize; 2], &'r Touch)>> {
+/// A benchmark, the places of a variant and its base among the arms, and how it is said to be reached.
+type Claim<'r> = (Option<&'r str>, [usize; 2], &'r Touch);
+
+pub fn claims<'r>(evidence: &Evidence, reached: &'r Reached) -> Checked<Vec<Claim<'r>>> {
     let named = reached.benchmarks.iter().map(|(name, touches)| (Some(&**name), touches));
     let all = [(None, &reached.whole)].into_iter().chain(named);
     let each = all.flat_map(|(benchmark, touches)| touches.iter().map(move |it| (benchmark, it)));

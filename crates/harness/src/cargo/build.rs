@@ -213,9 +213,9 @@ fn keep(
 /// Whether a variable came from cargo, and not from the step or from this file.
 fn is_cargos(name: &str, value: &str) -> bool {
     let ours = ["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR", "GIT_CEILING_DIRECTORIES", "PWD"];
-    !ours.contains(&name)
-        && !(name.starts_with("CARGO_TARGET_") && name.ends_with("_RUNNER"))
-        && std::env::var_os(name).is_none_or(|ours| ours != value)
+    let is_ours =
+        ours.contains(&name) || name.starts_with("CARGO_TARGET_") && name.ends_with("_RUNNER");
+    !is_ours && std::env::var_os(name).is_none_or(|ours| ours != value)
 }
 
 /// Each harness is known by the name of a variable that it reads.

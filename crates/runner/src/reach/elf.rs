@@ -81,7 +81,10 @@ pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
     roots = BTreeSet::from_iter(data).into_iter().map(Id::Global).collect();
     let mut context = hashes::of(&roots, |id| objects.piece(id))?;
     context.extend(unread);
-    context.push(Digest::of(format!("{:?}", (exported, initialisers(program)?))));
+    // A symbol's visibility decides how the linker binds the calls of it.
+    let bound = program.dynamic_symbols().filter(|it| !it.is_undefined());
+    let bound = BTreeSet::from_iter(bound.map(|it| format!("{:?}", (it.name(), it.flags()))));
+    context.push(Digest::of(format!("{:?}", (bound, initialisers(program)?))));
     let is_own = linked.functions.keys().map(|name| {
         let crates = &linked.surroundings.crates;
         objects.functions.contains_key(name)
@@ -172,6 +175,9 @@ impl<'a> Objects<'a> {
             Id::Global(name) => definitions(&self.globals[name]),
             Id::Definition(input, symbol) => {
                 let mut piece = Piece::new();
+                // Static functions of one name are not copies of each other.
+                let is_local = self.inputs[input].file.symbol_by_index(symbol)?.is_local();
+                piece.add(if is_local { self.inputs[input].source } else { "" });
                 self.place(&mut piece, input, symbol, 0)?;
                 piece
             }
@@ -276,8 +282,10 @@ impl<'a> Objects<'a> {
         let symbol = file.symbol_by_index(index).ok()?;
         let start = symbol.address().checked_add_signed(relocation.addend())? as usize;
         let length = u64::from_le_bytes(*bytes[8..].first_chunk()?) as usize;
-        let texts = file.section_by_index(symbol.section_index()?).ok()?.data().ok()?;
-        Some(texts.get(start..)?.get(..length)?.ends_with(b".rs"))
+        let texts = file.section_by_index(symbol.section_index()?).ok()?;
+        // Unlike any `&str` of the program's, the name is followed by a zero.
+        let name = texts.data().ok()?.get(start..)?.get(..=length)?;
+        Some(has_flag(&texts, elf::SHF_STRINGS) && name.ends_with(b".rs\0"))
     }
 
     fn refer(
@@ -304,7 +312,9 @@ impl<'a> Objects<'a> {
             None => Some(symbol.name()?).filter(|_| inside == 0),
         };
         // Only where a breakpoint tells that a function was entered may its name stand for it.
-        if let Some(name) = name.map(steady).filter(|it| self.linked.functions.contains_key(&**it))
+        let name = name.map(steady).filter(|it| self.linked.functions.contains_key(&**it));
+        if let Some(name) =
+            name.filter(|it| !symbol.is_local() || !self.has_namesake(it, input.source))
         {
             piece.add(name.as_bytes());
             piece.add(if symbol.is_local() { input.source } else { "" });
@@ -324,6 +334,12 @@ impl<'a> Objects<'a> {
             piece.add(steady(name).as_bytes());
         }
         Ok(())
+    }
+
+    /// Whether two source files of one name each have such a function, so that names cannot tell those apart.
+    fn has_namesake(&self, function: &str, source: &str) -> bool {
+        let all = self.functions.get(function).into_iter().flatten();
+        !source.is_empty() && all.filter(|it| self.inputs[it.0].source == source).nth(1).is_some()
     }
 
     /// Adds what lies at a symbol, and `addend` past it.

@@ -245,7 +245,10 @@ impl<'a> Objects<'a> {
             1 => (number, object.first_in(SHORT_HASHED)? + index),
             2 => (number, object.first_in(HASHED)? + index),
             // One of the runtime's that the compiler knows, or none.
-            3 | LAST => return Some(piece.add(target)),
+            3 | LAST => {
+                piece.add(target);
+                return Some(());
+            }
             4 => (number, index),
             _ => {
                 let path = object.text(object.0.get(object.start(PACKAGES)? + 8 * package..)?)?;

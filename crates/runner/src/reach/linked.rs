@@ -87,7 +87,8 @@ pub fn code(
             && !link.inputs.contains_key(arg.trim_start_matches("./"))
     };
     let options = Vec::from_iter(link.args.iter().filter(is_option));
-    let how = format!("{:?}", (&link.program, options, &link.env, binary.needed(), binary.rpath()));
+    let loaded = (binary.needed(), binary.rpath(), bulk(&program, link.linker));
+    let how = format!("{:?}", (&link.program, options, &link.env, loaded));
     let context = hashes::joined(Digest::of(surroundings.masked(how.as_bytes())), context);
     let mut code = Code {
         file: CodeFile { context, functions: BTreeMap::new(), own: BTreeSet::new() },
@@ -101,6 +102,18 @@ pub fn code(
         copies.iter().for_each(|copy| code.starts.entry(copy.offset).or_default().push(place));
     }
     Ok(code)
+}
+
+/// The amounts of data that are worked through though no function refers to it: by each new thread, by
+/// the loader, and by Go's collector. Each is counted in steps that cost a few microseconds at most.
+fn bulk(program: &object::File, linker: Linker) -> [u64; 3] {
+    let size = |names: &[&str]| -> u64 {
+        names.iter().filter_map(|name| program.section_by_name(name)).map(|it| it.size()).sum()
+    };
+    // A relocation takes 24 bytes, or one bit where they are packed.
+    let relocations = size(&[".rela.dyn", ".rela.plt"]) / 24 + size(&[".relr.dyn"]) * 8;
+    let scanned = if linker == Linker::Go { size(&[".data", ".bss"]) } else { 0 };
+    [size(&[".tdata", ".tbss"]) / 1024, relocations / 256, scanned / (32 * 1024)]
 }
 
 fn functions<'a>(

@@ -110,7 +110,7 @@ impl Tracing<'_> {
         let mut log = Log::new(self);
         let ending = tracer::follow(&mut command, self.measured.timeout, &mut log)?;
         let has_passed = ending.code().is_some_and(|code| self.measured.exit_codes.contains(&code));
-        ensure!(has_passed, "under the tracer it ended with {ending}");
+        ensure!(has_passed, "it could not be traced, and then ended with {ending}");
         if !self.measured.runs_each_alone {
             return Ok((log.finish(), Vec::new()));
         }

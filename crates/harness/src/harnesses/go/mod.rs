@@ -111,10 +111,10 @@ fn unset_tag<'a>(source: &'a str, given: &str) -> Option<&'a str> {
     })
 }
 
-/// The benchmarks and helpers of a Go test file, as `gofmt` lays it out, and without its imports.
+/// The benchmarks and helpers of a Go test file, as `gofmt` lays it out, without its package and imports.
 fn without_go_tests(source: &str) -> String {
     static OTHERS: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?ms)^(?:func (?:Test|Example|Fuzz)\w*\((?:[tf] \*|\))|import\b)(?:[^\n]*[{(]\r?\n.*?^[})]|[^\n]*)";
+        let pattern = r"(?ms)^(?:func (?:Test|Example|Fuzz)\w*\((?:[tf] \*|\))|import\b|package\b)(?:[^\n]*[{(]\r?\n.*?^[})]|[^\n]*)";
         Regex::new(pattern).expect("a fixed pattern")
     });
     squeezed(&OTHERS.replace_all(source, ""))
@@ -128,9 +128,6 @@ mod tests {
     fn a_go_helper_is_told_from_the_tests_around_it() {
         let source = "package p\nimport (\n\t\"a\"\n)\nfunc TestA(t *testing.T) {\n\tif x {\n\t}\n}\n\
                       func input() int {\n\treturn 1\n}\nfunc ExampleB() {}\nfunc TestMain(m *testing.M) {}\n";
-        assert_eq!(
-            without_go_tests(source),
-            "packagepfuncinput()int{return1}funcTestMain(m*testing.M){}"
-        );
+        assert_eq!(without_go_tests(source), "funcinput()int{return1}funcTestMain(m*testing.M){}");
     }
 }

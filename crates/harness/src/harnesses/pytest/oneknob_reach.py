@@ -18,7 +18,8 @@ import warnings
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
+from weakref import WeakSet
 
 TREE = Path(__file__).resolve().parent.parent
 MODULE = "<module>"
@@ -88,7 +89,21 @@ class Entered(dict):  # type: ignore[type-arg]
 def report_entries() -> None:
     """Makes each module of the tree that is imported from now on report the functions that it enters."""
     own_get_code = SourceFileLoader.get_code
-    builtins.__oneknob_entered__ = Entered()  # type: ignore[attr-defined]
+    entered = builtins.__oneknob_entered__ = Entered()  # type: ignore[attr-defined]
+    inspected: WeakSet[FunctionType] = WeakSet()
+
+    def on_event(event: str, args: tuple[object, ...]) -> None:
+        """To take a function's code, as a JIT compiler does, counts as entering it."""
+        if event != "object.__getattr__" or args[1] != "__code__":
+            return
+        if isinstance(function := args[0], FunctionType) and function not in inspected:
+            inspected.add(function)
+            code = function.__code__
+            for constant in code.co_consts:
+                if isinstance(constant, str) and constant.startswith(f"{code.co_filename}\0"):
+                    entered[constant]
+
+    sys.addaudithook(on_event)
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = loader.get_filename(name)

@@ -1,0 +1,95 @@
+//! `--benchmarks head`: the base is built with the head's version of the benchmarks.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use oneknob_format::error::refuse;
+use oneknob_format::records::SELF;
+use oneknob_format::text::some_of;
+use oneknob_harness::Toolchain;
+use oneknob_study::manifest::{Manifest, Put, Tool};
+
+use crate::project::Project;
+use crate::project::command::quoted;
+use crate::project::edits::is_benchmark_directory;
+
+/// What a `Cargo.toml` says of its benchmarks alone.
+const CARGOS_KEYS: [&str; 2] = ["bench", "dev-dependencies"];
+
+impl Project {
+    /// The lines that put the head's benchmarks in a side's copy.
+    pub(super) fn adopt_benchmarks(
+        &self,
+        manifest: &mut Manifest,
+        commits: &[String],
+    ) -> Result<Vec<String>> {
+        if !self.adopts_benchmarks {
+            return Ok(Vec::new());
+        }
+        let (checkout, base, head) = (&self.checkout, &commits[0], &commits[commits.len() - 1]);
+        let old =
+            BTreeSet::from_iter(checkout.paths(&["ls-tree", "-r", "-z", "--name-only", base])?);
+        let added = checkout.files.iter().filter(|path| !old.contains(*path)).cloned();
+        let changed = Vec::from_iter(checkout.touched(base, head)?.into_iter().chain(added));
+        let mut paths = BTreeSet::from_iter(self.benchmarks_among(changed.clone(), base, head));
+        // A command's benchmarks are known only by their place.
+        paths.extend(
+            changed.into_iter().filter(|it| self.suite.is_none() && is_benchmark_directory(it)),
+        );
+        let is_cargos = self.toolchain() == Some(Toolchain::Cargo);
+        let is_library =
+            |path: &&String| path.split('/').any(|it| it == "src") && !is_benchmark_directory(path);
+        if let Some(path) = paths.iter().find(is_library).filter(|_| is_cargos) {
+            refuse!(
+                "{path} holds benchmarks beside the code that they time, so the base cannot take it";
+                help: "move them to benches/, or commit their edit by itself and compare with that commit"
+            );
+        }
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        manifest.sources.put("benchmarks", self.git_source(checkout.head));
+        manifest.caveats.push(format!(
+            "both sides have the head's version of {}, so no change there is measured",
+            some_of(&paths, 3)
+        ));
+        let from = |path: &str| format!("{{{{source.benchmarks}}}}/{}", quoted(path));
+        let own = |path: &str| quoted(&format!("./{path}"));
+        let mut lines = Vec::from_iter(paths.iter().map(|path| {
+            let (from, to, dir) =
+                (from(path), own(path), own(path.rsplit_once('/').map_or("", |it| it.0)));
+            match checkout.has_at(head, path) {
+                true => format!(
+                    "rm -f {to}; mkdir -p {dir}; cp -P {from} {to}; [ -h {to} ] || chmod u+w {to}"
+                ),
+                false => format!("rm -f {to}"),
+            }
+        }));
+        let tree = checkout.tree();
+        let packages =
+            paths.iter().filter(|_| is_cargos).filter_map(|it| tree.nearest(it, "Cargo.toml"));
+        for file in BTreeSet::from_iter(packages).into_iter().map(|dir| format!("{dir}Cargo.toml"))
+        {
+            manifest.tools.put("oneknob", Tool::at(SELF));
+            lines.push(format!(
+                "{{{{tool.oneknob}}}} harness adopt {} {}",
+                own(&file),
+                from(&file)
+            ));
+        }
+        Ok(lines)
+    }
+}
+
+/// Gives one `Cargo.toml` the benchmarks of another, and what they depend on.
+pub fn adopt(file: &Path, from: &Path) -> Result<()> {
+    let read = |path| anyhow::Ok(fs::read_to_string(path)?.parse::<toml::Table>()?);
+    let (mut own, mut theirs) = (read(file)?, read(from)?);
+    for key in CARGOS_KEYS {
+        own.remove(key);
+        own.extend(theirs.remove_entry(key));
+    }
+    Ok(fs::write(file, own.to_string())?)
+}
