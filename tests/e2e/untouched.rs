@@ -410,6 +410,7 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
     let quoted = "def read_only(): return 3\n";
     let app = App::new(&[
         ("pytest.ini", ""),
+        ("README", ""),
         ("lib.py", PYTHON),
         ("quoted.py", quoted),
         ("test_it.py", tests),
@@ -419,6 +420,7 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
         &["--time=1ms"],
         &[
             ("lib.py", "return 2", "# Why.\n        return 4", [UNTOUCHED; 2]),
+            ("README", "", "Read me", [UNTOUCHED; 2]),
             ("lib.py", "return 1", "return 5", ["threaded", UNTOUCHED]),
             ("lib.py", "pass", "print()", ["compiled", UNTOUCHED]),
             ("lib.py", "= 10", "= 11", ["<module>"; 2]),

@@ -21,6 +21,7 @@ SECONDS = float(os.environ.get("ONEKNOB_SECONDS", "0"))
 WANTED = re.compile(os.environ.get("ONEKNOB_FILTER", ""))
 EXCLUDED = re.compile(os.environ.get("ONEKNOB_EXCLUDE", "(?!)"))
 SKIPPED = set(Path(os.environ.get("ONEKNOB_SKIPPED", os.devnull)).read_text("utf-8").splitlines())
+PLACES = os.environ["ONEKNOB_PLACES"].splitlines()
 # The seconds for a benchmark that need only be seen to run.
 BRIEF = 0.001
 # pytest's own ways to choose tests. Where the user gave one, what it leaves out is accepted.
@@ -218,7 +219,19 @@ def plugin() -> object:
         def pytest_benchmark_generate_commit_info(self) -> dict[str, str]:
             return {}
 
-    return Visit()
+    class VisitOfFiles(Visit):
+        """Keeps pytest from asking about other files, whose sizes would then count as used."""
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_ignore_collect(self) -> bool:
+            return True
+
+    # From version 8, pytest ignores no path that it was given, and no directory above one.
+    takes_files = (
+        all(place.endswith(".py") for place in PLACES) and "--collect-only" not in sys.argv
+    )
+    is_recent = getattr(pytest, "version_tuple", (0,))[0] >= 8
+    return VisitOfFiles() if PLACES and takes_files and is_recent else Visit()
 
 
 def main() -> int:
@@ -234,8 +247,7 @@ def main() -> int:
     if "--collect-only" in sys.argv:
         options += [f"--benchmark-storage=file://{temporary}", "-o", f"cache_dir={temporary}"]
         options += ["-o", "strict_config=false", "-W", "ignore:Unknown config option"]
-    places = os.environ["ONEKNOB_PLACES"].splitlines()
-    code = pytest.main([*options, *sys.argv[1:], *places], plugins=[ours])
+    code = pytest.main([*options, *sys.argv[1:], *PLACES], plugins=[ours])
     if strangers := own.strangers():
         sys.exit(
             f"{strangers[0]}, and not from this revision's tree\n"
