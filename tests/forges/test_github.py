@@ -192,7 +192,8 @@ def test_the_real_program_trips_hits_the_cache_and_packs_what_passes_the_audit(
     assert "@everyone" not in job.summary and "<img" not in job.summary
     assert len(job.commands()) == 1 and project.is_unharmed()
     cohort = project.unpack(job.artifacts["oneknob-benchmarks-0"])
-    assert (cohort / "provenance.json").read_text().count('"from_cache"') == 2
+    # Each side's build, and what it reaches.
+    assert (cohort / "provenance.json").read_text().count('"from_cache"') == 4
 
 
 def test_the_documented_workflow_passes_actionlint(project: Project) -> None:
