@@ -47,7 +47,7 @@ fn a_cohort_of_vs_keeps_each_file_once_and_of_its_builds_only_what_was_used() {
         assert_eq!(ledger.matches(r#""path":"data""#).count(), 4, "no layout lists the tree");
     }
     let [few, many] = ["out", "cached"].map(|out| space.json(&format!("{out}/provenance.json")));
-    assert_eq!([&few, &many].map(|it| it["tasks"].as_array().unwrap().len()), [4, 4]);
+    assert_eq!([&few, &many].map(|it| it["tasks"].as_array().unwrap().len()), [6, 6]);
 
     vs(&app, "whole", "6", &["--set", "keep=all"]);
     assert!(names(space, "whole/steps").starts_with("14 app 14 data 14 main.c 14 main.o"));
