@@ -64,7 +64,7 @@ impl Checkout {
         (self.head, self.has_untracked) = ("HEAD", false);
         // That there is no commit yet is told where the base is looked for.
         if self.repository.find("HEAD")?.is_some() {
-            self.files = self.paths(&["ls-tree", "-r", "-z", "--name-only", "HEAD"])?;
+            self.files = self.files_at("HEAD")?;
             self.files.sort();
         }
         Ok(())
@@ -103,6 +103,10 @@ impl Checkout {
             _ => self.repository.ask(&["cat-file", "blob", &format!("{commit}:{path}")]).ok(),
         };
         bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub(super) fn files_at(&self, commit: &str) -> Result<Vec<String>> {
+        self.paths(&["ls-tree", "-r", "-z", "--name-only", commit])
     }
 
     pub(super) fn has_at(&self, commit: &str, path: &str) -> bool {

@@ -49,7 +49,9 @@ pub fn suite(
             help: "{} has some for {}; run this in the directory of its project", files[0], harness.title()
         );
     }
-    if let Some((seen, path)) = others::seen_in(tree).filter(|_| wanted.is_none()) {
+    if wanted.is_none()
+        && let Some((seen, path)) = others::seen_in(tree)
+    {
         refuse!(
             "found benchmarks for {} in {path}, which oneknob does not start by itself", seen.title;
             help: "time them as a command, as in: oneknob vs {}", seen.flags

@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use oneknob_format::privacy::mask;
 use oneknob_format::records::SELF;
 use oneknob_harness::Toolchain;
 use oneknob_runner::source::WORKTREE;
-use oneknob_study::manifest::{Manifest, Put, Source, Tool, escaped};
+use oneknob_study::manifest::{Manifest, Put, Source, Tool};
 use regex::{Captures, Regex};
 
 use crate::project::Project;
@@ -79,13 +78,10 @@ impl Project {
 
 /// Of a checkout, what git ignores is left out.
 fn source_of(dir: &Path) -> Source {
+    let plain = path_source(dir);
     match dir.join(".git").exists() {
-        true => Source {
-            git: Some(escaped(&mask(&dir.to_string_lossy())).into()),
-            rev: Some(WORKTREE.into()),
-            ..Source::default()
-        },
-        false => path_source(dir),
+        true => Source { git: plain.path, rev: Some(WORKTREE.into()), ..Source::default() },
+        false => plain,
     }
 }
 
