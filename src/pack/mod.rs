@@ -4,6 +4,7 @@ mod search;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod uncommitted;
 mod write;
 
 use std::collections::BTreeSet;

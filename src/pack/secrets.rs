@@ -6,12 +6,15 @@ use anyhow::Result;
 use oneknob_format::cohort::search::STUDY;
 use oneknob_format::cohort::{Cohort, MANIFEST, PLAN};
 use oneknob_format::error::refuse;
-use oneknob_format::privacy::files::{has_secret, looks_like_credential};
+use oneknob_format::privacy::files::looks_like_credential;
+use oneknob_format::privacy::scan::has_secret;
 use oneknob_format::privacy::{secrets, urls};
 use oneknob_format::records::{ArtifactRole, Digest, Provenance};
 use oneknob_format::text::{count, plain};
 use oneknob_runner::run::holders_of_secrets;
 use serde::Deserialize;
+
+use super::uncommitted::{self, is_of_package};
 
 const MOST_NAMED: usize = 10;
 
@@ -37,7 +40,8 @@ impl Holders {
         let manifest = cohort.bytes(MANIFEST)?;
         secrets::learn_variables(&cohort.read::<Passed>(PLAN)?.pass_env, &manifest);
         secrets::recall(&cohort.bytes(PLAN)?, &manifest);
-        let mut found = holders_of_secrets(&cohort, &seal.artifacts)?;
+        let mut found = uncommitted::holders(&cohort, seal)?;
+        found.extend(holders_of_secrets(&cohort, &seal.artifacts)?);
         found.extend(seal.secrets.clone());
         found.extend(credentials(&cohort, seal));
         found.extend(password_in(MANIFEST, &manifest));
@@ -104,12 +108,9 @@ fn credentials<'a>(
     });
     let under = |dir: &'static str| seal.artifacts.iter().filter(move |it| it.0.starts_with(dir));
     let of_sources: HashSet<Digest> = under("sources/").map(|(_, it)| it.sha256).collect();
-    // Published packages come with keys for their own tests.
-    let is_published =
-        |path: &str| ["/site-packages/", "/node_modules/"].iter().any(|it| path.contains(it));
     let brought = under("steps/").filter(|(path, it)| {
         !of_sources.contains(&it.sha256)
-            && !is_published(path)
+            && !is_of_package(path)
             && looks_like_credential(cohort.root(), path)
     });
     let found = taken.filter_map(|path| seal.artifacts.get(&path)).chain(brought.map(|it| it.1));

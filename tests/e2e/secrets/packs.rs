@@ -181,3 +181,51 @@ fn a_secret_among_a_compilers_flags_is_not_passed_unasked() {
     );
     pack(&space, &[]).exits(2).says("/flags");
 }
+
+#[test]
+fn a_secret_that_no_commit_has_is_known_by_its_form_in_any_file_of_text() {
+    let space = with_credentials();
+    // What a project has committed for its tests is no secret, even where an edit or a log repeats it.
+    git(
+        &space,
+        "cd app; rm local.ini; echo 'URL = \"https://me:f0r-our-tests@h/\"' > tests.py; git add tests.py; git commit -qm more",
+    );
+    space.sh("echo '# more' >> app/tests.py");
+    let run = |keys: &str, script: &str| {
+        space.sh("rm -rf out");
+        let step = format!("[steps.build]\nsource = 'app'\nshell = 'cat tests.py; {script}'\n");
+        let measure = "[measure]\nshell = ': {{knob.k}} {{step.build}}'";
+        space
+            .run(&format!("replay.rounds = 2\n[sources.app]\n{keys}\n{TWO_ARMS}{step}{measure}"))
+            .exits(0);
+    };
+    let work_tree = "git = 'app'\nrev = 'WORKTREE'";
+    run(work_tree, "");
+    pack(&space, &[]).exits(0);
+
+    space.write("remote", &format!("origin https://me:{TOKEN}@example.invalid/r"));
+    run(work_tree, &format!("cat {}", space.path("remote").display()));
+    pack(&space, &[]).exits(2).says(".stdout holds").says("--omit-logs");
+    pack(&space, &["--omit-logs"]).exits(0);
+
+    space.write("app/credentials.py", &format!("API_TOKEN = '{TOKEN}'"));
+    space.write("app/long.json", &format!("[{}{{\"api_key\": \"{TOKEN}\"}}]", "0,".repeat(40_000)));
+    space.sh(&format!("echo \"PASSWORD = '{TOKEN}'\" >> app/token.rs"));
+    for keys in [work_tree, "path = 'app'"] {
+        run(keys, "cat /bin/true credentials.py > program");
+        let refused = pack(&space, &[]).exits(2).never_says("tests.py");
+        refused
+            .says("/credentials.py holds")
+            .says("/long.json holds")
+            .says("/token.rs")
+            .says("/program");
+    }
+}
+
+#[test]
+fn the_address_of_a_webhook_is_a_secret() {
+    let space = with_credentials();
+    let url = format!("https://example.invalid/T01/{START}/m4d3Up0aNd1w0rthLe55x9Qz");
+    vs(&space, &[("NOTIFY", &url)], &["--pass-env=NOTIFY", "--build=env", "--", "cat", "reading"]);
+    pack(&space, &[]).exits(2).says(".stdout holds the secret in NOTIFY");
+}

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use super::names::{assigned_secrets, has_known_token, is_among, names_secret};
-use super::urls::{has_password, has_proxy_password};
+use super::names::{is_among, names_secret};
+use super::scan::has_secret;
 
 const NAMES: &str = ".dockercfg .envrc .git-credentials .htpasswd .my.cnf .netrc .npmrc .pgpass \
                      .pypirc .s3cfg .vault-token _netrc id_dsa id_ecdsa id_ecdsa_sk id_ed25519 \
@@ -22,7 +22,7 @@ const WORDS: &str =
 /// Last parts of the names of files that show the form and hold nothing.
 const SAMPLES: &str = "dist example pub sample template";
 
-/// A longer file is data, whatever it has in it.
+/// A longer file is data, which a study needs. Only a pack is searched for the secrets in that.
 const LONGEST: u64 = 32 << 10;
 
 /// Whether the regular file `path` under `root` looks as if it lets someone in.
@@ -35,11 +35,6 @@ pub fn looks_like_credential(root: &Path, path: &str) -> bool {
 /// Whether the name alone says so, whatever it leads to.
 pub fn is_named_like_credential(path: &Path) -> bool {
     judge(&path.to_string_lossy().to_ascii_lowercase(), || None)
-}
-
-/// Whether a short file of text has a secret in it, even if it is code.
-pub fn is_text_with_secret(path: &Path) -> bool {
-    short_text(path).is_some_and(|text| has_secret(&text))
 }
 
 /// `None` for anything but a short file of text.
@@ -89,14 +84,6 @@ fn judge(path: &str, text: impl FnOnce() -> Option<String>) -> bool {
     let is_one_secret = text.split_whitespace().count() == 1
         && names_secret(if stem.is_empty() { name } else { stem });
     is_named || is_one_secret || has_key(&text) || has_secret(&text)
-}
-
-/// Whether text gives a value to a name like `api_token`, or has a token or a URL with a password.
-pub fn has_secret(text: &str) -> bool {
-    has_password(text)
-        || has_proxy_password(text)
-        || has_known_token(text)
-        || assigned_secrets(text).next().is_some()
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ const SECRET_WORDS: &str = "auth authorization cookie credential credentials cre
                             license pass pat pwd secrets sig signature";
 /// These do so also at the end of a longer word, as in `PGPASSWORD` or `accessToken`.
 const SECRET_ENDINGS: &str =
-    "accesskey apikey passphrase passwd password privatekey secret secretkey token";
+    "accesskey apikey passphrase passwd password privatekey secret secretkey token webhook";
 /// Last words that make it the name of a fact about a secret, as in `KEY_SIZE`.
 const FACTS: &str = "algorithm bits count dir distribution enabled endpoint file format hasher host len \
                      length method mode name path port provider providers scheme size sock timeout \
@@ -75,7 +75,19 @@ pub fn holds_secret(name: &str, value: &str) -> bool {
 pub fn holds_token(name: &str, value: &str) -> bool {
     let is_identifier = words(name).iter().any(|word| is_among(word, IDENTIFIERS));
     let is_long = value.len() >= SHORTEST_UNNAMED || has_serial_number(value);
-    has_token_prefix(value) || is_token(value) && is_long && !is_identifier
+    // Some services take a long random part of a URL in place of a login.
+    let is_in_url = || {
+        let is_secret = |it: &str| it.len() >= SHORTEST_UNNAMED && !is_hash(it) && is_random(it);
+        let path = value.split_once("://").and_then(|(_, rest)| rest.split_once('/'));
+        path.is_some_and(|(_, path)| path.split(['/', ':', '_', '-']).any(is_secret))
+    };
+    has_token_prefix(value) || !is_identifier && (is_token(value) && is_long || is_in_url())
+}
+
+/// Whether text is a commit or a checksum, or a file that is named after one.
+pub(super) fn is_hash(text: &str) -> bool {
+    let stem = text.split('.').next().unwrap_or(text);
+    matches!(stem.len(), 40 | 64) && stem.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// The values that text gives to names like `api_token`, as a file of settings or a list of flags may.
@@ -95,8 +107,11 @@ pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
         let name = Some(found.extract::<1>().1[0].to_ascii_lowercase())
             .filter(|name| names_secret(name) && !is_among(name, "key license sig signature"))?;
         let ends = |c: char| !c.is_ascii_alphanumeric() && !"_+/=.~!@#%^&*-".contains(c);
-        let value = text[found.get_match().end()..].split(ends).next()?;
+        let rest = &text[found.get_match().end()..];
+        let value = rest.split(ends).next()?;
+        let is_code = rest[value.len()..].starts_with(['(', '[']);
         let is_secret = value.len() >= 8
+            && !is_code
             && value.contains(char::is_alphabetic)
             && (value.contains(char::is_numeric) || name.ends_with("password"))
             && holds_secret(&name, value);
@@ -104,10 +119,10 @@ pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Whether a word of some text is the token of a well-known service.
-pub(super) fn has_known_token(text: &str) -> bool {
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
-    words.any(|word| has_token_prefix(word) && word.split(['_', '-']).any(is_random))
+/// The words of some text that are tokens of well-known services.
+pub(super) fn known_tokens(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
+    words.filter(|word| has_token_prefix(word) && word.split(['_', '-']).any(is_random))
 }
 
 pub(super) fn has_token_prefix(text: &str) -> bool {
@@ -159,6 +174,8 @@ mod tests {
             "DD_API=3fa9c07be1d24c68a5f0b7e39d1c46aa",
             "SERVICE=made-up-0123456789",
             "BOT_ID=ghp_madeUpAndWorthless",
+            "CHAT_WEBHOOK_URL=https://example.invalid/catch/1/madeup",
+            "NOTIFY=https://example.invalid/T01/B02/m4d3Up0aNd1w0rthLe55x9Qz",
         ] {
             assert!(is_secret(variable), "{variable}");
         }
@@ -194,6 +211,7 @@ mod tests {
             "SHAPE=B8H16S1024D64causal",
             "PASSWORD_HASHER=argon2id",
             "API_TOKEN=",
+            "INPUT=https://example.invalid/archive/3fa9c07be1d24c68a5f0b7e39d1c46aa3fa9c07b.tar.gz",
             "CREDENTIALS=/",
         ] {
             assert!(!is_secret(variable), "{variable}");

@@ -1,12 +1,51 @@
-//! Searching files for the values that are known to be secret.
+//! Searching files for secrets: for the values that are known, and for any that have the form of one.
 
-use std::io::{self, Read};
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
+use regex::Regex;
 
+use super::names::{assigned_secrets, known_tokens};
 use super::secrets;
+use super::urls::{passwords, proxies_with_password};
 
 const PIECE: u64 = 256 << 10;
+/// Where a piece ends inside a line, the next repeats so many bytes, which hold a name and its value.
+const OVERLAP: usize = 1 << 10;
+
+/// Whether text has the form of a secret somewhere; see [`values_in`].
+pub fn has_secret(text: &str) -> bool {
+    values_in(text).next().is_some()
+}
+
+/// What text gives to a name like `api_token`, the tokens of well-known services, the passwords in
+/// URLs, and the starts of private keys.
+fn values_in(text: &str) -> impl Iterator<Item = &str> {
+    static KEY: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r"PRIVATE KEY-----(?s:.){1,20}?([A-Za-z0-9+/]{60,})|(AGE-SECRET-KEY-1[A-Z0-9]{50,})";
+        Regex::new(pattern).expect("a fixed pattern")
+    });
+    let keys = KEY.captures_iter(text).map(|found| found.extract::<1>().1[0]);
+    let in_addresses = passwords(text).chain(proxies_with_password(text));
+    in_addresses.chain(known_tokens(text)).chain(assigned_secrets(text)).chain(keys)
+}
+
+/// All that has the form of a secret in a file of any length. A file that is no text has none.
+pub fn values_in_file(file: impl Read) -> io::Result<BTreeSet<String>> {
+    let (mut file, mut window, mut values) = (BufReader::new(file), Vec::new(), BTreeSet::new());
+    if file.fill_buf()?.contains(&0) {
+        return Ok(values);
+    }
+    while file.by_ref().take(PIECE).read_to_end(&mut window)? > 0 {
+        file.by_ref().take(PIECE).read_until(b'\n', &mut window)?;
+        values.extend(values_in(&String::from_utf8_lossy(&window)).map(str::to_owned));
+        window.drain(..window.len().saturating_sub(OVERLAP));
+    }
+    Ok(values)
+}
 
 /// The secrets to look for, each with the words that tell the user which it is.
 pub struct Scanner(Vec<(Finder<'static>, String)>);
@@ -17,7 +56,8 @@ impl Scanner {
         Some(Scanner::of(secrets::certain())).filter(|scanner| !scanner.0.is_empty())
     }
 
-    fn of(secrets: Vec<(String, String)>) -> Scanner {
+    /// For these values, each with its words.
+    pub fn of(secrets: Vec<(String, String)>) -> Scanner {
         let finder = |(text, words): (String, String)| (Finder::new(&text).into_owned(), words);
         Scanner(secrets.into_iter().map(finder).collect())
     }
@@ -47,5 +87,20 @@ mod tests {
             let found = |end: &str| scanner.find(("x".repeat(before) + end).as_bytes()).unwrap();
             assert_eq!([found("made-up"), found("made-u")], [Some("it"), None], "{before}");
         }
+    }
+
+    #[test]
+    fn the_form_of_a_secret_is_found_anywhere_in_a_long_line() {
+        for before in [0, 2 * PIECE as usize - 18] {
+            let text = " ".repeat(before) + r#"{"api_token": "madeup123"}"#;
+            assert_eq!(values_in_file(text.as_bytes()).unwrap(), ["madeup123".to_owned()].into());
+        }
+    }
+
+    #[test]
+    fn code_may_hold_a_key_and_a_call_is_no_secret() {
+        let key = format!("KEY = '-----BEGIN PRIVATE KEY-----\\n{}'", "MadeUp00".repeat(8));
+        assert!(has_secret(&key));
+        assert!(!has_secret("password = getpass.getpass()\ntoken = tokens_v2[0]"));
     }
 }

@@ -19,7 +19,7 @@ use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
 use memchr::memmem;
 use regex::bytes::Regex;
 
-use super::names::{assigned_secrets, holds_secret, holds_token};
+use super::names::{assigned_secrets, holds_secret, holds_token, is_hash};
 use super::urls::{is_literal, is_user, secret_parts, with_scheme};
 
 const OPENING: &str = "~secret";
@@ -145,7 +145,6 @@ pub fn certain() -> Vec<(String, String)> {
         }
     }
     // A long parameter of a source's URL may be a signature, but is a commit if it looks like one.
-    let is_hash = |text: &str| matches!(text.len(), 40 | 64) && hex::decode(text).is_ok();
     for secret in known().iter().filter(|secret| secret.text.len() >= SHORTEST_SOUGHT) {
         if secret.is_named || secret.odds == Odds::Likely && !is_hash(&secret.text) {
             let words = match name_in(&secret.mark) {

@@ -9,6 +9,8 @@ use super::names::{self, names_secret};
 
 /// A shorter value of a parameter is a setting, whatever its name.
 const SHORTEST: usize = 4;
+/// A shorter end of a path is a name.
+const SHORTEST_HOOK: usize = 20;
 
 /// Where in `text` a URL has a user, a password, a parameter that is named like a secret, or a
 /// token in its path. With `any_parameter` every long value counts, since a server that signs its
@@ -34,6 +36,13 @@ pub fn secret_parts(text: &str, any_parameter: bool) -> Vec<Range<usize>> {
         let (path, query) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
         let segments: Vec<&str> = path.split('/').collect();
         parts.extend(segments.windows(2).filter(|it| is_token(it[0], it[1])).map(|it| it[1]));
+        // Whoever has the address of a webhook may post to it.
+        let names_hook = |word: &str| names::is_among(word, "hook hooks webhook webhooks");
+        if url[0].split(['/', '.']).any(names_hook) {
+            let is_code =
+                |it: &&&str| it.len() >= SHORTEST_HOOK && is_mixed(it) && !it.contains('.');
+            parts.extend(segments.last().filter(is_code).filter(|it| !names::is_hash(it)));
+        }
         for parameter in query.split(['?', '#', '&', ';', '|', ')']) {
             let (name, value) = parameter.split_once('=').unwrap_or(("", parameter));
             let named = names_secret(name) && value.len() >= SHORTEST;
@@ -60,16 +69,22 @@ pub(super) fn is_literal(part: &str) -> bool {
 
 /// Whether `text` has a URL with a password or a token written out.
 pub fn has_password(text: &str) -> bool {
-    let is_password = |part: Range<usize>| !is_user(text, &part) && is_literal(&text[part]);
-    secret_parts(text, false).into_iter().any(is_password)
+    passwords(text).next().is_some()
 }
 
-/// Whether a setting gives a proxy with a password, which needs no scheme before it.
-pub(super) fn has_proxy_password(text: &str) -> bool {
+/// The passwords and tokens that are written out in URLs.
+pub(super) fn passwords(text: &str) -> impl Iterator<Item = &str> {
+    let parts = secret_parts(text, false).into_iter().filter(|part| !is_user(text, part));
+    parts.map(|part| &text[part]).filter(|part| is_literal(part))
+}
+
+/// The proxies that settings give with a password, which needs no scheme before it.
+pub(super) fn proxies_with_password(text: &str) -> impl Iterator<Item = &str> {
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?i-u:proxy)["']?[ \t]*[:= ][ \t]*["']?([^\s"']+)"#).expect("a fixed pattern")
     });
-    SETTING.captures_iter(text).any(|found| has_password(&with_scheme("proxy", &found[1])))
+    let proxies = SETTING.captures_iter(text).map(|found| found.extract::<1>().1[0]);
+    proxies.filter(|proxy| has_password(&with_scheme("proxy", proxy)))
 }
 
 /// A variable's value, with the scheme that the address of a proxy or a database may do without.
@@ -85,8 +100,11 @@ pub fn with_scheme(name: &str, value: &str) -> String {
 fn is_token(before: &str, segment: &str) -> bool {
     // conda's channels write `/t/TOKEN/`.
     let announced = before == "t" || names_secret(before);
-    let random = segment.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase());
-    names::has_token_prefix(segment) || random && announced && segment.len() >= 12
+    names::has_token_prefix(segment) || is_mixed(segment) && announced && segment.len() >= 12
+}
+
+fn is_mixed(segment: &str) -> bool {
+    segment.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
 }
 
 #[cfg(test)]
@@ -114,6 +132,12 @@ mod tests {
                 "ab-0123456789 ghp_0123456789abcdef",
             ),
             ("https://h/o/r/archive/0123456789abcdef0123.tar.gz", true, ""),
+            (
+                "https://hooks.h/services/T0/B0/MadeUpAndWorthless0123",
+                false,
+                "MadeUpAndWorthless0123",
+            ),
+            ("https://h/docs/hooks/getting-started-with-hooks", false, ""),
         ] {
             let parts: Vec<&str> =
                 secret_parts(text, any_parameter).into_iter().map(|at| &text[at]).collect();

@@ -8,8 +8,8 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result};
 use oneknob_format::parallel;
-use oneknob_format::privacy::files::{is_named_like_credential, is_text_with_secret};
-use oneknob_format::privacy::scan::Scanner;
+use oneknob_format::privacy::files::is_named_like_credential;
+use oneknob_format::privacy::scan::{Scanner, values_in_file};
 use oneknob_format::privacy::{names, secrets, unmask, urls};
 use oneknob_format::records::{
     Blob, Digest, Outside, OutsideFile, PackedEntry, PackedTools, hash_file,
@@ -53,7 +53,8 @@ impl Screen {
         let is_published = read.is_some_and(|it| it.package.is_some()) || places::is_in_store(path);
         let is_code_with_secret = || {
             let text = places::module_of_bytecode(path).unwrap_or_else(|| path.clone());
-            !self.installed.is_part_of_tool(path) && is_text_with_secret(&text)
+            !self.installed.is_part_of_tool(path)
+                && File::open(text).and_then(values_in_file).is_ok_and(|it| !it.is_empty())
         };
         let holds_secret =
             |scanner: &Scanner| anyhow::Ok(scanner.find(File::open(path)?)?.is_some());

@@ -17,7 +17,7 @@ pub use finish::exit_code;
 pub use place::{RUNS, hide_runs};
 pub use reopen::{check_host, reopen, reopen_in_sandbox};
 pub use reuse::foresee_reuse;
-pub use secrets::holders_of_secrets;
+pub use secrets::{holders_of, holders_of_secrets};
 pub use shrink::Sharing;
 
 use std::fs::{self, File};

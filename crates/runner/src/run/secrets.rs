@@ -18,7 +18,15 @@ pub fn holders_of_secrets(
     cohort: &Cohort,
     artifacts: &BTreeMap<String, Artifact>,
 ) -> Result<BTreeMap<String, String>> {
-    let Some(scanner) = Scanner::of_known() else { return Ok(BTreeMap::new()) };
+    Scanner::of_known().map_or(Ok(BTreeMap::new()), |it| holders_of(&it, cohort, artifacts))
+}
+
+/// The same, for the secrets of a scanner.
+pub fn holders_of(
+    scanner: &Scanner,
+    cohort: &Cohort,
+    artifacts: &BTreeMap<String, Artifact>,
+) -> Result<BTreeMap<String, String>> {
     let mut copies: HashMap<Digest, Vec<String>> = HashMap::new();
     for (path, artifact) in artifacts {
         // The names of files and the targets of links stand in the ledger, which is searched.

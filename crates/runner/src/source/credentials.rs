@@ -35,6 +35,12 @@ pub fn untracked(root: &Path, mut paths: Vec<String>) -> Vec<String> {
     paths
 }
 
+/// What the commit that is checked out has for a file.
+pub fn committed_version(file: &Path) -> Option<Vec<u8>> {
+    let name = format!("HEAD:./{}", file.file_name()?.to_str()?);
+    Repository::open(file.parent()?, "").ok()?.ask(&["cat-file", "blob", &name]).ok()
+}
+
 /// Tells the user what was left out. `remedy` says how such a file is taken.
 pub fn note(left_out: &[String], remedy: &str) -> Option<String> {
     let mut names = left_out[..left_out.len().min(MOST_NAMED)].join(", ");

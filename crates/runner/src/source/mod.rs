@@ -14,6 +14,7 @@ mod patch;
 mod path;
 mod writer;
 
+pub use credentials::committed_version;
 pub use git::WORKTREE;
 pub use git::repository::{Repository, subject_of};
 
