@@ -32,6 +32,11 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Edit the copy's sources as a harness needs before your own build; only Catch2 does
+    Edit {
+        #[arg(value_parser = harness_names())]
+        harness: &'static dyn Harness,
+    },
     /// Build the benchmarks, and list them under .oneknob/
     Build {
         #[arg(value_parser = harness_names())]
@@ -39,7 +44,7 @@ enum Command {
         /// The project's directory
         #[arg(long, default_value = ".")]
         dir: PathBuf,
-        /// For `cargo bench` or `go test -c`; for pytest, the interpreter and pytest's arguments
+        /// For `cargo bench`, `go test -c`, mvn or vitest; for Python, the interpreter and pytest's arguments
         #[arg(last = true)]
         args: Vec<String>,
     },
@@ -62,7 +67,7 @@ enum Command {
         /// Stored cohorts pass this to bound the times that Criterion's groups set, as all runs now do
         #[arg(long, hide = true)]
         quick: bool,
-        /// For the harness; for pytest, as for `build`; for Google Benchmark, also a whole command
+        /// For the harness; for Python, as for `build`; for Google Benchmark, also a whole command
         #[arg(last = true)]
         args: Vec<String>,
     },
@@ -127,18 +132,13 @@ impl Reach {
 }
 
 fn harness_names() -> impl TypedValueParser<Value = &'static dyn Harness> {
-    let name = |harness: &&dyn Harness| harness.format().to_string();
-    PossibleValuesParser::new(harnesses::ALL.iter().map(name)).try_map(move |typed| {
-        harnesses::ALL
-            .iter()
-            .copied()
-            .find(|it| name(it) == typed)
-            .ok_or("there is no such harness")
-    })
+    PossibleValuesParser::new(harnesses::ALL.iter().map(|it| it.name()))
+        .try_map(|typed| harnesses::named(&typed).ok_or("there is no such harness"))
 }
 
 pub fn run(args: Args) -> Result<Code> {
     match args.command {
+        Command::Edit { harness } => harness.before_build().map_or(Ok(()), |edit| edit())?,
         Command::Build { harness, dir, args } => {
             harness.build(&Build { dir: &dir, args: &args })?
         }

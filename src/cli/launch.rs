@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use oneknob_format::cohort::Cohort;
+use oneknob_format::cohort::{Cohort, tree};
 use oneknob_format::error::{Code, Error, error};
 use oneknob_format::records::ExecutorKind;
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{plain, quantity, shell_word};
 use oneknob_runner::cache::Cache;
-use oneknob_runner::run::{self, Ending, NewCohort, OpenCohort, Settings, Until};
+use oneknob_runner::run::{self, Ending, NewCohort, OpenCohort, Settings, TooFewReplicas, Until};
 use oneknob_runner::sys::disk;
 
 use super::load::Loaded;
@@ -32,6 +32,7 @@ pub fn settings(cache: bool, quiet: bool) -> Result<Settings> {
         cache: cache.then(Cache::locate).transpose()?,
         quiet,
         audit: oneknob_audit::before_seal,
+        may_start_over: false,
     })
 }
 
@@ -44,7 +45,13 @@ pub fn new_cohort(loaded: Loaded, keep_going: bool) -> NewCohort {
 /// Makes a cohort in `out`, or else under `runs/`, and takes it to its seal.
 pub fn launch(new_cohort: NewCohort, out: Option<&Path>, settings: Settings) -> Result<Completed> {
     let (open, path) = run::create(new_cohort, out)?;
-    let Ending { code, sealed } = drive(open, &path, settings)?;
+    let ending = drive(open, &path, settings);
+    if ending.as_ref().is_err_and(|error| error.is::<TooFewReplicas>()) {
+        // Nothing was timed, and the next attempt needs the place.
+        std::fs::read_dir(&path)?.try_for_each(|entry| tree::remove(&entry?.path()))?;
+        out.map_or_else(|| std::fs::remove_dir(&path), |_| Ok(()))?;
+    }
+    let Ending { code, sealed } = ending?;
     Ok(Completed { code, path, sealed: sealed.context("the run stopped before its seal")? })
 }
 
@@ -100,7 +107,7 @@ pub fn with_remedy(error: anyhow::Error, path: &Path) -> anyhow::Error {
     let told = Error::of(&error);
     let first = match () {
         () if matches!(told.code, Code::Signal(_)) => "",
-        () if told.code != Code::Failed => return error,
+        () if told.code != Code::Failed || error.is::<TooFewReplicas>() => return error,
         () if disk::lacks_room(&error) => "make room on the disk, and ",
         () => "mend that, and ",
     };

@@ -16,6 +16,7 @@ use super::load::{Loaded, Selection, plan_of};
 use super::say;
 use crate::project::{Base, Checkout, Flags, Project, REVISION, Side};
 pub use oneknob_runner::run::hide_runs;
+use oneknob_runner::run::{Settings, TooFewReplicas};
 use oneknob_runner::source::WORKTREE;
 use oneknob_runner::sys::replace::Replacement;
 
@@ -24,8 +25,8 @@ const HEAD: &str = "head";
 
 /// Is the working tree faster than main? Builds both, and times the project's benchmarks
 ///
-/// It finds Criterion or libtest under cargo, `go test -bench`, pytest-benchmark, and Google Benchmark
-/// behind --build. Your checkout, its index and its build directory are only read.
+/// It finds Criterion, divan and libtest, `go test -bench`, pytest-benchmark, pytest-codspeed and asv, JMH
+/// under Maven, vitest, and behind --build Google Benchmark and Catch2. Your checkout, its index and its build directory are only read.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   oneknob vs
@@ -80,10 +81,11 @@ pub fn run(args: Args) -> Result<Code> {
         // The arms must differ in their knob, even to measure noise.
         base.rev = base.commit.clone();
     }
+    let has_replicas = args.flags.replicas.is_some();
     let mut project = Project::find(checkout, args.flags)?;
     project.adopts_benchmarks = args.benchmarks == HEAD;
     let mut manifest = self::manifest(&project, &base)?;
-    if !args.all && !measures_noise(&project, &base) {
+    if !args.all && project.can_be_traced() && !measures_noise(&project, &base) {
         manifest.replay.skip = Skip::Untouched;
     }
     let writes_in_tree = args.set.iter().any(|it| it.starts_with("steps.build.scratch"));
@@ -92,11 +94,15 @@ pub fn run(args: Args) -> Result<Code> {
     }
     // Set with no gate too, since --set or an edit of the printed manifest may add one.
     manifest.analysis.same_output = !manifest.verify.is_empty() && !args.accept_output;
-    let text = manifest.written_by("vs");
     let selection = Selection { set: args.set, case: Vec::new() };
-    let plan = plan_of(text.as_bytes(), Path::new("the generated manifest"), &selection)?;
+    let load = |manifest: &Manifest| {
+        let text = manifest.written_by("vs").into_bytes();
+        let plan = plan_of(&text, Path::new("the generated manifest"), &selection)?;
+        anyhow::Ok(Loaded { plan, text, dir: project.checkout.top().to_owned() })
+    };
+    let loaded = load(&manifest)?;
     if args.print_manifest {
-        let whole = manifest::parse_again(text.as_bytes(), &selection.set);
+        let whole = manifest::parse_again(&loaded.text, &selection.set);
         return super::print(whole.written_by("vs")).map(|()| Code::Done);
     }
     let export = Export::to(args.export_markdown.as_deref())?;
@@ -106,10 +112,19 @@ pub fn run(args: Args) -> Result<Code> {
     if args.out.is_none() {
         hide_runs();
     }
-    let loaded = Loaded { plan, text: text.into_bytes(), dir: project.checkout.top().to_owned() };
-    let settings = settings(!args.no_cache, args.quiet)?;
-    let Completed { code, path, sealed } =
-        launch(new_cohort(loaded, false), args.out.as_deref(), settings)?;
+    let run = |loaded, may_start_over| {
+        let settings = Settings { may_start_over, ..settings(!args.no_cache, args.quiet)? };
+        launch(new_cohort(loaded, false), args.out.as_deref(), settings)
+    };
+    let sets_replicas = has_replicas || selection.set.iter().any(|it| it.contains("replicas"));
+    let Completed { code, path, sealed } = run(loaded, !sets_replicas).or_else(|error| {
+        let TooFewReplicas(needed) = error.downcast()?;
+        if !args.quiet {
+            say(&format!("Starting over with {needed} layouts, since fewer give so many benchmarks no verdict"));
+        }
+        manifest.replay.replicas = Some(manifest::at(needed.into()));
+        run(load(&manifest)?, false)
+    })?;
     super::print_styled(&report::summary(&sealed, &path, None)?)?;
     for help in advice(&sealed, &base, &project) {
         say(&format!("help: {help}"));

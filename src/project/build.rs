@@ -16,7 +16,7 @@ use oneknob_study::manifest::{Manifest, Put, Run, Step, escaped};
 
 use super::Project;
 use super::command::quoted;
-use super::study::path_source;
+use super::study::{harness_words, path_source};
 
 impl Project {
     /// `build` is the command that builds the suite's benchmarks.
@@ -32,7 +32,9 @@ impl Project {
         let lock = is_cargos.then(|| self.shared_lock(manifest, suite, base, commits)).flatten();
         let lent = self.lend(manifest, commits)?;
         let [before, last] = self.surroundings(manifest, commits)?;
-        let before = Vec::from_iter(lock.into_iter().chain(before));
+        let edit = self.harness.filter(|harness| harness.before_build().is_some());
+        let edit = edit.map(|harness| script_of(&harness_words("edit", harness, Vec::new(), &[])));
+        let before = Vec::from_iter(lock.into_iter().chain(before).chain(edit));
         let mut step = match self.flags.build.is_none() && before.is_empty() && lent.is_empty() {
             true => Step { run: Run::words(build), ..self.bare_build() },
             false => self.own_build(before, [lent, vec![script_of(&build)], last].concat()),

@@ -19,11 +19,11 @@ pub struct Flags {
     /// Build each side with this shell script, as in 'make -j2'
     #[arg(long, value_name = "SCRIPT")]
     pub build: Option<String>,
-    /// The harness to look for, or what the command reports: criterion, libtest, go,
-    /// pytest-benchmark, google-benchmark, jmh, lines, ...
-    #[arg(long, value_parser = Format::parse)]
-    pub format: Option<Format>,
-    /// Add an argument to `cargo bench`, `go test -c`, pytest or Google Benchmark, as in
+    /// The harness to look for: criterion, divan, libtest, go, pytest-benchmark, pytest-codspeed, asv,
+    /// google-benchmark, catch2, jmh or vitest. Or what the command reports, such as lines
+    #[arg(long, value_name = "NAME", value_parser = Named::parse)]
+    pub format: Option<Named>,
+    /// Add an argument to `cargo bench`, `go test -c`, mvn or the harness, as in
     /// --arg=--features=simd
     #[arg(long, allow_hyphen_values = true)]
     pub arg: Vec<String>,
@@ -49,6 +49,28 @@ pub struct Flags {
     pub command: Vec<String>,
 }
 
+/// What `--format` names: a harness that oneknob drives, a format that it reads, or both.
+#[derive(Clone, Copy)]
+pub struct Named {
+    pub harness: Option<&'static dyn Harness>,
+    pub format: Option<Format>,
+}
+
+impl Named {
+    fn parse(name: &str) -> Result<Named, String> {
+        match (harnesses::named(name), Format::parse(name)) {
+            (None, Err(why)) => {
+                let others = harnesses::ALL
+                    .iter()
+                    .map(|it| it.name())
+                    .filter(|it| Format::parse(it).is_err());
+                Err(format!("{why}; or name one of {}", Vec::from_iter(others).join(", ")))
+            }
+            (harness, format) => Ok(Named { harness, format: format.ok() }),
+        }
+    }
+}
+
 pub fn duration(text: &str) -> Result<Duration, String> {
     match manifest::Duration::parse(text)? {
         manifest::Duration(0) => Err("write a time above 0, such as 10ms".to_owned()),
@@ -66,7 +88,13 @@ fn checked<T>(
 impl Flags {
     /// A harness that has no build tool of its own can be paced through the user's command too.
     pub(super) fn harness_of_command(&self) -> Option<&'static dyn Harness> {
-        harnesses::of_format(self.format?).filter(|it| it.toolchain() == Toolchain::Other)
+        self.reported_format()
+            .and(self.format?.harness)
+            .filter(|it| it.toolchain() == Toolchain::Other)
+    }
+
+    pub(super) fn reported_format(&self) -> Option<Format> {
+        self.format?.format
     }
 
     pub(super) fn validate(&self) -> Result<()> {
@@ -84,6 +112,12 @@ impl Flags {
         }
         if self.command.is_empty() {
             return Ok(());
+        }
+        if let Some(Named { harness: Some(harness), format: None }) = self.format {
+            refuse!(
+                "oneknob reads the results of {} only where it starts it", harness.title();
+                help: "leave out the command, and give its arguments with --arg"
+            );
         }
         let is_paced = self.harness_of_command().is_some();
         let idle = [

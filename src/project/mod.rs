@@ -25,7 +25,7 @@ use anyhow::Result;
 use oneknob_format::error::refuse;
 use oneknob_format::text::some_of;
 use oneknob_harness::project::{Options, Suite};
-use oneknob_harness::{Harness, Toolchain, detect, harnesses};
+use oneknob_harness::{Harness, Toolchain, detect};
 
 pub struct Project {
     pub checkout: Checkout,
@@ -51,8 +51,8 @@ impl Project {
                 suite: None,
             });
         }
-        let wanted = flags.format.and_then(harnesses::of_format);
-        if let (Some(format), None) = (flags.format, wanted) {
+        let wanted = flags.format.and_then(|it| it.harness);
+        if let (Some(format), None) = (flags.reported_format(), wanted) {
             refuse!(
                 "oneknob cannot find benchmarks in the format `{format}` by itself";
                 help: "name the command that reports them after `--`"
@@ -82,6 +82,12 @@ impl Project {
     /// Whether the study's builds use a toolchain, or run a script of the user's that may.
     fn may_build_with(&self, toolchain: Toolchain) -> bool {
         self.toolchain() == Some(toolchain) || self.flags.build.is_some()
+    }
+
+    /// Whether a trace can tell what a change leaves untouched. JMH's processes talk through a socket,
+    /// which a trace must doubt.
+    pub fn can_be_traced(&self) -> bool {
+        self.toolchain() != Some(Toolchain::Maven)
     }
 
     /// What was found and what will run, a sentence or two each.

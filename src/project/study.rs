@@ -86,7 +86,8 @@ impl Project {
 
     pub(super) fn relinks(&self) -> bool {
         let compiles = self.toolchain().is_some_and(|it| it != Toolchain::Python);
-        (compiles || self.flags.build.is_some()) && self.flags.replicas != Some(1)
+        let has_jit = self.toolchain().is_some_and(Toolchain::has_jit);
+        (compiles || self.flags.build.is_some()) && !has_jit && self.flags.replicas != Some(1)
     }
 
     fn replay(&self) -> Replay {
@@ -182,8 +183,8 @@ impl Project {
             manifest.env.put(*name, vec![escaped(value).into()]);
         }
         let (for_build, for_run) = match harness.toolchain() {
-            Toolchain::Cargo | Toolchain::Go => (&args[..], &[][..]),
-            Toolchain::Python => (&args[..], &args[..]),
+            Toolchain::Cargo | Toolchain::Go | Toolchain::Maven => (&args[..], &[][..]),
+            Toolchain::Python | Toolchain::Node => (&args[..], &args[..]),
             Toolchain::Other => (&[][..], &args[..]),
         };
         let build = harness_words("build", harness, options, for_build);
@@ -206,7 +207,7 @@ impl Project {
         }
         Measure {
             kind: Some(Kind::Reported),
-            format: harness.format(),
+            format: harness.parser().format(),
             boundary: Some(boundary),
             run: Run::words(harness_words("run", harness, options.collect(), args)),
             ..Measure::default()
@@ -224,7 +225,7 @@ impl Project {
         let is_built = self.add_command_build(manifest, commits)?;
         let tree = if is_built { "{{step.build}}" } else { "{{source.project}}" };
         let words = self.command_words(tree)?;
-        manifest.measure = match (self.harness, self.flags.format) {
+        manifest.measure = match (self.harness, self.flags.reported_format()) {
             (Some(harness), _) => self.reported(harness, &words),
             (None, format) => Measure {
                 kind: format.map(|_| Kind::Reported),
@@ -241,7 +242,7 @@ impl Project {
         if let Some(root) = self.checkout.tree().python_root().map(under_tree) {
             manifest.measure.run.set_env("PYTHONPATH", format!("{root}/src:{root}"));
         }
-        let compared = match self.flags.format {
+        let compared = match self.flags.reported_format() {
             None | Some(Format::Lines) => Some("stdout"),
             // A harness that prints only its own report checks its results by its own assertions.
             Some(format)
@@ -257,14 +258,13 @@ impl Project {
     }
 }
 
-fn harness_words(
+pub(super) fn harness_words(
     action: &str,
     harness: &dyn Harness,
     options: Vec<String>,
     args: &[String],
 ) -> Vec<String> {
-    let start =
-        ["{{tool.oneknob}}", "harness", action, &harness.format().to_string()].map(str::to_owned);
+    let start = ["{{tool.oneknob}}", "harness", action, harness.name()].map(str::to_owned);
     let rest = (!args.is_empty()).then(|| "--".to_owned()).into_iter().chain(args.iter().cloned());
     start.into_iter().chain(options).chain(rest).collect()
 }

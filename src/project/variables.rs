@@ -29,6 +29,9 @@ const RUST: Group =
 const GO: Group = Group { usual: "GOFLAGS GOPATH", others: "GO* CGO_*" };
 const PYTHON: Group =
     Group { usual: "", others: "PYTHONPATH VIRTUAL_ENV CONDA_PREFIX PYENV_VERSION" };
+const MAVEN: Group = Group { usual: "", others: "MAVEN_* JAVA_TOOL_OPTIONS" };
+const NODE: Group =
+    Group { usual: "", others: "NODE_* NPM_CONFIG_* npm_config_* PNPM_* YARN_* COREPACK_*" };
 const ALWAYS: Group =
     Group { usual: "", others: "LD_LIBRARY_PATH JAVA_HOME OMP_* XDG_CACHE_HOME XDG_CONFIG_HOME" };
 
@@ -72,11 +75,13 @@ impl Project {
             Some(Toolchain::Cargo) => RUST,
             Some(Toolchain::Go) => GO,
             Some(Toolchain::Python) => PYTHON,
+            Some(Toolchain::Maven) => MAVEN,
+            Some(Toolchain::Node) => NODE,
             Some(Toolchain::Other) | None => COMPILERS,
         };
         let mut names: BTreeSet<String> = own.usual.split_whitespace().map(Into::into).collect();
         let groups = match self.flags.build.is_some() || self.suite.is_none() {
-            true => vec![ALWAYS, COMPILERS, RUST, GO, PYTHON],
+            true => vec![ALWAYS, COMPILERS, RUST, GO, PYTHON, own],
             false if self.toolchain() == Some(Toolchain::Python) => vec![ALWAYS, own],
             false => vec![ALWAYS, COMPILERS, own],
         };

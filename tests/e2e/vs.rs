@@ -230,7 +230,8 @@ fn what_cannot_be_compared_says_what_to_do() {
     for (flags, help) in [
         (&["--filter", "a(", "--", "true"][..], "backslash"),
         (&["--filter", "a", "--", "true"], "the command's own flag"),
-        (&["--format", "jmh"], "after `--`"),
+        (&["--format", "lines"], "after `--`"),
+        (&["--format", "divan", "--", "true"], "leave out the command"),
         (&["--fail-beyond", "five"], "5%"),
         (&["--export-markdown", "no/such/dir.md", "--", "true"], "--export-markdown"),
         (&["--", "sh bench.sh"], "sh -c"),

@@ -3,6 +3,8 @@
 //! Each benchmark here has a scripted clock. Its first call costs about 300 ms, every 500th call 10 ms, and
 //! every call 20 µs. So a long run, which is the plain way to time it, gives 40 µs a call.
 
+mod paced;
+
 use crate::support::REPOSITORY;
 use crate::vs::App;
 use crate::vs_harnesses::{BRIEFLY, names};
@@ -219,7 +221,7 @@ fn criterion_outlasts_a_slow_first_call_whatever_its_group_says() {
         ("benches/homemade.rs", "fn main() {}"),
     ]);
     let ran = app.vs(&BRIEFLY).exits(0).says("not timed: the target wide");
-    ran.says("--arg=--features=simd").says("homemade").says("Criterion nor libtest");
+    ran.says("--arg=--features=simd").says("homemade").says("not Criterion, divan or libtest");
     assert_eq!(names(&app), ["own/flush", "quick"]);
     assert_long_and_warm(&app, "flush");
 }

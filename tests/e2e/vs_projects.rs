@@ -147,13 +147,39 @@ fn a_failed_build_is_blamed_only_on_what_its_output_shows() {
 #[test]
 fn a_harness_that_is_not_driven_is_named() {
     for (title, file, text) in [
-        ("divan", "benches/a.rs", "#[divan::bench]"),
-        ("JMH", "A.java", "import org.openjdk.jmh.annotations.*;"),
-        ("asv", "asv.conf.json", r#"{"version": 1}"#),
-        ("vitest", "a.bench.ts", "import { bench } from 'vitest'\nbench('a', f)"),
-        ("Catch2", "a.cpp", r#"BENCHMARK("a") {};"#),
+        ("JMH without Maven", "A.java", "import org.openjdk.jmh.annotations.*;"),
+        ("pyperf", "a.py", "runner = pyperf.Runner()"),
+        ("mitata", "a.bench.ts", "import { bench } from 'mitata'\nbench('a', f)"),
     ] {
         App::new(&[(file, text)]).vs(&[]).exits(2).says(&format!("for {title} in {file}"));
     }
     App::new(&[("a.js", "bench(1)")]).vs(&[]).exits(2).says("found no benchmarks");
+}
+
+#[test]
+fn more_benchmarks_than_the_layouts_can_judge_get_more_layouts() {
+    let program = |first| {
+        format!(
+            "#include <stdio.h>\nint main(void) {{ for (int i = 0; i < 9; i++) printf(\"BenchmarkB%d 1 %d ns/op\\n\", i, i ? 5 : {first}); }}"
+        )
+    };
+    let app = App::new(&[("main.c", &program(100))]);
+    app.write("main.c", &program(300));
+    // At this confidence, nine benchmarks need as many layouts as two thousand do at the usual one.
+    let flags = [
+        "--all",
+        "--set=analysis.confidence=0.9999",
+        "--set=replay.stop=fixed",
+        "--budget=1ms",
+        "--format=go",
+    ];
+    let ran =
+        app.vs(
+            &[&flags[..], &["-o", "../out", "--build", "cc main.c -o app", "--", "./app"]].concat()
+        );
+    ran.exits(0)
+        .says("Starting over with 23 layouts")
+        .says("+200")
+        .says("slower")
+        .says("program size");
 }

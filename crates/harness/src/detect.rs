@@ -23,30 +23,49 @@ pub fn suite(
         (harness, Vec::from_iter(tree.files.iter().filter(defines)))
     }));
     for dir in upwards(tree.here) {
-        let mut found = all.iter().filter_map(|(harness, files)| {
+        let mut found = Vec::from_iter(all.iter().filter_map(|(harness, files)| {
             let under = files.iter().filter(|path| path.starts_with(dir)).map(|it| it.to_string());
             let (files, other_files): (Vec<_>, _) =
                 under.partition(|it| harness.takes(tree, dir, it));
             let suite = Suite { dir: dir.to_owned(), files, other_files, ..Suite::default() };
             (!suite.files.is_empty()).then_some((*harness, suite))
-        });
-        let Some((harness, mut suite)) = found.next() else { continue };
-        suite.left_out.extend(found.map(|(other, theirs)| {
-            format!(
-                "the {} benchmarks in {}, which `--format {}` takes; `--format {}` accepts that",
-                other.title(),
-                some_of(&theirs.files, 3),
-                other.format(),
-                harness.format()
-            )
         }));
+        if found.is_empty() {
+            continue;
+        }
+        let yields = |(harness, suite): &(&dyn Harness, Suite)| {
+            let shares = |other: &Suite| other.files.iter().any(|it| suite.files.contains(it));
+            found.iter().filter(|(_, other)| shares(other)).count() > 1
+                && !harness.is_installed(tree, dir)
+        };
+        let (harness, mut suite) =
+            found.remove(found.iter().position(|it| !yields(it)).unwrap_or(0));
+        for (other, mut theirs) in found {
+            // Two of pytest's plugins run the same tests. Under cargo a file serves one harness.
+            theirs
+                .files
+                .retain(|it| harness.toolchain() != Toolchain::Python || !suite.files.contains(it));
+            suite.left_out.extend((!theirs.files.is_empty()).then(|| {
+                format!(
+                    "the {} benchmarks in {}, which `--format {}` takes; `--format {}` accepts that",
+                    other.title(),
+                    some_of(&theirs.files, 3),
+                    other.name(),
+                    harness.name()
+                )
+            }));
+        }
         return harness.prepare(&mut suite, tree, options).map(|()| (harness, suite));
     }
     let kind = wanted.map(|it| format!("{} ", it.title())).unwrap_or_default();
-    if let Some((harness, files)) = all.iter().find(|(_, files)| !files.is_empty()) {
+    let elsewhere = all.iter().find_map(|(harness, files)| {
+        let has_project = |path: &&&String| upwards(path).any(|dir| harness.takes(tree, dir, path));
+        Some((harness, files.iter().find(has_project)?))
+    });
+    if let Some((harness, path)) = elsewhere {
         refuse!(
             "found no {kind}benchmarks in a project at or above this directory";
-            help: "{} has some for {}; run this in the directory of its project", files[0], harness.title()
+            help: "{path} has some for {}; run this in the directory of its project", harness.title()
         );
     }
     if wanted.is_none()
@@ -69,7 +88,7 @@ pub fn suite(
     };
     refuse!(
         "found no {kind}benchmarks in this project";
-        help: "write one for Criterion, libtest, `go test -bench`, pytest-benchmark or Google Benchmark; \
-               or time a command: oneknob vs {build}"
+        help: "write one for any of {}; or time a command: oneknob vs {build}",
+              Vec::from_iter(ALL.iter().map(|it| it.title())).join(", ")
     )
 }

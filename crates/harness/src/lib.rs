@@ -4,6 +4,7 @@
 //! Each harness is a folder under `harnesses` that implements [`Harness`], and a line in that module.
 
 mod cargo;
+mod cpp;
 pub mod detect;
 pub mod drive;
 pub mod harnesses;
@@ -15,6 +16,7 @@ mod others;
 pub mod programs;
 pub mod project;
 pub mod python;
+mod python_project;
 pub mod readings;
 pub mod source_text;
 

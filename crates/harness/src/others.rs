@@ -13,11 +13,9 @@ pub struct Other {
     pub flags: &'static str,
 }
 
-const SCRIPTS: &[&str] = &[".js", ".mjs", ".cjs", ".ts", ".mts", ".tsx", ".jsx"];
+const SCRIPTS: &[&str] = &[".js", ".mjs", ".cjs", ".ts", ".mts"];
 const CPP: &[&str] = &[".cc", ".cpp", ".cxx", ".h", ".hpp"];
 // Most harnesses run for a fixed time, so only a fixed amount of work can be timed from outside.
-const DIVAN: &str = "--build 'cargo bench --no-run && cp $(find target/release/deps -name \"NAME-*\" -perm -100) app' \
-                     -- ./app --bench --sample-count 1 --sample-size 1000";
 const CALL: &str = "-- python3 -c 'import MODULE; [MODULE.FUNCTION() for _ in range(1000)]'";
 const NODE: &str =
     "--build 'npm ci' -- node SCRIPT, with a script that calls the code a fixed number of times";
@@ -26,37 +24,20 @@ const CMAKE: &str = "--build 'cmake -B b -DCMAKE_BUILD_TYPE=Release && cmake --b
 
 const ALL: &[Other] = &[
     Other {
-        title: "divan",
-        endings: &[".rs"],
-        signs: &["divan::bench", "divan::main"],
-        flags: DIVAN,
-    },
-    Other {
-        title: "JMH",
+        title: "JMH without Maven",
         endings: &[".java", ".kt", ".scala"],
         signs: &["org.openjdk.jmh"],
-        flags: "--build 'mvn -q package' --format jmh -- sh -c 'java -jar target/benchmarks.jar -rf json -rff \"$ONEKNOB_READINGS\"'",
-    },
-    Other {
-        title: "asv",
-        endings: &["asv.conf.json", "asv.conf.jsonc"],
-        signs: &["version"],
-        flags: CALL,
-    },
-    Other {
-        title: "pytest-codspeed",
-        endings: &[".py"],
-        signs: &["pytest.mark.benchmark", "pytest_codspeed"],
-        flags: "-- python3 -m pytest -p no:cacheprovider FILE",
+        flags: "--build './gradlew jmhJar' --format jmh -- sh -c 'java -jar build/libs/*-jmh.jar -rf json -rff \"$ONEKNOB_READINGS\"'",
     },
     Other { title: "pyperf", endings: &[".py"], signs: &["pyperf.Runner"], flags: CALL },
-    Other { title: "vitest", endings: SCRIPTS, signs: &["bench(", "bench ("], flags: NODE },
     Other {
-        title: "Catch2",
-        endings: CPP,
-        signs: &["BENCHMARK(\"", "BENCHMARK_ADVANCED("],
-        flags: CMAKE,
+        title: "tinybench",
+        endings: SCRIPTS,
+        signs: &["'tinybench'", "\"tinybench\""],
+        flags: NODE,
     },
+    Other { title: "mitata", endings: SCRIPTS, signs: &["'mitata'", "\"mitata\""], flags: NODE },
+    Other { title: "Benchmark.js", endings: SCRIPTS, signs: &["Benchmark.Suite"], flags: NODE },
     Other { title: "nanobench", endings: CPP, signs: &["nanobench::Bench"], flags: CMAKE },
 ];
 
@@ -66,10 +47,7 @@ pub fn seen_in<'a>(tree: &Tree<'a>) -> Option<(&'static Other, &'a str)> {
         let is_named = |path: &&String| {
             path.starts_with(tree.here) && other.endings.iter().any(|it| path.ends_with(it))
         };
-        let uses = |path: &&String| {
-            let text = tree.text(path);
-            has_code(&text, other.signs) && (other.endings != SCRIPTS || text.contains(other.title))
-        };
+        let uses = |path: &&String| has_code(&tree.text(path), other.signs);
         Some((other, tree.files.iter().filter(is_named).find(uses)?.as_str()))
     };
     ALL.iter().find_map(file_of)

@@ -7,7 +7,7 @@ use oneknob_format::sealed::Sealed;
 
 use super::words;
 
-/// Go's count of allocations in a call, and their bytes.
+/// The count of allocations in a call, and their bytes.
 const METRICS: [&str; 2] = ["allocs/op", "B/op"];
 /// These are means over a run, and so vary a little with the number of calls.
 const LEAST_CHANGE: f64 = 0.02;
@@ -21,7 +21,11 @@ pub fn notes(sealed: &Sealed) -> Vec<String> {
         (new.min > old.max || new.max < old.min)
             && (new.median - old.median).abs() >= LEAST_CHANGE * old.median
     };
-    let timed = sealed.results.comparisons.iter().filter(|row| row.metric == "time");
+    let timed = sealed
+        .results
+        .comparisons
+        .iter()
+        .filter(|row| ["time", "throughput"].contains(&&*row.metric));
     let lines = timed.filter_map(|row| {
         let change = |metric| {
             let value = |arm| counts.get(&(&row.case, &row.benchmark, arm, metric));

@@ -48,7 +48,7 @@ pub fn lines(sealed: &Sealed) -> Vec<String> {
 }
 
 /// The arms that need each task, directly or through others.
-fn users(plan: &Plan) -> HashMap<&TaskId, BTreeSet<usize>> {
+pub fn users(plan: &Plan) -> HashMap<&TaskId, BTreeSet<usize>> {
     let needs: HashMap<&TaskId, _> =
         plan.tasks.iter().map(|task| (&task.id, &task.needs)).collect();
     let mut users: HashMap<&TaskId, BTreeSet<usize>> = HashMap::new();

@@ -25,6 +25,7 @@ mod notice;
 mod origins;
 pub mod outside;
 mod paper;
+mod program_size;
 mod replication;
 pub mod screen;
 pub mod search;

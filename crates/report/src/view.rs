@@ -141,6 +141,7 @@ pub fn facts(sealed: &Sealed) -> Vec<Fact> {
     let plain = |label, text| Fact { label, text, tone: Tone::Plain };
     let mut facts =
         Vec::from_iter(commits::lines(sealed).into_iter().map(|it| plain("commit", it)));
+    facts.extend(super::program_size::line(sealed).map(|line| plain("program size", line)));
     facts.extend([
         plain("boundary", sealed.results.boundary.clone()),
         plain("resolution", resolution(sealed)),

@@ -93,7 +93,7 @@ impl Project {
                     // A command such as `go run` builds as it runs.
                     Some(Toolchain::Go) | None => ending == ".go",
                     Some(Toolchain::Cargo) => ending == "Cargo.toml",
-                    Some(Toolchain::Python | Toolchain::Other) => false,
+                    Some(_) => false,
                 };
             let files = self.checkout.files.iter().filter(|it| is_used && it.ends_with(ending));
             for dir in BTreeSet::from_iter(files.flat_map(|file| upwards(file))) {

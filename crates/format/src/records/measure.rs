@@ -70,12 +70,25 @@ pub enum Format {
     Jmh,
     Regex,
     ChromeTrace,
+    /// The `lines` that `oneknob harness run` writes for a harness with no format of its own here.
+    Harness,
 }
 
 impl Format {
-    pub const ALL: [Format; 9] = {
+    pub const ALL: [Format; 10] = {
         use Format::*;
-        [Lines, GoogleBenchmark, Go, Criterion, Libtest, PytestBenchmark, Jmh, Regex, ChromeTrace]
+        [
+            Lines,
+            GoogleBenchmark,
+            Go,
+            Criterion,
+            Libtest,
+            PytestBenchmark,
+            Jmh,
+            Regex,
+            ChromeTrace,
+            Harness,
+        ]
     };
 }
 

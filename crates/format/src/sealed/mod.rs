@@ -1,8 +1,10 @@
 //! A sealed cohort whose records are the ones that its provenance vouches for.
 
 mod missing;
+mod programs;
 
 pub use missing::Missing;
+use programs::Programs;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -48,6 +50,9 @@ pub struct Sealed {
     pub missing: Missing,
     /// What the run removed of its builds.
     pub dropped: Dropped,
+    /// The bytes of the programs and libraries that each step built and that a visit used. Only a
+    /// cohort that keeps just what was used can tell.
+    pub program_bytes: HashMap<TaskId, u64>,
     /// Those of the dropped layouts, which the provenance does not repeat.
     dropped_receipts: Vec<Receipt>,
 }
@@ -89,10 +94,17 @@ impl Sealed {
             (cohort.read(cohort::RESULTS)?, cohort.read(cohort::PLAN)?);
         remarks::reword(&mut results);
         let (mut dropped, mut dropped_receipts) = (Dropped::default(), Vec::new());
+        let mut program_bytes = HashMap::new();
         if plan.keep == Keep::Used || provenance.tasks.len() < plan.tasks.len() {
+            let programs = Programs::of(&plan, &provenance);
             for item in cohort.ledger_as_written()? {
                 match item? {
-                    LedgerItem::Task(task) => dropped_receipts.push(task.receipt),
+                    LedgerItem::Task(task) => {
+                        program_bytes.extend(
+                            programs.bytes_of(&task).map(|it| (task.receipt.id.clone(), it)),
+                        );
+                        dropped_receipts.push(task.receipt);
+                    }
                     LedgerItem::Dropped(it) => dropped = it,
                     _ => {}
                 }
@@ -102,6 +114,7 @@ impl Sealed {
         Ok(Sealed {
             dropped,
             dropped_receipts,
+            program_bytes,
             missing: Missing::of(&plan, &results),
             cohort: cohort.clone(),
             id: cohort.id()?,

@@ -11,10 +11,11 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use oneknob_format::cohort::tree;
 use oneknob_format::error::fail;
-use oneknob_format::records::Format;
 use serde::{Deserialize, Serialize};
 
 use crate::drive::{Build, DIRECTORY, Program, WARM, files_under, holds, stdout_of, tool};
+use crate::harnesses::ALL;
+use crate::interface::Harness;
 use crate::programs::{is_library, own_executable};
 
 const TARGET: &str = ".oneknob/target";
@@ -45,6 +46,7 @@ enum Message {
 struct Target {
     name: String,
     kind: Vec<String>,
+    src_path: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,8 +64,10 @@ pub fn recorded_start(program: PathBuf) -> Result<String> {
     Ok(serde_json::to_string(&started)? + "\n")
 }
 
-/// `is_wanted` says whether a program of this format has benchmarks at all.
-pub fn build(build: &Build, format: Format, is_wanted: fn(&Program) -> Result<bool>) -> Result<()> {
+/// Looks at a program of the harness and at its main source file, and says whether it has benchmarks.
+type Examine = fn(&mut Program, &Path) -> Result<bool>;
+
+pub fn build(build: &Build, harness: &dyn Harness, examine: Examine) -> Result<()> {
     // Paths under the target directory are compiled in, so what is kept must lie where it was built,
     // and the rest moves aside.
     tree::remove(TARGET.as_ref())?;
@@ -73,10 +77,10 @@ pub fn build(build: &Build, format: Format, is_wanted: fn(&Program) -> Result<bo
     fs::rename(TARGET, WARM)?;
     let printed = printed?;
     let messages = printed.lines().filter_map(|line| serde_json::from_str(line).ok());
-    let programs = keep(&messages.collect::<Vec<_>>(), format, is_wanted)?;
+    let programs = keep(&messages.collect::<Vec<_>>(), harness, examine)?;
     if !programs.iter().any(Program::is_built) {
         fail!(
-            "this revision has no {format} benchmarks that `cargo bench` builds";
+            "this revision has no {} benchmarks that `cargo bench` builds", harness.name();
             help: "if they are behind a feature, add `--arg=--features=NAME`"
         );
     }
@@ -140,14 +144,10 @@ fn cargo_bench(dir: &Path) -> Result<Command> {
     Ok(cargo)
 }
 
-/// Copies back the benchmarks of this format, and what they may load, start or read.
-fn keep(
-    messages: &[Message],
-    format: Format,
-    is_wanted: fn(&Program) -> Result<bool>,
-) -> Result<Vec<Program>> {
+/// Copies back the benchmarks of this harness, and what they may load, start or read.
+fn keep(messages: &[Message], harness: &dyn Harness, examine: Examine) -> Result<Vec<Program>> {
     let top = std::env::current_dir()?;
-    let (mut programs, mut names, mut criterion) = (Vec::new(), BTreeMap::new(), None);
+    let (mut programs, mut targets, mut criterion) = (Vec::new(), BTreeMap::new(), None);
     let mut has_no_plots = false;
     for message in messages {
         match message {
@@ -159,7 +159,7 @@ fn keep(
                         .and_then(|it| it.strip_prefix("0.")?.split('.').next()?.parse().ok());
                     has_no_plots = package_id.contains("criterion2");
                 }
-                names.extend(executable.iter().map(|path| (path, &target.name)));
+                targets.extend(executable.iter().map(|path| (path, target)));
                 let is = |kind: &str| target.kind.iter().any(|it| it == kind) && !profile.test;
                 let is_needed = |path: &&PathBuf| {
                     is("bin") && Some(*path) == executable.as_ref()
@@ -177,12 +177,13 @@ fn keep(
                 })?;
             }
             Message::Started { program: path, dir, env } => {
-                let name = names.get(path).map(|name| name.to_string()).unwrap_or_default();
-                match format_of(&fs::read(aside(path, &top)?)?) {
-                    Some(found) if found == format => {}
+                let target = targets.get(path).map(|it| (it.name.clone(), it.src_path.clone()));
+                let (name, source) = target.unwrap_or_default();
+                match harness_of(&fs::read(aside(path, &top)?)?) {
+                    Some(found) if found.name() == harness.name() => {}
                     Some(_) => continue,
                     None => {
-                        let why = "this target's harness is neither Criterion nor libtest";
+                        let why = "this target's harness is not Criterion, divan or libtest";
                         let left_out = [(name, why.to_owned())].into();
                         programs.push(Program { left_out, ..Program::default() });
                         continue;
@@ -200,7 +201,7 @@ fn keep(
                 for (name, value) in env.iter().filter(|(name, value)| is_cargos(name, value)) {
                     program.set(name, value, &top);
                 }
-                match is_wanted(&program)? {
+                match examine(&mut program, &source)? {
                     true => programs.push(program),
                     false => fs::remove_file(path)?,
                 }
@@ -218,10 +219,8 @@ fn is_cargos(name: &str, value: &str) -> bool {
     !is_ours && std::env::var_os(name).is_none_or(|ours| ours != value)
 }
 
-/// Each harness is known by the name of a variable that it reads.
-fn format_of(program: &[u8]) -> Option<Format> {
-    let signs = [("CRITERION_HOME", Format::Criterion), ("RUST_TEST_THREADS", Format::Libtest)];
-    signs.into_iter().find(|(sign, _)| holds(program, sign)).map(|(_, format)| format)
+fn harness_of(program: &[u8]) -> Option<&'static dyn Harness> {
+    ALL.iter().copied().find(|it| it.sign_in_program().is_some_and(|sign| holds(program, sign)))
 }
 
 /// Where a path under the target directory lies now.

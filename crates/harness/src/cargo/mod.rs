@@ -4,4 +4,4 @@ mod build;
 mod workspace;
 
 pub use build::{build, recorded_start};
-pub use workspace::{has_gated_target, prepare, takes, workspace_root};
+pub use workspace::{prepare, prepare_bench_targets, takes, workspace_root};

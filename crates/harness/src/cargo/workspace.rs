@@ -37,6 +37,16 @@ pub fn prepare(suite: &mut Suite, tree: &Tree, options: &Options) -> Result<()> 
     require("cargo")
 }
 
+/// The same for a harness that has targets of its own.
+pub fn prepare_bench_targets(suite: &mut Suite, tree: &Tree, options: &Options) -> Result<()> {
+    prepare(suite, tree, options)?;
+    // Naming the targets spares the build of each library's own test program.
+    if !has_gated_target(suite, tree) && !options.has_arg(&["--bench", "--all-targets"]) {
+        suite.args.extend(["--bench", "*"].map(str::to_owned));
+    }
+    Ok(())
+}
+
 fn packages<'a>(tree: &Tree, files: impl IntoIterator<Item = &'a String>) -> BTreeSet<&'a str> {
     files.into_iter().filter_map(|path| tree.nearest(path, "Cargo.toml")).collect()
 }
@@ -46,7 +56,7 @@ fn bench_targets(manifest: &toml::Table) -> &[toml::Value] {
 }
 
 /// Whether some benchmark of any package under the suite's directory is built only with a feature.
-pub fn has_gated_target(suite: &Suite, tree: &Tree) -> bool {
+fn has_gated_target(suite: &Suite, tree: &Tree) -> bool {
     let dirs = tree.files.iter().filter_map(|path| path.strip_suffix("Cargo.toml"));
     dirs.filter(|dir| dir.starts_with(&suite.dir)).any(|dir| {
         bench_targets(&manifest(tree, dir)).iter().any(|it| it.get("required-features").is_some())

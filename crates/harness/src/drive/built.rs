@@ -32,6 +32,12 @@ pub struct Program {
     /// Those of the user's arguments that are for the program, and not for its build.
     #[serde(default)]
     pub args: Vec<String>,
+    /// Its benchmarks, where the build lists them, each with the words that select it.
+    #[serde(default)]
+    pub benchmarks: BTreeMap<String, Vec<String>>,
+    /// Its harness counts allocations.
+    #[serde(default)]
+    pub counts_allocations: bool,
     /// What its benchmarks were meant to cover and do not, by name, each with the reason.
     #[serde(default)]
     pub left_out: BTreeMap<String, String>,
@@ -41,6 +47,28 @@ impl Program {
     /// Otherwise it only stands for what is left out.
     pub fn is_built(&self) -> bool {
         !self.path.as_os_str().is_empty()
+    }
+
+    /// Puts its program's `title` before each benchmark whose name another program has too.
+    pub fn tell_namesakes_apart(programs: &mut [Program], title: impl Fn(&Program) -> String) {
+        let mut owners = BTreeMap::<String, usize>::new();
+        for name in programs.iter().flat_map(|program| program.benchmarks.keys()) {
+            *owners.entry(name.clone()).or_default() += 1;
+        }
+        for program in programs {
+            program.name = title(program);
+            let listed = std::mem::take(&mut program.benchmarks).into_iter();
+            let named = listed.map(|(name, words)| match owners[&name] {
+                1 => (name, words),
+                _ => (format!("{}: {name}", program.name), words),
+            });
+            program.benchmarks = named.collect();
+        }
+    }
+
+    /// What the program itself calls one of its `benchmarks`.
+    pub fn own_name<'n>(&self, name: &'n str) -> &'n str {
+        name.strip_prefix(&self.name).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(name)
     }
 
     pub fn save(programs: &[Program]) -> Result<()> {
@@ -62,9 +90,14 @@ impl Program {
     }
 
     pub fn command(&self) -> Result<Command> {
+        self.started_by(std::env::current_dir()?.join(&self.path))
+    }
+
+    /// Another program, such as an interpreter, with this one's directory, arguments and variables.
+    pub fn started_by(&self, program: impl AsRef<std::ffi::OsStr>) -> Result<Command> {
         let top = std::env::current_dir()?;
         let dir: PathBuf = top.join(&self.dir).components().collect();
-        let mut command = Command::new(top.join(&self.path));
+        let mut command = Command::new(program);
         command.args(&self.args).env("PWD", &dir).current_dir(dir);
         for (name, value) in &self.env {
             command.env(name, privacy::unmask(value).replace(TOP, &top.to_string_lossy()));

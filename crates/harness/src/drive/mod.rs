@@ -13,7 +13,8 @@ pub(crate) use commands::{cannot_start, check, quietly, run, stdout_of, tool};
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -74,6 +75,27 @@ impl Request<'_> {
         self.exclude.as_ref().is_some_and(|it| it.is_match(name))
     }
 
+    /// Those of the `listed` benchmarks that are to run.
+    pub(crate) fn among<'n>(
+        &self,
+        listed: impl IntoIterator<Item = &'n String>,
+    ) -> Result<Vec<&'n String>> {
+        let (open, filter) =
+            (BTreeSet::from_iter(&self.open), Regex::new(self.filter.unwrap_or(""))?);
+        let is_asked = |name: &String| {
+            if open.is_empty() { filter.is_match(name) } else { open.contains(name) }
+        };
+        let wanted =
+            Vec::from_iter(listed.into_iter().filter(|it| is_asked(it) && !self.excludes(it)));
+        self.has_match.set(self.has_match.get() || !wanted.is_empty());
+        Ok(wanted)
+    }
+
+    /// For how long a benchmark is measured.
+    pub(crate) fn time_of(&self, name: &str) -> Duration {
+        if self.skipped.contains(name) { BRIEF } else { self.time }
+    }
+
     /// The programs that the build listed. The runner is told of what the build had to leave out.
     pub(crate) fn programs(&self) -> Result<Vec<Program>> {
         let mut programs = Program::load()?;
@@ -90,6 +112,41 @@ impl Request<'_> {
             println!("{LEFT_OUT}`{}`: {}", plain(name), plain(why));
         }
     }
+}
+
+/// Reports a reading for a harness that has no format of its own.
+pub(crate) fn report(benchmark: &str, metric: &str, value: f64, unit: &str) -> Result<()> {
+    let line =
+        serde_json::json!({"benchmark": benchmark, "metric": metric, "value": value, "unit": unit});
+    let mut file = fs::OpenOptions::new().create(true).append(true).open(readings())?;
+    Ok(writeln!(file, "{line}")?)
+}
+
+/// Where a visit's results go.
+pub(crate) fn readings() -> PathBuf {
+    std::env::var_os("ONEKNOB_READINGS").unwrap_or("/dev/stdout".into()).into()
+}
+
+/// How many calls a run of this length must have at least.
+pub(crate) fn least_calls(time: Duration) -> u32 {
+    if time <= BRIEF { 1 } else { pace::LEAST_CALLS }
+}
+
+/// Rewrites the files with these endings in the copy of a project.
+pub(crate) fn edit_sources(
+    dir: &Path,
+    endings: &[&str],
+    edit: impl Fn(&Path, &str) -> Option<String>,
+) -> Result<()> {
+    for path in files_under(dir)?.iter().filter(|path| endings.iter().any(|it| path.ends_with(it)))
+    {
+        let path = dir.join(path);
+        let Ok(source) = fs::read_to_string(&path) else { continue };
+        if let Some(edited) = edit(&path, &source).filter(|edited| *edited != source) {
+            fs::write(&path, edited).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn seconds(time: Duration) -> String {

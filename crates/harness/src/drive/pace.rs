@@ -18,7 +18,7 @@ use super::{BRIEF, Request};
 const FIRST_CALL_PARTS: u32 = 40;
 /// With the usual time this is a second, which is what Go takes by itself.
 const MOST_STRETCH: u32 = 4;
-const LEAST_CALLS: u32 = 10;
+pub(crate) const LEAST_CALLS: u32 = 10;
 /// A call that takes longer is only made again twice.
 const LONG_CALL: Duration = Duration::from_secs(1);
 /// Linux takes no argument of over 128 KiB, and a pattern escapes some characters of its names.

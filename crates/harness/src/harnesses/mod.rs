@@ -1,10 +1,16 @@
 //! Every harness that oneknob drives.
 
+mod asv;
+mod catch2;
+mod codspeed;
 mod criterion;
+mod divan;
 mod go;
 mod google;
+mod jmh;
 mod libtest;
 mod pytest;
+mod vitest;
 
 use oneknob_format::records::Format;
 
@@ -16,17 +22,27 @@ pub const ALL: &[&dyn Harness] = &[
     &criterion::Criterion,
     &libtest::Libtest,
     &go::Go,
+    &codspeed::PytestCodspeed,
     &pytest::PytestBenchmark,
     &google::GoogleBenchmark,
+    &divan::Divan,
+    &asv::Asv,
+    &jmh::Jmh,
+    &vitest::Vitest,
+    &catch2::Catch2,
 ];
 
-/// The harness that reports in this format, if oneknob drives it.
+pub fn named(name: &str) -> Option<&'static dyn Harness> {
+    ALL.iter().copied().find(|harness| harness.name() == name)
+}
+
+/// The harness whose own format this is, if oneknob drives it.
 pub fn of_format(format: Format) -> Option<&'static dyn Harness> {
-    ALL.iter().copied().find(|harness| harness.format() == format)
+    named(&format.to_string())
 }
 
 pub fn parser(format: Format) -> &'static dyn Parser {
-    let mut all = ALL.iter().map(|harness| *harness as &dyn Parser).chain(readings::OTHER_PARSERS);
+    let mut all = ALL.iter().map(|harness| harness.parser()).chain(readings::OTHER_PARSERS);
     all.find(|parser| parser.format() == format).expect("a test finds a parser for every format")
 }
 

@@ -38,6 +38,27 @@ impl Parser for Lines {
     }
 }
 
+/// The same lines, where `oneknob harness run` has written them.
+pub struct Driven;
+
+impl Parser for Driven {
+    fn format(&self) -> Format {
+        Format::Harness
+    }
+
+    fn read(&self, files: &[PathBuf], log: &Log, out: &mut Collector) -> Result<()> {
+        Lines.read(files, log, out)
+    }
+
+    fn stdout(&self) -> Stdout {
+        Stdout::Report
+    }
+
+    fn help_if_silent(&self) -> &'static str {
+        "start the benchmarks with `oneknob harness run`, and check that some are not skipped"
+    }
+}
+
 const SHAPES: &str = "a line has `metric` and `value`, or `metric`, `start` and `end`, or \
                       `from`, `to`, `a0`, `b1`, `b2` and `a3`";
 

@@ -6,7 +6,6 @@
 pub mod collect;
 pub(crate) mod file;
 pub(crate) mod find;
-mod jmh;
 pub(crate) mod json;
 mod lines;
 pub mod log;
@@ -19,6 +18,7 @@ mod tests;
 mod trace;
 
 pub use find::Started;
+pub(crate) use lines::Driven;
 pub use parser::{Parser, Stdout};
 pub use printed::without_readings;
 
@@ -38,8 +38,8 @@ use log::Log;
 pub const LEFT_OUT: &str = "oneknob: left out ";
 
 /// The formats whose commands oneknob does not find or start by itself.
-pub const OTHER_PARSERS: [&dyn Parser; 4] =
-    [&lines::Lines, &pattern::Patterns, &trace::ChromeTrace, &jmh::Jmh];
+pub const OTHER_PARSERS: [&dyn Parser; 3] =
+    [&lines::Lines, &pattern::Patterns, &trace::ChromeTrace];
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

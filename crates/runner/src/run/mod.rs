@@ -66,7 +66,14 @@ pub struct Settings {
     pub cache: Option<Cache>,
     pub quiet: bool,
     pub audit: Auditor,
+    /// The caller will plan the study anew on [`TooFewReplicas`].
+    pub may_start_over: bool,
 }
+
+/// The verify visits have reported more benchmarks than the replicas can give intervals to.
+#[derive(Debug, thiserror::Error)]
+#[error("so many benchmarks need {0} replicas")]
+pub struct TooFewReplicas(pub u32);
 
 /// Audits a cohort before its seal. The runner is handed this, so that neither can use the other's code.
 pub type Auditor = fn(&Cohort) -> Audit;
@@ -170,7 +177,7 @@ fn take_through_stages(open: OpenCohort, mut settings: Settings) -> Result<Endin
             return run.pause();
         }
         run.verify(executor.as_mut())?;
-        run.fix_schedule(parent.as_ref())?
+        run.fix_schedule(parent.as_ref(), &settings)?
     };
     drop((typed, parent, settings.reuse.take()));
     if run.pauses_after(Until::Capture, &settings) || run.pauses_after(Until::Verify, &settings) {
@@ -277,7 +284,11 @@ impl Run<'_> {
         self.journal.sync()
     }
 
-    fn fix_schedule(&self, parent: Option<&EarlierCohort>) -> Result<Schedule> {
+    fn fix_schedule(
+        &self,
+        parent: Option<&EarlierCohort>,
+        settings: &Settings,
+    ) -> Result<Schedule> {
         let (study, plan, histories) = (self.study, &self.study.plan, &self.journal.cases);
         let mut schedule = schedule::untimed(plan, histories);
         let (m, least) = (schedule.m, schedule::least_rounds(plan, schedule.m));
@@ -295,6 +306,13 @@ impl Run<'_> {
             ))?;
         }
         let least = schedule::least_replicas(plan, m);
+        if settings.may_start_over
+            && plan.replay.replicas.is_some_and(|it| it < least)
+            && !self.is_stopped()
+        {
+            // With the very fewest, one replica that disagrees would leave a benchmark undecided.
+            return Err(TooFewReplicas(schedule::least_replicas(plan, m * 40)).into());
+        }
         if let Some(replicas) =
             plan.replay.replicas.filter(|replicas| needs_intervals && *replicas < least)
             && !self.is_stopped()

@@ -21,12 +21,24 @@ use crate::source_text::has_code;
 pub struct Criterion;
 
 impl Harness for Criterion {
+    fn name(&self) -> &'static str {
+        "criterion"
+    }
+
     fn title(&self) -> &'static str {
         "Criterion"
     }
 
     fn toolchain(&self) -> Toolchain {
         Toolchain::Cargo
+    }
+
+    fn parser(&self) -> &'static dyn Parser {
+        &Criterion
+    }
+
+    fn sign_in_program(&self) -> Option<&'static str> {
+        Some("CRITERION_HOME")
     }
 
     fn defines(&self, path: &str, text: &dyn Fn() -> String) -> bool {
@@ -39,18 +51,12 @@ impl Harness for Criterion {
     }
 
     fn prepare(&self, suite: &mut Suite, tree: &Tree, options: &Options) -> Result<()> {
-        cargo::prepare(suite, tree, options)?;
-        // Naming the targets spares the build of each library's own test program.
-        if !cargo::has_gated_target(suite, tree) && !options.has_arg(&["--bench", "--all-targets"])
-        {
-            suite.args.extend(["--bench", "*"].map(str::to_owned));
-        }
-        Ok(())
+        cargo::prepare_bench_targets(suite, tree, options)
     }
 
     fn build(&self, build: &Build) -> Result<()> {
         run::let_visits_set_group_times(build)?;
-        cargo::build(build, Format::Criterion, |_| Ok(true))
+        cargo::build(build, self, |_, _| Ok(true))
     }
 
     fn run(&self, request: &Request) -> Result<()> {

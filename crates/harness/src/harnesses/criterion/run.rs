@@ -1,6 +1,5 @@
 //! Starting the Criterion programs that cargo built.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::sync::LazyLock;
@@ -11,7 +10,7 @@ use regex::Regex;
 
 use crate::drive::pace::FirstCalls;
 use crate::drive::{
-    Build, Program, Request, any_of, cannot_start, check, escaped, files_under, run,
+    Build, Program, Request, any_of, cannot_start, check, edit_sources, escaped, run,
 };
 
 /// Only Criterion's samples are read, so its own analysis is cut to next to nothing.
@@ -22,15 +21,10 @@ const CUT: &str = "...";
 /// The times that a group sets outrank the command line, and are often many seconds. This edits the
 /// copy of the project, so that they yield to the variables that [`benchmarks`] sets.
 pub fn let_visits_set_group_times(build: &Build) -> Result<()> {
-    for path in files_under(build.dir)?.iter().filter(|path| path.ends_with(".rs")) {
-        let path = build.dir.join(path);
-        let Ok(source) = fs::read_to_string(&path) else { continue };
-        let edited = with_times_from_variables(&source);
-        if edited != source && source.contains("criterion") {
-            fs::write(&path, edited).with_context(|| format!("cannot write {}", path.display()))?;
-        }
-    }
-    Ok(())
+    let edit = |_: &_, source: &str| {
+        source.contains("criterion").then(|| with_times_from_variables(source))
+    };
+    edit_sources(build.dir, &[".rs"], edit)
 }
 
 fn with_times_from_variables(source: &str) -> String {

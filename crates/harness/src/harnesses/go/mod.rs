@@ -22,12 +22,20 @@ use crate::source_text::squeezed;
 pub struct Go;
 
 impl Harness for Go {
+    fn name(&self) -> &'static str {
+        "go"
+    }
+
     fn title(&self) -> &'static str {
         "Go"
     }
 
     fn toolchain(&self) -> Toolchain {
         Toolchain::Go
+    }
+
+    fn parser(&self) -> &'static dyn Parser {
+        &Go
     }
 
     fn defines(&self, path: &str, text: &dyn Fn() -> String) -> bool {

@@ -9,25 +9,15 @@ use anyhow::{Context, Result};
 use oneknob_format::error::fail;
 use oneknob_format::text::nanoseconds_in;
 
+use crate::cpp;
 use crate::drive::pace::{FirstCalls, Run};
-use crate::drive::{Build, Program, Request, any_of, files_under, holds, quietly, run, seconds};
-use crate::programs::{is_library, is_program};
+use crate::drive::{Build, Program, Request, any_of, quietly, run, seconds};
 
 /// Lists the programs in the tree that hold the library, or call into it.
 pub fn build(build: &Build) -> Result<()> {
-    let mut programs = Vec::new();
-    for path in files_under(build.dir)?.iter().map(|path| build.dir.join(path)) {
-        if is_library(&path) || !is_program(&path) || path.iter().any(|part| part == "_deps") {
-            continue;
-        }
-        let bytes = fs::read(&path)?;
-        // Where `main` lies in a shared library, the program only registers its benchmarks.
-        let signs =
-            ["--benchmark_list_tests", "RunSpecifiedBenchmarksE", "RegisterBenchmarkInternal"];
-        if signs.iter().any(|sign| holds(&bytes, sign)) {
-            programs.push(Program { path, dir: build.dir.into(), ..Program::default() });
-        }
-    }
+    // Where `main` lies in a shared library, the program only registers its benchmarks.
+    let signs = ["--benchmark_list_tests", "RunSpecifiedBenchmarksE", "RegisterBenchmarkInternal"];
+    let programs = cpp::programs_with(&signs, build)?;
     if programs.is_empty() {
         fail!(
             "the build made no program that uses Google Benchmark";

@@ -21,12 +21,24 @@ use crate::source_text::{has_code, squeezed};
 pub struct Libtest;
 
 impl Harness for Libtest {
+    fn name(&self) -> &'static str {
+        "libtest"
+    }
+
     fn title(&self) -> &'static str {
         "libtest"
     }
 
     fn toolchain(&self) -> Toolchain {
         Toolchain::Cargo
+    }
+
+    fn parser(&self) -> &'static dyn Parser {
+        &Libtest
+    }
+
+    fn sign_in_program(&self) -> Option<&'static str> {
+        Some("RUST_TEST_THREADS")
     }
 
     fn defines(&self, path: &str, text: &dyn Fn() -> String) -> bool {
@@ -55,7 +67,7 @@ impl Harness for Libtest {
     }
 
     fn build(&self, build: &Build) -> Result<()> {
-        cargo::build(build, Format::Libtest, |program| Ok(!run::listed(program)?.is_empty()))
+        cargo::build(build, self, |program, _| Ok(!run::listed(program)?.is_empty()))
     }
 
     fn run(&self, request: &Request) -> Result<()> {

@@ -1,27 +1,35 @@
 //! pytest-benchmark.
 
 mod read;
-mod run;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use oneknob_format::error::refuse;
-use oneknob_format::privacy;
 use oneknob_format::records::{self, Format, Invocation};
 use oneknob_format::text::shell_word;
 
 use crate::drive::{Build, Request};
 use crate::interface::{Harness, Toolchain};
-use crate::project::{Options, Suite, Tree, on_path, upwards};
+use crate::project::{Options, Suite, Tree};
+use crate::python_project::{self, Driver, pytest};
 use crate::readings::collect::Collector;
 use crate::readings::log::Log;
 use crate::readings::{self, Parser, Stdout};
 
 pub struct PytestBenchmark;
 
+const PLUGIN: Driver = Driver {
+    module: "pytest_benchmark",
+    package: "pytest-benchmark",
+    script: include_str!("run_pytest.py"),
+};
+
 impl Harness for PytestBenchmark {
+    fn name(&self) -> &'static str {
+        "pytest-benchmark"
+    }
+
     fn title(&self) -> &'static str {
         "pytest-benchmark"
     }
@@ -30,30 +38,32 @@ impl Harness for PytestBenchmark {
         Toolchain::Python
     }
 
+    fn parser(&self) -> &'static dyn Parser {
+        &PytestBenchmark
+    }
+
     fn defines(&self, path: &str, text: &dyn Fn() -> String) -> bool {
-        path.ends_with(".py") && run::has_benchmark(path, &text())
+        path.ends_with(".py") && pytest::takes_fixture(path, &text())
     }
 
     fn takes(&self, tree: &Tree, dir: &str, _: &str) -> bool {
         dir.is_empty() || tree.is_python_project(dir)
     }
 
+    fn is_installed(&self, tree: &Tree, dir: &str) -> bool {
+        PLUGIN.interpreter(tree, dir).is_ok()
+    }
+
     fn prepare(&self, suite: &mut Suite, tree: &Tree, _: &Options) -> Result<()> {
-        let python = interpreter(tree, &suite.dir)?;
-        let shown = privacy::mask(&python.to_string_lossy());
-        suite.remarks.push(format!(
-            "Using {shown}, with coverage and xdist off; each side imports its own tree"
-        ));
-        (suite.interpreter, suite.boundary) = (Some(python), ", with coverage and xdist off");
-        Ok(())
+        pytest::prepare(suite, tree, &PLUGIN)
     }
 
     fn build(&self, build: &Build) -> Result<()> {
-        run::build(build)
+        pytest::build(build, &PLUGIN, pytest::takes_fixture)
     }
 
     fn run(&self, request: &Request) -> Result<()> {
-        run::benchmarks(request)
+        python_project::run(request)
     }
 
     fn arguments_for(&self, benchmark: &str) -> Vec<String> {
@@ -113,35 +123,5 @@ fn mentions(command: &records::Command, text: &str) -> bool {
     match &command.run {
         Invocation::Argv(words) => words.iter().any(|word| word.to_string().contains(text)),
         Invocation::Shell { script, .. } => script.contains(text),
-    }
-}
-
-/// The first interpreter that has pytest-benchmark. It is asked for its own path, since a version
-/// manager's shim would cost time in every visit.
-fn interpreter(tree: &Tree, dir: &str) -> Result<PathBuf> {
-    const QUESTION: &str = "import sys, importlib.util as u\nif u.find_spec('pytest_benchmark'): print(sys.executable)";
-    let active = std::env::var_os("VIRTUAL_ENV").map(PathBuf::from);
-    let local = upwards(dir).flat_map(|dir| [".venv", "venv"].map(|it| tree.path(dir).join(it)));
-    let environments = active.into_iter().chain(local).map(|dir| dir.join("bin/python"));
-    let beside_pytest = on_path("pytest").and_then(|it| it.canonicalize().ok());
-    let others = [
-        on_path("python3"),
-        on_path("python"),
-        beside_pytest.map(|it| it.with_file_name("python3")),
-    ];
-    let answer = |python: PathBuf| {
-        let mut ask = std::process::Command::new(python);
-        ask.args(["-B", "-c", QUESTION])
-            .current_dir(tree.path(dir))
-            .stderr(std::process::Stdio::null());
-        let answer = String::from_utf8(ask.output().ok()?.stdout).ok()?;
-        Some(PathBuf::from(answer.lines().last()?))
-    };
-    match environments.chain(others.into_iter().flatten()).find_map(answer) {
-        Some(python) => Ok(python),
-        None => refuse!(
-            "found no Python that has pytest-benchmark";
-            help: "activate the project's environment, and `pip install pytest-benchmark` in it"
-        ),
     }
 }

@@ -1,33 +1,24 @@
-//! pytest-benchmark, started by `run_pytest.py`. The first of the arguments is the interpreter.
+//! Finding and collecting the tests that one of pytest's plugins times.
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use oneknob_format::error::{fail, refuse};
+use oneknob_format::error::fail;
 use regex::Regex;
 
-use crate::drive::{
-    Build, DIRECTORY, MODULES, Program, Request, any_of, cannot_start, files_under, run, seconds,
-    tool,
-};
-use crate::readings::LEFT_OUT;
+use super::{Driver, command};
+use crate::drive::{Build, Program, cannot_start, files_under, run};
+use crate::project::{Suite, Tree};
 
-const SCRIPT: &str = ".oneknob/run_pytest.py";
-/// The script and what it imports, by their paths under [`DIRECTORY`].
-const SOURCES: [(&str, &str); 6] = [
-    ("oneknob_reach.py", include_str!("oneknob_reach.py")),
-    ("run_pytest.py", include_str!("run_pytest.py")),
-    ("oneknob_tree.py", include_str!("oneknob_tree.py")),
-    ("oneknob_worker/__init__.py", include_str!("../../python/oneknob_worker/__init__.py")),
-    ("oneknob_worker/driver.py", include_str!("../../python/oneknob_worker/driver.py")),
-    ("oneknob_worker/queues.py", include_str!("../../python/oneknob_worker/queues.py")),
-];
+pub fn prepare(suite: &mut Suite, tree: &Tree, plugin: &Driver) -> Result<()> {
+    suite.boundary = ", with coverage and xdist off";
+    plugin.prepare(suite, tree)
+}
 
 /// Whether a file has a test that takes the `benchmark` fixture, or a fixture that hands it on.
-pub fn has_benchmark(path: &str, source: &str) -> bool {
+pub fn takes_fixture(path: &str, source: &str) -> bool {
     static TAKER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\bdef (\w+)\((?:(?:[^()]|\([^()]*\))*,)?(?:\s|#.*)*benchmark\s*[,:)#]")
             .expect("a fixed pattern")
@@ -44,12 +35,8 @@ fn is_conftest(path: &str) -> bool {
 
 /// Finds the files with benchmarks, so that no visit collects the whole suite, and collects them
 /// once, which compiles all that they import.
-pub fn build(build: &Build) -> Result<()> {
-    fs::create_dir_all(Path::new(DIRECTORY).join("oneknob_worker"))?;
-    for (path, source) in SOURCES {
-        fs::write(Path::new(DIRECTORY).join(path), source)?;
-    }
-    let mut program = Program { path: SCRIPT.into(), dir: build.dir.into(), ..Program::default() };
+pub fn build(build: &Build, plugin: &Driver, has_benchmark: fn(&str, &str) -> bool) -> Result<()> {
+    let mut program = plugin.install(build)?;
     let mut places = Vec::new();
     for path in files_under(build.dir)?.iter().filter(|path| path.ends_with(".py")) {
         let source = fs::read(build.dir.join(path))?;
@@ -76,10 +63,6 @@ pub fn build(build: &Build) -> Result<()> {
     program.env.insert("ONEKNOB_PLACES".into(), places.join("\n"));
     let programs = [program];
     Program::save(&programs)?;
-    run(tool(&build.args[0], ".".as_ref())?
-        .arg("-B")
-        .arg(Path::new(DIRECTORY).join("oneknob_reach.py"))
-        .arg(MODULES))?;
     let mut collect = command(&programs[0], build.args)?;
     run(collect.env_remove("PYTHONDONTWRITEBYTECODE").arg("--collect-only"))
 }
@@ -94,40 +77,16 @@ fn collected_files(program: &Program, build: &Build) -> Result<Vec<String>> {
     Ok(fs::read_to_string(list.path())?.lines().map(|path| format!("./{path}")).collect())
 }
 
-fn command(program: &Program, args: &[String]) -> Result<Command> {
-    let Some((python, args)) = args.split_first() else {
-        refuse!("no interpreter is named"; help: "end the command with `-- python3`");
-    };
-    let mut command = tool(python, &program.dir)?;
-    command.arg(std::path::absolute(&program.path)?).args(args).envs(&program.env);
-    Ok(command)
-}
-
-pub fn benchmarks(request: &Request) -> Result<()> {
-    // The script says so itself if it selects nothing.
-    request.has_match.set(true);
-    for program in Program::load()? {
-        let mut command = command(&program, request.args)?;
-        command.envs(request.pattern(any_of).map(|pattern| ("ONEKNOB_FILTER", pattern)));
-        command.envs(request.exclude.as_ref().map(|it| ("ONEKNOB_EXCLUDE", it.as_str())));
-        command
-            .env("ONEKNOB_LEFT_OUT", LEFT_OUT)
-            .envs(request.is_traced.then_some(("ONEKNOB_TRACED", "1")));
-        run(command.env("ONEKNOB_SECONDS", seconds(request.time)))?;
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn only_tests_and_fixtures_that_take_the_fixture_count() {
-        assert!(has_benchmark("a/x.py", "def test_a(\n    n,\n    benchmark: Fixture,\n):"));
-        assert!(has_benchmark("x.py", "def test_a(\n    n: (int),  # why\n    benchmark,\n):"));
-        assert!(has_benchmark("conftest.py", "def timed(benchmark):"));
-        assert!(!has_benchmark("tools/plot.py", "def draw(benchmark):"));
-        assert!(!has_benchmark("test_a.py", "def test_benchmark(benchmark_name, a_benchmark):"));
+        assert!(takes_fixture("a/x.py", "def test_a(\n    n,\n    benchmark: Fixture,\n):"));
+        assert!(takes_fixture("x.py", "def test_a(\n    n: (int),  # why\n    benchmark,\n):"));
+        assert!(takes_fixture("conftest.py", "def timed(benchmark):"));
+        assert!(!takes_fixture("tools/plot.py", "def draw(benchmark):"));
+        assert!(!takes_fixture("test_a.py", "def test_benchmark(benchmark_name, a_benchmark):"));
     }
 }

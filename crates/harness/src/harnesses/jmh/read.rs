@@ -4,47 +4,24 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use oneknob_format::error::fail;
-use oneknob_format::records::{Better, Format, WarningKind};
+use oneknob_format::records::{Better, WarningKind};
 use oneknob_format::text::quote;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::collect::{Collector, Column};
-use super::log::{Log, fixed};
-use super::number::Number;
-use super::parser::{Parser, Stdout};
-use super::{Result, json, overwritten, shared_name};
-use crate::readings::file;
+use crate::readings::collect::{Collector, Column};
+use crate::readings::log::{Log, fixed};
+use crate::readings::number::Number;
+use crate::readings::{Result, file, json, overwritten, shared_name};
 
-pub struct Jmh;
-
-impl Parser for Jmh {
-    fn format(&self) -> Format {
-        Format::Jmh
-    }
-
-    fn read(&self, files: &[PathBuf], log: &Log, out: &mut Collector) -> Result<()> {
-        read(files, log, out)
-    }
-
-    fn stdout(&self) -> Stdout {
-        Stdout::JsonOrReport
-    }
-
-    fn help_if_silent(&self) -> &'static str {
-        "run JMH with -rf json, and name any -rff in `readings`"
-    }
-
-    fn check_failures(&self, log: &Log) -> Result<()> {
-        check_failures(log)
-    }
-
-    fn usual_file(&self) -> Option<&'static str> {
-        Some("jmh-result.json")
-    }
-}
-
+/// What the profiler `gc` calls the bytes that a call allocates.
+const ALLOCATED: &str = "gc.alloc.rate.norm";
 const HALTS: &str = "look for a benchmark that halts its VM";
+
+/// The name under which a row of the results is reported.
+pub fn name_of(row: &Value) -> Option<String> {
+    Row::deserialize(row).ok().map(|row| row.key())
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -205,6 +182,14 @@ fn take(key: &str, row: &Row, out: &mut Collector) -> Result<()> {
     for (name, score) in &row.secondary_metrics {
         // Older versions put a dot before a profiler's metrics, to sort them last.
         let name = name.trim_start_matches('·');
+        if name == ALLOCATED
+            && out.gives_means
+            && let Ok(score) = Score::deserialize(score)
+        {
+            // The harness's own allocations leave a fraction of a byte.
+            let column = Column { keep_unit: true, ..Column::new("B/op", "B/op") };
+            out.report(Some(key), column, score.score.0.round())?;
+        }
         if name != metric && out.metrics.contains_key(name) {
             let score = Score::deserialize(score).map_err(|error| json::reason(&error))?;
             for value in score.samples() {

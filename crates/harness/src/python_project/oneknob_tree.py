@@ -55,7 +55,7 @@ class OwnTree:
         if name in self.names and (own := PathFinder.find_spec(name)) and own.origin:
             return self.redirected(name, own)
         others = (it for it in sys.meta_path if it is not self and hasattr(it, "find_spec"))
-        found = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+        found = next(filter(None, (finder.find_spec(name, None, None) for finder in others)), None)
         return found and self.redirected(name, found)
 
     def redirected(self, name: str, found: ModuleSpec) -> ModuleSpec:
