@@ -25,6 +25,7 @@ use oneknob_format::records::{
 };
 use oneknob_format::text::{count, shell_word};
 use oneknob_runner::packed::Gathered;
+use oneknob_runner::run::Sharing;
 use oneknob_runner::source::expansion::TooLarge;
 use oneknob_runner::source::extract::extract;
 use oneknob_runner::sys::replace::Draft;
@@ -163,7 +164,14 @@ fn restore(pack: &File, shown: &str, limits: Expansion, out: &Path) -> Result<Co
         refusal.code(Code::Usage).into()
     })?;
     let cohort = Cohort::at(out)?.limited()?;
-    let (contents, _) = survey(&cohort, &written.files).map_err(damaged)?;
+    let (contents, cohorts) = survey(&cohort, &written.files).map_err(damaged)?;
+    // A pack holds each copy of a file, where the run had linked them to one.
+    let mut sharing = Sharing::new(out.join(".shared"));
+    for Listed { prefix, .. } in cohorts {
+        let cohort = Cohort::at(&out.join(prefix))?.limited()?;
+        // A ledger that cannot be read is for the audit to name.
+        let _ = sharing.add_cohort(&cohort);
+    }
     signals::check()?;
     Ok(contents)
 }

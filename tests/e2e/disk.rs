@@ -64,6 +64,7 @@ fn a_cohort_of_vs_keeps_each_file_once_and_of_its_builds_only_what_was_used() {
     assert!(space.sh("sh again.sh").contains("100 ns/op"));
     space.oneknob(&["pack", "out", "--out", "out.tar.zst"]).exits(0);
     space.oneknob(&["unpack", "out.tar.zst", "--out", "copy"]).exits(0);
+    assert_eq!(space.sh("find copy -name data -links 4 | wc -l").trim(), "4");
     space.oneknob(&["rerun", "copy", "--out", "rerun"]).exits(0);
     assert_eq!(verdicts("out"), verdicts("rerun"));
 }

@@ -262,8 +262,13 @@ impl<'a> CaseVisits<'a> {
         }
         if visit.stage == Stage::Verify {
             self.verified.push(visit.clone());
-        } else if self.has_samples() && self.opening.is_none() && !self.evidence.on_cluster() {
-            // Only a cluster verifies a case again after it has begun to time it.
+        }
+        // Only a cluster verifies a case again once it has passed.
+        if self.has_samples()
+            && self.opening.is_none()
+            && !self.evidence.on_cluster()
+            && self.is_verified()
+        {
             self.series = Some(self.check_series());
             self.verified.iter_mut().for_each(|verified| verified.samples = Default::default());
         }
