@@ -45,7 +45,7 @@ pub struct Args {
 enum Format {
     #[default]
     Text,
-    /// `functions`, largest difference first, and what is left unexplained
+    /// `lead`, `project_functions` and `functions`, and what is left unexplained
     Json,
 }
 
@@ -107,7 +107,7 @@ fn tell(sealed: &Sealed, path: &Path, format: Format) -> Result<()> {
 pub enum Probe {
     /// Copy into the current directory what this JSON asks for
     Take { spec: String },
-    /// Print the stacks of one visit, and write each function's own part to $ONEKNOB_READINGS
+    /// Print the stacks of one visit, and write each function's part to $ONEKNOB_READINGS
     Visit {
         dir: PathBuf,
         #[arg(long, allow_hyphen_values = true)]
@@ -127,12 +127,16 @@ impl Probe {
                 let readings = std::env::var_os("ONEKNOB_READINGS");
                 let readings = readings.context("$ONEKNOB_READINGS is not set")?;
                 let (spec, stacks) = probe::visit(&dir, &arm, replica)?;
-                let ((metric, _), own) = (spec.profiler.metric(), stacks.own());
+                let (([metric, with_callees], _), own) = (spec.profiler.metrics(), stacks.own());
                 let functions = spec.functions.iter().map(|name| {
                     let value = own.get(name.as_str()).unwrap_or(&0.0);
                     json!({ "metric": metric, "benchmark": name, "value": value })
                 });
-                let lines = functions.chain([json!({ "metric": metric, "value": stacks.total() })]);
+                let inclusive = spec.inclusive.iter().map(|name| {
+                    json!({ "metric": with_callees, "benchmark": name, "value": stacks.inclusive(name) })
+                });
+                let total = json!({ "metric": metric, "value": stacks.total() });
+                let lines = functions.chain(inclusive).chain([total]);
                 std::fs::write(readings, String::from_iter(lines.map(|line| format!("{line}\n"))))?;
                 super::print(stacks.folded())?;
             }

@@ -117,9 +117,11 @@ pub fn choose<'a>(parent: &'a Sealed, flags: &Flags) -> Result<(&'a Comparison, 
             .filter(|_| !(as_built || is_relinked && profiler == Profiler::Callgrind)),
         profiler,
         frequency,
+        unwinds: false,
         iteration,
         args,
         functions: Vec::new(),
+        inclusive: Vec::new(),
     };
     Ok((row, spec))
 }

@@ -5,10 +5,14 @@
 //! each function as a benchmark. [`probe`] does both.
 
 mod choice;
+mod go_calls;
 mod names;
 mod pace;
+mod perf;
+mod pilot;
 pub mod probe;
 mod profiler;
+mod project;
 mod stacks;
 pub mod study;
 
@@ -34,12 +38,19 @@ pub struct ProfileSpec {
     pub profiler: Profiler,
     /// perf's samples a second.
     pub frequency: u32,
+    /// The profiler does more to find callers: perf unwinds copies of the stack, and Callgrind keeps
+    /// longer chains.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unwinds: bool,
     /// Where a harness or a worker decides how often the code runs.
     pub iteration: Option<Iteration>,
     /// Added to the command.
     pub args: Vec<String>,
-    /// Those that are reported. They are fixed before the first scored visit.
+    /// Those whose own part is reported. They are fixed before the first scored visit.
     pub functions: Vec<String>,
+    /// Likewise those that are reported with all that they call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inclusive: Vec<String>,
 }
 
 /// The series that tells how long one iteration took.

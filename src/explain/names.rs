@@ -42,13 +42,18 @@ fn bare(symbol: &str) -> String {
         return symbol.to_owned();
     }
     let symbol = ADDED.replace(symbol, "");
+    rust_name(&symbol).unwrap_or_else(|| symbol.into_owned())
+}
+
+pub fn is_rust(symbol: &str) -> bool {
+    rust_name(symbol).is_some()
+}
+
+fn rust_name(symbol: &str) -> Option<String> {
+    let name = rustc_demangle::try_demangle(symbol).ok()?;
+    let bare = format!("{name:#}");
     // Rust's older scheme is a part of C++'s, and its hash tells the two apart.
-    match rustc_demangle::try_demangle(&symbol) {
-        Ok(name) if name.to_string() != format!("{name:#}") || symbol.starts_with("_R") => {
-            format!("{name:#}")
-        }
-        _ => symbol.into_owned(),
-    }
+    (name.to_string() != bare || symbol.starts_with("_R")).then_some(bare)
 }
 
 #[cfg(test)]

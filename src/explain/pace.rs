@@ -1,12 +1,14 @@
 //! Making the parent's visit fit for a profile: one benchmark, and long enough to be sampled.
 
-use oneknob_format::records::{Invocation, Kind, Plan, Setup, Subject, Text};
+use oneknob_format::records::{Invocation, Kind, Plan, Setup, Skip, Subject, Text};
 use oneknob_runner::measure::PURPOSE;
 
 use super::{ProfileSpec, Profiler};
 
 pub fn adjust(plan: &mut Plan, spec: &ProfileSpec) {
     let replay = &mut plan.replay;
+    // The chosen benchmark runs whatever reaches it, so no list of skipped ones is written.
+    replay.skip = Skip::Nothing;
     if matches!(plan.measure.kind, Kind::Process | Kind::Reported) {
         replay.samples = 1;
     } else if spec.profiler == Profiler::Callgrind {

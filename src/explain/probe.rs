@@ -134,6 +134,14 @@ fn link_again(study: &Study, parent: &EarlierCohort, tasks: &[&Task]) -> Result<
     }
 }
 
+/// Makes the further visits of the copy at `dir` look harder for callers.
+pub fn start_unwinding(dir: &Path) -> Result<()> {
+    let copy = Cohort::at(dir)?;
+    let mut taken: Taken = copy.read(TAKEN)?;
+    taken.spec.unwinds = true;
+    copy.write(TAKEN, &taken)
+}
+
 /// Profiles one visit of an arm in the copy at `dir`.
 pub fn visit(dir: &Path, arm: &str, replica: Option<u32>) -> Result<(ProfileSpec, Stacks)> {
     let copy = Cohort::at(dir)?;

@@ -10,8 +10,8 @@ use oneknob_format::error::{fail, refuse};
 use oneknob_harness::programs::{find_program, own_executable};
 use serde::{Deserialize, Serialize};
 
-use super::ProfileSpec;
 use super::stacks::Stacks;
+use super::{ProfileSpec, perf};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -26,10 +26,13 @@ pub enum Profiler {
 
 /// `cpu-clock` works in virtual machines, and user space takes the least privilege. Nothing is cached
 /// in the home directory.
-const RECORD: &str =
-    "record --quiet --no-buildid --no-buildid-cache --no-bpf-event -e cpu-clock:u -g";
+const RECORD: &str = "record --quiet --no-buildid --no-buildid-cache --no-bpf-event -e cpu-clock:u";
+/// Each sample copies this much of the stack, which is then unwound without frame pointers.
+const UNWIND: &str = "--call-graph dwarf,16384";
+/// With more samples a second than this, the copies would overflow perf's buffer.
+const FASTEST_UNWOUND: u32 = 4000;
 const CALLGRIND: &str = "--quiet --tool=callgrind --trace-children=yes --vgdb=no --demangle=no \
-                         --separate-callers=12 --separate-recs=1 --compress-strings=no --compress-pos=no \
+                         --separate-recs=1 --compress-strings=no --compress-pos=no \
                          --child-silent-after-fork=yes";
 /// A forked process starts with its parent's counts. So Callgrind writes them out, which sets them
 /// to 0, on entering the C library's functions that fork. A function may go by any of its aliases.
@@ -82,11 +85,16 @@ pub fn wrapper(spec: &ProfileSpec, dir: &Path, entry: Option<&str>) -> Result<Ve
     let mut args;
     match spec.profiler {
         Profiler::Perf => {
-            args = words(&format!("{RECORD} -F {} -o", spec.frequency));
+            let (callers, frequency) = match spec.unwinds {
+                true => (UNWIND, spec.frequency.min(FASTEST_UNWOUND)),
+                false => ("-g", spec.frequency),
+            };
+            args = words(&format!("{RECORD} {callers} -F {frequency} -o"));
             args.extend([format!("{dir}/out.perf"), "--".to_owned()]);
         }
         Profiler::Callgrind => {
             args = words(CALLGRIND);
+            args.push(format!("--separate-callers={}", counted_callers(spec)));
             args.extend(entry.map(|entry| format!("--toggle-collect={entry}")));
             args.extend(FORKS.split(' ').map(|name| format!("--dump-before={name}")));
             let dir = dir.replace('%', "%%");
@@ -106,6 +114,11 @@ pub fn wrapper(spec: &ProfileSpec, dir: &Path, entry: Option<&str>) -> Result<Ve
     Ok([program.into()].into_iter().chain(args.into_iter().map(OsString::from)).collect())
 }
 
+/// How many callers Callgrind keeps. Each further one costs memory and time.
+fn counted_callers(spec: &ProfileSpec) -> usize {
+    if spec.unwinds { 48 } else { 12 }
+}
+
 /// All that was written into `dir`. With an `entry`, Callgrind's counts are those of one call.
 pub fn gather(spec: &ProfileSpec, dir: &Path, entry: Option<&str>) -> Result<Stacks> {
     let (mut stacks, mut calls, mut files) = (Stacks::default(), 0, 0);
@@ -122,7 +135,7 @@ pub fn gather(spec: &ProfileSpec, dir: &Path, entry: Option<&str>) -> Result<Sta
         let Some(suffix) = suffix_of(&file, "out.") else { continue };
         files += 1;
         match spec.profiler {
-            Profiler::Perf => stacks.add_perf(&text(script(&file)?), is_kept),
+            Profiler::Perf => perf::read(&text(script(&file)?), spec.unwinds, is_kept, &mut stacks),
             Profiler::Callgrind => {
                 // The suffix is the process's id, and then the part if it is not the last.
                 let process = suffix.split('.').next().unwrap_or_default();
@@ -135,9 +148,9 @@ pub fn gather(spec: &ProfileSpec, dir: &Path, entry: Option<&str>) -> Result<Sta
                                out --count"
                     );
                 }
-                calls += stacks.add_callgrind(&dump, entry);
+                calls += stacks.add_callgrind(&dump, counted_callers(spec), entry);
             }
-            Profiler::Python => stacks.add_folded(&text(fs::read(file)?)),
+            Profiler::Python => stacks.add_python(&text(fs::read(file)?)),
         }
     }
     match spec.profiler {
@@ -185,9 +198,8 @@ pub fn remarks(dir: &Path) -> Result<String> {
 }
 
 fn script(data: &Path) -> Result<Vec<u8>> {
-    let mut perf = Command::new(Profiler::Perf.program()?);
-    perf.args(["script", "--no-demangle", "--no-inline", "-F", "period,ip,sym,dso", "-i"]);
-    let ended = output(perf.arg(data))?;
+    let mut command = Command::new(Profiler::Perf.program()?);
+    let ended = output(command.args(perf::SCRIPT.split(' ')).arg("-i").arg(data))?;
     // A command can end before its first sample.
     if !ended.status.success() && !complaint(&ended).contains("no samples") {
         fail!("perf cannot read its own profile: {}", complaint(&ended));

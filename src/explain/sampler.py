@@ -13,6 +13,8 @@ from time import process_time_ns
 from types import FrameType
 
 HERE = os.path.dirname(__file__)
+# Before Python 3.9, the path of a script may be relative to this.
+START = os.getcwd()
 LOOP_ONLY = "ONEKNOB_LOOP_ONLY" in os.environ
 # Each line is written at once, since a worker may be ended without notice.
 OUT = os.open(f"{HERE}/out.{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
@@ -35,6 +37,7 @@ class Sampler:
     def __init__(self) -> None:
         self.last = process_time_ns()
         self.is_busy = False
+        self.located: set[str] = set()
 
     def __call__(self, _: int, frame: FrameType | None) -> None:
         if self.is_busy:
@@ -45,6 +48,10 @@ class Sampler:
         names = []
         while frame is not None and not (LOOP_ONLY and is_loop(frame)):
             names.append(name(frame))
+            if names[-1] not in self.located:
+                self.located.add(names[-1])
+                file = os.path.join(START, frame.f_code.co_filename)
+                os.write(OUT, f"file\t{names[-1]}\t{file}\n".encode(errors="replace"))
             frame = frame.f_back
         if frame is not None or not LOOP_ONLY:
             stack = "\t".join(names) or "[the calling loop]"

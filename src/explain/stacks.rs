@@ -1,69 +1,72 @@
-//! Reading what the profilers write.
+//! The stacks of one profile, and what each function took in them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use anyhow::Result;
-use oneknob_report::functions::NO_SYMBOL;
+use oneknob_report::functions::{CALLERS_MISSING, NO_SYMBOL};
 
 use super::names;
 
-/// Each stack, from the function that ran up through its callers, with its time or instructions.
-#[derive(Debug, Default, PartialEq)]
-pub struct Stacks(BTreeMap<Vec<String>, f64>);
-
-const DEEPEST: usize = 40;
-const MOST_PRINTED: usize = 300;
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+#[derive(Default)]
+pub struct Stacks {
+    /// Each stack, from the function that ran up through its callers, with its time or instructions.
+    /// One that stops short of the outermost caller ends in [`CALLERS_MISSING`].
+    weights: BTreeMap<Vec<String>, f64>,
+    /// By the name of a function.
+    origins: BTreeMap<String, BTreeSet<Origin>>,
 }
 
-fn unnamed(object: &str) -> String {
+/// Where the profiler found a function.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub symbol: String,
+    /// A program, a library or a Python module.
+    pub file: String,
+}
+
+const DEEPEST_PRINTED: usize = 39;
+const MOST_PRINTED: usize = 300;
+
+/// The name that stands for all code without symbols in a file.
+pub fn unnamed(file: &str) -> String {
     // Code that is made while a program runs goes by its process's id.
-    let object =
-        if object.starts_with("/tmp/perf-") { "generated code" } else { file_name(object) };
-    format!("{NO_SYMBOL}{}]", object.trim_matches(['[', ']']))
+    let is_generated = file.starts_with("/tmp/perf-");
+    let name =
+        if is_generated { "generated code" } else { file.rsplit('/').next().unwrap_or(file) };
+    format!("{NO_SYMBOL}{}]", name.trim_matches(['[', ']']))
+}
+
+/// Go's runtime is linked into every Go program, and starts each of its stacks.
+pub fn is_go_runtime(symbol: &str) -> bool {
+    symbol.starts_with("runtime.")
 }
 
 impl Stacks {
-    fn add(&mut self, frames: impl IntoIterator<Item = String>, weight: f64) {
-        let frames = Vec::from_iter(frames.into_iter().take(DEEPEST));
+    pub fn add(&mut self, frames: impl IntoIterator<Item = String>, is_whole: bool, weight: f64) {
+        let mut frames = Vec::from_iter(frames);
         if !frames.is_empty() && weight > 0.0 {
-            *self.0.entry(frames).or_default() += weight;
+            frames.extend((!is_whole).then(|| CALLERS_MISSING.to_owned()));
+            *self.weights.entry(frames).or_default() += weight;
         }
     }
 
-    /// From `perf script -F period,ip,sym,dso`. Samples are kept by the object that they fell in.
-    pub fn add_perf(&mut self, script: &str, is_kept: impl Fn(&Path) -> bool) {
-        for sample in script.split("\n\n") {
-            let mut lines = sample.trim().lines();
-            let Some(period) = lines.next().and_then(|line| line.trim().parse().ok()) else {
-                continue;
-            };
-            let mut frames = lines.filter_map(|line| {
-                let (_address, rest) = line.trim().split_once(' ')?;
-                rest.strip_suffix(')')?.split_once(" (")
-            });
-            let Some((own, object)) = frames.next().filter(|it| is_kept(it.1.as_ref())) else {
-                continue;
-            };
-            let own = if own == "[unknown]" { unnamed(object) } else { own.to_owned() };
-            // Without frame pointers the chain soon leads astray.
-            let callers = frames.map(|(symbol, _)| symbol).take_while(|it| *it != "[unknown]");
-            self.add([own].into_iter().chain(callers.map(str::to_owned)), period);
-        }
+    pub fn locate(&mut self, symbol: &str, file: &str) {
+        let origin = Origin { symbol: symbol.to_owned(), file: file.to_owned() };
+        self.origins.entry(symbol.to_owned()).or_default().insert(origin);
     }
 
-    /// From Callgrind, with no compression and with callers in the names. Returns how often `entry`
-    /// was called from outside itself.
-    pub fn add_callgrind(&mut self, dump: &str, entry: Option<&str>) -> u64 {
+    /// From Callgrind, with no compression and with up to `most_callers` in the names. Returns how
+    /// often `entry` was called from outside itself.
+    pub fn add_callgrind(&mut self, dump: &str, most_callers: usize, entry: Option<&str>) -> u64 {
         let (mut object, mut function, mut callee, mut calls) = ("", "", "", 0);
         let mut lines = dump.lines();
         while let Some(line) = lines.next() {
             match line.split_once('=') {
                 Some(("ob", path)) => object = path,
-                Some(("fn", chain)) => function = chain,
+                Some(("fn", chain)) => {
+                    function = chain;
+                    self.locate(chain.split('\'').next().unwrap_or(chain), object);
+                }
                 Some(("cfn", chain)) => callee = chain,
                 Some(("calls", counted)) => {
                     let is_entry = |name| Some(name) == entry;
@@ -79,12 +82,16 @@ impl Stacks {
                 None if line.starts_with(|first: char| first.is_ascii_digit()) => {
                     let cost = line.split(' ').nth(1).and_then(|cost| cost.parse().ok());
                     let mut frames = function.split('\'');
+                    let is_outermost = |name| name == "(below main)" || Some(name) == entry;
+                    let is_whole =
+                        frames.clone().count() <= most_callers || frames.clone().any(is_outermost);
                     let is_named = |name: &&str| !name.starts_with("0x");
                     let own = frames.next().filter(is_named);
-                    let callers = frames.take_while(|it| is_named(it) && *it != "(below main)");
+                    let callers = frames.take_while(|it| *it != "(below main)").filter(is_named);
                     let own = own.map_or_else(|| unnamed(object), str::to_owned);
                     self.add(
                         [own].into_iter().chain(callers.map(str::to_owned)),
+                        is_whole,
                         cost.unwrap_or(0.0),
                     );
                 }
@@ -94,48 +101,88 @@ impl Stacks {
         calls
     }
 
-    /// From lines as [`Stacks::folded`] writes them.
-    pub fn add_folded(&mut self, text: &str) {
-        for (weight, frames) in text.lines().filter_map(oneknob_report::functions::stack) {
-            self.add(frames.map(str::to_owned), weight);
+    /// From `sampler.py`, which writes stacks as [`Stacks::folded`] does, and each function's file.
+    pub fn add_python(&mut self, text: &str) {
+        for line in text.lines() {
+            if let Some((weight, frames)) = oneknob_report::functions::stack(line) {
+                self.add(frames.map(str::to_owned), true, weight);
+            } else if let ["file", name, file] = Vec::from_iter(line.splitn(3, '\t'))[..] {
+                self.locate(name, file);
+            }
         }
     }
 
     /// Gives symbols their names, and adds up the stacks that then are alike.
     pub fn named(self) -> Result<Stacks> {
-        let names = names::of(&BTreeSet::from_iter(self.0.keys().flatten().map(String::as_str)))?;
+        let symbols = Vec::from_iter(self.origins.keys().cloned());
+        let symbols = self.weights.keys().flatten().chain(&symbols);
+        let names = names::of(&BTreeSet::from_iter(symbols.map(String::as_str)))?;
         let mut named = Stacks::default();
-        for (frames, weight) in &self.0 {
-            named.add(frames.iter().map(|symbol| names[symbol.as_str()].clone()), *weight);
+        for (frames, weight) in &self.weights {
+            named.add(frames.iter().map(|symbol| names[symbol.as_str()].clone()), true, *weight);
+        }
+        for (symbol, origins) in self.origins {
+            named.origins.entry(names[symbol.as_str()].clone()).or_default().extend(origins);
         }
         Ok(named)
     }
 
+    pub fn origins(&self) -> impl Iterator<Item = (&str, &Origin)> {
+        self.origins.iter().flat_map(|(name, all)| all.iter().map(move |it| (name.as_str(), it)))
+    }
+
+    pub fn go_programs(&self) -> BTreeSet<&str> {
+        let of_runtime = self.origins().filter(|(_, origin)| is_go_runtime(&origin.symbol));
+        of_runtime.map(|(_, origin)| origin.file.as_str()).collect()
+    }
+
+    /// Whether both have the same weights in the same stacks.
+    pub fn repeats(&self, other: &Stacks) -> bool {
+        self.weights == other.weights
+    }
+
     pub fn scale(&mut self, factor: f64) {
-        self.0.values_mut().for_each(|weight| *weight *= factor);
+        self.weights.values_mut().for_each(|weight| *weight *= factor);
     }
 
     pub fn total(&self) -> f64 {
-        self.0.values().fold(0.0, |sum, weight| sum + weight)
+        self.weights.values().fold(0.0, |sum, weight| sum + weight)
     }
 
     /// What each function took itself.
     pub fn own(&self) -> BTreeMap<&str, f64> {
-        let mut own = BTreeMap::new();
-        self.0.iter().for_each(|(frames, weight)| *own.entry(&*frames[0]).or_default() += weight);
-        own
+        self.innermost(|_| true)
     }
 
-    /// A line for each stack: its weight and its frames, between tabs. Light ones lose their callers.
-    pub fn folded(&self) -> String {
-        let mut stacks = Vec::from_iter(&self.0);
-        stacks.sort_by(|a, b| b.1.total_cmp(a.1));
-        let mut lines: BTreeMap<String, f64> = BTreeMap::new();
-        for (rank, (frames, weight)) in stacks.into_iter().enumerate() {
-            let kept = if rank < MOST_PRINTED { &frames[..] } else { &frames[..1] };
-            *lines.entry(kept.join("\t")).or_default() += weight;
+    /// What each chosen function took itself, or in calls that entered no other chosen one.
+    pub fn innermost(&self, is_chosen: impl Fn(&str) -> bool) -> BTreeMap<&str, f64> {
+        let mut parts = BTreeMap::new();
+        for (frames, weight) in &self.weights {
+            if let Some(name) = frames.iter().find(|name| is_chosen(name)) {
+                *parts.entry(name.as_str()).or_default() += weight;
+            }
         }
-        lines.iter().map(|(frames, weight)| format!("{weight}\t{frames}\n")).collect()
+        parts
+    }
+
+    /// What a function took with all that it called. A stack counts once, however often it recurs there.
+    pub fn inclusive(&self, name: &str) -> f64 {
+        let stacks = self.weights.iter().filter(|(frames, _)| frames.iter().any(|it| it == name));
+        stacks.fold(0.0, |sum, (_, weight)| sum + weight)
+    }
+
+    /// A line for each stack: its weight and its frames, between tabs. Light ones lose their callers,
+    /// and deep ones the outermost.
+    pub fn folded(&self) -> String {
+        let mut stacks = Vec::from_iter(&self.weights);
+        stacks.sort_by(|a, b| b.1.total_cmp(a.1));
+        let mut printed = Stacks::default();
+        for (rank, (frames, weight)) in stacks.into_iter().enumerate() {
+            let kept = if rank < MOST_PRINTED { DEEPEST_PRINTED } else { 1 };
+            printed.add(frames.iter().take(kept).cloned(), frames.len() <= kept, *weight);
+        }
+        let lines = printed.weights.iter();
+        lines.map(|(frames, weight)| format!("{weight}\t{}\n", frames.join("\t"))).collect()
     }
 }
 
@@ -144,26 +191,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn perf_s_samples_go_to_the_function_that_ran() {
-        let sample = |frames: &str| format!("    250 \n{frames}\n");
-        let script = [
-            "\t 11a2 f (/a (1)/app)\n\t 1060 main (/app)\n\t 0 [unknown] ([unknown])\n\t 9 g (/app)\n",
-            "\t 11a8 f (/app)\n\t 1060 main (/app)\n",
-            "\t 2000 [unknown] (/lib/libz.so.1)\n",
-            "\t 3000 own (/bin/runner)\n",
-        ];
+    fn a_recursive_function_counts_once_in_each_stack() {
         let mut stacks = Stacks::default();
-        stacks.add_perf(&script.map(sample).concat(), |object| !object.ends_with("runner"));
-        assert_eq!(stacks.folded(), "250\t[no symbol in libz.so.1]\n500\tf\tmain\n");
+        stacks.add_python("5\tcopy\twalk\tvisit\twalk\tmain\n2\twalk\tmain\n1\tcopy\tmain\n");
+        assert_eq!(["walk", "main", "copy"].map(|name| stacks.inclusive(name)), [7.0, 8.0, 6.0]);
+        assert_eq!(stacks.innermost(|name| name != "copy"), [("main", 1.0), ("walk", 7.0)].into());
+    }
+
+    #[test]
+    fn a_stack_that_is_too_deep_to_print_still_counts_towards_its_outermost_caller() {
+        let mut stacks = Stacks::default();
+        stacks.add_python(&format!("3\t{}main\n", "walk\t".repeat(100)));
+        assert_eq!(stacks.inclusive("main"), 3.0);
+        assert!(stacks.folded().ends_with("\twalk\t[callers missing]\n"));
     }
 
     #[test]
     fn callgrind_s_costs_of_calls_are_not_the_caller_s_own() {
-        let dump = "events: Ir\nsummary: 57\n\nob=/app\nfl=a.c\nfn=main'(below main)\n3 5\n\
+        let dump = "events: Ir\nsummary: 59\n\nob=/app\nfl=a.c\nfn=main'(below main)\n3 5\n\
                     cfn=f'main'(below main)\ncalls=2 7\n3 50\n4 1\n\n\
-                    fn=f'main'(below main)\n7 50\nfn=0x0001'main\n0 1\ntotals: 57\n";
+                    fn=f'main'(below main)\n7 50\nfn=0x0001'main\n0 1\nfn=g'h'i\n0 2\ntotals: 59\n";
         let mut stacks = Stacks::default();
-        assert_eq!(stacks.add_callgrind(dump, Some("f")), 2);
-        assert_eq!(stacks.folded(), "1\t[no symbol in app]\tmain\n50\tf\tmain\n6\tmain\n");
+        assert_eq!(stacks.add_callgrind(dump, 2, Some("f")), 2);
+        assert_eq!(
+            stacks.folded(),
+            "1\t[no symbol in app]\tmain\n50\tf\tmain\n2\tg\th\ti\t[callers missing]\n6\tmain\n"
+        );
     }
 }

@@ -1,15 +1,12 @@
 //! The manifest of the study that profiles two arms, from a pilot that picks its functions.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use oneknob_format::cohort::tree;
 use oneknob_format::error::fail;
 use oneknob_format::records::{Comparison, Kind, SELF};
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::nanoseconds_in;
-use oneknob_report::functions::{COUNTED, SAMPLED};
+use oneknob_report::functions::{COUNTED, INCLUSIVE, SAMPLED};
 use oneknob_runner::sys::lock::{Machine, Purpose};
 use oneknob_runner::sys::signals;
 use oneknob_stats::signed_rank::least_units;
@@ -17,50 +14,52 @@ use oneknob_study::manifest::{
     Amount, Arm, Explains, Manifest, Measure, Metric, Put, Run, Step, Tool, at, escaped,
 };
 
-use super::stacks::Stacks;
+use super::pilot::Pilot;
+use super::project::Project;
 use super::{ProfileSpec, Profiler, probe};
 
 const MOST_FUNCTIONS: usize = 24;
-/// A function that takes less of a visit than this is seldom sampled at all.
-const LEAST_SHARE: f64 = 0.002;
+/// The project's functions, and the series of missing callers.
+const MOST_INCLUSIVE: usize = 9;
 /// Naming an innocent function sends someone to look in the wrong place.
 const CONFIDENCE: f64 = 0.99;
 const BLOCKS: u32 = 20;
 
 impl Profiler {
-    /// The name and the unit of the one metric. Neither is that of a timing.
-    pub fn metric(self) -> (&'static str, &'static str) {
-        match self {
-            Profiler::Callgrind => ("own_instructions", COUNTED),
-            _ => ("own_time", SAMPLED),
-        }
+    /// The names of the metrics for a function's own part and for its inclusive one, and their unit.
+    /// None is that of a timing.
+    pub fn metrics(self) -> ([String; 2], &'static str) {
+        let (what, unit) = match self {
+            Profiler::Callgrind => ("instructions", COUNTED),
+            _ => ("time", SAMPLED),
+        };
+        ([format!("own_{what}"), format!("{INCLUSIVE}{what}")], unit)
     }
 }
 
-/// Profiles each arm twice, and writes the manifest of the study. The pilot's samples count for nothing after that,
-/// so choosing by them biases no interval.
+/// Runs the pilot, and writes the manifest of the study.
 pub fn manifest(parent: &Sealed, row: &Comparison, mut spec: ProfileSpec) -> Result<Manifest> {
     signals::watch()?;
     let machine = Machine::open()?;
     machine.claim(Purpose::Work, || {})?;
     let dir = tempfile::Builder::new().prefix("oneknob-").tempdir();
     let dir = dir.context("cannot make a temporary directory")?;
-    let piloted = pilot(&spec, dir.path());
+    let piloted = Pilot::run(&Project::of(parent, &spec), &mut spec, dir.path());
     tree::remove(dir.path())?;
-    let [base, arm, again, base_again] = &piloted?;
-    let exact = spec.profiler == Profiler::Callgrind && base == base_again && arm == again;
+    let pilot = piloted?;
+    let exact = pilot.is_exact();
 
-    // Few replicas give intervals to only a few functions, and those at a lower confidence.
+    // Few replicas give intervals to only a few series, and those at a lower confidence.
     let units = spec.replicas.unwrap_or(BLOCKS);
     let fits =
         |confidence: f64, most: usize| least_units((1.0 - confidence) / (most + 1) as f64) <= units;
-    let theirs = parent.plan.analysis.confidence;
-    let confidence = Some(theirs.max(CONFIDENCE)).filter(|it| fits(*it, MOST_FUNCTIONS));
+    let (theirs, wanted) = (parent.plan.analysis.confidence, MOST_FUNCTIONS + MOST_INCLUSIVE);
+    let confidence = Some(theirs.max(CONFIDENCE)).filter(|it| fits(*it, wanted));
     let confidence = confidence.unwrap_or(theirs);
-    let most = (1..=MOST_FUNCTIONS).rev().find(|most| fits(confidence, *most));
-    let least_share = if spec.profiler == Profiler::Callgrind { 0.0 } else { LEAST_SHARE };
-    spec.functions = suspects([base, base_again], [arm, again], least_share);
-    spec.functions.truncate(most.unwrap_or(MOST_FUNCTIONS));
+    let most = (1..=wanted).rev().find(|most| fits(confidence, *most)).unwrap_or(wanted);
+    spec.inclusive = pilot.inclusive(MOST_INCLUSIVE.min(most / 2));
+    spec.functions = pilot.suspects();
+    spec.functions.truncate(MOST_FUNCTIONS.min(most - spec.inclusive.len()));
     if spec.functions.is_empty() {
         fail!(
             "the profiler took no sample of either arm";
@@ -73,42 +72,25 @@ pub fn manifest(parent: &Sealed, row: &Comparison, mut spec: ProfileSpec) -> Res
         None if exact => 1,
         None => BLOCKS,
     };
-    let mut manifest = outline(parent, row, &spec)?;
-    let (metric, unit) = spec.profiler.metric();
-    let (unit, exact) = (Some(unit.to_owned()), exact.then_some(true));
-    manifest.metrics.put(metric, Metric { unit, exact, ..Metric::default() });
+    let changed = spec.inclusive.iter().filter(|name| pilot.is_changed(name));
+    let mut manifest = outline(parent, row, &spec, changed.cloned().collect())?;
+    let ([own, inclusive], unit) = spec.profiler.metrics();
+    for name in [own].into_iter().chain((!spec.inclusive.is_empty()).then_some(inclusive)) {
+        let (unit, exact) = (Some(unit.to_owned()), exact.then_some(true));
+        manifest.metrics.put(name, Metric { unit, exact, ..Metric::default() });
+    }
     manifest.replay.rounds = Some(at(2 * u64::from(blocks)));
     manifest.replay.replicas = spec.replicas.map(|count| at(count.into()));
     manifest.analysis.confidence = Some(at(Amount(confidence)));
     Ok(manifest)
 }
 
-fn pilot(spec: &ProfileSpec, dir: &Path) -> Result<[Stacks; 4]> {
-    spec.profiler.admit(dir)?;
-    probe::take(ProfileSpec { replicas: None, ..spec.clone() }, dir)?;
-    let first = spec.replicas.map(|_| 1);
-    let visit = |side: usize| probe::visit(dir, &spec.arms[side], first).map(|(_, stacks)| stacks);
-    Ok([visit(0)?, visit(1)?, visit(1)?, visit(0)?])
-}
-
-/// The functions that are worth following: first those that seem to differ, then the hottest.
-fn suspects(base: [&Stacks; 2], arm: [&Stacks; 2], least_share: f64) -> Vec<String> {
-    let mut own: BTreeMap<&str, [f64; 2]> = BTreeMap::new();
-    for (side, visits) in [base, arm].into_iter().enumerate() {
-        for (name, weight) in visits.into_iter().flat_map(Stacks::own) {
-            own.entry(name).or_default()[side] += weight;
-        }
-    }
-    let least = least_share * base.map(Stacks::total).iter().sum::<f64>();
-    let mut ranked = Vec::from_iter(own.into_iter().filter(|(_, [a, b])| a.max(*b) >= least));
-    // Counts differ by no chance, and samples do.
-    let heat = if least_share > 0.0 { 0.25 } else { 1e-9 };
-    let worth = |[a, b]: [f64; 2]| (a - b).abs() + heat * a.max(b);
-    ranked.sort_by(|a, b| worth(b.1).total_cmp(&worth(a.1)));
-    ranked.into_iter().map(|(name, _)| name.to_owned()).collect()
-}
-
-fn outline(parent: &Sealed, row: &Comparison, spec: &ProfileSpec) -> Result<Manifest> {
+fn outline(
+    parent: &Sealed,
+    row: &Comparison,
+    spec: &ProfileSpec,
+    changed: Vec<String>,
+) -> Result<Manifest> {
     let probe = |words: &[&str]| {
         let words = ["{{tool.oneknob}}", "probe"].iter().chain(words);
         Run::words(words.copied())
@@ -124,6 +106,7 @@ fn outline(parent: &Sealed, row: &Comparison, spec: &ProfileSpec) -> Result<Mani
         explains: Some(Explains {
             cohort: Some(parent.id),
             difference: timed(parent, row, spec),
+            changed,
             ..Explains::default()
         }),
         ..Manifest::default()
@@ -162,9 +145,7 @@ fn outline(parent: &Sealed, row: &Comparison, spec: &ProfileSpec) -> Result<Mani
     let each = if spec.iteration.is_some() { "iteration" } else { "run of the command" };
     manifest.measure = Measure {
         kind: Some(Kind::Reported),
-        boundary: Some(format!(
-            "a profile, and no timing: each function's own {what}, for one {each}"
-        )),
+        boundary: Some(format!("a profile, and no timing: each function's {what}, for one {each}")),
         run: probe(&visit),
         ..Measure::default()
     };

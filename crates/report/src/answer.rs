@@ -7,6 +7,7 @@ use oneknob_format::records::{Agreement, Comparison, Replication, Results, RunSt
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{change, count, percent};
 
+use super::functions::Explanation;
 use super::table::{self, Row, Table, Tone};
 use super::{failures, gate, replication, words};
 
@@ -84,6 +85,7 @@ pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
             false => Answer::new(&format!("Gate {state}"), rest.to_owned(), fact.tone),
         }
     }));
+    answers.extend(Explanation::of(sealed).iter().flat_map(Explanation::answers));
     let mut verdicts = Vec::from_iter(tables.iter().filter_map(verdicts));
     if verdicts.len() > MOST_TABLES {
         verdicts.sort_by_key(|answer| answer.tone != Tone::Bad);

@@ -9,6 +9,7 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::count;
 
 use super::answer::{self, Answer};
+use super::functions::Explanation;
 use super::table::{self, Table, Tone};
 use super::words::{self, first_line, joined};
 use super::{commits, failures, gate, layouts, touches};
@@ -29,8 +30,10 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn of(sealed: &'a Sealed) -> View<'a> {
-        let mut comparisons =
-            super::history::tables(sealed).unwrap_or_else(|| super::groups::comparisons(sealed));
+        let explained = Explanation::of(sealed).map(|explanation| explanation.tables());
+        let mut comparisons = explained
+            .or_else(|| super::history::tables(sealed))
+            .unwrap_or_else(|| super::groups::comparisons(sealed));
         let ranges = table::counter_ranges(sealed).filter(|_| !comparisons.is_empty());
         if comparisons.is_empty() {
             comparisons.extend(table::values(sealed));
@@ -134,7 +137,10 @@ fn warnings(sealed: &Sealed) -> Vec<String> {
     let others = sealed.results.warnings.iter().filter(|it| !(is_open && it.kind.holds_gate()));
     let (first, rest): (Vec<_>, Vec<_>) =
         others.partition(|warning| seen.insert(warning.kind as u8));
-    first.into_iter().chain(rest).map(|warning| warning.message.clone()).collect()
+    let of_profiles = Explanation::of(sealed).into_iter().flat_map(|it| it.doubts);
+    of_profiles
+        .chain(first.into_iter().chain(rest).map(|warning| warning.message.clone()))
+        .collect()
 }
 
 pub fn facts(sealed: &Sealed) -> Vec<Fact> {

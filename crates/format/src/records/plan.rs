@@ -160,6 +160,9 @@ pub struct Explains {
     pub cohort: Digest,
     /// The difference between them that it timed, in nanoseconds, if a profile can be set against that.
     pub difference: Option<f64>,
+    /// The project's functions whose code differs between them, as far as that cohort shows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
 }
 
 /// The value of a knob or of a case's key.

@@ -1,22 +1,21 @@
-//! The functions of a cohort of `explain`, and their differential flame graph.
+//! The differential flame graph of a cohort of `explain`.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
 use oneknob_format::cohort::output_path;
+use oneknob_format::records::Verdict;
 use oneknob_format::sealed::Sealed;
 
-use super::{Text, class};
-use crate::functions::{Explanation, stack};
+use super::Text;
+use crate::functions::{CALLERS_MISSING, Explanation, stack};
 
 /// A narrower frame could not be seen.
 const LEAST_SHARE: f64 = 0.002;
 const DEEPEST: usize = 40;
 
 const STYLE: &str = "<style>
-.functions :is(td, th) { text-align: right; white-space: nowrap; color: var(--tone); }
-.functions :is(td, th):last-child { width: 100%; text-align: left; white-space: normal; }
 .flame, .flame div { display: flex; align-items: flex-end; min-width: 0; }
 .flame .stack { flex: none; flex-direction: column-reverse; align-items: stretch; }
 .flame span { height: 1.4rem; padding: 0 .2em; overflow: hidden; white-space: nowrap;
@@ -28,6 +27,8 @@ const STYLE: &str = "<style>
 #[derive(Default)]
 struct Frame {
     own: [f64; 2],
+    /// With all that it calls.
+    inclusive: [f64; 2],
     callees: BTreeMap<String, Frame>,
     /// Its own part in the arm that has the greater, and the widths of its callees.
     width: f64,
@@ -36,6 +37,9 @@ struct Frame {
 impl Frame {
     fn measure(&mut self) -> f64 {
         let callees: f64 = self.callees.values_mut().map(Frame::measure).sum();
+        self.inclusive = [0, 1].map(|side| {
+            self.callees.values().fold(self.own[side], |sum, it| sum + it.inclusive[side])
+        });
         self.width = self.own[0].max(self.own[1]) + callees;
         self.width
     }
@@ -49,31 +53,36 @@ impl Frame {
 /// Writes nothing for any other cohort.
 pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     let Some(explanation) = Explanation::of(sealed) else { return Ok(()) };
-    writeln!(out, "<p><strong>{}</strong></p>", Text(explanation.answer()))?;
-    let headings = explanation.headings().map(|text| format!("<th>{}</th>", Text(text))).concat();
-    writeln!(out, "{STYLE}<div class=\"sheet\"><table class=\"functions\"><tr>{headings}</tr>")?;
-    for (cells, tone) in explanation.rows() {
-        let cells = cells.map(|text| format!("<td>{}</td>", Text(text))).concat();
-        writeln!(out, "<tr class=\"{}\">{cells}</tr>", class(tone))?;
-    }
-    writeln!(out, "</table></div>")?;
-    for warning in &explanation.warnings {
-        writeln!(out, "<p class=\"note\">{}</p>", Text(warning))?;
-    }
     let Some(mut root) = frames(sealed)? else {
         return Ok(writeln!(out, "<p class=\"note\">The stacks were left out of the pack.</p>")?);
     };
     let graph = Graph { whole: root.measure(), greatest: root.greatest_change(), explanation };
-    writeln!(out, "<h3>Differential flame graph</h3><div class=\"flame\">")?;
+    writeln!(out, "{STYLE}<h3>Differential flame graph</h3>")?;
+    about_callers(&root).iter().try_for_each(|text| writeln!(out, "<p>{text}</p>"))?;
+    writeln!(out, "<div class=\"flame\">")?;
     graph.draw("all", &root, graph.whole, out)?;
     Ok(writeln!(
         out,
         "</div><p class=\"note\">Each frame stands on its caller. Its width is its mean part of a visit, \
-         in whichever arm that is greater. Red, with ▲, marks a function that is shown to take more in \
-         {}, and green, with ▼, one that takes less. Callers are missing where code has no frame \
-         pointers. Point at a frame for its figures.</p>",
+         in whichever arm that is greater. Red, with ▲, marks a function that the tables show to take more \
+         in {}, and green, with ▼, one that takes less. Point at a frame for its figures.</p>",
         Text(graph.explanation.arm)
     )?)
+}
+
+/// What the graph lacks, if that is enough to be seen.
+fn about_callers(root: &Frame) -> Option<String> {
+    match root.callees.get(CALLERS_MISSING).map(|frame| 100.0 * frame.width / root.width) {
+        Some(percent) => (percent >= 0.5).then(|| {
+            format!("Callers are missing for {percent:.0}% of this graph, which stands on {CALLERS_MISSING}.")
+        }),
+        // Cohorts of earlier releases do not mark the stacks that were cut short.
+        None => {
+            let alone = root.callees.values().map(|frame| frame.own[0].max(frame.own[1]));
+            let percent = 100.0 * alone.sum::<f64>() / root.width;
+            (percent >= 0.5).then(|| format!("No caller was recorded for {percent:.0}% of this graph."))
+        }
+    }
 }
 
 /// The mean of the scored visits' stacks; `None` if a pack left any out.
@@ -110,15 +119,17 @@ impl Graph<'_> {
         if frame.width <= LEAST_SHARE * self.whole {
             return Ok(());
         }
-        let Explanation { against, arm, functions, .. } = &self.explanation;
-        let change = frame.own[1] - frame.own[0];
-        // Chance alone gives no frame a colour.
-        let is_named =
-            functions.iter().any(|function| function.name == name && function.is_named());
-        let (tone, mark, depth) = match 20.0 + 40.0 * change.abs() / self.greatest {
-            depth if is_named && change > 0.0 => ("bad", "▲ ", depth),
-            depth if is_named && change < 0.0 => ("good", "▼ ", depth),
-            _ => ("plain", "", 6.0),
+        let Explanation { against, arm, functions, project_functions, .. } = &self.explanation;
+        let own = functions.iter().map(|function| (function, frame.own));
+        let rows = own.chain(project_functions.iter().map(|it| (&it.inclusive, frame.inclusive)));
+        let rows = rows.filter(|(function, _)| function.name == name && function.is_named());
+        let changes = Vec::from_iter(rows.map(|(it, [base, arm])| (it.verdict, arm - base)));
+        let (tone, mark, depth) = match shown_change(&changes) {
+            Some(change) => {
+                let depth = 20.0 + 40.0 * (change.abs() / self.greatest).min(1.0);
+                if change > 0.0 { ("bad", "▲ ", depth) } else { ("good", "▼ ", depth) }
+            }
+            None => ("plain", "", 6.0),
         };
         let [before, after] = frame.own.map(|own| self.explanation.amount(own));
         write!(
@@ -131,5 +142,29 @@ impl Graph<'_> {
         )?;
         frame.callees.iter().try_for_each(|(name, it)| self.draw(name, it, frame.width, out))?;
         Ok(writeln!(out, "</div></div>")?)
+    }
+}
+
+/// The change that gives a frame its colour, from each proven verdict on its function and the frame's
+/// change in the same measure. A colour never goes against a verdict, and chance alone gives none.
+fn shown_change(changes: &[(Verdict, f64)]) -> Option<f64> {
+    let (verdict, _) = changes.first()?;
+    let sign = if *verdict == Verdict::Worse { 1.0 } else { -1.0 };
+    let size = changes.iter().map(|(_, change)| sign * change).fold(0.0, f64::max);
+    (size > 0.0 && changes.iter().all(|(other, _)| other == verdict)).then_some(sign * size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_s_colour_never_goes_against_a_verdict() {
+        let (worse, better) = (Verdict::Worse, Verdict::Better);
+        assert_eq!(shown_change(&[(worse, 2.0), (worse, 5.0)]), Some(5.0));
+        assert_eq!(shown_change(&[(better, -2.0)]), Some(-2.0));
+        assert_eq!(shown_change(&[(worse, -2.0)]), None);
+        assert_eq!(shown_change(&[(better, -2.0), (worse, 5.0)]), None);
+        assert_eq!(shown_change(&[]), None);
     }
 }

@@ -181,12 +181,12 @@ fn results(view: &View, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     grave.into_iter().try_for_each(|each| notice(each, out))?;
     let margin = view.sealed.plan.analysis.margin;
     view.replication.iter().try_for_each(|table| tables::whole(table, margin, out))?;
-    flame::write(view.sealed, out)?;
     history::write(view.sealed, out)?;
     tables::filter(view, out)?;
     for table in view.comparisons.iter().chain(&view.extras) {
         tables::figures(table, margin, plots, out)?;
     }
+    flame::write(view.sealed, out)?;
     writeln!(out, "<div id=\"notices\">")?;
     other.into_iter().try_for_each(|each| notice(each, out))?;
     writeln!(out, "</div>")?;

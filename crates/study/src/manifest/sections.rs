@@ -417,6 +417,8 @@ section! {
         cohort: Option<Digest>,
         /// The difference between them that it timed, in nanoseconds.
         difference: Option<f64>,
+        /// The project's functions whose code differs between them.
+        changed: Vec<String>,
     }
 }
 

@@ -65,7 +65,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
             let lacks =
                 || problems.error(Span::Whole, "[explains] names no `cohort`", "give its id");
             let cohort = it.cohort.ok_or_else(lacks).ok()?;
-            Some(Explains { cohort, difference: it.difference })
+            Some(Explains { cohort, difference: it.difference, changed: it.changed.clone() })
         }),
         qualification: manifest.qualification,
         overrides: request.overrides.to_vec(),
