@@ -9,6 +9,8 @@ use std::fs;
 
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
+use super::go_inlining::Inlining;
+
 /// x86-64's direct call, which a distance of four bytes follows.
 const CALL: u8 = 0xe8;
 const CALL_BYTES: usize = 5;
@@ -21,52 +23,76 @@ pub struct Code {
     bytes: Vec<u8>,
     /// By start, each function's symbol and its end.
     functions: BTreeMap<usize, (String, usize)>,
-}
-
-/// What lies between a sampled function and the first caller in its chain.
-#[derive(Debug, PartialEq)]
-pub enum Between<'a> {
-    Nothing,
-    Function(&'a str),
-    Unknown,
+    inlining: Option<Inlining>,
 }
 
 impl Code {
     /// `None` unless the file is a program for x86-64.
-    pub fn read(path: &str) -> Option<Code> {
+    pub fn read(path: &str, names_inlined: bool) -> Option<Code> {
         let bytes = fs::read(path).ok()?;
         let file = object::File::parse(&*bytes).ok();
         let file = file.filter(|file| file.architecture() == Architecture::X86_64)?;
-        let function = |symbol: object::Symbol| {
+        let start = |symbol: &object::Symbol| {
             let section = file.section_by_index(symbol.section_index()?).ok()?;
-            let start = symbol.address().checked_sub(section.address())? + section.file_range()?.0;
-            let end = start.checked_add(symbol.size())?;
-            Some((start as usize, (symbol.name().ok()?.to_owned(), end as usize)))
+            let inside = symbol.address().checked_sub(section.address())?;
+            Some(inside.checked_add(section.file_range()?.0)? as usize)
+        };
+        let function = |symbol: object::Symbol| {
+            let end = start(&symbol)?.checked_add(symbol.size() as usize)?;
+            Some((start(&symbol)?, (symbol.name().ok()?.to_owned(), end)))
         };
         let symbols = file.symbols().filter(|it| it.kind() == SymbolKind::Text && it.size() > 0);
         let functions = symbols.filter_map(function).collect();
-        Some(Code { bytes, functions })
+        let tables = ["runtime.text", "runtime.pclntab", "go:func.*"];
+        let inlining = match tables.map(|name| start(&file.symbol_by_name(name)?)) {
+            [Some(text), Some(header), Some(data)] if names_inlined => {
+                Some(Inlining { text, header, data })
+            }
+            _ => None,
+        };
+        Some(Code { bytes, functions, inlining })
     }
 
-    /// For a sample at `sampled` whose chain goes on at the return address `site`. `called` holds a
-    /// position in each function that any chain has right before that address.
-    pub fn between(&self, sampled: usize, site: usize, called: &BTreeSet<usize>) -> Between<'_> {
-        let Some(leaf) = self.start_of(sampled) else { return Between::Unknown };
-        let skipped = |start: usize| Between::Function(&self.functions[&start].0);
+    /// The functions that are inlined at an instruction, the innermost first.
+    pub fn inlined_at(&self, position: usize) -> Vec<&str> {
+        self.inlining.map(|it| it.at(&self.bytes, position)).unwrap_or_default()
+    }
+
+    /// The callers that lie between a sample at `sampled` and the return address `site` at which its
+    /// chain goes on, or `None` if that cannot be told. `called` holds a position in each function
+    /// that any chain has right before that address.
+    pub fn between(
+        &self,
+        sampled: usize,
+        site: usize,
+        called: &BTreeSet<usize>,
+    ) -> Option<Vec<&str>> {
+        let leaf = self.start_of(sampled)?;
         match self.target_before(site) {
-            Some(target) if target == leaf => return Between::Nothing,
-            Some(target) => return skipped(target),
-            None if self.sets_up_frame(leaf) => return Between::Nothing,
+            Some(target) if target == leaf => return Some(Vec::new()),
+            Some(target) => return Some(self.frames_of(target, leaf)),
+            None if self.sets_up_frame(leaf) => return Some(Vec::new()),
             None => {}
         }
         // The call is through a pointer, so only other samples tell where it leads.
         let callees = BTreeSet::from_iter(called.iter().filter_map(|it| self.start_of(*it)));
-        let callers = callees.into_iter().filter(|callee| self.calls(*callee, leaf));
+        let callers = callees.into_iter().filter(|it| self.calls(*it, leaf).next().is_some());
         match Vec::from_iter(callers)[..] {
-            [] => Between::Nothing,
-            [only] => skipped(only),
-            _ => Between::Unknown,
+            [] => Some(Vec::new()),
+            [only] => Some(self.frames_of(only, leaf)),
+            _ => None,
         }
+    }
+
+    /// `caller`, after the inlined functions in which all its calls of `callee` lie.
+    fn frames_of(&self, caller: usize, callee: usize) -> Vec<&str> {
+        let chains = self.calls(caller, callee).map(|site| self.inlined_at(site - 1));
+        let shared = chains.reduce(|mut shared, other| {
+            let alike =
+                shared.iter().rev().zip(other.iter().rev()).take_while(|(a, b)| a == b).count();
+            shared.split_off(shared.len() - alike)
+        });
+        shared.into_iter().flatten().chain([&*self.functions[&caller].0]).collect()
     }
 
     fn start_of(&self, position: usize) -> Option<usize> {
@@ -89,9 +115,10 @@ impl Code {
         self.body(start).windows(4).take(LONGEST_PROLOGUE).any(|bytes| bytes == SET_UP_FRAME)
     }
 
-    fn calls(&self, caller: usize, callee: usize) -> bool {
-        let mut sites = caller + CALL_BYTES..=caller + self.body(caller).len();
-        sites.any(|site| self.target_before(site) == Some(callee))
+    /// The return address of each direct call of `callee` in `caller`.
+    fn calls(&self, caller: usize, callee: usize) -> impl Iterator<Item = usize> {
+        let sites = caller + CALL_BYTES..=caller + self.body(caller).len();
+        sites.filter(move |site| self.target_before(*site) == Some(callee))
     }
 }
 
@@ -116,15 +143,19 @@ mod tests {
             bytes[start..start + body.len()].copy_from_slice(&body);
         }
         let names = [(COPY, "copy"), (FORMAT, "format"), (PARSE, "parse"), (RUN, "run")];
-        Code { bytes, functions: names.map(|(at, name)| (at, (name.into(), at + 16))).into() }
+        Code {
+            bytes,
+            functions: names.map(|(at, name)| (at, (name.into(), at + 16))).into(),
+            inlining: None,
+        }
     }
 
     #[test]
     fn a_direct_call_names_the_function_that_was_passed_over() {
         let (code, none) = (code(), BTreeSet::new());
-        assert_eq!(code.between(COPY + 1, DIRECT, &none), Between::Function("format"));
-        assert_eq!(code.between(FORMAT + 5, DIRECT, &none), Between::Nothing);
-        assert_eq!(code.between(99, DIRECT, &none), Between::Unknown);
+        assert_eq!(code.between(COPY + 1, DIRECT, &none), Some(vec!["format"]));
+        assert_eq!(code.between(FORMAT + 5, DIRECT, &none), Some(vec![]));
+        assert_eq!(code.between(99, DIRECT, &none), None);
     }
 
     #[test]
@@ -132,9 +163,9 @@ mod tests {
         let code = code();
         let between =
             |at, seen: &[usize]| code.between(at, INDIRECT, &seen.iter().copied().collect());
-        assert_eq!(between(COPY, &[COPY]), Between::Nothing);
-        assert_eq!(between(COPY, &[COPY, PARSE + 2, PARSE + 9]), Between::Function("parse"));
-        assert_eq!(between(COPY, &[COPY, PARSE, FORMAT]), Between::Unknown);
-        assert_eq!(between(FORMAT, &[FORMAT, RUN]), Between::Nothing);
+        assert_eq!(between(COPY, &[COPY]), Some(vec![]));
+        assert_eq!(between(COPY, &[COPY, PARSE + 2, PARSE + 9]), Some(vec!["parse"]));
+        assert_eq!(between(COPY, &[COPY, PARSE, FORMAT]), None);
+        assert_eq!(between(FORMAT, &[FORMAT, RUN]), Some(vec![]));
     }
 }

@@ -6,6 +6,7 @@
 
 mod choice;
 mod go_calls;
+mod go_inlining;
 mod names;
 mod pace;
 mod perf;
@@ -42,6 +43,9 @@ pub struct ProfileSpec {
     /// longer chains.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unwinds: bool,
+    /// Go's inlined functions go by their own names. Studies of earlier releases lack this.
+    #[serde(default)]
+    pub names_inlined: bool,
     /// Where a harness or a worker decides how often the code runs.
     pub iteration: Option<Iteration>,
     /// Added to the command.

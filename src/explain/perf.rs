@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use super::go_calls::{Between, Code};
+use super::go_calls::Code;
 use super::stacks::{Stacks, is_go_runtime, unnamed};
 
 /// The options of `perf script` that give the text which is read here.
 pub const SCRIPT: &str = "script --no-demangle --no-inline --show-lost-events -F period,ip,sym,dso";
 const UNKNOWN: &str = "[unknown]";
 
+#[derive(PartialEq, Eq, Hash)]
 struct Frame<'a> {
     /// An offset in `file`.
     position: usize,
@@ -23,56 +24,70 @@ struct Sample<'a> {
     frames: Vec<Frame<'a>>,
 }
 
-/// Adds the samples that fell in a file that `is_kept`. `is_unwound` says that perf found callers by
-/// the unwinding tables, and not by frame pointers.
-pub fn read(script: &str, is_unwound: bool, is_kept: impl Fn(&Path) -> bool, stacks: &mut Stacks) {
+/// How the samples were taken, and are to be read. The fields are those of [`super::ProfileSpec`].
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub unwinds: bool,
+    pub names_inlined: bool,
+}
+
+/// Adds the samples that fell in a file that `is_kept`.
+pub fn read(script: &str, reading: Reading, is_kept: impl Fn(&Path) -> bool, stacks: &mut Stacks) {
     let (samples, lost) = parse(script);
     // Those that perf had no room for are taken to be like the others.
     let share = 1.0 + lost / samples.len().max(1) as f64;
     let frames = || samples.iter().flat_map(|sample| &sample.frames);
     let go = BTreeSet::from_iter(frames().filter(|it| is_go_runtime(it.symbol)).map(|it| it.file));
-    let go: HashMap<_, _> = go.into_iter().map(|file| (file, Code::read(file))).collect();
+    let go: HashMap<_, _> =
+        go.into_iter().map(|file| (file, Code::read(file, reading.names_inlined))).collect();
     let mut called: HashMap<_, BTreeSet<usize>> = HashMap::new();
     for pair in samples.iter().flat_map(|sample| sample.frames.windows(2)) {
         if pair[0].file == pair[1].file && go.contains_key(pair[0].file) {
             called.entry((pair[1].file, pair[1].position)).or_default().insert(pair[0].position);
         }
     }
-    let mut settled = HashMap::new();
-    for Sample { period, frames } in samples.iter().filter(|it| is_kept(it.frames[0].file.as_ref()))
-    {
+    // Most samples repeat another's frames, and each distinct one is worked out once.
+    let mut periods: HashMap<&[Frame], f64> = HashMap::new();
+    for sample in samples.iter().filter(|it| is_kept(it.frames[0].file.as_ref())) {
+        *periods.entry(&sample.frames).or_default() += sample.period;
+    }
+    let mut inlined = HashMap::new();
+    for (frames, period) in periods {
         let leaf = &frames[0];
         // An address that lies in no file shows that the chain has gone astray.
-        let callers = Vec::from_iter(frames[1..].iter().take_while(|it| it.file != UNKNOWN));
-        let between = match (go.get(leaf.file), callers.first()) {
+        let frames = &frames[..=frames[1..].iter().take_while(|it| it.file != UNKNOWN).count()];
+        let passed_over = match (go.get(leaf.file), frames.get(1)) {
             (Some(Some(code)), Some(site)) if site.file == leaf.file => {
-                let called = &called[&(site.file, site.position)];
-                let between = || code.between(leaf.position, site.position, called);
-                &*settled.entry((leaf.file, leaf.position, site.position)).or_insert_with(between)
+                code.between(leaf.position, site.position, &called[&(site.file, site.position)])
             }
-            (Some(_), _) => &Between::Unknown,
-            (None, _) => &Between::Nothing,
+            (Some(_), _) => None,
+            (None, _) => Some(Vec::new()),
         };
-        let is_whole = match callers.last() {
+        let outermost = frames.last().filter(|_| frames.len() > 1);
+        let is_whole = match outermost {
             Some(last) if go.contains_key(last.file) => is_go_runtime(last.symbol),
-            Some(last) if is_unwound => starts_thread(last),
-            _ => callers
-                .iter()
-                .chain([&leaf])
-                .any(|it| ["main", "start_thread"].contains(&it.symbol)),
+            Some(last) if reading.unwinds && starts_thread(last) => true,
+            _ => frames.iter().any(|it| ["main", "start_thread"].contains(&it.symbol)),
         };
-        let mut chain =
-            Vec::from_iter([leaf].into_iter().chain(callers).map(|it| (it.symbol, it.file)));
-        if let Between::Function(symbol) = between {
-            chain.insert(1, (symbol, leaf.file));
+        let mut chain = Vec::new();
+        for (depth, Frame { position, symbol, file }) in frames.iter().enumerate() {
+            if let Some(Some(code)) = go.get(file) {
+                // A return address lies just after the call.
+                let at = position.saturating_sub(depth.min(1));
+                let names = inlined.entry((file, at)).or_insert_with(|| code.inlined_at(at));
+                chain.extend(names.iter().map(|name| (*name, *file)));
+            }
+            chain.push((symbol, file));
+            if depth == 0 {
+                chain.extend(passed_over.iter().flatten().map(|name| (*name, *file)));
+            }
         }
         chain.iter().filter(|it| it.0 != UNKNOWN).for_each(|it| stacks.locate(it.0, it.1));
         let name = |(symbol, file): (&str, &str)| match symbol {
             UNKNOWN => unnamed(file),
             _ => symbol.to_owned(),
         };
-        let is_whole = is_whole && *between != Between::Unknown;
-        stacks.add(chain.into_iter().map(name), is_whole, period * share);
+        stacks.add(chain.into_iter().map(name), is_whole && passed_over.is_some(), period * share);
     }
 }
 
@@ -112,12 +127,17 @@ mod tests {
     use super::*;
 
     /// Each sample is its frames, between commas.
-    fn folded(is_unwound: bool, start: &str, samples: &[&str]) -> String {
+    fn folded(unwinds: bool, start: &str, samples: &[&str]) -> String {
         let sample =
             |frames: &&str| format!("  250 \n\t 1a {}\n\n", frames.replace(", ", "\n\t 2b "));
         let script = start.to_owned() + &String::from_iter(samples.iter().map(sample));
         let mut stacks = Stacks::default();
-        read(&script, is_unwound, |file| !file.ends_with("runner"), &mut stacks);
+        read(
+            &script,
+            Reading { unwinds, names_inlined: true },
+            |file| !file.ends_with("runner"),
+            &mut stacks,
+        );
         stacks.folded().replace('\t', " ")
     }
 
@@ -140,9 +160,10 @@ mod tests {
             "b (/app), [unknown] (/libc.so.6)",
             "c (/app), big (/app), [unknown] ([unknown])",
             "d (/app), qsort (/libc.so.6)",
+            "e (/app), main (/app), [unknown] ([unknown])",
         ];
         let expected = "250 a [no symbol in libc.so.6] _start\n250 b [no symbol in libc.so.6]\n\
-                        250 c big [callers missing]\n250 d qsort [callers missing]\n";
+                        250 c big [callers missing]\n250 d qsort [callers missing]\n250 e main\n";
         assert_eq!(folded(true, "", &samples), expected);
     }
 

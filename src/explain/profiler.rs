@@ -130,12 +130,13 @@ pub fn gather(spec: &ProfileSpec, dir: &Path, entry: Option<&str>) -> Result<Sta
         spec.iteration.is_none() || object != own && !is_loader
     };
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    let reading = perf::Reading { unwinds: spec.unwinds, names_inlined: spec.names_inlined };
     for file in fs::read_dir(dir)? {
         let file = file?.path();
         let Some(suffix) = suffix_of(&file, "out.") else { continue };
         files += 1;
         match spec.profiler {
-            Profiler::Perf => perf::read(&text(script(&file)?), spec.unwinds, is_kept, &mut stacks),
+            Profiler::Perf => perf::read(&text(script(&file)?), reading, is_kept, &mut stacks),
             Profiler::Callgrind => {
                 // The suffix is the process's id, and then the part if it is not the last.
                 let process = suffix.split('.').next().unwrap_or_default();

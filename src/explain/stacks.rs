@@ -51,8 +51,12 @@ impl Stacks {
     }
 
     pub fn locate(&mut self, symbol: &str, file: &str) {
-        let origin = Origin { symbol: symbol.to_owned(), file: file.to_owned() };
-        self.origins.entry(symbol.to_owned()).or_default().insert(origin);
+        let known =
+            self.origins.get(symbol).is_some_and(|all| all.iter().any(|it| it.file == file));
+        if !known {
+            let origin = Origin { symbol: symbol.to_owned(), file: file.to_owned() };
+            self.origins.entry(symbol.to_owned()).or_default().insert(origin);
+        }
     }
 
     /// From Callgrind, with no compression and with up to `most_callers` in the names. Returns how

@@ -14,9 +14,9 @@ shift 3
 exec "$@"
 "#;
 
-/// `sample NS SYMBOL...` adds one sample, whose later symbols are its callers.
+/// `sample NS SYMBOL...` adds one sample, whose later symbols are its callers. They lie in the file `$IN`.
 const SAMPLE: &str = r#"sample() {
-  { echo "  $1"; shift; printf '\t 10 %s (/app)\n' "$@"; echo; } >> "${PROFILE:-/dev/null}"
+  { echo "  $1"; shift; printf "\t 10 %s (${IN:-/app})\n" "$@"; echo; } >> "${PROFILE:-/dev/null}"
 }"#;
 
 /// A cohort `out` whose arms run this script, from a step, with `a` or `b` as `$1`.
@@ -38,10 +38,11 @@ fn explain(space: &Space, args: &[&str]) -> Ran {
     Ran::of(space.command(&[&["explain"], args].concat()).env("PATH", path))
 }
 
-/// Explains `out` into `why`. Ten blocks give a few functions their intervals.
+/// Explains `out` into `why`. At this confidence, six blocks give a dozen series their intervals.
 fn found(space: &Space, args: &[&str]) -> Value {
-    let own = ["out", "--out", "why", "--format", "json", "--set", "replay.rounds=20"];
-    serde_json::from_str(&explain(space, &[&own, args].concat()).exits(0).stdout).unwrap()
+    let own = "out --out why --format json --set replay.rounds=12 --set analysis.confidence=0.6";
+    let own = Vec::from_iter(own.split(' '));
+    serde_json::from_str(&explain(space, &[&own[..], args].concat()).exits(0).stdout).unwrap()
 }
 
 fn named(found: &Value) -> Vec<&str> {
@@ -58,15 +59,19 @@ fn layouts_that_were_dropped_are_profiled_as_the_bytes_that_were_timed() {
         "int one() { return 1; } int two() { return 2; } int main() { return K; }",
     );
     let study = "keep = 'steps'\n[knobs]\nk = '0*1'\n[arms]\na = {}\nb.set.k = '0*one()'\n\
-                 [sources.app]\npath = 'app'\n[replay]\nreplicas = 3\nrounds = 6\n\
+                 [sources.app]\npath = 'app'\n[replay]\nskip = 'untouched'\nreplicas = 3\nrounds = 6\n\
                  [steps.build]\nsource = 'app'\nrelink = true\ncommand = 'cc -DK={{knob.k}} main.c -o app'\n\
-                 [measure]\nshell = '. {{step.build}}/run; sample 9 main; cksum < {{step.build}}/app >> @ROOT@/ran'\n";
+                 [measure]\nshell = 'cat ${ONEKNOB_SKIPPED:-/dev/null}; . {{step.build}}/run; \
+                 IN={{step.build}}/app; sample 9 two main; cksum < {{step.build}}/app >> @ROOT@/ran'\n";
     space.sh("chmod -R u+w out && rm -r out");
     space.run(study).exits(0);
     let programs = || space.sh("sort -u ran && rm ran");
     let timed = programs();
     assert_eq!(space.sh("find out -name app -type f | wc -l").trim(), "2");
-    explain(&space, &["out", "--out", "why"]).exits(0);
+    explain(&space, &["out", "--out", "why", "--set", "replay.rounds=6"]).exits(0);
+    if cfg!(target_arch = "x86_64") {
+        assert_eq!(space.json("why/plan.json")["explains"]["changed"], json!(["main"]));
+    }
     let profiled = programs();
     assert!(profiled.lines().count() >= 6, "{profiled}");
     assert!(profiled.lines().all(|it| timed.contains(it)), "{profiled} against {timed}");
@@ -75,10 +80,12 @@ fn layouts_that_were_dropped_are_profiled_as_the_bytes_that_were_timed() {
 #[test]
 fn the_function_that_changed_is_named_and_its_renamed_neighbour_is_not() {
     let space = scripted(
-        r#"if [ "$1" = a ]; then
+        r#"IN=$0
+if [ "$1" = a ]; then
   sample 9000 _ZN3app3hot17h0123456789abcdefE main; sample 1000 parse.isra.0 main
 else
-  sample 9000 _ZN3app3hot17hfedcba9876543210E.llvm.7 main; sample 1500 parse main; sample 200 '<b>' main
+  sample 9000 _ZN3app3hot17hfedcba9876543210E.llvm.7 main; sample 1500 parse main
+  sample 200 '<b>' parse parse main
 fi"#,
         "",
     );
@@ -90,6 +97,12 @@ fi"#,
     });
     assert_eq!(found["functions"][0], parse);
     assert_eq!(found["functions"][2]["name"], "app::hot");
+    // No hashes say which function changed. The recursive call counts once.
+    let with_calls = json!({
+        "name": "parse", "against": 1000.0, "arm": 1700.0, "changed": false,
+        "difference": 700.0, "interval": [700.0, 700.0], "verdict": "worse",
+    });
+    assert_eq!((&found["lead"], &found["project_functions"][0]), (&json!("parse"), &with_calls));
     let timed = space.json("out/results.json")["comparisons"][0]["difference"].as_f64().unwrap();
     assert_eq!((&found["change"], &found["unexplained"]), (&json!(timed), &json!(timed - 700.0)));
 
@@ -98,9 +111,12 @@ fi"#,
     space.oneknob(&["audit", "out", "--expect", &parent]).exits(0);
     space.oneknob(&["audit", "why"]).exits(0);
     let values = space.json("why/results.json")["arms"].as_array().unwrap().clone();
-    assert!(values.iter().all(|it| it["metric"] == "own_time" && it["unit"] == "sampled ns"));
-    explain(&space, &["why"]).exits(0).says("2 functions account for +700 ns");
+    assert!(values.iter().all(|it| it["unit"] == "sampled ns"));
+    let lead = "parse takes 700 ns more";
+    explain(&space, &["why"]).exits(0).says(lead).says("2 functions account for +700 ns");
     let page = space.oneknob(&["report", "why", "--format", "html"]).exits(0);
+    assert_eq!(page.stdout.matches("<table class=\"figures\"").count(), 2);
+    let page = page.says(lead).never_says("largest loss").never_says("Callers are missing");
     page.says("parse: itself 1.000 µs in off, 1.500 µs in on\">▲ parse<").says("▲ &lt;b&gt;<");
 }
 
@@ -108,7 +124,8 @@ fi"#,
 fn a_harness_is_compared_by_iteration_and_on_one_benchmark() {
     // Both arms run for the same time, so in total `same` would seem to gain what `slow` loses.
     let space = scripted(
-        r#"if [ "$1" = a ]; then sample 750 same; sample 250 slow; each=400
+        r#"IN=$0
+if [ "$1" = a ]; then sample 750 same; sample 250 slow; each=400
 else sample 500 same; sample 500 slow; each=600; fi
 echo "BenchmarkWork-2 1000 $each ns/op"
 [ "${2:-}" = '-test.bench=^BenchmarkWork$' ] || echo 'BenchmarkOther-2 1000 5 ns/op'"#,
@@ -120,6 +137,10 @@ echo "BenchmarkWork-2 1000 $each ns/op"
         (&found["functions"][0]["difference"], &found["unexplained"]),
         (&json!(200.0), &json!(0.0))
     );
+    // The project's functions have no callers here.
+    assert_eq!((&found["project_functions"], &found["callers_missing"]), (&json!([]), &json!(1.0)));
+    let page = space.oneknob(&["report", "why", "--format", "html"]).exits(0);
+    page.says("callers are missing for 100% of the profile").says("for 100% of this graph");
     explain(&space, &["out", "--", "-v"])
         .exits(3)
         .says("also ran BenchmarkOther")
@@ -205,6 +226,8 @@ fn perf_finds_a_planted_loss() {
     let functions = found["functions"].as_array().unwrap();
     let planted = functions.iter().find(|function| function["name"] == "app::planted").unwrap();
     assert!(planted["arm"].as_f64() > planted["against"].as_f64(), "{found}");
+    // It was built without frame pointers.
+    assert!(found["callers_missing"].as_f64().unwrap() < 0.05, "{found}");
 }
 
 #[test]
@@ -214,6 +237,7 @@ fn callgrind_counts_a_planted_loss_in_a_command_and_in_one_call() {
         let ran = compiled(measure).oneknob(&["explain", "out", "--count", "--format", "json"]);
         let found: Value = serde_json::from_str(&ran.exits(0).stdout).unwrap();
         assert_eq!(named(&found)[0], "app::planted");
+        assert_eq!(found["lead"], "app::planted", "{found}");
         found["functions"][0]["difference"].as_f64().unwrap()
     };
     let (whole, one_call) = (count(COMMAND), count(ENTRY));
@@ -264,4 +288,6 @@ fn python_s_functions_go_by_their_own_names() {
     let ran = space.oneknob(&["explain", "out", "--format", "json", "--set", "replay.rounds=8"]);
     let found: Value = serde_json::from_str(&ran.exits(0).stdout).unwrap();
     assert_eq!(found["functions"][0]["name"], "__main__:planted", "{found}");
+    let mut ours = found["project_functions"].as_array().unwrap().iter();
+    assert!(ours.any(|function| function["name"] == "__main__:planted"), "{found}");
 }

@@ -6,7 +6,7 @@ use oneknob_format::text::{count, nanoseconds_in, quantity, shell_word};
 use serde::Serialize;
 
 use super::answer::Answer;
-use super::screen::{BOLD, Screen};
+use super::screen::{BOLD, DIM, Screen};
 use super::table::{Row, Table, Tone};
 
 /// The units of a profile. Neither is taken for a time anywhere else.
@@ -86,6 +86,16 @@ pub struct ProjectFunction<'a> {
 impl Function<'_> {
     pub fn is_named(&self) -> bool {
         matches!(self.verdict, Verdict::Worse | Verdict::Better)
+    }
+
+    /// Then it is new or gone, or the other arm has it inlined, and so its difference may be no cost at all.
+    fn is_in_one_arm(&self) -> bool {
+        (self.against == 0.0) != (self.arm == 0.0)
+    }
+
+    /// Its difference if that is proven, counted positive where it goes the way of the total's.
+    fn part_of(&self, total: &Function) -> Option<f64> {
+        self.is_named().then(|| self.difference * total.difference.signum())
     }
 }
 
@@ -186,7 +196,9 @@ impl<'a> Explanation<'a> {
         let first = match ours {
             Some(it) => Some((&it.inclusive, ", with all that it calls", it.changed)),
             None => {
-                self.functions.iter().find(|it| it.is_named()).map(|it| (it, " by itself", false))
+                let mut all = self.functions.iter();
+                let largest = all.find(|it| it.part_of(&self.total) > Some(0.0));
+                largest.map(|it| (it, " by itself", false))
             }
         };
         let first = first.map(|(function, scope, is_changed)| {
@@ -194,7 +206,11 @@ impl<'a> Explanation<'a> {
                 size if size < 0.0 => (-size, "less"),
                 size => (size, "more"),
             };
-            let edited = if is_changed { ". Its code differs between the arms" } else { "" };
+            let edited = match is_changed {
+                true => ". Its code differs between the arms",
+                false if function.is_in_one_arm() => ". One arm does not run it, or has it inlined",
+                false => "",
+            };
             Answer {
                 lead: format!(
                     "{} takes {}{} {more}",
@@ -251,7 +267,12 @@ impl<'a> Explanation<'a> {
         };
         let ours = self.project_functions.iter().map(|it| self.row(&it.inclusive, it.changed));
         let about = "each with all that it calls, so the rows overlap";
-        let ours = table("The project's functions", about, ours.collect(), Vec::new());
+        let mut ours = table("The project's functions", about, ours.collect(), Vec::new());
+        if self.project_functions.iter().any(|it| it.inclusive.is_in_one_arm()) {
+            let note =
+                "Where a function takes nothing, that arm does not run it or has it inlined.";
+            ours.notes.push(note.to_owned());
+        }
         let (named, others): (Vec<_>, Vec<_>) = self.functions.iter().partition(|it| it.is_named());
         let all = named.into_iter().chain(others.into_iter().take(MOST_UNCHANGED));
         let (all, total) = (all.map(|it| self.row(it, false)), self.row(&self.total, false));
@@ -282,7 +303,10 @@ impl<'a> Explanation<'a> {
         for Answer { lead, rest, .. } in self.answers() {
             screen.line(0, &format!("{lead}{rest}."), BOLD);
         }
-        self.tables().iter().for_each(|table| screen.table(table));
+        for table in self.tables() {
+            screen.table(&table);
+            table.notes.iter().for_each(|note| screen.line(2, note, DIM));
+        }
         screen.gap();
     }
 
@@ -304,9 +328,10 @@ impl<'a> Explanation<'a> {
 /// A function's callers differ by about as much as it does. So of those that hold most of the greatest
 /// proven difference, this is a changed one if there is any, and then the innermost. A difference must
 /// go the way of the total's, and exceed the `slack` that missing callers leave.
+/// A function that only one arm shows is passed over for its caller.
 fn lead<'a>(functions: &[ProjectFunction<'a>], total: &Function, slack: f64) -> Option<&'a str> {
-    let size = |it: &ProjectFunction| it.inclusive.difference * total.difference.signum();
-    let proven = functions.iter().filter(|it| it.inclusive.is_named() && size(it) > slack);
+    let size = |it: &ProjectFunction| it.inclusive.part_of(total).unwrap_or(0.0);
+    let proven = functions.iter().filter(|it| !it.inclusive.is_in_one_arm() && size(it) > slack);
     let greatest = proven.clone().map(size).fold(0.0, f64::max);
     let width = |it: &ProjectFunction| it.inclusive.against + it.inclusive.arm;
     let large = proven.filter(|it| size(it) > greatest / 2.0);
@@ -387,6 +412,7 @@ mod tests {
                 ("parse", 20.0, 58.0),
                 ("skip", 1.0, 4.0),
                 ("put", 60.0, 1.0),
+                ("new", 0.0, 38.0),
             ];
             let rows = rows.map(|(name, against, arm)| ProjectFunction {
                 inclusive: function(name, against, arm),
@@ -397,6 +423,7 @@ mod tests {
         assert_eq!(lead_with("", 0.0), Some("parse"));
         assert_eq!(lead_with("main", 0.0), Some("main"));
         assert_eq!(lead_with("skip", 0.0), Some("parse"));
+        assert_eq!(lead_with("new", 0.0), Some("parse"));
         assert_eq!(lead_with("put", 0.0), Some("parse"));
         assert_eq!(lead_with("main", 40.0), None);
     }
