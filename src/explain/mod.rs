@@ -10,6 +10,7 @@ mod go_inlining;
 mod names;
 mod pace;
 mod perf;
+mod perf_data;
 mod pilot;
 pub mod probe;
 mod profiler;

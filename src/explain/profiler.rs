@@ -11,7 +11,7 @@ use oneknob_harness::programs::{find_program, own_executable};
 use serde::{Deserialize, Serialize};
 
 use super::stacks::Stacks;
-use super::{ProfileSpec, perf};
+use super::{ProfileSpec, perf, perf_data};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -136,7 +136,12 @@ pub fn gather(spec: &ProfileSpec, dir: &Path, entry: Option<&str>) -> Result<Sta
         let Some(suffix) = suffix_of(&file, "out.") else { continue };
         files += 1;
         match spec.profiler {
-            Profiler::Perf => perf::read(&text(script(&file)?), reading, is_kept, &mut stacks),
+            Profiler::Perf => {
+                if spec.unwinds {
+                    perf_data::tell_programs_apart(&file).context("cannot amend perf's profile")?;
+                }
+                perf::read(&text(script(&file)?), reading, is_kept, &mut stacks);
+            }
             Profiler::Callgrind => {
                 // The suffix is the process's id, and then the part if it is not the last.
                 let process = suffix.split('.').next().unwrap_or_default();

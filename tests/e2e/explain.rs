@@ -183,7 +183,9 @@ fn a_loss_comes_with_the_line_that_explains_it() {
 }
 
 /// `hot` takes most of the time, and `planted` takes three times as long in the arm `on`.
-const PROGRAM: &str = r#"namespace app {
+/// With an argument, some time goes to the C library too.
+const PROGRAM: &str = r#"#include <string.h>
+namespace app {
 static unsigned long spin(unsigned long n) __attribute__((always_inline));
 static inline unsigned long spin(unsigned long n) {
     volatile unsigned long x = 1;
@@ -194,7 +196,12 @@ __attribute__((noipa)) unsigned long hot(unsigned long n) { return spin(8 * n); 
 __attribute__((noipa)) unsigned long planted(unsigned long n) { return spin(FACTOR * n); }
 }
 extern "C" void work(unsigned long n) { app::hot(n); app::planted(n); }
-int main() { work(1000000); }
+int main(int count, char **) {
+    static char bytes[1 << 16];
+    void *(*volatile fill)(void *, int, __SIZE_TYPE__) = memset;
+    for (int i = 0; count > 1 && i < 4000; i++) fill(bytes, i, sizeof bytes);
+    work(1000000);
+}
 "#;
 
 const COMMAND: &str = "command = ['{{step.build}}/app']";
@@ -217,7 +224,8 @@ fn compiled(measure: &str) -> Space {
 #[test]
 #[ignore = "needs perf and a C++ compiler"]
 fn perf_finds_a_planted_loss() {
-    let space = compiled(COMMAND);
+    // perf's unwinder needs help to get out of the C library in a program that another has started.
+    let space = compiled("shell = '{{step.build}}/app fill; true'");
     let ran = space.oneknob(&["explain", "out", "--format", "json", "--set", "replay.rounds=8"]);
     if ran.stderr.contains("perf cannot sample here") {
         return eprintln!("skipped, since perf events are not allowed");
