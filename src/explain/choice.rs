@@ -7,12 +7,12 @@ use anyhow::Result;
 use oneknob_format::error::refuse;
 use oneknob_format::privacy;
 use oneknob_format::records::{
-    ArmRole, Comparison, Invocation, Kind, Setup, Subject, Text, Verdict,
+    ArmRole, Comparison, Format, Invocation, Kind, Setup, Subject, Text, Verdict,
 };
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::nanoseconds_in;
-use oneknob_harness::Toolchain;
-use oneknob_harness::harnesses::{of_format, parser};
+use oneknob_harness::harnesses::{ALL, of_format, parser};
+use oneknob_harness::{Harness, Toolchain};
 use oneknob_report::functions::is_work;
 
 use super::{Iteration, ProfileSpec, Profiler};
@@ -185,6 +185,11 @@ fn is_python(parent: &Sealed, setup: &Setup) -> bool {
     let (Invocation::Argv(programs) | Invocation::Shell { programs, .. }) = &program.command.run;
     let first = programs.first().map(|word| word.fill(|late| parent.resolve(late)));
     let name = first.as_deref().and_then(|path| Path::new(path).file_name()?.to_str());
-    of_format(parent.plan.measure.format).is_some_and(|it| it.toolchain() == Toolchain::Python)
+    let is_run = |harness: &&&dyn Harness| {
+        harness.parser().format() == parent.plan.measure.format
+            && (parent.plan.measure.format != Format::Harness
+                || programs.contains(&Text::literal(harness.name())))
+    };
+    ALL.iter().find(is_run).is_some_and(|it| it.toolchain() == Toolchain::Python)
         || name.is_some_and(|name| name.starts_with("python") || name.ends_with(".py"))
 }

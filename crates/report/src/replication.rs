@@ -26,9 +26,9 @@ pub struct Findings<'a> {
     pub tone: Tone,
 }
 
-/// By whether they agree, if that is decided.
+/// By whether they agree, if that is decided. Agreement gets no colour, since it may be on a loss.
 pub fn tone(agree: Option<bool>) -> Tone {
-    agree.map_or(Tone::Unsure, |agree| if agree { Tone::Good } else { Tone::Bad })
+    agree.map_or(Tone::Unsure, |agree| if agree { Tone::Plain } else { Tone::Bad })
 }
 
 /// A row for each cohort's finding, with those that disagree first. `heads` are the headings of the

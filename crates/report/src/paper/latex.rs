@@ -34,20 +34,21 @@ pub fn write(cautions: &[&str], tables: &[&Table], out: &mut dyn Write) -> Resul
             if !rows.is_empty() {
                 writeln!(out, "\\hline")?;
             }
-            rows.iter().try_for_each(|row| writeln!(out, "{} \\\\", cells(row)))?;
+            rows.iter().try_for_each(|row| writeln!(out, "{} \\\\", cells(row, table)))?;
         }
         writeln!(out, "\\hline\n\\end{{tabular}}}}%\n{FITTED}")?;
     }
     Ok(())
 }
 
-fn cells(row: &Row) -> String {
+fn cells(row: &Row, table: &Table) -> String {
     let figures = row.figures.iter().map(|figure| escape(&figure.replace(" -", " −")));
     let figures =
         figures.map(|it| it.strip_prefix("-{}").map_or(it.clone(), |rest| format!("$-${rest}")));
     // How many more rounds it would take is advice for the author, and not for the reader.
     let remark = row.remark.split(": needs ~").next().unwrap_or_default();
-    let cells = [escape(&row.label)].into_iter().chain(figures).chain([escape(remark)]);
+    let cells =
+        [escape(&super::label(row, table))].into_iter().chain(figures).chain([escape(remark)]);
     Vec::from_iter(cells).join(" & ")
 }
 

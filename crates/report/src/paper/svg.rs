@@ -93,7 +93,7 @@ impl Drawing {
         let widest =
             |cell: &dyn Fn(&Row) -> f64| rows.iter().map(|row| cell(row)).fold(0.0, f64::max);
         let axis = Axis::around(table, margin, std::iter::empty());
-        let left = 2.0 * GAP + widest(&|row| width(&row.label));
+        let left = 2.0 * GAP + widest(&|row| width(&super::label(row, table)));
         let mut right = left + axis.as_ref().map_or(0.0, |_| PLOT);
         let ends = Vec::from_iter((0..table.head.figures.len()).map(|column| {
             right += GAP + widest(&|row| width(&row.figures[column]));
@@ -109,7 +109,7 @@ impl Drawing {
         for (index, row) in rows.iter().enumerate() {
             let [ink, tone] =
                 if index == 0 { [SOFT; 2] } else { [Tone::Plain, row.tone].map(colour) };
-            self.text(GAP, &row.label, ink, "");
+            self.text(GAP, &super::label(row, table), ink, "");
             for (figure, end) in row.figures.iter().zip(&ends) {
                 self.text(*end, figure, ink, " text-anchor=\"end\"");
             }
