@@ -14,7 +14,7 @@ use oneknob_format::text::{count, plain};
 use oneknob_runner::run::holders_of_secrets;
 use serde::Deserialize;
 
-use super::uncommitted::{self, is_of_package};
+use super::uncommitted::{self, is_of_package, lists_functions};
 
 const MOST_NAMED: usize = 10;
 
@@ -111,6 +111,7 @@ fn credentials<'a>(
     let brought = under("steps/").filter(|(path, it)| {
         !of_sources.contains(&it.sha256)
             && !is_of_package(path)
+            && !lists_functions(path)
             && looks_like_credential(cohort.root(), path)
     });
     let found = taken.filter_map(|path| seal.artifacts.get(&path)).chain(brought.map(|it| it.1));

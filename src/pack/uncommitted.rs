@@ -11,7 +11,10 @@ use oneknob_format::cohort::{Cohort, RUN};
 use oneknob_format::parallel;
 use oneknob_format::privacy::scan::{Scanner, values_in_file};
 use oneknob_format::privacy::{locate, unmask};
-use oneknob_format::records::{Artifact, ArtifactRole, Digest, Origin, Provenance, RunInfo};
+use oneknob_format::records::{
+    Artifact, ArtifactRole, Digest, Origin, Provenance, REACH_FILE, RunInfo,
+};
+use oneknob_harness::drive::MODULES;
 use oneknob_runner::run::holders_of;
 use oneknob_runner::source::{WORKTREE, committed_version};
 use oneknob_runner::sys::stoppable::Stoppable;
@@ -29,10 +32,18 @@ pub fn is_of_package(path: &str) -> bool {
     ["/site-packages/", "/node_modules/"].iter().any(|it| path.contains(it))
 }
 
+/// Whether oneknob has written this file, with a hash for each function. Some have names like `next_token`.
+pub fn lists_functions(path: &str) -> bool {
+    path.starts_with("steps/") && [REACH_FILE, MODULES].iter().any(|name| path.ends_with(name))
+}
+
 /// The files of a cohort that hold such a secret, each with the words for it.
 pub fn holders(cohort: &Cohort, seal: &Provenance) -> Result<BTreeMap<String, String>> {
     let files = seal.artifacts.iter().filter(|(path, it)| {
-        it.role != ArtifactRole::Record && it.link.is_none() && cohort.path(path).exists()
+        it.role != ArtifactRole::Record
+            && !lists_functions(path)
+            && it.link.is_none()
+            && cohort.path(path).exists()
     });
     let (published, mut others): (Vec<_>, Vec<_>) =
         files.partition(|(path, _)| is_of_package(path) || is_pinned(seal, path));

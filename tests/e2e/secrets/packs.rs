@@ -203,13 +203,13 @@ fn a_secret_that_no_commit_has_is_known_by_its_form_in_any_file_of_text() {
     run(work_tree, "");
     pack(&space, &[]).exits(0);
 
-    space.write("remote", &format!("origin https://me:{TOKEN}@example.invalid/r"));
+    space.write("remote", format!("origin https://me:{TOKEN}@example.invalid/r"));
     run(work_tree, &format!("cat {}", space.path("remote").display()));
     pack(&space, &[]).exits(2).says(".stdout holds").says("--omit-logs");
     pack(&space, &["--omit-logs"]).exits(0);
 
-    space.write("app/credentials.py", &format!("API_TOKEN = '{TOKEN}'"));
-    space.write("app/long.json", &format!("[{}{{\"api_key\": \"{TOKEN}\"}}]", "0,".repeat(40_000)));
+    space.write("app/credentials.py", format!("API_TOKEN = '{TOKEN}'"));
+    space.write("app/long.json", format!("[{}{{\"api_key\": \"{TOKEN}\"}}]", "0,".repeat(40_000)));
     space.sh(&format!("echo \"PASSWORD = '{TOKEN}'\" >> app/token.rs"));
     for keys in [work_tree, "path = 'app'"] {
         run(keys, "cat /bin/true credentials.py > program");
@@ -228,4 +228,29 @@ fn the_address_of_a_webhook_is_a_secret() {
     let url = format!("https://example.invalid/T01/{START}/m4d3Up0aNd1w0rthLe55x9Qz");
     vs(&space, &[("NOTIFY", &url)], &["--pass-env=NOTIFY", "--build=env", "--", "cat", "reading"]);
     pack(&space, &[]).exits(2).says(".stdout holds the secret in NOTIFY");
+}
+
+#[test]
+fn the_hash_of_a_function_is_no_secret_whatever_its_name() {
+    let space = with_credentials();
+    space.write(
+        "app/main.c",
+        "int next_token(void) { return 0; }\nint main(void) { return next_token(); }",
+    );
+    space.sh("cd app; git add main.c; git -c user.name=t -c user.email=t@t commit -qm more; echo >> main.c");
+    vs(
+        &space,
+        &[],
+        &[
+            "--set=replay.replicas=2",
+            "--set=steps.build.relink=true",
+            "--build=cc main.c -o app",
+            "--",
+            "sh",
+            "-c",
+            "./app; cat reading",
+        ],
+    );
+    space.sh("grep -q next_token out/steps/*/*/reach.json");
+    pack(&space, &[]).exits(0);
 }

@@ -77,7 +77,8 @@ fn judge(path: &str, text: impl FnOnce() -> Option<String>) -> bool {
     let is_settings = stem.is_empty() || extension.is_empty() || is_among(extension, SETTINGS);
     if !is_settings || text.starts_with("#!") {
         let is_shell = is_among(extension, SHELLS);
-        return has_key(text.lines().next().unwrap_or_default()) || is_shell && has_secret(&text);
+        let first = text.lines().next().unwrap_or_default();
+        return first.starts_with(['-', 'A']) && has_key(first) || is_shell && has_secret(&text);
     }
     let is_named = name.split(|c: char| !c.is_ascii_alphabetic()).any(|word| is_among(word, WORDS));
     // `key.txt` may be a benchmark's data, but not if it holds a single word.

@@ -8,8 +8,7 @@ use regex::Regex;
 const SECRET_WORDS: &str = "auth authorization cookie credential credentials creds jwt key licence \
                             license pass pat pwd secrets sig signature";
 /// These do so also at the end of a longer word, as in `PGPASSWORD` or `accessToken`.
-const SECRET_ENDINGS: &str =
-    "accesskey apikey passphrase passwd password privatekey secret secretkey token webhook";
+const SECRET_ENDINGS: &str = "accesskey accountkey apikey passphrase passwd password privatekey secret secretkey token webhook";
 /// Last words that make it the name of a fact about a secret, as in `KEY_SIZE`.
 const FACTS: &str = "algorithm bits count dir distribution enabled endpoint file format hasher host len \
                      length method mode name path port provider providers scheme size sock timeout \
@@ -25,7 +24,8 @@ const COMMON_SETTINGS: &str = "always auto basic bearer default disabled enabled
                                none off on optional required true yes";
 
 /// How the tokens of well-known services start.
-const TOKEN_PREFIXES: &str = "AKIA eyJ gho_ ghp_ ghs_ ghu_ github_pat_ glpat- hf_ npm_ sk- xox";
+const TOKEN_PREFIXES: &str =
+    "AIza AKIA eyJ gho_ ghp_ ghs_ ghu_ github_pat_ glpat- hf_ npm_ sk- xox";
 /// A shorter word that looks random is as likely a setting, such as `ChaCha20Poly1305`.
 const SHORTEST_UNNAMED: usize = 24;
 
@@ -109,7 +109,13 @@ pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
         let ends = |c: char| !c.is_ascii_alphanumeric() && !"_+/=.~!@#%^&*-".contains(c);
         let rest = &text[found.get_match().end()..];
         let value = rest.split(ends).next()?;
-        let is_code = rest[value.len()..].starts_with(['(', '[']);
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        // A call, or a name such as `request.password`, or a hint such as `your-token-here`.
+        let is_code = rest[value.len()..].starts_with(['(', '['])
+            || value.chars().all(is_name)
+                && value.contains(['.', '_', '-'])
+                && names_secret(value)
+                && !is_token(value);
         let is_secret = value.len() >= 8
             && !is_code
             && value.contains(char::is_alphabetic)
@@ -119,10 +125,47 @@ pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// The random words that closely follow a name like `api_token`, whatever the syntax between them.
+pub(super) fn tokens_after_names(text: &str) -> impl Iterator<Item = &str> {
+    /// In bytes. It spans a type, or the next line of a list of names and values.
+    const REACH: usize = 32;
+    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        [r#"(?-u)[A-Za-z0-9+/_!@#$%^&*()=-]{24,}"#, r"(?-u)[A-Za-z][\w-]*"]
+            .map(|it| Regex::new(it).expect("a fixed pattern"))
+    });
+    let [long_word, name] = &*PATTERNS;
+    long_word.find_iter(text).filter_map(|found| {
+        // The word may start with its own name, as in `AccountKey=...`.
+        let word = found.as_str().trim_end_matches(['=', ')']);
+        let own = word
+            .split_once(['=', '('])
+            .filter(|(name, _)| name.len() < REACH && names_secret(name));
+        let value = own.map_or(word, |(_, value)| value);
+        let start = found.start() + word.len() - value.len();
+        let before = text.get(start.saturating_sub(REACH)..start).unwrap_or_default();
+        // A `key` alone is a field of all sorts of data, unless it is an argument.
+        let tells = |it: regex::Match| {
+            names_secret(it.as_str())
+                && (!is_among(&it.as_str().to_ascii_lowercase(), "key license sig signature")
+                    || before[..it.start()].ends_with('('))
+        };
+        let is_of_hash =
+            words(before).iter().any(|it| is_among(it, IDENTIFIERS) || it.starts_with("sha"));
+        let symbols = value.matches(|c| "!@#$%^&*".contains(c)).count();
+        let looks_random = is_token(value) || symbols >= 4 && value.contains(char::is_numeric);
+        (looks_random && !is_of_hash && name.find_iter(before).any(tells)).then_some(value)
+    })
+}
+
 /// The words of some text that are tokens of well-known services.
 pub(super) fn known_tokens(text: &str) -> impl Iterator<Item = &str> {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
-    words.filter(|word| has_token_prefix(word) && word.split(['_', '-']).any(is_random))
+    // In JSON, a line ends in `\n`.
+    let lines = text.split("\\n");
+    let words = lines
+        .flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c)));
+    let is_made_up =
+        |run: &str| is_random(run) || run.len() >= 30 && run.contains(char::is_uppercase);
+    words.filter(move |word| has_token_prefix(word) && word.split(['_', '-']).any(is_made_up))
 }
 
 pub(super) fn has_token_prefix(text: &str) -> bool {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use regex::Regex;
 
-use super::names::{assigned_secrets, known_tokens};
+use super::names::{assigned_secrets, known_tokens, tokens_after_names};
 use super::secrets;
 use super::urls::{passwords, proxies_with_password};
 
@@ -30,7 +30,11 @@ fn values_in(text: &str) -> impl Iterator<Item = &str> {
     });
     let keys = KEY.captures_iter(text).map(|found| found.extract::<1>().1[0]);
     let in_addresses = passwords(text).chain(proxies_with_password(text));
-    in_addresses.chain(known_tokens(text)).chain(assigned_secrets(text)).chain(keys)
+    in_addresses
+        .chain(known_tokens(text))
+        .chain(assigned_secrets(text))
+        .chain(tokens_after_names(text))
+        .chain(keys)
 }
 
 /// All that has the form of a secret in a file of any length. A file that is no text has none.
@@ -102,5 +106,37 @@ mod tests {
         let key = format!("KEY = '-----BEGIN PRIVATE KEY-----\\n{}'", "MadeUp00".repeat(8));
         assert!(has_secret(&key));
         assert!(!has_secret("password = getpass.getpass()\ntoken = tokens_v2[0]"));
+    }
+
+    #[test]
+    fn a_token_is_found_after_its_name_in_any_syntax() {
+        for form in [
+            "const API_TOKEN: &str = \"@\";",
+            "os.environ.get('WANDB_API_KEY', '@')",
+            "API_KEY = (\n    '@'\n)",
+            "login(key='@')",
+            "#define API_TOKEN \"@\"",
+            "tool --token @",
+            "- name: API_TOKEN\n  value: @",
+            "AccountName=a;AccountKey=@==;",
+            "\"done\\nghp_@\\n\"",
+            "https://example.invalid/bot123456789:@/send",
+        ] {
+            assert!(has_secret(&form.replace('@', "m4d3Up0aNd1w0rthLe55x9Qz7Kk2")), "{form}");
+        }
+    }
+
+    #[test]
+    fn names_placeholders_and_checksums_are_no_secrets() {
+        for text in [
+            "const password = req.body.password;",
+            "access_token = self._oauth2_token",
+            "export API_TOKEN=your-token-here-123",
+            "f'https://{user}:{password}@{host}/' + 'postgresql://user:password@localhost/db'",
+            "name = 'token'\nchecksum = '3fa9c07be1d24c68a5f0b7e39d1c46aa'",
+            "{\"key\": \"3fa9c07be1d24c68a5f0b7e39d1c46aa\"}",
+        ] {
+            assert!(!has_secret(text), "{text}");
+        }
     }
 }

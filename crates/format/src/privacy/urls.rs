@@ -75,7 +75,10 @@ pub fn has_password(text: &str) -> bool {
 /// The passwords and tokens that are written out in URLs.
 pub(super) fn passwords(text: &str) -> impl Iterator<Item = &str> {
     let parts = secret_parts(text, false).into_iter().filter(|part| !is_user(text, part));
-    parts.map(|part| &text[part]).filter(|part| is_literal(part))
+    let is_placeholder = |part: &str| {
+        part.starts_with(['{', '%']) || names::is_among(part, "pass password secret token")
+    };
+    parts.map(|part| &text[part]).filter(move |part| is_literal(part) && !is_placeholder(part))
 }
 
 /// The proxies that settings give with a password, which needs no scheme before it.
@@ -100,7 +103,14 @@ pub fn with_scheme(name: &str, value: &str) -> String {
 fn is_token(before: &str, segment: &str) -> bool {
     // conda's channels write `/t/TOKEN/`.
     let announced = before == "t" || names_secret(before);
-    names::has_token_prefix(segment) || is_mixed(segment) && announced && segment.len() >= 12
+    // A chat's bot has its number, a colon and its token.
+    let is_of_bot = segment
+        .split_once(':')
+        .is_some_and(|(_, rest)| rest.len() >= SHORTEST_HOOK && names::is_token(rest))
+        && segment.starts_with("bot");
+    names::has_token_prefix(segment)
+        || is_of_bot
+        || is_mixed(segment) && announced && segment.len() >= 12
 }
 
 fn is_mixed(segment: &str) -> bool {
