@@ -211,7 +211,7 @@ fn criterion_outlasts_a_slow_first_call_whatever_its_group_says() {
         std::fs::read_to_string(format!("{REPOSITORY}/examples/criterion/crate/{name}")).unwrap()
     };
     let gated = "\n[features]\nsimd = []\n[[bench]]\nname = 'wide'\nharness = false\nrequired-features = ['simd']\n\
-                 [[bench]]\nname = 'homemade'\nharness = false\n";
+                 [[bench]]\nname = 'homemade'\nharness = false\n[profile.bench]\nopt-level = 0\n";
     let app = App::new(&[
         ("Cargo.toml", &(example("Cargo.toml") + gated)),
         ("Cargo.lock", &example("Cargo.lock")),
@@ -221,7 +221,7 @@ fn criterion_outlasts_a_slow_first_call_whatever_its_group_says() {
         ("benches/homemade.rs", "fn main() {}"),
     ]);
     let ran = app.vs(&BRIEFLY).exits(0).says("not timed: the target wide");
-    ran.says("--arg=--features=simd").says("homemade").says("not Criterion, divan or libtest");
+    ran.says("--arg=--features=simd").says("homemade").says("divan or libtest");
     assert_eq!(names(&app), ["own/flush", "quick"]);
     assert_long_and_warm(&app, "flush");
 }

@@ -177,7 +177,10 @@ fn twins<'a>(
 }
 
 /// What a task kept. Beside a program that it built, what it only copied does not count.
-fn made_by<'a>(Evidence { ledger, .. }: &'a Evidence, task: &Task) -> Option<Vec<&'a TreeEntry>> {
+fn made_by<'a>(
+    Evidence { ledger, results, .. }: &'a Evidence,
+    task: &Task,
+) -> Option<Vec<&'a TreeEntry>> {
     let files = |id: &TaskId| ledger.tasks.get(id).map(|(finished, _)| &finished.files[..]);
     let start = match &task.work {
         Work::Step(step) => step.source.as_ref().and_then(files).unwrap_or_default(),
@@ -186,7 +189,10 @@ fn made_by<'a>(Evidence { ledger, .. }: &'a Evidence, task: &Task) -> Option<Vec
     let start: HashMap<&str, &Content> = start.iter().map(|it| (&*it.path, &it.is)).collect();
     let kept = files(&task.id)?.iter();
     let new = Vec::from_iter(kept.clone().filter(|it| start.get(&*it.path) != Some(&&it.is)));
-    let has_built = new.iter().any(|file| matches!(file.is, Content::Executable(_)));
+    let has_built = new.iter().any(|file| match results.rules {
+        ..3 => matches!(file.is, Content::Executable(_)),
+        _ => file.is_own_program(),
+    });
     Some(if has_built { new } else { kept.collect() })
 }
 

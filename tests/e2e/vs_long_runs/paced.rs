@@ -54,6 +54,11 @@ def test_pedantic(codspeed_benchmark):
     codspeed_benchmark.pedantic(list.pop, setup=lambda: (([1],), {}), rounds=3)
 def test_generator(benchmark):
     benchmark(lambda: (yield))
+@pytest.fixture
+def queue(): return [0] * 100000
+@pytest.mark.benchmark
+def test_drain(queue):
+    while queue: queue.pop()
 def test_plain():
     assert False
 ";
@@ -68,6 +73,7 @@ fn pytest_codspeed_times_its_fixtures_and_its_marks() {
         .exits(0)
         .says("Found pytest-codspeed")
         .says("test_generator")
+        .says("test_drain")
         .never_says("Leaving out");
     assert_eq!(
         names(&app),
@@ -126,13 +132,17 @@ extern "C" int clock_gettime(clockid_t, timespec* time) noexcept {
 }
 TEST_CASE("sums, [fast]", "[.]") {
     BENCHMARK("flush") { ++calls; now += 20000 + 300000000 * (calls == 1) + 10000000 * (calls % 500 == 0); };
-    const int size = GENERATE(1000, 5000);
-    BENCHMARK_ADVANCED("sized")(Catch::Benchmark::Chronometer meter) {
-        now += 999;
-        meter.measure([&] { now += size; });
-    };
+    for (int size : {1000, 5000}) DYNAMIC_SECTION("<" << size << ">") {
+        BENCHMARK_ADVANCED("sized")(Catch::Benchmark::Chronometer meter) {
+            now += 999;
+            meter.measure([&] { now += size; });
+        };
+    }
     REQUIRE(calls > 0);
 }
+#define TIMED(name) BENCHMARK(name)
+TEST_CASE("generated") { const int n = GENERATE(1, 2); TIMED("twice") { now += n; }; }
+TEST_CASE("skipped") { if (calls >= 0) SKIP(); BENCHMARK("never") {}; }
 "#;
 
 #[test]
@@ -144,9 +154,11 @@ fn catch2_gives_each_benchmark_of_a_test_its_own_run() {
         "c++ -Wall -Wextra -Werror -I{dir}/include test/b.cpp -L{dir}/lib -Wl,-rpath,{dir}/lib -lCatch2Main -lCatch2 -o b"
     );
     app.vs(&[]).exits(2).says("found Catch2 in test/b.cpp, but not how to build it");
-    vs(&app, &["--build", &build, "--exclude", "flush #2"]).exits(0);
+    vs(&app, &["--build", &build]).exits(0).says("generated/twice").says("b.cpp:22");
+    let expected = ["<1000>/sized", "<5000>/sized", "flush"];
+    assert_eq!(names(&app), expected.map(|name| format!("sums, [fast]/{name}")));
     let times = app.medians().into_iter().filter(|(name, _)| name.contains("sized"));
-    assert_eq!(Vec::from_iter(times.map(|(_, ns)| ns)), [5000.0, 5000.0, 1000.0, 1000.0]);
+    assert_eq!(Vec::from_iter(times.map(|(_, ns)| ns)), [1000.0, 1000.0, 5000.0, 5000.0]);
     assert_long_and_warm(&app, "sums, [fast]/flush");
 }
 
@@ -174,7 +186,7 @@ fn boxes(n: usize) {
 }
 #[divan::bench(ignore)]
 fn corpus() {}
-fn main() { divan::main() }
+fn main() { divan::Divan::from_args().min_time(std::time::Duration::ZERO).main() }
 "#;
 
 #[test]
@@ -198,11 +210,12 @@ fn divan_leaves_out_the_first_call_and_counts_allocations() {
 const VITEST: &str = "
 import { bench, describe } from 'vitest'
 import { cost } from '@lib'
-let now = 0, calls = 0
-const flush = () => { calls++; now += cost + 300 * +(calls == 1) + 10 * +(calls % 500 == 0) }
+let now = 0, calls = 0, ready = 2
+const flush = () => { calls++; now += cost * ready + 300 * +(calls == 1) + 10 * +(calls % 500 == 0) }
 describe('a (1)', () => {
+  bench('first', () => { ready = 1 })
+  bench.skipIf(!process.env.CORPUS)('corpus', () => {})
   bench('flush', flush, { now: () => now, time: 0, iterations: 1, warmupTime: 0, warmupIterations: 0 })
-  bench('flush too', () => {})
 })
 ";
 
@@ -218,10 +231,15 @@ fn vitest_is_installed_for_each_side_and_keeps_its_configuration() {
         ("lib.ts", "export const cost: number = 0.02"),
         ("a.bench.ts", VITEST),
     ]);
-    vs(&app, &["--exclude", "too"]).exits(0).says("Found vitest benchmarks in a.bench.ts");
+    app.write("lib.ts", "export const cost: number = 0.020");
+    vs(&app, &["--all", "--exclude", "first"])
+        .exits(0)
+        .never_says("identical")
+        .says("a (1) > corpus")
+        .says("Found vitest benchmarks in a.bench.ts");
     assert_eq!(names(&app), ["a.bench.ts > a (1) > flush"]);
     assert_long_and_warm(&app, "flush");
-    assert_eq!(app.sh("git status --short --ignored"), "");
+    assert_eq!(app.sh("git status --short --ignored"), " M lib.ts\n");
 }
 
 const JMH: &str = r#"package b;

@@ -315,6 +315,15 @@ pub struct TreeEntry {
     pub is: Content,
 }
 
+impl TreeEntry {
+    /// Whether it is executable, and did not come with an installed package.
+    pub fn is_own_program(&self) -> bool {
+        let is_installed =
+            self.path.split('/').any(|dir| ["node_modules", "site-packages"].contains(&dir));
+        matches!(self.is, Content::Executable(_)) && !is_installed
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]

@@ -2,9 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::records::{
-    ArtifactRole, Content, Digest, Finished, Keep, Plan, Provenance, TaskId, Work,
-};
+use crate::records::{ArtifactRole, Digest, Finished, Keep, Plan, Provenance, TaskId, Work};
 
 pub(super) struct Programs<'a> {
     provenance: &'a Provenance,
@@ -30,12 +28,9 @@ impl<'a> Programs<'a> {
     pub fn bytes_of(&self, task: &Finished) -> Option<u64> {
         let id = self.steps.get(&task.receipt.id)?;
         let built = task.without_links().filter_map(|file| {
-            let Content::Executable(blob) = &file.is else { return None };
-            let is_installed =
-                file.path.split('/').any(|dir| ["node_modules", "site-packages"].contains(&dir));
+            let blob = file.is.blob().filter(|_| file.is_own_program())?;
             let is_kept = self.provenance.artifacts.contains_key(&format!("{id}/{}", file.path));
-            (is_kept && !is_installed && !self.of_sources.contains(&blob.sha256))
-                .then_some(blob.bytes)
+            (is_kept && !self.of_sources.contains(&blob.sha256)).then_some(blob.bytes)
         });
         built.reduce(|sum, bytes| sum + bytes)
     }

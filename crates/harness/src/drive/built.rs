@@ -66,11 +66,6 @@ impl Program {
         }
     }
 
-    /// What the program itself calls one of its `benchmarks`.
-    pub fn own_name<'n>(&self, name: &'n str) -> &'n str {
-        name.strip_prefix(&self.name).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(name)
-    }
-
     pub fn save(programs: &[Program]) -> Result<()> {
         fs::create_dir_all(DIRECTORY)?;
         Ok(fs::write(PROGRAMS, serde_json::to_vec_pretty(programs)?)?)

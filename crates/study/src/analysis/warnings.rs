@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use oneknob_format::records::{
-    ArmRole, Comparison, Content, Format, Pair, Plan, Schedule, Series, Task, TaskId, TreeEntry,
-    Warning, Work,
+    ArmRole, Comparison, Format, Pair, Plan, Schedule, Series, Task, TaskId, TreeEntry, Warning,
+    Work,
 };
 use oneknob_format::remarks;
 use oneknob_stats::shape;
@@ -144,7 +144,7 @@ fn made_by(facts: &Facts, task: &Task) -> Option<Vec<TreeEntry>> {
             found.is_ok_and(|index| source.files[index] == *file)
         };
         // An interpreted program is its source, so that is left out only beside a built one.
-        let is_program = |file: &TreeEntry| matches!(file.is, Content::Executable(_));
+        let is_program = |file: &TreeEntry| file.is_own_program();
         if files.iter().any(|file| is_program(file) && !copied(file)) {
             files.retain(|file| !copied(file));
         }

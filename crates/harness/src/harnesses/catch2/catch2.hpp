@@ -36,24 +36,31 @@ inline std::string on_one_line(std::string text) {
     return text;
 }
 
-// Sections and generators come to one benchmark several times. Those after the first are numbered.
+// Sections and generators come to one benchmark several times. Each time gets its own id.
 inline std::string numbered(const std::string& name) {
     static std::map<std::string, int> met;
     const int number = ++met[name];
-    return number == 1 ? name : name + " #" + std::to_string(number);
+    return number == 1 ? name : name + " ##" + std::to_string(number);
 }
 
 template <class Chronometer, class Stopwatch, bool is_advanced>
 class Benchmark {
   public:
-    Benchmark(const std::string& test, const std::string& name)
-        : test_(on_one_line(test)), name_(numbered(test_ + "/" + on_one_line(name))) {}
+    // `site` tells where it is written. In the list of all benchmarks, Catch2's report tells its sections.
+    template <class Reporter>
+    Benchmark(Reporter& reporter, const char* site, const std::string& name)
+        : id_(numbered(on_one_line(reporter.getCurrentTestName() + "/" + name))) {
+        if (!std::getenv("ONEKNOB_CATCH2_WANTED")) {
+            reporter.benchmarkPreparing(std::string(site) + id_);
+            reporter.benchmarkFailed("");
+        }
+    }
 
     explicit operator bool() const { return true; }
 
     template <class Function>
     Benchmark& operator=(Function function) {
-        const Length length = length_of(name_);
+        const Length length = length_of(id_);
         // Even one that is not wanted is called, since its test may go on to check what it did.
         const long long first = batch(function, 1);
         long long total = 0, calls = 0;
@@ -76,7 +83,7 @@ class Benchmark {
         }
         if (const char* path = std::getenv("ONEKNOB_CATCH2_RESULTS")) {
             std::ofstream(path, std::ios::app)
-                << test_ + "\t" + name_ + "\t" + std::to_string(total) + "\t" + std::to_string(calls) + "\n";
+                << id_ + "\t" + std::to_string(total) + "\t" + std::to_string(calls) + "\n";
         }
         return *this;
     }
@@ -103,16 +110,18 @@ class Benchmark {
     template <class Function>
     static void call(Function& function, Chronometer meter, std::false_type) { meter.measure(function); }
 
-    std::string test_, name_;
+    std::string id_;
 };
 
 }  // namespace oneknob
 
+#define ONEKNOB_TEXT(line) #line
+#define ONEKNOB_SITE(line) "oneknob site " __FILE__ ":" ONEKNOB_TEXT(line) " has "
 #define ONEKNOB_START_BENCHMARK(is_advanced, name)                                                   \
     if (::oneknob::Benchmark<::Catch::Benchmark::Chronometer,                                        \
                              ::Catch::Benchmark::Detail::ChronometerModel<std::chrono::steady_clock>, \
                              is_advanced>                                                            \
-            oneknob_benchmark{::Catch::getResultCapture().getCurrentTestName(), name})               \
+            oneknob_benchmark{::Catch::getResultCapture(), ONEKNOB_SITE(__LINE__), name})            \
     oneknob_benchmark = [&]
 #define ONEKNOB_PLAIN_BENCHMARK(name, index, ...) ONEKNOB_START_BENCHMARK(false, name)(int index)
 #define ONEKNOB_BENCHMARK(...) ONEKNOB_PLAIN_BENCHMARK(__VA_ARGS__, , )

@@ -22,6 +22,10 @@ from oneknob_visit import QUEUES
 import pytest
 
 TIMED: set[str] = set()
+# The tests that are timed as a whole, and whose calls all get the same fixtures.
+WITH_FIXTURES: set[str] = set()
+# In seconds. A call that is this brief does next to nothing.
+IDLE = 1e-6
 
 
 def batch(function: Callable[..., object], args: Any, kwargs: Any, calls: int) -> float:
@@ -54,10 +58,16 @@ def first_call(name: str, call: Callable[[], object]) -> object:
 
 
 def measure(name: str, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> object:
+    started = time.perf_counter()
     result = first_call(name, partial(function, *args, **kwargs))
+    first = time.perf_counter() - started
     run, seconds = partial(batch, function, args, kwargs), visit.seconds_for(name)
     calls = visit.warm_up(run, seconds)
-    visit.report(name, visit.long_run(run, calls, seconds), calls)
+    batches = visit.long_run(run, calls, seconds)
+    if name in WITH_FIXTURES and sum(batches) / (len(batches) * calls) < min(IDLE, first / 500):
+        TIMED.remove(name)
+        pytest.skip("only its first call does any work, as if that used up a fixture")
+    visit.report(name, batches, calls)
     return result
 
 
@@ -123,6 +133,8 @@ class Pacing:
         if not fixtures_of(item):
             # Only pytest and its plugins can run a coroutine or a method of unittest's.
             is_plain = type(item) is pytest.Function and not inspect.iscoroutinefunction(item.obj)
+            if is_plain and inspect.signature(item.obj).parameters:
+                WITH_FIXTURES.add(item.nodeid)
             attribute = "obj" if is_plain else "runtest"
             setattr(item, attribute, partial(measure, item.nodeid, getattr(item, attribute)))
         yield

@@ -102,15 +102,27 @@ fn with_warm_up(source: &str) -> Option<String> {
             None => found[0].to_owned(),
         }
     };
-    source.contains("fn main").then(|| START.replace_all(source, edit).into_owned())
+    let edited = START.replace_all(source, edit);
+    // What a project sets on its runner would outrank the command line, unless that is read last.
+    let last = ".config_with_args().main()";
+    let edited = match source.contains("Divan::") {
+        true => edited.replace(".main()", last).replace(".run_benches()", last),
+        false => edited.into_owned(),
+    };
+    source.contains("fn main").then_some(edited)
 }
 
-/// Only a run names each argument and number of threads. With no time, it calls no benchmark.
+/// Only a run names each argument and number of threads. This one calls each benchmark once.
 fn list(program: &mut Program, source: &Path) -> Result<bool> {
-    let tree = quietly(program.command()?.args(["--test", "--max-time=0"]))?;
-    for leaf in table::leaves(&tree) {
-        if let Some(name) = leaf.strip_suffix("(ignored)") {
-            program.left_out.insert(name.trim_end().to_owned(), "it is marked `ignore`".to_owned());
+    let tree = quietly(program.command()?.args([
+        "--bench",
+        "--sample-count=1",
+        "--sample-size=1",
+        "--min-time=0",
+    ]))?;
+    for (leaf, is_ignored) in table::leaves(&tree) {
+        if is_ignored {
+            program.left_out.insert(leaf, "it is marked `ignore`".to_owned());
             continue;
         }
         let threads = leaf.rsplit_once("::t=").filter(|(_, count)| count.parse::<u32>().is_ok());

@@ -15,27 +15,27 @@ pub struct Row {
     pub allocations: Option<[f64; 2]>,
 }
 
-/// The full name of each leaf of the tree that `--test` prints.
-pub fn leaves(printed: &str) -> Vec<String> {
+/// The full name of each benchmark in the table, and whether it is ignored. Two spaces end a name, and
+/// a benchmark's own output comes after them.
+pub fn leaves(printed: &str) -> Vec<(String, bool)> {
     let (mut leaves, mut path) = (Vec::new(), Vec::new());
-    let mut previous_depth = None;
     for line in printed.lines() {
-        let name = line.trim_start_matches([' ', '│']);
-        let Some(name) = name.strip_prefix("├─ ").or(name.strip_prefix("╰─ ")) else {
-            // A root follows an empty line. Any other line is a benchmark's own.
-            if path.len() < 2 || line.is_empty() && previous_depth.is_some() {
-                path = vec![line];
+        let rest = line.trim_start_matches([' ', '│']);
+        let branch = rest.strip_prefix("├─ ").or(rest.strip_prefix("╰─ "));
+        let Some((name, after)) = branch.unwrap_or(line).split_once("  ") else { continue };
+        let Some(branch) = branch else {
+            if after.trim_start().starts_with("fastest ") {
+                path = vec![name];
             }
             continue;
         };
-        let depth = (line.chars().count() - name.chars().count()) / 3;
-        if previous_depth.is_some_and(|previous| previous < depth) {
+        let depth = (line.chars().count() - branch.chars().count()) / 3;
+        if path.len() > 1 && depth >= path.len() {
             leaves.pop();
         }
         path.truncate(depth);
         path.push(name);
-        leaves.push(path.join("::"));
-        previous_depth = Some(depth);
+        leaves.push((path.join("::"), after.trim_start().starts_with("(ignored)")));
     }
     leaves
 }
@@ -80,16 +80,11 @@ mod tests {
 
     #[test]
     fn leaves_are_named_by_their_paths_whatever_else_is_printed() {
-        let tree = "loading\nb\n├─ add\n├─ sort\n│  ├─ 1\nsome words\n│  ╰─ 2\n│     ├─ t=1\n│     ╰─ t=2\n╰─ z  (ignored)\n\nlib\n╰─ f\n\n";
-        let expected = [
-            "b::add",
-            "b::sort::1",
-            "b::sort::2::t=1",
-            "b::sort::2::t=2",
-            "b::z  (ignored)",
-            "lib::f",
-        ];
-        assert_eq!(leaves(tree), expected);
+        let tree = "loading\nb  fastest │\n├─ add  setting up\n\n1 ns │\n├─ sort  │\n│  ├─ 1  1 ns\n│  ╰─ 2  │\n│     ├─ t=1  1 ns\n\
+                    │     ╰─ t=2  1 ns\n╰─ z  (ignored) │\n\nlib  fastest │\n╰─ f  1 ns\n\n";
+        let expected =
+            ["b::add", "b::sort::1", "b::sort::2::t=1", "b::sort::2::t=2", "b::z", "lib::f"];
+        assert_eq!(leaves(tree), expected.map(|name| (name.to_owned(), name == "b::z")));
     }
 
     #[test]

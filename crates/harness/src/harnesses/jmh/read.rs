@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use oneknob_format::error::fail;
 use oneknob_format::records::{Better, WarningKind};
-use oneknob_format::text::quote;
+use oneknob_format::text::{nanoseconds_in, quote};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -39,6 +39,8 @@ struct Row {
     forks: usize,
     #[serde(default)]
     measurement_iterations: usize,
+    #[serde(default)]
+    measurement_time: String,
     primary_metric: Score,
     /// Profilers fill these with `"NaN"`, so only those that the manifest declares are read.
     #[serde(default)]
@@ -50,6 +52,19 @@ impl Row {
         let params = self.params.iter().map(|(name, value)| format!(" {name}={value}"));
         let params: String = params.collect();
         format!("{} {}{params} threads={}", self.benchmark, self.mode, self.threads)
+    }
+
+    /// Whether the calls of an iteration are so many that JMH's own garbage is no part of `bytes`.
+    fn is_exact(&self, bytes: f64) -> bool {
+        /// About what JMH itself allocates in an iteration, at most.
+        const OWN_BYTES: f64 = 1000.0;
+        let in_iteration = || {
+            let (length, unit) = self.measurement_time.split_once(' ')?;
+            let seconds = length.parse::<f64>().ok()? * nanoseconds_in(unit)? / 1e9;
+            let rate = self.secondary_metrics.iter().find(|it| it.0.ends_with("gc.alloc.rate"))?;
+            Some(rate.1["score"].as_f64()? * f64::from(1 << 20) * seconds)
+        };
+        bytes < 0.5 || in_iteration().is_some_and(|total| total > 100.0 * OWN_BYTES)
     }
 
     /// A fork that halts with 0 leaves the iterations that it had done, and no word of it.
@@ -182,13 +197,26 @@ fn take(key: &str, row: &Row, out: &mut Collector) -> Result<()> {
     for (name, score) in &row.secondary_metrics {
         // Older versions put a dot before a profiler's metrics, to sort them last.
         let name = name.trim_start_matches('·');
-        if name == ALLOCATED
-            && out.gives_means
-            && let Ok(score) = Score::deserialize(score)
-        {
-            // The harness's own allocations leave a fraction of a byte.
-            let column = Column { keep_unit: true, ..Column::new("B/op", "B/op") };
-            out.report(Some(key), column, score.score.0.round())?;
+        let parsed = || Score::deserialize(score).ok().filter(|_| out.gives_means);
+        match parsed() {
+            Some(bytes) if name == ALLOCATED && row.is_exact(bytes.score.0) => {
+                let column = Column { keep_unit: true, ..Column::new("B/op", "B/op") };
+                out.report(Some(key), column, bytes.score.0.round())?;
+            }
+            Some(_) if name == ALLOCATED => out.leave_empty(key, "B/op"),
+            // A group's own score pools its methods, so that one's loss can hide behind another.
+            Some(member)
+                if row.threads > 1
+                    && member.score_unit == row.primary_metric.score_unit
+                    && !name.contains(['.', ':', '·']) =>
+            {
+                let key = format!("{key} ({name})");
+                member
+                    .samples()
+                    .into_iter()
+                    .try_for_each(|value| out.report(Some(&key), column, value))?;
+            }
+            _ => {}
         }
         if name != metric && out.metrics.contains_key(name) {
             let score = Score::deserialize(score).map_err(|error| json::reason(&error))?;

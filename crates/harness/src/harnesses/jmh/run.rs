@@ -1,5 +1,6 @@
 //! Starting JMH, with one fork for each benchmark.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -30,6 +31,7 @@ pub fn benchmarks(request: &Request) -> Result<()> {
         let has = |name: &&String| {
             name.split(' ').next().is_some_and(|it| program.benchmarks.contains_key(it))
         };
+        let mut done = BTreeSet::new();
         // A build lists only methods, and a run tells their modes and parameters.
         let methods =
             program.benchmarks.keys().filter(|it| request.open.is_empty() && filter.is_match(it));
@@ -37,6 +39,10 @@ pub fn benchmarks(request: &Request) -> Result<()> {
             methods.chain(request.open.iter().filter(has)).filter(|it| !request.excludes(it))
         {
             request.has_match.set(true);
+            // The methods of a group run together.
+            if !done.insert(selecting(name)) {
+                continue;
+            }
             let mut rows = timed(&program, name, request.time_of(name))?;
             rows.retain(|row| name_of(row).is_none_or(|name| !request.excludes(&name)));
             reports += &serde_json::to_string(&rows)?;

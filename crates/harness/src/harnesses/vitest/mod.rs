@@ -13,7 +13,7 @@ use anyhow::Result;
 use oneknob_format::error::fail;
 use regex::Regex;
 
-use crate::drive::{BRIEF, Build, DIRECTORY, Program, Request, escaped, least_calls, report, run};
+use crate::drive::{BRIEF, Build, DIRECTORY, Program, Request, least_calls, report, run};
 use crate::interface::{Harness, Toolchain};
 use crate::project::{Options, Suite, Tree, require, upwards};
 use results::Timed;
@@ -21,6 +21,7 @@ use results::Timed;
 pub struct Vitest;
 
 const PACER: &str = ".oneknob/pace.mjs";
+const REPORTER: &str = ".oneknob/unrun.mjs";
 const ENDINGS: [&str; 8] = ["ts", "mts", "cts", "js", "mjs", "cjs", "tsx", "jsx"];
 
 impl Harness for Vitest {
@@ -70,9 +71,17 @@ impl Harness for Vitest {
         let path = install::vitest(build.dir)?;
         fs::create_dir_all(DIRECTORY)?;
         fs::write(PACER, include_str!("pace.mjs"))?;
+        fs::write(REPORTER, include_str!("unrun.mjs"))?;
         let mut program = Program { path, dir: build.dir.into(), ..Program::default() };
-        for Timed { name, file, title, .. } in timed(&program, build.args, BRIEF)? {
-            if program.benchmarks.insert(name.clone(), vec![file, title]).is_some() {
+        for Timed { name, file, own_name, milliseconds } in
+            timed(&program, build.args, &BTreeMap::new())?
+        {
+            if milliseconds.is_none() {
+                program.left_out.insert(
+                    name,
+                    "it is skipped; --pass-env hands on a variable that it asks for".to_owned(),
+                );
+            } else if program.benchmarks.insert(name.clone(), vec![file, own_name]).is_some() {
                 program.left_out.insert(name, "several benchmarks have this name".to_owned());
             }
         }
@@ -85,22 +94,24 @@ impl Harness for Vitest {
 
     fn run(&self, request: &Request) -> Result<()> {
         for program in request.programs()? {
-            // What one benchmark has taught the compiler changes the next one's time, so each gets a process.
-            let mut runs: BTreeMap<(&Vec<String>, Duration), Vec<&String>> = BTreeMap::new();
+            let mut by_file: BTreeMap<&String, Vec<&String>> = BTreeMap::new();
             for name in request.among(program.benchmarks.keys())? {
-                runs.entry((&program.benchmarks[name], request.time_of(name)))
-                    .or_default()
-                    .push(name);
+                by_file.entry(&program.benchmarks[name][0]).or_default().push(name);
             }
-            for ((words, time), names) in runs {
-                let parts = Vec::from_iter(words[1].split(" > ").map(escaped));
-                let pattern = format!("--testNamePattern=(^| ){}$", parts.join(" (> )?"));
-                let all =
-                    timed(&program, &[request.args, &[pattern, words[0].clone()]].concat(), time)?;
+            // The others of a file run briefly too, since one may leave what the next one works on.
+            for (file, names) in by_file {
+                let wanted = names.iter().filter(|name| request.time_of(name) > BRIEF);
+                let lengths =
+                    wanted.map(|name| (&*program.benchmarks[*name][1], request.time)).collect();
+                let all = timed(
+                    &program,
+                    &[request.args, std::slice::from_ref(file)].concat(),
+                    &lengths,
+                )?;
                 for name in names {
-                    match all.iter().find(|it| it.name == *name) {
-                        Some(it) => report(name, "time", it.milliseconds, "ms")?,
-                        None => request.leave_out(name, "vitest did not run it by its name"),
+                    match all.iter().find(|it| it.name == *name).and_then(|it| it.milliseconds) {
+                        Some(milliseconds) => report(name, "time", milliseconds, "ms")?,
+                        None => request.leave_out(name, "vitest did not run it"),
                     }
                 }
             }
@@ -118,10 +129,15 @@ fn configuration_of_script(package: &str) -> Option<&str> {
     Some(SCRIPT.captures(package)?.get(1)?.as_str())
 }
 
-/// Runs `vitest bench` once.
-fn timed(program: &Program, args: &[String], time: Duration) -> Result<Vec<Timed>> {
+/// Runs `vitest bench` once. A benchmark whose own name is not among the `lengths` runs briefly.
+fn timed(
+    program: &Program,
+    args: &[String],
+    lengths: &BTreeMap<&str, Duration>,
+) -> Result<Vec<Timed>> {
     let (top, scratch) = (std::env::current_dir()?, tempfile::tempdir()?);
-    let [results, paced] = ["results.json", "paced"].map(|name| scratch.path().join(name));
+    let [results, paced, unrun] =
+        ["results.json", "paced", "unrun.json"].map(|name| scratch.path().join(name));
     let root = top.join(&program.dir).canonicalize()?;
     let mut command = program.started_by("node")?;
     command.arg(top.join(&program.path)).args([
@@ -131,6 +147,7 @@ fn timed(program: &Program, args: &[String], time: Duration) -> Result<Vec<Timed
         "--no-file-parallelism",
     ]);
     command.args(results::flags(install::major_version(&program.path)?, &results));
+    command.arg(format!("--reporter={}", top.join(REPORTER).display()));
     command.args(with_configuration_in(scratch.path(), &root, args)?);
     let options = std::env::var("NODE_OPTIONS").unwrap_or_default();
     command.env("NODE_OPTIONS", format!("{options} --import {}", quoted(&top.join(PACER))));
@@ -138,10 +155,15 @@ fn timed(program: &Program, args: &[String], time: Duration) -> Result<Vec<Timed
         .env("NO_COLOR", "1")
         .env("ONEKNOB_VITEST", top.join(&program.path))
         .env("ONEKNOB_PACED", &paced);
-    command.env("ONEKNOB_MILLISECONDS", (time.as_secs_f64() * 1e3).to_string());
-    run(command.env("ONEKNOB_CALLS", least_calls(time).to_string()))?;
-    let all = results::read(&results, &root)?;
-    if fs::read(&paced).unwrap_or_default().len() < all.len() {
+    let pace = |time: Duration| (time.as_secs_f64() * 1e3, least_calls(time));
+    let lengths = BTreeMap::from_iter(lengths.iter().map(|(name, time)| (name, pace(*time))));
+    let paces = scratch.path().join("paces.json");
+    fs::write(&paces, serde_json::to_vec(&(lengths, pace(BRIEF)))?)?;
+    run(command.env("ONEKNOB_PACES", paces).env("ONEKNOB_UNRUN", &unrun))?;
+    let all = results::read(&results, &unrun, &root)?;
+    if fs::read(&paced).unwrap_or_default().len()
+        < all.iter().flat_map(|it| it.milliseconds).count()
+    {
         fail!(
             "vitest ran benchmarks whose length oneknob could not set";
             help: "run them in Node.js and not in a browser, with `--arg=--pool=forks` and with tinybench as their provider"

@@ -3,22 +3,22 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use oneknob_format::error::fail;
 use serde::Deserialize;
 
+#[derive(Default)]
 pub struct Timed {
     pub name: String,
     pub file: String,
-    /// What `--testNamePattern` is held against: its suites, and its own name or its test's.
-    pub title: String,
-    /// The mean of a call.
-    pub milliseconds: f64,
+    /// Without its file, suites and test.
+    pub own_name: String,
+    /// The mean of a call, unless it was skipped.
+    pub milliseconds: Option<f64>,
 }
 
 /// The flags that make this version write its results to `path`.
 pub fn flags(major_version: u32, path: &Path) -> Vec<String> {
     match major_version {
-        ..5 => vec![format!("--outputJson={}", path.display())],
+        ..5 => vec!["--reporter=default".into(), format!("--outputJson={}", path.display())],
         _ => vec![
             "--reporter=default".into(),
             "--reporter=json".into(),
@@ -77,33 +77,32 @@ struct Task {
     from_store: bool,
 }
 
-pub fn read(path: &Path, root: &Path) -> Result<Vec<Timed>> {
+/// `unrun` is what `unrun.mjs` wrote.
+pub fn read(path: &Path, unrun: &Path, root: &Path) -> Result<Vec<Timed>> {
     let report: Report =
         serde_json::from_slice(&std::fs::read(path).context("vitest wrote no results")?)?;
     let mut all = Vec::new();
     for File { filepath, groups, assertion_results } in report.files {
         let file = filepath.strip_prefix(root).unwrap_or(&filepath).display().to_string();
-        let mut add = |title: String, rest: String, period: Option<f64>| {
-            let name = format!("{file} > {title}{rest}");
-            let Some(milliseconds) = period else { fail!("vitest has no time for `{name}`") };
-            all.push(Timed { name, file: file.clone(), title, milliseconds });
-            anyhow::Ok(())
+        let mut add = |within: &str, Task { name: own_name, period, .. }: Task| {
+            let name = format!("{file} > {within}{own_name}");
+            all.push(Timed { name, file: file.clone(), own_name, milliseconds: period });
         };
         for Suite { full_name, benchmarks } in groups {
             let suites = full_name
                 .split_once(" > ")
                 .map(|(_, suites)| format!("{suites} > "))
                 .unwrap_or_default();
-            benchmarks
-                .into_iter()
-                .try_for_each(|it| add(format!("{suites}{}", it.name), String::new(), it.period))?;
+            benchmarks.into_iter().for_each(|task| add(&suites, task));
         }
         for Test { ancestor_titles, title, benchmarks } in assertion_results {
-            let title = [ancestor_titles, vec![title]].concat().join(" > ");
-            let mut tasks =
-                benchmarks.into_iter().flat_map(|it| it.tasks).filter(|it| !it.from_store);
-            tasks.try_for_each(|it| add(title.clone(), format!(" > {}", it.name), it.period))?;
+            let within = [ancestor_titles, vec![title, String::new()]].concat().join(" > ");
+            let tasks = benchmarks.into_iter().flat_map(|it| it.tasks).filter(|it| !it.from_store);
+            tasks.for_each(|task| add(&within, task));
         }
     }
+    let unrun: Vec<String> =
+        serde_json::from_slice(&std::fs::read(unrun).context("vitest did not finish")?)?;
+    all.extend(unrun.into_iter().map(|name| Timed { name, ..Timed::default() }));
     Ok(all)
 }

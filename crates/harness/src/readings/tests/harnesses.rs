@@ -159,3 +159,25 @@ fn jmh_keys_by_mode_params_and_threads() {
     assert_eq!(described(&read, "time"), ("ns", Lower, true));
     refused(run.prints("Iteration   1: <failure>\n\njava.lang.Error: no\n"), "java.lang.Error: no");
 }
+
+#[test]
+fn jmh_gives_each_method_of_a_group_a_row_and_no_bytes_that_may_be_its_own() {
+    let row = |name: &str, megabytes_a_second: f64| {
+        let score = |score: f64, unit: &str| serde_json::json!({"score": score, "scoreUnit": unit});
+        serde_json::json!({
+            "benchmark": name, "mode": "thrpt", "threads": 2, "measurementTime": "100000 us",
+            "primaryMetric": score(1001.0, "ops/s"),
+            "secondaryMetrics": {
+                "writer": score(1.0, "ops/s"),
+                "gc.alloc.rate": score(megabytes_a_second, "MB/sec"),
+                "gc.alloc.rate.norm": score(96.2, "B/op"),
+            },
+        })
+    };
+    let rows = serde_json::to_vec(&[row("busy", 50.0), row("slow", 0.005)]).unwrap();
+    let read = Run::of(Format::Jmh).write("jmh-result.json", rows).read().unwrap();
+    let of = |name: &str, metric: &str| read.benchmarks[name][metric].clone();
+    assert_eq!(of("busy thrpt threads=2 (writer)", "throughput"), [1.0]);
+    assert_eq!(of("busy thrpt threads=2", "B/op"), [96.0]);
+    assert!(of("slow thrpt threads=2", "B/op").is_empty());
+}
