@@ -63,6 +63,9 @@ impl Harness for Asv {
         }
         let mut programs = Vec::new();
         for dir in dirs {
+            if !build.dir.join(&dir).is_dir() {
+                fail!("asv's benchmarks should be in `{}`, which is no directory", dir.display(); help: "set `benchmark_dir` in asv.conf.json");
+            }
             let mut program = RUNNER.install(build)?;
             program.env.insert("ONEKNOB_PLACES".into(), dir.display().to_string());
             // Listing the benchmarks compiles all that they import.

@@ -17,8 +17,8 @@ use regex::{Captures, Regex};
 
 use crate::cpp;
 use crate::drive::{
-    Build, DIRECTORY, Program, Request, cannot_start, edit_sources, files_under, least_calls,
-    report, run,
+    Build, DIRECTORY, Program, Request, cannot_start, check, edit_sources, files_under,
+    least_calls, report, run,
 };
 use crate::interface::{Harness, Toolchain};
 use crate::project::{Options, Suite, Tree};
@@ -75,9 +75,12 @@ impl Harness for Catch2 {
             ]);
             // A test that fails here is named by the benchmarks that it does not reach.
             listing.args(["--reporter=xml", "--out"]).arg(report.path());
-            listing.status().with_context(|| cannot_start(&listing))?;
-            let bytes = fs::read(&program.path)?;
-            list::fill(program, &String::from_utf8_lossy(&fs::read(&report)?), &bytes);
+            let status = listing.status().with_context(|| cannot_start(&listing))?;
+            let report = String::from_utf8_lossy(&fs::read(&report)?).into_owned();
+            if !report.contains("</Catch") {
+                check(&listing, status)?;
+            }
+            list::fill(program, &report, &fs::read(&program.path)?);
         }
         if programs
             .iter()
