@@ -142,7 +142,8 @@ pub(super) fn tokens_after_names(text: &str) -> impl Iterator<Item = &str> {
             .filter(|(name, _)| name.len() < REACH && names_secret(name));
         let value = own.map_or(word, |(_, value)| value);
         let start = found.start() + word.len() - value.len();
-        let before = text.get(start.saturating_sub(REACH)..start).unwrap_or_default();
+        let from = (start.saturating_sub(REACH)..=start).find(|at| text.is_char_boundary(*at))?;
+        let before = &text[from..start];
         // A `key` alone is a field of all sorts of data, unless it is an argument.
         let tells = |it: regex::Match| {
             names_secret(it.as_str())

@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn code_may_hold_a_key_and_a_call_is_no_secret() {
         let key = format!("KEY = '-----BEGIN PRIVATE KEY-----\\n{}'", "MadeUp00".repeat(8));
-        assert!(has_secret(&key));
+        assert!(has_secret(&key) && has_secret("https://me:%23made-up@example.invalid/"));
         assert!(!has_secret("password = getpass.getpass()\ntoken = tokens_v2[0]"));
     }
 
@@ -117,6 +117,7 @@ mod tests {
             "login(key='@')",
             "#define API_TOKEN \"@\"",
             "tool --token @",
+            "ééééééééééééééé tool --token @",
             "- name: API_TOKEN\n  value: @",
             "AccountName=a;AccountKey=@==;",
             "\"done\\nghp_@\\n\"",

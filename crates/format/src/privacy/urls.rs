@@ -76,7 +76,7 @@ pub fn has_password(text: &str) -> bool {
 pub(super) fn passwords(text: &str) -> impl Iterator<Item = &str> {
     let parts = secret_parts(text, false).into_iter().filter(|part| !is_user(text, part));
     let is_placeholder = |part: &str| {
-        part.starts_with(['{', '%']) || names::is_among(part, "pass password secret token")
+        part.starts_with('{') || names::is_among(part, "%s pass password secret token")
     };
     parts.map(|part| &text[part]).filter(move |part| is_literal(part) && !is_placeholder(part))
 }
