@@ -103,7 +103,13 @@ fn what_a_command_prints_beside_its_readings_is_compared() {
     ] {
         let script = format!("set -- $(cat state); echo sum $1; {reading}");
         let app = App::new(&[("run.sh", &script), ("state", "42 100")]);
-        let vs = || app.vs(&[flags, &["--fail-beyond", "5%", "--", "sh", "run.sh"]].concat());
+        let vs = || {
+            app.vs(&[
+                flags,
+                &["--set=replay.rounds=16", "--fail-beyond", "5%", "--", "sh", "run.sh"],
+            ]
+            .concat())
+        };
         app.write("state", "42 90");
         vs().exits(0);
         app.write("state", "41 90");
@@ -117,7 +123,7 @@ fn so_are_the_files_that_it_writes_in_scratch_paths() {
 echo '{"metric": "t", "value": 5}' >$ONEKNOB_READINGS"#;
     let app = App::new(&[("run.sh", script), ("state", "42")]);
     let flags = "--fail-beyond 5% --format lines --set steps.build.scratch=made --replicas 1 \
-                 --build true -- sh run.sh";
+                 --set replay.rounds=16 --build true -- sh run.sh";
     let vs = || app.vs(&Vec::from_iter(flags.split(' ')));
     app.write("state", "42, as before");
     vs().exits(0);

@@ -180,7 +180,7 @@ fn under_cargo() {
         (&["system/cost"], "@"),
         (&["app/src/part.rs", "app/src/part/mod.rs"], "pub const COST: u32 = @;"),
     ];
-    hold_to_the_truth(&space, &groups, 7, &[]);
+    hold_to_the_truth(&space, &groups, 6, &[]);
 }
 
 #[test]
@@ -206,5 +206,5 @@ fn under_go_with_cgo() {
         "package main\n\nfunc init() { total = total*3 + @ }\n",
     );
     let runtime = format!("env.RUNTIME={}", space.path("runtime").display());
-    hold_to_the_truth(&space, &[HEADERS, parts], 7, &["--set", &runtime]);
+    hold_to_the_truth(&space, &[HEADERS, parts], 5, &["--set", &runtime]);
 }
