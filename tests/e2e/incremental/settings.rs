@@ -21,7 +21,8 @@ fn an_ignored_configuration_of_cargos_reaches_both_sides_or_is_refused() {
     let app = App::new(&files);
     app.write(".cargo/config.toml", "env.COST = '7'\n");
     app.write("notes", "");
-    let command = ["--format", "go", "--build", "cargo build --offline", "--", "target/debug/app"];
+    let command =
+        ["--all", "--format=go", "--build", "cargo build --offline", "--", "target/debug/app"];
     assert_eq!(medians(&app, "app", &command), [7.0, 7.0]);
 
     app.write(".cargo/config.toml", &format!("paths = ['{}/dep']", app.0.path("app").display()));
