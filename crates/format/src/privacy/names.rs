@@ -17,6 +17,8 @@ const FACTS: &str = "algorithm bits count dir distribution enabled endpoint file
 const KINDS_OF_KEY: &str = "cache config foreign group partition primary public shard sort";
 /// Words that name a licence's title or a function's type as often as a secret.
 const DOUBTFUL_WORDS: &str = "licence license sig signature";
+/// Alone, these words name the fields of all sorts of data.
+const FIELDS: &str = "key license sig signature";
 /// Words in the names of values that look random and are public.
 const IDENTIFIERS: &str =
     "checksum commit digest hash id ref rev revision seed sha toolchain uuid version";
@@ -103,21 +105,11 @@ pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
             .expect("a fixed pattern")
     });
     ASSIGNMENT.captures_iter(text).filter_map(|found| {
-        // Alone these words name the fields of all sorts of data.
         let name = Some(found.extract::<1>().1[0].to_ascii_lowercase())
-            .filter(|name| names_secret(name) && !is_among(name, "key license sig signature"))?;
+            .filter(|name| names_secret(name) && !is_among(name, FIELDS))?;
         let ends = |c: char| !c.is_ascii_alphanumeric() && !"_+/=.~!@#%^&*-".contains(c);
-        let rest = &text[found.get_match().end()..];
-        let value = rest.split(ends).next()?;
-        let is_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        // A call, or a name such as `request.password`, or a hint such as `your-token-here`.
-        let is_code = rest[value.len()..].starts_with(['(', '['])
-            || value.chars().all(is_name)
-                && value.contains(['.', '_', '-'])
-                && names_secret(value)
-                && !is_token(value);
+        let value = text[found.get_match().end()..].split(ends).next()?;
         let is_secret = value.len() >= 8
-            && !is_code
             && value.contains(char::is_alphabetic)
             && (value.contains(char::is_numeric) || name.ends_with("password"))
             && holds_secret(&name, value);
@@ -147,7 +139,7 @@ pub(super) fn tokens_after_names(text: &str) -> impl Iterator<Item = &str> {
         // A `key` alone is a field of all sorts of data, unless it is an argument.
         let tells = |it: regex::Match| {
             names_secret(it.as_str())
-                && (!is_among(&it.as_str().to_ascii_lowercase(), "key license sig signature")
+                && (!is_among(&it.as_str().to_ascii_lowercase(), FIELDS)
                     || before[..it.start()].ends_with('('))
         };
         let is_of_hash =

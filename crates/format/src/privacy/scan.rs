@@ -7,7 +7,9 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use regex::Regex;
 
-use super::names::{assigned_secrets, known_tokens, tokens_after_names};
+use super::names::{
+    assigned_secrets, is_among, is_token, known_tokens, names_secret, tokens_after_names,
+};
 use super::secrets;
 use super::urls::{passwords, proxies_with_password};
 
@@ -37,6 +39,22 @@ fn values_in(text: &str) -> impl Iterator<Item = &str> {
         .chain(keys)
 }
 
+/// Whether this part of `text` only stands for a secret, as is usual in code and manuals: a call, a
+/// name such as `request.password`, or a placeholder. Settings and variables get no such doubt.
+fn stands_for_one(text: &str, value: &str) -> bool {
+    let start = value.as_ptr().addr() - text.as_ptr().addr();
+    let (before, after) = (&text[..start], &text[start + value.len()..]);
+    let is_name = value.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        && value.contains(['.', '_', '-'])
+        && names_secret(value)
+        && !is_token(value);
+    // What is in quotes or in a URL is text, and no name.
+    let is_text = before.ends_with(['"', '\'']) || after.starts_with('@');
+    !is_text && (is_name || after.starts_with(['(', '[']))
+        || value.starts_with('{')
+        || is_among(value, "%s pass password secret token")
+}
+
 /// All that has the form of a secret in a file of any length. A file that is no text has none.
 pub fn values_in_file(file: impl Read) -> io::Result<BTreeSet<String>> {
     let (mut file, mut window, mut values) = (BufReader::new(file), Vec::new(), BTreeSet::new());
@@ -45,7 +63,8 @@ pub fn values_in_file(file: impl Read) -> io::Result<BTreeSet<String>> {
     }
     while file.by_ref().take(PIECE).read_to_end(&mut window)? > 0 {
         file.by_ref().take(PIECE).read_until(b'\n', &mut window)?;
-        values.extend(values_in(&String::from_utf8_lossy(&window)).map(str::to_owned));
+        let text = String::from_utf8_lossy(&window);
+        values.extend(values_in(&text).filter(|it| !stands_for_one(&text, it)).map(str::to_owned));
         window.drain(..window.len().saturating_sub(OVERLAP));
     }
     Ok(values)
@@ -84,6 +103,16 @@ impl Scanner {
 mod tests {
     use super::*;
 
+    fn file_has_secret(text: &str) -> bool {
+        !values_in_file(text.as_bytes()).unwrap().is_empty()
+    }
+
+    #[test]
+    fn a_password_that_reads_like_a_name_counts_in_settings_and_in_quotes() {
+        assert!(has_secret("password: my-secret-2024") && has_secret("https://me:secret@h/"));
+        assert!(file_has_secret("PASSWORD = 'my-secret-2024'"));
+    }
+
     #[test]
     fn a_secret_is_found_across_the_end_of_a_piece() {
         let scanner = Scanner::of(vec![("made-up".into(), "it".into())]);
@@ -104,8 +133,8 @@ mod tests {
     #[test]
     fn code_may_hold_a_key_and_a_call_is_no_secret() {
         let key = format!("KEY = '-----BEGIN PRIVATE KEY-----\\n{}'", "MadeUp00".repeat(8));
-        assert!(has_secret(&key) && has_secret("https://me:%23made-up@example.invalid/"));
-        assert!(!has_secret("password = getpass.getpass()\ntoken = tokens_v2[0]"));
+        assert!(file_has_secret(&key) && file_has_secret("https://me:%23made-up@example.invalid/"));
+        assert!(!file_has_secret("password = getpass.getpass()\ntoken = tokens_v2[0]"));
     }
 
     #[test]
@@ -123,7 +152,7 @@ mod tests {
             "\"done\\nghp_@\\n\"",
             "https://example.invalid/bot123456789:@/send",
         ] {
-            assert!(has_secret(&form.replace('@', "m4d3Up0aNd1w0rthLe55x9Qz7Kk2")), "{form}");
+            assert!(file_has_secret(&form.replace('@', "m4d3Up0aNd1w0rthLe55x9Qz7Kk2")), "{form}");
         }
     }
 
@@ -137,7 +166,7 @@ mod tests {
             "name = 'token'\nchecksum = '3fa9c07be1d24c68a5f0b7e39d1c46aa'",
             "{\"key\": \"3fa9c07be1d24c68a5f0b7e39d1c46aa\"}",
         ] {
-            assert!(!has_secret(text), "{text}");
+            assert!(!file_has_secret(text), "{text}");
         }
     }
 }

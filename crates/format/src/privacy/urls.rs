@@ -75,10 +75,7 @@ pub fn has_password(text: &str) -> bool {
 /// The passwords and tokens that are written out in URLs.
 pub(super) fn passwords(text: &str) -> impl Iterator<Item = &str> {
     let parts = secret_parts(text, false).into_iter().filter(|part| !is_user(text, part));
-    let is_placeholder = |part: &str| {
-        part.starts_with('{') || names::is_among(part, "%s pass password secret token")
-    };
-    parts.map(|part| &text[part]).filter(move |part| is_literal(part) && !is_placeholder(part))
+    parts.map(|part| &text[part]).filter(|part| is_literal(part))
 }
 
 /// The proxies that settings give with a password, which needs no scheme before it.
