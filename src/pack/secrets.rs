@@ -9,12 +9,12 @@ use oneknob_format::error::refuse;
 use oneknob_format::privacy::files::looks_like_credential;
 use oneknob_format::privacy::scan::has_secret;
 use oneknob_format::privacy::{secrets, urls};
-use oneknob_format::records::{ArtifactRole, Digest, Provenance};
+use oneknob_format::records::{ArtifactRole, Digest, Provenance, is_of_package};
 use oneknob_format::text::{count, plain};
 use oneknob_runner::run::holders_of_secrets;
 use serde::Deserialize;
 
-use super::uncommitted::{self, is_of_package, lists_functions};
+use super::uncommitted::{self, lists_functions};
 
 const MOST_NAMED: usize = 10;
 

@@ -4,7 +4,7 @@
 //! in none of the cohort's commits or archives, and not in the checkout's commit either.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use oneknob_format::cohort::{Cohort, RUN};
@@ -12,7 +12,7 @@ use oneknob_format::parallel;
 use oneknob_format::privacy::scan::{Scanner, values_in_file};
 use oneknob_format::privacy::{locate, unmask};
 use oneknob_format::records::{
-    Artifact, ArtifactRole, Digest, Origin, Provenance, REACH_FILE, RunInfo,
+    Artifact, ArtifactRole, Digest, Origin, Provenance, REACH_FILE, RunInfo, is_of_package,
 };
 use oneknob_harness::drive::MODULES;
 use oneknob_runner::run::holders_of;
@@ -27,11 +27,6 @@ const SHORTEST_SOUGHT: usize = 8;
 
 type Values = BTreeSet<String>;
 
-/// Published packages come with keys for their own tests.
-pub fn is_of_package(path: &str) -> bool {
-    ["/site-packages/", "/node_modules/"].iter().any(|it| path.contains(it))
-}
-
 /// Whether oneknob has written this file, with a hash for each function. Some have names like `next_token`.
 pub fn lists_functions(path: &str) -> bool {
     path.starts_with("steps/") && [REACH_FILE, MODULES].iter().any(|name| path.ends_with(name))
@@ -45,6 +40,7 @@ pub fn holders(cohort: &Cohort, seal: &Provenance) -> Result<BTreeMap<String, St
             && it.link.is_none()
             && cohort.path(path).exists()
     });
+    // Published packages come with keys for their own tests.
     let (published, mut others): (Vec<_>, Vec<_>) =
         files.partition(|(path, _)| is_of_package(path) || is_pinned(seal, path));
     let hashes: HashSet<Digest> = published.iter().map(|(_, it)| it.sha256).collect();
@@ -58,7 +54,8 @@ pub fn holders(cohort: &Cohort, seal: &Provenance) -> Result<BTreeMap<String, St
     others.retain(|(_, it)| found.contains_key(&it.sha256));
     let base = PathBuf::from(unmask(&cohort.read::<RunInfo>(RUN)?.origin));
     for original in others.iter().filter_map(|(path, _)| original(seal, &base, path)) {
-        public.extend(values_in_file(&committed_version(&original).unwrap_or_default()[..])?);
+        let committed = committed_version(&original).unwrap_or_default();
+        public.extend(values_in_file(&original, &committed[..])?);
     }
     let secrets =
         Values::from_iter(found.values().flatten().filter(|it| !public.contains(*it)).cloned());
@@ -77,7 +74,9 @@ fn values_by_hash(
 ) -> Result<BTreeMap<Digest, Values>> {
     let distinct = BTreeMap::from_iter(files.iter().map(|(path, it)| (it.sha256, *path)));
     let found = parallel::map(&Vec::from_iter(distinct), |(hash, path)| {
-        let values = cohort.open_file(path).and_then(|file| values_in_file(Stoppable(&file)));
+        let values = cohort
+            .open_file(path)
+            .and_then(|file| values_in_file(Path::new(path), Stoppable(&file)));
         values.map(|values| (*hash, values)).with_context(|| format!("cannot read {path}"))
     });
     found.into_iter().filter(|it| !it.as_ref().is_ok_and(|(_, values)| values.is_empty())).collect()
@@ -97,7 +96,7 @@ fn is_pinned(seal: &Provenance, path: &str) -> bool {
 }
 
 /// Where a source took a file from, if that is on this machine.
-fn original(seal: &Provenance, base: &std::path::Path, path: &str) -> Option<PathBuf> {
+fn original(seal: &Provenance, base: &Path, path: &str) -> Option<PathBuf> {
     seal.sources.iter().find_map(|source| {
         let inner = inside(path, source.task.as_str())?;
         let (Origin::Path { path: top, .. } | Origin::Git { repository: top, .. }) = &source.origin

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use oneknob_format::privacy::names::{assigned_secrets, may_hold_secret};
+use oneknob_format::privacy::assigned::assigned_secrets;
+use oneknob_format::privacy::names::may_hold_secret;
 use oneknob_format::privacy::urls::{has_password, with_scheme};
 use oneknob_harness::Toolchain;
 

@@ -68,6 +68,27 @@ fn a_url_reaches_its_command_whole_in_a_run_a_resume_and_a_rerun() {
 }
 
 #[test]
+fn a_password_in_a_manifest_reaches_its_command_and_no_record() {
+    let space = Space::new();
+    space.manifest(&format!(
+        "replay.rounds = 2\nenv.DB_PASS = '{TOKEN} $a'\nenv.DB_DSN = 'me:{TOKEN}b@tcp(h)/db'\n{TWO_ARMS}[measure]\n\
+         shell = ': {{{{knob.k}}}}; echo $DB_PASS $DB_DSN $API_KEY --password {TOKEN}c > @ROOT@/seen'"
+    ));
+    // No variable of the user's gives these away.
+    let run = |args: &[&str]| Ran::of(&mut space.command(args)).never_says(START);
+    let seen = |key: &str| format!("{TOKEN} $a me:{TOKEN}b@tcp(h)/db {key}--password {TOKEN}c\n");
+    run(&["run", "study.toml", "--out", "set", "--set", &format!("env.API_KEY={TOKEN}d")]).exits(0);
+    assert_eq!(space.read("seen"), seen(&format!("{TOKEN}d ")));
+    assert_kept(&space, "set");
+    run(&["run", "study.toml", "--out", "out", "--until", "verify"]).exits(0);
+    run(&["resume", "out"]).exits(0);
+    run(&["rerun", "out", "--out", "again"]).exits(0);
+    assert_eq!(space.read("seen"), seen(""));
+    assert_kept(&space, "again");
+    run(&["pack", "again", "--out", "again.tar.zst"]).exits(2).says("manifest.toml holds");
+}
+
+#[test]
 fn a_secret_from_the_command_line_is_used_and_not_kept() {
     let space = Space::new();
     space.manifest(

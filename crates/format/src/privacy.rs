@@ -1,5 +1,6 @@
 //! Keeping the user's name, home directory and secrets out of what oneknob writes.
 
+pub mod assigned;
 pub mod files;
 pub mod names;
 pub mod scan;

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use oneknob_format::privacy::secrets::{conceal, is_marked, restored};
+use oneknob_format::privacy::secrets::{conceal, is_marked, restored, reveal};
 use oneknob_format::privacy::without_credentials;
 use oneknob_format::records::Plan;
 use regex::{Captures, Regex};
@@ -99,7 +99,8 @@ impl<'a> Matcher<'a> {
         let [stored, planned] = [stored, planned].map(|text| {
             let text = if lost_credentials { without_credentials(text) } else { text.to_owned() };
             // A command doubles each `$`, but not those that a mark hides.
-            if has_secret { restored(&text, self.manifest).replace('$', "") } else { text }
+            let whole = || reveal(&restored(&text, self.manifest)).replace('$', "");
+            if has_secret { whole() } else { text }
         });
         masks::matches(&planned, &stored)
             || is_place && masks::matches(&masks::with_stand_ins(&stored), &planned)

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use super::names::{is_among, names_secret};
+use super::names::{is_among, names_secret, words};
 use super::scan::has_secret;
 
 const NAMES: &str = ".dockercfg .envrc .git-credentials .htpasswd .my.cnf .netrc .npmrc .pgpass \
@@ -17,8 +17,7 @@ const DIRECTORIES: &str = ".aws .azure .gnupg .kube .secrets .ssh";
 /// Files of settings. Code is never judged by a word in it or in its name, since a build needs it.
 const SETTINGS: &str = "bazelrc cfg cmake cnf conf csv ini json list local mk properties sh toml txt vars xml yaml yml";
 const SHELLS: &str = "bash csh fish ps1 sh zsh";
-const WORDS: &str =
-    "accesskeys apikey credential credentials creds passwd password secret secrets token";
+const WORDS: &str = "accesskeys apikey credential credentials creds passwd password secret secrets";
 /// Last parts of the names of files that show the form and hold nothing.
 const SAMPLES: &str = "dist example pub sample template";
 
@@ -80,9 +79,12 @@ fn judge(path: &str, text: impl FnOnce() -> Option<String>) -> bool {
         let first = text.lines().next().unwrap_or_default();
         return first.starts_with(['-', 'A']) && has_key(first) || is_shell && has_secret(&text);
     }
-    let is_named = name.split(|c: char| !c.is_ascii_alphabetic()).any(|word| is_among(word, WORDS));
+    // A name such as `token_latency.csv` speaks of another kind of token.
+    let is_named = words(name).iter().any(|word| is_among(word, WORDS))
+        || [stem, name].iter().any(|it| words(it).last().is_some_and(|word| word == "token"));
     // `key.txt` may be a benchmark's data, but not if it holds a single word.
     let is_one_secret = text.split_whitespace().count() == 1
+        && !text.contains(',')
         && names_secret(if stem.is_empty() { name } else { stem });
     is_named || is_one_secret || has_key(&text) || has_secret(&text)
 }
@@ -136,6 +138,7 @@ mod tests {
             (".env/lib/site.py", ""),
             (".cargo/config.toml", "[http]\nproxy = 'example.invalid:3128'"),
             ("key.txt", "apple\npear\n"),
+            ("token_latency.csv", "n,ms\n"),
             ("id_rsa.pub", ""),
             ("src/token.rs", &*format!("const KEY: &str = \"\\\n{KEY}\";")),
             ("credentials.py", "password = 'madeup123'"),

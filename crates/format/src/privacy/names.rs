@@ -18,7 +18,7 @@ const KINDS_OF_KEY: &str = "cache config foreign group partition primary public 
 /// Words that name a licence's title or a function's type as often as a secret.
 const DOUBTFUL_WORDS: &str = "licence license sig signature";
 /// Alone, these words name the fields of all sorts of data.
-const FIELDS: &str = "key license sig signature";
+pub(super) const FIELDS: &str = "key license sig signature";
 /// Words in the names of values that look random and are public.
 const IDENTIFIERS: &str =
     "checksum commit digest hash id ref rev revision seed sha toolchain uuid version";
@@ -31,7 +31,7 @@ const TOKEN_PREFIXES: &str =
 /// A shorter word that looks random is as likely a setting, such as `ChaCha20Poly1305`.
 const SHORTEST_UNNAMED: usize = 24;
 
-fn words(name: &str) -> Vec<String> {
+pub(super) fn words(name: &str) -> Vec<String> {
     let words = name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty());
     words.map(str::to_ascii_lowercase).collect()
 }
@@ -55,6 +55,13 @@ fn secret_words(name: &str) -> Vec<String> {
 
 pub(super) fn names_secret(name: &str) -> bool {
     !secret_words(name).is_empty()
+}
+
+/// Whether a name can hardly mean anything else, as `pass` and `key` can.
+pub(super) fn surely_names_secret(name: &str) -> bool {
+    let is_sure = |word: &String| SECRET_ENDINGS.split(' ').any(|it| word.ends_with(it));
+    let is_sure_pair = |pair: &[String]| is_among(&pair.concat(), "accesskey apikey dbpass privatekey");
+    names_secret(name) && (words(name).iter().any(is_sure) || words(name).windows(2).any(is_sure_pair))
 }
 
 /// Whether a variable is named like a secret. Its value decides only where the name leaves doubt.
@@ -90,31 +97,6 @@ pub fn holds_token(name: &str, value: &str) -> bool {
 pub(super) fn is_hash(text: &str) -> bool {
     let stem = text.split('.').next().unwrap_or(text);
     matches!(stem.len(), 40 | 64) && stem.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-/// The values that text gives to names like `api_token`, as a file of settings or a list of flags may.
-pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
-    static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
-        let forms = [
-            r#"([\w.-]+)\\?["']?[ \t]*[:?]?[:=][ \t]*"#,
-            r"<([\w.-]+)>",
-            r"\bset\((\w+) +",
-            r"\b(?:setenv|set -\w+) +(\w+) +",
-        ];
-        Regex::new(&format!(r#"(?-u)(?:{})[\\"']*(?i:bearer |basic |token )?"#, forms.join("|")))
-            .expect("a fixed pattern")
-    });
-    ASSIGNMENT.captures_iter(text).filter_map(|found| {
-        let name = Some(found.extract::<1>().1[0].to_ascii_lowercase())
-            .filter(|name| names_secret(name) && !is_among(name, FIELDS))?;
-        let ends = |c: char| !c.is_ascii_alphanumeric() && !"_+/=.~!@#%^&*-".contains(c);
-        let value = text[found.get_match().end()..].split(ends).next()?;
-        let is_secret = value.len() >= 8
-            && value.contains(char::is_alphabetic)
-            && (value.contains(char::is_numeric) || name.ends_with("password"))
-            && holds_secret(&name, value);
-        is_secret.then_some(value)
-    })
 }
 
 /// The random words that closely follow a name like `api_token`, whatever the syntax between them.
@@ -214,15 +196,6 @@ mod tests {
             "NOTIFY=https://example.invalid/T01/B02/m4d3Up0aNd1w0rthLe55x9Qz",
         ] {
             assert!(is_secret(variable), "{variable}");
-        }
-    }
-
-    #[test]
-    fn a_secret_is_found_among_flags() {
-        let flags = "-ldflags=-X=main.apiKey=madeup123 -DAPI_TOKEN='madeup456' -DKEY_SIZE=bits4096";
-        assert_eq!(Vec::from_iter(assigned_secrets(flags)), ["madeup123", "madeup456"]);
-        for quoted in [r#"-DAPI_KEY=\"madeup123\""#, r#"-DAPI_KEY='"madeup123"'"#] {
-            assert_eq!(Vec::from_iter(assigned_secrets(quoted)), ["madeup123"]);
         }
     }
 

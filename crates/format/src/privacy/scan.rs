@@ -2,61 +2,70 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 use regex::Regex;
 
-use super::names::{
-    assigned_secrets, is_among, is_token, known_tokens, names_secret, tokens_after_names,
-};
+use super::assigned::{Assigned, assignments};
+use super::names::{is_among, is_token, known_tokens, names_secret, tokens_after_names, words};
 use super::secrets;
-use super::urls::{passwords, proxies_with_password};
+use super::urls::{addresses_with_password, passwords};
 
 const PIECE: u64 = 256 << 10;
 /// Where a piece ends inside a line, the next repeats so many bytes, which hold a name and its value.
 const OVERLAP: usize = 1 << 10;
 
+/// The endings of the files in which a word that stands in no quotes is a name.
+const CODE: &str = "c cc cjs cpp cs cu cxx go h hh hpp java js jsx kt lua mjs php py pyi pyx rb rs scala swift ts tsx zig";
+
 /// Whether text has the form of a secret somewhere; see [`values_in`].
 pub fn has_secret(text: &str) -> bool {
-    values_in(text).next().is_some()
+    values_in(text, |_| true).next().is_some()
 }
 
-/// What text gives to a name like `api_token`, the tokens of well-known services, the passwords in
-/// URLs, and the starts of private keys.
-fn values_in(text: &str) -> impl Iterator<Item = &str> {
+/// The passwords in URLs, the tokens of well-known services, the starts of private keys, and those
+/// values of names like `api_token` that `counts` takes.
+pub(super) fn values_in(
+    text: &str,
+    counts: impl Fn(&Assigned) -> bool,
+) -> impl Iterator<Item = &str> {
     static KEY: LazyLock<Regex> = LazyLock::new(|| {
         let pattern =
             r"PRIVATE KEY-----(?s:.){1,20}?([A-Za-z0-9+/]{60,})|(AGE-SECRET-KEY-1[A-Z0-9]{50,})";
         Regex::new(pattern).expect("a fixed pattern")
     });
     let keys = KEY.captures_iter(text).map(|found| found.extract::<1>().1[0]);
-    let in_addresses = passwords(text).chain(proxies_with_password(text));
+    let in_addresses = passwords(text).chain(addresses_with_password(text));
     in_addresses
         .chain(known_tokens(text))
-        .chain(assigned_secrets(text))
+        .chain(assignments(text).filter(counts).map(|it| it.value))
         .chain(tokens_after_names(text))
         .chain(keys)
 }
 
-/// Whether this part of `text` only stands for a secret, as is usual in code and manuals: a call, a
-/// name such as `request.password`, or a placeholder. Settings and variables get no such doubt.
-fn stands_for_one(text: &str, value: &str) -> bool {
-    let start = value.as_ptr().addr() - text.as_ptr().addr();
-    let (before, after) = (&text[..start], &text[start + value.len()..]);
-    let is_name = value.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        && value.contains(['.', '_', '-'])
-        && names_secret(value)
-        && !is_token(value);
-    // What is in quotes or in a URL is text, and no name.
-    let is_text = before.ends_with(['"', '\'']) || after.starts_with('@');
-    !is_text && (is_name || after.starts_with(['(', '[']))
-        || value.starts_with('{')
-        || is_among(value, "%s pass password secret token")
+/// Whether a value is code, as in a manual or a traceback: a call, or a name such as `request.password`.
+fn is_expression(value: &str) -> bool {
+    let name = value.split(['(', '[']).next().unwrap_or(value);
+    let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c));
+    let is_call = name != value && value.ends_with([')', ']', '(']);
+    is_name && (is_call || name.contains('.') && names_secret(name) && !is_token(name))
+}
+
+/// Whether a value only shows where a secret would stand.
+fn is_placeholder(value: &str) -> bool {
+    value.starts_with(['{', '<'])
+        || value.starts_with("%(")
+        || value.chars().all(|c| "*xX".contains(c))
+        || is_among(&value.to_ascii_lowercase(), "%s pass password redacted token")
+        || words(value).iter().any(|word| word == "your")
 }
 
 /// All that has the form of a secret in a file of any length. A file that is no text has none.
-pub fn values_in_file(file: impl Read) -> io::Result<BTreeSet<String>> {
+pub fn values_in_file(path: &Path, file: impl Read) -> io::Result<BTreeSet<String>> {
+    let is_code = path.extension().is_some_and(|it| is_among(&it.to_string_lossy(), CODE));
+    let counts = |it: &Assigned| it.is_quoted || !is_code && !is_expression(it.value);
     let (mut file, mut window, mut values) = (BufReader::new(file), Vec::new(), BTreeSet::new());
     if file.fill_buf()?.contains(&0) {
         return Ok(values);
@@ -64,7 +73,7 @@ pub fn values_in_file(file: impl Read) -> io::Result<BTreeSet<String>> {
     while file.by_ref().take(PIECE).read_to_end(&mut window)? > 0 {
         file.by_ref().take(PIECE).read_until(b'\n', &mut window)?;
         let text = String::from_utf8_lossy(&window);
-        values.extend(values_in(&text).filter(|it| !stands_for_one(&text, it)).map(str::to_owned));
+        values.extend(values_in(&text, counts).filter(|it| !is_placeholder(it)).map(str::to_owned));
         window.drain(..window.len().saturating_sub(OVERLAP));
     }
     Ok(values)
@@ -104,13 +113,25 @@ mod tests {
     use super::*;
 
     fn file_has_secret(text: &str) -> bool {
-        !values_in_file(text.as_bytes()).unwrap().is_empty()
+        !values_in_file(Path::new("log"), text.as_bytes()).unwrap().is_empty()
     }
 
     #[test]
-    fn a_password_that_reads_like_a_name_counts_in_settings_and_in_quotes() {
-        assert!(has_secret("password: my-secret-2024") && has_secret("https://me:secret@h/"));
-        assert!(file_has_secret("PASSWORD = 'my-secret-2024'"));
+    fn in_code_only_text_in_quotes_is_a_password() {
+        let in_code =
+            |text: &str| values_in_file(Path::new("a.py"), text.as_bytes()).unwrap().len();
+        let lines =
+            ["password: SecretStr", "hash_key = 0x9e3779b9ULL", "password = 'made-up-words'"];
+        assert_eq!(lines.map(in_code), [0, 0, 1]);
+    }
+
+    #[test]
+    fn a_password_may_read_like_a_name() {
+        for text in
+            ["password: my-secret-2024", "https://me:secret@h/", "DB_DSN=me:madeup@tcp(h)/db"]
+        {
+            assert!(has_secret(text) && file_has_secret(text), "{text}");
+        }
     }
 
     #[test]
@@ -126,7 +147,8 @@ mod tests {
     fn the_form_of_a_secret_is_found_anywhere_in_a_long_line() {
         for before in [0, 2 * PIECE as usize - 18] {
             let text = " ".repeat(before) + r#"{"api_token": "madeup123"}"#;
-            assert_eq!(values_in_file(text.as_bytes()).unwrap(), ["madeup123".to_owned()].into());
+            let values = values_in_file(Path::new("a.json"), text.as_bytes()).unwrap();
+            assert_eq!(values, ["madeup123".to_owned()].into());
         }
     }
 
@@ -161,6 +183,8 @@ mod tests {
         for text in [
             "const password = req.body.password;",
             "access_token = self._oauth2_token",
+            "https://me:****@h/ https://USER:PASSWORD@h/ https://%(user)s:%(password)s@h/",
+            "password=REDACTED",
             "export API_TOKEN=your-token-here-123",
             "f'https://{user}:{password}@{host}/' + 'postgresql://user:password@localhost/db'",
             "name = 'token'\nchecksum = '3fa9c07be1d24c68a5f0b7e39d1c46aa'",

@@ -19,8 +19,10 @@ use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
 use memchr::memmem;
 use regex::bytes::Regex;
 
-use super::names::{assigned_secrets, holds_secret, holds_token, is_hash};
-use super::urls::{is_literal, is_user, secret_parts, with_scheme};
+use super::assigned::{assigned_secrets, assignments};
+use super::names::{holds_secret, holds_token, is_hash, known_tokens, surely_names_secret};
+use super::scan::values_in;
+use super::urls::{has_password, is_literal, is_user, range_in, secret_parts, with_scheme};
 
 const OPENING: &str = "~secret";
 
@@ -123,7 +125,10 @@ pub fn learn_variables(pass_env: &[String], manifest: &[u8]) {
 pub fn learn_credentials(text: &str) {
     let is_markup = |c: char| c.is_whitespace() || "<{".contains(c);
     let alone = Some(text.trim()).filter(|word| !word.contains(is_markup) && !is_word(word));
-    for value in assigned_secrets(text).chain(alone) {
+    // A line of `.pgpass` is `host:port:database:user:password`.
+    let fields = text.lines().filter(|line| !line.contains([' ', '=']));
+    let fields = fields.filter_map(|line| line.splitn(5, ':').nth(4)).filter(|it| !is_word(it));
+    for value in values_in(text, |_| true).chain(fields).chain(alone) {
         if !known().iter().any(|secret| secret.text == value) {
             learn(value, &format!("{OPENING}.{FROM_FILE}~"), true, false);
         }
@@ -164,11 +169,20 @@ pub fn certain() -> Vec<(String, String)> {
 pub fn hide(text: &str, manifest: &[u8], any_parameter: bool) -> String {
     let mut parts = literal_parts(text, any_parameter);
     let mut named = named_parts(text);
+    let assigned = assignments(text).filter(|it| surely_names_secret(it.name)).map(|it| it.value);
+    named.extend(assigned.chain(known_tokens(text)).map(|it| range_in(text, it)));
     for secret in known().iter().filter(|it| it.odds == Odds::Certain && !it.is_planned) {
         named.extend(places(text, &secret.text));
     }
     parts.extend(named.iter().cloned());
     replace(text, parts, |part| mark_of(&text[part.clone()], manifest, named.contains(&part)))
+}
+
+/// Whether what a manifest gives to a variable is a secret as a whole.
+pub fn is_value_of_secret(name: &str, value: &str) -> bool {
+    let is_named = surely_names_secret(name) && holds_secret(name, value);
+    let is_address = !value.contains("://") && has_password(&with_scheme(name, value));
+    value.len() >= SHORTEST_SOUGHT && is_literal(value) && (is_named || is_address)
 }
 
 /// Learns a secret of a manifest, and returns its mark.
@@ -234,16 +248,21 @@ fn marks(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &str)> {
     })
 }
 
-/// Learns again the secrets that a stored plan took from its manifest.
-pub fn recall(plan: &[u8], manifest: &[u8]) {
-    let written_text = String::from_utf8_lossy(manifest);
-    let named = named_parts(&written_text).into_iter().map(|part| &written_text[part]);
-    let named: HashSet<&str> = named.collect();
-    for name in marks(plan).map(|(_, name)| name).collect::<HashSet<_>>() {
+/// Learns again the secrets that a stored plan took from its manifest. Says whether it has any mark.
+pub fn recall(plan: &[u8], manifest: &[u8]) -> bool {
+    let whole = String::from_utf8_lossy(manifest);
+    let texts = |parts: Vec<Range<usize>>| {
+        HashSet::<&str>::from_iter(parts.into_iter().map(|it| &whole[it]))
+    };
+    // Of the parts of a URL, a user's name and a long parameter are hidden though nothing names them.
+    let unnamed = &texts(literal_parts(&whole, true)) - &texts(named_parts(&whole));
+    let names = HashSet::<&str>::from_iter(marks(plan).map(|(_, name)| name));
+    for name in &names {
         if let Some(text) = written(name, manifest) {
-            learn(text, &format!("{OPENING}.{name}~"), named.contains(text), true);
+            learn(text, &format!("{OPENING}.{name}~"), !unnamed.contains(text), true);
         }
     }
+    !names.is_empty()
 }
 
 pub fn is_marked(text: &str) -> bool {

@@ -50,11 +50,13 @@ pub fn secret_parts(text: &str, any_parameter: bool) -> Vec<Range<usize>> {
             parts.extend((named || long || is_token("", value)).then_some(value));
         }
     }
-    let range = |part: &str| {
-        let start = part.as_ptr().addr() - text.as_ptr().addr();
-        start..start + part.len()
-    };
-    parts.into_iter().filter(|part| !part.is_empty()).map(range).collect()
+    parts.into_iter().filter(|part| !part.is_empty()).map(|part| range_in(text, part)).collect()
+}
+
+/// Where a slice of `text` lies in it.
+pub(super) fn range_in(text: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
 }
 
 /// Whether one of the [`secret_parts`] is only the name of a user.
@@ -64,7 +66,7 @@ pub fn is_user(text: &str, part: &Range<usize>) -> bool {
 
 /// Whether this is a value, and neither a mark nor a reference to one.
 pub(super) fn is_literal(part: &str) -> bool {
-    !part.starts_with('$') && !["${", "{{", "~secret"].iter().any(|it| part.contains(it))
+    !part.starts_with('$') && !["${", "$(", "{{", "~secret"].iter().any(|it| part.contains(it))
 }
 
 /// Whether `text` has a URL with a password or a token written out.
@@ -78,13 +80,15 @@ pub(super) fn passwords(text: &str) -> impl Iterator<Item = &str> {
     parts.map(|part| &text[part]).filter(|part| is_literal(part))
 }
 
-/// The proxies that settings give with a password, which needs no scheme before it.
-pub(super) fn proxies_with_password(text: &str) -> impl Iterator<Item = &str> {
+/// The addresses of proxies and databases that settings give with a password, and with no scheme.
+pub(super) fn addresses_with_password(text: &str) -> impl Iterator<Item = &str> {
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i-u:proxy)["']?[ \t]*[:= ][ \t]*["']?([^\s"']+)"#).expect("a fixed pattern")
+        let pattern =
+            r#"((?i-u:dsn|proxy|uri|url))["']?[ \t]*[:= ][ \t]*["']?([^\s"'/]+@[^\s"']+)"#;
+        Regex::new(pattern).expect("a fixed pattern")
     });
-    let proxies = SETTING.captures_iter(text).map(|found| found.extract::<1>().1[0]);
-    proxies.filter(|proxy| has_password(&with_scheme("proxy", proxy)))
+    let addresses = SETTING.captures_iter(text).map(|found| found.extract().1);
+    addresses.filter(|[name, it]| has_password(&with_scheme(name, it))).map(|[_, address]| address)
 }
 
 /// A variable's value, with the scheme that the address of a proxy or a database may do without.

@@ -318,10 +318,13 @@ pub struct TreeEntry {
 impl TreeEntry {
     /// Whether it is executable, and did not come with an installed package.
     pub fn is_own_program(&self) -> bool {
-        let is_installed =
-            self.path.split('/').any(|dir| ["node_modules", "site-packages"].contains(&dir));
-        matches!(self.is, Content::Executable(_)) && !is_installed
+        matches!(self.is, Content::Executable(_)) && !is_of_package(&self.path)
     }
+}
+
+/// Whether a path lies in a package that npm or pip has installed.
+pub fn is_of_package(path: &str) -> bool {
+    path.split('/').any(|dir| ["node_modules", "site-packages"].contains(&dir))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

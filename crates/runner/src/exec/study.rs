@@ -209,19 +209,15 @@ fn recall_secrets(cohort: &Cohort, plan: &Plan) -> Result<()> {
     }
     let manifest = cohort.bytes(MANIFEST)?;
     secrets::learn_variables(&plan.pass_env, &manifest);
-    let is_set = plan.overrides.iter().any(|setting| secrets::is_marked(setting));
-    if !is_set && plan.pass_env.is_empty() && memchr::memmem::find(&manifest, b"://").is_none() {
-        return Ok(());
-    }
-    secrets::recall(&cohort.bytes(PLAN)?, &manifest);
+    let has_marks = secrets::recall(&cohort.bytes(PLAN)?, &manifest);
     let steps =
         plan.tasks.iter().map(|task| &task.work).filter(|it| !matches!(it, Work::Source(_)));
     let setups = plan.cases.iter().map(|case| &case.setups);
-    if is_set {
+    if has_marks {
         let commands = serde_json::to_string(&(Vec::from_iter(steps), Vec::from_iter(setups)))?;
         if secrets::is_marked(&secrets::reveal(&commands)) {
             refuse!(
-                "a command needs a secret that was given with --set, and no cohort keeps those";
+                "a command needs a secret that was given with --set or written with escapes, and no cohort keeps those";
                 help: "start a new run, in which the secret is a variable that `pass_env` names"
             );
         }

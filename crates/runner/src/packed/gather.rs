@@ -54,7 +54,9 @@ impl Screen {
         let is_code_with_secret = || {
             let text = places::module_of_bytecode(path).unwrap_or_else(|| path.clone());
             !self.installed.is_part_of_tool(path)
-                && File::open(text).and_then(values_in_file).is_ok_and(|it| !it.is_empty())
+                && File::open(&text)
+                    .and_then(|file| values_in_file(&text, file))
+                    .is_ok_and(|it| !it.is_empty())
         };
         let holds_secret =
             |scanner: &Scanner| anyhow::Ok(scanner.find(File::open(path)?)?.is_some());

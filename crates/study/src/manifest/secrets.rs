@@ -60,7 +60,10 @@ impl Knobs {
                 let (Some(section), Some(key)) = (path.first(), path.last()) else { return };
                 let is_knob = section == "knobs" || path.len() == 4 && section == "arms";
                 let is_own = !text.is_empty() && !text.contains("{{") && !secrets::is_marked(text);
-                if is_knob && self.secret.contains(key) && is_own {
+                let is_variable = path.iter().nth_back(1).is_some_and(|table| table == "env");
+                let is_secret = is_knob && self.secret.contains(key)
+                    || is_variable && secrets::is_value_of_secret(key, text);
+                if is_secret && is_own {
                     *text = secrets::mark_of(text, manifest, true);
                 } else if is_knob || !PATTERNS.contains(&key.as_str()) {
                     let locates = section == "sources" || is_knob && self.locating.contains(key);
