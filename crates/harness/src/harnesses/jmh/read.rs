@@ -16,7 +16,7 @@ use crate::readings::{Result, file, json, overwritten, shared_name};
 
 /// What the profiler `gc` calls the bytes that a call allocates.
 const ALLOCATED: &str = "gc.alloc.rate.norm";
-const HALTS: &str = "look for a benchmark that halts its VM";
+pub const HALTS: &str = "look for a benchmark that halts its VM";
 
 /// The name under which a row of the results is reported.
 pub fn name_of(row: &Value) -> Option<String> {

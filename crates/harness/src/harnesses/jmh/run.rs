@@ -7,10 +7,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Result;
+use oneknob_format::error::fail;
+use oneknob_format::text::quote;
 use regex::Regex;
 use serde_json::Value;
 
-use super::read::name_of;
+use super::read::{HALTS, name_of};
 use crate::drive::{BRIEF, Program, Request, exactly, least_calls, quietly, readings};
 
 /// How many times the visit's time a JVM is warmed up for, so that its compilers are done.
@@ -64,9 +66,14 @@ fn timed(program: &Program, name: &str, time: Duration) -> Result<Vec<Value>> {
     command.args(["-i", &iterations.to_string(), "-r", &each(MEASURING_FACTOR)]);
     command.args(program.counts_allocations.then_some(["-prof", "gc"]).into_iter().flatten());
     let log = quietly(command.args(selecting(name)))?;
-    // The parser would miss the row of each benchmark that the log announces, also of an excluded one.
-    log.lines().filter(|line| !line.starts_with("# Fork: ")).for_each(|line| println!("{line}"));
-    Ok(serde_json::from_slice(&fs::read(results.path())?)?)
+    // The parser holds the rows against the forks too, but would miss those that are excluded.
+    let (forks, rest): (Vec<_>, Vec<_>) = log.lines().partition(|it| it.starts_with("# Fork: "));
+    rest.iter().for_each(|line| println!("{line}"));
+    let rows: Vec<Value> = serde_json::from_slice(&fs::read(results.path())?)?;
+    if rows.len() < forks.len() {
+        fail!("JMH ran {}, and its results are missing", quote(name); help: "{HALTS}");
+    }
+    Ok(rows)
 }
 
 /// The arguments that select a method, or one mode of it with one value for each parameter.
