@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use oneknob_format::cohort::tree;
 use oneknob_format::error::{Code, refuse};
+use oneknob_format::records::Skip;
 use oneknob_format::text::count;
 use oneknob_report as report;
 use oneknob_report::{Format, words};
@@ -80,7 +81,7 @@ impl Points {
 }
 
 pub fn run(Args { revisions: args, points }: Args) -> Result<Code> {
-    let (range, study) = args.resolve("history")?;
+    let (range, study) = args.resolve("history", Skip::Nothing)?;
     let graph = Graph::of(&range.commits);
     let line = graph.line(&range.good, &range.bad).context("no line of commits joins the ends")?;
     let mut points = Points::of(&graph.ids(&line), points)?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use oneknob_format::error::{Code, Error, refuse};
 use oneknob_format::privacy::{locate, secrets};
-use oneknob_format::records::{Failure, Origin, Plan, Task, Value, Work};
+use oneknob_format::records::{Failure, Origin, Plan, Skip, Task, Value, Work};
 use oneknob_format::sealed::Sealed;
 use oneknob_report::words;
 use oneknob_runner::source::Repository;
@@ -74,8 +74,9 @@ impl RevisionStudy {
 }
 
 impl Args {
-    /// The range, and a study with `--set` written in whose arms are its ends.
-    pub fn resolve(&self, command: &str) -> Result<(Range, RevisionStudy)> {
+    /// The range, and a study with `--set` written in whose arms are its ends. `skip` is for a project's
+    /// own benchmarks; a manifest says that for itself.
+    pub fn resolve(&self, command: &str, skip: Skip) -> Result<(Range, RevisionStudy)> {
         if let Some(setting) =
             self.selection.set.iter().find(|it| secrets::hide_setting(it) != **it)
         {
@@ -86,7 +87,7 @@ impl Args {
         }
         let (range, mut study) = match &self.manifest {
             Some(path) => self.of_manifest(path)?,
-            None => self.of_project(command)?,
+            None => self.of_project(command, skip)?,
         };
         if range.starts_at_fork && !self.quiet {
             say(&format!(
@@ -101,14 +102,18 @@ impl Args {
         Ok((range, study))
     }
 
-    fn of_project(&self, command: &str) -> Result<(Range, RevisionStudy)> {
+    fn of_project(&self, command: &str, skip: Skip) -> Result<(Range, RevisionStudy)> {
         let here = std::env::current_dir().context("cannot find the current directory")?;
         let checkout = Checkout::around(&here)?;
         let range = Range::find(&checkout.repository, &self.range)?;
         let project = Project::find(checkout, self.flags.clone())?;
         let sides = [("good", &range.good), ("bad", &range.bad)];
         let sides = sides.map(|(name, rev)| Side { name: name.into(), rev: rev.clone() });
-        let text = project.manifest(command, &sides)?.to_toml();
+        let mut manifest = project.manifest(command, &sides)?;
+        if project.can_be_traced() {
+            manifest.replay.skip = skip;
+        }
+        let text = manifest.to_toml();
         plan_of_commands(text.as_bytes(), Path::new("the generated manifest"), &self.selection)?;
         if !self.quiet && !self.print_manifest {
             project

@@ -51,12 +51,9 @@ pub struct Args {
 }
 
 pub fn run(Args { revisions: args, follow, all }: Args) -> Result<Code> {
-    let (range, mut study) = args.resolve("bisect")?;
-    let replay = &mut study.manifest.replay;
+    let (range, mut study) = args.resolve("bisect", Skip::Untouched)?;
     if all {
-        replay.skip = Skip::Nothing;
-    } else if args.manifest.is_none() && !replay.keys.has("skip") {
-        replay.skip = Skip::Untouched;
+        study.manifest.replay.skip = Skip::Nothing;
     }
     let text = study.manifest.written_by("bisect");
     if args.print_manifest {
