@@ -196,6 +196,13 @@ def test_the_real_program_trips_hits_the_cache_and_packs_what_passes_the_audit(
     assert (cohort / "provenance.json").read_text().count('"from_cache"') == 4
 
 
+def test_the_real_program_passes_a_change_that_reaches_nothing_untimed(runner: Runner) -> None:
+    runner.project.use_real_program()
+    job = pull_request(runner, command="cat notes", args="--replicas 1")
+    assert (job.code, job.outputs["outcome"]) == (0, "passed"), job.log
+    assert "untouched" in job.summary and runner.api.bodies() == [job.summary]
+
+
 def test_the_documented_workflow_passes_actionlint(project: Project) -> None:
     workflow = project.author / ".github/workflows/benchmarks.yml"
     workflow.parent.mkdir(parents=True)
