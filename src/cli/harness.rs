@@ -9,7 +9,7 @@ use oneknob_format::error::Code;
 use oneknob_format::error::fail;
 use oneknob_format::records::Format;
 use oneknob_format::text::shell_word;
-use oneknob_harness::drive::{BRIEF, Build, Request, TIME, listed_in};
+use oneknob_harness::drive::{BRIEF, Build, LONG_TRACE, Request, TIME, listed_in};
 use oneknob_harness::{Harness, harnesses, recorded_start};
 use oneknob_runner::measure::PURPOSE;
 use oneknob_runner::reach::{self, Measured, Trees};
@@ -181,7 +181,7 @@ pub fn run(args: Args) -> Result<Code> {
 fn time_for(asked: Duration) -> Duration {
     match std::env::var(PURPOSE).as_deref() {
         Ok("check") => asked.min(BRIEF),
-        Ok("long trace") => asked * 4,
+        Ok("long trace") => asked * LONG_TRACE,
         Ok("profile") => asked.max(Duration::from_millis(400)),
         _ => asked,
     }

@@ -144,6 +144,7 @@ fn in_c_code_reaches_a_command_only_where_that_enters_it() {
                 ["linked"],
             ),
             ("build.sh", "cc -O2 -c", "cc -O0 -c", ["function"]),
+            ("build.sh", "cc -O2 -c", "cc -O2 -fno-asynchronous-unwind-tables -c", ["function"]),
         ],
     );
 }
@@ -201,6 +202,19 @@ fn in_c_namesakes_are_told_apart_and_data_that_only_the_loader_sees_counts() {
 }
 
 #[test]
+fn in_c_the_order_of_two_libraries_chooses_a_variable() {
+    let main = "extern int n; int main(void) { return n > 9; }";
+    let build = "cc -c a.c b.c; ar rc a.a a.o; ar rc b.a b.o; cc main.c a.a b.a -o app";
+    let app = App::new(&[
+        ("a.c", "int n = 1;"),
+        ("b.c", "int n = 2;"),
+        ("main.c", main),
+        ("build.sh", build),
+    ]);
+    assert_touches(&app, &C_COMMAND, &[("build.sh", "a.a b.a", "b.a a.a", ["main"])]);
+}
+
+#[test]
 fn an_untouched_command_passes_a_gate_untimed_and_its_evidence_is_audited() {
     let app = in_c();
     app.write("work.c", &WORK.replace("n * 19", "n * n"));
@@ -244,6 +258,11 @@ fn what_cannot_be_followed_is_timed() {
     let is_timed = |ran: Ran| ran.says("2 rounds").never_says("is untouched");
     is_timed(vs(&[], "ln data $TMPDIR/link")).says("hard link");
     is_timed(vs(&[], "echo $$"));
+    let slowed = r#"seq 300 | while read -r n; do :; done
+        grep -q 'TracerPid:.0' /proc/self/status && t=1 || t=9
+        printf '{"metric": "time", "value": %s, "unit": "ns"}\n' $t >> "$ONEKNOB_READINGS""#;
+    is_timed(vs(&["--format=lines"], slowed)).says("the tracer slows it");
+    vs(&["--format=lines"], &slowed.replace("t=9", "t=2")).says("is untouched");
     is_timed(vs(&["--set=measure.prepare.command=true"], "cat data"));
 }
 
@@ -339,9 +358,12 @@ var table = map[int]*[2]int{1: {1, 2}}
 var words = []string{\"a\", \"b\"}
 var Sink any
 //go:noinline
-func A(n int) int { return table[n][1] }
+func A(n int) int { return table[n][1] + int(first.a+second.a) }
+var first = &pair{}
+var second = first
+var filled [2]int
 //go:noinline
-func B(n int) int { p := pair{1, 2}; if n > 5 { Rare(&p) }; return len(words[n]) + int(p.b) }
+func B(n int) int { p := pair{1, 2}; if n > 5 { Rare(&p) }; return len(words[n]) + int(p.b) + filled[n] }
 //go:noinline
 func Rare(p *pair) { p.a++; scanned[p.a] = &table }
 var scanned [4]any
@@ -356,8 +378,12 @@ func BenchmarkB(b *testing.B) { for i := 0; i < b.N; i++ { B(1) } }
 #[test]
 #[ignore = "needs Go"]
 fn in_go_an_edit_reaches_what_the_compiler_makes_of_it_and_only_that_is_timed() {
-    let app =
-        App::in_go(&[("go.mod", "module m\ngo 1.21\n"), ("m.go", GO), ("m_test.go", GO_TEST)]);
+    let app = App::in_go(&[
+        ("go.mod", "module m\ngo 1.21\n"),
+        ("m.go", GO),
+        ("m_test.go", GO_TEST),
+        ("m.s", "DATA ·filled+8(SB)/8, $5\nGLOBL ·filled(SB), 16, $16\n"),
+    ]);
     assert_touches(
         &app,
         &["--time=1ms"],
@@ -369,6 +395,8 @@ fn in_go_an_edit_reaches_what_the_compiler_makes_of_it_and_only_that_is_timed() 
                 [UNTOUCHED; 2],
             ),
             ("m.go", "\"b\"}", "\"bc\"}", [UNTOUCHED, "m.B"]),
+            ("m.go", "second = first", "second = &pair{}", ["m.A", UNTOUCHED]),
+            ("m.s", "$5", "$6", [UNTOUCHED, "m.B"]),
             // No benchmark calls `Rare`, and yet its caller now allocates.
             ("m.go", "p.a++", "Sink = p", [UNTOUCHED, "m.B"]),
             ("m.go", "[4]any", "[1 << 20]any", ["linked"; 2]),
@@ -388,16 +416,20 @@ fn in_go_an_edit_reaches_what_the_compiler_makes_of_it_and_only_that_is_timed() 
 }
 
 const PYTHON: &str = "
-import inspect, threading
-import quoted
+import importlib, inspect, threading
+import quoted, reloaded
 SIZE = 10
+CACHE = set()
 def a():
     thread = threading.Thread(target=threaded)
     thread.start(), thread.join()
+    lazy(), importlib.reload(reloaded), CACHE.add(1)
+def lazy(): yield 1
+def hit(): return 7
 def threaded(): return 1 + len(compiled.__code__.co_names)
 def compiled(): pass
 class Shape:
-    def b(self): return len(inspect.getsource(quoted.read_only)) + SIZE
+    def b(self): return len(inspect.getsource(quoted.read_only)) + SIZE + (hit() if CACHE else 0)
     def idle(self):
         'Never called.'
         return 2
@@ -406,13 +438,16 @@ class Shape:
 #[test]
 #[ignore = "needs pytest-benchmark"]
 fn in_python_bodies_count_by_function_and_all_else_by_module() {
-    let tests = "import lib\ndef test_a(benchmark): benchmark(lib.a)\ndef test_b(benchmark): benchmark(lib.Shape().b)\n";
+    // In a loop, the tracer would slow these too much.
+    let tests = "import lib\ndef test_a(benchmark): benchmark.pedantic(lib.a)\n\
+                 def test_b(benchmark): benchmark.pedantic(lib.Shape().b)\n";
     let quoted = "def read_only(): return 3\n";
     let app = App::new(&[
         ("pytest.ini", ""),
         ("README", ""),
         ("lib.py", PYTHON),
         ("quoted.py", quoted),
+        ("reloaded.py", quoted),
         ("test_it.py", tests),
     ]);
     assert_touches(
@@ -425,6 +460,10 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
             ("lib.py", "pass", "print()", ["compiled", UNTOUCHED]),
             ("lib.py", "= 10", "= 11", ["<module>"; 2]),
             ("quoted.py", "return 3", "return 33", [UNTOUCHED, "quoted.py"]),
+            ("reloaded.py", "return 3", "return 44", ["reloaded.py", UNTOUCHED]),
+            ("lib.py", "yield 1", "return (lambda: (yield 1))()", ["<module>"; 2]),
+            // Only after the first has run does the second get here.
+            ("lib.py", "return 7", "return 8", ["hit"; 2]),
         ],
     );
 }

@@ -41,6 +41,9 @@ pub fn notes(sealed: &Sealed) -> Vec<String> {
             Touch::Linked(path) => {
                 format!("{} is linked or initialised otherwise, and is run by {named}", inner(path))
             }
+            Touch::File(path) if path.ends_with("/.oneknob/programs.json") => format!(
+                "the list of benchmarks or a variable of theirs, such as the package's version, differs for {named}"
+            ),
             Touch::File(path) => format!("{} differs, and is used by {named}", inner(path)),
             Touch::Doubt(why) => format!("what reaches {named} is not known: {why}"),
         }

@@ -36,6 +36,8 @@ pub const MODULES: &str = ".oneknob/modules.json";
 pub const BRIEF: Duration = Duration::from_millis(1);
 /// How long each benchmark is timed in a visit, unless the user says otherwise.
 pub const TIME: &str = "250ms";
+/// How many times as long as a visit the second trace of a benchmark is.
+pub const LONG_TRACE: u32 = 4;
 /// Linux takes no longer argument.
 const LONGEST_PATTERN: usize = 120_000;
 

@@ -2,7 +2,8 @@
 
 A module is split into its functions and methods, and the rest, which is called `<module>`. What is
 nested in a function belongs to it. The tracer sees each file that is opened, so a module that was
-loaded in any other way than through `report_entries`, or was also read as text, counts as a whole.
+loaded twice, in any other way than through `report_entries`, or was also read as text, counts as
+a whole.
 """
 
 from __future__ import annotations
@@ -40,10 +41,19 @@ def functions(
             yield from functions(child, prefix)
 
 
+def yields(node: ast.AST) -> bool:
+    """Whether this makes a generator of the function that it stands in. A nested one's body cannot."""
+    if isinstance(node, (ast.Yield, ast.YieldFrom)):
+        return True
+    if isinstance(node, (*FUNCTIONS, ast.Lambda)):
+        return any(map(yields, [node.args, *getattr(node, "decorator_list", [])]))
+    return any(map(yields, ast.iter_child_nodes(node)))
+
+
 def outline(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
     """What can be told of a body without running it: its docstring, and whether a call starts it."""
-    yields = any(isinstance(it, (ast.Yield, ast.YieldFrom)) for it in ast.walk(function))
-    return [ast.Expr(ast.Constant(repr((ast.get_docstring(function, clean=False), yields))))]
+    is_generator = any(map(yields, function.body))
+    return [ast.Expr(ast.Constant(repr((ast.get_docstring(function, clean=False), is_generator))))]
 
 
 def hashes(source: bytes) -> dict[str, str]:
@@ -90,6 +100,7 @@ def report_entries() -> None:
     """Makes each module of the tree that is imported from now on report the functions that it enters."""
     own_get_code = SourceFileLoader.get_code
     entered = builtins.__oneknob_entered__ = Entered()  # type: ignore[attr-defined]
+    loaded: set[str] = set()
     inspected: WeakSet[FunctionType] = WeakSet()
 
     def on_event(event: str, args: tuple[object, ...]) -> None:
@@ -107,8 +118,14 @@ def report_entries() -> None:
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = loader.get_filename(name)
-        if not is_own(Path(path).resolve()) or type(loader) is not SourceFileLoader:
+        # To load a module again and again takes longer for all that is in it, run or not.
+        if (
+            path in loaded
+            or not is_own(Path(path).resolve())
+            or type(loader) is not SourceFileLoader
+        ):
             return own_get_code(loader, name)
+        loaded.add(path)
         module = ast.parse(loader.get_data(path), path)
         for function_name, function in functions(module):
             mark = ast.parse(f"__oneknob_entered__[{path + chr(0) + function_name!r}]").body[0]

@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use object::{
     Object, ObjectKind, ObjectSection, ObjectSymbol, Relocation, RelocationKind, RelocationTarget,
     SectionFlags, SectionIndex, SectionKind, SymbolIndex, SymbolKind, elf,
 };
 use oneknob_format::records::Digest;
 
+use super::frames::{Frame, frames};
 use super::hashes::{self, Piece};
 use super::linked::{Hashed, Linked, members, steady};
 
@@ -37,8 +38,7 @@ struct Input<'a> {
     source: &'a str,
     /// The name of a function that starts at each place.
     starts: HashMap<(SectionIndex, u64), &'a str>,
-    /// The tables of each section's `catch` clauses and destructors.
-    handlers: HashMap<SectionIndex, Vec<Relocation>>,
+    frames: HashMap<SectionIndex, Vec<Frame<'a>>>,
 }
 
 struct Objects<'a> {
@@ -54,7 +54,16 @@ pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
         Objects { linked, inputs: Vec::new(), globals: HashMap::new(), functions: HashMap::new() };
     // A linker script or LLVM's bitcode can bear on any function.
     let mut unread = BTreeSet::new();
-    for input in linked.inputs.values() {
+    let mut inputs = Vec::from_iter(linked.inputs);
+    let places: HashMap<&str, usize> = linked
+        .args
+        .iter()
+        .map(|arg| arg.trim_start_matches("./"))
+        .zip(0..linked.args.len())
+        .rev()
+        .collect();
+    inputs.sort_by_key(|(path, _)| places.get(path.as_str()));
+    for (_, input) in inputs {
         for member in members(input)? {
             match object::File::parse(member) {
                 Ok(file) if file.kind() == ObjectKind::Relocatable => objects.add(file)?,
@@ -88,7 +97,7 @@ pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
     let is_own = linked.functions.keys().map(|name| {
         let crates = &linked.surroundings.crates;
         objects.functions.contains_key(name)
-            && (!is_rusts(name) || crates.iter().any(|it| name.contains(it)))
+            && (!is_rusts(name) || crates.iter().any(|it| is_of_crate(name, it)))
     });
     Ok(Hashed { functions: functions.into_iter().zip(is_own).collect(), context })
 }
@@ -96,6 +105,11 @@ pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
 fn is_rusts(symbol: &str) -> bool {
     let ends_in_hash = symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.len() >= 17);
     symbol.starts_with("_R") || symbol.starts_with("_ZN") && ends_in_hash
+}
+
+/// A symbol spells a crate's name after its length, or between `$` and `..` where it names a type.
+fn is_of_crate(symbol: &str, name: &str) -> bool {
+    symbol.contains(&format!("{}{name}", name.len())) || symbol.contains(&format!("${name}.."))
 }
 
 /// The functions that run before and after `main`, in their order.
@@ -155,24 +169,22 @@ impl<'a> Objects<'a> {
         } else {
             source
         };
-        let handlers = handlers(&file)?;
-        self.inputs.push(Input { file, source, starts, handlers });
+        let frames = frames(&file)?;
+        self.inputs.push(Input { file, source, starts, frames });
         Ok(())
     }
 
     fn piece(&self, id: &Id<'a>) -> Result<Piece<Id<'a>>> {
-        let definitions = |all: &[(usize, SymbolIndex)]| {
-            Piece::any_of(all.iter().map(|(input, symbol)| Id::Definition(*input, *symbol)))
-        };
+        let definition = |(input, symbol): &(usize, SymbolIndex)| Id::Definition(*input, *symbol);
         Ok(match *id {
             Id::Section(input, section) => self.section(input, section)?,
             Id::Function(name) => {
-                let mut piece = definitions(&self.taken(name));
+                let mut piece = Piece::any_of(self.taken(name).iter().map(definition));
                 let sizes = self.linked.functions[name].iter().map(|it| it.bytes.len());
                 piece.add(format!("{:?}", BTreeSet::from_iter(sizes)));
                 piece
             }
-            Id::Global(name) => definitions(&self.globals[name]),
+            Id::Global(name) => Piece::one_in_order(self.globals[name].iter().map(definition)),
             Id::Definition(input, symbol) => {
                 let mut piece = Piece::new();
                 // Static functions of one name are not copies of each other.
@@ -260,8 +272,9 @@ impl<'a> Objects<'a> {
             piece.add(offset.to_le_bytes());
             self.refer(&mut piece, number, &relocation, is_code)?;
         }
-        for relocation in input.handlers.get(&index).into_iter().flatten() {
-            self.refer(&mut piece, number, relocation, false)?;
+        for frame in input.frames.get(&index).into_iter().flatten() {
+            piece.add(frame.rules);
+            frame.handlers.iter().try_for_each(|it| self.refer(&mut piece, number, it, false))?;
         }
         Ok(piece)
     }
@@ -391,29 +404,4 @@ fn constant_at<'a>(
         false => size,
     };
     rest.get(..length).filter(|_| has_flag(section, elf::SHF_MERGE))
-}
-
-/// In `.eh_frame`, the record of a function refers first to that, and then to its table of handlers.
-fn handlers(file: &object::File) -> Result<HashMap<SectionIndex, Vec<Relocation>>> {
-    let mut handlers: HashMap<_, Vec<_>> = HashMap::new();
-    for section in file.sections().filter(|it| it.name() == Ok(".eh_frame")) {
-        let (bytes, mut relocations) = (section.data()?, section.relocations().peekable());
-        let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
-        let mut start = 0;
-        while let Some((length, parent)) = word(start).filter(|it| *it > 0).zip(word(start + 4)) {
-            start += 4 + length;
-            let mut own = std::iter::from_fn(|| relocations.next_if(|it| (it.0 as usize) < start));
-            let (first, rest) = (own.next(), Vec::from_iter(own.map(|it| it.1)));
-            if let Some(RelocationTarget::Symbol(symbol)) =
-                first.filter(|_| parent != 0).map(|it| it.1.target())
-            {
-                let function = file
-                    .symbol_by_index(symbol)?
-                    .section_index()
-                    .context("a frame has no function")?;
-                handlers.entry(function).or_default().extend(rest);
-            }
-        }
-    }
-    Ok(handlers)
 }

@@ -41,6 +41,9 @@ const FUNCTION_DATA: u8 = 2;
 /// The calling convention of a symbol that no other object can name.
 const STATIC: [u8; 2] = [0xff; 2];
 
+/// The highest numbers of packages stand for kinds of symbol.
+const LAST_PACKAGE: usize = (1 << 31) - 1;
+
 /// What `go test` lists for `main`. A benchmark that only one arm has shows in its verify visit.
 const LISTS_OF_TESTS: [&str; 4] =
     ["main.tests", "main.benchmarks", "main.fuzzTargets", "main.examples"];
@@ -89,6 +92,23 @@ impl<'a> Object<'a> {
         Some(self.part(place, [ADDITION_INDEX, ADDITIONS], ADDITION_BYTES)?.chunks(ADDITION_BYTES))
     }
 
+    fn relocations(&self, place: usize) -> Option<impl Iterator<Item = &'a [u8]>> {
+        let all = self.part(place, [RELOCATION_INDEX, RELOCATIONS], RELOCATION_BYTES)?;
+        Some(all.chunks(RELOCATION_BYTES))
+    }
+
+    /// The place of a symbol that this object lists itself. `target` is a kind of symbol, and an index.
+    fn own_place(&self, target: &[u8]) -> Option<usize> {
+        let block = match LAST_PACKAGE.checked_sub(word(target, 0)?)? {
+            0 => BY_NAME,
+            1 => SHORT_HASHED,
+            2 => HASHED,
+            4 => DEFINITIONS,
+            _ => return None,
+        };
+        Some(self.first_in(block)? + word(target, 4)?)
+    }
+
     fn is_function(&self, place: usize) -> Option<bool> {
         Some(self.additions(place)?.any(|addition| addition[0] == FUNCTION))
     }
@@ -102,6 +122,8 @@ struct Objects<'a> {
     named: HashMap<&'a str, Vec<(usize, usize)>>,
     /// By steady name.
     functions: HashMap<String, Vec<(usize, usize)>>,
+    /// For each temporary variable, the places in other data that point to it.
+    holders: HashMap<(usize, usize), BTreeSet<String>>,
     /// The objects of the standard library.
     standard: BTreeSet<usize>,
     left_out: &'a [&'a str],
@@ -111,9 +133,10 @@ pub fn hash<'a>(linked: &'a Linked<'a>, runs_only_benchmarks: bool) -> Result<Ha
     let input = |path: &str| linked.inputs.get(path).with_context(|| format!("{path} is missing"));
     let listed = str::from_utf8(input(&format!("{OWN}/importcfg"))?)?.lines();
     let listed = listed.filter_map(|line| line.strip_prefix("packagefile ")?.split_once('='));
-    let (all, packages, named, functions, standard) = Default::default();
+    let (all, packages, named, functions, holders, standard) = Default::default();
     let left_out = if runs_only_benchmarks { &LISTS_OF_TESTS[..] } else { &[] };
-    let mut objects = Objects { linked, all, packages, named, functions, standard, left_out };
+    let mut objects =
+        Objects { linked, all, packages, named, functions, holders, standard, left_out };
     // The compilers' versions and settings, and all that cgo has compiled.
     let mut context = BTreeSet::new();
     for (package, path) in listed.chain([("main", &*format!("{OWN}/main.a"))]) {
@@ -153,6 +176,10 @@ pub fn hash<'a>(linked: &'a Linked<'a>, runs_only_benchmarks: bool) -> Result<Ha
     })
 }
 
+fn is_temporary(name: &str) -> bool {
+    name.contains("..stmp_") || name.contains("..gobytes")
+}
+
 /// An import path as it starts the names of symbols.
 fn prefix(path: &str) -> String {
     let last = path.rfind('/').unwrap_or(0);
@@ -182,7 +209,29 @@ impl<'a> Objects<'a> {
                 self.named.entry(name).or_default().push((number, place));
             }
         }
+        self.add_holders(number, &object)?;
         self.all.push(object);
+        Some(())
+    }
+
+    fn add_holders(&mut self, number: usize, object: &Object) -> Option<()> {
+        let name_at = |place| object.text(object.symbol(place)?);
+        for place in 0..object.first_in(REFERENCES)? {
+            if object.is_function(place)? {
+                continue;
+            }
+            let holder = name_at(place).map(|name| if is_temporary(name) { "" } else { name })?;
+            for relocation in object.relocations(place)? {
+                let Some(held) = object.own_place(&relocation[15..]) else { continue };
+                if is_temporary(name_at(held)?) {
+                    let offset = word(relocation, 0)?;
+                    self.holders
+                        .entry((number, held))
+                        .or_default()
+                        .insert(format!("{holder}+{offset}"));
+                }
+            }
+        }
         Some(())
     }
 
@@ -215,17 +264,14 @@ impl<'a> Objects<'a> {
         // equal contents takes the name of whichever function first needs it.
         let is_hashed =
             (object.first_in(SHORT_HASHED)?..object.first_in(BY_NAME)?).contains(&place);
-        piece.add(if is_hashed || name.contains("..stmp_") || name.contains("..gobytes") {
-            ""
-        } else {
-            name
-        });
+        piece.add(if is_hashed || is_temporary(name) { "" } else { name });
+        // Two variables that point to one object do not point to two equal ones.
+        self.holders.get(&(number, place)).into_iter().flatten().for_each(|it| piece.add(it));
         // Its calling convention and kind, and its size and alignment.
         piece.add([&symbol[8..11], &symbol[13..]].concat());
         let data = object.part(place, [DATA_INDEX, DATA], 1)?;
         piece.add(self.linked.surroundings.masked(data));
-        let relocations = object.part(place, [RELOCATION_INDEX, RELOCATIONS], RELOCATION_BYTES)?;
-        for (how, target) in relocations.chunks(RELOCATION_BYTES).map(|it| it.split_at(15)) {
+        for (how, target) in object.relocations(place)?.map(|it| it.split_at(15)) {
             piece.add(how);
             self.refer(&mut piece, number, target)?;
         }
@@ -238,19 +284,15 @@ impl<'a> Objects<'a> {
 
     /// `target` is the number of a package, or of a kind of symbol, and a place there.
     fn refer(&self, piece: &mut Piece<Id<'a>>, number: usize, target: &[u8]) -> Option<()> {
-        const LAST: usize = (1 << 31) - 1;
         let (object, package, index) = (&self.all[number], word(target, 0)?, word(target, 4)?);
-        let (number, place) = match LAST.checked_sub(package)? {
-            0 => (number, object.first_in(BY_NAME)? + index),
-            1 => (number, object.first_in(SHORT_HASHED)? + index),
-            2 => (number, object.first_in(HASHED)? + index),
-            // One of the runtime's that the compiler knows, or none.
-            3 | LAST => {
+        let (number, place) = match object.own_place(target) {
+            Some(place) => (number, place),
+            // None, or one of the runtime's that the compiler knows.
+            None if package == 0 || package == LAST_PACKAGE - 3 => {
                 piece.add(target);
                 return Some(());
             }
-            4 => (number, index),
-            _ => {
+            None => {
                 let path = object.text(object.0.get(object.start(PACKAGES)? + 8 * package..)?)?;
                 (*self.packages.get(path)?, index)
             }
@@ -258,7 +300,10 @@ impl<'a> Objects<'a> {
         let object = &self.all[number];
         let symbol = object.symbol(place)?;
         let (name, is_defined) = (object.text(symbol)?, place < object.first_in(REFERENCES)?);
-        let is_shared = package == LAST && symbol[8..10] != STATIC && !name.is_empty();
+        // Assembly may define a variable that Go only declares.
+        let is_hashed =
+            (object.first_in(SHORT_HASHED)?..object.first_in(BY_NAME)?).contains(&place);
+        let is_shared = !is_hashed && symbol[8..10] != STATIC && !name.is_empty();
         if is_shared && self.named.contains_key(name) {
             piece.refer_to(Id::Named(name));
         } else if !is_defined || object.is_function(place)? {

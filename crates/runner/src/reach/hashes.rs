@@ -3,7 +3,7 @@
 //! A function is known to others by its name alone, since a benchmark that calls it is seen to enter it.
 //! Data has no such entry, so whatever refers to it takes in its contents, at any remove.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
 use anyhow::Result;
@@ -15,17 +15,30 @@ use petgraph::graph::{DiGraph, NodeIndex};
 pub struct Piece<Id> {
     hasher: Hasher,
     parts: Vec<Id>,
-    /// Its parts are copies of one symbol, of which the linker took any. Their number and order say nothing.
-    is_choice: bool,
+    are: Parts,
+}
+
+#[derive(Clone, Copy)]
+enum Parts {
+    /// It refers to each.
+    Each,
+    /// Copies of one symbol, of which the linker took any. Their number and order say nothing.
+    AnyOf,
+    /// The same, but the linker chose by their order.
+    InOrder,
 }
 
 impl<Id> Piece<Id> {
     pub fn new() -> Piece<Id> {
-        Piece { hasher: Hasher::new(), parts: Vec::new(), is_choice: false }
+        Piece { hasher: Hasher::new(), parts: Vec::new(), are: Parts::Each }
     }
 
     pub fn any_of(parts: impl IntoIterator<Item = Id>) -> Piece<Id> {
-        Piece { parts: parts.into_iter().collect(), is_choice: true, ..Piece::new() }
+        Piece { parts: parts.into_iter().collect(), are: Parts::AnyOf, ..Piece::new() }
+    }
+
+    pub fn one_in_order(parts: impl IntoIterator<Item = Id>) -> Piece<Id> {
+        Piece { are: Parts::InOrder, ..Piece::any_of(parts) }
     }
 
     pub fn add(&mut self, bytes: impl AsRef<[u8]>) {
@@ -42,7 +55,7 @@ impl<Id> Piece<Id> {
 struct Node {
     own: Digest,
     parts: Vec<NodeIndex>,
-    is_choice: bool,
+    are: Parts,
 }
 
 /// The hash of each of `roots`, with all that it refers to.
@@ -60,10 +73,10 @@ pub fn of<Id: Clone + Eq + Hash>(
     let roots = Vec::from_iter(roots.iter().map(|id| place(id, &mut graph, &mut ids)));
     let mut nodes = Vec::new();
     while let Some(id) = ids.get(nodes.len()) {
-        let Piece { hasher, parts, is_choice } = piece(id)?;
+        let Piece { hasher, parts, are } = piece(id)?;
         let parts = Vec::from_iter(parts.iter().map(|id| place(id, &mut graph, &mut ids)));
         graph.extend_with_edges(parts.iter().map(|part| (NodeIndex::new(nodes.len()), *part)));
-        nodes.push(Node { own: hasher.finish().sha256, parts, is_choice });
+        nodes.push(Node { own: hasher.finish().sha256, parts, are });
     }
     // Until its own is known, a piece goes by its bytes. That is what others in its circle see of it.
     let mut whole = Vec::from_iter(nodes.iter().map(|node| node.own));
@@ -72,7 +85,13 @@ pub fn of<Id: Clone + Eq + Hash>(
         let with_parts = |member: &NodeIndex| {
             let node = &nodes[member.index()];
             let parts = node.parts.iter().map(|part| whole[part.index()]);
-            joined(node.own, if node.is_choice { as_set(parts) } else { parts.collect() })
+            let mut seen = HashSet::new();
+            let parts = match node.are {
+                Parts::Each => parts.collect(),
+                Parts::AnyOf => as_set(parts),
+                Parts::InOrder => parts.filter(|hash| seen.insert(*hash)).collect(),
+            };
+            joined(node.own, parts)
         };
         let members = Vec::from_iter(circle.iter().map(with_parts));
         let all = joined(Digest::of(""), as_set(members.iter().copied()));

@@ -49,6 +49,8 @@ pub struct Linked<'a> {
     pub functions: BTreeMap<String, Vec<Function<'a>>>,
     /// The bytes of each input that was copied, by its path in the link.
     pub inputs: &'a BTreeMap<String, Vec<u8>>,
+    /// The linker's arguments, among which are the paths of most inputs.
+    pub args: &'a [String],
     pub surroundings: &'a Surroundings,
 }
 
@@ -76,7 +78,8 @@ pub fn code(
     let inputs = inputs.collect::<Result<_>>()?;
     let functions = functions(&program, link.linker);
     ensure!(!functions.is_empty(), "it has no symbols");
-    let linked = Linked { program: &program, functions, inputs: &inputs, surroundings };
+    let linked =
+        Linked { program: &program, functions, inputs: &inputs, args: &link.args, surroundings };
     let Hashed { functions, context } = match link.linker {
         Linker::Go => go::hash(&linked, runs_only_benchmarks)?,
         _ => elf::hash(&linked)?,

@@ -4,9 +4,11 @@
 //! [`of_case`] sets those of its arms against each other.
 
 mod elf;
+mod frames;
 mod go;
 mod hashes;
 mod linked;
+mod log;
 mod trace;
 
 pub use trace::Measured;

@@ -36,6 +36,9 @@ pub trait Observer {
 
     fn entered(&mut self, file: &Path, offset: u64);
 
+    /// It made a system call, for which it was stopped twice.
+    fn called(&mut self);
+
     fn message(&mut self, text: &str);
 
     /// The command did something whose effects cannot be followed.

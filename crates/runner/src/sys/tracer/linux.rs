@@ -233,6 +233,7 @@ impl Tracer<'_> {
                 Ok(())
             };
         }
+        self.observer.called();
         match number {
             _ if [OPENS, TESTS, TESTS_AT].iter().any(|calls| calls.contains(&number)) => {
                 self.named(thread, number, args)?
