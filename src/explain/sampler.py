@@ -16,15 +16,17 @@ HERE = os.path.dirname(__file__)
 # Before Python 3.9, the path of a script may be relative to this.
 START = os.getcwd()
 LOOP_ONLY = "ONEKNOB_LOOP_ONLY" in os.environ
+# The file of each such function: pytest-benchmark's, and oneknob's for pytest-codspeed.
+LOOPS = {"runner": "pytest_benchmark/fixture.py", "batch": ".oneknob/run_benchmarks.py"}
 # Each line is written at once, since a worker may be ended without notice.
 OUT = os.open(f"{HERE}/out.{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
 
 
 def is_loop(frame: FrameType) -> bool:
-    """Whether this is the loop in which oneknob's worker or pytest-benchmark makes its calls."""
+    """Whether this is the loop in which oneknob or a harness makes its calls."""
     code = frame.f_code
-    return code.co_filename == "<oneknob>" or (
-        code.co_name == "runner" and code.co_filename.endswith("pytest_benchmark/fixture.py")
+    return code.co_filename in ("<oneknob>", "<timeit-src>") or (
+        code.co_name in LOOPS and code.co_filename.endswith(LOOPS[code.co_name])
     )
 
 
@@ -60,14 +62,30 @@ class Sampler:
         self.is_busy = False
 
 
+def start() -> None:
+    signal.signal(signal.SIGPROF, Sampler())
+    signal.siginterrupt(signal.SIGPROF, False)
+    signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+
+
 def stop() -> None:
     signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-def stop_before_exec(event: str, _: object) -> None:
-    # The timer would outlive its handler, and end the new program.
-    if event == "os.exec":
-        stop()
+class Children:
+    """A fork loses the timer. A new program would keep it without its handler, and be ended by it."""
+
+    is_plain_fork = False
+
+    def on_event(self, event: str, _: object) -> None:
+        if event == "os.exec":
+            stop()
+        elif event in ("os.fork", "subprocess.Popen"):
+            self.is_plain_fork = event == "os.fork"
+
+    def after_fork(self) -> None:
+        if self.is_plain_fork:
+            start()
 
 
 def load_the_real_one() -> None:
@@ -80,8 +98,8 @@ def load_the_real_one() -> None:
 
 
 load_the_real_one()
-signal.signal(signal.SIGPROF, Sampler())
-signal.siginterrupt(signal.SIGPROF, False)
 atexit.register(stop)
-sys.addaudithook(stop_before_exec)
-signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+CHILDREN = Children()
+sys.addaudithook(CHILDREN.on_event)
+os.register_at_fork(after_in_child=CHILDREN.after_fork)
+start()
