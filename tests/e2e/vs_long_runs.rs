@@ -39,14 +39,14 @@ func BenchmarkCorpus(b *testing.B) { b.Run("big", func(b *testing.B) { b.Skip("n
 
 #[test]
 #[ignore = "needs Go"]
-fn go_names_a_file_of_benchmarks_behind_a_build_tag() {
+fn go_needs_no_module_and_names_a_file_of_benchmarks_behind_a_build_tag() {
     let tagged = r#"//go:build slow
 
 package m
 import "testing"
 func BenchmarkQuickToo(b *testing.B) { b.ReportMetric(5, "ns/op") }
 "#;
-    let app = App::in_go(&[("go.mod", "module m\n"), ("m_test.go", GO), ("slow_test.go", tagged)]);
+    let app = App::in_go(&[("m_test.go", GO), ("slow_test.go", tagged)]);
     let flags = [&BRIEFLY[..], &["--filter", "Quick", "--time", "1ms"]].concat();
     app.vs(&flags).exits(0).says("slow_test.go, which needs --arg=-tags=slow");
     app.sh("chmod -R u+w ../out; rm -r ../out");

@@ -29,6 +29,12 @@ const ALL: &[Other] = &[
         signs: &["org.openjdk.jmh"],
         flags: "--build './gradlew jmhJar' --format jmh -- sh -c 'java -jar build/libs/*-jmh.jar -rf json -rff \"$ONEKNOB_READINGS\"'",
     },
+    Other {
+        title: "bencher",
+        endings: &[".rs"],
+        signs: &["benchmark_main!"],
+        flags: "--build 'cargo bench --no-run' --format libtest -- find target/release/deps -name 'TARGET-*' -perm -u+x -exec {} --bench ';'",
+    },
     Other { title: "pyperf", endings: &[".py"], signs: &["pyperf.Runner"], flags: CALL },
     Other {
         title: "tinybench",

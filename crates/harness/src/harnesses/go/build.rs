@@ -32,6 +32,9 @@ pub fn has_benchmark(source: &str) -> bool {
 
 pub fn build(build: &Build) -> Result<()> {
     let (mut programs, own) = (Vec::new(), module_paths()?);
+    if own.is_empty() && !Path::new("go.mod").exists() {
+        fs::write("go.mod", "module project\n")?;
+    }
     let (for_run, for_build): (Vec<_>, Vec<_>) =
         build.args.iter().cloned().partition(|arg| for_test_binary(arg).is_some());
     for dir in modules(build.dir)? {

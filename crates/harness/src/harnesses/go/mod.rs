@@ -4,7 +4,7 @@ mod build;
 mod read;
 mod run;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::Result;
@@ -43,7 +43,9 @@ impl Harness for Go {
     }
 
     fn takes(&self, tree: &Tree, dir: &str, path: &str) -> bool {
-        tree.nearest(path, "go.mod").is_some()
+        // A project from before modules is built as one module.
+        let has_modules = || tree.files.iter().any(|it| Path::new(it).ends_with("go.mod"));
+        (tree.nearest(path, "go.mod").is_some() || dir.is_empty() && !has_modules())
             && !path[dir.len()..].split('/').any(build::is_passed_over)
     }
 
