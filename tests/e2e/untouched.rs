@@ -326,6 +326,7 @@ fn in_rust_line_numbers_and_unentered_methods_reach_nothing() {
 
 const CPP: &str = r#"
 #include <benchmark/benchmark.h>
+#include <unistd.h>
 struct Small {}; struct Large {};
 template <int N> __attribute__((noinline)) int scaled(int n) { return n * N + 1; }
 __attribute__((noinline)) void fail() { throw Large(); }
@@ -335,6 +336,13 @@ void BM_a(benchmark::State &state) {
 void BM_b(benchmark::State &state) { for (auto _ : state) benchmark::DoNotOptimize(scaled<3>(state.threads())); }
 BENCHMARK(BM_a);
 BENCHMARK(BM_b);
+// As if its loop asked about a file, however few turns a busy host gives it.
+void BM_c(benchmark::State &state) {
+    const char *purpose = getenv("ONEKNOB_PURPOSE");
+    for (int i = 0; i < 200 && purpose && purpose == std::string("long trace"); i++) access("/", F_OK);
+    for (auto _ : state) benchmark::ClobberMemory();
+}
+BENCHMARK(BM_c);
 BENCHMARK_MAIN();
 "#;
 
@@ -346,8 +354,8 @@ fn in_cpp_a_template_and_a_catch_clause_reach_their_own_benchmarks() {
         &app,
         &["--time=1ms", "--build", "c++ -O2 b.cc -lbenchmark -o b"],
         &[
-            ("b.cc", "N + 1", "N + 2", [UNTOUCHED, "scaled"]),
-            ("b.cc", "catch (Small)", "catch (Large)", ["BM_a", UNTOUCHED]),
+            ("b.cc", "N + 1", "N + 2", [UNTOUCHED, "scaled", "the tracer slows"]),
+            ("b.cc", "catch (Small)", "catch (Large)", ["BM_a", UNTOUCHED, "the tracer slows"]),
         ],
     );
 }

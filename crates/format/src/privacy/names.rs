@@ -60,8 +60,10 @@ pub(super) fn names_secret(name: &str) -> bool {
 /// Whether a name can hardly mean anything else, as `pass` and `key` can.
 pub(super) fn surely_names_secret(name: &str) -> bool {
     let is_sure = |word: &String| SECRET_ENDINGS.split(' ').any(|it| word.ends_with(it));
-    let is_sure_pair = |pair: &[String]| is_among(&pair.concat(), "accesskey apikey dbpass privatekey");
-    names_secret(name) && (words(name).iter().any(is_sure) || words(name).windows(2).any(is_sure_pair))
+    let is_sure_pair =
+        |pair: &[String]| is_among(&pair.concat(), "accesskey apikey dbpass privatekey");
+    names_secret(name)
+        && (words(name).iter().any(is_sure) || words(name).windows(2).any(is_sure_pair))
 }
 
 /// Whether a variable is named like a secret. Its value decides only where the name leaves doubt.

@@ -14,6 +14,8 @@ use crate::sys::tracer::{Observer, Use};
 /// What one run has done so far.
 pub struct Log<'a> {
     pub system_calls: u64,
+    /// Those that name a path, but for the loader's searches.
+    pub calls_with_paths: u64,
     trees: &'a Trees,
     code: &'a BTreeMap<String, Code>,
     /// By real path, the programs and libraries of `code`, each with its breakpoints.
@@ -31,6 +33,7 @@ impl<'a> Log<'a> {
             });
         Log {
             system_calls: 0,
+            calls_with_paths: 0,
             trees,
             code,
             linked: linked.collect(),
@@ -78,6 +81,7 @@ impl<'a> Log<'a> {
 
 impl Observer for Log<'_> {
     fn note(&mut self, asked: &Path, how: Use) {
+        self.calls_with_paths += u64::from(!asked.to_string_lossy().contains(".so"));
         // Bytecode holds its own path and time, and Python takes it only if it fits its source.
         let is_cached = asked.iter().any(|part| part == "__pycache__");
         let module =

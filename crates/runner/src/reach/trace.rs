@@ -18,7 +18,7 @@ use crate::measure::PURPOSE;
 use crate::sys::tracer;
 
 /// With fewer system calls than this in its loop, a benchmark runs at its own speed under the tracer.
-const MANY_SYSTEM_CALLS: u64 = 200;
+const MANY_SYSTEM_CALLS: u64 = 100;
 
 /// The measured command, as a visit would run it.
 pub struct Measured {
@@ -43,6 +43,7 @@ pub struct Tracing<'a> {
 struct Run {
     traced: Traced,
     system_calls: u64,
+    calls_with_paths: u64,
     /// The mean time that it reported for each benchmark. What names no benchmark is under "".
     times: BTreeMap<String, f64>,
     benchmarks: Vec<String>,
@@ -79,15 +80,10 @@ impl Tracing<'_> {
         };
         let both = || {
             let (short, long) = (run("trace")?, run("long trace")?);
-            let at_start = if self.measured.runs_each_alone { short.system_calls } else { 0 };
-            if long.system_calls > at_start + MANY_SYSTEM_CALLS && !long.times.is_empty() {
-                let plain = run("measure")?.times;
-                let most = |name| plain.get(name).map_or(f64::MAX, |it| it * f64::from(LONG_TRACE));
-                ensure!(
-                    long.times.iter().all(|(name, time)| *time <= most(name)),
-                    "the tracer slows it so much that a trace makes fewer calls than a visit"
-                );
-            }
+            ensure!(
+                !self.is_slowed(&short, &long, &open)?,
+                "the tracer slows it so much that a trace may make fewer calls than a visit"
+            );
             Ok((short.traced, long.traced))
         };
         let (mut both, other) = match both() {
@@ -102,6 +98,22 @@ impl Tracing<'_> {
             both.doubt.or(unsteady.map(|name| format!("only one of two runs entered `{name}`")));
         add(&mut both, &other);
         Traced { benchmark, doubt: both.doubt.or(other.doubt), ..both }
+    }
+
+    /// A harness ends a run by the clock, and each system call takes far longer under the tracer.
+    fn is_slowed(&self, short: &Run, long: &Run, open: &[String]) -> Result<bool> {
+        let is_paced = self.measured.runs_each_alone;
+        // The watch on this step slows such calls with no tracer too, so a plain run would not tell.
+        if is_paced && long.calls_with_paths > short.calls_with_paths + MANY_SYSTEM_CALLS {
+            return Ok(true);
+        }
+        let at_start = if is_paced { short.system_calls } else { 0 };
+        if long.system_calls <= at_start + MANY_SYSTEM_CALLS || long.times.is_empty() {
+            return Ok(false);
+        }
+        let plain = self.run(open, "measure")?.times;
+        let most = |name| plain.get(name).map_or(f64::MAX, |it| it * f64::from(LONG_TRACE));
+        Ok(long.times.iter().any(|(name, time)| *time > most(name)))
     }
 
     /// A runtime's own functions, such as those of Go's collector, differ between any two runs.
@@ -163,10 +175,12 @@ impl Tracing<'_> {
             let times = samples.get("time")?;
             Some((name.to_owned(), times.iter().sum::<f64>() / times.len() as f64))
         });
-        let (times, system_calls) = (times.collect(), log.system_calls);
+        let (times, system_calls, calls_with_paths) =
+            (times.collect(), log.system_calls, log.calls_with_paths);
         Ok(Run {
             traced: log.finish(),
             system_calls,
+            calls_with_paths,
             times,
             benchmarks: readings.benchmarks.into_keys().collect(),
         })
