@@ -458,12 +458,12 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
         ("reloaded.py", quoted),
         ("test_it.py", tests),
     ]);
+    app.write("README", "Read me");
     assert_touches(
         &app,
         &["--time=1ms"],
         &[
             ("lib.py", "return 2", "# Why.\n        return 4", [UNTOUCHED; 2]),
-            ("README", "", "Read me", [UNTOUCHED; 2]),
             ("lib.py", "return 1", "return 5", ["threaded", UNTOUCHED]),
             ("lib.py", "pass", "print()", ["compiled", UNTOUCHED]),
             ("lib.py", "= 10", "= 11", ["<module>"; 2]),

@@ -9,6 +9,8 @@ use super::urls::is_literal;
 
 /// A shorter value is as likely a setting.
 const SHORTEST: usize = 8;
+/// Of a longer one only the start is taken, so that a line with no spaces is not read again for each name.
+const LONGEST: usize = 4 << 10;
 
 /// What stands before a value. Each form captures the name.
 const FORMS: [&str; 7] = [
@@ -64,7 +66,8 @@ fn value_after<'t>(lead: &str, rest: &'t str) -> Option<(&'t str, bool)> {
     let is_quoted = opening.ends_with(['"', '\'']);
     let ends =
         |c: char| "\"'\\\n".contains(c) || !is_quoted && (c.is_whitespace() || "<`".contains(c));
-    let value = rest.split(ends).next()?;
+    let end = rest.char_indices().find(|(at, c)| ends(*c) || *at >= LONGEST);
+    let value = &rest[..end.map_or(rest.len(), |(at, _)| at)];
     let value = if is_quoted { value } else { value.trim_end_matches([',', ';', '}']) };
     Some((value, is_quoted))
 }

@@ -180,7 +180,9 @@ pub fn hide(text: &str, manifest: &[u8], any_parameter: bool) -> String {
 
 /// Whether what a manifest gives to a variable is a secret as a whole.
 pub fn is_value_of_secret(name: &str, value: &str) -> bool {
-    let is_named = surely_names_secret(name) && holds_secret(name, value);
+    // A language model's tokens, such as `<eos>` and `[PAD]`, open nothing.
+    let is_named =
+        surely_names_secret(name) && holds_secret(name, value) && !value.starts_with(['<', '[']);
     let is_address = !value.contains("://") && has_password(&with_scheme(name, value));
     value.len() >= SHORTEST_SOUGHT && is_literal(value) && (is_named || is_address)
 }
@@ -362,6 +364,12 @@ fn replace(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_variable_of_a_manifest_is_a_secret_only_by_a_sure_name() {
+        let variables = [("DB_PASS", "made-up"), ("OPT_PASS", "mem2reg"), ("EOS_TOKEN", "<|end|>")];
+        assert_eq!(variables.map(|it| is_value_of_secret(it.0, it.1)), [true, false, false]);
+    }
 
     #[test]
     fn what_is_hidden_comes_back_and_stays_hidden_when_it_is_cut() {

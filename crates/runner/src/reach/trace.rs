@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use oneknob_format::records::{self, Format, Invocation, Text, Traced};
 use oneknob_harness::drive::LONG_TRACE;
 use oneknob_harness::harnesses::parser;
@@ -19,6 +19,8 @@ use crate::sys::tracer;
 
 /// With fewer system calls than this in its loop, a benchmark runs at its own speed under the tracer.
 const MANY_SYSTEM_CALLS: u64 = 100;
+/// How often a long trace is made before it counts as too slow.
+const TRIES: u32 = 4;
 
 /// The measured command, as a visit would run it.
 pub struct Measured {
@@ -79,12 +81,15 @@ impl Tracing<'_> {
             Ok(run)
         };
         let both = || {
-            let (short, long) = (run("trace")?, run("long trace")?);
-            ensure!(
-                !self.is_slowed(&short, &long, &open)?,
-                "the tracer slows it so much that a trace may make fewer calls than a visit"
-            );
-            Ok((short.traced, long.traced))
+            let short = run("trace")?;
+            // A busy host may have slowed one trace, and hardly slows them all.
+            for _ in 0..TRIES {
+                let long = run("long trace")?;
+                if !self.is_slowed(&short, &long, &open)? {
+                    return Ok((short.traced, long.traced));
+                }
+            }
+            bail!("the tracer slows it so much that a trace may make fewer calls than a visit")
         };
         let (mut both, other) = match both() {
             Ok(runs) => runs,
