@@ -74,6 +74,8 @@ class Bench:
     dir: Path
     # Scales the number of repeats and studies, but never the size of the work.
     effort: float
+    # Checkouts of other projects, for the benchmarks that walk a history.
+    projects: list[Path]
     made: int = 0
 
     def repeats(self, full: int) -> int:

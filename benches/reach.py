@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Iterator
@@ -176,10 +177,10 @@ def mutations(bench: Bench) -> Iterator[Row]:
 def savings(bench: Bench) -> Iterator[Row]:
     crate = Crate(bench, "hundred", hundred())
 
-    def gate(*flags: str) -> tuple[float, int]:
+    def gate() -> tuple[float, int]:
         """The time from the end of the builds to that of the run, and how many benchmarks it timed."""
         out = bench.fresh()
-        with crate.vs(out, "--fail-beyond", "5%", *flags) as run:
+        with crate.vs(out, "--fail-beyond", "5%") as run:
             assert run.stderr
             lines = [(time.perf_counter(), line) for line in run.stderr]
         if run.returncode not in (0, 1, 5):
@@ -187,6 +188,20 @@ def savings(bench: Bench) -> Iterator[Row]:
         built = max(at for at, line in lines if line.startswith("capture"))
         rows = json.loads((out / "results.json").read_text())["comparisons"]
         return time.perf_counter() - built, sum(row["rounds"] > 0 for row in rows)
+
+    def whole_suite(limit: float) -> float:
+        """The same time under `--all`, which is interrupted once it is past `limit`."""
+        with crate.vs(bench.fresh(), "--fail-beyond", "5%", "--all") as run:
+            assert run.stderr
+            next(line for line in run.stderr if line.startswith("verify"))
+            built = time.perf_counter()
+            try:
+                run.communicate(timeout=limit)
+            except subprocess.TimeoutExpired:
+                run.send_signal(signal.SIGINT)
+                run.communicate()
+                return limit
+        return time.perf_counter() - built
 
     (crate.dir / "README.md").write_text("Read me.\n")
     gate()
@@ -196,12 +211,13 @@ def savings(bench: Bench) -> Iterator[Row]:
     yield Row(work, f"{seconds(took)}, {timed} timed", "", "", "at most 3 s", took <= 3)
     crate.edit(hundred().replace("let n = 1000;", "let n = 2000;"))
     took, timed = gate()
-    whole, _ = gate("--all")
+    limit = 11 * took
+    whole = whole_suite(limit)
     yield Row(
         "The same after an edit that 3 of them run",
         f"{seconds(took)}, {timed} timed",
-        f"`--all` {seconds(whole)}",
-        f"{took / whole:.2f}",
+        f"`--all` {'stopped after ' * (whole == limit)}{seconds(whole)}",
+        f"{'under ' * (whole == limit)}{took / whole:.2f}",
         "at most 30 s and 0.1",
         took <= 30 and took / whole <= 0.1,
     )

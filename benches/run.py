@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import building
+import histories
 import layouts
 import overhead
 import python
@@ -33,6 +34,7 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "vs-gate": (vs.gates, ["cargo", "git"]),
     "mutations": (reach.mutations, ["cargo", "cc", "nm", "valgrind"]),
     "untouched": (reach.savings, ["cargo", "git"]),
+    "histories": (histories.untouched_shares, ["git"]),
     "disk": (vs.cohort_size, ["cargo", "git", "du"]),
     "explain": (explain.planted_and_identical, ["cc", "perf"]),
     "packed": (reruns.bare_machines, ["bwrap", "cargo", "clang", "gcc", "go", "make", "python3"]),
@@ -67,6 +69,14 @@ def main() -> int:
     parser.add_argument(
         "--oneknob", type=Path, help="the binary; default: a release build of this checkout"
     )
+    parser.add_argument(
+        "--project",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="for `histories`: a checkout with benchmarks; may be repeated",
+    )
     arguments = parser.parse_args()
     names = arguments.names or list(BENCHMARKS)
     if unknown := [name for name in names if name not in BENCHMARKS]:
@@ -90,7 +100,7 @@ def main() -> int:
     target.mkdir(exist_ok=True)
     # Under target/, since the system's temporary directory may lie in memory.
     with tempfile.TemporaryDirectory(dir=target, prefix="bench-") as directory:
-        bench = Bench(oneknob, Path(directory), arguments.effort)
+        bench = Bench(oneknob, Path(directory), arguments.effort, arguments.project)
         for name in names:
             for row in BENCHMARKS[name][0](bench):
                 cells = [

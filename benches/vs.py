@@ -48,14 +48,15 @@ criterion_main!(benches);
 """
 
 
-def library(slower: int | None = None, filler: int = 1) -> str:
-    """`slower` is the kernel that does 10% more work. `filler` sizes a function that none calls."""
+def library(slower: int | None = None, edited: int | None = None) -> str:
+    """The kernel `slower` does 10% more work, and the kernel `edited` one more instruction."""
     work = [(name, size) for name in KERNELS for size in SIZES]
-    lines = ["pub static UNUSED: fn(u64) -> u64 = unused;"]
-    lines.append(f"fn unused(x: u64) -> u64 {{ x{'.rotate_left(7).wrapping_mul(x)' * filler} }}")
+    lines = []
     for index, (name, size) in enumerate(work):
         length = size * 11 // 10 if index == slower else size
         body = f"let data = &data[..std::hint::black_box({length})]; {KERNELS[name]}"
+        if index == edited:
+            body = f"let result: u64 = {{ {body} }}; result ^ 1"
         lines.append(f"fn {name}_{size}(data: &[u8]) -> u64 {{ {body} }}")
     entries = ", ".join(f'("{name}/{size}", {name}_{size})' for name, size in work)
     lines.append(f"pub const ALL: [(&str, fn(&[u8]) -> u64); {COUNT}] = [{entries}];")
@@ -109,7 +110,7 @@ def gates(bench: Bench) -> Iterator[Row]:
         for text in texts:
             crate.edit(text)
             out = bench.fresh()
-            with crate.vs(out, "--all", "--fail-beyond", "5%") as run:
+            with crate.vs(out, "--fail-beyond", "5%") as run:
                 assert run.stderr
                 lines = [(time.perf_counter(), line) for line in run.stderr]
             if run.returncode not in (0, 1, 5):
@@ -125,10 +126,16 @@ def gates(bench: Bench) -> Iterator[Row]:
     ends, took = outcomes([library(slower=7 * study % COUNT) for study in range(studies)])
     work = f"a 10% loss in one of {COUNT} benchmarks trips it"
     yield row(work, ends["tripped"], took, "at least 18 of 20", ends["tripped"] >= 0.9 * studies)
-    ends, took = outcomes([library(filler=20 + study) for study in range(studies)])
+    ends, took = outcomes([library(edited=7 * study % COUNT) for study in range(studies)])
     tripped, passed = ends["tripped"], ends["passed"]
-    yield row("a harmless edit trips it", tripped, "", "at most 1 of 20", tripped <= 0.05 * studies)
-    yield row("a harmless edit passes", passed, took, "at least 16 of 20", passed >= 0.8 * studies)
+    yield row(
+        "a harmless edit to one of them trips it",
+        tripped,
+        "",
+        "at most 1 of 20",
+        tripped <= 0.05 * studies,
+    )
+    yield row("that edit passes", passed, took, "at least 16 of 20", passed >= 0.8 * studies)
 
 
 def cohort_size(bench: Bench) -> Iterator[Row]:
