@@ -203,9 +203,9 @@ def savings(bench: Bench) -> Iterator[Row]:
                 return limit
         return time.perf_counter() - built
 
-    (crate.dir / "README.md").write_text("Read me.\n")
+    (crate.dir / "MANUAL.md").write_text("Read me.\n")
     gate()
-    (crate.dir / "README.md").write_text("Read me first.\n")
+    (crate.dir / "MANUAL.md").write_text("Read me first.\n")
     took, timed = gate()
     work = "A gate on 100 benchmarks after an edit to the docs, with the base cached"
     yield Row(work, f"{seconds(took)}, {timed} timed", "", "", "at most 3 s", took <= 3)
