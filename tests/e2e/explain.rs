@@ -299,3 +299,26 @@ fn python_s_functions_go_by_their_own_names() {
     let mut ours = found["project_functions"].as_array().unwrap().iter();
     assert!(ours.any(|function| function["name"] == "__main__:planted"), "{found}");
 }
+
+#[test]
+#[ignore = "needs python3"]
+fn pythons_sampler_knows_each_harnesss_loop_also_in_a_fork() {
+    let space = Space::new();
+    space.write("sampler/sitecustomize.py", include_str!("../../src/explain/sampler.py"));
+    let script = "import os, time, timeit
+def spin():
+    end = time.process_time() + 0.05
+    while time.process_time() < end: pass
+def as_codspeed(): spin()
+def as_asv(): spin()
+def untimed(): spin()
+def batch(): as_codspeed()
+batch(), untimed()
+os.wait() if os.fork() else timeit.timeit(as_asv, number=1)
+";
+    space.write(".oneknob/run_benchmarks.py", script);
+    let run = "ONEKNOB_LOOP_ONLY=1 PYTHONPATH=$PWD/sampler python3 .oneknob/run_benchmarks.py";
+    let stacks = space.sh(&format!("{run}; grep -hv ^file sampler/out.*"));
+    let found = ["as_codspeed", "as_asv", "untimed"].map(|name| stacks.contains(name));
+    assert_eq!(found, [true, true, false]);
+}
