@@ -109,6 +109,11 @@ impl<'a> Object<'a> {
         Some(self.first_in(block)? + word(target, 4)?)
     }
 
+    /// Whether a symbol is known by its contents, and not by its name.
+    fn is_hashed(&self, place: usize) -> Option<bool> {
+        Some((self.first_in(SHORT_HASHED)?..self.first_in(BY_NAME)?).contains(&place))
+    }
+
     fn is_function(&self, place: usize) -> Option<bool> {
         Some(self.additions(place)?.any(|addition| addition[0] == FUNCTION))
     }
@@ -199,13 +204,12 @@ impl<'a> Objects<'a> {
         if word(object.0, 16)? as u32 & IS_STANDARD != 0 || self.standard.contains(&first) {
             self.standard.insert(number);
         }
-        let hashed = object.first_in(SHORT_HASHED)?..object.first_in(BY_NAME)?;
         for place in 0..object.first_in(REFERENCES)? {
             let symbol = object.symbol(place)?;
             let name = object.text(symbol)?;
             if object.is_function(place)? {
                 self.functions.entry(steady(name).into_owned()).or_default().push((number, place));
-            } else if !name.is_empty() && !hashed.contains(&place) && symbol[8..10] != STATIC {
+            } else if !name.is_empty() && !object.is_hashed(place)? && symbol[8..10] != STATIC {
                 self.named.entry(name).or_default().push((number, place));
             }
         }
@@ -262,9 +266,7 @@ impl<'a> Objects<'a> {
         }
         // The compiler numbers its temporary variables through the whole package. And the data of
         // equal contents takes the name of whichever function first needs it.
-        let is_hashed =
-            (object.first_in(SHORT_HASHED)?..object.first_in(BY_NAME)?).contains(&place);
-        piece.add(if is_hashed || is_temporary(name) { "" } else { name });
+        piece.add(if object.is_hashed(place)? || is_temporary(name) { "" } else { name });
         // Two variables that point to one object do not point to two equal ones.
         self.holders.get(&(number, place)).into_iter().flatten().for_each(|it| piece.add(it));
         // Its calling convention and kind, and its size and alignment.
@@ -301,9 +303,7 @@ impl<'a> Objects<'a> {
         let symbol = object.symbol(place)?;
         let (name, is_defined) = (object.text(symbol)?, place < object.first_in(REFERENCES)?);
         // Assembly may define a variable that Go only declares.
-        let is_hashed =
-            (object.first_in(SHORT_HASHED)?..object.first_in(BY_NAME)?).contains(&place);
-        let is_shared = !is_hashed && symbol[8..10] != STATIC && !name.is_empty();
+        let is_shared = !object.is_hashed(place)? && symbol[8..10] != STATIC && !name.is_empty();
         if is_shared && self.named.contains_key(name) {
             piece.refer_to(Id::Named(name));
         } else if !is_defined || object.is_function(place)? {
