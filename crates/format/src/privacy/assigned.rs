@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::names::{FIELDS, holds_secret, is_among, names_secret};
+use super::names::{FIELDS, holds_secret, is_among, names_secret, surely_names_secret, words};
 use super::urls::is_literal;
 
 /// A shorter value is as likely a setting.
@@ -36,6 +36,14 @@ pub(super) struct Assigned<'t> {
 /// The values that text gives to names like `api_token`, as a file of settings or a list of flags may.
 pub fn assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
     assignments(text).map(|it| it.value)
+}
+
+/// Those that are given to a name which can mean nothing else. Every string of a manifest comes here, so
+/// the patterns are compiled only for one that has a telling word.
+pub(super) fn surely_assigned_secrets(text: &str) -> impl Iterator<Item = &str> {
+    let has_word = words(text).iter().any(|word| word == "curl" || names_secret(word));
+    let all = has_word.then(|| assignments(text)).into_iter().flatten();
+    all.filter(|it| surely_names_secret(it.name)).map(|it| it.value)
 }
 
 pub(super) fn assignments(text: &str) -> impl Iterator<Item = Assigned<'_>> {

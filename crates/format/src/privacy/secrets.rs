@@ -19,7 +19,7 @@ use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
 use memchr::memmem;
 use regex::bytes::Regex;
 
-use super::assigned::{assigned_secrets, assignments};
+use super::assigned::{assigned_secrets, surely_assigned_secrets};
 use super::names::{holds_secret, holds_token, is_hash, known_tokens, surely_names_secret};
 use super::scan::values_in;
 use super::urls::{has_password, is_literal, is_user, range_in, secret_parts, with_scheme};
@@ -169,7 +169,7 @@ pub fn certain() -> Vec<(String, String)> {
 pub fn hide(text: &str, manifest: &[u8], any_parameter: bool) -> String {
     let mut parts = literal_parts(text, any_parameter);
     let mut named = named_parts(text);
-    let assigned = assignments(text).filter(|it| surely_names_secret(it.name)).map(|it| it.value);
+    let assigned = surely_assigned_secrets(text);
     named.extend(assigned.chain(known_tokens(text)).map(|it| range_in(text, it)));
     for secret in known().iter().filter(|it| it.odds == Odds::Certain && !it.is_planned) {
         named.extend(places(text, &secret.text));
