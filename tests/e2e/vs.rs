@@ -36,7 +36,8 @@ impl App {
         FILLED.call_once(|| {
             let _ = oneknob_format::cohort::tree::remove(&shared);
             std::fs::create_dir_all(&shared).unwrap();
-            let test = "package m\nimport \"testing\"\nfunc BenchmarkA(b *testing.B) {}\n";
+            let test = "package m\nimport \"testing\"\n\
+                        func BenchmarkA(b *testing.B) { b.ReportMetric(1, \"ns/op\") }\n";
             let app = sharing(&[("go.mod", "module m\n"), ("m_test.go", test)]);
             app.write("m_test.go", &format!("{test}// edited\n"));
             app.vs(&["--replicas=1", "--time=1ns", "--set=replay.rounds=2"]).exits(0);
