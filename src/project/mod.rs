@@ -11,6 +11,7 @@ mod edits;
 mod failure;
 mod flags;
 mod range;
+mod requirements;
 mod study;
 mod variables;
 
