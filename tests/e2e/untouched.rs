@@ -450,8 +450,9 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
     let tests = "import lib\ndef test_a(benchmark): benchmark.pedantic(lib.a)\n\
                  def test_b(benchmark): benchmark.pedantic(lib.Shape().b)\n";
     let quoted = "def read_only(): return 3\n";
+    let settings = "project.dependencies = ['six>1']\ntool.pytest.ini_options.addopts = '-q'";
     let app = App::new(&[
-        ("pytest.ini", ""),
+        ("pyproject.toml", settings),
         ("README", ""),
         ("lib.py", PYTHON),
         ("quoted.py", quoted),
@@ -472,6 +473,16 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
             ("lib.py", "yield 1", "return (lambda: (yield 1))()", ["<module>"; 2]),
             // Only after the first has run does the second get here.
             ("lib.py", "return 7", "return 8", ["hit"; 2]),
+            ("pyproject.toml", "-q", "-v", ["pytest's settings"; 2]),
         ],
     );
+    // No file that differs is used, and yet a user who installs the new version may see a change.
+    app.write("pyproject.toml", &settings.replace("six>1", "six>1.1"));
+    let gate = |more: &[&str]| {
+        app.vs(&[&["--time=1ms", "--replicas=6", "--fail-beyond=5%"], more].concat())
+    };
+    let ran = gate(&[]).exits(5).says("2 benchmarks are untouched").says("the version of six");
+    ran.never_says("were edited");
+    let accepted = gate(&["--exclude=python-dependencies", "--print-manifest"]);
+    accepted.exits(0).never_says("the version of six");
 }

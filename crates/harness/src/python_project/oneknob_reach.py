@@ -4,6 +4,8 @@ A module is split into its functions and methods, and the rest, which is called 
 nested in a function belongs to it. The tracer sees each file that is opened, so a module that was
 loaded twice, in any other way than through `report_entries`, or was also read as text, counts as
 a whole.
+
+A file such as `pyproject.toml` is treated like a module whose one function is what pytest finds in it.
 """
 
 from __future__ import annotations
@@ -12,9 +14,11 @@ import ast
 import builtins
 import contextlib
 import hashlib
+import importlib
 import json
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
@@ -22,10 +26,15 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from weakref import WeakSet
 
-TREE = Path(__file__).resolve().parent.parent
+from oneknob_tree import TREE, names_in
+
 MODULE = "<module>"
 # No process has this descriptor, and the tracer reads what is written to it.
 TRACER = -7453
+SETTINGS = "pytest's settings"
+PYTEST_READER = "_pytest.config.findpaths"
+# Those in which other tools keep their settings too.
+SETTINGS_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -63,7 +72,21 @@ def hashes(source: bytes) -> dict[str, str]:
         texts[name] = texts.get(name, "") + ast.dump(function)
         function.body = outline(function)
     texts[MODULE] = ast.dump(module)
-    return {name: hashlib.sha256(text.encode()).hexdigest()[:16] for name, text in texts.items()}
+    return {name: digest(text) for name, text in texts.items()}
+
+
+def settings_hashes(path: Path) -> dict[str, str]:
+    """What pytest finds in a file, and the project's name, by which its modules are known."""
+    try:
+        found = importlib.import_module(PYTEST_READER).load_config_dict_from_file(path)
+    # pytest may be missing, and some of its errors are no `Exception`.
+    except BaseException:  # noqa: BLE001
+        found = path.read_bytes()
+    return {SETTINGS: digest(repr((found, names_in(path.read_text(errors="replace")))))}
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def is_own(path: Path) -> bool:
@@ -80,6 +103,9 @@ def write_hashes(out: Path) -> None:
         with contextlib.suppress(SyntaxError, ValueError, RecursionError, OSError):
             if not path.is_symlink():
                 modules[str(path.relative_to(TREE))] = hashes(path.read_bytes())
+    for path in filter(is_own, (it for name in SETTINGS_FILES for it in TREE.rglob(name))):
+        if path.is_file() and not path.is_symlink():
+            modules[str(path.relative_to(TREE))] = settings_hashes(path)
     out.write_text(json.dumps(modules, sort_keys=True), encoding="utf-8")
 
 
@@ -96,6 +122,20 @@ class Entered(dict):  # type: ignore[type-arg]
         tell(function)
 
 
+def is_read_for_settings(path: object, mode: object) -> bool:
+    # An event with no mode is that of `os.open`, which may follow one of `open` for the same file.
+    if (
+        mode is None
+        or os.path.basename(str(path)) not in SETTINGS_FILES
+        or os.path.islink(str(path))
+    ):
+        return False
+    callers = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return not {PYTEST_READER, names_in.__module__}.isdisjoint(callers) and is_own(Path(str(path)))
+
+
 def report_entries() -> None:
     """Makes each module of the tree that is imported from now on report the functions that it enters."""
     own_get_code = SourceFileLoader.get_code
@@ -104,7 +144,10 @@ def report_entries() -> None:
     inspected: WeakSet[FunctionType] = WeakSet()
 
     def on_event(event: str, args: tuple[object, ...]) -> None:
-        """To take a function's code, as a JIT compiler does, counts as entering it."""
+        if event == "open" and is_read_for_settings(*args[:2]):
+            tell(f"{args[0]}\0")
+            tell(f"{args[0]}\0{SETTINGS}")
+        # To take a function's code, as a JIT compiler does, counts as entering it.
         if event != "object.__getattr__" or args[1] != "__code__":
             return
         if isinstance(function := args[0], FunctionType) and function not in inspected:

@@ -80,8 +80,11 @@ class OwnTree:
 
 def declared_name() -> list[str]:
     """The project's name as a module's, which finds an installed copy of a package laid out oddly."""
-    table = r"^\[(?:project|tool\.poetry|metadata)\]\s*(?:^(?!\[).*\n)*?name\s*=\s*['\"]?([\w.-]+)"
     files = (PROJECT / name for name in ("pyproject.toml", "setup.cfg"))
     texts = (file.read_text(errors="replace") for file in files if file.is_file())
-    found = (name for text in texts for name in re.findall(table, text, re.MULTILINE))
-    return [name.replace("-", "_").lower() for name in found]
+    return [name for text in texts for name in names_in(text)]
+
+
+def names_in(settings: str) -> list[str]:
+    table = r"^\[(?:project|tool\.poetry|metadata)\]\s*(?:^(?!\[).*\n)*?name\s*=\s*['\"]?([\w.-]+)"
+    return [name.replace("-", "_").lower() for name in re.findall(table, settings, re.MULTILINE)]

@@ -25,6 +25,8 @@ use self::strangers::Search;
 use crate::exec::study::Study;
 
 const MOST_NAMED: usize = 3;
+/// These say what a project is, and so are no data of its benchmarks.
+const PROJECT_FILES: [&str; 4] = ["package.json", "pyproject.toml", "setup.cfg", "tox.ini"];
 const SCRIPT_ENDINGS: [&str; 14] =
     ["awk", "bash", "cjs", "jl", "js", "lua", "mjs", "php", "pl", "pm", "py", "rb", "sh", "ts"];
 
@@ -170,7 +172,8 @@ impl<'a> Sides<'a> {
         };
         let is_input = |tree: &Tree, path: &Path| {
             let file = self.study.cohort.path(&tree.task.id).join(path);
-            is_test_support(path) || !is_script(path) && !is_program(&file)
+            let describes_project = PROJECT_FILES.iter().any(|name| path.ends_with(name));
+            is_test_support(path) || !is_script(path) && !describes_project && !is_program(&file)
         };
         let edited =
             used.own.iter().filter(|(tree, path)| is_edited(tree, path) && is_input(tree, path));
