@@ -89,6 +89,7 @@ fn plan_for(purpose: Purpose, text: &[u8], path: &Path, selection: &Selection) -
         case_filters: &selection.case,
         drawn_seed: if purpose == Purpose::Preview { 0 } else { random },
         allow_unpinned: purpose == Purpose::Pin,
+        stored_replicas: None,
     };
     let mut problems = Problems::default();
     let manifest = manifest::parse(text, &selection.set, &mut problems);

@@ -1,16 +1,18 @@
 //! A plan before it runs: for a terminal, and as a Graphviz graph.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
+use indicatif::HumanDuration;
 use oneknob_format::records::{
-    Against, Arg, Arm, ArmRole, CallFrom, Case, Check, Invocation, Kind, Order, Origin, Plan, Rule,
-    Setup, Stop, Subject, Target, Task, TaskId, Work,
+    AS_BUILT_ROUNDS, Against, Arg, Arm, ArmRole, CallFrom, Case, Check, Invocation, Kind, Order,
+    Origin, Plan, Rule, Setup, Stop, Subject, Target, Task, TaskId, Work,
 };
 use oneknob_format::text::{count, plain, quantity};
 use oneknob_report::screen::{BOLD, DIM, PLAIN, Screen};
 use oneknob_report::table::Tone;
 use oneknob_report::words;
-use oneknob_study::plan::{self, order};
+use oneknob_study::plan::{Intervals, order};
 
 /// The items shown of a long list, unless all are asked for.
 const MOST: usize = 12;
@@ -24,6 +26,10 @@ pub fn text(plan: &Plan, all: bool) -> String {
     let metrics = words::joined(&plan.measure.metrics);
     let metrics = if metrics.is_empty() { "the harness's main metric" } else { &metrics };
     screen.fact("Verdicts on", metrics, Tone::Plain);
+    if !plan.analysis.holdout.is_empty() {
+        let cases = words::some_of(&plan.analysis.holdout, most);
+        screen.fact("Held out", &format!("{cases}, from searches only"), Tone::Plain);
+    }
     screen.facts("Overrides", plan.overrides.iter().cloned(), most);
 
     screen.heading("Arms", &count(plan.pairs.len(), "pair"));
@@ -38,6 +44,7 @@ pub fn text(plan: &Plan, all: bool) -> String {
     }
     replay(&mut screen, plan);
     cases.iter().for_each(|case| orders(&mut screen, plan, case, most));
+    cost(&mut screen, plan);
     screen.finish()
 }
 
@@ -55,6 +62,7 @@ fn difference(plan: &Plan, arm: &Arm) -> String {
             let (from, to) = (&change.from, &change.to);
             format!("{name}: {} = {to}, against {base} with {from}", change.knob)
         }
+        (ArmRole::Variant, _) => format!("{name}: {}, against {base}", words::changes(arm)),
         (ArmRole::Control, _) => format!("{name}: a control, which is {base} again"),
         (ArmRole::Reference, _) => format!("{name}: a reference for the baseline and each variant"),
         _ if plan.knobs.is_empty() => format!("{name}: the baseline"),
@@ -177,7 +185,8 @@ fn least_rounds(plan: &Plan) -> u32 {
     if plan.replay.replicas.is_some() {
         return order::pass_rounds(plan);
     }
-    let (alpha, m) = (1.0 - plan.analysis.confidence, plan::comparisons(plan, plan.cases.len()));
+    let (alpha, m) =
+        (1.0 - plan.analysis.confidence, Intervals::planned(plan, plan.cases.len()).most);
     order::least_rounds(&plan.replay.order, plan.arms.len(), alpha, m)
 }
 
@@ -220,6 +229,55 @@ fn replay(screen: &mut Screen, plan: &Plan) {
         (Order::Listed(_), _) => "as listed".to_owned(),
     };
     screen.fact("  order", &order, Tone::Plain);
+}
+
+/// How many builds and visits the study takes, and about how long the visits do.
+fn cost(screen: &mut Screen, plan: &Plan) {
+    let (replay, cells) = (&plan.replay, (plan.arms.len() * plan.cases.len()) as u64);
+    let tasks =
+        |is_such: fn(&Work) -> bool| plan.tasks.iter().filter(|it| is_such(&it.work)).count();
+    let (steps, layouts) =
+        (tasks(|it| matches!(it, Work::Step(_))), tasks(|it| matches!(it, Work::Layout(_))));
+    let relinked = (layouts > 0).then(|| count(layouts, "layout"));
+    screen.heading("Cost", "");
+    screen.fact(
+        "  builds",
+        &words::joined([count(steps, "step")].into_iter().chain(relinked)),
+        Tone::Plain,
+    );
+
+    let as_built =
+        if plan.cases.iter().any(|it| !it.as_built.is_empty()) { AS_BUILT_ROUNDS } else { 0 };
+    let unscored = replay.replicas.unwrap_or(1) + replay.warmup_visits + as_built;
+    let visits = cells * u64::from(unscored + replay.rounds.unwrap_or_else(|| least_rounds(plan)));
+    let bound = match (replay.rounds, replay.stop) {
+        (None, _) => "at least ",
+        (Some(_), Stop::Fixed) => "",
+        (Some(_), _) => "at most ",
+    };
+    screen.fact("  visits", &format!("{bound}{visits}"), Tone::Plain);
+
+    let span = |ns: u64| HumanDuration(Duration::from_nanos(ns.max(1_000_000_000))).to_string();
+    let budget = if replay.rounds.is_some() { 0 } else { cells.saturating_mul(replay.budget_ns) };
+    let of_calls = replay.sample_time_ns.saturating_mul(replay.samples.into());
+    let runs = visits * u64::from(replay.samples);
+    let time = match () {
+        () if plan.measure.kind.calls_in_batches() => {
+            format!(
+                "about {}",
+                span(budget.max(visits.saturating_mul(of_calls + replay.warmup_ns)))
+            )
+        }
+        () if budget > 0 => {
+            let each = quantity((budget / runs) as f64, "ns");
+            format!("about {}, or longer if one run takes over {each}", span(budget))
+        }
+        () => format!(
+            "about {} for each 100 ms that one run takes",
+            span(runs.saturating_mul(100_000_000))
+        ),
+    };
+    screen.fact("  time", &format!("{time}; builds come on top"), Tone::Plain);
 }
 
 fn orders(screen: &mut Screen, plan: &Plan, case: &Case, most: usize) {

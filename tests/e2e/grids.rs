@@ -92,3 +92,89 @@ fn a_faulty_grid_or_base_is_explained() {
         .says("1000 arms");
     refused("arms.l = { against = 'nothing', set = { b = 1 } }").says("`base`").never_says("`l`");
 }
+
+/// Each effect's knob, estimate and verdict.
+fn effects(results: &Value) -> Vec<String> {
+    let rows = results["effects"].as_array().unwrap().iter();
+    let row = |it: &Value| {
+        let [knob, verdict] = ["knob", "verdict"].map(|key| it[key].as_str().unwrap());
+        format!("{knob}={} {:.3} {verdict}", it["to"], it["estimate"].as_f64().unwrap())
+    };
+    rows.map(row).collect()
+}
+
+#[test]
+fn a_grid_opens_with_each_value_of_each_knob_and_folds_its_details() {
+    let grid = "arms.g.grid = { a = [1, 2], b = [1], c = [1] }";
+    let (results, ran) = run(grid, "(10 + a) * (10 - 2 * b)");
+    let expected =
+        ["a=1 1.100 worse", "a=2 1.200 worse", "b=1 0.800 better", "c=1 1.000 equivalent"];
+    assert_eq!(effects(&results), expected);
+    assert_eq!(
+        ran.stdout.lines().nth(2).unwrap().split(':').next(),
+        Some("g, what each knob does")
+    );
+    ran.says("more rows on single arms").never_says("one knob at a time").never_says("together");
+}
+
+#[test]
+fn a_screen_of_four_knobs_tells_their_effects_from_half_of_the_grid() {
+    let time = "(10 - a) * (10 + 3 * b) * (100 + 21 * c * {{knob.d}})";
+    let [grid, screen] = [
+        "grid = { a = [1], b = [1], c = [1], d = [1] }",
+        "screen = { a = 1, b = 1, c = 1, d = 1 }",
+    ]
+    .map(|design| {
+        let space = Space::new();
+        let text = study(&format!("arms.s.{design}"), time).replace("c = 0", "c = 0, d = 0");
+        let ran = space.run(&text).exits(0);
+        let audit = space.oneknob(&["audit", "out"]).exits(0).stdout;
+        assert!(audit.contains("wrong effect") && audit.contains("wrong joint effect"));
+        (space.json("out/results.json"), ran, space)
+    });
+    let expected = ["a=1 0.900 better", "b=1 1.300 worse", "c=1 1.100 worse", "d=1 1.100 worse"];
+    assert_eq!([effects(&grid.0), effects(&screen.0)], [expected; 2]);
+    let (results, ran, space) = screen;
+    assert_eq!((results["arms"].as_array().unwrap().len(), &results["rankings"]), (8, &json!([])));
+    ran.says("a = 1 with b = 1, or c = 1 with d = 1").says("+21.0%").says("a·b = c·d");
+    grid.1.says("c = 1 with d = 1").never_says(", or ").never_says("cannot tell");
+    for format in ["markdown", "html"] {
+        let page = space.oneknob(&["report", "out", "--format", format]).exits(0);
+        page.says("what each knob does").says("7 more rows on single arms</summary>");
+    }
+}
+
+#[test]
+fn a_bundle_is_one_change() {
+    let (results, ran) = run("arms.both.bundle = { a = 1, b = 2 }", "100 + a + b");
+    assert_near(&results["comparisons"][0]["estimate"], 1.03, 1e-9);
+    assert_eq!(results["effects"], json!([]));
+    ran.says("a = 0 → 1, b = 0 → 2, as one change");
+}
+
+#[test]
+fn a_faulty_screen_bundle_or_holdout_is_explained() {
+    let refused = |arms: &str| Space::new().run(&study(arms, "1")).exits(2);
+    refused("arms.s.screen = { a = 1 }").says("two knobs or more");
+    refused("arms.s.screen = { a = 1, b = 0 }").says("`b` has this value in the base too");
+    refused("arms.s.screen = { a = 1, e = 1 }").says("error: unknown knob `e`").says("has 1 error");
+    refused("arms.s.set = { a = 1, b = 1 }").says("`bundle`");
+    refused("arms.s.bundle = { a = 0, b = 0 }").says("changes no knob");
+    let held =
+        |globs| format!("arms.s.set.a = 1\ncases.n = ['x1', 'x2']\nanalysis.holdout = {globs}");
+    refused(&held("['y*']")).says("no case matches `y*`");
+    refused(&held("['x*']")).says("leaves a search no case");
+}
+
+#[test]
+fn the_default_replicas_can_rank_a_grid_and_the_plan_gives_its_cost() {
+    let space = Space::new();
+    let grid = "arms.g.grid = { a = [1, 2, 3], b = [1, 2, 3], c = [1, 2, 3] }";
+    let text = study(grid, "{{replica}}").replace("rounds = 24, ", "");
+    space.manifest(&text);
+    // 2,016 pairs of 64 arms need 17 replicas, each with a verify visit and two rounds.
+    let ran = space.oneknob(&["plan", "study.toml"]).exits(0);
+    ran.says("17, which the blocks").says("at least 3264").says("about 3 minutes");
+    space.manifest(&text.replace("seed = 1", "replicas = 16"));
+    space.oneknob(&["check", "study.toml"]).says("too few to rank the arms");
+}

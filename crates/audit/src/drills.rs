@@ -53,6 +53,8 @@ const DRILLS: &[(&str, Plant, &str)] = &[
     ("relabelled replica", Plant::Journal(forgery::relabelled_replica), "replicas"),
     ("wrong ratio as built", Plant::Figure(Fault::AsBuilt), "a relinked step"),
     ("wrong interaction", Plant::Figure(Fault::Interaction), "a grid"),
+    ("wrong effect", Plant::Figure(Fault::Effect), "a grid or a screen"),
+    ("wrong joint effect", Plant::Figure(Fault::JointEffect), "a grid or a screen"),
     ("wrong ranking", Plant::Figure(Fault::Ranking), "a sweep or a grid"),
     ("wrong overall", Plant::Other(wrong_overall), "a change over all cases"),
     ("wrong replication", Plant::Other(wrong_replication), "a rerun with a comparison"),

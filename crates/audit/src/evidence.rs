@@ -218,7 +218,7 @@ fn check_pairs(plan: &Plan, known: &HashMap<&str, usize>) -> Checked {
 /// Returns the edges of all squares, as arm and base.
 fn check_groups(plan: &Plan) -> Checked<BTreeSet<(&str, &str)>> {
     let mut edges = BTreeSet::new();
-    for Group { name, arms, squares } in &plan.groups {
+    for Group { name, arms, squares, .. } in &plan.groups {
         let known = BTreeSet::from_iter(arms.iter().filter(|arm| plan.arm_index(arm).is_some()));
         demand!(known.len() == arms.len() && arms.len() > 1, "the arms of {name} are not planned");
         for Square { knobs: [one, other], arms: [neither, first, second, both] } in squares {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use oneknob_format::records::{
-    ArmRole, ArmValue, Comparison, Interaction, Offset, Pair, Plan, Presence, Ranking, Series,
-    Unmatched, UnmatchedMetric,
+    ArmRole, ArmValue, Comparison, Effect, Interaction, JointEffect, Offset, Pair, Plan, Presence,
+    Ranking, Series, Unmatched, UnmatchedMetric,
 };
 
 use super::arithmetic::{agree, all_agree, spread};
@@ -12,9 +12,9 @@ use super::case_visits::CaseVisits;
 use super::evidence::Evidence;
 use super::findings::same_count;
 use super::findings::{Checked, Fault, Trouble, demand};
-use super::groups;
 use super::recompute::Recomputer;
 use super::schedule::{pairs_with, squares_with};
+use super::{effects, groups};
 use crate::series::SeriesView;
 
 /// What `results.json` says of one case.
@@ -22,6 +22,8 @@ use crate::series::SeriesView;
 pub struct Rows<'a> {
     pub comparisons: Vec<&'a Comparison>,
     pub interactions: Vec<&'a Interaction>,
+    pub effects: Vec<&'a Effect>,
+    pub joint_effects: Vec<&'a JointEffect>,
     pub rankings: Vec<&'a Ranking>,
     pub arms: Vec<&'a ArmValue>,
     pub unmatched_metrics: Vec<&'a UnmatchedMetric>,
@@ -42,13 +44,20 @@ pub fn check(
     stated.arms.iter().zip(&arms).try_for_each(|(stated, ours)| check_arm(stated, ours))?;
 
     let (mut compared, mut crossed, mut ranked) = (Vec::new(), Vec::new(), Vec::new());
+    let mut of_knobs = (Vec::new(), Vec::new());
     for &view in sights.iter().filter(|view| view.series().compared) {
+        let (single, joint) = effects::of(recomputer, view);
+        of_knobs.0.extend(single);
+        of_knobs.1.extend(joint);
         compared.extend(pairs_with(plan, view.series()).map(|it| recomputer.compare(view, it)));
         crossed.extend(squares_with(plan, view.series()).map(|it| recomputer.interact(view, it)));
         ranked.extend(groups::rankings(recomputer, view));
     }
     same_rows("comparisons", stated.comparisons.iter().copied(), &compared, check_comparison)?;
     same_rows("interactions", stated.interactions.iter().copied(), &crossed, check_interaction)?;
+    let (single, joint) = of_knobs;
+    same_rows("effects", stated.effects.iter().copied(), &single, effects::check_single)?;
+    same_rows("joint effects", stated.joint_effects.iter().copied(), &joint, effects::check_joint)?;
     same_rows("rankings", stated.rankings.iter().copied(), &ranked, check_ranking)?;
 
     demand!(stated.unmatched.iter().copied().eq(&unmatched(plan, course)), "`unmatched` is wrong");
@@ -57,7 +66,8 @@ pub fn check(
     let has_results = sights.iter().any(|view| view.look.is_some());
     let offsets = if has_results { widest_offsets(course) } else { Vec::new() };
     demand!(stated.offsets == offsets, "`offsets` do not follow from its round trips");
-    Ok(arms.len() + compared.len() + crossed.len() + ranked.len() + offsets.len())
+    let of_groups = crossed.len() + single.len() + joint.len() + ranked.len();
+    Ok(arms.len() + compared.len() + of_groups + offsets.len())
 }
 
 fn same_rows<'a, T: 'a>(

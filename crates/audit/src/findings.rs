@@ -33,6 +33,8 @@ pub enum Fault {
     Replica,
     AsBuilt,
     Interaction,
+    Effect,
+    JointEffect,
     Ranking,
     Layout,
     Reading,

@@ -13,6 +13,7 @@ mod contents;
 mod counters;
 mod doubts;
 mod drills;
+mod effects;
 mod evidence;
 mod figures;
 mod files;

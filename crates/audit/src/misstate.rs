@@ -82,6 +82,8 @@ pub fn plant(
             Some(())
         }),
         Fault::Interaction => check_with!(interactions, |row| row.estimate.as_mut().map(nudge)),
+        Fault::Effect => check_with!(effects, |row| row.estimate.as_mut().map(nudge)),
+        Fault::JointEffect => check_with!(joint_effects, |row| row.estimate.as_mut().map(nudge)),
         Fault::Ranking => check_with!(rankings, |row| row.best.pop().map(drop)),
         _ => check_with!(comparisons, |row| figure_of(row, fault)),
     }

@@ -2,6 +2,7 @@
 //! arithmetic.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use oneknob_format::records::{
     ArmRole, Comparison, Interaction, Pair, Square, Stop, Touch, Verdict,
@@ -11,29 +12,31 @@ use super::arithmetic::{Ranks, Walsh, spread};
 use super::case_visits::CaseVisits;
 use super::evidence::Evidence;
 use super::findings::{Checked, demand, wrong};
-use super::gates;
 use super::schedule::ranked_pairs;
 use super::schedule::{pairs_with, rounds_per_block, squares_with};
 use super::series::SeriesView;
 use super::totals::{self, Totals};
+use super::{effects, gates};
 
 pub struct Recomputer<'a> {
     pub evidence: &'a Evidence,
     /// The pairs that share the error rate of the rankings.
     pub ranked_pairs: u64,
+    pub effects: Rc<effects::Due<'a>>,
     ranks: Ranks,
 }
 
 /// The centre of some values, its interval, and its one-sided bounds.
 pub struct Located {
     pub estimate: f64,
-    interval: Option<[f64; 2]>,
+    pub interval: Option<[f64; 2]>,
     bounds: Option<[f64; 2]>,
 }
 
 impl<'a> Recomputer<'a> {
     pub fn new(evidence: &'a Evidence) -> Self {
-        Recomputer { evidence, ranked_pairs: ranked_pairs(evidence), ranks: Ranks::default() }
+        let (ranked_pairs, effects) = (ranked_pairs(evidence), effects::Due::of(evidence).into());
+        Recomputer { evidence, ranked_pairs, effects, ranks: Ranks::default() }
     }
 
     /// Each series of a case at the look where it ended.
@@ -206,7 +209,7 @@ impl<'a> Recomputer<'a> {
             .then(|| totals::of(plan, view, arms, (found.estimate, found.interval)))?
     }
 
-    fn by_ratio(&self, view: SeriesView, interval: Option<[f64; 2]>) -> Verdict {
+    pub fn by_ratio(&self, view: SeriesView, interval: Option<[f64; 2]>) -> Verdict {
         let edge = 1.0 + self.margin(view);
         match interval {
             Some([low, high]) if 1.0 / edge <= low && high <= edge => Verdict::Equivalent,

@@ -229,7 +229,7 @@ pub fn entrants<'p>(
     series: &'p Series,
 ) -> impl Iterator<Item = (&'p Group, Vec<&'p str>)> {
     let has = |arm: &&String| series.compared && series.is_of(arm);
-    let groups = plan.groups.iter().filter(move |group| has(&&group.arms[0]));
+    let groups = plan.groups.iter().filter(move |it| !it.is_screen && has(&&it.arms[0]));
     let groups =
         groups.map(move |it| (it, Vec::from_iter(it.arms.iter().filter(has).map(String::as_str))));
     groups.filter(|(_, arms)| arms.len() > 1)

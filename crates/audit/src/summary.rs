@@ -21,7 +21,7 @@ use super::{gates, overall, rerun};
 
 /// How many rows of each list in `results.json` the cases so far have taken, in the plan's order.
 #[derive(Default)]
-pub struct Taken([usize; 7]);
+pub struct Taken([usize; 9]);
 
 impl Taken {
     pub fn next<'a>(&mut self, results: &'a Results, case: &str) -> Rows<'a> {
@@ -30,7 +30,7 @@ impl Taken {
             *taken += own.len();
             own
         }
-        let [a, b, c, d, e, f, g] = &mut self.0;
+        let [a, b, c, d, e, f, g, h, i] = &mut self.0;
         Rows {
             comparisons: take(&results.comparisons, a, |it| it.case == case),
             interactions: take(&results.interactions, b, |it| it.case == case),
@@ -39,12 +39,14 @@ impl Taken {
             unmatched_metrics: take(&results.unmatched_metrics, e, |it| it.case == case),
             unmatched: take(&results.unmatched, f, |it| it.case == case),
             offsets: take(&results.offsets, g, |it| it.case == case),
+            effects: take(&results.effects, h, |it| it.case == case),
+            joint_effects: take(&results.joint_effects, i, |it| it.case == case),
         }
     }
 
     /// The case of a row that none took.
     fn left<'a>(&self, results: &'a Results) -> Option<&'a str> {
-        let [a, b, c, d, e, f, g] = self.0;
+        let [a, b, c, d, e, f, g, h, i] = self.0;
         (results.comparisons.get(a).map(|it| &*it.case))
             .or(results.interactions.get(b).map(|it| &*it.case))
             .or(results.rankings.get(c).map(|it| &*it.case))
@@ -52,6 +54,8 @@ impl Taken {
             .or(results.unmatched_metrics.get(e).map(|it| &*it.case))
             .or(results.unmatched.get(f).map(|it| &*it.case))
             .or(results.offsets.get(g).map(|it| &*it.case))
+            .or(results.effects.get(h).map(|it| &*it.case))
+            .or(results.joint_effects.get(i).map(|it| &*it.case))
     }
 }
 

@@ -86,6 +86,7 @@ pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
         }
     }));
     answers.extend(Explanation::of(sealed).iter().flat_map(Explanation::answers));
+    answers.extend(super::effects::answers(sealed));
     let mut verdicts = Vec::from_iter(tables.iter().filter_map(verdicts));
     if verdicts.len() > MOST_TABLES {
         verdicts.sort_by_key(|answer| answer.tone != Tone::Bad);

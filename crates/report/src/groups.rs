@@ -1,14 +1,25 @@
-//! The tables of sweeps and grids: every arm against the base, the grid's edges, and interactions.
+//! The tables of sweeps, grids and screens: every arm against the base, the grid's edges, and interactions.
 
 use std::collections::{BTreeSet, HashMap};
 
 use oneknob_format::records::{Comparison, Group, Interaction, Ranking, Verdict};
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, percent};
+use oneknob_format::text::percent;
 
 use super::table::{self, Medians, Row, Table};
 use super::words::{self, joined};
 use oneknob_format::records::{ArmRole, Pair};
+
+/// Beside its effects, a grid shows its arms if it has no more than this, and all else if it has four.
+const ARMS_AT_A_GLANCE: usize = 12;
+
+/// A report's tables of comparisons.
+#[derive(Default)]
+pub struct Tables<'a> {
+    pub open: Vec<Table<'a>>,
+    /// The details of grids and screens, which a reader has to ask for.
+    pub folded: Vec<Table<'a>>,
+}
 
 /// A sweep of one value is a pair like any other.
 pub fn of(sealed: &Sealed) -> impl Iterator<Item = &Group> {
@@ -74,7 +85,7 @@ fn knobs(sealed: &Sealed, group: &Group) -> String {
     let base = sealed.plan.knobs_of(&group.arms[0]);
     let members: BTreeSet<&String> = group.arms[1..].iter().collect();
     let arms = sealed.plan.arms.iter().filter(|arm| members.contains(&arm.name));
-    let turned: BTreeSet<&str> = arms.filter_map(|arm| Some(&*arm.change.as_ref()?.knob)).collect();
+    let turned: BTreeSet<&str> = arms.flat_map(|arm| arm.changes()).map(|it| &*it.knob).collect();
     let values = base.iter().filter(|(knob, _)| turned.contains(*knob));
     format!("from {}", joined(values.map(|(knob, value)| format!("{knob} = {value}"))))
 }
@@ -101,18 +112,15 @@ fn interactions<'a>(sealed: &'a Sealed, group: &Group) -> Table<'a> {
             _ => format!("{first} with {second} in {}", row.arms[3]),
         };
         let subject = words::metric_of(&row.case, row.benchmark.as_deref(), &row.metric);
-        let estimate = row.estimate.map(change).unwrap_or_default();
-        let interval =
-            row.interval.map(|[low, high]| format!("{} to {}", change(low), change(high)));
+        let [estimate, interval] = words::figures(row.estimate, row.interval);
         let remark = match row.verdict {
             Verdict::Better | Verdict::Worse => format!("{} together", row.verdict),
             Verdict::Equivalent => format!("none beyond ±{}", percent(analysis.margin)),
             other => other.to_string(),
         };
-        let figures = [&*estimate, &interval.unwrap_or_default()];
         Row {
             tone: row.verdict.into(),
-            ..Row::new(&format!("{subject}, {knobs}"), figures, &remark)
+            ..Row::new(&format!("{subject}, {knobs}"), [&estimate, &interval], &remark)
         }
     };
     let rows = sealed.results.interactions.iter().filter(|row| squares.contains(&row.arms));
@@ -155,13 +163,13 @@ fn means<'a>(
 }
 
 /// A table for each pair, and those of each sweep or grid.
-pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
+pub fn comparisons<'a>(sealed: &'a Sealed) -> Tables<'a> {
     let medians = Medians::of(sealed);
     let mut by_pair: HashMap<_, Vec<&Comparison>> = HashMap::new();
     for row in sealed.results.comparisons.iter().filter(|row| row.verdict != Verdict::Untouched) {
         by_pair.entry((&*row.arm, &*row.against)).or_default().push(row);
     }
-    let mut tables = Vec::new();
+    let mut tables = Tables::default();
     let mut groups = Vec::from_iter(of(sealed));
     for pair in &sealed.plan.pairs {
         let owns = |group: &Group, pair: &Pair| {
@@ -174,9 +182,23 @@ pub fn comparisons<'a>(sealed: &'a Sealed) -> Vec<Table<'a>> {
             let own = Vec::from_iter(own.filter_map(|pair| Some((pair, rows_of(pair)?))));
             let means = means(sealed, group, &own, &medians);
             let rows = own.into_iter().flat_map(|(_, rows)| rows).collect();
-            tables.extend(self::tables(sealed, group, rows, &medians).into_iter().chain(means));
+            let mut details = self::tables(sealed, group, rows, &medians);
+            details.extend(means);
+            let mut effects = super::effects::tables(sealed, group);
+            let shown = match group.arms.len() {
+                _ if effects.is_empty() => details.len(),
+                _ if group.is_screen => 0,
+                ..=4 => details.len(),
+                5..=ARMS_AT_A_GLANCE => 1,
+                _ => 0,
+            };
+            if let (0, [knobs, ..], [arms, ..]) = (shown, &mut effects[..], &details[..]) {
+                knobs.notes.splice(..0, arms.notes.iter().cloned());
+            }
+            tables.folded.extend(details.split_off(shown.min(details.len())));
+            tables.open.extend(effects.into_iter().chain(details));
         } else if let Some(rows) = rows_of(pair) {
-            tables.push(table::pair_table(sealed, pair, rows, &medians));
+            tables.open.push(table::pair_table(sealed, pair, rows, &medians));
         }
     }
     tables

@@ -10,6 +10,7 @@ pub mod combined;
 mod commits;
 mod contrast;
 mod diff;
+mod effects;
 mod export;
 mod failures;
 pub mod functions;

@@ -84,6 +84,9 @@ impl Comment {
         grave.into_iter().for_each(|notice| self.notice(notice));
         view.replication.iter().for_each(|table| self.plotted(table, plan.analysis.margin));
         self.tables(&Vec::from_iter(view.comparisons.iter().chain(&view.extras)));
+        if let Some(fold) = view.fold() {
+            self.folded(&fold, |this| this.tables(&Vec::from_iter(&view.folded)));
+        }
         other.into_iter().for_each(|notice| self.notice(notice));
         if !diffs.is_empty() {
             self.folded("Listings", |this| {

@@ -276,9 +276,9 @@ pub(crate) fn of_comparisons<'a>(
 /// What sets the two arms of a pair apart.
 pub fn difference(sealed: &Sealed, pair: &Pair) -> String {
     let arm = sealed.plan.arms.iter().find(|arm| arm.name == pair.arm);
-    match (pair.role, arm.and_then(|arm| arm.change.as_ref())) {
+    match (pair.role, arm.filter(|arm| arm.role == ArmRole::Variant)) {
         (ArmRole::Reference, _) => format!("{} is an outside reference", pair.against),
-        (_, Some(change)) => format!("{} = {} → {}", change.knob, change.from, change.to),
+        (_, Some(arm)) => words::changes(arm),
         (_, None) => "a control, in which nothing changes".to_owned(),
     }
 }

@@ -69,6 +69,10 @@ fn tables(view: &View) -> Screen {
         screen.table(table);
         table.tally().iter().chain(&table.notes).for_each(|note| screen.line(2, note, BOLD));
     }
+    if let Some(fold) = view.fold() {
+        screen.gap();
+        screen.line(0, &format!("{fold} are in the HTML report, and in results.json"), DIM);
+    }
     screen
 }
 

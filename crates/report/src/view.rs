@@ -10,6 +10,7 @@ use oneknob_format::text::count;
 
 use super::answer::{self, Answer};
 use super::functions::Explanation;
+use super::groups::Tables;
 use super::table::{self, Table, Tone};
 use super::words::{self, first_line, joined};
 use super::{commits, failures, gate, layouts, touches};
@@ -22,6 +23,8 @@ pub struct View<'a> {
     pub replication: Option<Table<'a>>,
     /// One for each pair of arms.
     pub comparisons: Vec<Table<'a>>,
+    /// The details of grids and screens.
+    pub folded: Vec<Table<'a>>,
     /// Ranges of counters, predictions and clock offsets, where there are any.
     pub extras: Vec<Table<'a>>,
     pub notices: Vec<Notice>,
@@ -31,9 +34,11 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub fn of(sealed: &'a Sealed) -> View<'a> {
         let explained = Explanation::of(sealed).map(|explanation| explanation.tables());
-        let mut comparisons = explained
-            .or_else(|| super::history::tables(sealed))
-            .unwrap_or_else(|| super::groups::comparisons(sealed));
+        let Tables { open: mut comparisons, folded } =
+            explained.or_else(|| super::history::tables(sealed)).map_or_else(
+                || super::groups::comparisons(sealed),
+                |open| Tables { open, ..Tables::default() },
+            );
         let ranges = table::counter_ranges(sealed).filter(|_| !comparisons.is_empty());
         if comparisons.is_empty() {
             comparisons.extend(table::values(sealed));
@@ -44,10 +49,17 @@ impl<'a> View<'a> {
             answers: answer::of(sealed, &comparisons),
             replication: super::replication::of_rerun(sealed),
             comparisons,
+            folded,
             extras: extras.into_iter().flatten().collect(),
             notices: notices(sealed),
             facts: facts(sealed),
         }
+    }
+
+    /// What stands in place of the folded tables.
+    pub fn fold(&self) -> Option<String> {
+        let rows: usize = self.folded.iter().map(|table| table.rows.len()).sum();
+        (rows > 0).then(|| format!("{} on single arms", count(rows, "more row")))
     }
 
     /// The notices that a page puts above its figures, and those that it puts below.

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use oneknob_format::records::{
-    Analysis, Better, Comparison, Edits, Gate, Host, Origin, Receipt, Resolution, SourceSummary,
-    Task, Text, Value, Verdict,
+    Analysis, Arm, Better, Comparison, Edits, Gate, Host, Origin, Receipt, Resolution,
+    SourceSummary, Task, Text, Value, Verdict,
 };
 use oneknob_format::remarks;
 pub use oneknob_format::text::some_of;
-use oneknob_format::text::{count, nanoseconds_in, percent, quantity, shell_word};
+use oneknob_format::text::{change, count, nanoseconds_in, percent, quantity, shell_word};
 
 pub fn settings(values: &BTreeMap<String, Value>) -> String {
     joined(values.iter().map(|(key, of)| format!("{key} = {of}")))
@@ -90,6 +90,27 @@ pub fn verdict(comparison: &Comparison) -> &'static str {
         Verdict::Failed => "failed",
         Verdict::Untouched => "untouched",
     }
+}
+
+/// A verdict in a word, where there is no comparison to take it from.
+pub fn direction(verdict: Verdict, is_time: bool) -> String {
+    match verdict {
+        Verdict::Better if is_time => "faster".to_owned(),
+        Verdict::Worse if is_time => "slower".to_owned(),
+        other => other.to_string(),
+    }
+}
+
+/// The cells of a ratio and its interval.
+pub fn figures(estimate: Option<f64>, interval: Option<[f64; 2]>) -> [String; 2] {
+    let interval = interval.map(|[low, high]| format!("{} to {}", change(low), change(high)));
+    [estimate.map(change), interval].map(Option::unwrap_or_default)
+}
+
+/// The knobs that an arm turns against its base.
+pub fn changes(arm: &Arm) -> String {
+    let each = joined(arm.changes().map(|it| format!("{} = {} → {}", it.knob, it.from, it.to)));
+    if arm.bundle.is_empty() { each } else { format!("{each}, as one change") }
 }
 
 /// What to say of rare runs beside a verdict. Nothing if a typical round shows most of a proven change.

@@ -80,8 +80,14 @@ fn replan(
     problems: &mut Problems,
 ) -> Option<Plan> {
     let drawn_seed = stored.replay.seed;
-    let request =
-        Request { stem: &stored.name, overrides, case_filters, drawn_seed, allow_unpinned: false };
+    let request = Request {
+        stem: &stored.name,
+        overrides,
+        case_filters,
+        drawn_seed,
+        allow_unpinned: false,
+        stored_replicas: stored.replay.replicas,
+    };
     let manifest = manifest::parse(text, overrides, problems)?;
     let mut planned = plan::build(&manifest, &request, problems)?;
     older::use_defaults_of(stored, &mut planned, manifest.replay.warmup.is_some());

@@ -67,6 +67,7 @@ impl Pair<'_> {
             case_filters: &stored.case_filters,
             drawn_seed: stored.replay.seed,
             allow_unpinned: false,
+            stored_replicas: stored.replay.replicas,
         };
         let manifest = manifest::parse(self.manifest, overrides, &mut problems);
         let planned = manifest.as_ref().and_then(|it| plan::build(it, &request, &mut problems));
@@ -82,7 +83,8 @@ impl Pair<'_> {
 
     fn with_relabelled_knob(&self) -> Option<Checked> {
         let mut forged = self.stored.arms.clone();
-        let change = forged.iter_mut().find_map(|arm| arm.change.as_mut())?;
+        let change =
+            forged.iter_mut().find_map(|arm| arm.change.as_mut().or(arm.bundle.first_mut()))?;
         change.to = Value::List(vec![change.to.clone(), change.from.clone()]);
         Some(Matcher::new(self.manifest, self.stored).part("arms", &forged, &self.stored.arms))
     }

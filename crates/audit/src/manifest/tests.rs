@@ -103,6 +103,7 @@ fn attempt(text: &str, overrides: &[&str]) -> Option<Plan> {
         case_filters: &[],
         drawn_seed: 7,
         allow_unpinned: false,
+        stored_replicas: None,
     };
     let problems = &mut Problems::default();
     plan::build(&manifest::parse(text.as_bytes(), overrides, problems)?, &request, problems)

@@ -6,6 +6,7 @@
 mod claim;
 mod command;
 mod digest;
+mod effects;
 mod gpu;
 mod id;
 mod journal;
@@ -30,6 +31,7 @@ mod search;
 pub use claim::*;
 pub use command::*;
 pub use digest::{Digest, Hasher, IdPrefix, hash_file, hash_stream};
+pub use effects::*;
 pub use gpu::*;
 pub use id::TaskId;
 pub use journal::*;

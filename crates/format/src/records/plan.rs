@@ -36,7 +36,7 @@ pub struct Plan {
     /// The baseline, then variants, controls and references, each group by name.
     pub arms: Vec<Arm>,
     pub pairs: Vec<Pair>,
-    /// The sweeps and grids.
+    /// The sweeps, grids and screens.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<Group>,
     pub measure: Measure,
@@ -133,7 +133,7 @@ impl Plan {
     pub fn knobs_of(&self, arm: &str) -> BTreeMap<&str, &Value> {
         let named = |name: &str| self.arms.iter().find(|arm| arm.name == name);
         let lineage = std::iter::successors(named(arm), |arm| named(arm.against.as_ref()?));
-        let changes = lineage.take(self.arms.len()).filter_map(|arm| arm.change.as_ref());
+        let changes = lineage.take(self.arms.len()).flat_map(Arm::changes);
         let changes = changes.map(|change| (&*change.knob, &change.to));
         let mut knobs = BTreeMap::new();
         for (knob, value) in changes.chain(self.knobs.iter().map(|(knob, value)| (&**knob, value)))
@@ -222,6 +222,16 @@ pub struct Arm {
     pub against: Option<String>,
     /// How a variant differs from its base.
     pub change: Option<Change>,
+    /// The same where it turns several knobs at once, as a bundle or an arm of a screen does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bundle: Vec<Change>,
+}
+
+impl Arm {
+    /// Each knob in which it differs from its base.
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.change.iter().chain(&self.bundle)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -252,7 +262,7 @@ pub struct Pair {
     pub role: ArmRole,
 }
 
-/// The arms of a sweep or a grid.
+/// The arms of a sweep, a grid or a screen.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Group {
@@ -261,6 +271,9 @@ pub struct Group {
     pub arms: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub squares: Vec<Square>,
+    /// Its arms are only some of the combinations of its knobs, so they are not ranked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_screen: bool,
 }
 
 /// Four arms of a grid, which tell whether two knobs interact.
@@ -385,6 +398,9 @@ pub struct Analysis {
     /// The gate does not pass if a rule that only warns tells a variant's output from its base's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub same_output: bool,
+    /// The ids of the cases that no search may look at before its confirmation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holdout: Vec<String>,
 }
 
 impl Analysis {

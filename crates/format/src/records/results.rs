@@ -49,6 +49,12 @@ pub struct Results {
     /// By case, compared series and square of a grid.
     #[serde(default)]
     pub interactions: Vec<Interaction>,
+    /// By case, compared series, and value of each knob of a grid or a screen. Empty before rules 3.
+    #[serde(default)]
+    pub effects: Vec<super::Effect>,
+    /// The same for each two such knobs.
+    #[serde(default)]
+    pub joint_effects: Vec<super::JointEffect>,
     /// By case, compared series and sweep or grid, for the cases that were timed to their end.
     #[serde(default)]
     pub rankings: Vec<Ranking>,

@@ -186,6 +186,11 @@ fn results(view: &View, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     for table in view.comparisons.iter().chain(&view.extras) {
         tables::figures(table, margin, plots, out)?;
     }
+    if let Some(fold) = view.fold() {
+        writeln!(out, "<details><summary>{fold}</summary>")?;
+        view.folded.iter().try_for_each(|table| tables::figures(table, margin, plots, out))?;
+        writeln!(out, "</details>")?;
+    }
     flame::write(view.sealed, out)?;
     writeln!(out, "<div id=\"notices\">")?;
     other.into_iter().try_for_each(|each| notice(each, out))?;

@@ -16,7 +16,8 @@ const FIRST_ROWS: usize = 200;
 
 /// The controls that narrow the comparisons. The script reveals them.
 pub fn filter(view: &View, out: &mut dyn Write) -> Result<()> {
-    let counts = table::counts(view.comparisons.iter().flat_map(|table| &table.rows));
+    let counts =
+        table::counts(view.comparisons.iter().chain(&view.folded).flat_map(|table| &table.rows));
     if counts.iter().map(|(_, n)| n).sum::<usize>() <= 2 {
         return Ok(());
     }

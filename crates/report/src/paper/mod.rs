@@ -16,7 +16,10 @@ pub fn with_tables<T>(sealed: &Sealed, write: impl FnOnce(&[&str], &[&Table]) ->
         (!sealed.results.failures.is_empty(), "The run failed, so some figures are missing"),
     ];
     let cautions = Vec::from_iter(cautions.into_iter().filter(|it| it.0).map(|it| it.1));
-    write(&cautions, &Vec::from_iter(view.replication.iter().chain(&view.comparisons)))
+    write(
+        &cautions,
+        &Vec::from_iter(view.replication.iter().chain(&view.comparisons).chain(&view.folded)),
+    )
 }
 
 /// A row's label. One that would crowd out the figures loses its first parts, if the rest still tells

@@ -5,8 +5,9 @@ mod advice;
 mod caution_tests;
 mod clocks;
 mod conduct;
+mod effects;
 #[cfg(test)]
-mod error_rates;
+pub mod error_rates;
 mod figures;
 mod gate;
 mod habits;
@@ -106,6 +107,7 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
         downgrades.extend(warnings.drain(..).filter_map(|doubt| doubt.remark));
     }
     warnings.extend(warnings::find(facts, schedule, &cases, &comparisons));
+    let (effects, joint_effects) = effects::of(plan, &cases);
     Results {
         schema: Version,
         rules: RULES,
@@ -122,6 +124,8 @@ pub fn compute(facts: &Facts, schedule: &Schedule, histories: &[History]) -> Res
         gate: gate::outcome(plan, &cases, &comparisons, &warnings, !failures.is_empty()),
         gates: gate::tripped(&plan.analysis, &comparisons),
         interactions: cases.iter().flat_map(|case| figures::interactions(plan, case)).collect(),
+        effects,
+        joint_effects,
         rankings: rankings::of(plan, &cases),
         warnings,
         geometric_means: if failures.is_empty() {

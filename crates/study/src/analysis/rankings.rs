@@ -13,7 +13,7 @@ fn contests<'a>(
 ) -> impl Iterator<Item = (&'a Group, &'a Series, Vec<&'a String>)> {
     let series = timed.schedule.series.iter().filter(|series| series.compared);
     series.flat_map(|series| {
-        plan.groups.iter().filter_map(move |group| {
+        plan.groups.iter().filter(|group| !group.is_screen).filter_map(move |group| {
             let arms = Vec::from_iter(group.arms.iter().filter(|arm| series.is_of(arm)));
             (arms.len() > 1 && *arms[0] == group.arms[0]).then_some((group, series, arms))
         })

@@ -9,7 +9,7 @@ use oneknob_stats::signed_rank::least_units;
 
 use super::history::History;
 use super::validity::describe;
-use crate::plan::order;
+use crate::plan::{Intervals, order};
 
 /// About what the runner adds to each visit.
 const VISIT_OVERHEAD_NS: u64 = 100_000;
@@ -40,7 +40,13 @@ pub fn add_rounds(
     histories: &[History],
     parent: Option<&Schedule>,
 ) {
-    let m = schedule.m;
+    let series = schedule.cases.iter().flat_map(|case| &case.series);
+    let series = series.filter(|it| it.compared && it.is_noisy(plan)).count();
+    // Rankings and effects have error rates of their own, and may need more rounds than `m` does.
+    let m = match plan.groups.is_empty() {
+        true => schedule.m,
+        false => Intervals::of_series(plan, series as u64).most,
+    };
     let before = parent.iter().flat_map(|parent| &parent.cases);
     let before = BTreeMap::from_iter(before.map(|it| (&it.case, it.rounds.len() as u32)));
     let cases = schedule.cases.iter_mut().zip(histories);

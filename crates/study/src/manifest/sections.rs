@@ -157,6 +157,10 @@ section! {
         sweep: Map<Value>,
         /// Knobs, each with a list of values: a variant for every combination with the base's.
         grid: Map<Value>,
+        /// Knobs, each with one other value: the few combinations that tell what each knob does.
+        screen: Map<Value>,
+        /// Several knobs, each with a value, that this variant turns as one change.
+        bundle: Map<Value>,
         /// The arm, or sweep, that this one inherits from and is compared with. Default: the baseline.
         against: Option<At<String>>,
         /// Run the baseline again, as an A/A check.
@@ -351,6 +355,8 @@ section! {
         undecided: Undecided,
         /// The gate does not pass if a rule with `warn` tells a variant's output from its base's.
         same_output: bool,
+        /// Ids or globs of the cases that no search may look at before its confirmation.
+        holdout: Vec<At<String>>,
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use oneknob_format::records::{self, ArmRole, Change, Group, Pair, Square, Value};
 
+use super::keys::TURNING;
 use super::values::{check_flat, show, words_of};
 use super::variants::{self, Axis, Point, Settings};
 use crate::manifest::{
@@ -94,6 +95,7 @@ pub fn resolve<'m>(manifest: &'m Manifest, problems: &mut Problems) -> Arms<'m> 
             role: role_of(written),
             against: None,
             change: None,
+            bundle: Vec::new(),
         };
         Arm { planned, table, written, settings: Settings::new(), span: written.keys.span }
     });
@@ -103,7 +105,8 @@ pub fn resolve<'m>(manifest: &'m Manifest, problems: &mut Problems) -> Arms<'m> 
     }
     if manifest.arms.len().max(arms.all.len()) > limits::ARMS {
         let message = format!("this study is over the limit of {} arms", limits::ARMS);
-        let help = "sweep fewer values; what is not compared can be a list in `[[cases]]`";
+        let help = "sweep fewer values, or write a grid of many knobs as a `screen`; what is not \
+                    compared can be a list in `[[cases]]`";
         problems.error(manifest.keys.span_of("arms"), message, help);
         arms.all.clear();
     }
@@ -123,7 +126,7 @@ fn role_of(arm: &manifest::Arm) -> ArmRole {
         ArmRole::Reference
     } else if arm.control {
         ArmRole::Control
-    } else if !arm.keys.among(&["set", "sweep", "grid", "against"]).is_empty() {
+    } else if !arm.keys.among(TURNING).is_empty() || arm.keys.has("against") {
         ArmRole::Variant
     } else if !arm.keys.among(&own).is_empty() {
         // It lacks `reference = true`, which is reported with the keys.
@@ -200,14 +203,18 @@ impl<'m> Arms<'m> {
     fn add(&mut self, table: &Arm<'m>, base: &Arm<'m>, suffix: &str, problems: &mut Problems) {
         let written = table.written;
         let is_variant = table.is(ArmRole::Variant);
+        if is_variant && written.keys.has("screen") {
+            return self.add_screen(table, base, suffix, problems);
+        }
         let axes = if is_variant { variants::axes(written, problems) } else { Some(Vec::new()) };
         let Some(axes) = axes else { return };
         if !axes.is_empty() {
             return self.add_many(table, base, suffix, axes, problems);
         }
-        let own = written.set.iter().filter(|_| is_variant);
+        let key = if written.keys.has("bundle") { "bundle" } else { "set" };
+        let own = written.set.iter().chain(&written.bundle).filter(|_| is_variant);
         let own = own.map(|(knob, at)| (knob.as_str(), At { value: &at.value, span: at.span }));
-        let span = if is_variant { written.keys.span_of("set") } else { table.span };
+        let span = if is_variant { written.keys.span_of(key) } else { table.span };
         let arm = Arm { settings: own.collect(), span, ..table.clone() };
         self.all.push(self.on_base(arm, format!("{}{suffix}", table.table), base, problems));
     }
@@ -222,7 +229,11 @@ impl<'m> Arms<'m> {
     ) -> Arm<'m> {
         arm.planned.name = name;
         if arm.is(ArmRole::Variant) {
-            arm.planned.change = change_of(&arm, base, self.manifest, problems);
+            let mut changes = changes_of(&arm, base, self.manifest, problems);
+            match changes.len() {
+                1 => arm.planned.change = changes.pop(),
+                _ => arm.planned.bundle = changes,
+            }
         }
         arm.planned.against = Some(base.planned.name.clone());
         let own = std::mem::replace(&mut arm.settings, base.settings.clone());
@@ -246,8 +257,7 @@ impl<'m> Arms<'m> {
         }
         let mut made: HashMap<Point, Arm> = HashMap::from([(vec![0; axes.len()], base.clone())]);
         let arms = vec![base.planned.name.clone()];
-        let mut group =
-            Group { name: format!("{}{suffix}", table.table), arms, squares: Vec::new() };
+        let mut group = group_of(format!("{}{suffix}", table.table), arms);
         for point in variants::points(&axes) {
             let moved = Vec::from_iter(variants::moved(&point));
             let Some((&last, others)) = moved.split_last() else { continue };
@@ -277,13 +287,37 @@ impl<'m> Arms<'m> {
         self.groups.push(group);
     }
 
+    /// Adds the arms of a screen, each of which is based on the screen's own base.
+    fn add_screen(
+        &mut self,
+        table: &Arm<'m>,
+        base: &Arm<'m>,
+        suffix: &str,
+        problems: &mut Problems,
+    ) {
+        let own = |knob: &str| knob_of(base, knob, self.manifest);
+        let Some(axes) = variants::screened(table.written, own, problems) else { return };
+        let arms = vec![base.planned.name.clone()];
+        let mut group =
+            Group { is_screen: true, ..group_of(format!("{}{suffix}", table.table), arms) };
+        for point in variants::fraction(axes.len()) {
+            let (settings, span) =
+                (variants::settings(&axes, &point), table.written.keys.span_of("screen"));
+            let name = variants::name(table.table, true, &axes, &point) + suffix;
+            let arm = Arm { settings, span, ..table.clone() };
+            self.all.push(self.on_base(arm, name.clone(), base, problems));
+            group.arms.push(name);
+        }
+        self.groups.push(group);
+    }
+
     /// One change on top of each arm of a sweep makes a sweep too, from the same base.
     fn group_on_sweep(&mut self, table: &str, member: &Arm, first: usize) {
         let sweep = self.groups.iter().find(|group| group.arms[1..].contains(&member.planned.name));
         let base = sweep.map_or(&self.all[0].planned.name, |sweep| &sweep.arms[0]);
         let own = self.all[first..].iter().map(|arm| &arm.planned.name);
         let arms = [base].into_iter().chain(own).cloned().collect();
-        self.groups.push(Group { name: table.to_owned(), arms, squares: Vec::new() });
+        self.groups.push(group_of(table.to_owned(), arms));
     }
 
     /// Says why a table's `against` names no arm, unless that only follows from another's.
@@ -320,12 +354,16 @@ impl<'m> Arms<'m> {
     }
 }
 
-fn change_of<'m>(
+fn group_of(name: String, arms: Vec<String>) -> Group {
+    Group { name, arms, squares: Vec::new(), is_screen: false }
+}
+
+fn changes_of<'m>(
     arm: &Arm<'m>,
     base: &Arm<'m>,
     manifest: &'m Manifest,
     problems: &mut Problems,
-) -> Option<Change> {
+) -> Vec<Change> {
     let (mut changes, mut all_known) = (Vec::new(), true);
     for (knob, to) in &arm.settings {
         check_flat(to, &format!("the knob `{knob}`"), to.span, problems);
@@ -343,10 +381,11 @@ fn change_of<'m>(
         }
     }
     let (name, base) = (&arm.planned.name, &base.planned.name);
-    if changes.len() > 1 {
+    if changes.len() > 1 && arm.written.keys.among(&["bundle", "screen"]).is_empty() {
         let knobs = listing(changes.iter().map(|change| change.knob.as_str()));
         let message = format!("`{name}` changes more than one knob against `{base}`: {knobs}");
-        let help = "give each change an arm, and chain them with `against = \"ARM\"`";
+        let help = "give each change an arm, and chain them with `against = \"ARM\"`; or write \
+                    `bundle` in place of `set`, to judge them as one change";
         problems.error(arm.span, message, help);
     } else if changes.is_empty() && all_known {
         let same = arm.settings.iter().next();
@@ -355,7 +394,7 @@ fn change_of<'m>(
         let message = format!("`{name}` changes no knob against `{base}`");
         problems.error(arm.span, message, cause.unwrap_or_default() + help);
     }
-    changes.pop().filter(|_| changes.is_empty())
+    changes
 }
 
 fn templates<'m>(

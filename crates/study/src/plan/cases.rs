@@ -1,15 +1,15 @@
-//! Cases: the cross product of each table, and `--case`.
+//! Cases: the cross product of each table, `--case` and `analysis.holdout`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use oneknob_format::records::{Case, Value};
 use oneknob_format::text::shell_word;
 
 use super::values::{check_flat, text_of, weight};
-use crate::manifest::{At, Manifest, Map, Problems, limits, suggest};
+use crate::manifest::{At, Manifest, Map, Problems, Span, limits, suggest};
 
-/// The cases that `filters` pick, with no setups yet. Empty after a problem that leaves none.
-pub fn expand(manifest: &Manifest, filters: &[String], problems: &mut Problems) -> Vec<Case> {
+/// All cases, with no setups yet. Empty after a problem that leaves none.
+pub fn expand(manifest: &Manifest, problems: &mut Problems) -> Vec<Case> {
     let mut tables: Vec<_> = manifest.cases.iter().filter(|t| check(t, problems)).collect();
     if !fits(&tables, problems) {
         return Vec::new();
@@ -29,7 +29,7 @@ pub fn expand(manifest: &Manifest, filters: &[String], problems: &mut Problems) 
     if manifest.cases.is_empty() {
         cases.push(bare("default".into(), BTreeMap::new()));
     }
-    select(cases, filters, problems)
+    cases
 }
 
 /// The values that a key takes in turn.
@@ -128,20 +128,41 @@ fn fits(tables: &[&At<Map<Value>>], problems: &mut Problems) -> bool {
     true
 }
 
-fn select(cases: Vec<Case>, filters: &[String], problems: &mut Problems) -> Vec<Case> {
+/// The places of the cases with this id, or else of those that match it as a glob.
+fn matching(cases: &[Case], filter: &str, span: Span, problems: &mut Problems) -> Vec<usize> {
+    let is_id = cases.iter().any(|case| case.id == filter);
+    let glob = globset::Glob::new(filter).ok().filter(|_| !is_id).map(|g| g.compile_matcher());
+    let matches = |id: &str| id == filter || glob.as_ref().is_some_and(|glob| glob.is_match(id));
+    let found: Vec<usize> = (0..cases.len()).filter(|at| matches(&cases[*at].id)).collect();
+    if found.is_empty() && !cases.is_empty() {
+        let help = suggest(filter, "cases", cases.iter().map(|case| case.id.as_str()));
+        problems.error(span, format!("no case matches `{filter}`"), help);
+    }
+    found
+}
+
+/// Those that `--case` picks.
+pub fn select(cases: Vec<Case>, filters: &[String], problems: &mut Problems) -> Vec<Case> {
     let mut picked = vec![filters.is_empty(); cases.len()];
     for filter in filters {
-        let is_id = cases.iter().any(|case| case.id == *filter);
-        let glob = globset::Glob::new(filter).ok().filter(|_| !is_id).map(|g| g.compile_matcher());
-        let matches =
-            |id: &str| id == filter || glob.as_ref().is_some_and(|glob| glob.is_match(id));
-        let found: Vec<usize> = (0..cases.len()).filter(|at| matches(&cases[*at].id)).collect();
-        if found.is_empty() && !cases.is_empty() {
-            let span = problems.flag(format!("--case {}", shell_word(filter)));
-            let help = suggest(filter, "cases", cases.iter().map(|case| case.id.as_str()));
-            problems.error(span, format!("no case matches `{filter}`"), help);
-        }
-        found.into_iter().for_each(|at| picked[at] = true);
+        let span = problems.flag(format!("--case {}", shell_word(filter)));
+        matching(&cases, filter, span, problems).into_iter().for_each(|at| picked[at] = true);
     }
     cases.into_iter().zip(picked).filter_map(|(case, picked)| picked.then_some(case)).collect()
+}
+
+/// The ids of those that `analysis.holdout` names.
+pub fn held_out(manifest: &Manifest, cases: &[Case], problems: &mut Problems) -> Vec<String> {
+    let written = &manifest.analysis.holdout;
+    let places = written.iter().flat_map(|glob| matching(cases, glob, glob.span, problems));
+    let places = BTreeSet::from_iter(places);
+    if !cases.is_empty() && places.len() == cases.len() {
+        let (span, message) = (written[0].span, "`holdout` leaves a search no case to look at");
+        problems.error(
+            span,
+            message,
+            "hold out only some of the cases, or add more in `[[cases]]`",
+        );
+    }
+    places.into_iter().map(|place| cases[place].id.clone()).collect()
 }

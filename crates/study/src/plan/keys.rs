@@ -239,12 +239,15 @@ fn check_call(keys: &Keys, problems: &mut Problems) {
     }
 }
 
+/// The keys by which an arm turns knobs.
+pub const TURNING: &[&str] = &["sweep", "grid", "screen", "bundle", "set"];
+
 fn check_arm(arm: &Arm, kind: Kind, problems: &mut Problems) {
     let keys = &arm.keys;
     let own = ["command", "shell", "library", "entry", "args", "call", "env", "cwd", "timeout"];
     if arm.reference {
         let help = "a reference has the baseline's knobs, and a command or entry of its own";
-        keys.forbid(&["set", "sweep", "grid", "against"], "a reference", help, problems);
+        keys.forbid(&[TURNING, &["against"]].concat(), "a reference", help, problems);
         if arm.control {
             keys.forbid(&["control"], "a reference", "keep one of the two", problems);
         }
@@ -264,11 +267,11 @@ fn check_arm(arm: &Arm, kind: Kind, problems: &mut Problems) {
     }
     if arm.control {
         let help = "a control changes nothing; remove this or `control`";
-        keys.forbid(&["set", "sweep", "grid"], "a control", help, problems);
+        keys.forbid(TURNING, "a control", help, problems);
     } else {
         keys.forbid(&["rebuild"], "an arm that is no control", "add `control = true`", problems);
     }
-    if let [many, others @ ..] = &keys.among(&["sweep", "grid", "set"])[..] {
+    if let [many, others @ ..] = &keys.among(TURNING)[..] {
         let help = "put the other change in an arm of its own, and name that in `against`";
         keys.forbid(others, &format!("an arm with a `{many}`"), help, problems);
     }

@@ -8,6 +8,7 @@ mod fan_out;
 mod fill;
 mod function;
 mod graph;
+mod intervals;
 mod keys;
 mod metrics;
 mod names;
@@ -24,7 +25,9 @@ mod untouched;
 mod values;
 mod variants;
 
-pub use settings::{comparisons, reserved_by_us};
+pub use intervals::Intervals;
+pub use settings::reserved_by_us;
+pub use variants::fraction;
 
 use oneknob_format::privacy::mask;
 use oneknob_format::records::{Case, Explains, Origin, Plan, Task, Version, Work};
@@ -42,13 +45,18 @@ pub struct Request<'a> {
     pub drawn_seed: u64,
     /// For `pin`, which is there to add the hashes and commits that are otherwise demanded.
     pub allow_unpinned: bool,
+    /// Those of a stored plan that is being made again. It may come from a release whose default
+    /// left rankings out of account.
+    pub stored_replicas: Option<u32>,
 }
 
 /// The plan, unless `problems` holds an error by the end.
 pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) -> Option<Plan> {
     keys::check(manifest, problems);
     let arms = arms::resolve(manifest, problems);
-    let cases = cases::expand(manifest, request.case_filters, problems);
+    let cases = cases::expand(manifest, problems);
+    let holdout = cases::held_out(manifest, &cases, problems);
+    let cases = cases::select(cases, request.case_filters, problems);
     let slips = names::check(manifest, &arms, problems);
     let (measure, metrics) = metrics::resolve(manifest, problems);
     let model = metrics::model(manifest, &measure, &metrics, problems);
@@ -77,7 +85,7 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         measure,
         metrics,
         replay,
-        analysis: settings::analysis(&manifest.analysis, &arms, problems),
+        analysis: settings::analysis(&manifest.analysis, &arms, holdout, problems),
         host: settings::host(&manifest.host, problems),
         slurm: settings::slurm(&manifest.slurm, problems),
         model,
@@ -88,9 +96,11 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
         cases: Vec::new(),
         tasks: Vec::new(),
     };
+    let intervals = Intervals::planned(&plan, cases.len());
+    let usual = replicas::usual(&plan, intervals, request.stored_replicas);
     plan.replay.replicas =
-        replicas::count_of(manifest, (&arms, &graph), &plan, cases.len(), problems);
-    settings::check_rounds(manifest, &plan, cases.len(), problems);
+        replicas::count_of(manifest, (&arms, &graph), &plan, (usual, intervals), problems);
+    settings::check_rounds(manifest, &plan, (cases.len(), intervals), problems);
     let replicas = plan.replay.replicas;
     if arms.all.is_empty()
         || cases.is_empty()

@@ -24,9 +24,9 @@ pub fn check(
         }
     }
     let mut used = None;
-    for arm in &arms.all {
-        let changed = arm.planned.change.as_ref().map(|change| change.knob.as_str());
-        let Some(knob) = changed.filter(|knob| !reaching.contains(knob)) else { continue };
+    let changed =
+        arms.all.iter().flat_map(|arm| arm.planned.changes().map(move |it| (arm, &*it.knob)));
+    for (arm, knob) in changed.filter(|(_, knob)| !reaching.contains(knob)) {
         let help = if !used.get_or_insert_with(|| knobs_used(manifest)).contains(knob) {
             format!("use `{{{{knob.{knob}}}}}` in [measure], or in a step or source that it names")
         } else if slips.edges {

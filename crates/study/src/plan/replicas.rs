@@ -6,35 +6,43 @@ use oneknob_stats::signed_rank::least_units;
 
 use super::arms::Arms;
 use super::graph::Graph;
-use super::settings::{comparisons, counted};
+use super::intervals::Intervals;
+use super::settings::counted;
 use crate::manifest::{Manifest, Placeholder, Problems, Read, limits};
 
 const USUAL: u32 = 16;
+
+/// The default: enough for every row and ranking to have an interval at every look.
+pub fn usual(plan: &Plan, intervals: Intervals, stored: Option<u32>) -> u32 {
+    // An early look may have a fortieth of the error rate.
+    let share = if plan.replay.stop == Stop::Fixed { 1.0 } else { 40.0 };
+    let [for_comparisons, for_all] = [intervals.compared, intervals.most].map(|m| {
+        least_units((1.0 - plan.analysis.confidence) / m.max(1) as f64 / share).max(USUAL)
+    });
+    stored.filter(|count| *count == for_comparisons).unwrap_or(for_all)
+}
 
 /// `None` for a study without replicas, which is also what one replica is.
 pub fn count_of(
     manifest: &Manifest,
     (arms, graph): (&Arms, &Graph),
     plan: &Plan,
-    cases: usize,
+    (usual, intervals): (u32, Intervals),
     problems: &mut Problems,
 ) -> Option<u32> {
     let uses = arms.through_templates(manifest.uses());
     let varies = plan.measure.kind == Kind::Python
         || graph.relinks()
         || uses.iter().any(|slot| slot.value == Placeholder::Replica);
-    let (written, m) = (manifest.replay.replicas, comparisons(plan, cases).max(1));
+    let (written, m) = (manifest.replay.replicas, intervals.compared.max(1));
     let level = (1.0 - plan.analysis.confidence) / m as f64;
-    let Some(span) = written.map(|at| at.span) else {
-        // An early look may have a fortieth of the error rate.
-        let level = if plan.replay.stop == Stop::Fixed { level } else { level / 40.0 };
-        return varies.then(|| least_units(level).max(USUAL));
-    };
+    let Some(span) = written.map(|at| at.span) else { return varies.then_some(usual) };
     let replicas = counted(written, 1, limits::REPLICAS, problems).filter(|count| *count > 1)?;
     if !varies {
         let help = "write `relink = true` in a step, or use `{{replica}}`, as for an input's seed";
         problems.warn(span, "nothing varies by replica, so they only group the blocks", help);
     }
+    let to_rank = least_units((1.0 - plan.analysis.confidence) / intervals.most.max(1) as f64);
     if replicas < least_units(level) && !plan.pairs.is_empty() {
         let message = format!("{replicas} replicas give no interval, and so no verdict");
         let help = format!("{} are needed for {}", least_units(level), count(m, "comparison"));
@@ -42,6 +50,10 @@ pub fn count_of(
             true => problems.error(span, message, help),
             false => problems.warn(span, message, help),
         }
+    } else if replicas < to_rank && !plan.pairs.is_empty() {
+        let message =
+            format!("{replicas} replicas are too few to rank the arms or to tell every effect");
+        problems.warn(span, message, format!("{to_rank} are needed for that"));
     }
     Some(replicas)
 }

@@ -7,6 +7,7 @@ use oneknob_format::records::{Analysis, ArmRole, HostLimits, Kind, Order, Plan, 
 use oneknob_format::text::{count, percent};
 
 use super::arms::Arms;
+use super::intervals::Intervals;
 use super::keys::kind_of;
 use super::order::{cycle_rounds, least_rounds, pass_rounds};
 use crate::manifest::{
@@ -147,7 +148,12 @@ fn fault_in_round(round: &[String], arms: &BTreeSet<&str>) -> Option<(String, St
     (!whole).then(|| ("a round must visit every arm once".to_owned(), help()))
 }
 
-pub fn analysis(written: &manifest::Analysis, arms: &Arms, problems: &mut Problems) -> Analysis {
+pub fn analysis(
+    written: &manifest::Analysis,
+    arms: &Arms,
+    holdout: Vec<String>,
+    problems: &mut Problems,
+) -> Analysis {
     if !arms.all.is_empty() && !arms.all.iter().any(|arm| arm.is(ArmRole::Variant)) {
         for gate in written.keys.among(&["fail_if", "fail_beyond"]) {
             let help = "gates see only variants against their bases; add an arm with `set`";
@@ -180,6 +186,7 @@ pub fn analysis(written: &manifest::Analysis, arms: &Arms, problems: &mut Proble
         fail_beyond: written.fail_beyond.map(|fraction| fraction.value.value),
         undecided: written.undecided,
         same_output: written.same_output,
+        holdout,
     }
 }
 
@@ -220,16 +227,12 @@ pub fn slurm(written: &manifest::Slurm, problems: &mut Problems) -> Slurm {
     }
 }
 
-/// The comparisons that share the error rate. A harness with many benchmarks will have more.
-pub fn comparisons(plan: &Plan, cases: usize) -> u64 {
-    let inexact = |name: &&String| plan.metrics.get(*name).is_none_or(|metric| !metric.exact);
-    let listed = &plan.measure.metrics;
-    let metrics = if listed.is_empty() { 1 } else { listed.iter().filter(inexact).count() };
-    let squares: usize = plan.groups.iter().map(|group| group.squares.len()).sum();
-    (cases * metrics * (plan.pairs.len() + squares)) as u64
-}
-
-pub fn check_rounds(manifest: &Manifest, plan: &Plan, cases: usize, problems: &mut Problems) {
+pub fn check_rounds(
+    manifest: &Manifest,
+    plan: &Plan,
+    (cases, intervals): (usize, Intervals),
+    problems: &mut Problems,
+) {
     let Some(rounds) = plan.replay.rounds.filter(|_| !plan.arms.is_empty()) else { return };
     let span = manifest.replay.rounds.map_or(Span::Whole, |rounds| rounds.span);
     let (order, arms) = (&plan.replay.order, plan.arms.len());
@@ -238,8 +241,9 @@ pub fn check_rounds(manifest: &Manifest, plan: &Plan, cases: usize, problems: &m
         return;
     }
     let cycle = cycle_rounds(order, arms);
-    let m = comparisons(plan, cases);
-    let needed = least_rounds(order, arms, 1.0 - plan.analysis.confidence, m);
+    let m = intervals.compared;
+    let [needed, to_rank] =
+        [m, intervals.most].map(|m| least_rounds(order, arms, 1.0 - plan.analysis.confidence, m));
     let have = format!("`rounds = {rounds}`");
     if rounds % cycle != 0 {
         let unit = if *order == Order::Mirrored { "blocks" } else { "cycles" };
@@ -272,5 +276,8 @@ pub fn check_rounds(manifest: &Manifest, plan: &Plan, cases: usize, problems: &m
                 format!("{have} gives no interval, which `fail_if` and `fail_beyond` need");
             problems.error(span, message, help);
         }
+    } else if m > 0 && rounds < to_rank {
+        let message = format!("{have} is too few to rank the arms or to tell every effect");
+        problems.warn_of_no_verdict(span, message, format!("{to_rank} rounds are needed for that"));
     }
 }

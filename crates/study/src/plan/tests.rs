@@ -24,6 +24,7 @@ pub fn attempt(text: &str, overrides: &[&str]) -> (Option<Plan>, Problems) {
         case_filters: &[],
         drawn_seed: 7,
         allow_unpinned: false,
+        stored_replicas: None,
     };
     let mut problems = Problems::default();
     let manifest = manifest::parse(text.as_bytes(), &overrides, &mut problems);

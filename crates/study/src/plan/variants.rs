@@ -1,4 +1,4 @@
-//! The variants that one table stands for: one for `set`, and many for a sweep or a grid.
+//! The variants that one table stands for: one for `set`, and many for a sweep, a grid or a screen.
 
 use std::collections::BTreeMap;
 
@@ -53,6 +53,49 @@ pub fn axes<'m>(written: &'m manifest::Arm, problems: &mut Problems) -> Option<V
     axes
 }
 
+/// The knobs of a screen, each with its one value. `in_base` gives a knob's other value.
+pub fn screened<'m>(
+    written: &'m manifest::Arm,
+    in_base: impl Fn(&str) -> Option<&'m Value>,
+    problems: &mut Problems,
+) -> Option<Vec<Axis<'m>>> {
+    let (errors, span) = (problems.errors(), written.keys.span_of("screen"));
+    let mut knobs = Vec::from_iter(&written.screen);
+    knobs.sort_by_key(|(_, at)| at.span);
+    if knobs.len() < 2 {
+        let help = "write `screen = { opt = \"-O3\", lto = \"-flto\" }`; `set` turns one knob";
+        problems.error(span, "a screen needs two knobs or more", help);
+    } else if 2 * knobs.len() > limits::ARMS {
+        let message = format!("a screen of {} knobs is over the limit of arms", knobs.len());
+        problems.error(span, message, "split it into several studies");
+    }
+    for (knob, at) in &knobs {
+        if in_base(knob).is_some_and(|own| words_of(own) == words_of(at)) {
+            let help = "give it the other value that is to be tried, or take it out of the screen";
+            problems.error(at.span, format!("`{knob}` has this value in the base too"), help);
+        }
+    }
+    let axis = |(knob, at): (&'m String, &'m At<Value>)| Axis {
+        knob,
+        values: vec![At { value: &at.value, span: at.span }],
+    };
+    (problems.errors() == errors).then(|| knobs.into_iter().map(axis).collect())
+}
+
+/// The points of a two-level fraction of resolution IV for so many knobs, less the base's.
+///
+/// The points are numbered in binary. Each knob gets a mask with an odd number of bits, and is turned
+/// where an odd number of those is set. Two such masks add up to an even one, so no knob goes with a
+/// pair of others.
+pub fn fraction(knobs: usize) -> Vec<Point> {
+    let size = (2 * knobs).next_power_of_two();
+    let mut masks = Vec::from_iter((1..size).filter(|mask| mask.count_ones() % 2 == 1));
+    // Single bits make all points differ. After them, fuller masks leave fewer pairs alike.
+    masks.sort_by_key(|mask| (mask.count_ones() > 1, mask.count_zeros()));
+    let level = |number: usize, mask: &usize| (number & mask).count_ones() as usize % 2;
+    (1..size).map(|number| masks[..knobs].iter().map(|it| level(number, it)).collect()).collect()
+}
+
 impl Axis<'_> {
     /// A grid has the base's value anyway, so listing it adds nothing.
     pub fn drop_value(&mut self, base: &Value) {
@@ -97,4 +140,19 @@ pub fn name(table: &str, is_grid: bool, axes: &[Axis], point: &Point) -> String 
     }
     let settings = moved(point).map(|axis| format!("{}={}", axes[axis].knob, value(axis)));
     format!("{table}:{}", Vec::from_iter(settings).join(","))
+}
+
+#[test]
+fn in_a_fraction_any_three_knobs_take_all_their_combinations_equally_often() {
+    for (knobs, size) in [(3, 8), (4, 8), (5, 16), (8, 16), (9, 32), (17, 64)] {
+        let points = [vec![vec![0; knobs]], fraction(knobs)].concat();
+        assert_eq!(std::collections::BTreeSet::from_iter(&points).len(), size);
+        for (a, b) in (0..knobs).flat_map(|a| (0..a).map(move |b| (a, b))) {
+            for c in 0..b {
+                let mut counts = [0; 8];
+                points.iter().for_each(|it| counts[4 * it[a] + 2 * it[b] + it[c]] += 1);
+                assert_eq!(counts, [size / 8; 8]);
+            }
+        }
+    }
 }
