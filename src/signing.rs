@@ -1,4 +1,4 @@
-//! Signing a cohort's provenance and checking that signature, both by `ssh-keygen -Y`.
+//! Signing a cohort's provenance or a search's record, and checking that signature, both by `ssh-keygen -Y`.
 
 use std::fs;
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result};
-use oneknob_format::cohort::{Cohort, PROVENANCE, SIGNATURE};
+use oneknob_format::cohort::{Cohort, signature_of};
 use oneknob_format::error::refuse;
 use oneknob_runner::sys::replace::Draft;
 use oneknob_runner::sys::signals;
@@ -14,8 +14,9 @@ use oneknob_runner::sys::signals;
 /// Keeps a signature that was made for something else from counting here, and the reverse.
 const NAMESPACE: &str = "oneknob";
 
-/// Writes the signature, in place of any earlier one.
-pub fn sign(cohort: &Cohort, key: &Path) -> Result<()> {
+/// Writes the signature of the file `signed`, in place of any earlier one.
+pub fn sign(cohort: &Cohort, signed: &str, key: &Path) -> Result<()> {
+    let signature = &signature_of(signed);
     readable(key, "name a private key, such as ~/.ssh/id_ed25519")?;
     let mut keygen = keygen("sign");
     keygen.args(["-q", "-n", NAMESPACE, "-f"]).arg(key);
@@ -24,7 +25,7 @@ pub fn sign(cohort: &Cohort, key: &Path) -> Result<()> {
     if io::stdin().is_terminal() && std::env::var_os("SSH_ASKPASS_REQUIRE").is_none() {
         keygen.env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
     }
-    let ended = run(keygen.stdin(cohort.open_file(PROVENANCE)?))?;
+    let ended = run(keygen.stdin(cohort.open_file(signed)?))?;
     if !ended.status.success() {
         refuse!(
             "cannot sign with {}: {}", key.display(), complaint(&ended);
@@ -35,18 +36,19 @@ pub fn sign(cohort: &Cohort, key: &Path) -> Result<()> {
     let write = || {
         let draft = Draft::within(cohort.root())?;
         draft.file().write_all(&ended.stdout)?;
-        draft.replace(&cohort.path(SIGNATURE))
+        draft.replace(&cohort.path(signature))
     };
-    write().with_context(|| format!("cannot write {}", cohort.path(SIGNATURE).display()))?;
+    write().with_context(|| format!("cannot write {}", cohort.path(signature).display()))?;
     Ok(())
 }
 
-/// Who in the allowed-signers file has signed the cohort, or why nobody has.
-pub fn signer(cohort: &Cohort, signers: &Path) -> Result<Result<String, String>> {
+/// Who in the allowed-signers file has signed the file `signed`, or why nobody has.
+pub fn signer(cohort: &Cohort, signed: &str, signers: &Path) -> Result<Result<String, String>> {
+    let signature = &signature_of(signed);
     const FORM: &str = "give a file with lines such as `me@example.org ssh-ed25519 AAAA...`";
     let listed = readable(signers, FORM)?;
-    if cohort.open_file(SIGNATURE).is_err() {
-        return Ok(Err(format!("the cohort is not signed: it has no {SIGNATURE}")));
+    if cohort.open_file(signature).is_err() {
+        return Ok(Err(format!("it is not signed: it has no {signature}")));
     }
     // It is read more than once, which a pipe would not allow.
     let _tidying = signals::tidying()?;
@@ -54,16 +56,16 @@ pub fn signer(cohort: &Cohort, signers: &Path) -> Result<Result<String, String>>
     allowed.write_all(oneknob_format::text::without_bom(&listed))?;
     let with_signature = |action| {
         let mut keygen = keygen(action);
-        keygen.arg("-s").arg(cohort.path(SIGNATURE));
-        cohort.open_file(PROVENANCE).map(|signed| _ = keygen.stdin(signed)).map(|()| keygen)
+        keygen.arg("-s").arg(cohort.path(signature));
+        cohort.open_file(signed).map(|file| _ = keygen.stdin(file)).map(|()| keygen)
     };
     let Ok(mut alone) = with_signature("check-novalidate") else {
-        return Ok(Err(format!("{SIGNATURE} has no {PROVENANCE} to vouch for")));
+        return Ok(Err(format!("{signature} has no {signed} to vouch for")));
     };
     let checked = run(alone.args(["-n", NAMESPACE]))?;
     if !checked.status.success() {
         return Ok(Err(format!(
-            "{SIGNATURE} is no signature of this {PROVENANCE}, so one of them was altered: {}",
+            "{signature} is no signature of this {signed}, so one of them was altered: {}",
             complaint(&checked)
         )));
     }
@@ -81,7 +83,7 @@ pub fn signer(cohort: &Cohort, signers: &Path) -> Result<Result<String, String>>
     let told = String::from_utf8_lossy(&checked.stdout);
     let key = told.split_once(" with ").map_or("key", |(_, key)| key.trim());
     let refusal = refusal.unwrap_or_else(|| format!("does not allow that key; {FORM}"));
-    Ok(Err(format!("the cohort was signed with the {key}, and {} {refusal}", signers.display())))
+    Ok(Err(format!("it was signed with the {key}, and {} {refusal}", signers.display())))
 }
 
 fn readable(path: &Path, help: &str) -> Result<Vec<u8>> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anstyle::AnsiColor;
 use anyhow::Result;
 use oneknob_format::cohort::search::{SearchDir, is_search};
-use oneknob_format::cohort::{Cohort, SIGNATURE, to_json};
+use oneknob_format::cohort::{Cohort, PROVENANCE, signature_of, to_json};
 use oneknob_format::error::{Code, damaged, refuse};
 use oneknob_format::records::{Audit, DrillOutcome, IdPrefix};
 use oneknob_format::text::{count, plain, shell_word, some_of};
@@ -21,7 +21,7 @@ use oneknob_format::text::{count, plain, shell_word, some_of};
 Exits with 4 if anything is wrong, or if a pack left out files.")]
 pub struct Args {
     cohort: PathBuf,
-    /// The id that the cohort must have: the SHA-256 of its provenance.json, or a search's bisect.json, or its first 16 digits or more
+    /// The id that the cohort must have: the SHA-256 of its provenance.json, or of a search's record, or its first 16 digits or more
     #[arg(long, value_name = "SHA256")]
     expect: Option<IdPrefix>,
     /// Demand a signature by someone in this allowed-signers file, as ssh-keygen reads it
@@ -39,14 +39,77 @@ enum Format {
     Json,
 }
 
-pub fn run(args: Args) -> Result<Code> {
-    if is_search(&args.cohort) {
-        return of_search(&args);
+/// What can be audited and signed.
+pub enum Evidence {
+    Cohort(Cohort),
+    Search(Box<SearchDir>),
+}
+
+impl Evidence {
+    pub fn open(path: &Path) -> Result<Evidence> {
+        Ok(match is_search(path) {
+            true => Evidence::Search(SearchDir::open(path)?.into()),
+            false => Evidence::Cohort(Cohort::open(path)?),
+        })
     }
-    let cohort = Cohort::open(&args.cohort)?;
-    let signer = args.signers.as_ref().map(|file| crate::signing::signer(&cohort, file));
+
+    /// The file whose hash is its id, and where that lies.
+    pub fn identified_by(&self) -> (&Cohort, &'static str) {
+        match self {
+            Evidence::Cohort(cohort) => (cohort, PROVENANCE),
+            Evidence::Search(dir) => (&dir.files, dir.record()),
+        }
+    }
+
+    pub fn id_line(&self) -> Result<String> {
+        Ok(match self {
+            Evidence::Cohort(cohort) => format!("Cohort {}", cohort.id()?),
+            Evidence::Search(dir) => format!("Search {}", dir.id()?),
+        })
+    }
+
+    fn audit(&self, expect: Option<IdPrefix>) -> Result<Audit> {
+        match self {
+            Evidence::Cohort(cohort) => Ok(oneknob_audit::sealed(cohort, expect)),
+            Evidence::Search(dir) => oneknob_audit::search::audit(dir, expect),
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        match self {
+            Evidence::Cohort(cohort) => cohort.is_sealed(),
+            Evidence::Search(dir) => dir.search.has_ended(),
+        }
+    }
+
+    /// Refuses it if the audit finds anything wrong, and says that it is not `treated`.
+    pub fn demand_sound(&self, path: &Path, treated: &str) -> Result<()> {
+        let word = shell_word(&path.to_string_lossy()).into_owned();
+        let path = path.display();
+        if !self.has_ended() {
+            refuse!("{path} is not sealed"; help: "finish it with `oneknob resume {word}`");
+        }
+        match self.audit(None)?.problems.first() {
+            None => Ok(()),
+            Some(problem) => Err(damaged!(
+                "{path} fails its audit, so it is not {treated}: {problem}";
+                help: "`oneknob audit {word}` lists all that is wrong"
+            )
+            .into()),
+        }
+    }
+}
+
+pub fn demand_sound(cohort: &Cohort, path: &Path, treated: &str) -> Result<()> {
+    Evidence::Cohort(cohort.clone()).demand_sound(path, treated)
+}
+
+pub fn run(args: Args) -> Result<Code> {
+    let evidence = Evidence::open(&args.cohort)?;
+    let (files, signed) = evidence.identified_by();
+    let signer = args.signers.as_ref().map(|file| crate::signing::signer(files, signed, file));
     let signer = signer.transpose()?;
-    let mut audit = oneknob_audit::sealed(&cohort, args.expect);
+    let mut audit = evidence.audit(args.expect)?;
     match signer {
         Some(Ok(name)) => audit.signer = audit.problems.is_empty().then_some(name),
         Some(Err(problem)) => {
@@ -61,12 +124,12 @@ pub fn run(args: Args) -> Result<Code> {
             let mut text = describe(&audit)?;
             if let Some(signer) = &audit.signer {
                 writeln!(text, "Signed by {}", plain(signer))?;
-            } else if audit.problems.is_empty() && cohort.path(SIGNATURE).exists() {
+            } else if audit.problems.is_empty() && files.path(signature_of(signed)).exists() {
                 writeln!(text, "Its signature was not checked; give --signers FILE to do that")?;
             }
             match audit.problems.is_empty() {
-                true => writeln!(text, "Cohort {}", cohort.id()?)?,
-                false if cohort.is_sealed() => {}
+                true => writeln!(text, "{}", evidence.id_line()?)?,
+                false if evidence.has_ended() => {}
                 false => writeln!(
                     text,
                     "help: if its run was interrupted, finish it with `oneknob resume {}`",
@@ -75,39 +138,6 @@ pub fn run(args: Args) -> Result<Code> {
             }
             super::print_styled(&text)?;
         }
-    }
-    Ok(if audit.passed { Code::Done } else { Code::Audit })
-}
-
-/// Refuses a cohort in which the audit finds anything wrong, and says that it is not `treated`.
-pub fn demand_sound(cohort: &Cohort, path: &Path, treated: &str) -> Result<()> {
-    let word = shell_word(&path.to_string_lossy()).into_owned();
-    let path = path.display();
-    if !cohort.is_sealed() {
-        refuse!("{path} is not sealed"; help: "finish it with `oneknob resume {word}`");
-    }
-    match oneknob_audit::sealed(cohort, None).problems.first() {
-        None => Ok(()),
-        Some(problem) => Err(damaged!(
-            "{path} fails its audit, so it is not {treated}: {problem}";
-            help: "`oneknob audit {word}` lists all that is wrong"
-        )
-        .into()),
-    }
-}
-
-fn of_search(args: &Args) -> Result<Code> {
-    if args.signers.is_some() {
-        refuse!("a search has no signature"; help: "leave out --signers, and pin it with --expect");
-    }
-    let dir = SearchDir::open(&args.cohort)?;
-    let audit = oneknob_audit::search::audit(&dir, args.expect.clone())?;
-    match args.format {
-        Format::Json => super::print(to_json(&audit)?)?,
-        Format::Text if audit.problems.is_empty() => {
-            super::print_styled(&format!("{}Search {}\n", describe(&audit)?, dir.id()?))?;
-        }
-        Format::Text => super::print_styled(&describe(&audit)?)?,
     }
     Ok(if audit.passed { Code::Done } else { Code::Audit })
 }

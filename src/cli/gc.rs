@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use oneknob_format::cohort::search::{SEARCH, SearchDir};
+use oneknob_format::cohort::search::SearchDir;
 use oneknob_format::cohort::{PROVENANCE, is_cohort, tree};
 use oneknob_format::error::Code;
 use oneknob_format::text::{count, parse_size, plain, quantity};
@@ -77,8 +77,10 @@ fn ended_before(age: Duration) -> Vec<PathBuf> {
         let last = match () {
             () if dir.is_symlink() => return false,
             () if is_cohort(dir) => PROVENANCE,
-            () if SearchDir::ended(dir).is_ok() => SEARCH,
-            () => return false,
+            () => match SearchDir::ended(dir) {
+                Ok(search) => search.record(),
+                Err(_) => return false,
+            },
         };
         let ended = dir.join(last).metadata().and_then(|file| file.modified());
         ended.ok().and_then(|time| time.elapsed().ok()).is_some_and(|elapsed| elapsed >= age)

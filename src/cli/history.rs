@@ -9,11 +9,12 @@ use oneknob_report as report;
 use oneknob_report::{Format, words};
 use oneknob_runner::run::{self};
 use oneknob_study::manifest::{Manifest, limits};
-use oneknob_study::search::Graph;
+use oneknob_study::search::bisect::Graph;
 use oneknob_study::search::study::{arm_name, chain};
 
 use super::launch::{Completed, launch, new_cohort, settings};
 use super::revisions::{self, unusable};
+use super::search::VariedStudy;
 use super::vs::Export;
 use crate::cli::say;
 
@@ -56,7 +57,7 @@ impl Points {
         Ok(Points { timed, last, left_out: Vec::new() })
     }
 
-    fn manifest(&self, study: &revisions::RevisionStudy, range: &str) -> Manifest {
+    fn manifest(&self, study: &VariedStudy, range: &str) -> Manifest {
         let arm = |(place, id): &(usize, String)| (arm_name(*place, self.last, id), id.clone());
         let mut chain =
             chain(&study.manifest, &study.knob, &Vec::from_iter(self.timed.iter().map(arm)));

@@ -22,6 +22,19 @@ pub struct Selection {
     pub case: Vec<String>,
 }
 
+impl Selection {
+    /// For a command that writes `--set` into its manifests.
+    pub fn refuse_secrets(&self) -> Result<()> {
+        if let Some(setting) = self.set.iter().find(|it| secrets::hide_setting(it) != **it) {
+            refuse!(
+                "--set {} holds a secret, and would be written into each manifest", secrets::hide_setting(setting);
+                help: "hand the value on in a variable that `pass_env` names"
+            );
+        }
+        Ok(())
+    }
+}
+
 pub struct Loaded {
     pub plan: Plan,
     /// The manifest as written.
@@ -55,8 +68,14 @@ pub fn plan_of_commands(text: &[u8], path: &Path, selection: &Selection) -> Resu
     plan_for(Purpose::Time, text, path, selection)
 }
 
+/// The same for a manifest that is made from a study whose warnings have been shown.
+pub fn plan_of_probe(text: &[u8], selection: &Selection) -> Result<Plan> {
+    plan_for(Purpose::Probe, text, Path::new("the generated manifest"), selection)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
+    Probe,
     Run,
     Time,
     Pin,
@@ -97,7 +116,9 @@ fn plan_for(purpose: Purpose, text: &[u8], path: &Path, selection: &Selection) -
     // Timing one command, or a few runs, is what the user asked for.
     problems.found.retain(|problem| purpose != Purpose::Time || !problem.is_about_verdicts);
     let path = path.to_string_lossy();
-    let _ = write!(anstream::stderr(), "{}", manifest::render(&problems, &path));
+    if purpose != Purpose::Probe || plan.is_none() {
+        let _ = write!(anstream::stderr(), "{}", manifest::render(&problems, &path));
+    }
     match plan {
         Some(plan) => {
             let overrides = plan.overrides.iter().map(|it| secrets::hide_setting(it)).collect();

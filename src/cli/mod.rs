@@ -1,5 +1,6 @@
 //! The command line. Each command has a file with its arguments and what it does.
 
+mod ablate;
 mod audit;
 mod bisect;
 mod check;
@@ -28,8 +29,10 @@ mod resume;
 mod revisions;
 mod run;
 mod schema;
+mod search;
 mod show;
 mod sign;
+mod tune;
 mod vs;
 
 use std::io::{self, Write};
@@ -64,12 +67,14 @@ struct Cli {
 enum Command {
     Vs(vs::Args),
     Bisect(bisect::Args),
+    Ablate(ablate::Args),
     History(history::Args),
     Init(init::Args),
     Check(check::Args),
     Plan(plan::Args),
     Pin(pin::Args),
     Run(run::Run),
+    Tune(tune::Args),
     Compare(Box<compare::Args>),
     Resume(resume::Resume),
     Rerun(rerun::Args),
@@ -99,6 +104,8 @@ impl Command {
         match self {
             Command::Vs(args) => vs::run(args),
             Command::Bisect(args) => bisect::run(args),
+            Command::Ablate(args) => ablate::run(args),
+            Command::Tune(args) => tune::run(args),
             Command::History(args) => history::run(args),
             Command::Init(args) => init::run(args),
             Command::Check(args) => check::run(args),

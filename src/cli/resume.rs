@@ -53,7 +53,7 @@ impl Resume {
             if !is_plain || has_until {
                 refuse!("a search goes on as it began"; help: "give `resume` no flags but --jobs and --quiet");
             }
-            return super::bisect::resume(
+            return super::search::resume(
                 &self.cohort,
                 self.pace.jobs.map(usize::from),
                 self.pace.quiet,

@@ -4,15 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use oneknob_format::error::{Code, Error, refuse};
-use oneknob_format::privacy::{locate, secrets};
+use oneknob_format::privacy::locate;
 use oneknob_format::records::{Failure, Origin, Plan, Skip, Task, Value, Work};
 use oneknob_format::sealed::Sealed;
 use oneknob_report::words;
 use oneknob_runner::source::Repository;
-use oneknob_study::manifest::{self, Manifest, at};
+use oneknob_study::manifest::{self, at};
 use oneknob_study::search::study::{chain, numbered, tolerate_outputs};
 
 use super::load::{Loaded, Selection, load_unpinned, plan_of_commands};
+use super::search::VariedStudy;
 use crate::cli::say;
 use crate::project::{Checkout, Flags, Project, REVISION, Range, Side};
 
@@ -50,41 +51,11 @@ pub struct Args {
     pub quiet: bool,
 }
 
-/// A study whose revision is a knob.
-pub struct RevisionStudy {
-    pub manifest: Manifest,
-    pub knob: String,
-    /// Where its paths start.
-    pub dir: PathBuf,
-    pub case_filters: Vec<String>,
-}
-
-impl RevisionStudy {
-    pub fn load(&self, manifest: &Manifest) -> Result<Loaded> {
-        self.load_cases(manifest, self.case_filters.clone())
-    }
-
-    pub fn load_cases(&self, manifest: &Manifest, case: Vec<String>) -> Result<Loaded> {
-        let text = manifest.to_toml();
-        let selection = Selection { set: Vec::new(), case };
-        let plan =
-            plan_of_commands(text.as_bytes(), Path::new("the generated manifest"), &selection)?;
-        Ok(Loaded { plan, text: text.into_bytes(), dir: self.dir.clone() })
-    }
-}
-
 impl Args {
     /// The range, and a study with `--set` written in whose arms are its ends. `skip` is for a project's
     /// own benchmarks; a manifest says that for itself.
-    pub fn resolve(&self, command: &str, skip: Skip) -> Result<(Range, RevisionStudy)> {
-        if let Some(setting) =
-            self.selection.set.iter().find(|it| secrets::hide_setting(it) != **it)
-        {
-            refuse!(
-                "--set {} holds a secret, and would be written into each manifest", secrets::hide_setting(setting);
-                help: "hand the value on in a variable that `pass_env` names"
-            );
-        }
+    pub fn resolve(&self, command: &str, skip: Skip) -> Result<(Range, VariedStudy)> {
+        self.selection.refuse_secrets()?;
         let (range, mut study) = match &self.manifest {
             Some(path) => self.of_manifest(path)?,
             None => self.of_project(command, skip)?,
@@ -102,7 +73,7 @@ impl Args {
         Ok((range, study))
     }
 
-    fn of_project(&self, command: &str, skip: Skip) -> Result<(Range, RevisionStudy)> {
+    fn of_project(&self, command: &str, skip: Skip) -> Result<(Range, VariedStudy)> {
         let here = std::env::current_dir().context("cannot find the current directory")?;
         let checkout = Checkout::around(&here)?;
         let range = Range::find(&checkout.repository, &self.range)?;
@@ -122,7 +93,7 @@ impl Args {
                 .chain(&project.withheld_variables())
                 .for_each(|line| say(line));
         }
-        let study = RevisionStudy {
+        let study = VariedStudy {
             manifest: manifest::parse_again(text.as_bytes(), &self.selection.set),
             knob: REVISION.to_owned(),
             dir: project.checkout.top().to_owned(),
@@ -131,7 +102,7 @@ impl Args {
         Ok((range, study))
     }
 
-    fn of_manifest(&self, path: &Path) -> Result<(Range, RevisionStudy)> {
+    fn of_manifest(&self, path: &Path) -> Result<(Range, VariedStudy)> {
         let Loaded { plan, text, dir } = load_unpinned(path, &self.selection)?;
         let knob = self.knob_of(&plan)?;
         let written = plan.tasks.iter().find_map(|task| repository_by(task, &knob)).unwrap_or(".");
@@ -146,8 +117,7 @@ impl Args {
         manifest.replay.replicas = replicas.map(|it| at(it.into())).or(manifest.replay.replicas);
         manifest.analysis.fail_beyond = fail_beyond.map(at).or(manifest.analysis.fail_beyond);
         let manifest = manifest::parse_again(manifest.to_toml().as_bytes(), &self.selection.set);
-        let study =
-            RevisionStudy { manifest, knob, dir, case_filters: self.selection.case.clone() };
+        let study = VariedStudy { manifest, knob, dir, case_filters: self.selection.case.clone() };
         Ok((Range::find(&repository, &self.range)?, study))
     }
 

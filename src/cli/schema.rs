@@ -41,6 +41,10 @@ pub enum Name {
     Omitted,
     /// bisect.json, at the top of a search
     Bisect,
+    /// tune.json
+    Tune,
+    /// ablate.json
+    Ablate,
     /// reach.json, the evidence for the verdict `untouched`
     Reach,
     /// The file that a native `call` names
@@ -64,6 +68,8 @@ impl Name {
             Name::PackedTools => include_str!("../../schemas/packed-tools.json"),
             Name::Omitted => include_str!("../../schemas/omitted.json"),
             Name::Bisect => include_str!("../../schemas/bisect.json"),
+            Name::Tune => include_str!("../../schemas/tune.json"),
+            Name::Ablate => include_str!("../../schemas/ablate.json"),
             Name::Reach => include_str!("../../schemas/reach.json"),
             Name::Call => include_str!("../../schemas/call.json"),
         }

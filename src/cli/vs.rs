@@ -34,22 +34,8 @@ const HEAD: &str = "head";
   oneknob vs main --build 'make -j2' -- ./lz4 -9 -c big.txt
   oneknob vs origin/main --fail-beyond 5% --export-markdown comment.md")]
 pub struct Args {
-    /// What to compare with [default: the commit at which HEAD left the default branch]
-    rev: Option<String>,
     #[command(flatten)]
-    flags: Flags,
-    /// Time every benchmark, even those that the change cannot reach
-    #[arg(long)]
-    all: bool,
-    /// Whose benchmarks each side runs: its `own`, or those of the `head`, so that a change may add or edit some
-    #[arg(long, value_name = "WHOSE", value_parser = ["own", HEAD], default_value = "own", hide_possible_values = true)]
-    benchmarks: String,
-    /// Time the commit HEAD, and no edit or untracked file, as a job in CI should
-    #[arg(long)]
-    committed: bool,
-    /// Let a gate pass though the command prints something else than on the base
-    #[arg(long, requires = "command", conflicts_with = "format")]
-    accept_output: bool,
+    sides: Sides,
     /// Where to write the cohort [default: a new directory under runs/]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -70,30 +56,60 @@ pub struct Args {
     quiet: bool,
 }
 
+/// What is compared, and how it is timed.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Sides {
+    /// What to compare with [default: the commit at which HEAD left the default branch]
+    rev: Option<String>,
+    #[command(flatten)]
+    pub flags: Flags,
+    /// Time every benchmark, even those that the change cannot reach
+    #[arg(long)]
+    all: bool,
+    /// Whose benchmarks each side runs: its `own`, or those of the `head`, so that a change may add or edit some
+    #[arg(long, value_name = "WHOSE", value_parser = ["own", HEAD], default_value = "own", hide_possible_values = true)]
+    benchmarks: String,
+    /// Time the commit HEAD, and no edit or untracked file, as a job in CI should
+    #[arg(long)]
+    committed: bool,
+    /// Let a gate pass though the command prints something else than on the base
+    #[arg(long, requires = "command", conflicts_with = "format")]
+    accept_output: bool,
+}
+
+impl Sides {
+    /// The study of the user's side against its base, before `--set`.
+    pub fn study(self, set: &[String]) -> Result<(Project, Base, Manifest)> {
+        let here = std::env::current_dir().context("cannot find the current directory")?;
+        let mut checkout = Checkout::around(&here)?;
+        if self.committed {
+            checkout.keep_to_commits()?;
+        }
+        let mut base = Base::find(&checkout, self.rev.as_deref())?;
+        if base.rev == checkout.head {
+            // The arms must differ in their knob, even to measure noise.
+            base.rev = base.commit.clone();
+        }
+        let mut project = Project::find(checkout, self.flags)?;
+        project.adopts_benchmarks = self.benchmarks == HEAD;
+        let mut manifest = self::manifest(&project, &base)?;
+        if !self.all && project.can_be_traced() && !measures_noise(&project, &base) {
+            manifest.replay.skip = Skip::Untouched;
+        }
+        let writes_in_tree = set.iter().any(|it| it.starts_with("steps.build.scratch"));
+        if writes_in_tree && !manifest.verify.is_empty() {
+            manifest.verify.push(Rule::warning_for(SCRATCH));
+        }
+        // Set with no gate too, since --set or an edit of the printed manifest may add one.
+        manifest.analysis.same_output = !manifest.verify.is_empty() && !self.accept_output;
+        Ok((project, base, manifest))
+    }
+}
+
 pub fn run(args: Args) -> Result<Code> {
-    let here = std::env::current_dir().context("cannot find the current directory")?;
-    let mut checkout = Checkout::around(&here)?;
-    if args.committed {
-        checkout.keep_to_commits()?;
-    }
-    let mut base = Base::find(&checkout, args.rev.as_deref())?;
-    if base.rev == checkout.head {
-        // The arms must differ in their knob, even to measure noise.
-        base.rev = base.commit.clone();
-    }
-    let has_replicas = args.flags.replicas.is_some();
-    let mut project = Project::find(checkout, args.flags)?;
-    project.adopts_benchmarks = args.benchmarks == HEAD;
-    let mut manifest = self::manifest(&project, &base)?;
-    if !args.all && project.can_be_traced() && !measures_noise(&project, &base) {
-        manifest.replay.skip = Skip::Untouched;
-    }
-    let writes_in_tree = args.set.iter().any(|it| it.starts_with("steps.build.scratch"));
-    if writes_in_tree && !manifest.verify.is_empty() {
-        manifest.verify.push(Rule::warning_for(SCRATCH));
-    }
-    // Set with no gate too, since --set or an edit of the printed manifest may add one.
-    manifest.analysis.same_output = !manifest.verify.is_empty() && !args.accept_output;
+    let has_replicas = args.sides.flags.replicas.is_some();
+    let (project, base, mut manifest) = args.sides.study(&args.set)?;
     let selection = Selection { set: args.set, case: Vec::new() };
     let load = |manifest: &Manifest| {
         let text = manifest.written_by("vs").into_bytes();
@@ -145,7 +161,7 @@ fn measures_noise(project: &Project, base: &Base) -> bool {
     project.checkout.is_at(&base.commit) && !project.checkout.has_untracked
 }
 
-fn head_words(project: &Project) -> &'static str {
+pub fn head_words(project: &Project) -> &'static str {
     if project.checkout.head == WORKTREE { "the working tree" } else { "HEAD" }
 }
 

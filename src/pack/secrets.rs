@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
-use oneknob_format::cohort::search::STUDY;
+use oneknob_format::cohort::search::SearchDir;
 use oneknob_format::cohort::{Cohort, MANIFEST, PLAN};
 use oneknob_format::error::refuse;
 use oneknob_format::privacy::files::looks_like_credential;
@@ -55,7 +55,9 @@ impl Holders {
     /// Adds the search's own files. Its probes come first, since their plans name the secrets.
     pub fn add_search(&mut self, top: &Cohort) -> Result<()> {
         let mut found = holders_of_secrets(top, &BTreeMap::new())?;
-        found.extend(password_in(STUDY, &top.bytes(STUDY)?));
+        for name in SearchDir::open(top.root())?.own_files().into_keys() {
+            found.extend(password_in(name, &top.bytes(name)?));
+        }
         let holder = |(path, words)| (path, Holder { words, is_log: false });
         self.0.extend(found.into_iter().map(holder));
         Ok(())

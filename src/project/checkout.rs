@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use oneknob_format::cohort::is_cohort;
+use oneknob_format::cohort::search::{STUDY, is_search};
+use oneknob_format::cohort::{PLAN, is_cohort};
 use oneknob_format::error::{Code, Error, refuse};
 use oneknob_format::privacy::files::looks_like_credential;
 use oneknob_harness::project::Tree;
@@ -18,7 +19,7 @@ pub struct Checkout {
     /// The revision that stands for the user's side: `WORKTREE`, or `HEAD`.
     pub head: &'static str,
     pub has_untracked: bool,
-    /// The tracked files and the untracked ones that are not ignored, less cohorts and credentials.
+    /// The tracked files and the untracked ones that are not ignored, less cohorts, searches and credentials.
     pub(super) files: Vec<String>,
 }
 
@@ -46,10 +47,12 @@ impl Checkout {
         };
         let mut untracked =
             checkout.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
-        let ledgers =
-            untracked.iter().filter_map(|path| path.strip_suffix(oneknob_format::cohort::PLAN));
-        let cohorts: Vec<String> =
-            ledgers.filter(|dir| is_cohort(&top.join(dir))).map(Into::into).collect();
+        let ours = untracked
+            .iter()
+            .filter_map(|path| path.strip_suffix(PLAN).or(path.strip_suffix(STUDY)));
+        let is_evidence =
+            |dir: &&str| is_cohort(&top.join(dir)) || !dir.is_empty() && is_search(&top.join(dir));
+        let cohorts: Vec<String> = ours.filter(is_evidence).map(Into::into).collect();
         untracked.retain(|path| !cohorts.iter().any(|dir| path.starts_with(dir)));
         untracked.retain(|path| !looks_like_credential(top, path));
         checkout.has_untracked = !untracked.is_empty();
@@ -79,6 +82,14 @@ impl Checkout {
         self.repository.find("HEAD").is_ok_and(|head| head.as_deref() == Some(commit))
             && (self.head != WORKTREE
                 || self.repository.edited("dirty").is_ok_and(|edited| edited.is_empty()))
+    }
+
+    /// The patch from a commit to another, or to the work tree.
+    pub fn diff(&self, old: &str, new: &str) -> Result<Vec<u8>> {
+        match new {
+            WORKTREE => self.repository.diff_to_work_tree(old, &self.files),
+            _ => self.repository.diff(old, new),
+        }
     }
 
     pub(super) fn path(&self, path: &str) -> PathBuf {

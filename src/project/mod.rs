@@ -20,7 +20,7 @@ pub use build::{adopt, repoint};
 pub use checkout::Checkout;
 pub use flags::{Flags, duration};
 pub use range::Range;
-pub use study::{REVISION, Side, make_paths_relative};
+pub use study::{REVISION, Side, make_paths_relative, take_patch};
 
 use anyhow::Result;
 use oneknob_format::error::refuse;

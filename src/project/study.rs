@@ -271,6 +271,17 @@ pub(super) fn harness_words(
     start.into_iter().chain(options).chain(rest).collect()
 }
 
+/// Makes a project's study one of a single commit, with no arms yet. `knob` names the patch that it gets.
+pub fn take_patch(manifest: &mut Manifest, commit: &str, knob: &str) {
+    if let Some(source) = manifest.sources.get_mut("project") {
+        source.value.rev = Some(commit.into());
+        source.value.patches.push(format!("{{{{knob.{knob}}}}}").into());
+    }
+    manifest.arms.clear();
+    manifest.knobs.remove(REVISION);
+    manifest.knobs.put(knob, "");
+}
+
 /// Makes a manifest's paths under `top` start at `dir`, which lies under it too, so that they hold in
 /// any clone.
 pub fn make_paths_relative(manifest: &mut Manifest, top: &Path, dir: &Path) {

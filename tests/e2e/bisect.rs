@@ -96,6 +96,15 @@ fn a_loss_and_a_gain_are_found_and_the_search_is_audited_reported_and_packed() {
 }
 
 #[test]
+fn a_held_out_case_is_not_timed() {
+    let space = history("1000 1000");
+    space
+        .over("bisect", "c0..c1", &["--set=cases.n=['a', 'b']", "--set=analysis.holdout=['b']"])
+        .exits(0);
+    assert_eq!(space.json("out/probes/01-ends/plan.json")["cases"].as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn the_audit_rejects_a_forged_record() {
     let space = history("1000 1000 1300");
     space.over("bisect", "c0..c2", &["--fail-beyond", "10%"]).exits(1);

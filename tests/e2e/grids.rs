@@ -119,14 +119,17 @@ fn a_grid_opens_with_each_value_of_each_knob_and_folds_its_details() {
 
 #[test]
 fn a_screen_of_four_knobs_tells_their_effects_from_half_of_the_grid() {
-    let time = "(10 - a) * (10 + 3 * b) * (100 + 21 * c * {{knob.d}})";
+    let time = "(10 - a) * (10 + 3 * b) * (100 + 21 * c * d)";
     let [grid, screen] = [
         "grid = { a = [1], b = [1], c = [1], d = [1] }",
         "screen = { a = 1, b = 1, c = 1, d = 1 }",
     ]
     .map(|design| {
         let space = Space::new();
-        let text = study(&format!("arms.s.{design}"), time).replace("c = 0", "c = 0, d = 0");
+        let text = study(&format!("arms.s.{design}"), time)
+            .replace("c = 0", "c = 0, d = 0")
+            .replace("; echo", " d={{knob.d}}; echo")
+            .replace("= 24", "= 26");
         let ran = space.run(&text).exits(0);
         let audit = space.oneknob(&["audit", "out"]).exits(0).stdout;
         assert!(audit.contains("wrong effect") && audit.contains("wrong joint effect"));
@@ -170,11 +173,14 @@ fn a_faulty_screen_bundle_or_holdout_is_explained() {
 fn the_default_replicas_can_rank_a_grid_and_the_plan_gives_its_cost() {
     let space = Space::new();
     let grid = "arms.g.grid = { a = [1, 2, 3], b = [1, 2, 3], c = [1, 2, 3] }";
-    let text = study(grid, "{{replica}}").replace("rounds = 24, ", "");
+    let text =
+        study(grid, "1").replace("; echo", " r={{replica}}; echo").replace("rounds = 24, ", "");
     space.manifest(&text);
     // 2,016 pairs of 64 arms need 17 replicas, each with a verify visit and two rounds.
     let ran = space.oneknob(&["plan", "study.toml"]).exits(0);
     ran.says("17, which the blocks").says("at least 3264").says("about 3 minutes");
     space.manifest(&text.replace("seed = 1", "replicas = 16"));
     space.oneknob(&["check", "study.toml"]).says("too few to rank the arms");
+    space.manifest(&text.replace("seed = 1", "rounds = 32"));
+    space.oneknob(&["check", "study.toml"]).exits(0);
 }

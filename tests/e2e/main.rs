@@ -1,5 +1,6 @@
 //! Tests of the real binary in temporary directories, one file a behaviour.
 
+mod ablate;
 mod artifacts;
 mod audit;
 mod audit_forger;
@@ -70,6 +71,7 @@ mod sources_http;
 mod steps;
 mod support;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod tune;
 mod untouched;
 mod verdicts;
 mod visits;

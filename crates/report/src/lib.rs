@@ -47,7 +47,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use oneknob_format::cohort::Cohort;
-use oneknob_format::cohort::search::{SEARCH, SearchDir};
+use oneknob_format::cohort::search::SearchDir;
 use oneknob_format::error::refuse;
 use oneknob_format::records::Better;
 use oneknob_format::sealed::Sealed;
@@ -140,7 +140,7 @@ pub fn write_search(
         }
         Format::Markdown => search::as_markdown(&search::Story::of(dir, path)?, out),
         Format::Html => html::search::write(&search::Story::of(dir, path)?, out),
-        Format::Json => Ok(out.write_all(&dir.files.bytes(SEARCH)?)?),
+        Format::Json => Ok(out.write_all(&dir.files.bytes(dir.record())?)?),
         _ => refuse!(
             "a search is reported as text, markdown, html or json";
             help: "for the other formats, name one of the cohorts under {path}/probes"

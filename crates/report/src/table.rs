@@ -17,8 +17,9 @@ pub const NOT_TIMED: &str = "not timed";
 const WIDEST_HEAD: usize = 16;
 
 /// How something should strike the reader, from the least alarming to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
+    #[default]
     Plain,
     Good,
     Unsure,

@@ -42,6 +42,12 @@ pub const AUDIT: &str = "audit.json";
 pub const PROVENANCE: &str = "provenance.json";
 /// The one file that may join a sealed cohort.
 pub const SIGNATURE: &str = "provenance.json.sig";
+
+/// The file that holds the signature of a cohort's provenance, or of a search's record.
+pub fn signature_of(signed: &str) -> String {
+    format!("{signed}.sig")
+}
+
 pub const OMITTED: &str = "omitted.json";
 /// What a run needs only while it lasts. It is gone before the audit.
 pub const WORK: &str = "work";

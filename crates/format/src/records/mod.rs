@@ -3,6 +3,8 @@
 //!
 //! Paths are relative to the cohort, with `/` between their parts. Times are in nanoseconds.
 
+mod ablation;
+mod bisection;
 mod claim;
 mod command;
 mod digest;
@@ -27,7 +29,11 @@ mod schedule;
 mod schemas;
 mod seal;
 mod search;
+mod trial;
+mod tuning;
 
+pub use ablation::*;
+pub use bisection::*;
 pub use claim::*;
 pub use command::*;
 pub use digest::{Digest, Hasher, IdPrefix, hash_file, hash_stream};
@@ -49,6 +55,8 @@ pub use results::*;
 pub use schedule::*;
 pub use seal::*;
 pub use search::*;
+pub use trial::*;
+pub use tuning::*;
 
 use serde::{Deserialize, Serialize};
 

@@ -23,7 +23,9 @@ fn stored_schemas_are_current() {
         ("outside", schema_for!(OutsideFile)),
         ("packed-tools", schema_for!(PackedTools)),
         ("omitted", schema_for!(Omitted)),
-        ("bisect", schema_for!(Search)),
+        ("bisect", schema_for!(Bisection)),
+        ("tune", schema_for!(Tuning)),
+        ("ablate", schema_for!(Ablation)),
         ("reach", schema_for!(Reach)),
         ("call", schema_for!(Call)),
     ] {

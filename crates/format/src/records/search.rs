@@ -1,42 +1,51 @@
-//! `bisect.json`: a search for the commits that changed a metric.
+//! What the records of `bisect`, `tune` and `ablate` have in common.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Comparison, Verdict, Version};
-use crate::records::Digest;
+use super::{Ablation, Better, Bisection, Comparison, Digest, Trial, Tuning, Verdict};
 
-/// The record of a search, at the top of its directory. It is written anew after each probe. Once
-/// it has an `outcome`, its SHA-256 is the search's id.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Search {
-    pub schema: Version,
-    /// Null until the search has ended.
-    pub outcome: Option<Outcome>,
-    /// In the order of history.
-    pub culprits: Vec<Culprit>,
-    /// The commits of all `stretches`.
-    pub candidates: Vec<String>,
-    /// Where a change lies that could not be put down to one commit.
-    pub stretches: Vec<Stretch>,
-    /// As typed.
-    pub range: String,
-    pub good: String,
-    pub bad: String,
-    pub study: Studied,
-    pub probes: Vec<Probe>,
-    /// Those of the range, and their parents. Each comes after its own parents.
-    pub commits: Vec<Commit>,
+/// The record at the top of a search's directory. It is written anew after each probe. Once it has an
+/// `outcome`, its SHA-256 is the search's id.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Search {
+    Bisect(Bisection),
+    Tune(Tuning),
+    Ablate(Ablation),
 }
 
 impl Search {
-    /// What the search follows, which the last probe of the ends has picked.
-    pub fn followed(&self) -> Option<&Followed> {
-        self.probes.iter().rev().find_map(|probe| probe.followed.as_ref())
+    pub fn study(&self) -> &Studied {
+        match self {
+            Search::Bisect(it) => &it.study,
+            Search::Tune(it) => &it.study,
+            Search::Ablate(it) => &it.study,
+        }
     }
 
-    pub fn commit(&self, id: &str) -> Option<&Commit> {
-        self.commits.iter().find(|it| it.commit == id)
+    pub fn has_ended(&self) -> bool {
+        match self {
+            Search::Bisect(it) => it.outcome.is_some(),
+            Search::Tune(it) => it.outcome.is_some(),
+            Search::Ablate(it) => it.outcome.is_some(),
+        }
+    }
+
+    /// The probes of `tune` and `ablate`.
+    pub fn trials(&self) -> &[Trial] {
+        match self {
+            Search::Bisect(_) => &[],
+            Search::Tune(it) => &it.probes,
+            Search::Ablate(it) => &it.probes,
+        }
+    }
+
+    /// The path and the id of each probe's cohort.
+    pub fn cohorts(&self) -> Vec<(&str, Digest)> {
+        match self {
+            Search::Bisect(it) => it.probes.iter().map(|it| (&*it.path, it.cohort)).collect(),
+            _ => self.trials().iter().map(|it| (&*it.path, it.cohort)).collect(),
+        }
     }
 }
 
@@ -48,7 +57,8 @@ pub struct Studied {
     pub sha256: Option<Digest>,
     /// The directory that its paths start at.
     pub origin: String,
-    /// The knob that holds the revision.
+    /// The knob that holds the revision, or the patch. `tune` has none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub knob: String,
     pub confidence: f64,
     pub margin: f64,
@@ -56,7 +66,7 @@ pub struct Studied {
     pub case_filters: Vec<String>,
     /// `--follow`.
     pub follow: Option<String>,
-    /// A culprit that is proven to lose more than this fraction makes the search exit with 1.
+    /// A change that is proven to lose more than this fraction makes the search exit with 1.
     pub fail_beyond: Option<f64>,
     /// Whether steps are taken from the cache.
     pub cache: bool,
@@ -74,122 +84,14 @@ impl Studied {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    /// There is a culprit. There may be candidates too, for another part of the change.
+    /// A cause of the change is confirmed. A bisection may have candidates too, for another part of it.
     Found,
     /// The ends are equivalent in all that is compared.
     NoChange,
     Undecided,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Commit {
-    pub commit: String,
-    pub subject: String,
-    /// Empty for a commit outside the range.
-    pub parents: Vec<String>,
-}
-
-/// A commit that was confirmed against its parent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Culprit {
-    pub commit: String,
-    pub subject: String,
-    pub parent: String,
-    /// Of the ratio `commit` / `parent`, in the confirming probe. Null where a value is 0 or less.
-    pub estimate: Option<f64>,
-    pub interval: Option<[f64; 2]>,
-    /// `better` or `worse`.
-    pub verdict: Verdict,
-    /// The `path` of the confirming probe.
-    pub probe: String,
-    /// The merge that brought it in, if the search went into one.
-    pub merge: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Stretch {
-    pub reason: Reason,
-    /// The last commit before it.
-    pub after: String,
-    /// Oldest first, each a child of the one before.
-    pub commits: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    /// The change is spread over its commits.
-    Drift,
-    /// Its commits do not build, fail, or lack the benchmark.
-    Unusable,
-    /// The probes could not tell.
-    Noise,
-}
-
-/// One cohort, which times some commits in the same blocks and compares each with the one before.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Probe {
-    pub purpose: Purpose,
-    /// Oldest first.
-    pub commits: Vec<String>,
-    /// Of the cohort, from the search's directory.
-    pub path: String,
-    /// The cohort's id.
-    pub cohort: Digest,
-    /// Null if the probe has no links.
-    pub followed: Option<Followed>,
-    /// One for each commit but the first, or none after a failure.
-    pub links: Vec<Link>,
-    /// The commits that did not build, failed, or lack what is followed.
-    pub unusable: Vec<String>,
-    /// The first line of what went wrong.
-    pub failure: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Purpose {
-    /// Do the ends of the range differ?
-    Ends,
-    /// In which part of a stretch does its change lie?
-    Split,
-    /// Does a suspect differ from its parent, or from the last usable commit before it?
-    Confirm,
-    /// Does the branch that a merge brought in hold the merge's change?
-    Branch,
-    /// Is there a change between those that were found?
-    Rest,
-}
-
-/// One metric of one benchmark and case.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Followed {
-    pub case: String,
-    pub benchmark: Option<String>,
-    pub metric: String,
-    pub unit: String,
-    pub better: Better,
-}
-
-impl Followed {
-    pub fn of(row: &Comparison) -> Followed {
-        let Comparison { case, benchmark, metric, unit, better, .. } = row.clone();
-        Followed { case, benchmark, metric, unit, better }
-    }
-
-    pub fn is(&self, row: &Comparison) -> bool {
-        self.case == row.case && self.benchmark == row.benchmark && self.metric == row.metric
-    }
-}
-
-/// A commit of a probe against the one before it, in what is followed.
+/// An arm of a probe against its base, in what is followed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Link {
@@ -206,5 +108,25 @@ impl Link {
 
     pub fn is_no_change(&self) -> bool {
         matches!(self.verdict, Verdict::Equivalent | Verdict::Untouched)
+    }
+
+    /// The base against the arm.
+    pub fn reversed(&self) -> Link {
+        let verdict = match self.verdict {
+            Verdict::Better => Verdict::Worse,
+            Verdict::Worse => Verdict::Better,
+            other => other,
+        };
+        let interval = self.interval.map(|[low, high]| [1.0 / high, 1.0 / low]);
+        Link { estimate: self.estimate.map(f64::recip), interval, verdict }
+    }
+
+    /// Whether it is proven to lose more than this fraction.
+    pub fn loses_beyond(&self, allowed: f64, better: Better) -> bool {
+        match (self.interval, better) {
+            (Some([low, _]), Better::Lower) => low - 1.0 > allowed,
+            (Some([_, high]), Better::Higher) => 1.0 - high > allowed,
+            (None, _) => self.verdict == Verdict::Worse,
+        }
     }
 }

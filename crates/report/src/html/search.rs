@@ -18,5 +18,11 @@ pub(crate) fn write(story: &Story, out: &mut dyn Write) -> Result<()> {
     for (label, fact) in &story.facts {
         writeln!(out, "<dt>{label}</dt><dd><code>{}</code></dd>", Text(fact))?;
     }
-    Ok(writeln!(out, "</dl>\n</main>\n</body>\n</html>")?)
+    writeln!(out, "</dl>")?;
+    if let Some((heading, lines)) = &story.lines {
+        writeln!(out, "<h2>{heading}</h2>\n<pre>")?;
+        lines.lines().try_for_each(|line| writeln!(out, "{}", Text(line)))?;
+        writeln!(out, "</pre>")?;
+    }
+    Ok(writeln!(out, "</main>\n</body>\n</html>")?)
 }

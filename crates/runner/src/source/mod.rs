@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use oneknob_format::cohort::is_cohort;
+use oneknob_format::cohort::search::{STUDY, is_search};
 use oneknob_format::error::{Error, Interrupted, fail};
 use oneknob_format::privacy;
 use oneknob_format::records::{Digest, Origin, Pinned, Source, TreeEntry};
@@ -167,9 +168,9 @@ impl SourceDirs {
         Ok(made.with_context(|| format!("cannot write in {}", self.scratch.display()))?.keep())
     }
 
-    /// Whether a directory is this run's cohort, which may not look like one yet, or another's.
+    /// Whether a directory is this run's cohort, which may not look like one yet, another's, or a search.
     fn is_any_cohort(&self, dir: &Path) -> bool {
-        dir == self.cohort || is_cohort(dir)
+        dir == self.cohort || is_cohort(dir) || is_search(dir) && dir.join(STUDY).is_file()
     }
 }
 

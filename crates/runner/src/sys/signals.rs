@@ -1,18 +1,19 @@
 //! Noticing that the runner is told to stop, or was suspended.
 
-use std::io::{self, PipeReader, PipeWriter};
+use std::io::{self, PipeReader, PipeWriter, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use oneknob_format::error::Interrupted;
-use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::{flag, low_level};
 
 struct Watch {
     signal: Arc<AtomicUsize>,
     continued: Arc<AtomicBool>,
     lifeline: PipeReader,
-    _open: PipeWriter,
+    writer: PipeWriter,
 }
 
 static WATCH: OnceLock<Watch> = OnceLock::new();
@@ -61,7 +62,7 @@ pub fn watch() -> io::Result<()> {
     flag::register(SIGCONT, Arc::clone(&continued))?;
     // With a handler, a file that outgrows its limit is a failed write and not our death.
     flag::register(SIGXFSZ, Arc::default())?;
-    WATCH.get_or_init(|| Watch { signal, continued, lifeline, _open: writer });
+    WATCH.get_or_init(|| Watch { signal, continued, lifeline, writer });
     Ok(())
 }
 
@@ -79,6 +80,24 @@ pub fn check() -> Result<(), Interrupted> {
         0 => Ok(()),
         signal => Err(Interrupted(signal as i32)),
     }
+}
+
+/// Stops the commands after so long, for good, as a signal would.
+pub fn stop_after(time: Duration) -> io::Result<()> {
+    watch()?;
+    let stop = move || {
+        std::thread::sleep(time);
+        let watch = WATCH.get().expect("set by watch");
+        let _ =
+            watch.signal.compare_exchange(0, SIGALRM as usize, Ordering::SeqCst, Ordering::SeqCst);
+        let _ = (&watch.writer).write(&[0]);
+    };
+    std::thread::Builder::new().spawn(stop).map(drop)
+}
+
+/// Whether it was [`stop_after`] that stopped them.
+pub fn is_time_up() -> bool {
+    check().is_err_and(|Interrupted(signal)| signal == SIGALRM)
 }
 
 /// Whether the runner has been continued, as after Ctrl-Z, since the last call.

@@ -7,19 +7,23 @@ use oneknob_stats::signed_rank::least_units;
 use super::arms::Arms;
 use super::graph::Graph;
 use super::intervals::Intervals;
+use super::order;
 use super::settings::counted;
 use crate::manifest::{Manifest, Placeholder, Problems, Read, limits};
 
 const USUAL: u32 = 16;
 
-/// The default: enough for every row and ranking to have an interval at every look.
+/// The default: enough for every row and ranking to have an interval at every look. Rounds that are
+/// written, and do not reach so many, leave the rankings out of account.
 pub fn usual(plan: &Plan, intervals: Intervals, stored: Option<u32>) -> u32 {
     // An early look may have a fortieth of the error rate.
     let share = if plan.replay.stop == Stop::Fixed { 1.0 } else { 40.0 };
     let [for_comparisons, for_all] = [intervals.compared, intervals.most].map(|m| {
         least_units((1.0 - plan.analysis.confidence) / m.max(1) as f64 / share).max(USUAL)
     });
-    stored.filter(|count| *count == for_comparisons).unwrap_or(for_all)
+    let fits = |rounds: u32| rounds >= for_all * order::block_rounds(&plan.replay.order);
+    let is_usual = stored != Some(for_comparisons) && plan.replay.rounds.is_none_or(fits);
+    if is_usual { for_all } else { for_comparisons }
 }
 
 /// `None` for a study without replicas, which is also what one replica is.

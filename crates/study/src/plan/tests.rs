@@ -49,6 +49,21 @@ pub fn plan(text: &str) -> Plan {
     plan
 }
 
+pub fn plan_for_cases(text: &str, case_filters: &[String]) -> Plan {
+    let request = Request {
+        stem: "study",
+        overrides: &[],
+        case_filters,
+        drawn_seed: 7,
+        allow_unpinned: false,
+        stored_replicas: None,
+    };
+    let mut problems = Problems::default();
+    let manifest = crate::manifest::parse(text.as_bytes(), &[], &mut problems);
+    let plan = manifest.and_then(|it| super::build(&it, &request, &mut problems));
+    plan.unwrap_or_else(|| panic!("{}", said(&problems)))
+}
+
 /// Asserts that a manifest has exactly one error, and that it says all of `expected`.
 #[track_caller]
 fn refused(text: &str, expected: &[&str]) {

@@ -1,9 +1,10 @@
-//! From a study whose revision is a knob to the manifest that times some commits as a chain.
+//! From a study to the manifest of a probe: a chain of commits, and the pace of any probe.
 
-use oneknob_format::records::{Against, Check, Kind, Plan, Stop, Target};
+use oneknob_format::records::{Against, Check, Digest, Kind, Plan, Stop, Target};
 use oneknob_stats::signed_rank::least_units;
 
 use crate::manifest::{Amount, Arm, Duration, Fraction, Manifest, Put, Rule, at, escaped, limits};
+use crate::plan::Intervals;
 
 /// How closely a probe is to look.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +31,7 @@ pub fn numbered(commits: &[String]) -> Vec<(String, String)> {
 /// the one before it.
 pub fn chain(study: &Manifest, knob: &str, arms: &[(String, String)]) -> Manifest {
     let mut chain = study.clone();
-    chain.arms.clear();
+    clear_arms(&mut chain);
     for (index, (name, commit)) in arms.iter().enumerate() {
         let against = (index > 1).then(|| at(arms[index - 1].0.clone()));
         let mut arm = Arm { against, ..Arm::default() };
@@ -38,12 +39,17 @@ pub fn chain(study: &Manifest, knob: &str, arms: &[(String, String)]) -> Manifes
         knobs.put(knob, commit.as_str());
         chain.arms.put(name, arm);
     }
-    // These name the arms that are gone.
-    chain.replay.order = None;
-    chain.verify.retain(|rule| rule.arms.is_none());
-    // Outputs change over a history.
-    chain.analysis.same_output = false;
     chain
+}
+
+/// Takes out a study's arms, and all that speaks of them.
+pub fn clear_arms(study: &mut Manifest) {
+    study.arms.clear();
+    study.verify.retain(|rule| rule.arms.is_none());
+    study.analysis.same_output = false;
+    // The default order has blocks of two rounds.
+    study.replay.order = None;
+    study.replay.rounds = study.replay.rounds.map(|rounds| at(rounds.value.next_multiple_of(2)));
 }
 
 /// Outputs change over a history, so a difference from the oldest commit's only warns. A rule
@@ -65,7 +71,13 @@ pub fn tolerate_outputs(chain: &mut Manifest, plan: &Plan) {
     }
 }
 
-/// Makes a probe of a chain, whose study has this plan. The seed also picks its layouts.
+/// The seed of a search's probe. The study's own seed is drawn anew each time, unless it is written.
+pub fn seed_of(plan: &Plan, probe: usize) -> u64 {
+    let [a, b, c, d, e, f, ..] = Digest::of(format!("{}\0probe\0{probe}", plan.replay.seed)).0;
+    u64::from_be_bytes([0, 0, a, b, c, d, e, f])
+}
+
+/// Makes a probe of a manifest, whose study has this plan. The seed also picks its layouts.
 pub fn make_probe(chain: &mut Manifest, plan: &Plan, pace: Pace, seed: u64) {
     chain.analysis = Default::default();
     chain.analysis.confidence = Some(at(Amount(1.0 - pace.alpha)));
@@ -76,7 +88,8 @@ pub fn make_probe(chain: &mut Manifest, plan: &Plan, pace: Pace, seed: u64) {
         replay.stop = if plan.measure.kind == Kind::Reported { Stop::Each } else { Stop::Decided };
     }
     // With the very fewest units, one outlier would leave no verdict.
-    let comparisons = (chain.arms.len() - 1) * plan.cases.len();
+    let comparisons = ((chain.arms.len() - 1) * plan.cases.len()) as u64;
+    let comparisons = comparisons.max(Intervals::planned(plan, plan.cases.len()).most);
     let units = least_units(pace.alpha / comparisons as f64) + 2;
     let replicas = planned.replicas.map(|count| count * pace.effort.isqrt());
     let replicas = replicas.map(|count| count.max(units).min(limits::REPLICAS));

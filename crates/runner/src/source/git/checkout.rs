@@ -20,7 +20,7 @@ use crate::source::{SourceDirs, child};
 
 /// These keep git from writing beside the user's index, from running hooks, and from leaving files
 /// out. Git LFS would download and store, so its pointers are resolved later.
-const SETTINGS: [&str; 9] = [
+pub(super) const SETTINGS: [&str; 9] = [
     "core.splitIndex=false",
     "core.hooksPath=/dev/null",
     "core.sparseCheckout=false",
@@ -217,12 +217,12 @@ fn is_same(one: &Path, other: &Path) -> io::Result<bool> {
     }
 }
 
-fn ended_by_nul<'p>(paths: impl Iterator<Item = &'p str>) -> Vec<u8> {
+pub(super) fn ended_by_nul<'p>(paths: impl Iterator<Item = &'p str>) -> Vec<u8> {
     paths.flat_map(|path| path.bytes().chain([0])).collect()
 }
 
 /// The stdout of a git that reads `input`, which is kept in `dir` meanwhile.
-fn fed(git: &mut Command, dir: &Path, input: &[u8]) -> Result<Vec<u8>> {
+pub(super) fn fed(git: &mut Command, dir: &Path, input: &[u8]) -> Result<Vec<u8>> {
     let file = dir.join("input");
     fs::write(&file, input)?;
     let output = child::piped(git, File::open(&file)?.into())?.wait_with_output()?;

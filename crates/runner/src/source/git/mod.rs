@@ -2,6 +2,7 @@
 
 mod checkout;
 mod commit;
+mod diff;
 mod fetch;
 mod promisor;
 mod remote;

@@ -1,12 +1,13 @@
 //! Proof that the audit of a search can fail: each drill forges one decision in a copy of the record.
 
-use oneknob_format::records::{Drill, DrillOutcome, Link, Outcome, Purpose, Search, Verdict};
+use oneknob_format::records::{Bisection, Drill, Link, Outcome, Purpose, Verdict};
 
 use super::Seen;
 use super::decisions::{self, Fault};
+use crate::search::drilled;
 
 struct Forged {
-    search: Search,
+    search: Bisection,
     seen: Vec<Seen>,
 }
 
@@ -25,21 +26,13 @@ const DRILLS: [(&str, Forge, Fault, &str); 8] = [
     ("wrong outcome", wrong_outcome, Fault::Outcome, "an outcome"),
 ];
 
-pub fn run(search: &Search, seen: &[Seen], problems: &mut Vec<String>) -> Vec<Drill> {
+pub fn run(search: &Bisection, seen: &[Seen], problems: &mut Vec<String>) -> Vec<Drill> {
     let drill = |(name, forge, fault, needs): (&str, Forge, Fault, &str)| {
         let mut copy = Forged { search: search.clone(), seen: seen.to_vec() };
         let found = forge(&mut copy).map(|()| {
             decisions::check(&copy.search, &copy.seen).into_iter().find(|it| it.0 == fault)
         });
-        let (outcome, detail) = match found {
-            None => (DrillOutcome::NotApplicable, format!("it needs {needs}")),
-            Some(Some((_, complaint))) => (DrillOutcome::Rejected, complaint),
-            Some(None) => {
-                problems.push(format!("the audit did not notice the drill `{name}`"));
-                (DrillOutcome::Accepted, "the audit did not notice it".to_owned())
-            }
-        };
-        Drill { name: name.to_owned(), outcome, detail }
+        drilled(name, needs, found.map(|it| it.map(|it| it.1)), problems)
     };
     DRILLS.map(drill).into()
 }
@@ -69,7 +62,7 @@ fn wrong_estimate(Forged { search, .. }: &mut Forged) -> Option<()> {
     Some(())
 }
 
-fn confirmation(search: &Search) -> Option<usize> {
+fn confirmation(search: &Bisection) -> Option<usize> {
     search.probes.iter().position(|probe| probe.purpose == Purpose::Confirm)
 }
 

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use oneknob_format::records::{
-    Better, Commit, Comparison, Culprit, Link, Outcome, Probe, Purpose, Reason, Search, Stretch,
+    Better, Bisection, Commit, Comparison, Culprit, Link, Outcome, Probe, Purpose, Reason, Stretch,
     Verdict,
 };
 
@@ -24,12 +24,12 @@ pub enum Fault {
 }
 
 struct Check<'a> {
-    search: &'a Search,
+    search: &'a Bisection,
     commits: HashMap<&'a str, &'a Commit>,
     faults: Vec<(Fault, String)>,
 }
 
-pub fn check(search: &Search, seen: &[Seen]) -> Vec<(Fault, String)> {
+pub fn check(search: &Bisection, seen: &[Seen]) -> Vec<(Fault, String)> {
     let commits = search.commits.iter().map(|it| (&*it.commit, it)).collect();
     let mut check = Check { search, commits, faults: Vec::new() };
     search.probes.iter().zip(seen).for_each(|(probe, seen)| check.entry(probe, seen));
@@ -68,7 +68,7 @@ fn ends(probe: &Probe) -> [&String; 2] {
 }
 
 /// A cohort with a wider margin than the study's calls more rows equivalent, and nothing else differs.
-fn verdict(row: &Comparison, margin: f64) -> Verdict {
+pub fn verdict(row: &Comparison, margin: f64) -> Verdict {
     let (Verdict::Equivalent, Some([low, high])) = (row.verdict, row.interval) else {
         return row.verdict;
     };

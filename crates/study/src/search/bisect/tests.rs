@@ -3,43 +3,21 @@
 use std::collections::HashSet;
 
 use oneknob_format::records::{
-    Better, Commit, Comparison, Digest, Followed, Outcome, Probe, Purpose, Reason, Search, Series,
-    Studied, Verdict,
+    Better, Bisection, Commit, Comparison, Digest, Followed, Outcome, Probe, Purpose, Reason,
+    Series, Studied, Verdict,
 };
 use oneknob_stats::{Method, Units, median};
 
-use super::study::{chain, make_probe, numbered};
-use super::{Ending, Next, Request, link, next};
+use super::{Ending, Request, next};
 use crate::plan::order;
 use crate::plan::tests::plan;
+use crate::search::simulation::Dice;
+use crate::search::study::{chain, make_probe, numbered};
+use crate::search::{Next, link};
 
 /// With the default budget of 3 s, a program of 6 ms gets about this many rounds.
 const STUDY: &str = "knobs.rev = ''\nmeasure.command = 'echo {{knob.rev}} {{replica}}'\n\
                      replay.rounds = 480";
-/// The standard deviation of a commit's time between layouts.
-const LUCK: f64 = 0.02;
-
-/// SplitMix64.
-struct Dice(u64);
-
-impl Dice {
-    fn roll(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        z ^ (z >> 31)
-    }
-
-    fn below(&mut self, end: usize) -> usize {
-        self.roll() as usize % end
-    }
-
-    fn luck(&mut self) -> f64 {
-        let normal: f64 = (0..12).map(|_| self.roll() as f64 / u64::MAX as f64 - 0.5).sum();
-        (LUCK * normal).exp()
-    }
-}
-
 /// A history whose commits are called by their numbers, and a host to time them on.
 struct World<'a> {
     parents: Vec<Vec<usize>>,
@@ -142,12 +120,12 @@ impl<'a> World<'a> {
             subject: String::new(),
             parents: parents.iter().map(usize::to_string).collect(),
         };
-        let mut search = Search {
+        let mut search = Bisection {
             good: "0".into(),
             bad: (self.parents.len() - 1).to_string(),
             study: Studied { confidence: 0.95, margin: 0.01, ..Studied::default() },
             commits: self.parents.iter().enumerate().map(commit).collect(),
-            ..Search::default()
+            ..Bisection::default()
         };
         loop {
             let request = match next(&search).unwrap() {
@@ -285,12 +263,12 @@ fn a_record_of_another_search_is_not_taken_up() {
         subject: String::new(),
         parents: parents.iter().map(|it| it.to_string()).collect(),
     };
-    let mut search = Search {
+    let mut search = Bisection {
         good: "0".into(),
         bad: "1".into(),
         commits: vec![commit("0", &[]), commit("1", &["0"])],
         probes: World::linear(1, &[(1, 1.1)]).search().probes,
-        ..Search::default()
+        ..Bisection::default()
     };
     assert!(matches!(next(&search), Some(Next::End(_))));
     search.probes[1].purpose = Purpose::Split;

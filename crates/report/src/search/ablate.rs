@@ -1,0 +1,146 @@
+//! The report of an ablation: the parts that carry a patch's change, and what the rest does together.
+
+use anyhow::Result;
+use oneknob_format::cohort::search::SearchDir;
+use oneknob_format::records::{Ablation, Comparison, Link, Outcome, Part, goal_of};
+use oneknob_format::text::{count, percent};
+
+use super::trials::{cohort_of, course, fatal, followed, head, phrase, row};
+use super::{Story, notes, table};
+use crate::table::{Row, Table, Tone};
+use crate::words;
+
+const MOST_LEFT_OUT: usize = 12;
+
+/// `within` gives the path of a file of the search, as a word for a shell.
+pub(super) fn story(
+    dir: &SearchDir,
+    ablation: &Ablation,
+    within: impl Fn(&str) -> String,
+) -> Result<Story> {
+    let (trials, mut all_notes) = (&ablation.probes, Vec::new());
+    if let Some((whole, goal)) = ablation.whole.as_ref().zip(goal_of(trials)) {
+        let is_followed = |row: &Comparison| {
+            (Some(&row.case), &row.benchmark, &row.metric)
+                == (goal.case.as_ref(), &goal.benchmark, &goal.metric)
+        };
+        let (ends, sealed) = cohort_of(dir, whole)?;
+        all_notes = notes::of_ends(
+            &sealed,
+            &whole.probe,
+            is_followed,
+            whole.link.is_change().then(|| followed(trials)),
+        );
+        all_notes.extend(ends.outputs_differ.then(|| {
+            "The whole patch prints something else than the base, so no output tells whether fewer parts are right".to_owned()
+        }));
+    }
+    if let Some(confirmation) = &ablation.confirmation {
+        all_notes.extend(notes::of_confirmation(&cohort_of(dir, confirmation)?.1));
+    }
+    let apply =
+        |file| ("kept parts", format!("git apply {}  # on {:.10}", within(file), ablation.base));
+    Ok(Story {
+        title: format!(
+            "ablate {} since {:.10}: {}",
+            count(ablation.parts.len(), "part"),
+            ablation.base,
+            followed(trials)
+        ),
+        answer: answer(ablation),
+        tables: tables(ablation).into_iter().chain([course(trials)]).collect(),
+        notes: all_notes,
+        facts: ablation.kept_file().map(apply).into_iter().collect(),
+        confirmations: ablation.confirmation.iter().map(|it| it.probe.clone()).collect(),
+        lines: None,
+    })
+}
+
+fn answer(ablation: &Ablation) -> (String, Tone) {
+    let [whole, own] =
+        [&ablation.whole, &ablation.confirmation].map(|it| it.as_ref().map(|it| it.link));
+    let (kept, all, margin) =
+        (ablation.kept().len(), ablation.parts.len(), percent(ablation.study.margin));
+    let say = |link: &Link| phrase(&ablation.probes, link);
+    let text = match (ablation.outcome, whole, own) {
+        (Some(Outcome::NoChange), ..) => return (format!("No change: the patch does not differ from its base beyond ±{margin}"), Tone::Plain),
+        (Some(Outcome::Found), _, Some(own)) => {
+            let rest = match all - kept {
+                0 => "No part could be left out".to_owned(),
+                others => format!("The other {others} together change less than {margin}"),
+            };
+            return (format!("Found: with {kept} of {} it is {}. {rest}", count(all, "part"), say(&own)), own.verdict.into());
+        }
+        (_, None, _) => "the patch could not be compared with its base".to_owned(),
+        _ if fatal(&ablation.probes).is_some() => "a probe failed, and no part is to blame".to_owned(),
+        (_, Some(whole), _) if !whole.is_change() => {
+            "the patch is shown neither to differ from its base nor to be equivalent, so no part is named. A larger --budget or more --replicas may tell".to_owned()
+        }
+        (_, Some(whole), _) => format!("the whole patch is {}, but {kept} of its {} are not shown to be equivalent to it", say(&whole), count(all, "part")),
+    };
+    (format!("Undecided: {text}"), Tone::Unsure)
+}
+
+fn tables(ablation: &Ablation) -> Vec<Table<'static>> {
+    let trials = &ablation.probes;
+    let sums = [
+        ("the whole patch, against the base", &ablation.whole),
+        ("the kept parts, against the base", &ablation.confirmation),
+        ("the other parts, on top of those", &ablation.rest),
+    ];
+    let sums =
+        sums.into_iter().filter_map(|(label, it)| Some(row(trials, label, &it.as_ref()?.link)));
+    let mut tables = vec![table(
+        "The change",
+        "each from a probe that timed both sides",
+        head("parts"),
+        sums.collect(),
+    )];
+    if ablation.confirmation.is_some() {
+        let numbered = || ablation.parts.iter().zip(1..);
+        let kept = numbered()
+            .filter(|it| it.0.kept)
+            .map(|(part, number)| kept_row(ablation, part, number));
+        tables.push(table(
+            "Kept",
+            "the kept parts against themselves less this one",
+            head("part"),
+            kept.collect(),
+        ));
+        let left_out = numbered().filter(|it| !it.0.kept);
+        let rows = left_out
+            .clone()
+            .take(MOST_LEFT_OUT)
+            .map(|(part, number)| Row::new(&number.to_string(), [], &part.label));
+        let more = left_out.count().checked_sub(MOST_LEFT_OUT).filter(|more| *more > 0);
+        let about = "judged together and for this one figure, so a part may still matter elsewhere";
+        tables.push(Table {
+            notes: more
+                .map(|more| format!("and {more} more, which ablate.json lists"))
+                .into_iter()
+                .collect(),
+            ..table("Left out", about, Row::new("part", [], ""), rows.collect())
+        });
+    }
+    tables.retain(|table| !table.rows.is_empty());
+    tables
+}
+
+fn kept_row(ablation: &Ablation, part: &Part, number: usize) -> Row<'static> {
+    let label = format!("{number} {}", part.label);
+    let mut row = match part.verdict {
+        Some(verdict) => row(
+            &ablation.probes,
+            &label,
+            &Link { estimate: part.estimate, interval: part.interval, verdict },
+        ),
+        None => Row::new(&label, ["", ""], "the others do not build or verify without it"),
+    };
+    if !part.joined_with.is_empty() {
+        row.remark += &format!(
+            ", as one with {}",
+            words::some_of(part.joined_with.iter().map(|it| (it + 1).to_string()), 4)
+        );
+    }
+    row
+}

@@ -1,0 +1,138 @@
+//! The report of a tuning. Only confirmed figures are shown as gains.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use oneknob_format::cohort::search::SearchDir;
+use oneknob_format::records::{Choice, TuneOutcome, Tuning, Verdict};
+use oneknob_format::text::{count, percent};
+
+use super::trials::{cohort_of, course, fatal, followed, head, phrase, row};
+use super::{Story, notes, table};
+use crate::table::{Row, Table, Tone};
+use crate::words;
+
+const MOST_UNUSABLE: usize = 4;
+
+/// The knobs that a choice turns, with their values.
+pub fn settings(tuning: &Tuning, choice: &Choice) -> String {
+    match choice.is_empty() {
+        true => "the baseline".to_owned(),
+        false => words::joined(tuning.changes(choice).map(|it| format!("{} = {}", it.knob, it.to))),
+    }
+}
+
+pub(super) fn story(dir: &SearchDir, tuning: &Tuning) -> Result<Story> {
+    let over = match tuning.searched.len() {
+        1 => String::new(),
+        many => format!(", over {many} cases"),
+    };
+    let measured = || tuning.confirmation.iter().chain(&tuning.holdout);
+    let mut all_notes = unusable(tuning);
+    for measured in measured() {
+        let (trial, sealed) = cohort_of(dir, measured)?;
+        let of_winner = sealed
+            .results
+            .comparisons
+            .iter()
+            .filter(|it| trial.arms.get(1).is_some_and(|arm| arm.name == it.arm));
+        let losses = notes::listing(of_winner.filter(|it| it.verdict == Verdict::Worse));
+        all_notes.extend(losses.map(|losses| format!("The winner is worse in {losses}")));
+        all_notes.extend(Vec::from_iter(
+            notes::of_confirmation(&sealed).filter(|it| !all_notes.contains(it)),
+        ));
+    }
+    Ok(Story {
+        title: format!("tune {}: {}{over}", tuning.name, followed(&tuning.probes)),
+        answer: answer(tuning),
+        tables: confirmed(tuning).into_iter().chain([course(&tuning.probes)]).collect(),
+        notes: all_notes,
+        confirmations: measured().map(|it| it.probe.clone()).collect(),
+        lines: tuning.paste.clone().map(|lines| ("To paste into the manifest", lines)),
+        ..Story::default()
+    })
+}
+
+fn answer(tuning: &Tuning) -> (String, Tone) {
+    let winner =
+        words::joined(tuning.winner.iter().map(|(knob, value)| format!("{knob} = {value}")));
+    let [confirmed, held_out] = [&tuning.confirmation, &tuning.holdout]
+        .map(|it| it.as_ref().map(|it| phrase(&tuning.probes, &it.link)));
+    let gain = confirmed.map(|it| format!("{winner} is {it}"));
+    let budget = "--budget ran out";
+    let text = match (tuning.outcome, gain, held_out) {
+        (Some(TuneOutcome::Found), Some(gain), None) => return (format!("Found: {gain}"), Tone::Good),
+        (Some(TuneOutcome::Found), Some(gain), Some(held_out)) => {
+            return (format!("Found: {gain}. On the held-out cases it is {held_out}"), Tone::Good);
+        }
+        (Some(TuneOutcome::Overfitted), Some(gain), held_out) => {
+            let there = held_out.map_or("it fails".to_owned(), |it| format!("it is {it}"));
+            return (format!("Overfitted: on the searched cases {gain}, but on the held-out ones {there}"), Tone::Bad);
+        }
+        (Some(TuneOutcome::NoGain), ..) => {
+            let margin = percent(tuning.study.margin);
+            return (format!("No gain: nothing that was tried gains more than {margin}"), Tone::Plain);
+        }
+        (_, Some(gain), None) if tuning.is_out_of_budget => format!("on the searched cases {gain}, but {budget} before the held-out ones"),
+        (_, Some(gain), _) => format!("on the searched cases {gain}, but the held-out ones neither show nor rule out a gain"),
+        _ if tuning.is_out_of_budget => format!("{budget} before a gain was confirmed or ruled out"),
+        _ if fatal(&tuning.probes).is_some() => "a probe failed, and no knob is to blame".to_owned(),
+        _ => "no gain was confirmed, and one is not ruled out. More rounds or replicas, or another `margin`, may tell".to_owned(),
+    };
+    (format!("Undecided: {text}"), Tone::Unsure)
+}
+
+fn confirmed(tuning: &Tuning) -> Vec<Table<'static>> {
+    let (Some(confirmation), trials) = (&tuning.confirmation, &tuning.probes) else {
+        return Vec::new();
+    };
+    let held_out = tuning.holdout.iter().map(|it| {
+        row(trials, &format!("held out: {}", words::some_of(&tuning.held_out, 3)), &it.link)
+    });
+    let searched = row(
+        trials,
+        &format!("searched: {}", words::some_of(&tuning.searched, 3)),
+        &confirmation.link,
+    );
+    let knobs = tuning.winner.iter().map(|(knob, value)| {
+        let label = format!("{knob} = {value}");
+        match tuning.knobs.get(knob) {
+            Some(Some(measured)) => row(trials, &label, &measured.link),
+            _ => Row::new(&label, ["", ""], "the others do not build or verify without it"),
+        }
+    });
+    vec![
+        table(
+            "The winner",
+            "against the baseline, on fresh samples",
+            head("cases"),
+            [searched].into_iter().chain(held_out).collect(),
+        ),
+        table(
+            "Its knobs",
+            "the winner against itself with this one turned back",
+            head("knob"),
+            knobs.collect(),
+        ),
+    ]
+}
+
+/// The combinations that failed, less those that hold a smaller one which failed too.
+fn unusable(tuning: &Tuning) -> Vec<String> {
+    let arms = tuning.probes.iter().flat_map(|probe| &probe.arms);
+    let all =
+        BTreeMap::from_iter(arms.filter_map(|arm| Some((&arm.choice, arm.unusable.as_ref()?))));
+    let is_least =
+        |choice: &Choice| all.keys().all(|other| *other == choice || !other.is_subset(choice));
+    let least = Vec::from_iter(all.iter().filter(|it| is_least(it.0)));
+    let more = least.len().checked_sub(MOST_UNUSABLE).filter(|more| *more > 0);
+    let named = least
+        .iter()
+        .take(MOST_UNUSABLE)
+        .map(|(choice, why)| format!("Cannot be timed: {}. {why}", settings(tuning, choice)));
+    named
+        .chain(more.map(|more| {
+            format!("tune.json names {} that cannot be timed", count(more, "other combination"))
+        }))
+        .collect()
+}

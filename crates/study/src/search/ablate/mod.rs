@@ -1,0 +1,336 @@
+//! The search for the parts of a patch that carry its change.
+//!
+//! It starts from the whole patch and leaves out groups of parts, so that parts which gain only together
+//! stay together. A group whose absence changes the time, in either direction, is halved.
+
+pub mod diff;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use oneknob_format::records::{
+    Ablation, Aim, Choice, Followed, Goal, Link, Measured, Outcome, Part, Results, Studied, Trial,
+    Verdict, goal_of,
+};
+
+use super::trial::{Answer, Asked, Asker, MOST_CONFIRMATIONS, Request, Star, harder, loss};
+use super::{HARDER, Next, pick};
+
+/// After so many, the groups that are left are confirmed as they are.
+const MOST_ROUNDS: usize = 32;
+/// The most sets of groups that are tried in the hope that they build when all are left out.
+const MOST_JOINS: usize = 28;
+
+/// The next probe, or the record with its conclusion. `None` if its probes are of another search.
+pub fn next(ablation: &Ablation) -> Option<Next<Request, Ablation>> {
+    let undecided = |part: &Part| Part {
+        files: part.files.clone(),
+        label: part.label.clone(),
+        kept: true,
+        ..Part::default()
+    };
+    let (whole, confirmation, rest) = Default::default();
+    let (outcome, parts) =
+        (Some(Outcome::Undecided), ablation.parts.iter().map(undecided).collect());
+    let ended = Ablation { outcome, parts, whole, confirmation, rest, ..ablation.clone() };
+    let asker = Asker::new(&ablation.study, &ablation.probes);
+    let mut walk =
+        Walk { asker, all: ablation.all(), ended, total: 0.0, rounds: 0, left_out: Vec::new() };
+    let stop = walk.whole();
+    walk.asker.conclude(stop, walk.ended)
+}
+
+/// What a probe goes by, after the `earlier` ones. The ends pick the largest proven loss, or else gain.
+pub fn goal(study: &Studied, earlier: &[Trial], aim: Aim, results: &Results) -> Option<Goal> {
+    if aim != Aim::Ends {
+        return goal_of(earlier).cloned();
+    }
+    let row = pick(results.comparisons.iter().filter(|row| study.admits(row)))?;
+    let Followed { case, benchmark, metric, unit, better } = Followed::of(row);
+    Some(Goal { case: Some(case), benchmark, metric, unit, better })
+}
+
+struct Walk<'a> {
+    asker: Asker<'a>,
+    all: Choice,
+    /// The record as it would stand if the search ended now.
+    ended: Ablation,
+    /// The size of the whole change, as a logarithm.
+    total: f64,
+    rounds: usize,
+    /// Each group that has been left out, with how much that seemed to change.
+    left_out: Vec<(f64, Choice)>,
+}
+
+/// The parts that are still in.
+#[derive(Clone, Default)]
+struct Groups {
+    /// To be left out on trial.
+    open: Vec<Choice>,
+    /// They matter, and cannot be split.
+    needed: Vec<Choice>,
+    /// Without one of these the others do not build or verify.
+    stuck: Vec<Choice>,
+}
+
+impl Groups {
+    fn each(&self) -> impl Iterator<Item = &Choice> {
+        self.open.iter().chain(&self.needed).chain(&self.stuck)
+    }
+
+    fn parts(&self) -> Choice {
+        self.each().flatten().copied().collect()
+    }
+
+    /// Opens the halves of a group that must stay, unless it is a single part.
+    fn split(&mut self, group: Choice, is_stuck: bool) {
+        let parts = Vec::from_iter(group.iter().copied());
+        match (parts.len(), is_stuck) {
+            (1, true) => self.stuck.push(group),
+            (1, false) => self.needed.push(group),
+            (many, _) => self
+                .open
+                .extend(parts.chunks(many.div_ceil(2)).map(|it| Choice::from_iter(it.to_vec()))),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Absence {
+    /// With the size of the change that it seems to make.
+    Harmless(f64),
+    Doubtful,
+    Matters,
+    Breaks,
+}
+
+impl<'a> Walk<'a> {
+    fn whole(&mut self) -> Asked<()> {
+        let (ends, margin) =
+            (Star { centre: self.all.clone(), ..Star::default() }, self.asker.study.margin);
+        let mut answer = self.asker.ask(Aim::Ends, &ends, 1, margin)?;
+        if answer.centre.is_some_and(|link| link.verdict == Verdict::Inconclusive) {
+            answer = self.asker.ask(Aim::Ends, &ends, HARDER, margin)?;
+        }
+        let Some(change) = answer.centre else { return Ok(()) };
+        self.ended.whole = Some(answer.measured(change));
+        if change.is_no_change() {
+            self.ended.outcome = Some(Outcome::NoChange);
+            self.ended.parts.iter_mut().for_each(|part| part.kept = false);
+        }
+        if !change.is_change() {
+            return Ok(());
+        }
+        self.total = self.size(&change);
+        let mut groups = Groups::default();
+        groups.split(self.all.clone(), false);
+        let mut groups = self.narrow(groups)?;
+        // What a part was needed by may have gone since.
+        let mut tried_in = Choice::new();
+        while !groups.stuck.is_empty() && tried_in != groups.parts() && self.rounds < MOST_ROUNDS {
+            tried_in = groups.parts();
+            groups.open = std::mem::take(&mut groups.stuck);
+            groups = self.narrow(groups)?;
+            if tried_in == groups.parts() {
+                groups = self.join(groups)?;
+            }
+        }
+        self.confirm(groups.each().cloned().collect(), change.verdict)
+    }
+
+    fn size(&self, link: &Link) -> f64 {
+        loss(link, self.asker.better()).abs()
+    }
+
+    fn absence(&self, link: Option<&Link>) -> Absence {
+        let Some(link) = link else { return Absence::Breaks };
+        let bar = libm::log(1.0 + self.asker.study.margin).min(self.total / 2.0);
+        match self.size(link) {
+            _ if link.is_change() => Absence::Matters,
+            size if size <= bar / 2.0 || link.is_no_change() && size <= bar => {
+                Absence::Harmless(size)
+            }
+            _ => Absence::Doubtful,
+        }
+    }
+
+    /// What it does to leave each group out of `kept`. `None` if `kept` is itself not like the whole.
+    fn weigh(&mut self, kept: &Choice, groups: &[Choice]) -> Asked<Option<Vec<Absence>>> {
+        self.rounds += 1;
+        let mut found = vec![Absence::Doubtful; groups.len()];
+        let mut is_like_whole = *kept == self.all;
+        let margin = self.asker.study.margin;
+        // A wider margin lets the first attempt end sooner.
+        for (effort, margin) in
+            [(1, (self.total / 4.0).clamp(margin, 2.0 * margin)), (HARDER, margin)]
+        {
+            let open =
+                Vec::from_iter((0..groups.len()).filter(|at| found[*at] == Absence::Doubtful));
+            if open.is_empty() && is_like_whole {
+                break;
+            }
+            let others = open.iter().map(|at| kept - &groups[*at]).collect();
+            let star =
+                Star { base: self.all.clone(), centre: kept.clone(), others, is_screen: false };
+            let answer = self.asker.ask(Aim::Narrow, &star, effort, margin)?;
+            match self.absence(answer.centre.as_ref()) {
+                _ if *kept == self.all => {}
+                Absence::Harmless(_) => is_like_whole = true,
+                Absence::Doubtful => {}
+                Absence::Matters | Absence::Breaks => return Ok(None),
+            }
+            for (at, less) in open.into_iter().zip(&star.others) {
+                found[at] = if less.is_empty() {
+                    Absence::Matters
+                } else {
+                    self.absence(answer.others.get(less))
+                };
+            }
+        }
+        Ok(is_like_whole.then_some(found))
+    }
+
+    /// Leaves out and halves the open groups, until none is open.
+    fn narrow(&mut self, mut groups: Groups) -> Asked<Groups> {
+        // Groups that could each be left out. The first `gone` of them are out on trial.
+        let (mut spare, mut gone) = (Vec::<(f64, Choice)>::new(), 0);
+        while (!groups.open.is_empty() || gone > 0) && self.rounds < MOST_ROUNDS {
+            let mut next = groups.clone();
+            next.open.extend(spare[gone..].iter().map(|it| it.1.clone()));
+            let kept = next.parts();
+            let found = if kept.is_empty() { None } else { self.weigh(&kept, &next.open)? };
+            let Some(found) = found else {
+                // They stand in for each other, or their small shares add up.
+                if gone == 0 {
+                    break;
+                }
+                gone /= 2;
+                if gone == 0 {
+                    spare.drain(..).for_each(|(_, group)| groups.split(group, false));
+                }
+                continue;
+            };
+            self.left_out.extend(spare.drain(..).take(gone));
+            for (group, absence) in std::mem::take(&mut next.open).into_iter().zip(found) {
+                match absence {
+                    Absence::Harmless(size) => spare.push((size, group)),
+                    _ => next.split(group, absence == Absence::Breaks),
+                }
+            }
+            spare.sort_by(|a, b| a.0.total_cmp(&b.0));
+            (groups, gone) = (next, spare.len());
+        }
+        groups.needed.extend(groups.open.drain(..).chain(spare.into_iter().map(|it| it.1)));
+        Ok(groups)
+    }
+
+    /// Looks for the parts that need each other: sets of stuck ones without which the rest does build.
+    fn join(&mut self, mut groups: Groups) -> Asked<Groups> {
+        let mut size = 2;
+        while groups.stuck.len() > 1 && self.rounds < MOST_ROUNDS {
+            let (kept, all_stuck) =
+                (groups.parts(), Choice::from_iter(groups.stuck.iter().flatten().copied()));
+            let mut sets = sets_of(&groups.stuck, size);
+            sets.retain(|set| *set != all_stuck);
+            sets.push(all_stuck.clone());
+            let Some(found) = self.weigh(&kept, &sets)? else { break };
+            let spare = sets.iter().zip(&found).rev().find_map(|(set, absence)| match absence {
+                Absence::Harmless(size) => Some((*size, set.clone())),
+                _ => None,
+            });
+            if let Some((size, set)) = spare
+                && self.weigh(&(&kept - &set), &[])?.is_some()
+            {
+                groups.stuck.retain(|group| group.is_disjoint(&set));
+                self.left_out.push((size, set));
+                continue;
+            }
+            let is_last = sets.len() == 1;
+            let whole =
+                sets.into_iter().zip(found).filter(|it| it.1 != Absence::Breaks).map(|it| it.0);
+            for set in whole.filter(|set| is_last || *set != all_stuck) {
+                if groups.needed.iter().all(|group| group.is_disjoint(&set)) {
+                    groups.stuck.retain(|group| group.is_disjoint(&set));
+                    groups.needed.push(set);
+                }
+            }
+            if is_last {
+                break;
+            }
+            size += 1;
+        }
+        Ok(groups)
+    }
+
+    /// The kept groups must make the same kind of change as the whole, and be equivalent to it.
+    fn confirm(&mut self, mut groups: Vec<Choice>, direction: Verdict) -> Asked<()> {
+        self.left_out.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (mut effort, mut links) = (1, BTreeMap::<Choice, Measured>::new());
+        for _ in 0..MOST_CONFIRMATIONS {
+            let kept = Choice::from_iter(groups.iter().flatten().copied());
+            let is_open = |links: &BTreeMap<Choice, Measured>, arm: &Choice| {
+                links.get(arm).is_none_or(|it| it.link.verdict == Verdict::Inconclusive)
+            };
+            let others = groups.iter().map(|group| &kept - group).chain([self.all.clone()]);
+            let others = others.filter(|arm| is_open(&links, arm)).collect();
+            let star = Star { centre: kept.clone(), others, ..Star::default() };
+            let answer: Answer =
+                self.asker.ask(Aim::Confirm, &star, effort, self.asker.study.margin)?;
+            let Some(change) = answer.centre else { break };
+            links.extend(
+                answer.others.iter().map(|(arm, link)| (arm.clone(), answer.measured(*link))),
+            );
+            self.record(&groups, &links, answer.measured(change));
+
+            let rest = links.get(&self.all).map(|it| it.link);
+            let is_whole = kept == self.all || rest.is_some_and(|it| it.is_no_change());
+            let is_found = is_whole && change.verdict == direction;
+            self.ended.outcome = Some(if is_found { Outcome::Found } else { Outcome::Undecided });
+            if rest.is_some_and(|it| it.is_change()) {
+                let Some((_, likeliest)) = self.left_out.pop() else { break };
+                groups.push(likeliest);
+                links.clear();
+                continue;
+            }
+            // The kept parts' own figures get one more attempt, and the outcome two.
+            let has_doubts = links.values().any(|it| it.link.verdict == Verdict::Inconclusive);
+            match harder(effort).filter(|_| has_doubts && (!is_found || effort == 1)) {
+                Some(more) => effort = more,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, groups: &[Choice], links: &BTreeMap<Choice, Measured>, change: Measured) {
+        let kept = Choice::from_iter(groups.iter().flatten().copied());
+        (self.ended.confirmation, self.ended.rest) = (Some(change), links.get(&self.all).cloned());
+        for (place, part) in self.ended.parts.iter_mut().enumerate() {
+            let group = groups.iter().find(|group| group.contains(&place));
+            let less = group.and_then(|group| links.get(&(&kept - group)));
+            let link = less.map(|it| it.link.reversed());
+            part.kept = group.is_some();
+            part.joined_with = group.map(|it| it - &Choice::from([place])).unwrap_or_default();
+            (part.estimate, part.interval) =
+                (link.and_then(|it| it.estimate), link.and_then(|it| it.interval));
+            (part.verdict, part.probe) =
+                (link.map(|it| it.verdict), less.map(|it| it.probe.clone()));
+        }
+    }
+}
+
+/// The unions of each `size` of the groups. None if they would be too many.
+fn sets_of(groups: &[Choice], size: usize) -> Vec<Choice> {
+    let mut sets = vec![(Choice::new(), 0)];
+    for _ in 0..size {
+        let longer = |(set, from): &(Choice, usize)| {
+            Vec::from_iter((*from..groups.len()).map(|at| (set | &groups[at], at + 1)))
+        };
+        sets = sets.iter().flat_map(longer).take(MOST_JOINS + 1).collect();
+        if sets.len() > MOST_JOINS {
+            return Vec::new();
+        }
+    }
+    sets.into_iter().map(|it| it.0).collect()
+}

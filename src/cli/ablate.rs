@@ -1,0 +1,137 @@
+//! `oneknob ablate`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use oneknob_format::error::{Code, refuse};
+use oneknob_format::records::{Ablation, By, Digest, Part, SEARCH_RULES, Search, Studied};
+use oneknob_format::text::count;
+use oneknob_runner::source::WORKTREE;
+use oneknob_study::manifest::{self, Arm, Put};
+use oneknob_study::search::ablate::diff;
+
+use super::load::{Selection, plan_of};
+use super::say;
+use super::search::{Start, VariedStudy, diff_name};
+use super::vs::{Sides, head_words};
+use crate::project::{Checkout, Range, take_patch};
+
+/// The knob that holds an arm's patch.
+const PATCH: &str = "patch";
+
+/// Which parts of the patch made it faster, or slower? Finds the smallest patch that does the same
+///
+/// It takes the flags of `vs`. Your checkout is only read. It exits with 0 when it finds such parts or no
+/// change, and with 5 when it is undecided.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  oneknob ablate
+  oneknob ablate v1.4 --by commit --filter parse
+  oneknob ablate HEAD --build 'make -j2' -- ./lz4 -9 -c big.txt")]
+#[command(mut_arg("fail_beyond", |it| it.help("Exit with 1 if the patch is proven to lose more than this")))]
+#[command(mut_arg("accept_output", |it| it.help("Time parts whose command prints something else than on the base")))]
+pub struct Args {
+    #[command(flatten)]
+    sides: Sides,
+    /// What one part of the patch is
+    #[arg(long, value_name = "PART", value_parser = ["hunk", "file", "commit"], default_value = "hunk")]
+    by: String,
+    /// Follow this benchmark or metric [default: the largest proven loss, or else gain]
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    follow: Option<String>,
+    /// Where to write the evidence [default: a new directory under runs/]
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Override a key of the manifest, as in `--set analysis.margin=1%`
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Print the manifest of the whole patch against its base, for `oneknob run`, and run nothing
+    #[arg(long, conflicts_with_all = ["export_markdown", "out"])]
+    print_manifest: bool,
+    /// Also write the report to this file as Markdown
+    #[arg(long, value_name = "FILE")]
+    export_markdown: Option<PathBuf>,
+    /// Build each arm from nothing whenever it is timed, and store none
+    #[arg(long)]
+    no_cache: bool,
+    /// Show no progress and no notes
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+pub fn run(args: Args) -> Result<Code> {
+    let selection = Selection { set: args.set, case: Vec::new() };
+    selection.refuse_secrets()?;
+    let (project, base, mut whole) = args.sides.study(&selection.set)?;
+    if !whole.analysis.same_output {
+        whole.verify.iter_mut().for_each(|rule| rule.compare = Some(manifest::Compare::None));
+    }
+    let text = whole.to_toml();
+    let plan = plan_of(text.as_bytes(), "the generated manifest".as_ref(), &selection)?;
+    let mut manifest = manifest::parse_again(text.as_bytes(), &selection.set);
+    if args.print_manifest {
+        return super::print(manifest.written_by("ablate")).map(|()| Code::Done);
+    }
+    let by = serde_json::from_value(args.by.into())?;
+    let (parts, files) = split(&project.checkout, &base.commit, by)?;
+    if parts.is_empty() {
+        refuse!(
+            "{} does not differ from {}, so there is no patch to take apart", head_words(&project), base.words;
+            help: "name an older commit, as in `oneknob ablate HEAD~`"
+        );
+    }
+    if !args.quiet {
+        say(&format!(
+            "Taking apart {} since {}: {:.10}",
+            count(parts.len(), "part"),
+            base.words,
+            base.commit
+        ));
+        project.summary().iter().chain(&project.withheld_variables()).for_each(|line| say(line));
+    }
+    take_patch(&mut manifest, &base.commit, PATCH);
+    manifest.arms.put("base", Arm::default());
+    (manifest.name, manifest.question) = (Some("ablate".to_owned()), None);
+    let text = manifest.written_by("ablate");
+    let dir = project.checkout.top().to_owned();
+    let study = VariedStudy { manifest, knob: PATCH.to_owned(), dir, case_filters: Vec::new() };
+    let (follow, fail_beyond, cache) = (args.follow, plan.analysis.fail_beyond, !args.no_cache);
+    let ablation = Ablation {
+        rules: SEARCH_RULES,
+        parts,
+        base: base.commit,
+        by,
+        patches: files.iter().map(|(name, bytes)| (name.clone(), Digest::of(bytes))).collect(),
+        study: Studied { follow, fail_beyond, cache, ..study.record(&text, &plan) },
+        ..Ablation::default()
+    };
+    let (out, export, quiet) = (args.out, args.export_markdown, args.quiet);
+    Start { command: "ablate", out, export, quiet }.run(Search::Ablate(ablation), &text, &files)
+}
+
+/// Each with the name of its file.
+type Diffs = Vec<(String, Vec<u8>)>;
+
+/// The parts of the change since `base`, and the diffs that hold them.
+fn split(checkout: &Checkout, base: &str, by: By) -> Result<(Vec<Part>, Diffs)> {
+    let whole = checkout.diff(base, checkout.head)?;
+    if by != By::Commit || whole.is_empty() {
+        return Ok((diff::parts(&whole, by), vec![(diff_name(by, 0), whole)]));
+    }
+    let commits = Range::first_parents(&checkout.repository, base)?;
+    let ends =
+        commits.into_iter().map(|it| (format!("{:.10} {}", it.commit, it.subject), it.commit));
+    let edits =
+        (checkout.head == WORKTREE).then(|| ("not committed".to_owned(), WORKTREE.to_owned()));
+    let (mut parts, mut diffs, mut before) = (Vec::new(), Vec::new(), base.to_owned());
+    for (label, commit) in ends.chain(edits) {
+        let own = checkout.diff(&before, &commit)?;
+        let files = Vec::from_iter(diff::parts(&own, By::File).into_iter().flat_map(|it| it.files));
+        if !files.is_empty() {
+            diffs.push((diff_name(by, parts.len()), own));
+            parts.push(Part { files, label, ..Part::default() });
+        }
+        before = commit;
+    }
+    Ok((parts, diffs))
+}
