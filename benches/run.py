@@ -17,6 +17,7 @@ import python
 import reach
 import reruns
 import scale
+import searches
 import throughput
 import verdicts
 import vs
@@ -41,6 +42,8 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "packed-times": (reruns.quickstart, ["bwrap", "cc", "go"]),
     "recording": (reruns.recording, ["cargo", "cc"]),
     "replication": (reruns.error_rates, ["cargo"]),
+    "tune": (searches.tunings, ["cargo"]),
+    "ablate": (searches.ablations, ["cargo"]),
     "visits": (overhead.trivial_visits, ["hyperfine"]),
     "memory": (overhead.peak_memory, ["cc", "/usr/bin/time"]),
     "native": (overhead.native_entries, ["cc", "c++"]),

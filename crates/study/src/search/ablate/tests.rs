@@ -119,11 +119,9 @@ fn ablations_on_recorded_noise_find_the_parts_that_gain() {
                 builds.push(host.built.len());
             }
             builds.sort();
-            let (median, most, all) =
-                (builds[builds.len() / 2], builds[builds.len() - 1], searches());
-            println!(
-                "{name}, pair {is_pair}: right within 40 builds {right}, wrong {wrong} of {all}; builds: median {median}, most {most}"
-            );
+            let (median, all) = (builds[builds.len() / 2], searches());
+            let gains = if is_pair { "2 gain 5% only together" } else { "3 gain 5% each" };
+            println!("rates: host={name}; gains={gains}; searches={all}; right={right}; wrong={wrong}; builds={median}");
             assert!(right * 10 >= all * 9 && wrong * 50 <= all);
         }
     }

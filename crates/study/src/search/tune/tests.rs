@@ -160,11 +160,12 @@ fn tunings_on_recorded_noise_keep_the_real_gains_and_report_no_others() {
             }
             builds.sort();
             let points = |errors: &[f64]| 100.0 * errors.iter().sum::<f64>() / errors.len() as f64;
+            let gains_named = Vec::from_iter(gains.iter().map(|it| format!("{:.0}%", 100.0 * (1.0 - it))));
             println!(
-                "{name}, {gains:?}: found {found}, no gain {no_gain}, all kept within 30 builds {kept}, covered \
-                 {covered} of {all}; builds: median {}, most {}; overstated by {:.2} points, the best sample by {:.2}",
+                "rates: host={name}; gains={}; searches={all}; found={found}; no_gain={no_gain}; kept={kept}; \
+                 covered={covered}; builds={}; overstated={:.2}; sample_overstated={:.2}",
+                gains_named.join(", "),
                 builds[builds.len() / 2],
-                builds[builds.len() - 1],
                 points(&errors),
                 points(&sample_errors)
             );
