@@ -4,17 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use oneknob_format::error::{Code, refuse};
-use oneknob_format::records::{Ablation, By, Digest, Part, SEARCH_RULES, Search, Studied};
+use oneknob_format::records::{Ablation, Digest, SEARCH_RULES, Search, Studied};
 use oneknob_format::text::count;
-use oneknob_runner::source::WORKTREE;
 use oneknob_study::manifest::{self, Arm, Put};
-use oneknob_study::search::ablate::diff;
 
 use super::load::{Selection, plan_of};
 use super::say;
-use super::search::{Start, VariedStudy, diff_name};
+use super::search::{Start, VariedStudy};
 use super::vs::{Sides, head_words};
-use crate::project::{Checkout, Range, take_patch};
+use crate::project::take_patch;
 
 /// The knob that holds an arm's patch.
 const PATCH: &str = "patch";
@@ -28,7 +26,6 @@ const PATCH: &str = "patch";
   oneknob ablate
   oneknob ablate v1.4 --by commit --filter parse
   oneknob ablate HEAD --build 'make -j2' -- ./lz4 -9 -c big.txt")]
-#[command(mut_arg("fail_beyond", |it| it.help("Exit with 1 if the patch is proven to lose more than this")))]
 #[command(mut_arg("accept_output", |it| it.help("Time parts whose command prints something else than on the base")))]
 pub struct Args {
     #[command(flatten)]
@@ -73,7 +70,7 @@ pub fn run(args: Args) -> Result<Code> {
         return super::print(manifest.written_by("ablate")).map(|()| Code::Done);
     }
     let by = serde_json::from_value(args.by.into())?;
-    let (parts, files) = split(&project.checkout, &base.commit, by)?;
+    let (parts, files) = project.checkout.parts_since(&base.commit, by)?;
     if parts.is_empty() {
         refuse!(
             "{} does not differ from {}, so there is no patch to take apart", head_words(&project), base.words;
@@ -107,31 +104,4 @@ pub fn run(args: Args) -> Result<Code> {
     };
     let (out, export, quiet) = (args.out, args.export_markdown, args.quiet);
     Start { command: "ablate", out, export, quiet }.run(Search::Ablate(ablation), &text, &files)
-}
-
-/// Each with the name of its file.
-type Diffs = Vec<(String, Vec<u8>)>;
-
-/// The parts of the change since `base`, and the diffs that hold them.
-fn split(checkout: &Checkout, base: &str, by: By) -> Result<(Vec<Part>, Diffs)> {
-    let whole = checkout.diff(base, checkout.head)?;
-    if by != By::Commit || whole.is_empty() {
-        return Ok((diff::parts(&whole, by), vec![(diff_name(by, 0), whole)]));
-    }
-    let commits = Range::first_parents(&checkout.repository, base)?;
-    let ends =
-        commits.into_iter().map(|it| (format!("{:.10} {}", it.commit, it.subject), it.commit));
-    let edits =
-        (checkout.head == WORKTREE).then(|| ("not committed".to_owned(), WORKTREE.to_owned()));
-    let (mut parts, mut diffs, mut before) = (Vec::new(), Vec::new(), base.to_owned());
-    for (label, commit) in ends.chain(edits) {
-        let own = checkout.diff(&before, &commit)?;
-        let files = Vec::from_iter(diff::parts(&own, By::File).into_iter().flat_map(|it| it.files));
-        if !files.is_empty() {
-            diffs.push((diff_name(by, parts.len()), own));
-            parts.push(Part { files, label, ..Part::default() });
-        }
-        before = commit;
-    }
-    Ok((parts, diffs))
 }

@@ -33,6 +33,7 @@ pub fn settings(cache: bool, quiet: bool) -> Result<Settings> {
         quiet,
         audit: oneknob_audit::before_seal,
         may_start_over: false,
+        expects_failures: false,
     })
 }
 

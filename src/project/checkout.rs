@@ -84,14 +84,6 @@ impl Checkout {
                 || self.repository.edited("dirty").is_ok_and(|edited| edited.is_empty()))
     }
 
-    /// The patch from a commit to another, or to the work tree.
-    pub fn diff(&self, old: &str, new: &str) -> Result<Vec<u8>> {
-        match new {
-            WORKTREE => self.repository.diff_to_work_tree(old, &self.files),
-            _ => self.repository.diff(old, new),
-        }
-    }
-
     pub(super) fn path(&self, path: &str) -> PathBuf {
         self.top().join(path)
     }

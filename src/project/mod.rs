@@ -10,6 +10,7 @@ mod command;
 mod edits;
 mod failure;
 mod flags;
+mod parts;
 mod range;
 mod requirements;
 mod study;

@@ -52,29 +52,6 @@ impl Range {
             bad,
         })
     }
-
-    /// The commits on HEAD's line of first parents that `base` lacks, oldest first. If it lacks none, HEAD.
-    pub fn first_parents(repository: &Repository, base: &str) -> Result<Vec<Commit>> {
-        let head = repository.resolve("HEAD")?;
-        let listing = repository.ask(&[
-            "rev-list",
-            "--first-parent",
-            "--reverse",
-            &head,
-            &format!("^{base}"),
-            "--",
-        ])?;
-        let listing = String::from_utf8_lossy(&listing);
-        let ids = listing.lines().chain(listing.is_empty().then_some(&*head));
-        ids.map(|id| {
-            Ok(Commit {
-                commit: id.to_owned(),
-                subject: repository.subject(id)?,
-                parents: Vec::new(),
-            })
-        })
-        .collect()
-    }
 }
 
 fn list(repository: &Repository, good: &str, bad: &str) -> Result<Vec<Commit>> {

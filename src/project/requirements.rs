@@ -65,14 +65,29 @@ fn versions(read: impl Fn(&str) -> Option<String>) -> Versions {
     let declared = [["project", "dependencies"].as_slice(), &["tool", "poetry", "dependencies"]]
         .map(|keys| keys.iter().try_fold(&project, |value, key| value.get(key)));
     let mut asked = Vec::from_iter(declared.into_iter().flat_map(requirements_in));
-    asked.extend(text("requirements.txt").lines().filter_map(requirement));
+    let at = |keys: &[&str]| keys.iter().try_fold(&project, |value, key| value.get(key));
+    let named = at(&["tool", "setuptools", "dynamic", "dependencies", "file"]);
+    let named =
+        named.iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(*it), |all| all));
+    let files = named.filter_map(Value::as_str).chain(["requirements.txt"]).map(str::to_owned);
+    asked.extend(listed_in(files.collect(), &read));
     for list in pattern(r"install_requires *=(.*(\n[ \t]+.*)*)").captures_iter(&text("setup.cfg")) {
         asked.extend(list[1].lines().filter_map(requirement));
     }
+    // A list may stand in a variable, so any text that is a name with a version counts.
+    let (script, versioned) =
+        (text("setup.py"), pattern(r"^[\w.-]+(\[.*\])? *([<>=~!]=|[<>]|@) *\w"));
+    let is_elsewhere = !pattern(r"install_requires *= *\[").is_match(&script);
     let in_script = pattern(r#"install_requires *= *\[((?:[^\]"']|"[^"]*"|'[^']*')*)"#);
-    for list in in_script.captures_iter(&text("setup.py")) {
+    for list in in_script.captures_iter(&script) {
         asked.extend(list[1].split(['"', '\'']).skip(1).step_by(2).filter_map(requirement));
     }
+    let texts = script.split(['"', '\'']).filter(|it| is_elsewhere && versioned.is_match(it));
+    asked.extend(texts.filter_map(requirement));
+    let sources = requirements_in(at(&["tool", "uv", "sources"]));
+    asked.extend(Vec::from_iter(
+        sources.into_iter().filter(|it| asked.iter().any(|own| own.0 == it.0)),
+    ));
 
     let locks = LOCK_FILES.map(table);
     let locked = locks.iter().filter_map(|lock| lock.get("package")?.as_array()).flatten();
@@ -94,6 +109,34 @@ fn versions(read: impl Fn(&str) -> Option<String>) -> Versions {
     }
     all.remove("python");
     all
+}
+
+/// The requirements in these files, and in those that they take in or are constrained by.
+fn listed_in(
+    mut files: Vec<String>,
+    read: &impl Fn(&str) -> Option<String>,
+) -> Vec<(String, String)> {
+    const MOST_FILES: usize = 100;
+    let (option, mut all) =
+        (pattern(r"^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)"), Vec::new());
+    for _ in 0..MOST_FILES {
+        let Some(file) = files.pop() else { break };
+        for line in read(&file).unwrap_or_default().lines() {
+            all.extend(requirement(line));
+            files.extend(option.captures(line).map(|named| beside(&file, &named[1])));
+        }
+    }
+    all
+}
+
+/// A path that starts at a file's directory, with no `.` or `..` left in it for git to refuse.
+fn beside(file: &str, path: &str) -> String {
+    let mut names = Vec::from_iter(file.split('/'));
+    names.pop();
+    for name in path.split('/').filter(|name| *name != ".") {
+        if name == ".." { names.truncate(names.len().saturating_sub(1)) } else { names.push(name) }
+    }
+    names.join("/")
 }
 
 /// A list of requirements, a list of tables that each have a `name`, or a table by name.
@@ -129,9 +172,19 @@ mod tests {
             ("requirements.txt", "a-b[c]>=1  # why"),
             ("setup.cfg", "[options]\ninstall_requires =\n  a-b[c]>=1\nzip_safe = no"),
             ("setup.py", "setup(install_requires=[\n  'a-b[c]>=1',\n], tests_require=['d'])"),
+            ("setup.py", "NEEDS = ['a-b[c]>=1']\nsetup(name='d', install_requires=NEEDS)"),
         ] {
             assert_eq!(of(&[file]), ["a-b[c]>=1"], "{file:?}");
         }
+        let chain = [
+            ("requirements.txt", "-r in/a.txt"),
+            ("in/a.txt", "a\n-c ../c.txt"),
+            ("c.txt", "a==1\n-r c.txt"),
+        ];
+        assert_eq!(of(&chain), ["a==1"]);
+        let named =
+            "tool.setuptools.dynamic.dependencies.file = ['r.in']\ntool.uv.sources.a.rev = 'f0'";
+        assert_eq!(of(&[("pyproject.toml", named), ("r.in", "a")]), ["a{rev=\"f0\"}"]);
         let poetry = "[tool.poetry.dependencies]\npython = '3'\na = '^1'";
         assert_eq!(of(&[("pyproject.toml", poetry)]), ["a\"^1\""]);
     }

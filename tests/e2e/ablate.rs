@@ -61,7 +61,7 @@ fn the_hunk_that_gains_is_found_with_the_file_that_it_needs_and_the_checkout_is_
 
     app.0.oneknob(&["pack", "out", "--out", "all.tar.zst"]).exits(0);
     app.0.oneknob(&["unpack", "all.tar.zst", "--out", "copy"]).exits(0);
-    assert_eq!(app.0.oneknob(&["audit", "copy"]).exits(0).stdout.matches("rejected").count(), 9);
+    assert_eq!(app.0.oneknob(&["audit", "copy"]).exits(0).stdout.matches("rejected").count(), 10);
     let probe = format!("copy/{}", text(&ablation["confirmation"]["probe"]));
     app.0.oneknob(&["rerun", &probe]).exits(0).says("-15.0%");
     app.0.sh("chmod u+w copy/smallest.patch; echo >> copy/smallest.patch");
@@ -89,6 +89,23 @@ fn a_loss_is_put_down_to_its_commit_and_to_the_one_that_it_builds_on() {
     assert_eq!(Vec::from_iter(kept.iter().map(|label| &label[11..])), ["adds", "slows"]);
     assert!(!app.0.read("out/smallest.patch").contains("+ 0"));
     app.0.oneknob(&["audit", "out"]).exits(0);
+}
+
+#[test]
+fn after_the_base_was_merged_in_each_commit_is_its_own_diff() {
+    let app = app();
+    app.sh("commit() { git add -A; git commit -qm \"$1\"; }; git checkout -qb work
+            echo more >> old.md; commit notes; echo '+ 90' > b.txt; commit slows
+            git checkout -q main; echo '+ -100' > c.txt; commit gains; git checkout -q work; git merge -q main");
+    ablate(&app, &["--by", "commit"]).exits(0).says("with 1 of 2 parts it is slower, +10.0%");
+    assert!(kept(&app.0.json("out/ablate.json"))[0].ends_with("slows"));
+}
+
+#[test]
+fn a_gate_that_vs_would_not_pass_does_not_pass() {
+    let app = app();
+    app.write("b.txt", "= 42\n");
+    ablate(&app, &["HEAD", "--fail-beyond", "5%"]).exits(5).says("the gate is undecided");
 }
 
 #[test]

@@ -103,6 +103,36 @@ fn a_killed_tuning_goes_on_to_its_holdout_and_the_audit_rejects_a_kinder_record(
 }
 
 #[test]
+fn a_rule_that_excuses_one_knob_does_not_excuse_another_and_one_knob_passes_the_audit() {
+    let space = Space::new();
+    let screen = STUDY.lines().find(|line| line.contains(".screen")).unwrap();
+    let rules = "verify = [{ output = 'stdout', arms = ['cheat'] }, { output = 'stdout', compare = 'none', arms = ['lax'] }]";
+    let study = STUDY.replace(screen, "arms.lax.sweep.a = [1]\narms.cheat.sweep.e = [1]");
+    space.manifest(&study.replace(r#"verify = [{ output = "stdout" }]"#, rules));
+    space.oneknob(&TUNE).exits(0).says("Also name this arm");
+    assert_eq!(space.json("out/tune.json")["winner"], json!({ "a": 1 }));
+    space.oneknob(&["audit", "out"]).exits(0);
+}
+
+#[test]
+fn a_source_that_changes_between_probes_stops_the_search_until_it_is_put_back() {
+    let space = sweep_of_b();
+    let study = space
+        .read("study.toml")
+        .replace("echo {{case.n}} >>", ": {{source.data}}; EDIT echo {{case.n}} >>");
+    space.write("data", "old");
+    let edit = format!("[ ! -e {0}/edit ] || echo new > {0}/data;", space.root().display());
+    space.write(
+        "study.toml",
+        format!("sources.data.path = 'data'\n{}", study.replace("EDIT", &edit)),
+    );
+    space.write("edit", "");
+    space.oneknob(&TUNE).exits(3).says("the source `data` has changed");
+    space.sh("rm edit; printf old > data");
+    space.oneknob(&["resume", "out"]).exits(0);
+}
+
+#[test]
 fn the_budget_ends_a_probe_that_outlasts_it() {
     let space = sweep_of_b();
     space.write(

@@ -51,7 +51,9 @@ fn row(
     interval: Option<[f64; 2]>,
     remark: &str,
 ) -> Row<'static> {
-    let [shown, spread] = words::figures(estimate, interval);
+    // The means of both sides differ in their last bits where a knob does exactly nothing.
+    let rounded = |ratio: f64| if (ratio - 1.0).abs() < 1e-12 { 1.0 } else { ratio };
+    let [shown, spread] = words::figures(estimate.map(rounded), interval.map(|it| it.map(rounded)));
     Row { mark: Mark::new(estimate, interval), ..Row::new(label, [&shown, &spread], remark) }
 }
 

@@ -3,10 +3,11 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use oneknob_format::cohort::tree;
-use oneknob_format::error::{Code, error};
+use oneknob_format::cohort::{PROVENANCE, tree};
+use oneknob_format::error::{Code, error, fail};
 use oneknob_format::records::{
-    Ablation, Aim, Better, Choice, Kind, Outcome, Search, Trial, TuneOutcome, Tuning, goal_of,
+    Ablation, Aim, Choice, Gate, Kind, Outcome, Provenance, Search, SourceSummary, Trial,
+    TuneOutcome, Tuning, goal_of,
 };
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, shell_word};
@@ -44,6 +45,7 @@ impl Driver {
             }
             ended => ended?,
         };
+        self.check_sources(&path, &sealed)?;
         let names = names_in(&sealed.plan, &request, |choice| tune::settings(&tuning, choice));
         let (goal, margin) = (tune::goal(&sealed.plan, &sealed.results), tuning.study.margin);
         let trial = observe(
@@ -74,8 +76,9 @@ impl Driver {
             put_arms(&mut probe, &request, knob);
             driver.pace_parts(probe, &request, &ablation.probes)
         };
-        let sealed = self.cohort(&path, true, manifest)?;
-        if request.aim == Aim::Ends {
+        let sealed = self.cohort(&path, !request.aim.is_of_ends(), manifest)?;
+        self.check_sources(&path, &sealed)?;
+        if request.aim.is_of_ends() {
             self.check_follow(&sealed.results.comparisons)?;
         }
         let names = names_in(&sealed.plan, &request, knob);
@@ -102,6 +105,10 @@ impl Driver {
         request: &Request,
         earlier: &[Trial],
     ) -> Result<Loaded> {
+        if request.aim == Aim::Gate {
+            probe.analysis = self.study.manifest.analysis.clone();
+            return self.study.load(&probe);
+        }
         let goal = goal_of(earlier).filter(|_| request.aim != Aim::Ends);
         let cases = goal
             .and_then(|it| it.case.clone())
@@ -116,6 +123,23 @@ impl Driver {
         }
         make_probe(&mut probe, &plan, request.pace, seed_of(&plan, self.number()));
         self.study.load_cases(&probe, cases)
+    }
+
+    /// Removes and refuses a probe whose files are not those that the earlier ones had.
+    fn check_sources(&self, path: &str, sealed: &Sealed) -> Result<()> {
+        for (earlier, id) in self.dir.search.cohorts() {
+            let before: Provenance = self.dir.cohort(earlier, id)?.read(PROVENANCE)?;
+            let has_changed =
+                |now: &&SourceSummary| before.sources.iter().any(|it| it.has_changed_to(now));
+            if let Some(source) = sealed.provenance.sources.iter().find(has_changed) {
+                tree::remove(&self.dir.files.path(path))?;
+                fail!(
+                    "the source `{}` has changed since {earlier}, so the probes would not be of one program", source.name;
+                    help: "put its files back, or start a new search and leave them alone until it ends"
+                );
+            }
+        }
+        Ok(())
     }
 
     fn announce(&self, request: &Request, question: &str) -> (String, Instant) {
@@ -149,6 +173,7 @@ fn question(request: &Request, candidate: &str) -> String {
     match request.aim {
         Aim::Survey => "Which knobs and values look promising?".to_owned(),
         Aim::Race => "Which of the best-looking combinations is ahead?".to_owned(),
+        Aim::Gate => "Does the whole patch pass the gate?".to_owned(),
         Aim::Ends => "Does the whole patch differ from its base?".to_owned(),
         Aim::Narrow => format!("Of {candidate}, which can be left out?"),
         Aim::Confirm => format!("With {candidate}, what do fresh samples show?"),
@@ -166,13 +191,10 @@ pub(super) fn code_of(search: &Search, shown: &str) -> Result<Code> {
         );
         return Err(error.into());
     }
-    let better = goal_of(trials).map_or(Better::Lower, |it| it.better);
-    let trips = |ablation: &Ablation| {
-        let whole = ablation.whole.as_ref().zip(ablation.study.fail_beyond);
-        whole.is_some_and(|(whole, allowed)| whole.link.loses_beyond(allowed, better))
-    };
+    let gate = trials.iter().find_map(|trial| trial.gate);
     Ok(match search {
-        Search::Ablate(it) if trips(it) => Code::Gate,
+        _ if gate == Some(Gate::Tripped) => Code::Gate,
+        _ if gate == Some(Gate::Undecided) => Code::Undecided,
         Search::Ablate(it) if it.outcome == Some(Outcome::Undecided) => Code::Undecided,
         Search::Tune(it) if it.outcome == Some(TuneOutcome::Undecided) => Code::Undecided,
         _ => Code::Done,

@@ -5,8 +5,6 @@ mod choices;
 mod commits;
 mod patches;
 
-pub use patches::diff_name;
-
 use std::fs::{self, File};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -212,22 +210,25 @@ impl Driver {
         format!("{PROBES}/{:02}-{name}", self.number())
     }
 
-    /// Runs a probe, or finishes the one that an earlier runner began. With `keep_going` all arms are
-    /// built though one fails.
+    /// Runs a probe, or finishes the one that an earlier runner began. Where it `expects_failures`, all
+    /// arms are built though one fails.
     fn cohort(
         &mut self,
         path: &str,
-        keep_going: bool,
+        expects_failures: bool,
         manifest: impl FnOnce(&Driver) -> Result<Loaded>,
     ) -> Result<Sealed> {
         let dir = self.dir.files.path(path);
         // A log would drown in the lines of many cohorts, so only a terminal gets their progress.
         let quiet = self.quiet || !std::io::stderr().is_terminal();
-        let settings =
-            Settings { jobs: self.jobs, ..settings(self.dir.search.study().cache, quiet)? };
+        let settings = Settings {
+            jobs: self.jobs,
+            expects_failures,
+            ..settings(self.dir.search.study().cache, quiet)?
+        };
         if !is_cohort(&dir) {
             tree::remove(&dir)?;
-            let (open, _) = run::create(new_cohort(manifest(self)?, keep_going), Some(&dir))?;
+            let (open, _) = run::create(new_cohort(manifest(self)?, expects_failures), Some(&dir))?;
             run::drive(open, settings)?;
         } else if !Cohort::at(&dir)?.is_sealed() {
             run::drive(run::reopen(&dir)?, settings)?;
@@ -251,7 +252,8 @@ impl Driver {
         {
             let names = rows
                 .iter()
-                .map(|row| words::metric_of(&row.case, row.benchmark.as_deref(), &row.metric));
+                .flat_map(|row| [row.benchmark.as_ref().unwrap_or(&row.case), &row.metric]);
+            let names = std::collections::BTreeSet::from_iter(names);
             refuse!(
                 "--follow {name} names no case, benchmark or metric that both ends have";
                 help: "they have {}; start a new search with one of those names", words::some_of(names, 20)

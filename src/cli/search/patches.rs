@@ -14,11 +14,6 @@ use oneknob_study::search::ablate::diff;
 /// Holds the patches of the probe that is running.
 const OF_ARMS: &str = "arms";
 
-/// The file that holds the whole diff, or by commit that of one part.
-pub fn diff_name(by: By, part: usize) -> String {
-    if by == By::Commit { format!("part-{}.patch", part + 1) } else { "whole.patch".to_owned() }
-}
-
 pub struct Patches {
     /// The search's directory.
     dir: PathBuf,
@@ -32,7 +27,9 @@ impl Patches {
     pub fn of(dir: &SearchDir, ablation: &Ablation, checkout: &Path) -> Result<Patches> {
         let (by, base) = (ablation.by, ablation.base.clone());
         let diffs = 0..if by == By::Commit { ablation.parts.len() } else { 1 };
-        let diffs = diffs.map(|part| dir.own_file(&diff_name(by, part))).collect::<Result<_>>()?;
+        let diffs = diffs
+            .map(|part| dir.own_file(&Ablation::diff_name(by, part)))
+            .collect::<Result<_>>()?;
         let repository = Repository::open(checkout, "the checkout")
             .with_context(|| format!("cannot read {}", checkout.display()))?;
         Ok(Patches { dir: dir.files.root().to_owned(), repository, base, by, diffs })

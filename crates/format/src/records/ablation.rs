@@ -49,6 +49,11 @@ impl Ablation {
         }
     }
 
+    /// The file that holds the whole diff, or by commit that of one part.
+    pub fn diff_name(by: By, part: usize) -> String {
+        if by == By::Commit { format!("part-{}.patch", part + 1) } else { "whole.patch".to_owned() }
+    }
+
     /// The name of the file that gives an arm these parts.
     pub fn patch_name(choice: &Choice) -> String {
         let places = String::from_iter(choice.iter().map(|part| format!("{part} ")));

@@ -109,6 +109,13 @@ pub struct SourceSummary {
     pub pinned: Pinned,
 }
 
+impl SourceSummary {
+    /// Whether both come from one place, and had other files there.
+    pub fn has_changed_to(&self, later: &SourceSummary) -> bool {
+        self.origin == later.origin && self.pinned.origin_sha256 != later.pinned.origin_sha256
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Artifact {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Digest, Link};
+use super::{Better, Digest, Gate, Link};
 
 /// The `rules` of the searches that this release makes.
 pub const SEARCH_RULES: u32 = 1;
@@ -30,6 +30,9 @@ pub struct Trial {
     pub effects: BTreeMap<usize, Link>,
     /// Some arm's output was not the baseline's, under a rule that only warns.
     pub outputs_differ: bool,
+    /// That of its cohort.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
     /// The first line of what went wrong.
     pub failure: Option<String>,
     /// How long the probe took, builds included.
@@ -44,6 +47,8 @@ pub enum Aim {
     Survey,
     /// Which of the best-looking combinations is ahead on fresh samples?
     Race,
+    /// Does the whole patch pass `--fail-beyond`?
+    Gate,
     /// Does the whole patch change anything?
     Ends,
     /// Which groups of parts can be left out?
@@ -93,4 +98,11 @@ pub struct Measured {
 /// What the last probe that had results went by.
 pub fn goal_of(trials: &[Trial]) -> Option<&Goal> {
     trials.iter().rev().find_map(|trial| trial.goal.as_ref())
+}
+
+impl Aim {
+    /// Whether it times the whole patch on every benchmark.
+    pub fn is_of_ends(self) -> bool {
+        matches!(self, Aim::Gate | Aim::Ends)
+    }
 }

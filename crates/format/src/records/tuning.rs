@@ -35,6 +35,9 @@ pub struct Tuning {
     pub options: Vec<Change>,
     /// How many arms those have in the manifest, with the baseline.
     pub written_arms: usize,
+    /// Some rule is only for certain arms. It could excuse a combination for what one of its other values
+    /// gets wrong, so a combination is left out if any part of it has failed.
+    pub has_rules_for_arms: bool,
     /// The ids of the cases that the search goes by.
     pub searched: Vec<String>,
     /// Those that it sees only after its confirmation.

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use oneknob_format::cohort::search::SearchDir;
-use oneknob_format::records::{Ablation, Comparison, Link, Outcome, Part, goal_of};
+use oneknob_format::records::{Ablation, Comparison, Gate, Link, Outcome, Part, goal_of};
 use oneknob_format::text::{count, percent};
 
-use super::trials::{cohort_of, course, fatal, followed, head, phrase, row};
+use super::trials::{cohort_of, course, fatal, followed, gate_words, head, phrase, row};
 use super::{Story, notes, table};
 use crate::table::{Row, Table, Tone};
 use crate::words;
@@ -38,8 +38,16 @@ pub(super) fn story(
     if let Some(confirmation) = &ablation.confirmation {
         all_notes.extend(notes::of_confirmation(&cohort_of(dir, confirmation)?.1));
     }
-    let apply =
-        |file| ("kept parts", format!("git apply {}  # on {:.10}", within(file), ablation.base));
+    let apply = |file| {
+        (
+            "kept parts",
+            format!(
+                "git -C \"$(git rev-parse --show-toplevel)\" apply < {}  # on {:.10}",
+                within(file),
+                ablation.base
+            ),
+        )
+    };
     Ok(Story {
         title: format!(
             "ablate {} since {:.10}: {}",
@@ -47,7 +55,7 @@ pub(super) fn story(
             ablation.base,
             followed(trials)
         ),
-        answer: answer(ablation),
+        answer: with_gate(ablation, answer(ablation)),
         tables: tables(ablation).into_iter().chain([course(trials)]).collect(),
         notes: all_notes,
         facts: ablation.kept_file().map(apply).into_iter().collect(),
@@ -56,14 +64,25 @@ pub(super) fn story(
     })
 }
 
+fn with_gate(ablation: &Ablation, (answer, tone): (String, Tone)) -> (String, Tone) {
+    match ablation.probes.iter().find_map(|it| Some((it.gate?, &it.path))) {
+        None | Some((Gate::Passed, _)) => (answer, tone),
+        Some((gate, path)) => (
+            format!("{answer}. The report of {path} says why {}", gate_words(gate)),
+            tone.max(Tone::Unsure),
+        ),
+    }
+}
+
 fn answer(ablation: &Ablation) -> (String, Tone) {
     let [whole, own] =
         [&ablation.whole, &ablation.confirmation].map(|it| it.as_ref().map(|it| it.link));
     let (kept, all, margin) =
         (ablation.kept().len(), ablation.parts.len(), percent(ablation.study.margin));
+    let compared = ablation.study.follow.as_deref().unwrap_or("what both sides measure");
     let say = |link: &Link| phrase(&ablation.probes, link);
     let text = match (ablation.outcome, whole, own) {
-        (Some(Outcome::NoChange), ..) => return (format!("No change: the patch does not differ from its base beyond ±{margin}"), Tone::Plain),
+        (Some(Outcome::NoChange), ..) => return (format!("No change beyond ±{margin} in {compared}"), Tone::Plain),
         (Some(Outcome::Found), _, Some(own)) => {
             let rest = match all - kept {
                 0 => "No part could be left out".to_owned(),
@@ -76,7 +95,7 @@ fn answer(ablation: &Ablation) -> (String, Tone) {
         (_, Some(whole), _) if !whole.is_change() => {
             "the patch is shown neither to differ from its base nor to be equivalent, so no part is named. A larger --budget or more --replicas may tell".to_owned()
         }
-        (_, Some(whole), _) => format!("the whole patch is {}, but {kept} of its {} are not shown to be equivalent to it", say(&whole), count(all, "part")),
+        (_, Some(whole), _) => format!("the whole patch is {}, but {kept} of its {} are not confirmed to do the same", say(&whole), count(all, "part")),
     };
     (format!("Undecided: {text}"), Tone::Unsure)
 }

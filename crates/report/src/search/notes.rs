@@ -53,6 +53,11 @@ pub fn of_ends(
     notes
 }
 
+/// What holds for every probe of a study.
+pub fn of_study(sealed: &Sealed) -> Vec<String> {
+    warnings(sealed, &[WarningKind::LeftOut, WarningKind::Caveat]).take(MOST).collect()
+}
+
 pub fn of_confirmation(sealed: &Sealed) -> impl Iterator<Item = String> {
     const BEARS: [WarningKind; 4] = [
         WarningKind::Output,

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use oneknob_format::cohort::search::SearchDir;
-use oneknob_format::records::{Aim, Better, Goal, Link, Measured, Trial, Verdict, goal_of};
+use oneknob_format::records::{
+    Aim, Better, Entrant, Gate, Goal, Link, Measured, Trial, Verdict, goal_of,
+};
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{change, count};
 
@@ -16,6 +18,7 @@ pub fn purpose(aim: Aim) -> &'static str {
     match aim {
         Aim::Survey => "survey",
         Aim::Race => "race",
+        Aim::Gate => "gate",
         Aim::Ends => "ends",
         Aim::Narrow => "narrow",
         Aim::Confirm => "confirm",
@@ -64,6 +67,12 @@ pub(super) fn row(trials: &[Trial], label: &str, link: &Link) -> Row<'static> {
 
 /// What a probe showed, in one line. A sample that was picked for being good gets no figure.
 pub fn finding(trials: &[Trial], trial: &Trial) -> String {
+    if let Some(gate) = trial.gate.filter(|_| trial.failure.is_none()) {
+        return gate_words(gate).to_owned();
+    }
+    if trial.purpose == Aim::Narrow && fatal(std::slice::from_ref(trial)).is_none() {
+        return absences(trials, trial);
+    }
     if let Some(failure) = &trial.failure {
         return match trial.arms.iter().filter(|arm| arm.unusable.is_some()).count() {
             0 => failure.clone(),
@@ -78,6 +87,33 @@ pub fn finding(trials: &[Trial], trial: &Trial) -> String {
         }
         _ => words::tally(links().map(|link| link.verdict)),
     }
+}
+
+pub(super) fn gate_words(gate: Gate) -> &'static str {
+    match gate {
+        Gate::Passed => "the gate passed",
+        Gate::Undecided => "the gate is undecided",
+        Gate::Tripped => "the gate tripped",
+    }
+}
+
+/// What each arm of an ablation's probe lacks, and what that does.
+fn absences(trials: &[Trial], trial: &Trial) -> String {
+    let one = |arm: &Entrant| {
+        let lacked = &trial.arms.get(arm.against?)?.choice - &arm.choice;
+        let (first, last) = (lacked.first()? + 1, lacked.last()? + 1);
+        let parts = match lacked.len() {
+            1 => first.to_string(),
+            many if many == last - first + 1 => format!("{first}-{last}"),
+            many => format!("{many} of {first}-{last}"),
+        };
+        let result = arm.link.map(|it| word(trials, it.verdict));
+        Some(format!(
+            "without {parts}: {}",
+            result.or(arm.unusable.as_ref().map(|_| "fails".to_owned()))?
+        ))
+    };
+    words::some_of(trial.arms.iter().filter_map(one), 6)
 }
 
 pub(super) fn course(trials: &[Trial]) -> Table<'static> {
@@ -120,5 +156,5 @@ pub fn fatal(trials: &[Trial]) -> Option<&Trial> {
     let is_blamed = |trial: &Trial| {
         trial.arms.iter().position(|arm| arm.unusable.is_some()).is_some_and(|at| at > 0)
     };
-    trials.last().filter(|it| it.failure.is_some() && (it.purpose == Aim::Ends || !is_blamed(it)))
+    trials.last().filter(|it| it.failure.is_some() && (it.purpose.is_of_ends() || !is_blamed(it)))
 }

@@ -1,10 +1,11 @@
 //! The report of a tuning. Only confirmed figures are shown as gains.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use oneknob_format::cohort::search::SearchDir;
-use oneknob_format::records::{Choice, TuneOutcome, Tuning, Verdict};
+use oneknob_format::records::{Aim, Choice, TuneOutcome, Tuning, Verdict, goal_of};
+use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, percent};
 
 use super::trials::{cohort_of, course, fatal, followed, head, phrase, row};
@@ -29,6 +30,9 @@ pub(super) fn story(dir: &SearchDir, tuning: &Tuning) -> Result<Story> {
     };
     let measured = || tuning.confirmation.iter().chain(&tuning.holdout);
     let mut all_notes = unusable(tuning);
+    if let Some(first) = tuning.probes.iter().find(|it| it.failure.is_none()) {
+        all_notes.extend(notes::of_study(&Sealed::open(&dir.cohort(&first.path, first.cohort)?)?));
+    }
     for measured in measured() {
         let (trial, sealed) = cohort_of(dir, measured)?;
         let of_winner = sealed
@@ -59,7 +63,12 @@ fn answer(tuning: &Tuning) -> (String, Tone) {
     let [confirmed, held_out] = [&tuning.confirmation, &tuning.holdout]
         .map(|it| it.as_ref().map(|it| phrase(&tuning.probes, &it.link)));
     let gain = confirmed.map(|it| format!("{winner} is {it}"));
-    let budget = "--budget ran out";
+    let (budget, margin) = ("--budget ran out", percent(tuning.study.margin));
+    let confirmations = tuning.probes.iter().filter(|it| it.purpose == Aim::Confirm);
+    let gains_together =
+        confirmations.filter_map(|it| it.arms.get(1)?.link).any(|it| it.verdict == Verdict::Better);
+    let mut links = tuning.probes.iter().flat_map(|it| &it.arms).filter_map(|it| it.link);
+    let lacks_ratio = links.any(|it| it.estimate.is_none());
     let text = match (tuning.outcome, gain, held_out) {
         (Some(TuneOutcome::Found), Some(gain), None) => return (format!("Found: {gain}"), Tone::Good),
         (Some(TuneOutcome::Found), Some(gain), Some(held_out)) => {
@@ -70,16 +79,33 @@ fn answer(tuning: &Tuning) -> (String, Tone) {
             return (format!("Overfitted: on the searched cases {gain}, but on the held-out ones {there}"), Tone::Bad);
         }
         (Some(TuneOutcome::NoGain), ..) => {
-            let margin = percent(tuning.study.margin);
-            return (format!("No gain: nothing that was tried gains more than {margin}"), Tone::Plain);
+            return (format!("No gain beyond {margin} in {}", coverage(tuning)), Tone::Plain);
         }
+        (_, Some(gain), _) if fatal(&tuning.probes).is_some() => format!("on the searched cases {gain}, but the held-out ones cannot be timed"),
         (_, Some(gain), None) if tuning.is_out_of_budget => format!("on the searched cases {gain}, but {budget} before the held-out ones"),
         (_, Some(gain), _) => format!("on the searched cases {gain}, but the held-out ones neither show nor rule out a gain"),
         _ if tuning.is_out_of_budget => format!("{budget} before a gain was confirmed or ruled out"),
+        _ if fatal(&tuning.probes).is_none() && goal_of(&tuning.probes).is_none() => "no combination could be timed".to_owned(),
         _ if fatal(&tuning.probes).is_some() => "a probe failed, and no knob is to blame".to_owned(),
+        _ if lacks_ratio => "some value is 0 or less, so there is no mean over the cases. Leave that case out with --case".to_owned(),
+        _ if gains_together => format!("some knobs gain together, but not each is proven to gain more than {margin}. A smaller `analysis.margin` or more rounds may keep them"),
         _ => "no gain was confirmed, and one is not ruled out. More rounds or replicas, or another `margin`, may tell".to_owned(),
     };
     (format!("Undecided: {text}"), Tone::Unsure)
+}
+
+/// How much of the space was timed.
+fn coverage(tuning: &Tuning) -> String {
+    let arms = || tuning.probes.iter().flat_map(|it| &it.arms);
+    let timed =
+        BTreeSet::from_iter(arms().filter(|it| it.link.is_some()).map(|it| &it.choice)).len();
+    let failed =
+        BTreeSet::from_iter(arms().filter(|it| it.unusable.is_some()).map(|it| &it.choice)).len();
+    let values = tuning.options.chunk_by(|a, b| a.knob == b.knob).map(|it| it.len() + 1);
+    let all = values.fold(1, usize::saturating_mul) - 1;
+    let failed =
+        if failed > 0 { format!(". {failed} failed, and may gain") } else { String::new() };
+    format!("the {timed} of {} that the search timed{failed}", count(all, "combination"))
 }
 
 fn confirmed(tuning: &Tuning) -> Vec<Table<'static>> {

@@ -15,6 +15,8 @@ const NAMED_ITEMS: u64 = 100;
 
 /// Draws only when it is called, on the caller's thread, so never during a timed interval.
 pub struct Progress {
+    /// A task or a visit that fails is no news.
+    pub expects_failures: bool,
     style: Mode,
     stage: Mutex<Stage>,
 }
@@ -43,7 +45,7 @@ impl Progress {
         };
         let stage =
             Stage { name: "", bar: ProgressBar::hidden(), named: 0, last_line: Instant::now() };
-        Progress { style, stage: Mutex::new(stage) }
+        Progress { expects_failures: false, style, stage: Mutex::new(stage) }
     }
 
     fn stage(&self) -> MutexGuard<'_, Stage> {
@@ -102,6 +104,9 @@ impl Progress {
 
     /// An error, and under it what helps to understand it.
     pub fn failure(&self, error: &Error, details: &Error) {
+        if self.expects_failures {
+            return;
+        }
         self.error(format!("{}\n{}", error.rendered(), details.rendered()).trim_end());
     }
 

@@ -65,6 +65,8 @@ pub struct Settings {
     /// Asked for; some runs do without it.
     pub cache: Option<Cache>,
     pub quiet: bool,
+    /// The caller tries arms that may well fail, and says itself which did.
+    pub expects_failures: bool,
     pub audit: Auditor,
     /// The caller will plan the study anew on [`TooFewReplicas`].
     pub may_start_over: bool,
@@ -143,6 +145,7 @@ fn take_through_stages(open: OpenCohort, mut settings: Settings) -> Result<Endin
     signals::watch().context("cannot watch for signals")?;
     let OpenCohort { cohort, plan, info, typed, parent, _lock } = open;
     let mut study = Study::open(cohort, plan, info, Progress::new(settings.quiet))?;
+    study.progress.expects_failures = settings.expects_failures;
     if study.info.among_packed_tools
         && fs::read_dir(DRIVERS).is_ok_and(|mut it| it.next().is_some())
     {

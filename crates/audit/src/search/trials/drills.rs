@@ -9,7 +9,7 @@ use crate::search::drilled;
 type Forge = fn(&mut Evidence) -> Option<()>;
 
 /// Each with the fault that the audit must find, and what a search must have for it to apply.
-const DRILLS: [(&str, Forge, Fault, &str); 10] = [
+const DRILLS: [(&str, Forge, Fault, &str); 11] = [
     ("reversed decision", reversed_decision, Fault::Entry, "a probe with results"),
     ("relabelled arm", relabelled_arm, Fault::Entry, "a probe"),
     ("dropped probe", dropped_probe, Fault::Rule, "a probe, and time to spare"),
@@ -19,6 +19,7 @@ const DRILLS: [(&str, Forge, Fault, &str); 10] = [
     ("reused layouts", reused_layouts, Fault::Confirmation, "a confirmation"),
     ("lax confirmation", lax_confirmation, Fault::Confirmation, "a confirmation"),
     ("holdout seen early", holdout_seen_early, Fault::Holdout, "held-out cases"),
+    ("edited source", edited_source, Fault::Source, "a source, and two probes"),
     ("swapped patch", swapped_patch, Fault::Patch, "a patch of the kept parts"),
 ];
 
@@ -127,4 +128,11 @@ fn holdout_seen_early(Evidence { search, seen }: &mut Evidence) -> Option<()> {
 fn swapped_patch(Evidence { search, .. }: &mut Evidence) -> Option<()> {
     let Search::Ablate(ablation) = search else { return None };
     ablation.patches.insert(ablation.kept_file()?.to_owned(), Digest::of("")).map(drop)
+}
+
+fn edited_source(Evidence { seen, .. }: &mut Evidence) -> Option<()> {
+    let mut edited = seen.first()?.sources.first()?.clone();
+    edited.pinned.origin_sha256 = Some(Digest::of("edited"));
+    seen.get_mut(1)?.sources.push(edited);
+    Some(())
 }

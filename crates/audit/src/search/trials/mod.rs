@@ -12,7 +12,7 @@ use oneknob_format::cohort::search::{STUDY, SearchDir};
 use oneknob_format::cohort::{self, Cohort};
 use oneknob_format::records::{
     Ablation, Aim, Audit, Choice, Digest, Entrant, Goal, Link, Measured, Outcome, Plan, Provenance,
-    Results, SEARCH_RULES, Search, Trial, TuneOutcome, Tuning, Value, Verdict,
+    Results, SEARCH_RULES, Search, SourceSummary, Trial, TuneOutcome, Tuning, Value, Verdict,
 };
 use oneknob_study::manifest::{self, Problems};
 use oneknob_study::plan;
@@ -24,6 +24,7 @@ use oneknob_study::search::{Next, ablate, tune};
 pub struct Seen {
     plan: Plan,
     results: Results,
+    sources: Vec<SourceSummary>,
     /// The hash of each patch that a source took, by the name of its file.
     patches: BTreeMap<String, Digest>,
 }
@@ -31,11 +32,12 @@ pub struct Seen {
 impl Seen {
     pub fn read(cohort: &Cohort) -> Result<Seen> {
         let provenance: Provenance = cohort.read(cohort::PROVENANCE)?;
-        let patches = provenance.sources.into_iter().flat_map(|source| source.pinned.patches);
+        let patches = provenance.sources.iter().flat_map(|source| &source.pinned.patches);
         Ok(Seen {
             plan: cohort.read(cohort::PLAN)?,
             results: cohort.read(cohort::RESULTS)?,
             patches: patches.map(|it| (file_name(&it.path).to_owned(), it.sha256)).collect(),
+            sources: provenance.sources,
         })
     }
 }
@@ -54,6 +56,7 @@ enum Fault {
     Confirmation,
     /// A held-out case was seen too early.
     Holdout,
+    Source,
     Claim,
     Patch,
 }
@@ -96,6 +99,7 @@ fn is_of_study(tuning: &Tuning, text: &[u8]) -> bool {
     plan::build(&study, &request, problems).is_some_and(|plan| {
         let (begun, own) = (tune::begin(&study, &plan, Default::default()), &tuning.study);
         (&begun.options, begun.written_arms) == (&tuning.options, tuning.written_arms)
+            && begun.has_rules_for_arms == tuning.has_rules_for_arms
             && (&begun.searched, &begun.held_out) == (&tuning.searched, &tuning.held_out)
             && (plan.analysis.confidence, plan.analysis.margin) == (own.confidence, own.margin)
     })
@@ -123,6 +127,14 @@ impl Evidence {
                 self.has_its_figures(trial, seen),
                 Fault::Entry,
                 format!("the entry of {path} does not follow from its results"),
+            );
+            let mut all_sources = self.seen.iter().flat_map(|it| &it.sources);
+            let has_changed =
+                all_sources.any(|other| seen.sources.iter().any(|it| it.has_changed_to(other)));
+            demand(
+                !has_changed,
+                Fault::Source,
+                format!("a source of {path} has other files in another probe"),
             );
             if matches!(trial.purpose, Aim::Confirm | Aim::Holdout) && trial.failure.is_none() {
                 let k = *tried
@@ -294,7 +306,7 @@ fn shows(trials: &[Trial], aim: Aim, pair: [&Choice; 2], measured: &Measured) ->
         let Some((against, link)) = arm.against.zip(arm.link) else { return false };
         let other = &trial.arms[against].choice;
         pair == [&arm.choice, other] && link == measured.link
-            || pair == [other, &arm.choice] && link.reversed().verdict == measured.link.verdict
+            || pair == [other, &arm.choice] && link.reversed() == measured.link
     })
 }
 

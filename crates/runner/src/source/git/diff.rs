@@ -30,9 +30,7 @@ const AS_PATCH: [&str; 9] = [
 impl Repository {
     /// From one commit to another. The repository must be open at its top.
     pub fn diff(&self, old: &str, new: &str) -> Result<Vec<u8>> {
-        let index = PrivateIndex::of(self)?;
-        child::output(index.git().args(["read-tree", new]))?;
-        index.diff_from(old)
+        self.patched(new, [])?.diff_from(old)
     }
 
     /// From a commit to the work tree, of which `files` lists, in order, all that count.
@@ -70,6 +68,27 @@ impl Repository {
         commit: &str,
         patches: impl IntoIterator<Item = &'p Vec<u8>>,
     ) -> Result<Vec<u8>> {
+        self.patched(commit, patches)?.diff_from(commit)
+    }
+
+    /// What it takes to get to `new`, once these patches are applied to `old`.
+    pub fn remainder<'p>(
+        &self,
+        old: &str,
+        patches: impl IntoIterator<Item = &'p Vec<u8>>,
+        new: &str,
+    ) -> Result<Vec<u8>> {
+        let index = self.patched(old, patches)?;
+        let tree = child::output(index.git().arg("write-tree"))?;
+        child::output(index.git().args(["read-tree", new]))?;
+        index.diff_from(String::from_utf8_lossy(&tree).trim())
+    }
+
+    fn patched<'p>(
+        &self,
+        commit: &str,
+        patches: impl IntoIterator<Item = &'p Vec<u8>>,
+    ) -> Result<PrivateIndex<'_>> {
         let index = PrivateIndex::of(self)?;
         child::output(index.git().args(["read-tree", commit]))?;
         for patch in patches {
@@ -78,7 +97,7 @@ impl Repository {
                 patch,
             )?;
         }
-        index.diff_from(commit)
+        Ok(index)
     }
 }
 

@@ -31,16 +31,23 @@ fn pieces(text: &[u8], starts: impl Iterator<Item = usize>) -> Vec<&[u8]> {
 }
 
 fn files(diff: &[u8]) -> Vec<FileDiff<'_>> {
-    let starts = memchr::memmem::find_iter(diff, b"diff --git ")
-        .filter(|at| *at == 0 || diff[at - 1] == b'\n');
+    let starts = |text| {
+        let found = memchr::memmem::find_iter(text, b"diff --git ");
+        Vec::from_iter(found.filter(|at| *at == 0 || text[at - 1] == b'\n'))
+    };
+    // A file that becomes a link is listed twice, and is one change.
+    let mut firsts = starts(diff);
+    firsts.dedup_by_key(|at| diff[*at..].split(|byte| *byte == b'\n').next());
     let file = |text| {
-        let all = pieces(text, [0].into_iter().chain(HUNK.find_iter(text).map(|it| it.start())));
+        let is_listed_once = starts(text).len() == 1;
+        let hunks = HUNK.find_iter(text).map(|it| it.start()).filter(|_| is_listed_once);
+        let all = pieces(text, [0].into_iter().chain(hunks));
         FileDiff {
             header: all[0],
             hunks: all[1..].iter().filter_map(|it| Hunk::parse(it)).collect(),
         }
     };
-    pieces(diff, starts).into_iter().map(file).collect()
+    pieces(diff, firsts.into_iter()).into_iter().map(file).collect()
 }
 
 impl<'d> Hunk<'d> {
@@ -104,7 +111,7 @@ impl FileDiff<'_> {
 
 /// git puts a name with a quote, a backslash or a control character in quotes.
 fn unquoted(name: &str) -> String {
-    serde_json::from_str(name).unwrap_or_else(|_| name.to_owned())
+    serde_json::from_str(name).unwrap_or_else(|_| name.trim_matches('"').to_owned())
 }
 
 /// The parts of a diff, by hunk or by file. A rename or a new mode comes with any hunk of its file.
@@ -113,7 +120,7 @@ pub fn parts(diff: &[u8], by: By) -> Vec<Part> {
         let (names, label) = (file.names(), file.label());
         let is_plain = by == By::Hunk && names == [label.clone()];
         let labels = match file.count(by) > 1 || is_plain && !file.hunks.is_empty() {
-            true => file.hunks.iter().map(|hunk| hunk.describe(&names[names.len() - 1])).collect(),
+            true => file.hunks.iter().map(|hunk| hunk.describe(&label)).collect(),
             false => vec![label],
         };
         Vec::from_iter(labels.into_iter().map(|label| Part {

@@ -43,7 +43,7 @@ pub fn next(ablation: &Ablation) -> Option<Next<Request, Ablation>> {
 
 /// What a probe goes by, after the `earlier` ones. The ends pick the largest proven loss, or else gain.
 pub fn goal(study: &Studied, earlier: &[Trial], aim: Aim, results: &Results) -> Option<Goal> {
-    if aim != Aim::Ends {
+    if !aim.is_of_ends() {
         return goal_of(earlier).cloned();
     }
     let row = pick(results.comparisons.iter().filter(|row| study.admits(row)))?;
@@ -109,6 +109,9 @@ impl<'a> Walk<'a> {
     fn whole(&mut self) -> Asked<()> {
         let (ends, margin) =
             (Star { centre: self.all.clone(), ..Star::default() }, self.asker.study.margin);
+        if self.asker.study.fail_beyond.is_some() {
+            self.asker.ask(Aim::Gate, &ends, 1, margin)?;
+        }
         let mut answer = self.asker.ask(Aim::Ends, &ends, 1, margin)?;
         if answer.centre.is_some_and(|link| link.verdict == Verdict::Inconclusive) {
             answer = self.asker.ask(Aim::Ends, &ends, HARDER, margin)?;
@@ -143,14 +146,14 @@ impl<'a> Walk<'a> {
         loss(link, self.asker.better()).abs()
     }
 
-    fn absence(&self, link: Option<&Link>) -> Absence {
+    /// A first attempt settles only what is plain, since a wrong turn costs more builds than a second does.
+    fn absence(&self, link: Option<&Link>, is_first: bool) -> Absence {
         let Some(link) = link else { return Absence::Breaks };
         let bar = libm::log(1.0 + self.asker.study.margin).min(self.total / 2.0);
+        let (small, large) = if is_first { (0.5 * bar, 1.5 * bar) } else { (0.75 * bar, 0.0) };
         match self.size(link) {
-            _ if link.is_change() => Absence::Matters,
-            size if size <= bar / 2.0 || link.is_no_change() && size <= bar => {
-                Absence::Harmless(size)
-            }
+            size if link.is_change() && size >= large => Absence::Matters,
+            size if size <= small || link.is_no_change() && size <= bar => Absence::Harmless(size),
             _ => Absence::Doubtful,
         }
     }
@@ -174,7 +177,7 @@ impl<'a> Walk<'a> {
             let star =
                 Star { base: self.all.clone(), centre: kept.clone(), others, is_screen: false };
             let answer = self.asker.ask(Aim::Narrow, &star, effort, margin)?;
-            match self.absence(answer.centre.as_ref()) {
+            match self.absence(answer.centre.as_ref(), effort == 1) {
                 _ if *kept == self.all => {}
                 Absence::Harmless(_) => is_like_whole = true,
                 Absence::Doubtful => {}
@@ -184,7 +187,7 @@ impl<'a> Walk<'a> {
                 found[at] = if less.is_empty() {
                     Absence::Matters
                 } else {
-                    self.absence(answer.others.get(less))
+                    self.absence(answer.others.get(less), effort == 1)
                 };
             }
         }
@@ -287,7 +290,7 @@ impl<'a> Walk<'a> {
             let is_whole = kept == self.all || rest.is_some_and(|it| it.is_no_change());
             let is_found = is_whole && change.verdict == direction;
             self.ended.outcome = Some(if is_found { Outcome::Found } else { Outcome::Undecided });
-            if rest.is_some_and(|it| it.is_change()) {
+            if rest.is_some_and(|it| it.is_change()) || change.is_no_change() {
                 let Some((_, likeliest)) = self.left_out.pop() else { break };
                 groups.push(likeliest);
                 links.clear();

@@ -83,6 +83,8 @@ fn a_change_that_is_spread_thinly_is_not_lost() {
     let parts = Vec::from_iter((0..12).map(|part| [part]));
     let factors = Vec::from_iter(parts.iter().map(|part| (&part[..], 0.992)));
     assert!(found(&exactly(&factors, &[])).len() >= 10);
+    let barely = Vec::from_iter(parts[..6].iter().map(|part| (&part[..], 1.0065)));
+    assert!(found(&exactly(&barely, &[])).len() >= 4);
 }
 
 #[test]
@@ -121,7 +123,9 @@ fn ablations_on_recorded_noise_find_the_parts_that_gain() {
             builds.sort();
             let (median, all) = (builds[builds.len() / 2], searches());
             let gains = if is_pair { "2 gain 5% only together" } else { "3 gain 5% each" };
-            println!("rates: host={name}; gains={gains}; searches={all}; right={right}; wrong={wrong}; builds={median}");
+            println!(
+                "rates: host={name}; gains={gains}; searches={all}; right={right}; wrong={wrong}; builds={median}"
+            );
             assert!(right * 10 >= all * 9 && wrong * 50 <= all);
         }
     }

@@ -48,6 +48,13 @@ pub(super) struct Answer<'a> {
 }
 
 impl Answer<'_> {
+    /// The centre against one of the others.
+    pub fn over(&self, other: &Choice) -> Option<Measured> {
+        let is_base = self.trial?.arms[0].choice == *other;
+        let link = if is_base { self.centre? } else { self.others.get(other)?.reversed() };
+        Some(self.measured(link))
+    }
+
     pub fn measured(&self, link: Link) -> Measured {
         Measured { link, probe: self.trial.map(|it| it.path.clone()).unwrap_or_default() }
     }
@@ -66,6 +73,8 @@ pub(super) type Asked<T> = Result<T, Halt>;
 /// Hands a rule the recorded probes in turn.
 pub(super) struct Asker<'a> {
     pub study: &'a Studied,
+    /// A choice counts as unusable if one that it holds is.
+    pub failures_spread: bool,
     trials: &'a [Trial],
     asked: usize,
     unusable: BTreeSet<Choice>,
@@ -73,11 +82,11 @@ pub(super) struct Asker<'a> {
 
 impl<'a> Asker<'a> {
     pub fn new(study: &'a Studied, trials: &'a [Trial]) -> Asker<'a> {
-        Asker { study, trials, asked: 0, unusable: BTreeSet::new() }
+        Asker { study, failures_spread: false, trials, asked: 0, unusable: BTreeSet::new() }
     }
 
     pub fn is_usable(&self, choice: &Choice) -> bool {
-        !self.unusable.contains(choice)
+        !self.unusable.iter().any(|it| it == choice || self.failures_spread && it.is_subset(choice))
     }
 
     /// Asks again without the arms that fail, until the others have been timed. A screen has no

@@ -59,6 +59,7 @@ pub fn observe(
         goal,
         effects,
         outputs_differ: results.warnings.iter().any(|it| it.kind == WarningKind::Output),
+        gate: results.gate,
         failure,
         elapsed_ns: seen.elapsed_ns,
     }

@@ -11,9 +11,7 @@ use std::collections::BTreeMap;
 
 use oneknob_format::records::{Aim, Choice, Link, Measured, TuneOutcome, Tuning, Verdict};
 
-use super::trial::{
-    Answer, Asked, Asker, Halt, MOST_CONFIRMATIONS, Request, Settings, Star, harder, loss,
-};
+use super::trial::{Answer, Asked, Asker, Halt, MOST_CONFIRMATIONS, Request, Star, harder, loss};
 use super::{HARDER, Next};
 use crate::manifest::{Arm, Manifest, Put};
 
@@ -33,6 +31,7 @@ pub fn next(tuning: &Tuning) -> Option<Next<Request, Tuning>> {
     };
     let mut walk =
         Walk { asker: Asker::new(&tuning.study, &tuning.probes), ended, confirmations: 0 };
+    walk.asker.failures_spread = tuning.has_rules_for_arms;
     let mut stop = walk.whole();
     if matches!(stop, Err(Halt::Needs(_))) && tuning.left_ns() == Some(0) {
         (stop, walk.ended.is_out_of_budget) = (Ok(()), true);
@@ -117,7 +116,7 @@ impl<'a> Walk<'a> {
                 match answer.others.get(&without(&candidate, option)) {
                     None => drop(proven.insert(option, None)),
                     Some(less) if less.verdict == Verdict::Worse => {
-                        proven.insert(option, Some(answer.measured(less.reversed())));
+                        proven.insert(option, answer.over(&without(&candidate, option)));
                     }
                     Some(less) if self.looks_idle(less, effort) => {
                         idle.push((self.loss(less), option))
@@ -171,14 +170,19 @@ impl<'a> Walk<'a> {
             _ => TuneOutcome::Overfitted,
         });
         if verdict == Some(Verdict::Better) {
-            self.ended.paste = Some(table_of(&self.ended.free_name, self.ended.winner.clone()));
+            self.ended.paste = Some(table_of(&self.ended));
         }
         Ok(())
     }
 }
 
-fn table_of(name: &str, winner: Settings) -> String {
+fn table_of(tuning: &Tuning) -> String {
     let mut manifest = Manifest::default();
-    manifest.arms.put(name, Arm::turning(winner));
-    manifest.to_toml().trim_start().to_owned()
+    manifest.arms.put(&tuning.free_name, Arm::turning(tuning.winner.clone()));
+    let mut table = manifest.to_toml().trim_start().to_owned();
+    if tuning.has_rules_for_arms {
+        table +=
+            "# Also name this arm in the `arms` of each [[verify]] rule that is for its values.\n";
+    }
+    table
 }

@@ -27,6 +27,7 @@ pub fn begin(manifest: &Manifest, plan: &Plan, study: Studied) -> Tuning {
         free_name: names.find(|name| !manifest.arms.contains_key(name)).unwrap_or_default(),
         options,
         written_arms: arms.len(),
+        has_rules_for_arms: manifest.verify.iter().any(|rule| rule.arms.is_some()),
         searched: searched.collect(),
         held_out,
         study,
@@ -47,10 +48,11 @@ pub fn settings(tuning: &Tuning, choice: &Choice) -> Vec<(String, Value)> {
     tuning.changes(choice).map(|it| (it.knob.clone(), it.to.clone())).collect()
 }
 
-/// The first metric, over all cases and benchmarks.
+/// The first metric that is listed, or else the time, over all cases and benchmarks.
 pub fn goal(plan: &Plan, results: &Results) -> Option<Goal> {
-    let first = plan.measure.metrics.first();
-    let row = results.comparisons.iter().find(|row| first.is_none_or(|it| *it == row.metric))?;
+    let (listed, rows) = (plan.measure.metrics.first(), &results.comparisons);
+    let row = rows.iter().find(|row| row.metric == listed.map_or("time", |it| it));
+    let row = row.or(rows.first().filter(|_| listed.is_none()))?;
     let (metric, unit) = (row.metric.clone(), row.unit.clone());
     Some(Goal { case: None, benchmark: None, metric, unit, better: row.better })
 }

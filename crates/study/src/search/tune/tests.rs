@@ -160,7 +160,8 @@ fn tunings_on_recorded_noise_keep_the_real_gains_and_report_no_others() {
             }
             builds.sort();
             let points = |errors: &[f64]| 100.0 * errors.iter().sum::<f64>() / errors.len() as f64;
-            let gains_named = Vec::from_iter(gains.iter().map(|it| format!("{:.0}%", 100.0 * (1.0 - it))));
+            let gains_named =
+                Vec::from_iter(gains.iter().map(|it| format!("{:.0}%", 100.0 * (1.0 - it))));
             println!(
                 "rates: host={name}; gains={}; searches={all}; found={found}; no_gain={no_gain}; kept={kept}; \
                  covered={covered}; builds={}; overstated={:.2}; sample_overstated={:.2}",
