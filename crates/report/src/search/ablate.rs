@@ -86,6 +86,7 @@ fn answer(ablation: &Ablation) -> (String, Tone) {
         (Some(Outcome::Found), _, Some(own)) => {
             let rest = match all - kept {
                 0 => "No part could be left out".to_owned(),
+                1 => format!("The other one changes less than {margin}"),
                 others => format!("The other {others} together change less than {margin}"),
             };
             return (format!("Found: with {kept} of {} it is {}. {rest}", count(all, "part"), say(&own)), own.verdict.into());

@@ -158,7 +158,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// What it does to leave each group out of `kept`. `None` if `kept` is itself not like the whole.
+    /// What it does to leave each group out of `kept`. `None` if `kept` is shown to differ from the whole.
     fn weigh(&mut self, kept: &Choice, groups: &[Choice]) -> Asked<Option<Vec<Absence>>> {
         self.rounds += 1;
         let mut found = vec![Absence::Doubtful; groups.len()];
@@ -177,11 +177,11 @@ impl<'a> Walk<'a> {
             let star =
                 Star { base: self.all.clone(), centre: kept.clone(), others, is_screen: false };
             let answer = self.asker.ask(Aim::Narrow, &star, effort, margin)?;
-            match self.absence(answer.centre.as_ref(), effort == 1) {
+            // Mere noise must not undo a step. The confirmation has the last word on that.
+            match (self.absence(answer.centre.as_ref(), effort == 1), answer.centre) {
                 _ if *kept == self.all => {}
-                Absence::Harmless(_) => is_like_whole = true,
-                Absence::Doubtful => {}
-                Absence::Matters | Absence::Breaks => return Ok(None),
+                (Absence::Matters | Absence::Breaks, _) => return Ok(None),
+                (_, link) => is_like_whole = link.is_some_and(|it| !it.is_change()),
             }
             for (at, less) in open.into_iter().zip(&star.others) {
                 found[at] = if less.is_empty() {
