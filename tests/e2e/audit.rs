@@ -17,7 +17,7 @@ fn drills(space: &Space, outcome: &str) -> Vec<String> {
 /// which have their own tests.
 fn idle_drills(space: &Space) -> Vec<String> {
     let others = ["batch", "bound", "gate", "replica", "built", "interaction", "ranking", "layout"];
-    let others = [&others[..], &["totals", "lines", "size", "changed f"]].concat();
+    let others = [&others[..], &["totals", "lines", "size", "changed f", "effect"]].concat();
     let mut idle = drills(space, "not_applicable");
     idle.retain(|name| !others.iter().any(|word| name.contains(word)));
     idle
