@@ -25,6 +25,9 @@ fn run_briefly(space: &Space, manifest: &str, out: &str) {
     if study["measure"]["kind"] == "python" {
         args.extend(["--set", "replay.sample_time=1ms", "--set", "replay.warmup=1ms"]);
     }
+    if text.contains("cargo build") {
+        args.extend(["--set", "env.CARGO_PROFILE_RELEASE_OPT_LEVEL='0'"]);
+    }
     let ran = space.oneknob(&args);
     // On a busy machine chance may trip a gate.
     assert!(ran.code == Some(0) || gated && ran.code == Some(1), "{manifest}\n{}", ran.stderr);

@@ -1,8 +1,10 @@
 //! A cohort that a release has stored opens whole in every later one.
 
+use std::process::Command;
+
 use serde_json::Value;
 
-use crate::support::{REPOSITORY, Space};
+use crate::support::{REPOSITORY, Ran, Space};
 
 pub const FORMATS: &str = "text markdown html json csv samples-csv sha256sum go bencher \
                        github-smaller github-bigger in-toto";
@@ -35,7 +37,12 @@ pub fn read(fixture: &str, id: &str) -> Space {
 
 /// Reruns `old` as `new`, which must exit with `code`.
 pub fn rerun(space: &Space, id: &str, code: i32) {
-    space.oneknob(&["rerun", "old", "--out", "new"]).exits(code);
+    rerun_with(space, id, code, |command| command);
+}
+
+#[track_caller]
+pub fn rerun_with(space: &Space, id: &str, code: i32, more: fn(&mut Command) -> &mut Command) {
+    Ran::of(more(&mut space.command(&["rerun", "old", "--out", "new"]))).exits(code);
     space.oneknob(&["audit", "new"]).exits(0);
     space.oneknob(&["diff", "old", "new"]).exits(0);
     assert_eq!(space.json("new/provenance.json")["parent"], id);

@@ -1,8 +1,10 @@
 //! What the second release stored opens whole in every later one.
 
+use std::process::Command;
+
 use serde_json::Value;
 
-use crate::format_1::{assert_holds, read, rerun};
+use crate::format_1::{assert_holds, read, rerun, rerun_with};
 use crate::scripted::assert_near;
 use crate::support::{REPOSITORY, Ran, Space};
 
@@ -116,7 +118,12 @@ impl Fixture {
 
     /// Reruns a study of real times, which must compare the same things over as many rounds.
     fn time_again(&self) {
-        let space = self.rerun(0);
+        self.time_again_with(|command| command);
+    }
+
+    fn time_again_with(&self, more: fn(&mut Command) -> &mut Command) {
+        let space = self.read();
+        rerun_with(&space, self.id, 0, more);
         let rows = |cohort| {
             let keys = ["case", "benchmark", "metric", "arm", "against", "rounds"];
             Vec::from_iter(
@@ -203,7 +210,8 @@ fn python_functions_are_timed_again() {
 #[test]
 #[ignore = "needs crates.io"]
 fn vs_under_criterion_is_timed_again() {
-    VS_CRITERION.time_again();
+    // Optimising Criterion would take most of the time.
+    VS_CRITERION.time_again_with(|it| it.env("RUSTFLAGS", "-Copt-level=0"));
 }
 
 #[test]

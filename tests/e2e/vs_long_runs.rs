@@ -11,6 +11,9 @@ use crate::vs_harnesses::{BRIEFLY, names};
 
 const GATE: [&str; 6] = ["--replicas", "1", "--set", "replay.rounds=12", "--fail-beyond", "5%"];
 
+/// Python then takes the bytecode that its packages came with, where each cohort would compile them anew.
+const INSTALLED_BYTECODE: &str = "--pass-env=PYTHONDONTWRITEBYTECODE";
+
 #[track_caller]
 fn assert_long_and_warm(app: &App, benchmark: &str) {
     let medians = app.medians();
@@ -116,7 +119,10 @@ fn pytest_finds_an_inherited_benchmark_and_names_one_that_times_nothing() {
         ("test_heir.py", "from mixins import Timed\nclass TestHeir(Timed): pass\n"),
         ("test_idle.py", "def test_idle(benchmark): pass\n"),
     ]);
-    app.vs(&BRIEFLY).exits(0).says("test_idle").says("it never called");
+    app.vs(&[&BRIEFLY[..], &[INSTALLED_BYTECODE]].concat())
+        .exits(0)
+        .says("test_idle")
+        .says("it never called");
     assert_eq!(names(&app), ["test_heir.py::TestHeir::test_it"]);
 }
 
@@ -127,11 +133,22 @@ fn pytest_names_a_benchmark_that_its_settings_deselect() {
                  @pytest.mark.slow\ndef test_big(benchmark): benchmark(int)\n";
     let settings = "[pytest]\naddopts = -m 'not slow'\nmarkers = slow\n";
     let app = App::new(&[("pytest.ini", settings), ("test_it.py", tests)]);
-    let vs = |more: &[&str]| {
-        app.vs(
-            &[&["--set", "replay.rounds=2", "--replicas", "1", "--time", "1ms"][..], more].concat()
-        )
-    };
+    let vs =
+        |more: &[&str]| {
+            app.vs(&[
+                &[
+                    "--set",
+                    "replay.rounds=2",
+                    "--replicas",
+                    "1",
+                    "--time",
+                    "1ms",
+                    INSTALLED_BYTECODE,
+                ][..],
+                more,
+            ]
+            .concat())
+        };
     vs(&[]).exits(0).says("did not time `test_it.py::test_big`");
     vs(&["--arg=-k", "--arg=small"]).exits(0).never_says("test_big");
 }
@@ -154,7 +171,7 @@ def test_step(benchmark):
 #[ignore = "needs pytest-benchmark and JAX"]
 fn pytest_waits_for_what_jax_has_queued() {
     let app = App::new(&[("pytest.ini", ""), ("test_it.py", JAX)]);
-    app.vs(&BRIEFLY).exits(0);
+    app.vs(&[&BRIEFLY[..], &[INSTALLED_BYTECODE]].concat()).exits(0);
     let medians = app.medians();
     assert!(medians.len() == 2 && medians.iter().all(|(_, ns)| *ns >= 1e7), "{medians:?}");
 }
