@@ -1,7 +1,5 @@
 //! `oneknob ablate`.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use oneknob_format::error::{Code, refuse};
 use oneknob_format::records::{Ablation, Digest, SEARCH_RULES, Search, Studied};
@@ -36,24 +34,14 @@ pub struct Args {
     /// Follow this benchmark or metric [default: the largest proven loss, or else gain]
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     follow: Option<String>,
-    /// Where to write the evidence [default: a new directory under runs/]
-    #[arg(short, long, value_name = "DIR")]
-    out: Option<PathBuf>,
     /// Override a key of the manifest, as in `--set analysis.margin=1%`
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// Print the manifest of the whole patch against its base, for `oneknob run`, and run nothing
     #[arg(long, conflicts_with_all = ["export_markdown", "out"])]
     print_manifest: bool,
-    /// Also write the report to this file as Markdown
-    #[arg(long, value_name = "FILE")]
-    export_markdown: Option<PathBuf>,
-    /// Build each arm from nothing whenever it is timed, and store none
-    #[arg(long)]
-    no_cache: bool,
-    /// Show no progress and no notes
-    #[arg(short, long)]
-    quiet: bool,
+    #[command(flatten)]
+    start: Start,
 }
 
 pub fn run(args: Args) -> Result<Code> {
@@ -77,7 +65,7 @@ pub fn run(args: Args) -> Result<Code> {
             help: "name an older commit, as in `oneknob ablate HEAD~`"
         );
     }
-    if !args.quiet {
+    if !args.start.quiet {
         say(&format!(
             "Taking apart {} since {}: {:.10}",
             count(parts.len(), "part"),
@@ -92,7 +80,8 @@ pub fn run(args: Args) -> Result<Code> {
     let text = manifest.written_by("ablate");
     let dir = project.checkout.top().to_owned();
     let study = VariedStudy { manifest, knob: PATCH.to_owned(), dir, case_filters: Vec::new() };
-    let (follow, fail_beyond, cache) = (args.follow, plan.analysis.fail_beyond, !args.no_cache);
+    let (follow, fail_beyond, cache) =
+        (args.follow, plan.analysis.fail_beyond, !args.start.no_cache);
     let ablation = Ablation {
         rules: SEARCH_RULES,
         parts,
@@ -102,6 +91,5 @@ pub fn run(args: Args) -> Result<Code> {
         study: Studied { follow, fail_beyond, cache, ..study.record(&text, &plan) },
         ..Ablation::default()
     };
-    let (out, export, quiet) = (args.out, args.export_markdown, args.quiet);
-    Start { command: "ablate", out, export, quiet }.run(Search::Ablate(ablation), &text, &files)
+    args.start.run("ablate", Search::Ablate(ablation), &text, &files)
 }

@@ -5,7 +5,7 @@ use oneknob_format::error::Code;
 use oneknob_format::records::{Bisection, Search, Skip, Studied};
 
 use super::revisions;
-use super::search::{Start, searched_cases};
+use super::search::searched_cases;
 
 /// Which commit made it slower, or faster? Searches a range, and confirms what it names
 ///
@@ -47,9 +47,13 @@ pub fn run(Args { revisions: args, follow, all }: Args) -> Result<Code> {
         good: range.good,
         bad: range.bad,
         commits: range.commits,
-        study: Studied { follow, fail_beyond, cache: !args.no_cache, ..study.record(&text, &plan) },
+        study: Studied {
+            follow,
+            fail_beyond,
+            cache: !args.start.no_cache,
+            ..study.record(&text, &plan)
+        },
         ..Bisection::default()
     });
-    let (out, export, quiet) = (args.out, args.export_markdown, args.quiet);
-    Start { command: "bisect", out, export, quiet }.run(search, &text, &[])
+    args.start.run("bisect", search, &text, &[])
 }

@@ -90,16 +90,16 @@ pub fn run(Args { revisions: args, points }: Args) -> Result<Code> {
         return super::print(points.manifest(&study, &args.range).written_by("history"))
             .map(|()| Code::Done);
     }
-    let export = Export::to(args.export_markdown.as_deref())?;
-    let tell = |line: String| (!args.quiet).then(|| say(&line));
-    let mut out = args.out.clone();
+    let export = Export::to(args.start.export_markdown.as_deref())?;
+    let tell = |line: String| (!args.start.quiet).then(|| say(&line));
+    let mut out = args.start.out.clone();
     if out.is_none() {
         run::hide_runs();
     }
     loop {
         let loaded = study.load(&points.manifest(&study, &args.range))?;
         tell(format!("Timing {} in the same blocks", count(points.timed.len(), "commit")));
-        let settings = settings(!args.no_cache, args.quiet)?;
+        let settings = settings(!args.start.no_cache, args.start.quiet)?;
         let Completed { code, path, sealed } =
             launch(new_cohort(loaded, true), out.as_deref(), settings)?;
         let failed = unusable(&sealed, &study.knob);

@@ -13,7 +13,7 @@ use oneknob_study::manifest::{self, at};
 use oneknob_study::search::study::{chain, numbered, tolerate_outputs};
 
 use super::load::{Loaded, Selection, load_unpinned, plan_of_commands};
-use super::search::VariedStudy;
+use super::search::{Start, VariedStudy};
 use crate::cli::say;
 use crate::project::{Checkout, Flags, Project, REVISION, Range, Side};
 
@@ -34,21 +34,11 @@ pub struct Args {
     knob: Option<String>,
     #[command(flatten)]
     pub selection: Selection,
-    /// Where to write the evidence [default: a new directory under runs/]
-    #[arg(short, long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
     /// Print the first manifest, for `oneknob run`, and run nothing
     #[arg(long, conflicts_with_all = ["export_markdown", "out"])]
     pub print_manifest: bool,
-    /// Also write the report to this file as Markdown
-    #[arg(long, value_name = "FILE")]
-    pub export_markdown: Option<PathBuf>,
-    /// Build each commit from nothing whenever it is timed, and store none
-    #[arg(long)]
-    pub no_cache: bool,
-    /// Show no progress and no notes
-    #[arg(short, long)]
-    pub quiet: bool,
+    #[command(flatten)]
+    pub start: Start,
 }
 
 impl Args {
@@ -60,7 +50,7 @@ impl Args {
             Some(path) => self.of_manifest(path)?,
             None => self.of_project(command, skip)?,
         };
-        if range.starts_at_fork && !self.quiet {
+        if range.starts_at_fork && !self.start.quiet {
             say(&format!(
                 "The first end is no ancestor of the second, so this starts at {:.10}, where they parted",
                 range.good
@@ -86,7 +76,7 @@ impl Args {
         }
         let text = manifest.to_toml();
         plan_of_commands(text.as_bytes(), Path::new("the generated manifest"), &self.selection)?;
-        if !self.quiet && !self.print_manifest {
+        if !self.start.quiet && !self.print_manifest {
             project
                 .summary()
                 .iter()

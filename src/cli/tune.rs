@@ -29,18 +29,8 @@ pub struct Args {
     budget: Option<Duration>,
     #[command(flatten)]
     selection: Selection,
-    /// Where to write the evidence [default: a new directory under runs/]
-    #[arg(short, long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Also write the report to this file as Markdown
-    #[arg(long, value_name = "FILE")]
-    export_markdown: Option<PathBuf>,
-    /// Build each combination from nothing whenever it is timed, and store none
-    #[arg(long)]
-    no_cache: bool,
-    /// Show no progress and no notes
-    #[arg(short, long)]
-    quiet: bool,
+    #[command(flatten)]
+    start: Start,
 }
 
 pub fn run(args: Args) -> Result<Code> {
@@ -51,7 +41,7 @@ pub fn run(args: Args) -> Result<Code> {
     let text = manifest.written_by("tune");
     let study =
         VariedStudy { manifest, knob: String::new(), dir, case_filters: args.selection.case };
-    let studied = Studied { cache: !args.no_cache, ..study.record(&text, &plan) };
+    let studied = Studied { cache: !args.start.no_cache, ..study.record(&text, &plan) };
     let budget_ns = args.budget.map(|time| time.as_nanos() as u64);
     let tuning = Tuning { budget_ns, ..tune::begin(&study.manifest, &plan, studied) };
     if tuning.options.is_empty() {
@@ -61,6 +51,5 @@ pub fn run(args: Args) -> Result<Code> {
         );
     }
     searched_cases(&plan)?;
-    let (out, export, quiet) = (args.out, args.export_markdown, args.quiet);
-    Start { command: "tune", out, export, quiet }.run(Search::Tune(tuning), &text, &[])
+    args.start.run("tune", Search::Tune(tuning), &text, &[])
 }

@@ -78,22 +78,38 @@ pub fn searched_cases(plan: &Plan) -> Result<Vec<String>> {
     Ok(searched)
 }
 
-/// The flags that every search takes.
+/// The flags that every search takes, and `history` too.
+#[derive(clap::Args)]
+#[group(skip)]
 pub struct Start {
-    pub command: &'static str,
+    /// Where to write the evidence [default: a new directory under runs/]
+    #[arg(short, long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    pub export: Option<PathBuf>,
+    /// Also write the report to this file as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub export_markdown: Option<PathBuf>,
+    /// Build each arm from nothing whenever it is timed, and store none
+    #[arg(long)]
+    pub no_cache: bool,
+    /// Show no progress and no notes
+    #[arg(short, long)]
     pub quiet: bool,
 }
 
 impl Start {
     /// Makes the search's directory, with its `study` and its other `files`, and takes it to its end.
-    pub fn run(self, search: Search, study: &str, files: &[(String, Vec<u8>)]) -> Result<Code> {
-        let export = Export::to(self.export.as_deref())?;
+    pub fn run(
+        self,
+        command: &str,
+        search: Search,
+        study: &str,
+        files: &[(String, Vec<u8>)],
+    ) -> Result<Code> {
+        let export = Export::to(self.export_markdown.as_deref())?;
         if self.out.is_none() {
             hide_runs();
         }
-        let path = run::make_directory(self.out.as_deref(), self.command)?;
+        let path = run::make_directory(self.out.as_deref(), command)?;
         if fs::read_dir(&path)?.next().is_some() || File::create_new(path.join(LOCK)).is_err() {
             let or =
                 format!(", or go on with `oneknob resume {}`", shell_word(&path.to_string_lossy()));
