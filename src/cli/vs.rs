@@ -74,7 +74,7 @@ pub struct Sides {
     #[arg(long)]
     committed: bool,
     /// Let a gate pass though the command prints something else than on the base
-    #[arg(long, requires = "command", conflicts_with = "format")]
+    #[arg(long, requires = "command")]
     accept_output: bool,
 }
 

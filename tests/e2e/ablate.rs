@@ -118,3 +118,54 @@ fn an_empty_diff_or_a_changed_submodule_is_refused_and_a_harmless_one_is_no_chan
     ablate(&app, &["HEAD"]).exits(0).says("No change");
     assert!(!app.0.path("out/smallest.patch").exists());
 }
+
+#[test]
+fn the_cache_and_untouched_end_at_the_patch_that_timing_everything_from_nothing_gives() {
+    let program = |first: u32, second: u32| {
+        let gap = "\n".repeat(8);
+        format!(
+            r#"#include <stdio.h>
+            #include <stdlib.h>
+            int first(void) {{ return {first}; }}{gap}int second(void) {{ return {second}; }}
+            int main(void) {{
+                FILE *readings = fopen(getenv("ONEKNOB_READINGS"), "w");
+                fprintf(readings, "{{\"metric\": \"time\", \"value\": %d}}\n", first() + second());
+            }}"#
+        )
+    };
+    let app = App::new(&[("app.c", &program(100, 100))]);
+    app.write("app.c", &program(60, 80));
+    app.write("notes.md", "Why it is faster");
+    let [short, plain] =
+        [("short", &[][..]), ("plain", &["--all", "--no-cache"])].map(|(out, flags)| {
+            let rest = [
+                "--replicas=1",
+                "--set=replay.rounds=12",
+                "--build=cc app.c -o app",
+                "--format=lines",
+            ];
+            let dir = format!("../{out}");
+            let command = [&["ablate", "HEAD", "--out", &dir], flags, &rest, &["--", "./app"]];
+            let ran = app
+                .oneknob(&command.concat())
+                .exits(0)
+                .says("with 2 of 3 parts it is faster, -30.0%");
+            let parts = app.0.json(&format!("{out}/ablate.json"))["parts"].take();
+            let figures = [0, 1, 2].map(|part| parts[part]["estimate"].clone());
+            (
+                ran.stdout.contains("untouched"),
+                figures,
+                app.0.read(&format!("{out}/smallest.patch")),
+            )
+        });
+    assert_eq!((short.0, plain.0), (cfg!(all(target_os = "linux", target_arch = "x86_64")), false));
+    assert_eq!((short.1, short.2), (plain.1, plain.2));
+}
+
+#[test]
+fn with_accept_output_a_part_is_not_kept_for_what_it_prints() {
+    let app = App::new(&[("bench.sh", BENCH), ("a.txt", "+ 100\n= 42\n"), ("b.txt", "+ 100\n")]);
+    app.sh("echo '+ 50' > a.txt; echo '= 42' >> b.txt");
+    ablate(&app, &["HEAD", "--by", "file", "--accept-output"]).exits(0);
+    assert_eq!(kept(&app.0.json("out/ablate.json")), ["a.txt"]);
+}
