@@ -146,16 +146,18 @@ fn confirmed(tuning: &Tuning) -> Vec<Table<'static>> {
 /// The combinations that failed, less those that hold a smaller one which failed too.
 fn unusable(tuning: &Tuning) -> Vec<String> {
     let arms = tuning.probes.iter().flat_map(|probe| &probe.arms);
-    let all =
-        BTreeMap::from_iter(arms.filter_map(|arm| Some((&arm.choice, arm.unusable.as_ref()?))));
+    let all = arms.clone().filter_map(|arm| Some((&arm.choice, arm.unusable.as_ref()?)));
+    let all = BTreeMap::from_iter(all);
+    let name = |(choice, why): &(&&Choice, &&String)| {
+        let has_run = arms.clone().any(|arm| arm.choice == ***choice && arm.link.is_some());
+        let what = if has_run { "Fails only at times" } else { "Cannot be timed" };
+        format!("{what}: {}. {why}", settings(tuning, choice))
+    };
     let is_least =
         |choice: &Choice| all.keys().all(|other| *other == choice || !other.is_subset(choice));
     let least = Vec::from_iter(all.iter().filter(|it| is_least(it.0)));
     let more = least.len().checked_sub(MOST_UNUSABLE).filter(|more| *more > 0);
-    let named = least
-        .iter()
-        .take(MOST_UNUSABLE)
-        .map(|(choice, why)| format!("Cannot be timed: {}. {why}", settings(tuning, choice)));
+    let named = least.iter().take(MOST_UNUSABLE).map(name);
     named
         .chain(more.map(|more| {
             format!("tune.json names {} that cannot be timed", count(more, "other combination"))

@@ -118,13 +118,14 @@ impl Evidence {
         let mut tried = BTreeMap::from([(true, 0), (false, 0)]);
         for (trial, seen) in self.probes() {
             let path = &trial.path;
+            let has_its_arms = self.has_its_arms(trial, seen);
             demand(
-                self.has_its_arms(trial, seen),
+                has_its_arms,
                 Fault::Entry,
                 format!("{path} timed other arms than are recorded"),
             );
             demand(
-                self.has_its_figures(trial, seen),
+                has_its_arms && self.has_its_figures(trial, seen),
                 Fault::Entry,
                 format!("the entry of {path} does not follow from its results"),
             );
@@ -230,10 +231,8 @@ impl Evidence {
         names.len() == plan.arms.len() && trial.arms.iter().enumerate().all(is_planned)
     }
 
+    /// For a probe that has its arms.
     fn has_its_figures(&self, trial: &Trial, seen: &Seen) -> bool {
-        if !self.has_its_arms(trial, seen) {
-            return false;
-        }
         let (study, Seen { plan, results, .. }) = (self.search.study(), seen);
         let (goal, options) = match &self.search {
             Search::Tune(tuning) => (tune::goal(plan, results), &tuning.options[..]),
@@ -327,12 +326,12 @@ fn is_tuned(tuning: &Tuning) -> bool {
     };
     let has_won = |option: &usize| {
         let less = &winner - &Choice::from([*option]);
-        let mut arms = tuning.probes.iter().flat_map(|it| &it.arms);
+        let arms = tuning.probes.iter().flat_map(|it| &it.arms);
         beats(
             Aim::Confirm,
             &less,
             tuning.knobs.get(&tuning.options[*option].knob).and_then(Option::as_ref),
-        ) || arms.any(|arm| arm.choice == less && arm.unusable.is_some())
+        ) || arms.filter(|arm| arm.choice == less && arm.unusable.is_some()).count() > 1
     };
     winner.len() == tuning.winner.len()
         && beats(Aim::Confirm, &none, tuning.confirmation.as_ref())

@@ -6,7 +6,7 @@ mod observe;
 pub use arms::{Settings, names_in, put_arms};
 pub use observe::{Observed, observe};
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use oneknob_format::records::{Aim, Better, Choice, Link, Measured, Studied, Trial, Verdict};
 
@@ -77,16 +77,24 @@ pub(super) struct Asker<'a> {
     pub failures_spread: bool,
     trials: &'a [Trial],
     asked: usize,
-    unusable: BTreeSet<Choice>,
+    /// In how many probes each choice has failed.
+    failures: BTreeMap<Choice, u32>,
 }
 
 impl<'a> Asker<'a> {
     pub fn new(study: &'a Studied, trials: &'a [Trial]) -> Asker<'a> {
-        Asker { study, failures_spread: false, trials, asked: 0, unusable: BTreeSet::new() }
+        Asker { study, failures_spread: false, trials, asked: 0, failures: BTreeMap::new() }
     }
 
+    /// A choice that has failed even once is never a candidate.
     pub fn is_usable(&self, choice: &Choice) -> bool {
-        !self.unusable.iter().any(|it| it == choice || self.failures_spread && it.is_subset(choice))
+        !self.failures.keys().any(|it| it == choice || self.failures_spread && it.is_subset(choice))
+    }
+
+    /// A confirmation calls a knob or a part needed if the others fail without it. One failure may be
+    /// chance, so it asks for a second.
+    fn is_worth_timing(&self, aim: Aim, other: &Choice) -> bool {
+        self.is_usable(other) || aim == Aim::Confirm && self.failures.get(other) == Some(&1)
     }
 
     /// Asks again without the arms that fail, until the others have been timed. A screen has no
@@ -111,7 +119,7 @@ impl<'a> Asker<'a> {
             if blamed.clone().count() == 0 || trial.arms[0].unusable.is_some() {
                 return Err(Halt::Failed);
             }
-            self.unusable.extend(blamed.map(|arm| arm.choice.clone()));
+            blamed.for_each(|arm| *self.failures.entry(arm.choice.clone()).or_default() += 1);
             if is_screen {
                 break;
             }
@@ -123,7 +131,7 @@ impl<'a> Asker<'a> {
         let mut arms = vec![(star.base.clone(), None)];
         arms.extend((star.centre != star.base).then(|| (star.centre.clone(), Some(0))));
         let centre = arms.len() - 1;
-        for other in star.others.iter().filter(|it| self.is_usable(it)) {
+        for other in star.others.iter().filter(|it| self.is_worth_timing(aim, it)) {
             if arms.iter().all(|(choice, _)| choice != other) {
                 arms.push((other.clone(), Some(centre)));
             }

@@ -83,8 +83,8 @@ impl<'a> Walk<'a> {
     }
 
     /// Takes knobs from the candidate until each that is left has beaten the candidate without it.
-    /// `fallback` stands in for a candidate that does not build.
-    fn confirm(&mut self, mut candidate: Choice, fallback: Choice) -> Asked<Option<Choice>> {
+    /// `fallback` stands in for the first candidate that fails.
+    fn confirm(&mut self, mut candidate: Choice, mut fallback: Choice) -> Asked<Option<Choice>> {
         let (mut effort, mut proven) = (1, BTreeMap::<usize, Option<Measured>>::new());
         // Knobs that stand in for each other all look idle. So after several have gone at once, this
         // holds the candidate that had them, and the idlest of them.
@@ -106,9 +106,10 @@ impl<'a> Walk<'a> {
                 continue;
             }
             let Some(gain) = answer.centre else {
-                candidate =
-                    if self.asker.is_usable(&fallback) { fallback.clone() } else { Choice::new() };
-                proven.clear();
+                (candidate, proven) = (std::mem::take(&mut fallback), BTreeMap::new());
+                if !self.asker.is_usable(&candidate) {
+                    break;
+                }
                 continue;
             };
             let mut idle = Vec::new();

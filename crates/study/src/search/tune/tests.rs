@@ -7,7 +7,7 @@ use crate::manifest::{Manifest, parse_again};
 use crate::plan::tests::plan_for_cases;
 use crate::search::Next;
 use crate::search::simulation::{Host, hosts, searches};
-use crate::search::trial::names_in;
+use crate::search::trial::{Request, names_in};
 
 const SCREEN: &str = "screen = { a = 1, b = 1, c = 1, d = 1, e = 1, f = 1, g = 1, h = 1 }";
 
@@ -27,14 +27,25 @@ fn words(tuning: &Tuning, choice: &Choice) -> String {
 
 /// `level` takes the words of a choice, and a case.
 fn tune(text: &str, host: &mut Host, level: impl Fn(&str, &str) -> Option<f64>) -> Tuning {
+    tune_with(text, host, level, |_, _| {})
+}
+
+/// `before` gets each request, with the number of probes that were made before it.
+fn tune_with(
+    text: &str,
+    host: &mut Host,
+    level: impl Fn(&str, &str) -> Option<f64>,
+    before: impl Fn(usize, &mut Request),
+) -> Tuning {
     let study = parse_again(text.as_bytes(), &[]);
     let studied = Studied { confidence: 0.95, margin: 0.01, ..Studied::default() };
     let mut tuning = begin(&study, &plan_for_cases(text, &[]), studied);
     loop {
-        let request = match next(&tuning).unwrap() {
+        let mut request = match next(&tuning).unwrap() {
             Next::Probe(request) => request,
             Next::End(ended) => return ended,
         };
+        before(tuning.probes.len(), &mut request);
         let cases = if request.aim == Aim::Holdout { &tuning.held_out } else { &tuning.searched };
         let plan_of = |manifest: &Manifest| Ok::<_, ()>(plan_for_cases(&manifest.to_toml(), cases));
         let plan = plan_of(&probe(&tuning, &study, &request, plan_of).unwrap()).unwrap();
@@ -90,6 +101,43 @@ fn knobs_that_interact_or_do_not_build_still_end_at_the_best_combination() {
     assert_eq!(best(&[("a1", 0.8), ("b1", 0.9), ("a1&b1", 1.3)]), "a1");
     assert_eq!(best(&[("a1", 0.8), ("b1", 0.0), ("c1", 0.9)]), "a1 c1");
     assert_eq!(best(&[("a1", 0.8), ("b1", 0.9), ("a1&b1", 0.0), ("c1", 0.95)]), "a1 c1");
+}
+
+#[test]
+fn a_knob_is_needed_only_if_the_others_fail_twice_without_it() {
+    // `b` looks good in the survey, and does nothing when it is timed again.
+    let ends = |failures: usize| {
+        let (probe, mut host) = (std::cell::Cell::new(0), Host::new(&[], 0));
+        let level = |words: &str, _: &str| {
+            let now = probe.get();
+            let fails = words == "a1" && (1..=failures).contains(&now);
+            (!fails)
+                .then(|| product(&[("a1", 0.8), ("b1", if now == 0 { 0.9 } else { 1.0 })], words))
+        };
+        let tuning = tune_with(&study(SCREEN, 32), &mut host, level, |made, _| probe.set(made));
+        (tuning.outcome.unwrap(), winner(&tuning))
+    };
+    assert_eq!(ends(0), (TuneOutcome::Found, "a1".to_owned()));
+    assert_eq!(ends(1), (TuneOutcome::Undecided, String::new()));
+    assert_eq!(ends(2), (TuneOutcome::Found, "a1 b1".to_owned()));
+}
+
+#[test]
+fn a_short_survey_ends_at_the_winner_of_a_full_one() {
+    let text = study("grid = { a = [1, 2], b = [1, 2] }", 256);
+    let level = |words: &str, _: &str| {
+        Some(product(&[("a1", 0.94), ("a2", 0.9), ("b1", 1.05), ("b2", 0.95)], words))
+    };
+    for (_, trace) in hosts() {
+        for seed in 0..searches() {
+            let in_full = |_, request: &mut Request| {
+                request.pace.effort *= if request.aim == Aim::Survey { 4 } else { 1 };
+            };
+            let short = tune(&text, &mut Host::new(&trace, seed), level);
+            let full = tune_with(&text, &mut Host::new(&trace, seed), level, in_full);
+            assert_eq!([winner(&short), winner(&full)], ["a2 b2"; 2]);
+        }
+    }
 }
 
 #[test]
