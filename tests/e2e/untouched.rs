@@ -170,6 +170,20 @@ fn in_c_data_and_files_reach_a_command_at_any_remove() {
 }
 
 #[test]
+fn a_listing_tells_a_file_from_a_directory_or_a_link_of_the_same_name() {
+    let app = App::new(&[("inputs/a", ""), ("other", "")]);
+    for (edit, expected) in [
+        ("echo more > inputs/a", UNTOUCHED),
+        ("rm inputs/a; ln -s ../other inputs/a", "inputs"),
+        ("rm inputs/a; mkdir inputs/a; touch inputs/a/b", "inputs"),
+    ] {
+        app.sh(edit);
+        let found = touches(&app, &["--", "find", "inputs", "-type", "f"]);
+        assert!(found[0].contains(expected), "{edit} gives {found:?}");
+    }
+}
+
+#[test]
 fn in_c_namesakes_are_told_apart_and_data_that_only_the_loader_sees_counts() {
     let file = |name, n| {
         format!(

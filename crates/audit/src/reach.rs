@@ -129,8 +129,11 @@ impl Arm<'_> {
         self.at(path).map(|found| found.map(|it| (std::mem::discriminant(it), size(it))))
     }
 
-    fn names(&self, dir: &str) -> BTreeSet<&str> {
+    /// The names in a directory, each with the kind of what lies there.
+    fn names(&self, dir: &str) -> BTreeMap<&str, impl PartialEq> {
         let names = self.under(dir).filter_map(|(rest, _)| rest.split('/').next());
-        names.filter(|name| !["", "__pycache__"].contains(name)).collect()
+        let kind = |name| self.at(&format!("{dir}/{name}")).flatten().map(std::mem::discriminant);
+        let names = names.filter(|name| !["", "__pycache__"].contains(name));
+        BTreeSet::from_iter(names).into_iter().map(|name| (name, kind(name))).collect()
     }
 }

@@ -58,7 +58,7 @@ pub struct Traced {
     pub read: BTreeSet<String>,
     /// Those that it only asked about.
     pub tested: BTreeSet<String>,
-    /// The directories whose names it read.
+    /// The directories that it listed.
     pub listed: BTreeSet<String>,
     /// For each file of `code` that it only ran: the places in `functions` of those that it entered.
     pub entered: BTreeMap<String, BTreeSet<u32>>,

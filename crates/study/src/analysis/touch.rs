@@ -3,7 +3,8 @@
 //! Until a program enters a function that differs, or reads a file that does, both arms do the same.
 //! So a benchmark is untouched if its base did neither.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::mem::{Discriminant, discriminant};
 
 use oneknob_format::records::{Content, Reach, Reached, Touch, Traced, TreeEntry};
 
@@ -23,12 +24,17 @@ impl<'a> Side<'a> {
         Side { reach, files: files.collect() }
     }
 
-    /// The names in a directory, or nothing if that is none. Python makes its caches as it likes.
-    fn names_in(&self, dir: &str) -> BTreeSet<&str> {
+    /// What listing a directory would tell: each name, and its kind unless it is a directory with
+    /// something in it. Python makes its caches as it likes.
+    fn listing(&self, dir: &str) -> BTreeMap<&str, Option<Discriminant<Content>>> {
         let start = format!("{dir}/");
-        let inside = self.files.range(start.clone()..).map_while(|it| it.0.strip_prefix(&start));
-        let names = inside.filter_map(|path| path.split('/').next());
-        names.filter(|name| *name != "__pycache__").collect()
+        let inside = self.files.range(start.clone()..);
+        let inside = inside.map_while(|(path, is)| Some((path.strip_prefix(&start)?, *is)));
+        let entries = inside.map(|(path, is)| match path.split_once('/') {
+            Some((name, _)) => (name, None),
+            None => (path, Some(discriminant(is))),
+        });
+        entries.filter(|(name, _)| *name != "__pycache__").collect()
     }
 
     fn is_directory(&self, path: &str) -> bool {
@@ -45,7 +51,7 @@ impl<'a> Side<'a> {
     fn status(&self, path: &str) -> impl PartialEq {
         let (file, is_directory) = self.contents(path);
         let size = file.and_then(Content::blob).filter(|_| !self.reach.code.contains_key(path));
-        (file.map(std::mem::discriminant), size.map(|blob| blob.bytes), is_directory)
+        (file.map(discriminant), size.map(|blob| blob.bytes), is_directory)
     }
 }
 
@@ -98,8 +104,7 @@ impl<'a> Changes<'a> {
         };
         let file = || {
             let tested = || traced.tested.iter().find(|it| base.status(it) != variant.status(it));
-            let listed =
-                || traced.listed.iter().find(|it| base.names_in(it) != variant.names_in(it));
+            let listed = || traced.listed.iter().find(|it| base.listing(it) != variant.listing(it));
             traced.read.iter().find(differs).or_else(tested).or_else(listed)
         };
         self.function(traced)
