@@ -92,6 +92,19 @@ fn a_loss_is_put_down_to_its_commit_and_to_the_one_that_it_builds_on() {
 }
 
 #[test]
+fn a_commit_stays_in_its_own_lines_and_commits_that_cancel_out_go() {
+    let app = app();
+    app.sh("commit() { git add -A; git commit -qm \"$1\"; }; git tag start
+            echo '+ 500' > debug.txt; commit debugs; { seq 9; cat a.txt; } > t; mv t a.txt; commit heads
+            git rm -q debug.txt; commit cleans; sed -i 14s/200/500/ a.txt; commit slows");
+    ablate(&app, &["start", "--by", "commit"])
+        .exits(0)
+        .says("with 1 of 4 parts it is slower, +30.0%");
+    app.sh("git checkout -q start; git apply ../out/smallest.patch");
+    assert_eq!(app.0.read("app/a.txt"), blocks(["+ 500", "+ 200", "+ 200", "+ 200", "+ 200"]));
+}
+
+#[test]
 fn after_the_base_was_merged_in_each_commit_is_its_own_diff() {
     let app = app();
     app.sh("commit() { git add -A; git commit -qm \"$1\"; }; git checkout -qb work

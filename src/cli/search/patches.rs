@@ -8,7 +8,7 @@ use oneknob_format::cohort::search::SearchDir;
 use oneknob_format::cohort::{tree, write_file};
 use oneknob_format::privacy::mask;
 use oneknob_format::records::{Ablation, By, Choice, Digest};
-use oneknob_runner::source::Repository;
+use oneknob_runner::source::{NO_CHANGE, Repository};
 use oneknob_study::search::ablate::diff;
 
 /// Holds the patches of the probe that is running.
@@ -35,15 +35,16 @@ impl Patches {
         Ok(Patches { dir: dir.files.root().to_owned(), repository, base, by, diffs })
     }
 
-    /// Commits that do not apply to each other are left as they are, to fail in their arm.
     fn text_of(&self, choice: &Choice) -> Vec<u8> {
         if self.by != By::Commit {
             return diff::select(&self.diffs[0], self.by, choice);
         }
-        let chosen = || choice.iter().map(|part| &self.diffs[*part]);
-        self.repository
-            .compose(&self.base, chosen())
-            .unwrap_or_else(|_| chosen().flatten().copied().collect())
+        match self.repository.compose(&self.base, &self.diffs, choice) {
+            Ok(patch) if patch.is_empty() => NO_CHANGE.to_vec(),
+            Ok(patch) => patch,
+            // That is no patch, so its arm fails.
+            Err(_) => b"These commits conflict.\n".to_vec(),
+        }
     }
 
     fn file_of(&self, choice: &Choice) -> PathBuf {

@@ -17,6 +17,7 @@ mod writer;
 pub use credentials::committed_version;
 pub use git::WORKTREE;
 pub use git::repository::{Repository, subject_of};
+pub use patch::NO_CHANGE;
 
 use std::path::{Path, PathBuf};
 

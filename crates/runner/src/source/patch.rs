@@ -15,6 +15,9 @@ use crate::sys::disk;
 /// These outrank the source's own `.gitattributes`, which would have git convert what it patches.
 const NO_CONVERSIONS: &str = "* -text -eol -ident -filter -working-tree-encoding\n";
 
+/// The patch of changes that cancel out. Any other that changes nothing is taken for a mistake.
+pub const NO_CHANGE: &[u8] = b"These changes cancel out.\n";
+
 pub fn apply_all(
     places: &SourceDirs,
     patches: &[String],
@@ -28,11 +31,13 @@ pub fn apply_all(
                 help: "its path starts at the manifest"
             )
         })?;
-        Patcher::new(places, dest, hash_of(&bytes))?.apply(written, &bytes)?;
+        if bytes != NO_CHANGE {
+            Patcher::new(places, dest, hash_of(&bytes))?.apply(written, &bytes)?;
+        }
         let after = tree::snapshot(dest, |_, _| false)?;
         let differences = tree::differences(&exported.files, &after);
         let changed: Vec<String> = differences.iter().map(|(path, _)| (*path).to_owned()).collect();
-        if changed.is_empty() {
+        if changed.is_empty() && bytes != NO_CHANGE {
             fail!("the patch {written} changes nothing"; help: "take it out of `patches`");
         }
         let mut rewritten = after.iter().filter(|entry| changed.binary_search(&entry.path).is_ok());

@@ -62,13 +62,17 @@ impl Repository {
         index.diff_from(old)
     }
 
-    /// One patch that does to a commit what these do in turn. It fails if one does not apply.
-    pub fn compose<'p>(
+    /// One patch that does to a commit what the chosen ones of a series do. It fails if they conflict.
+    pub fn compose(
         &self,
         commit: &str,
-        patches: impl IntoIterator<Item = &'p Vec<u8>>,
+        series: &[Vec<u8>],
+        chosen: &BTreeSet<usize>,
     ) -> Result<Vec<u8>> {
-        self.patched(commit, patches)?.diff_from(commit)
+        // A merge needs the files that each patch was made for, and the whole series writes them.
+        let index = self.patched(commit, series)?;
+        index.patch(commit, chosen.iter().map(|place| &series[*place]))?;
+        index.diff_from(commit)
     }
 
     /// What it takes to get to `new`, once these patches are applied to `old`.
@@ -90,13 +94,7 @@ impl Repository {
         patches: impl IntoIterator<Item = &'p Vec<u8>>,
     ) -> Result<PrivateIndex<'_>> {
         let index = PrivateIndex::of(self)?;
-        child::output(index.git().args(["read-tree", commit]))?;
-        for patch in patches {
-            index.feed(
-                &["apply", "--cached", "--whitespace=nowarn", "--no-ignore-whitespace"],
-                patch,
-            )?;
-        }
+        index.patch(commit, patches)?;
         Ok(index)
     }
 }
@@ -135,6 +133,19 @@ impl<'a> PrivateIndex<'a> {
 
     fn feed(&self, args: &[&str], input: &[u8]) -> Result<()> {
         fed(self.git().args(args), self.dir.path(), input).map(drop)
+    }
+
+    /// Starts afresh from a commit. Each patch is merged, since by its context alone a hunk could land in
+    /// other lines that look the same.
+    fn patch<'p>(
+        &self,
+        commit: &str,
+        patches: impl IntoIterator<Item = &'p Vec<u8>>,
+    ) -> Result<()> {
+        child::output(self.git().args(["read-tree", commit]))?;
+        let merge =
+            ["apply", "--cached", "--3way", "--whitespace=nowarn", "--no-ignore-whitespace"];
+        patches.into_iter().try_for_each(|patch| self.feed(&merge, patch))
     }
 
     fn diff_from(&self, commit: &str) -> Result<Vec<u8>> {

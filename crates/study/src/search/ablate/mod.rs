@@ -3,18 +3,17 @@
 //! It starts from the whole patch and leaves out groups of parts, so that parts which gain only together
 //! stay together. A group whose absence changes the time, in either direction, is halved.
 
+mod confirm;
 pub mod diff;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 use oneknob_format::records::{
-    Ablation, Aim, Choice, Followed, Goal, Link, Measured, Outcome, Part, Results, Studied, Trial,
-    Verdict, goal_of,
+    Ablation, Aim, Choice, Followed, Goal, Link, Outcome, Part, Results, Studied, Trial, Verdict,
+    goal_of,
 };
 
-use super::trial::{Answer, Asked, Asker, MOST_CONFIRMATIONS, Request, Star, harder, loss};
+use super::trial::{Asked, Asker, Request, Star, loss};
 use super::{HARDER, Next, pick};
 
 /// After so many, the groups that are left are confirmed as they are.
@@ -139,7 +138,9 @@ impl<'a> Walk<'a> {
                 groups = self.join(groups)?;
             }
         }
-        self.confirm(groups.each().cloned().collect(), change.verdict)
+        let groups = self.cancel(groups)?;
+        self.confirm(groups.each().cloned().collect(), change.verdict)?;
+        self.trim(change.verdict)
     }
 
     fn size(&self, link: &Link) -> f64 {
@@ -238,15 +239,7 @@ impl<'a> Walk<'a> {
             sets.retain(|set| *set != all_stuck);
             sets.push(all_stuck.clone());
             let Some(found) = self.weigh(&kept, &sets)? else { break };
-            let spare = sets.iter().zip(&found).rev().find_map(|(set, absence)| match absence {
-                Absence::Harmless(size) => Some((*size, set.clone())),
-                _ => None,
-            });
-            if let Some((size, set)) = spare
-                && self.weigh(&(&kept - &set), &[])?.is_some()
-            {
-                groups.stuck.retain(|group| group.is_disjoint(&set));
-                self.left_out.push((size, set));
+            if self.spare_one(&mut groups, &sets, &found)? {
                 continue;
             }
             let is_last = sets.len() == 1;
@@ -266,60 +259,43 @@ impl<'a> Walk<'a> {
         Ok(groups)
     }
 
-    /// The kept groups must make the same kind of change as the whole, and be equivalent to it.
-    fn confirm(&mut self, mut groups: Vec<Choice>, direction: Verdict) -> Asked<()> {
-        self.left_out.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut effort, mut links) = (1, BTreeMap::<Choice, Measured>::new());
-        for _ in 0..MOST_CONFIRMATIONS {
-            let kept = Choice::from_iter(groups.iter().flatten().copied());
-            let is_open = |links: &BTreeMap<Choice, Measured>, arm: &Choice| {
-                links.get(arm).is_none_or(|it| it.link.verdict == Verdict::Inconclusive)
-            };
-            let others = groups.iter().map(|group| &kept - group).chain([self.all.clone()]);
-            let others = others.filter(|arm| is_open(&links, arm)).collect();
-            let star = Star { centre: kept.clone(), others, ..Star::default() };
-            let answer: Answer =
-                self.asker.ask(Aim::Confirm, &star, effort, self.asker.study.margin)?;
-            let Some(change) = answer.centre else { break };
-            links.extend(
-                answer.others.iter().map(|(arm, link)| (arm.clone(), answer.measured(*link))),
-            );
-            self.record(&groups, &links, answer.measured(change));
-
-            let rest = links.get(&self.all).map(|it| it.link);
-            let is_whole = kept == self.all || rest.is_some_and(|it| it.is_no_change());
-            let is_found = is_whole && change.verdict == direction;
-            self.ended.outcome = Some(if is_found { Outcome::Found } else { Outcome::Undecided });
-            if rest.is_some_and(|it| it.is_change()) || change.is_no_change() {
-                let Some((_, likeliest)) = self.left_out.pop() else { break };
-                groups.push(likeliest);
-                links.clear();
-                continue;
-            }
-            // The kept parts' own figures get one more attempt, and the outcome two.
-            let has_doubts = links.values().any(|it| it.link.verdict == Verdict::Inconclusive);
-            match harder(effort).filter(|_| has_doubts && (!is_found || effort == 1)) {
-                Some(more) => effort = more,
-                None => break,
+    /// Looks for a part that stays only for the sake of one that undoes it, as where a commit deletes the
+    /// file that another has added.
+    fn cancel(&mut self, mut groups: Groups) -> Asked<Groups> {
+        while self.rounds < MOST_ROUNDS {
+            let kept = groups.parts();
+            let pairs = groups
+                .stuck
+                .iter()
+                .flat_map(|it| groups.needed.iter().map(move |other| it | other));
+            let pairs = Vec::from_iter(pairs.filter(|pair| *pair != kept).take(MOST_JOINS));
+            let found = if pairs.is_empty() { None } else { self.weigh(&kept, &pairs)? };
+            if !self.spare_one(&mut groups, &pairs, &found.unwrap_or_default())? {
+                break;
             }
         }
-        Ok(())
+        Ok(groups)
     }
 
-    fn record(&mut self, groups: &[Choice], links: &BTreeMap<Choice, Measured>, change: Measured) {
-        let kept = Choice::from_iter(groups.iter().flatten().copied());
-        (self.ended.confirmation, self.ended.rest) = (Some(change), links.get(&self.all).cloned());
-        for (place, part) in self.ended.parts.iter_mut().enumerate() {
-            let group = groups.iter().find(|group| group.contains(&place));
-            let less = group.and_then(|group| links.get(&(&kept - group)));
-            let link = less.map(|it| it.link.reversed());
-            part.kept = group.is_some();
-            part.joined_with = group.map(|it| it - &Choice::from([place])).unwrap_or_default();
-            (part.estimate, part.interval) =
-                (link.and_then(|it| it.estimate), link.and_then(|it| it.interval));
-            (part.verdict, part.probe) =
-                (link.map(|it| it.verdict), less.map(|it| it.probe.clone()));
+    /// Leaves out the last of the sets whose absence is harmless, if the rest is then like the whole.
+    fn spare_one(
+        &mut self,
+        groups: &mut Groups,
+        sets: &[Choice],
+        found: &[Absence],
+    ) -> Asked<bool> {
+        let spare = sets.iter().zip(found).rev().find_map(|(set, absence)| match absence {
+            Absence::Harmless(size) => Some((*size, set)),
+            _ => None,
+        });
+        let Some((size, set)) = spare else { return Ok(false) };
+        if self.weigh(&(&groups.parts() - set), &[])?.is_none() {
+            return Ok(false);
         }
+        groups.stuck.retain(|group| group.is_disjoint(set));
+        groups.needed.retain(|group| group.is_disjoint(set));
+        self.left_out.push((size, set.clone()));
+        Ok(true)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Whole ablations of made-up patches.
 
+use std::cell::Cell;
+
 use oneknob_format::records::{Ablation, By, Choice, Outcome, Part, Studied, Verdict};
 
 use super::{diff, goal, next};
@@ -100,6 +102,23 @@ fn parts_that_need_each_other_go_or_stay_together() {
         (ablation.parts[3].verdict, ablation.parts[8].verdict),
         (Some(Verdict::Better), None)
     );
+}
+
+#[test]
+fn a_part_goes_with_the_one_that_undoes_it() {
+    assert_eq!(found(&exactly(&[(&[2], 2.0), (&[6], 0.5), (&[9], 1.3)], &[[6, 2]])), [9]);
+}
+
+#[test]
+fn a_part_that_its_confirmation_finds_idle_goes() {
+    // It seems to matter until the base is timed again, which only the ends and a confirmation do.
+    let (has_narrowed, is_confirming) = (Cell::new(false), Cell::new(false));
+    let level = |it: &Choice| {
+        has_narrowed.set(has_narrowed.get() || it.len() == 1);
+        is_confirming.set(is_confirming.get() || it.is_empty() && has_narrowed.get());
+        Some(product(&[(&[0], 0.7), (&[1], if is_confirming.get() { 1.0 } else { 0.9 })], it))
+    };
+    assert_eq!(found(&ablate(2, &mut Host::new(&[], 0), level)), [0]);
 }
 
 #[test]
