@@ -42,9 +42,11 @@ fn sweep_of_b() -> Space {
 #[test]
 fn the_gains_are_found_among_knobs_that_lose_break_or_cheat_and_the_search_is_signed_and_packed() {
     let space = Space::new();
-    space.manifest(&STUDY.replace("B_GAINS", "*"));
+    let study = STUDY.replace("cases.n =", "arms.both.bundle = { a = 2, c = 2 }\ncases.n =");
+    space.manifest(&study.replace("B_GAINS", "*"));
     let ran =
         space.oneknob(&TUNE).exits(0).says("Cannot be timed: d = 1").says("Cannot be timed: e = 1");
+    assert!(ran.stdout.contains("not searched: both"), "{}", ran.stdout);
     let tuning = space.json("out/tune.json");
     assert_eq!(
         (&tuning["outcome"], &tuning["winner"]),

@@ -35,6 +35,8 @@ pub struct Tuning {
     pub options: Vec<Change>,
     /// How many arms those have in the manifest, with the baseline.
     pub written_arms: usize,
+    /// The manifest's other variants, which are not searched.
+    pub other_arms: Vec<String>,
     /// Some rule is only for certain arms. It could excuse a combination for what one of its other values
     /// gets wrong, so a combination is left out if any part of it has failed.
     pub has_rules_for_arms: bool,

@@ -5,7 +5,7 @@ use oneknob_format::cohort::search::SearchDir;
 use oneknob_format::records::{Ablation, Comparison, Gate, Link, Outcome, Part, goal_of};
 use oneknob_format::text::{count, percent};
 
-use super::trials::{cohort_of, course, fatal, followed, gate_words, head, phrase, row};
+use super::trials::{cohort_of, course, fatal, followed, gate_words, head, phrase, row, unsteady};
 use super::{Story, notes, table};
 use crate::table::{Row, Table, Tone};
 use crate::words;
@@ -38,6 +38,13 @@ pub(super) fn story(
     if let Some(confirmation) = &ablation.confirmation {
         all_notes.extend(notes::of_confirmation(&cohort_of(dir, confirmation)?.1));
     }
+    all_notes.extend(unsteady(trials).into_iter().map(|(choice, why)| {
+        let lacked = (&ablation.all() - choice).into_iter().map(|it| (it + 1).to_string());
+        format!(
+            "Fails at times, and so is not offered: the patch without {}. {why}",
+            words::some_of(lacked, 6)
+        )
+    }));
     let apply = |file| {
         (
             "kept parts",

@@ -1,11 +1,12 @@
 //! What the reports of `tune` and `ablate` share.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use oneknob_format::cohort::search::SearchDir;
 use oneknob_format::records::{
-    Aim, Better, Entrant, Gate, Goal, Link, Measured, Trial, Verdict, goal_of,
+    Aim, Better, Choice, Entrant, Gate, Goal, Link, Measured, Trial, Verdict, goal_of,
 };
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{change, count};
@@ -70,7 +71,9 @@ pub fn finding(trials: &[Trial], trial: &Trial) -> String {
     if let Some(gate) = trial.gate.filter(|_| trial.failure.is_none()) {
         return gate_words(gate).to_owned();
     }
-    if trial.purpose == Aim::Narrow && fatal(std::slice::from_ref(trial)).is_none() {
+    let is_of_parts = trials.first().is_some_and(|it| it.purpose.is_of_ends());
+    let weighs_parts = trial.purpose == Aim::Narrow || is_of_parts && trial.failure.is_some();
+    if weighs_parts && fatal(std::slice::from_ref(trial)).is_none() {
         return absences(trials, trial);
     }
     if let Some(failure) = &trial.failure {
@@ -129,9 +132,7 @@ pub(super) fn course(trials: &[Trial]) -> Table<'static> {
         );
         Row { tone: if trial.failure.is_some() { Tone::Unsure } else { Tone::Plain }, ..row }
     };
-    let built = std::collections::BTreeSet::from_iter(
-        trials.iter().flat_map(|it| &it.arms).map(|it| &it.choice),
-    );
+    let built = BTreeSet::from_iter(trials.iter().flat_map(|it| &it.arms).map(|it| &it.choice));
     let about = format!("each probe is a cohort; {} in all", count(built.len(), "different arm"));
     table(
         "The path of the search",
@@ -139,6 +140,13 @@ pub(super) fn course(trials: &[Trial]) -> Table<'static> {
         Row::new("probe", ["arms", "time"], "result"),
         trials.iter().zip(1..).map(row).collect(),
     )
+}
+
+/// Each choice that has failed, and has also been timed on the same cases, with why it failed.
+pub(super) fn unsteady(trials: &[Trial]) -> BTreeMap<&Choice, &String> {
+    let arms = || trials.iter().filter(|it| it.purpose != Aim::Holdout).flat_map(|it| &it.arms);
+    let failed = arms().filter_map(|arm| Some((&arm.choice, arm.unusable.as_ref()?)));
+    failed.filter(|it| arms().any(|arm| arm.choice == *it.0 && arm.link.is_some())).collect()
 }
 
 /// The cohort that made a comparison.

@@ -8,7 +8,7 @@ use oneknob_format::records::{Aim, Choice, TuneOutcome, Tuning, Verdict, goal_of
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, percent};
 
-use super::trials::{cohort_of, course, fatal, followed, head, phrase, row};
+use super::trials::{cohort_of, course, fatal, followed, head, phrase, row, unsteady};
 use super::{Story, notes, table};
 use crate::table::{Row, Table, Tone};
 use crate::words;
@@ -30,6 +30,10 @@ pub(super) fn story(dir: &SearchDir, tuning: &Tuning) -> Result<Story> {
     };
     let measured = || tuning.confirmation.iter().chain(&tuning.holdout);
     let mut all_notes = unusable(tuning);
+    all_notes.extend((!tuning.other_arms.is_empty()).then(|| {
+        let names = words::some_of(&tuning.other_arms, 6);
+        format!("Not in a screen, a grid or a sweep, and so not searched: {names}. `oneknob run` times such arms")
+    }));
     if let Some(first) = tuning.probes.iter().find(|it| it.failure.is_none()) {
         all_notes.extend(notes::of_study(&Sealed::open(&dir.cohort(&first.path, first.cohort)?)?));
     }
@@ -87,6 +91,7 @@ fn answer(tuning: &Tuning) -> (String, Tone) {
         _ if tuning.is_out_of_budget => format!("{budget} before a gain was confirmed or ruled out"),
         _ if fatal(&tuning.probes).is_none() && goal_of(&tuning.probes).is_none() => "no combination could be timed".to_owned(),
         _ if fatal(&tuning.probes).is_some() => "a probe failed, and no knob is to blame".to_owned(),
+        _ if !unsteady(&tuning.probes).is_empty() => "a combination fails at times, and no other was confirmed. Mend that failure, and search again".to_owned(),
         _ if lacks_ratio => "some value is 0 or less, so there is no mean over the cases. Leave that case out with --case".to_owned(),
         _ if gains_together => format!("some knobs gain together, but not each is proven to gain more than {margin}. A smaller `analysis.margin` or more rounds may keep them"),
         _ => "no gain was confirmed, and one is not ruled out. More rounds or replicas, or another `margin`, may tell".to_owned(),
@@ -146,11 +151,12 @@ fn confirmed(tuning: &Tuning) -> Vec<Table<'static>> {
 /// The combinations that failed, less those that hold a smaller one which failed too.
 fn unusable(tuning: &Tuning) -> Vec<String> {
     let arms = tuning.probes.iter().flat_map(|probe| &probe.arms);
-    let all = arms.clone().filter_map(|arm| Some((&arm.choice, arm.unusable.as_ref()?)));
-    let all = BTreeMap::from_iter(all);
+    let all =
+        BTreeMap::from_iter(arms.filter_map(|arm| Some((&arm.choice, arm.unusable.as_ref()?))));
+    let at_times = unsteady(&tuning.probes);
     let name = |(choice, why): &(&&Choice, &&String)| {
-        let has_run = arms.clone().any(|arm| arm.choice == ***choice && arm.link.is_some());
-        let what = if has_run { "Fails only at times" } else { "Cannot be timed" };
+        let what =
+            if at_times.contains_key(*choice) { "Fails at times" } else { "Cannot be timed" };
         format!("{what}: {}. {why}", settings(tuning, choice))
     };
     let is_least =

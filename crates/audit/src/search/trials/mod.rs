@@ -99,6 +99,7 @@ fn is_of_study(tuning: &Tuning, text: &[u8]) -> bool {
     plan::build(&study, &request, problems).is_some_and(|plan| {
         let (begun, own) = (tune::begin(&study, &plan, Default::default()), &tuning.study);
         (&begun.options, begun.written_arms) == (&tuning.options, tuning.written_arms)
+            && begun.other_arms == tuning.other_arms
             && begun.has_rules_for_arms == tuning.has_rules_for_arms
             && (&begun.searched, &begun.held_out) == (&tuning.searched, &tuning.held_out)
             && (plan.analysis.confidence, plan.analysis.margin) == (own.confidence, own.margin)

@@ -18,6 +18,7 @@ pub fn begin(manifest: &Manifest, plan: &Plan, study: Studied) -> Tuning {
         }
     }
     options.sort_by(|a, b| a.knob.cmp(&b.knob));
+    let variants = plan.pairs.iter().map(|it| &it.arm);
     let held_out = plan.analysis.holdout.clone();
     let searched = plan.cases.iter().map(|it| it.id.clone()).filter(|it| !held_out.contains(it));
     let mut names = (1..).map(|n| if n == 1 { "tuned".to_owned() } else { format!("tuned-{n}") });
@@ -27,6 +28,7 @@ pub fn begin(manifest: &Manifest, plan: &Plan, study: Studied) -> Tuning {
         free_name: names.find(|name| !manifest.arms.contains_key(name)).unwrap_or_default(),
         options,
         written_arms: arms.len(),
+        other_arms: variants.filter(|name| !arms.contains(name)).cloned().collect(),
         has_rules_for_arms: manifest.verify.iter().any(|rule| rule.arms.is_some()),
         searched: searched.collect(),
         held_out,

@@ -71,6 +71,11 @@ fn fit(losses: &[(f64, Choice)]) -> BTreeMap<usize, f64> {
     shares
 }
 
+/// Whether an arm is better by no known ratio, as where its value is 0 or less.
+fn lacks_ratios(answer: &Answer) -> bool {
+    answer.others.values().any(|it| it.verdict == Verdict::Better && it.estimate.is_none())
+}
+
 impl Walk<'_> {
     pub(super) fn survey(&mut self, effort: u32) -> Asked<Survey> {
         let mut axes: BTreeMap<&String, Vec<usize>> = BTreeMap::new();
@@ -123,6 +128,9 @@ impl Walk<'_> {
     fn all_of(&mut self, axes: &Axes, effort: u32) -> Asked<Survey> {
         let answer =
             self.ask(Aim::Survey, &Star { others: combinations(axes), ..Star::default() }, effort)?;
+        if lacks_ratios(&answer) {
+            return self.knock_out(&answer, effort);
+        }
         let (ranked, rules_out_gain) = (self.ranked(&answer), self.rules_out_gain(&answer));
         let (least, best_seen) = ranked[0].clone();
         if rules_out_gain || best_seen.is_empty() {
@@ -143,6 +151,9 @@ impl Walk<'_> {
     fn one_by_one(&mut self, axes: &Axes, effort: u32) -> Asked<Survey> {
         let singles = axes.iter().flatten().map(|option| Choice::from([*option])).collect();
         let alone = self.ask(Aim::Survey, &Star { others: singles, ..Star::default() }, effort)?;
+        if lacks_ratios(&alone) {
+            return self.knock_out(&alone, effort);
+        }
         let (mut finalists, mut swaps) = (Axes::new(), Vec::new());
         for axis in axes {
             let timed =
@@ -174,6 +185,9 @@ impl Walk<'_> {
     /// The leader turns each knob that gains on average. Each of the `swaps` is an option, and another
     /// of its knob that may be better.
     fn by_effects(&mut self, answer: &Answer, swaps: &[[usize; 2]], effort: u32) -> Asked<Survey> {
+        if lacks_ratios(answer) {
+            return self.knock_out(answer, effort);
+        }
         let ranked = self.ranked(answer);
         let mut gains = fit(&ranked);
         gains.retain(|_, loss| *loss < -self.trifle());
@@ -195,6 +209,27 @@ impl Walk<'_> {
         let rivals = ahead.take(2).map(|it| it.1).chain(swapped).collect();
         let rules_out_gain = self.rules_out_gain(answer);
         Ok(Survey { leader: self.race(leader, rivals, true, effort)?, best_seen, rules_out_gain })
+    }
+
+    /// Goes by verdicts alone. The leader meets each arm that has beaten the baseline, and yields to one
+    /// that beats it.
+    fn knock_out(&mut self, answer: &Answer, effort: u32) -> Asked<Survey> {
+        let beats = |answer: &Answer, it: &Choice| {
+            answer.others.get(it).is_some_and(|link| link.verdict == Verdict::Better)
+        };
+        let mut left = Vec::from_iter(self.ranked(answer).into_iter().map(|it| it.1));
+        left.retain(|it| beats(answer, it));
+        let mut leader = left.remove(0);
+        while !left.is_empty() {
+            let others = Vec::from_iter(left.drain(..left.len().min(MOST_RIVALS)));
+            let star = Star { centre: leader.clone(), others, ..Star::default() };
+            let race = self.ask(Aim::Race, &star, effort)?;
+            let has_failed = race.trial.is_none();
+            let mut ahead = star.others.into_iter().filter(|it| has_failed || beats(&race, it));
+            leader = ahead.next().unwrap_or(leader);
+            left.extend(ahead);
+        }
+        Ok(Survey { best_seen: leader.clone(), leader, rules_out_gain: false })
     }
 
     /// Times the leader and its rivals afresh. If it `needs_proof`, a rival does not win by looking better.

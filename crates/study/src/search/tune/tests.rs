@@ -155,6 +155,18 @@ fn grids_and_sweeps_are_searched_whole_while_they_are_small() {
 }
 
 #[test]
+fn values_that_have_no_ratio_are_ranked_by_their_verdicts() {
+    let best = |arms, values: [(&str, f64); 4]| {
+        let level = |words: &str, _: &str| values.iter().find(|it| it.0 == words).map(|it| it.1);
+        winner(&tune(&study(arms, 32), &mut Host::new(&[], 0), level))
+    };
+    let grid = [("", 100.0), ("a1", 10.0), ("b1", 20.0), ("a1 b1", 0.0)];
+    assert_eq!(best("grid = { a = [1], b = [1] }", grid), "a1 b1");
+    let sweep = [("", -10.0), ("a1", -20.0), ("a2", -90.0), ("a3", -50.0)];
+    assert_eq!(best("sweep.a = [1, 2, 3]", sweep), "a2");
+}
+
+#[test]
 fn a_gain_that_the_held_out_case_lacks_is_overfitted() {
     let text = study("sweep.a = [1, 2]", 32)
         + "\ncases.n = ['seen', 'unseen']\nanalysis.holdout = ['unseen']";
