@@ -170,16 +170,24 @@ fn in_c_data_and_files_reach_a_command_at_any_remove() {
 }
 
 #[test]
-fn a_listing_tells_a_file_from_a_directory_or_a_link_of_the_same_name() {
-    let app = App::new(&[("inputs/a", ""), ("other", "")]);
-    for (edit, expected) in [
-        ("echo more > inputs/a", UNTOUCHED),
-        ("rm inputs/a; ln -s ../other inputs/a", "inputs"),
-        ("rm inputs/a; mkdir inputs/a; touch inputs/a/b", "inputs"),
+fn a_file_reaches_a_command_however_that_learns_of_it() {
+    let app = App::new(&[("d/a", ""), ("e/b", "1"), ("script", "#!./shell\n")]);
+    app.sh("chmod +x script; ln -s /bin/true shell; ln -s /bin/true app; git add -A; git commit -qm links");
+    for (edit, command, expected) in [
+        ("echo more > d/a", &["find", "d", "-type", "f"][..], UNTOUCHED),
+        ("rm d/a; ln -s ../e/b d/a", &["find", "d", "-type", "f"], "/d\""),
+        ("rm d/a; mkdir d/a; touch d/a/b", &["find", "d", "-type", "f"], "/d\""),
+        ("touch d/c", &["sh", "-c", "cat d/b || :"], UNTOUCHED),
+        ("rm -r d; ln -s e d", &["sh", "-c", "cat d/b || :"], "/d\""),
+        ("touch d/c", &["sh", "-c", "cat /proc/self/cwd/d/c || :"], "/d/c\""),
+        ("mkdir new; touch new/a", &["sh", "-c", "rmdir new || :"], "/new\""),
+        ("ln -sf /bin/echo shell", &["./script"], "/shell\""),
+        ("ln -sf /bin/echo app", &["./app"], "/app\""),
     ] {
         app.sh(edit);
-        let found = touches(&app, &["--", "find", "inputs", "-type", "f"]);
-        assert!(found[0].contains(expected), "{edit} gives {found:?}");
+        let found = touches(&app, &[&["--"], command].concat());
+        assert!(found[0].contains(expected), "{edit} gives {found:?} for {command:?}");
+        app.sh("git reset -q --hard; git clean -qfd");
     }
 }
 
@@ -271,6 +279,7 @@ fn what_cannot_be_followed_is_timed() {
     vs(&[], "cat data").says("untouched");
     let is_timed = |ran: Ran| ran.says("2 rounds").never_says("is untouched");
     is_timed(vs(&[], "ln data $TMPDIR/link")).says("hard link");
+    is_timed(vs(&[], "mv absent other || :")).says("moves a file");
     is_timed(vs(&[], "echo $$"));
     let slowed = r#"seq 300 | while read -r n; do :; done
         grep -q 'TracerPid:.0' /proc/self/status && t=1 || t=9

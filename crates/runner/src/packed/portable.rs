@@ -21,7 +21,7 @@ use crate::sys::loader;
 pub fn install(dir: &Path) -> Result<()> {
     let own = own_executable()?;
     let mut bytes = fs::read(&own)?;
-    if let Some(dynamic_loader) = loader::started_with(&own) {
+    if let Some(dynamic_loader) = loader::started_with(&own).filter(|it| it.is_absolute()) {
         fs::copy(&dynamic_loader, dir.join("ld"))?;
         let place = section(&bytes, ".interp")?;
         overwrite(&mut bytes[place], &format!("{OWN_IN_SANDBOX}/ld"))?;

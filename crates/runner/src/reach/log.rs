@@ -61,6 +61,8 @@ impl<'a> Log<'a> {
             .extend(resolver.left_again.iter().filter_map(|dir| self.trees.name(dir).ok()?));
         let (start, real) = found?;
         let missing = path.strip_prefix(start).ok()?.iter().next();
+        // If the last thing that is there becomes a link, the path may lead somewhere.
+        self.traced.tested.extend(missing.and_then(|_| self.trees.name(&real).ok()?));
         // A link may lead nowhere, and then it is its target that is missing.
         match missing.map(|name| real.join(name)) {
             Some(missing) if missing.is_symlink() => {
@@ -105,6 +107,7 @@ impl Observer for Log<'_> {
         match how {
             Use::Tested => _ = self.traced.tested.insert(path),
             Use::Listed => _ = self.traced.listed.insert(path),
+            Use::Moved => self.doubt("it moves a file of its own tree"),
             Use::Opened if is_code => *self.unexplained.entry(path).or_default() += 1,
             Use::Started | Use::Loaded if self.linked.contains_key(&real) => {
                 self.run_as_code(&path, how == Use::Loaded)

@@ -38,11 +38,12 @@ pub fn libraries(binary: &Path, env: &[(OsString, OsString)]) -> Vec<PathBuf> {
     String::from_utf8_lossy(&listing).lines().filter_map(library).collect()
 }
 
-/// The file that the kernel itself opens to start a program: its dynamic loader, or its `#!`.
+/// The file that the kernel itself opens to start a program: its dynamic loader, or its `#!`. A
+/// relative path starts at the working directory of the process.
 pub fn started_with(program: &Path) -> Option<PathBuf> {
     let named =
         first_line(program).and_then(|line| line.split_whitespace().next().map(PathBuf::from));
-    named.or_else(|| dynamic_loader(program)).filter(|path| path.is_absolute())
+    named.or_else(|| dynamic_loader(program))
 }
 
 /// What follows the `#!` of a script.

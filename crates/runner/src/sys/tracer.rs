@@ -11,6 +11,8 @@ use anyhow::Result;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod linux;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod paths;
 
 /// A process that writes to this descriptor, which none has, speaks to the [`Observer`].
 pub const MESSAGES: i32 = -7453;
@@ -21,6 +23,8 @@ pub enum Use {
     Opened,
     Tested,
     Listed,
+    /// It was renamed, or something was renamed to it.
+    Moved,
     /// The kernel loaded it as a program or an interpreter.
     Started,
     /// It was opened, and then mapped as code.

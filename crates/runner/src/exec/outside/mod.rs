@@ -202,7 +202,11 @@ impl OutsideLog {
             let Some(path) = resolver.real(&asked) else { continue };
             // The kernel opens a program's interpreter by itself, where no watch sees it.
             if access == Access::Started && started.insert(path.clone()) {
-                queue.extend(loader::started_with(&path).map(|it| (it, Access::Started)));
+                queue.extend(
+                    loader::started_with(&path)
+                        .filter(|it| it.is_absolute())
+                        .map(|it| (it, Access::Started)),
+                );
             }
             let private = is_named_like_credential(&asked)
                 || known.of_git.contains(&asked) && !is_machine_code(&path);

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -14,8 +14,8 @@ use anyhow::{Context, Result};
 use libc::{c_long, user_regs_struct};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::{MESSAGES, Observer, Use};
-use crate::sys::watch::calls::{OPENS, STARTS, TESTS, TESTS_AT, path_of_call, peek};
+use super::{MESSAGES, Observer, Use, paths};
+use crate::sys::watch::calls::{STARTS, peek};
 
 /// `int3`.
 const BREAKPOINT: u8 = 0xCC;
@@ -39,6 +39,7 @@ pub fn follow(
     timeout: Option<Duration>,
     observer: &mut dyn Observer,
 ) -> Result<ExitStatus> {
+    paths::note_command(observer, command)?;
     // SAFETY: the closure only makes a system call.
     unsafe { command.pre_exec(|| request(libc::PTRACE_TRACEME, 0, 0).map(drop)) };
     let root = command.spawn().context("it cannot be started under ptrace")?.id() as i32;
@@ -227,17 +228,16 @@ impl Tracer<'_> {
         let args = [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9];
         if result == -i64::from(libc::ENOSYS) {
             // The program that it names may be a script, or be missing; and its memory is about to go.
-            return if STARTS.contains(&number) {
-                self.named(thread, number, args)
-            } else {
-                Ok(())
+            return match STARTS.contains(&number) {
+                true => paths::note_call(self.observer, thread, number, args),
+                false => Ok(()),
             };
         }
         self.observer.called();
+        if !STARTS.contains(&number) {
+            paths::note_call(self.observer, thread, number, args)?;
+        }
         match number {
-            _ if [OPENS, TESTS, TESTS_AT].iter().any(|calls| calls.contains(&number)) => {
-                self.named(thread, number, args)?
-            }
             libc::SYS_getdents | libc::SYS_getdents64 if result >= 0 => {
                 let dir = fs::read_link(format!("/proc/{thread}/fd/{}", args[0] as i32))?;
                 self.observer.note(&dir, Use::Listed);
@@ -265,33 +265,4 @@ impl Tracer<'_> {
         }
         Ok(())
     }
-
-    fn named(&mut self, thread: i32, number: c_long, args: [u64; 6]) -> io::Result<()> {
-        let (path, flags) = match path_of_call(thread as u32, number, args) {
-            Ok(named) => named,
-            // A bad address or descriptor fails the call itself.
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EFAULT | libc::ENOENT)) => {
-                return Ok(());
-            }
-            Err(error) => return Err(error),
-        };
-        let is_opened = OPENS.contains(&number) && flags & libc::O_PATH == 0;
-        let how = if is_opened { Use::Opened } else { Use::Tested };
-        self.observer.note(&past_proc(thread, &path).unwrap_or(path), how);
-        Ok(())
-    }
-}
-
-/// Where a path such as `/proc/self/exe` or `/dev/fd/3` leads for this thread.
-fn past_proc(thread: i32, path: &Path) -> Option<PathBuf> {
-    let own = Path::new("/proc").join(thread.to_string());
-    let path = match ["/proc/self", "/proc/thread-self"]
-        .iter()
-        .find_map(|it| path.strip_prefix(it).ok())
-    {
-        Some(rest) => own.join(rest),
-        None if path.starts_with("/dev/fd") => own.join(path.strip_prefix("/dev").ok()?),
-        None => path.starts_with("/proc").then(|| path.to_owned())?,
-    };
-    path.canonicalize().ok()
 }

@@ -166,7 +166,7 @@ fn package(thread: u32) -> io::Result<Option<Package>> {
 }
 
 /// The path that a thread means by the string at `address`, which starts at its descriptor `dir`.
-fn path_at(thread: u32, dir: i32, address: u64) -> io::Result<PathBuf> {
+pub fn path_at(thread: u32, dir: i32, address: u64) -> io::Result<PathBuf> {
     // No page is smaller, and the next one may not be mapped.
     const PAGE: usize = 4096;
     let mut bytes = [0; 2 * PAGE];
