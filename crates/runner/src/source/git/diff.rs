@@ -145,6 +145,8 @@ impl<'a> PrivateIndex<'a> {
         child::output(self.git().args(["read-tree", commit]))?;
         let merge =
             ["apply", "--cached", "--3way", "--whitespace=nowarn", "--no-ignore-whitespace"];
+        // A union of two versions of a line is what no commit had.
+        let merge = [&["-c", "merge.union.driver=false"], &merge[..]].concat();
         patches.into_iter().try_for_each(|patch| self.feed(&merge, patch))
     }
 

@@ -71,6 +71,10 @@ fn fit(losses: &[(f64, Choice)]) -> BTreeMap<usize, f64> {
     shares
 }
 
+fn beats(answer: &Answer, arm: &Choice) -> bool {
+    answer.others.get(arm).is_some_and(|it| it.verdict == Verdict::Better)
+}
+
 /// Whether an arm is better by no known ratio, as where its value is 0 or less.
 fn lacks_ratios(answer: &Answer) -> bool {
     answer.others.values().any(|it| it.verdict == Verdict::Better && it.estimate.is_none())
@@ -90,6 +94,13 @@ impl Walk<'_> {
         }
         if has_two_levels {
             let answer = self.ask(Aim::Survey, &screen(&axes), effort)?;
+            if answer.others.values().any(|it| it.estimate.is_none()) {
+                // Without ratios a screen has no effects.
+                let mut rivals = self.gainers(&answer);
+                let alone = self.one_by_one(&axes, effort)?;
+                rivals.splice(..0, Some(alone.leader.clone()).filter(|it| !it.is_empty()));
+                return if rivals.is_empty() { Ok(alone) } else { self.knock_out(rivals, effort) };
+            }
             if answer.trial.is_some() {
                 return self.by_effects(&answer, &[], effort);
             }
@@ -129,7 +140,7 @@ impl Walk<'_> {
         let answer =
             self.ask(Aim::Survey, &Star { others: combinations(axes), ..Star::default() }, effort)?;
         if lacks_ratios(&answer) {
-            return self.knock_out(&answer, effort);
+            return self.knock_out(self.gainers(&answer), effort);
         }
         let (ranked, rules_out_gain) = (self.ranked(&answer), self.rules_out_gain(&answer));
         let (least, best_seen) = ranked[0].clone();
@@ -152,7 +163,16 @@ impl Walk<'_> {
         let singles = axes.iter().flatten().map(|option| Choice::from([*option])).collect();
         let alone = self.ask(Aim::Survey, &Star { others: singles, ..Star::default() }, effort)?;
         if lacks_ratios(&alone) {
-            return self.knock_out(&alone, effort);
+            let (gainers, mut together) = (self.gainers(&alone), Choice::new());
+            for axis in axes {
+                let own = gainers.iter().filter(|it| axis.iter().any(|option| it.contains(option)));
+                together.extend(self.knock_out(own.cloned().collect(), effort)?.leader);
+            }
+            return Ok(Survey {
+                leader: together,
+                best_seen: gainers[0].clone(),
+                rules_out_gain: false,
+            });
         }
         let (mut finalists, mut swaps) = (Axes::new(), Vec::new());
         for axis in axes {
@@ -186,7 +206,7 @@ impl Walk<'_> {
     /// of its knob that may be better.
     fn by_effects(&mut self, answer: &Answer, swaps: &[[usize; 2]], effort: u32) -> Asked<Survey> {
         if lacks_ratios(answer) {
-            return self.knock_out(answer, effort);
+            return self.knock_out(self.gainers(answer), effort);
         }
         let ranked = self.ranked(answer);
         let mut gains = fit(&ranked);
@@ -194,14 +214,13 @@ impl Walk<'_> {
         let (leader, best_seen) = (Choice::from_iter(gains.keys().copied()), ranked[0].1.clone());
         // Where knobs interact, an arm may do better than their effects add up to.
         let expected = gains.values().sum::<f64>() - self.trifle();
-        let is_gain =
-            |it: &Choice| answer.others.get(it).is_some_and(|it| it.verdict == Verdict::Better);
         let doubts_leader = answer
             .others
             .get(&leader)
             .is_some_and(|it| self.loss(it) > expected + 4.0 * self.trifle());
-        let ahead =
-            ranked.into_iter().filter(|it| (it.0 < expected || doubts_leader) && is_gain(&it.1));
+        let ahead = ranked
+            .into_iter()
+            .filter(|it| (it.0 < expected || doubts_leader) && beats(answer, &it.1));
         let swapped = swaps
             .iter()
             .filter(|it| leader.contains(&it[0]))
@@ -211,15 +230,15 @@ impl Walk<'_> {
         Ok(Survey { leader: self.race(leader, rivals, true, effort)?, best_seen, rules_out_gain })
     }
 
-    /// Goes by verdicts alone. The leader meets each arm that has beaten the baseline, and yields to one
-    /// that beats it.
-    fn knock_out(&mut self, answer: &Answer, effort: u32) -> Asked<Survey> {
-        let beats = |answer: &Answer, it: &Choice| {
-            answer.others.get(it).is_some_and(|link| link.verdict == Verdict::Better)
-        };
-        let mut left = Vec::from_iter(self.ranked(answer).into_iter().map(|it| it.1));
-        left.retain(|it| beats(answer, it));
-        let mut leader = left.remove(0);
+    /// The arms that have beaten the baseline.
+    fn gainers(&self, answer: &Answer) -> Vec<Choice> {
+        self.ranked(answer).into_iter().map(|it| it.1).filter(|it| beats(answer, it)).collect()
+    }
+
+    /// Goes by verdicts alone. The first leads, meets each of the others, and yields to one that beats it.
+    fn knock_out(&mut self, mut left: Vec<Choice>, effort: u32) -> Asked<Survey> {
+        let mut leader = left.first().cloned().unwrap_or_default();
+        left.retain(|it| *it != leader);
         while !left.is_empty() {
             let others = Vec::from_iter(left.drain(..left.len().min(MOST_RIVALS)));
             let star = Star { centre: leader.clone(), others, ..Star::default() };

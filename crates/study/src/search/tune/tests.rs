@@ -164,6 +164,15 @@ fn values_that_have_no_ratio_are_ranked_by_their_verdicts() {
     assert_eq!(best("grid = { a = [1], b = [1] }", grid), "a1 b1");
     let sweep = [("", -10.0), ("a1", -20.0), ("a2", -90.0), ("a3", -50.0)];
     assert_eq!(best("sweep.a = [1, 2, 3]", sweep), "a2");
+    // No arm of the screen beats the baseline.
+    let level = |words: &str, _: &str| {
+        Some(
+            words
+                .split_whitespace()
+                .fold(-900.0, |sum, it| sum + if it < "c" { -20.0 } else { 50.0 }),
+        )
+    };
+    assert_eq!(winner(&tune(&study(SCREEN, 32), &mut Host::new(&[], 0), level)), "a1 b1");
 }
 
 #[test]
