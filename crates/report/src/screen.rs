@@ -96,7 +96,8 @@ impl Screen {
     pub fn table(&mut self, table: &Table) {
         self.heading(&table.title, &table.about);
         let mut columns = Columns::of(table, "");
-        if table.rows.iter().any(|row| plain(&row.label).width() > columns.label) {
+        let is_too_long = |row: &Row| plain(&row.label).width() > columns.label;
+        if table.rows.len() > 1 && table.rows.iter().any(is_too_long) {
             columns = Columns::of(table, shared_start(&table.rows));
         }
         if !columns.shared.is_empty() {
