@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Choice, Digest, Measured, Outcome, Studied, Trial, Verdict, Version};
+use super::{Choice, Digest, Link, Measured, Outcome, Studied, Trial, Verdict, Version};
 
 /// The record of `oneknob ablate`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,4 +91,11 @@ pub struct Part {
     pub verdict: Option<Verdict>,
     /// The `path` of the probe that gave those figures.
     pub probe: Option<String>,
+}
+
+impl Part {
+    /// The kept parts against themselves less this one, if that was timed.
+    pub fn link(&self) -> Option<Link> {
+        Some(Link { estimate: self.estimate, interval: self.interval, verdict: self.verdict? })
+    }
 }

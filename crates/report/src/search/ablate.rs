@@ -155,12 +155,8 @@ fn tables(ablation: &Ablation) -> Vec<Table<'static>> {
 
 fn kept_row(ablation: &Ablation, part: &Part, number: usize) -> Row<'static> {
     let label = format!("{number} {}", part.label);
-    let mut row = match part.verdict {
-        Some(verdict) => row(
-            &ablation.probes,
-            &label,
-            &Link { estimate: part.estimate, interval: part.interval, verdict },
-        ),
+    let mut row = match part.link() {
+        Some(link) => row(&ablation.probes, &label, &link),
         None => Row::new(&label, ["", ""], "the others do not build or verify without it"),
     };
     if !part.joined_with.is_empty() {

@@ -143,10 +143,16 @@ impl<'a> PrivateIndex<'a> {
         patches: impl IntoIterator<Item = &'p Vec<u8>>,
     ) -> Result<()> {
         child::output(self.git().args(["read-tree", commit]))?;
-        let merge =
-            ["apply", "--cached", "--3way", "--whitespace=nowarn", "--no-ignore-whitespace"];
         // A union of two versions of a line is what no commit had.
-        let merge = [&["-c", "merge.union.driver=false"], &merge[..]].concat();
+        let merge = [
+            "-c",
+            "merge.union.driver=false",
+            "apply",
+            "--cached",
+            "--3way",
+            "--whitespace=nowarn",
+            "--no-ignore-whitespace",
+        ];
         patches.into_iter().try_for_each(|patch| self.feed(&merge, patch))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oneknob_format::records::{Aim, Choice, Link, Measured, Outcome, Part, Verdict};
+use oneknob_format::records::{Aim, Choice, Measured, Outcome, Part, Verdict};
 
 use super::Walk;
 use crate::search::trial::{Answer, Asked, MOST_CONFIRMATIONS, Star, harder};
@@ -67,10 +67,7 @@ impl Walk<'_> {
     /// Tries a confirmed patch without those of its parts that the confirmation found idle. If the others
     /// are not confirmed, it stands as it was.
     pub(super) fn trim(&mut self, direction: Verdict) -> Asked<()> {
-        let is_idle = |part: &Part| {
-            let link = |verdict| Link { estimate: part.estimate, interval: part.interval, verdict };
-            part.verdict.map(link).is_some_and(|it| it.is_no_change())
-        };
+        let is_idle = |part: &Part| part.link().is_some_and(|it| it.is_no_change());
         let kept = self.ended.parts.iter().enumerate().filter(|(_, part)| part.kept);
         let (idle, busy): (Vec<_>, Vec<_>) = kept.partition(|(_, part)| is_idle(part));
         if self.ended.outcome != Some(Outcome::Found) || idle.is_empty() || busy.is_empty() {
