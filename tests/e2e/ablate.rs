@@ -105,6 +105,29 @@ fn a_commit_stays_in_its_own_lines_and_commits_that_cancel_out_go() {
 }
 
 #[test]
+fn commits_that_come_to_no_diff_at_all_are_timed_as_the_base() {
+    let app = app();
+    app.sh("commit() { git add -A; git commit -qm \"$1\"; }; git tag start
+            echo '+ 900' > b.txt; commit tries; echo '+ 300' > c.txt; commit slows
+            git revert --no-edit HEAD~");
+    ablate(&app, &["start", "--by", "commit"]).exits(0).says("with 1 of 3 parts it is slower");
+    assert_near(&app.0.json("out/ablate.json")["parts"][1]["estimate"], 1.3, 1e-9);
+}
+
+#[test]
+fn a_union_merge_does_not_make_up_a_file_that_no_commit_had() {
+    let files =
+        [("bench.sh", BENCH), (".gitattributes", "*.txt merge=union"), ("a.txt", "+ 100\n")];
+    let app = App::new(&files);
+    app.sh("git tag start; echo '+ 100 #' > a.txt; git commit -qam comments
+            echo '+ 150 #' > a.txt; git commit -qam slows");
+    ablate(&app, &["start", "--by", "commit"]).exits(0).says("it is slower, +50.0%");
+    let parts = app.0.json("out/ablate.json")["parts"].take();
+    assert_eq!(parts[0]["estimate"], Value::Null);
+    assert_near(&parts[1]["estimate"], 1.5, 1e-9);
+}
+
+#[test]
 fn after_the_base_was_merged_in_each_commit_is_its_own_diff() {
     let app = app();
     app.sh("commit() { git add -A; git commit -qm \"$1\"; }; git checkout -qb work

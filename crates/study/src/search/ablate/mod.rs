@@ -34,8 +34,9 @@ pub fn next(ablation: &Ablation) -> Option<Next<Request, Ablation>> {
         (Some(Outcome::Undecided), ablation.parts.iter().map(undecided).collect());
     let ended = Ablation { outcome, parts, whole, confirmation, rest, ..ablation.clone() };
     let asker = Asker::new(&ablation.study, &ablation.probes);
+    let (all, like_whole) = (ablation.all(), ablation.all());
     let mut walk =
-        Walk { asker, all: ablation.all(), ended, total: 0.0, rounds: 0, left_out: Vec::new() };
+        Walk { asker, all, like_whole, ended, total: 0.0, rounds: 0, left_out: Vec::new() };
     let stop = walk.whole();
     walk.asker.conclude(stop, walk.ended)
 }
@@ -53,6 +54,8 @@ pub fn goal(study: &Studied, earlier: &[Trial], aim: Aim, results: &Results) -> 
 struct Walk<'a> {
     asker: Asker<'a>,
     all: Choice,
+    /// The latest set of parts that was not shown to differ from the whole.
+    like_whole: Choice,
     /// The record as it would stand if the search ended now.
     ended: Ablation,
     /// The size of the whole change, as a logarithm.
@@ -163,7 +166,8 @@ impl<'a> Walk<'a> {
     fn weigh(&mut self, kept: &Choice, groups: &[Choice]) -> Asked<Option<Vec<Absence>>> {
         self.rounds += 1;
         let mut found = vec![Absence::Doubtful; groups.len()];
-        let mut is_like_whole = *kept == self.all;
+        let is_centre_known = *kept == self.all || *kept == self.like_whole;
+        let mut is_like_whole = is_centre_known;
         let margin = self.asker.study.margin;
         // A wider margin lets the first attempt end sooner.
         for (effort, margin) in
@@ -175,12 +179,13 @@ impl<'a> Walk<'a> {
                 break;
             }
             let others = open.iter().map(|at| kept - &groups[*at]).collect();
-            let star =
-                Star { base: self.all.clone(), centre: kept.clone(), others, is_screen: false };
+            let (base, centre) = (self.all.clone(), kept.clone());
+            let star = Star { base, centre, others, is_centre_known, is_screen: false };
             let answer = self.asker.ask(Aim::Narrow, &star, effort, margin)?;
             // Mere noise must not undo a step. The confirmation has the last word on that.
             match (self.absence(answer.centre.as_ref(), effort == 1), answer.centre) {
                 _ if *kept == self.all => {}
+                (_, None) if is_centre_known && self.asker.is_usable(kept) => {}
                 (Absence::Matters | Absence::Breaks, _) => return Ok(None),
                 (_, link) => is_like_whole = link.is_some_and(|it| !it.is_change()),
             }
@@ -191,6 +196,9 @@ impl<'a> Walk<'a> {
                     self.absence(answer.others.get(less), effort == 1)
                 };
             }
+        }
+        if is_like_whole {
+            self.like_whole = kept.clone();
         }
         Ok(is_like_whole.then_some(found))
     }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use oneknob_format::records::{Ablation, By, Choice, Outcome, Part, Studied, Verdict};
+use oneknob_format::records::{Ablation, By, Choice, Outcome, Part, Studied, Trial, Verdict};
 
 use super::{diff, goal, next};
 use crate::manifest::parse_again;
@@ -102,6 +102,15 @@ fn parts_that_need_each_other_go_or_stay_together() {
         (ablation.parts[3].verdict, ablation.parts[8].verdict),
         (Some(Verdict::Better), None)
     );
+}
+
+#[test]
+fn a_set_is_not_timed_against_the_whole_again_when_all_the_other_arms_fail() {
+    let ablation = exactly(&[(&[4], 1.5)], &[[4, 3], [3, 2]]);
+    assert_eq!(found(&ablation), [2, 3, 4]);
+    let is_bare = |it: &&Trial| it.failure.is_none() && it.arms.len() == 2;
+    let mut bare = ablation.probes.iter().filter(is_bare);
+    assert!(bare.all(|it| it.arms[1].choice != ablation.kept()));
 }
 
 #[test]

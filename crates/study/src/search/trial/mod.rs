@@ -36,6 +36,8 @@ pub(super) struct Star {
     pub centre: Choice,
     pub others: Vec<Choice>,
     pub is_screen: bool,
+    /// An earlier probe has compared the centre with the base, so only the others are worth a new one.
+    pub is_centre_known: bool,
 }
 
 /// What a probe showed of a star. An arm that does not build or verify has no link.
@@ -102,7 +104,7 @@ impl<'a> Asker<'a> {
     pub fn ask(&mut self, aim: Aim, star: &Star, effort: u32, margin: f64) -> Asked<Answer<'a>> {
         while self.is_usable(&star.centre) {
             let request = self.request(aim, star, effort, margin);
-            if request.arms.len() == 1 {
+            if request.arms.len() == 1 + if star.is_centre_known { request.centre } else { 0 } {
                 break;
             }
             let is_screen = request.is_screen;
