@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::support::Ran;
 use crate::vs::App;
+use crate::vs_long_runs::INSTALLED_BYTECODE;
 
 /// A file, a text in it with its replacement, and a word of how that reaches each benchmark.
 type Edit<'a, const N: usize> = (&'a str, &'a str, &'a str, [&'a str; N]);
@@ -224,16 +225,82 @@ fn in_c_namesakes_are_told_apart_and_data_that_only_the_loader_sees_counts() {
 }
 
 #[test]
-fn in_c_the_order_of_two_libraries_chooses_a_variable() {
-    let main = "extern int n; int main(void) { return n > 9; }";
-    let build = "cc -c a.c b.c; ar rc a.a a.o; ar rc b.a b.o; cc main.c a.a b.a -o app";
+fn in_c_what_the_linker_chose_counts() {
+    let main = "#include <argp.h>
+        extern int n, weak; extern const int __start_list[], table[]; int order, of_list(void);
+        const char *idle(void) { return argp_program_bug_address; }
+        int main(void) {
+            argp_help(&(struct argp){0}, stdout, ARGP_HELP_BUG_ADDR, \"\");
+            return n + weak + table[0] + of_list() > 999;
+        }
+        __attribute__((noipa)) int of_list(void) { return __start_list[0]; }";
+    let unit = |n| {
+        format!(
+            "extern int order; __attribute__((weak)) int weak = {n};
+                 __attribute__((constructor(10{n}))) static void start(void) {{ order = {n}; }}"
+        )
+    };
+    let entry = |name, n| {
+        format!(
+            "static const int e __attribute__((used, section(\"list\"))) = {n}; void {name}(void) {{}}"
+        )
+    };
+    let build = "cc -O2 -c *.c; ar rc a.a a.o; ar rc b.a b.o; ar rc c.a p.o q.o
+                 cc -static main.o x.o y.o rest.o user.o a.a b.a c.a -o app";
     let app = App::new(&[
+        ("main.c", main),
         ("a.c", "int n = 1;"),
         ("b.c", "int n = 2;"),
-        ("main.c", main),
+        ("x.c", &unit(1)),
+        ("y.c", &unit(2)),
+        ("p.c", &entry("p", 1)),
+        ("q.c", &entry("q", 2)),
+        ("user.c", "void p(void), q(void); void unused(void) { p(); }"),
+        (
+            "rest.c",
+            r#"const char *argp_program_bug_address = "a@b";
+            asm(".text; .globl table; .type table, @function; table: .long 10; .size table, 4");"#,
+        ),
         ("build.sh", build),
     ]);
-    assert_touches(&app, &C_COMMAND, &[("build.sh", "a.a b.a", "b.a a.a", ["main"])]);
+    assert_touches(
+        &app,
+        &C_COMMAND,
+        &[
+            ("user.c", "p(); }", "p(); p(); }", [UNTOUCHED]),
+            ("build.sh", "a.a b.a", "b.a a.a", ["main"]),
+            ("y.c", "__attribute__((weak)) ", "", ["main"]),
+            ("x.c", "101", "103", ["linked"]),
+            ("user.c", "{ p(); }", "{ q(); }", ["function"]),
+            ("rest.c", ".long 10", ".long 11", ["main"]),
+            ("rest.c", "a@b", "b@a", ["linked"]),
+        ],
+    );
+}
+
+/// Each project has only the one doubt, so that nothing else can get its command timed.
+#[test]
+fn in_c_a_name_may_lead_to_another_definition_or_to_none() {
+    let callee = |name| format!("int {name}(void); int f(void) {{ return {name}(); }}");
+    let (fast, slow) = (callee("fast"), callee("slow"));
+    let calls = "int f(void); int fast(void) { return 0; } int slow(void) { return 1; }
+                 int main(void) { return f() > 9; }";
+    let tests =
+        "extern int n __attribute__((weak)); int main(int argc) { return !&n == argc + 1; }";
+    let compares = "void noop(void), hook(void), (*volatile to)(void) = hook;
+                    int main(int argc) { return (to == noop) == argc + 1; }";
+    let hooks = r#"void noop(void) {} void hook(void) __attribute__((weak, alias("noop")));"#;
+    let build = "cc -c *.c; ar rc a.a a.o; ar rc b.a b.o; cc main.o user.o a.a b.a -o app";
+    for ([main, a, b], edit) in [
+        ([calls, &fast, &slow], ("build.sh", "a.a b.a", "b.a a.a", ["\"f\""])),
+        ([tests, "int n; void pull(void) {}", ""], ("user.c", "{}", "{ pull(); }", ["main"])),
+        ([compares, hooks, ""], ("user.c", "{}", "{} void hook(void) {}", ["main"])),
+    ] {
+        let user = "void pull(void); void unused(void) {}";
+        let files =
+            [("main.c", main), ("a.c", a), ("b.c", b), ("user.c", user), ("build.sh", build)];
+        assert_touches(&App::new(&files), &C_COMMAND, &[edit]);
+    }
 }
 
 #[test]
@@ -508,4 +575,34 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
     ran.never_says("were edited");
     let accepted = gate(&["--exclude=python-dependencies", "--print-manifest"]);
     accepted.exits(0).never_says("the version of six");
+}
+
+#[test]
+#[ignore = "needs pytest-benchmark"]
+fn in_python_a_spawned_child_a_replaced_write_and_a_timed_import_are_followed() {
+    let tests = "import importlib, multiprocessing, os, child, stubbed
+def spawn():
+    process = multiprocessing.get_context('spawn').Process(target=child.f)
+    process.start(), process.join()
+    assert process.exitcode == 0
+def test_a(benchmark): benchmark.pedantic(spawn)
+def test_b(benchmark, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, 'write', max)
+        benchmark.pedantic(stubbed.f)
+def test_c(benchmark): benchmark.pedantic(importlib.import_module, ('cold',))
+def test_d(benchmark): benchmark.pedantic(int)
+";
+    let modules = ["child.py", "stubbed.py", "cold.py"];
+    let app = App::new(
+        &[modules.map(|it| (it, "def f(): return 1\n")).as_slice(), &[("test_it.py", tests)]]
+            .concat(),
+    );
+    modules.iter().for_each(|module| app.write(module, "def f(): return 2\n"));
+    let found = touches(&app, &["--time=1ms", INSTALLED_BYTECODE]);
+    let expected = ["child.py", "stubbed.py", "cold.py", UNTOUCHED];
+    assert!(
+        found.len() == 4 && found.iter().zip(expected).all(|(it, word)| it.contains(word)),
+        "{found:?}"
+    );
 }

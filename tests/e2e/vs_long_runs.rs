@@ -12,7 +12,7 @@ use crate::vs_harnesses::{BRIEFLY, names};
 const GATE: [&str; 6] = ["--replicas", "1", "--set", "replay.rounds=12", "--fail-beyond", "5%"];
 
 /// Python then takes the bytecode that its packages came with, where each cohort would compile them anew.
-const INSTALLED_BYTECODE: &str = "--pass-env=PYTHONDONTWRITEBYTECODE";
+pub const INSTALLED_BYTECODE: &str = "--pass-env=PYTHONDONTWRITEBYTECODE";
 
 #[track_caller]
 fn assert_long_and_warm(app: &App, benchmark: &str) {

@@ -20,7 +20,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -109,9 +109,30 @@ def write_hashes(out: Path) -> None:
     out.write_text(json.dumps(modules, sort_keys=True), encoding="utf-8")
 
 
-def tell(message: str) -> None:
-    with contextlib.suppress(OSError):
-        os.write(TRACER, os.fsencode(message))
+def teller() -> Callable[[str], None]:
+    # A benchmark may replace `os.write`, and pyfakefs replaces every global that holds it too.
+    write, encoding = os.write, sys.getfilesystemencoding()
+
+    def tell(message: str) -> None:
+        with contextlib.suppress(OSError):
+            write(TRACER, message.encode(encoding, "surrogateescape"))
+
+    return tell
+
+
+tell = teller()
+# Not empty while calls are being timed.
+TIMING: list[None] = []
+
+
+@contextlib.contextmanager
+def timing() -> Iterator[None]:
+    """To load a module takes longer for all that is in it, so one that is loaded in here counts whole."""
+    TIMING.append(None)
+    try:
+        yield
+    finally:
+        TIMING.pop()
 
 
 class Entered(dict):  # type: ignore[type-arg]
@@ -164,6 +185,7 @@ def report_entries() -> None:
         # To load a module again and again takes longer for all that is in it, run or not.
         if (
             path in loaded
+            or TIMING
             or not is_own(Path(path).resolve())
             or type(loader) is not SourceFileLoader
         ):

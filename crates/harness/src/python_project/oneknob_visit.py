@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import inspect
 import json
 import os
@@ -10,7 +11,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import oneknob_reach
@@ -95,7 +96,8 @@ def long_run(run: Callable[[int], float], calls: int, seconds: float) -> list[fl
     while (made < least_calls and total <= made * LONG_CALL) or (
         total < seconds and total_wall < WALL_FACTOR * seconds
     ):
-        took, wall = timed(run, calls)
+        with oneknob_reach.timing():
+            took, wall = timed(run, calls)
         batches.append(took)
         made, total, total_wall = made + calls, total + took, total_wall + wall
     return batches
@@ -114,7 +116,19 @@ def left_out(name: str, why: str) -> str:
     return " ".join(f"{os.environ['ONEKNOB_LEFT_OUT']}`{name}`: {why}".split())
 
 
+def stop_helpers() -> None:
+    """Waits for the processes that multiprocessing keeps, which would end only just after this one."""
+    for module, name in (("forkserver", "_forkserver"), ("resource_tracker", "_resource_tracker")):
+        helper = getattr(sys.modules.get(f"multiprocessing.{module}"), name, None)
+        # A forked process cannot wait for those of its parent.
+        with suppress(ChildProcessError):
+            getattr(helper, "_stop", bool)()
+
+
 def import_from_tree() -> OwnTree:
+    # A child that multiprocessing spawns would run this script again, if it knew of it.
+    vars(sys.modules["__main__"]).pop("__file__", None)
+    atexit.register(stop_helpers)
     if os.environ.get("ONEKNOB_TRACED"):
         oneknob_reach.report_entries()
     own = OwnTree()

@@ -15,6 +15,7 @@ use oneknob_format::records::Digest;
 use super::frames::{Frame, frames};
 use super::hashes::{self, Piece};
 use super::linked::{Hashed, Linked, members, steady};
+use super::linker::{self, INITIALISERS};
 
 /// Parts of the names that compilers give to constants, and number anew after any edit.
 const ANONYMOUS: [&str; 7] = [".L", "anon.", "alloc_", "vtable.", ".str", "switch.table", "CSWTCH"];
@@ -24,6 +25,8 @@ enum Id<'a> {
     Section(usize, SectionIndex),
     /// Every function with this name in the program.
     Function(&'a str),
+    /// Those of them that all objects can see, of which the linker took one.
+    GlobalFunction(&'a str),
     /// Every definition of a symbol that all objects can see.
     Global(&'a str),
     /// One of those.
@@ -47,11 +50,19 @@ struct Objects<'a> {
     globals: HashMap<&'a str, Vec<(usize, SymbolIndex)>>,
     /// By steady name, local ones included.
     functions: HashMap<String, Vec<(usize, SymbolIndex)>>,
+    /// What [`linker::grounds`] gives.
+    grounds: Digest,
+    first_names: HashMap<u64, &'a str>,
+    /// The names that the program itself defines.
+    defined: HashSet<&'a str>,
 }
 
 pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
-    let mut objects =
-        Objects { linked, inputs: Vec::new(), globals: HashMap::new(), functions: HashMap::new() };
+    let (program, (inputs, globals, functions)) = (linked.program, Default::default());
+    let defined = program.symbols().filter(|it| !it.is_undefined()).filter_map(|it| it.name().ok());
+    let (defined, first_names, grounds) =
+        (defined.collect(), linker::first_names(linked), Digest::of(""));
+    let mut objects = Objects { linked, inputs, globals, functions, grounds, first_names, defined };
     // A linker script or LLVM's bitcode can bear on any function.
     let mut unread = BTreeSet::new();
     let mut inputs = Vec::from_iter(linked.inputs);
@@ -63,7 +74,9 @@ pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
         .rev()
         .collect();
     inputs.sort_by_key(|(path, _)| places.get(path.as_str()));
+    let mut spans = Vec::new();
     for (_, input) in inputs {
+        let first = objects.inputs.len();
         for member in members(input)? {
             match object::File::parse(member) {
                 Ok(file) if file.kind() == ObjectKind::Relocatable => objects.add(file)?,
@@ -71,8 +84,11 @@ pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
                 Err(_) => _ = unread.insert(Digest::of(linked.surroundings.masked(member))),
             }
         }
+        spans.push(first..objects.inputs.len());
     }
-    let program = linked.program;
+    let files =
+        spans.into_iter().map(|span| objects.inputs[span].iter().map(|it| &it.file).collect());
+    objects.grounds = linker::grounds(linked, &Vec::from_iter(files))?;
     let exported = program.dynamic_symbols().filter(|it| !it.is_undefined());
     let exported = BTreeSet::from_iter(exported.filter_map(|it| it.name().ok()));
     let mut roots = Vec::from_iter(linked.functions.keys().map(|name| Id::Function(name)));
@@ -83,17 +99,29 @@ pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
     })?;
     // Another library, or code that is installed, may read such data by its name.
     let data = program.symbols().filter(|it| it.is_global() && it.kind() != SymbolKind::Text);
-    let data = data.filter_map(|it| it.name().ok()).filter(|name| {
-        objects.globals.contains_key(name)
-            && (exported.contains(name) || !used.contains(&Id::Global(name)))
+    let data = Vec::from_iter(
+        data.filter(|it| it.name().is_ok_and(|name| objects.globals.contains_key(name))),
+    );
+    // Rust's own library names none of a project's variables.
+    let is_installed = |name: &str| !objects.functions.contains_key(name) && !is_rusts(name);
+    let named = linker::named_by_installed_code(linked, &data, is_installed);
+    let data = data.iter().filter_map(|it| it.name().ok()).filter(|name| {
+        exported.contains(name) || named.contains(name) || !used.contains(&Id::Global(name))
     });
     roots = BTreeSet::from_iter(data).into_iter().map(Id::Global).collect();
+    // Names do not tell the order of two initialisers that have the same one.
+    let initialisers = linker::initialisers(program)?;
+    let is_shared = |name: &String| linked.functions.get(name).is_some_and(|it| it.len() > 1);
+    if initialisers.iter().flatten().any(is_shared) {
+        roots.extend(objects.sections(|name| INITIALISERS.iter().any(|it| name.starts_with(it))));
+        unread.insert(objects.grounds);
+    }
     let mut context = hashes::of(&roots, |id| objects.piece(id))?;
     context.extend(unread);
     // A symbol's visibility decides how the linker binds the calls of it.
     let bound = program.dynamic_symbols().filter(|it| !it.is_undefined());
     let bound = BTreeSet::from_iter(bound.map(|it| format!("{:?}", (it.name(), it.flags()))));
-    context.push(Digest::of(format!("{:?}", (bound, initialisers(program)?))));
+    context.push(Digest::of(format!("{:?}", (bound, initialisers))));
     let is_own = linked.functions.keys().map(|name| {
         let crates = &linked.surroundings.crates;
         objects.functions.contains_key(name)
@@ -110,35 +138,6 @@ fn is_rusts(symbol: &str) -> bool {
 /// A symbol spells a crate's name after its length, or between `$` and `..` where it names a type.
 fn is_of_crate(symbol: &str, name: &str) -> bool {
     symbol.contains(&format!("{}{name}", name.len())) || symbol.contains(&format!("${name}.."))
-}
-
-/// The functions that run before and after `main`, in their order.
-fn initialisers(program: &object::File) -> Result<Vec<BTreeSet<String>>> {
-    const LISTS: [&str; 5] = [".preinit_array", ".init_array", ".fini_array", ".ctors", ".dtors"];
-    let mut names: HashMap<u64, BTreeSet<String>> = HashMap::new();
-    for symbol in program.symbols().filter(|it| it.kind() == SymbolKind::Text) {
-        names.entry(symbol.address()).or_default().insert(steady(symbol.name()?).into_owned());
-    }
-    let loaded: HashMap<u64, Relocation> =
-        program.dynamic_relocations().into_iter().flatten().collect();
-    let exported =
-        HashMap::<_, _>::from_iter(program.dynamic_symbols().map(|it| (it.index(), it.address())));
-    let mut all = Vec::new();
-    for section in LISTS.iter().filter_map(|name| program.section_by_name(name)) {
-        for (place, pointer) in (section.address()..).step_by(8).zip(section.data()?.as_chunks().0)
-        {
-            let address = match loaded.get(&place).map(|it| (it.target(), it.addend())) {
-                Some((RelocationTarget::Symbol(symbol), _)) => {
-                    exported.get(&symbol).copied().unwrap_or(0)
-                }
-                Some((_, addend)) => addend as u64,
-                None => u64::from_le_bytes(*pointer),
-            };
-            all.push(names.get(&address).cloned().unwrap_or_default());
-        }
-        all.push(BTreeSet::new());
-    }
-    Ok(all)
 }
 
 fn has_flag(section: &object::Section, flag: elf::SectionFlags) -> bool {
@@ -179,32 +178,72 @@ impl<'a> Objects<'a> {
         Ok(match *id {
             Id::Section(input, section) => self.section(input, section)?,
             Id::Function(name) => {
-                let mut piece = Piece::any_of(self.taken(name).iter().map(definition));
+                let taken = self.taken(name);
+                let locals = taken.iter().filter(|it| self.is_local(**it)).map(definition);
+                let mut piece = Piece::any_of(locals.chain([Id::GlobalFunction(name)]));
                 let sizes = self.linked.functions[name].iter().map(|it| it.bytes.len());
                 piece.add(format!("{:?}", BTreeSet::from_iter(sizes)));
                 piece
             }
-            Id::Global(name) => Piece::one_in_order(self.globals[name].iter().map(definition)),
+            Id::GlobalFunction(name) => {
+                let taken = self.taken(name);
+                Piece::one_of(
+                    taken.iter().filter(|it| !self.is_local(**it)).map(definition),
+                    self.grounds,
+                )
+            }
+            Id::Global(name) => {
+                Piece::one_of(self.globals[name].iter().map(definition), self.grounds)
+            }
             Id::Definition(input, symbol) => {
                 let mut piece = Piece::new();
                 // Static functions of one name are not copies of each other.
-                let is_local = self.inputs[input].file.symbol_by_index(symbol)?.is_local();
-                piece.add(if is_local { self.inputs[input].source } else { "" });
+                piece.add(if self.is_local((input, symbol)) {
+                    self.inputs[input].source
+                } else {
+                    ""
+                });
                 self.place(&mut piece, input, symbol, 0)?;
                 piece
             }
             Id::Sections(name) => {
                 let mut piece = Piece::new();
-                let all = self.inputs.iter().enumerate().flat_map(|(number, input)| {
-                    let named = input.file.sections().filter(|it| it.name() == Ok(name));
-                    named.map(move |section| Id::Section(number, section.index()))
-                });
-                all.for_each(|section| piece.refer_to(section));
+                self.sections(|it| it == name)
+                    .into_iter()
+                    .for_each(|section| piece.refer_to(section));
+                // Which of them the linker took from archives, and in what order, is not known.
+                piece.add(self.grounds.0);
                 let size = self.linked.program.section_by_name(name).map_or(0, |it| it.size());
                 piece.add(size.to_le_bytes());
                 piece
             }
         })
+    }
+
+    /// The sections of all objects that have such a name, in the order of the link.
+    fn sections(&self, is_such: impl Fn(&str) -> bool) -> Vec<Id<'a>> {
+        let all = self.inputs.iter().enumerate().flat_map(|(number, input)| {
+            let named = input.file.sections().filter(|it| it.name().is_ok_and(&is_such));
+            named.map(move |section| Id::Section(number, section.index()))
+        });
+        all.collect()
+    }
+
+    fn is_local(&self, (input, symbol): (usize, SymbolIndex)) -> bool {
+        self.inputs[input].file.symbol_by_index(symbol).is_ok_and(|it| it.is_local())
+    }
+
+    /// Whether a compiler made each definition, as its section tells. What assembly calls a function may be a table.
+    fn is_compiled(&self, function: &str) -> bool {
+        let section_of = |(input, symbol): &(usize, SymbolIndex)| {
+            let file = &self.inputs[*input].file;
+            file.section_by_index(file.symbol_by_index(*symbol).ok()?.section_index()?)
+                .ok()?
+                .name()
+                .ok()
+        };
+        let mut all = self.functions.get(function).into_iter().flatten();
+        all.all(|it| section_of(it).is_some_and(|name| name.starts_with(".text.")))
     }
 
     /// The definitions of a function that the linker may have taken. Where many objects have their
@@ -256,7 +295,8 @@ impl<'a> Objects<'a> {
         // Two variables with one value are still two.
         if !is_code && !is_anonymous {
             piece.add(steady(name).as_bytes());
-            piece.add(input.source);
+            // The linker takes one group of each name, from whichever object.
+            piece.add(if has_flag(&section, elf::SHF_GROUP) { "" } else { input.source });
         }
         let mut bytes = section.data()?;
         if is_anonymous && self.is_rust_location(number, &section).unwrap_or(false) {
@@ -326,6 +366,11 @@ impl<'a> Objects<'a> {
         };
         // Only where a breakpoint tells that a function was entered may its name stand for it.
         let name = name.map(steady).filter(|it| self.linked.functions.contains_key(&**it));
+        // A program may compare the addresses of functions that it never calls.
+        let copies = name.iter().flat_map(|name| &self.linked.functions[&**name]);
+        let first_names = BTreeSet::from_iter(copies.map(|it| self.first_names[&it.address]));
+        first_names.into_iter().for_each(|first| piece.add(first));
+        let name = name.filter(|it| self.is_compiled(it));
         if let Some(name) =
             name.filter(|it| !symbol.is_local() || !self.has_namesake(it, input.source))
         {
@@ -338,6 +383,8 @@ impl<'a> Objects<'a> {
         }
         let name = symbol.name()?;
         piece.add(addend.to_le_bytes());
+        // A weak reference takes nothing from an archive, and so may lead nowhere.
+        piece.add([u8::from(symbol.is_weak() && !self.defined.contains(name))]);
         match name.strip_prefix("__start_").or(name.strip_prefix("__stop_")) {
             _ if self.globals.contains_key(name) => piece.refer_to(Id::Global(name)),
             Some(sections) => piece.refer_to(Id::Sections(sections)),

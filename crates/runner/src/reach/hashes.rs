@@ -3,7 +3,7 @@
 //! A function is known to others by its name alone, since a benchmark that calls it is seen to enter it.
 //! Data has no such entry, so whatever refers to it takes in its contents, at any remove.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::hash::Hash;
 
 use anyhow::Result;
@@ -24,8 +24,9 @@ enum Parts {
     Each,
     /// Copies of one symbol, of which the linker took any. Their number and order say nothing.
     AnyOf,
-    /// The same, but the linker chose by their order.
-    InOrder,
+    /// Definitions of one symbol. If they are unlike, the linker chose by their order, and by the facts
+    /// that have this hash.
+    ChosenBy(Digest),
 }
 
 impl<Id> Piece<Id> {
@@ -37,8 +38,8 @@ impl<Id> Piece<Id> {
         Piece { parts: parts.into_iter().collect(), are: Parts::AnyOf, ..Piece::new() }
     }
 
-    pub fn one_in_order(parts: impl IntoIterator<Item = Id>) -> Piece<Id> {
-        Piece { are: Parts::InOrder, ..Piece::any_of(parts) }
+    pub fn one_of(parts: impl IntoIterator<Item = Id>, chosen_by: Digest) -> Piece<Id> {
+        Piece { are: Parts::ChosenBy(chosen_by), ..Piece::any_of(parts) }
     }
 
     pub fn add(&mut self, bytes: impl AsRef<[u8]>) {
@@ -78,28 +79,52 @@ pub fn of<Id: Clone + Eq + Hash>(
         graph.extend_with_edges(parts.iter().map(|part| (NodeIndex::new(nodes.len()), *part)));
         nodes.push(Node { own: hasher.finish().sha256, parts, are });
     }
-    // Until its own is known, a piece goes by its bytes. That is what others in its circle see of it.
     let mut whole = Vec::from_iter(nodes.iter().map(|node| node.own));
     // A circle comes after all that it refers to.
-    for circle in kosaraju_scc(&graph) {
-        let with_parts = |member: &NodeIndex| {
-            let node = &nodes[member.index()];
-            let parts = node.parts.iter().map(|part| whole[part.index()]);
-            let mut seen = HashSet::new();
-            let parts = match node.are {
-                Parts::Each => parts.collect(),
-                Parts::AnyOf => as_set(parts),
-                Parts::InOrder => parts.filter(|hash| seen.insert(*hash)).collect(),
-            };
-            joined(node.own, parts)
-        };
-        let members = Vec::from_iter(circle.iter().map(with_parts));
-        let all = joined(Digest::of(""), as_set(members.iter().copied()));
-        for (member, own) in circle.iter().zip(members) {
-            whole[member.index()] = joined(own, vec![all]);
-        }
+    for mut circle in kosaraju_scc(&graph) {
+        circle.sort();
+        hash_circle(&circle, &nodes, &mut whole);
     }
     Ok(roots.iter().map(|root| whole[root.index()]).collect())
+}
+
+/// Pieces that refer to each other, or a single one. Each member starts with the hash of its own bytes, and
+/// then takes in those of its parts, again and again. Once that tells no more members apart, their hashes
+/// together say which one refers to which.
+fn hash_circle(circle: &[NodeIndex], nodes: &[Node], whole: &mut [Digest]) {
+    /// A long chain of equal pieces would need a pass for each. They are then told apart by their places.
+    const MOST_PASSES: usize = 32;
+    let unlike = |whole: &[Digest]| as_set(circle.iter().map(|member| whole[member.index()]));
+    let mut known = unlike(whole);
+    for pass in 1.. {
+        let members = Vec::from_iter(circle.iter().map(|it| nodes[it.index()].with_parts(whole)));
+        for (place, (member, hash)) in circle.iter().zip(members).enumerate() {
+            let place = (pass == MOST_PASSES).then(|| Digest::of(place.to_le_bytes()));
+            whole[member.index()] = place.map_or(hash, |place| joined(hash, vec![place]));
+        }
+        let before = std::mem::replace(&mut known, unlike(whole)).len();
+        if pass > MOST_PASSES || pass < MOST_PASSES && known.len() == before {
+            break;
+        }
+    }
+    let all = joined(Digest::of(""), known);
+    circle
+        .iter()
+        .for_each(|member| whole[member.index()] = joined(whole[member.index()], vec![all]));
+}
+
+impl Node {
+    fn with_parts(&self, hashes: &[Digest]) -> Digest {
+        let parts = self.parts.iter().map(|part| hashes[part.index()]);
+        let parts = match self.are {
+            Parts::Each => parts.collect(),
+            Parts::ChosenBy(facts) if as_set(parts.clone()).len() > 1 => {
+                parts.chain([facts]).collect()
+            }
+            Parts::AnyOf | Parts::ChosenBy(_) => as_set(parts),
+        };
+        joined(self.own, parts)
+    }
 }
 
 fn as_set(hashes: impl Iterator<Item = Digest>) -> Vec<Digest> {
@@ -140,6 +165,33 @@ mod tests {
         assert_ne!(circle("x"), circle("y"));
         let unreached = |last| hash_of_first(&[("f", &[1]), ("a", &[]), (last, &[0])]);
         assert_eq!(unreached("x"), unreached("y"));
+    }
+
+    #[test]
+    fn within_a_circle_it_counts_which_piece_refers_to_which() {
+        // Each of three states leads to the next through a pointer, and all the pointers look alike.
+        let states = |[a, b, c]: [usize; 3]| {
+            let pointers: [(&str, &[usize]); 3] = [("", &[a]), ("", &[b]), ("", &[c])];
+            hash_of_first(&[[("a", &[3][..]), ("b", &[4]), ("c", &[5])], pointers].concat())
+        };
+        assert_ne!(states([1, 2, 0]), states([2, 0, 1]));
+        // Two marks on a ring of equal pieces, too far apart for any pass to see both.
+        let ring = |mark: usize| {
+            let next = Vec::from_iter((0..300).map(|at| [(at + 1) % 300]));
+            let text = |at| {
+                if at == 0 {
+                    "a"
+                } else if at == mark {
+                    "b"
+                } else {
+                    ""
+                }
+            };
+            hash_of_first(&Vec::from_iter(
+                next.iter().enumerate().map(|(at, it)| (text(at), &it[..])),
+            ))
+        };
+        assert_ne!(ring(100), ring(101));
     }
 
     #[test]

@@ -38,6 +38,7 @@ impl Surroundings {
 
 /// A function as the linker wrote it.
 pub struct Function<'a> {
+    pub address: u64,
     pub offset: u64,
     pub bytes: &'a [u8],
 }
@@ -141,7 +142,7 @@ fn functions<'a>(
             let bytes = code.get(start as usize..(start + symbol.size()) as usize)?;
             Some((
                 steady(symbol.name().ok()?).into_owned(),
-                Function { offset: offset + start, bytes },
+                Function { address: symbol.address(), offset: offset + start, bytes },
             ))
         };
         find()

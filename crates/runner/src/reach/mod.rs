@@ -8,6 +8,7 @@ mod frames;
 mod go;
 mod hashes;
 mod linked;
+mod linker;
 mod log;
 mod trace;
 

@@ -42,6 +42,7 @@ def in_child(work: Callable[[], None]) -> None:
         return
     try:
         work()
+        visit.stop_helpers()
         visit.refuse_strangers(OWN)
     finally:
         # The child must not go on to its parent's work, or remove its parent's directory.

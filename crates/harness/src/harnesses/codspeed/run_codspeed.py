@@ -15,6 +15,7 @@ from typing import Any
 
 import oneknob_visit as visit
 from oneknob_pytest import Visit, fixtures_of, is_marked, main
+from oneknob_reach import timing
 from oneknob_visit import QUEUES
 
 # isort: split
@@ -99,7 +100,8 @@ def pedantic(
     # The plugin, too, makes one call more for the result.
     result = first_call(name, lambda: in_round(lambda args, kwargs: target(*args, **kwargs)))
     run = partial(batch, target, calls=iterations)
-    batches = [in_round(run) for _ in range(warmup_rounds + rounds)]
+    with timing():
+        batches = [in_round(run) for _ in range(warmup_rounds + rounds)]
     visit.report(name, batches[warmup_rounds:], iterations)
     return result
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import oneknob_visit as visit
 from oneknob_pytest import IS_COLLECTING, TEMPORARY, Visit, fixtures_of, main
+from oneknob_reach import timing
 from oneknob_visit import QUEUES, UnfinishedWork, finished_work
 
 # isort: split
@@ -83,7 +84,7 @@ class Pacing:
 
         # A pedantic benchmark says itself how often it may be called.
         def pedantic(*args: Any, **kwargs: Any) -> object:
-            with finished_work() as results:
+            with finished_work() as results, timing():
                 results.append(own_pedantic(*args, **kwargs))
             return results[0]
 
