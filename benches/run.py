@@ -18,6 +18,7 @@ import reach
 import reruns
 import scale
 import searches
+import slices
 import throughput
 import verdicts
 import vs
@@ -25,10 +26,14 @@ from bench import HERE, Bench, Row
 
 import explain
 
+SLICED = ["bzip2", "cc", "gcc", "gzip", "hyperfine", "sort", "xz", "zstd"]
 # Each benchmark, with the programs that it needs.
 BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "errors": (verdicts.false_verdicts, ["cc", "hyperfine"]),
     "power": (verdicts.true_changes, ["cc", "hyperfine"]),
+    "slices-errors": (slices.identical, SLICED),
+    "slices-power": (slices.true_change, SLICED),
+    "slices-pairs": (slices.pairs, SLICED),
     "layouts-c": (layouts.in_c, ["cc", "cargo"]),
     "layouts-rust": (layouts.in_rust, ["cargo"]),
     "layouts-go": (layouts.in_go, ["go"]),

@@ -32,6 +32,7 @@ mod schema;
 mod search;
 mod show;
 mod sign;
+pub mod slice;
 mod tune;
 mod vs;
 
@@ -145,7 +146,9 @@ pub fn main() -> ExitCode {
 
 fn parse() -> Result<Command> {
     let arguments = Vec::from_iter(std::env::args_os());
-    let error = match Cli::try_parse_from(compare::with_shell_joined(arguments.clone())) {
+    let error = match Cli::try_parse_from(slice::with_length_joined(compare::with_shell_joined(
+        arguments.clone(),
+    ))) {
         Ok(cli) => {
             cli.max_record.into_iter().for_each(oneknob_format::cohort::limit::set_record_bytes);
             return Ok(cli.command);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::HumanDuration;
 use oneknob_format::records::{
     AS_BUILT_ROUNDS, Against, Arg, Arm, ArmRole, CallFrom, Case, Check, Invocation, Kind, Order,
-    Origin, Plan, Rule, Setup, Stop, Subject, Target, Task, TaskId, Work,
+    Origin, Plan, Rule, Setup, Stop, Subject, Target, Task, TaskId, UNSLICED_ROUNDS, Work,
 };
 use oneknob_format::text::{count, plain, quantity};
 use oneknob_report::screen::{BOLD, DIM, PLAIN, Screen};
@@ -248,7 +248,8 @@ fn cost(screen: &mut Screen, plan: &Plan) {
 
     let as_built =
         if plan.cases.iter().any(|it| !it.as_built.is_empty()) { AS_BUILT_ROUNDS } else { 0 };
-    let unscored = replay.replicas.unwrap_or(1) + replay.warmup_visits + as_built;
+    let unsliced = replay.slice_ns.map_or(0, |_| UNSLICED_ROUNDS);
+    let unscored = replay.replicas.unwrap_or(1) + replay.warmup_visits + as_built + unsliced;
     let visits = cells * u64::from(unscored + replay.rounds.unwrap_or_else(|| least_rounds(plan)));
     let bound = match (replay.rounds, replay.stop) {
         (None, _) => "at least ",

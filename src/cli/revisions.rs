@@ -102,7 +102,8 @@ impl Args {
         })?;
         // The flags come first, so that a `--set` of the same key wins.
         let mut manifest = manifest::parse_again(&text, &[]);
-        let Flags { budget, replicas, fail_beyond, .. } = self.flags;
+        let Flags { budget, replicas, fail_beyond, slice, .. } = self.flags;
+        manifest.replay.slice = slice.length.or(manifest.replay.slice);
         manifest.replay.budget = budget.map(Into::into).or(manifest.replay.budget);
         manifest.replay.replicas = replicas.map(|it| at(it.into())).or(manifest.replay.replicas);
         manifest.analysis.fail_beyond = fail_beyond.map(at).or(manifest.analysis.fail_beyond);

@@ -11,6 +11,7 @@ use oneknob_study::search::tune;
 
 use super::load::{Loaded, Selection, load};
 use super::search::{Start, VariedStudy, searched_cases};
+use super::slice::Slice;
 use crate::project::duration;
 
 /// Which combination of knobs is best? Searches a manifest's screens, grids and sweeps
@@ -28,12 +29,16 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     budget: Option<Duration>,
     #[command(flatten)]
+    slice: Slice,
+    #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
     start: Start,
 }
 
-pub fn run(args: Args) -> Result<Code> {
+pub fn run(mut args: Args) -> Result<Code> {
+    // It comes first, so that a `--set` of the same key wins.
+    args.selection.set.splice(..0, args.slice.length.map(|it| format!("replay.slice={}ns", it.0)));
     args.selection.refuse_secrets()?;
     let Loaded { plan, text, dir } = load(&args.manifest, &args.selection)?;
     let mut manifest = manifest::parse_again(&text, &args.selection.set);

@@ -9,6 +9,7 @@ pub fn adjust(plan: &mut Plan, spec: &ProfileSpec) {
     let replay = &mut plan.replay;
     // The chosen benchmark runs whatever reaches it, so no list of skipped ones is written.
     replay.skip = Skip::Nothing;
+    replay.slice_ns = None;
     if matches!(plan.measure.kind, Kind::Process | Kind::Reported) {
         replay.samples = 1;
     } else if spec.profiler == Profiler::Callgrind {

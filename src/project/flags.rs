@@ -8,6 +8,8 @@ use oneknob_format::records::Format;
 use oneknob_harness::{Harness, Toolchain, harnesses};
 use oneknob_study::manifest::{self, Fraction, Scalar, limits};
 
+use crate::cli::slice::Slice;
+
 #[derive(clap::Args, Clone, Default)]
 pub struct Flags {
     /// Time only the benchmarks whose names match this regular expression
@@ -41,6 +43,8 @@ pub struct Flags {
     /// gate; less for a command]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub budget: Option<Duration>,
+    #[command(flatten)]
+    pub slice: Slice,
     /// Exit with 1 if a loss of more than this is proven, and with 5 unless that is ruled out
     #[arg(long, value_name = "LOSS", value_parser = Fraction::parse)]
     pub fail_beyond: Option<Fraction>,
@@ -108,6 +112,12 @@ impl Flags {
             refuse!(
                 "{flag} is no regular expression: {why}";
                 help: "put a backslash before each of ( ) [ ] {{ }} * + ? that stands for itself"
+            );
+        }
+        if self.slice.length.is_some() && (self.command.is_empty() || self.format.is_some()) {
+            refuse!(
+                "--slice is for a command that is timed as a whole, since a harness's clock would run on between slices";
+                help: "leave it out, or give a command after `--` and no --format"
             );
         }
         if self.command.is_empty() {

@@ -108,6 +108,7 @@ impl Project {
             stop: if is_reported { Stop::Each } else { Stop::Decided },
             replicas: self.replicas().map(|count| at(count.into())),
             budget: Some(budget.into()),
+            slice: self.flags.slice.length,
             max_rounds: (is_reported && self.flags.budget.is_none()).then_some(at(MOST_ROUNDS)),
             ..Replay::default()
         }

@@ -61,6 +61,7 @@ mod secrets;
 mod services;
 mod show;
 mod signing;
+mod slices;
 mod slurm;
 mod slurm_cluster;
 mod sources;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use oneknob_format::cohort::VISITS;
 use oneknob_format::records::{
     AS_BUILT_ROUNDS, Abandon, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset,
-    Outputs, Reached, Record, Setup, Stage, Stop, Subject, Visit, VisitStatus,
+    Outputs, Reached, Record, Setup, Stage, Stop, Subject, UNSLICED_ROUNDS, Visit, VisitStatus,
 };
 
 use super::arithmetic::spread;
@@ -37,9 +37,10 @@ pub struct CaseVisits<'a> {
     timed: usize,
     /// For each arm of one series after another, the value of the visit in each round, or NaN.
     values: Vec<Vec<f64>>,
-    /// The same two for the latest visits of the steps' own binaries.
-    built: usize,
-    built_values: Vec<Vec<f64>>,
+    /// The same for the latest visits of the steps' own binaries.
+    built: Prelude,
+    /// The same for the whole rounds of a study in slices.
+    unsliced: Prelude,
     /// From rules 3 on: by arm, its outputs as built that its first layout does not repeat.
     unpadded: BTreeMap<usize, Outputs>,
     /// What scored visits measured, each with its round.
@@ -51,6 +52,34 @@ pub struct CaseVisits<'a> {
     round: Option<Box<Round>>,
     opening: Option<Opening>,
     pub reached: Option<Box<Reached>>,
+}
+
+/// A few rounds before the scored ones, which start over if they are cut short.
+struct Prelude {
+    /// The visits that it must have, and those that it has.
+    in_all: usize,
+    visits: usize,
+    values: Vec<Vec<f64>>,
+}
+
+impl Prelude {
+    fn of(rounds: u32, arms: usize) -> Prelude {
+        Prelude { in_all: rounds as usize * arms, visits: 0, values: Vec::new() }
+    }
+
+    fn is_whole(&self) -> bool {
+        self.visits == self.in_all
+    }
+
+    /// The place of the next visit, which claims to be the first or not, and the rounds in all.
+    fn due(&self, is_first: bool, arms: usize) -> (usize, usize) {
+        (if is_first && !self.is_whole() { 0 } else { self.visits }, self.in_all / arms)
+    }
+
+    fn add(&mut self, place: usize) {
+        self.visits = place + 1;
+        self.values.retain(|_| place > 0);
+    }
 }
 
 #[derive(Default)]
@@ -90,8 +119,11 @@ impl<'a> CaseVisits<'a> {
             warm: 0,
             timed: 0,
             values: Vec::new(),
-            built: 0,
-            built_values: Vec::new(),
+            built: Prelude::of(AS_BUILT_ROUNDS, case.as_built.len()),
+            unsliced: Prelude::of(
+                UNSLICED_ROUNDS,
+                evidence.plan.replay.slice_ns.map_or(0, |_| case.setups.len()),
+            ),
             unpadded: BTreeMap::new(),
             offsets: Vec::new(),
             node: None,
@@ -165,23 +197,24 @@ impl<'a> CaseVisits<'a> {
 
     /// The value of an arm in each round.
     pub fn values(&self, series: usize, arm: &str) -> &[f64] {
-        let arm = self.evidence.plan.arm_index(arm);
-        arm.and_then(|arm| self.values.get(series * self.arms() + arm)).map_or(&[], Vec::as_slice)
+        self.column(&self.values, series, arm)
     }
 
     pub fn as_built(&self, series: usize, arm: &str) -> &[f64] {
+        self.column(&self.built.values, series, arm)
+    }
+
+    pub fn unsliced(&self, series: usize, arm: &str) -> &[f64] {
+        self.column(&self.unsliced.values, series, arm)
+    }
+
+    fn column<'v>(&self, all: &'v [Vec<f64>], series: usize, arm: &str) -> &'v [f64] {
         let arm = self.evidence.plan.arm_index(arm);
-        arm.and_then(|arm| self.built_values.get(series * self.arms() + arm))
-            .map_or(&[], Vec::as_slice)
+        arm.and_then(|arm| all.get(series * self.arms() + arm)).map_or(&[], Vec::as_slice)
     }
 
     pub fn unpadded(&self, arm: usize) -> Option<&Outputs> {
         self.unpadded.get(&arm)
-    }
-
-    /// The visits of the steps' own binaries that the case must have.
-    fn built_in_all(&self) -> usize {
-        AS_BUILT_ROUNDS as usize * self.case.as_built.len()
     }
 
     pub fn take(
@@ -237,6 +270,7 @@ impl<'a> CaseVisits<'a> {
         findings.note(samples::check_files(contents, &visit), name);
         findings.note(samples::check_ending(setup, &visit), name);
         if visit.status == VisitStatus::Ok {
+            findings.note(samples::check_slices(plan, &visit), name);
             findings.note(samples::check_times(plan, &visit, &self.verified), name);
             findings.note(samples::check_sized_files(&self.evidence.ledger, setup, &visit), name);
             let unpadded = self.unpadded(arm).filter(|_| visit.stage == Stage::Replay);
@@ -253,12 +287,7 @@ impl<'a> CaseVisits<'a> {
                 findings.note(self.score(arm, &visit), name);
             }
         } else {
-            self.failures.push(Failure {
-                task: None,
-                case: Some(visit.case.to_string()),
-                arm: Some(visit.arm.to_string()),
-                message: visit.error.clone().unwrap_or_default(),
-            });
+            self.failures.push(visit.failure());
         }
         if visit.stage == Stage::Verify {
             self.verified.push(visit.clone());
@@ -360,10 +389,8 @@ impl<'a> CaseVisits<'a> {
             // Each time that a run takes the case up again, it warms up again.
             Stage::Warmup if (round, position) == (0, 0) => (0, warm_up),
             Stage::Warmup => (self.warm, warm_up),
-            Stage::AsBuilt => {
-                let starts_over = (round, position) == (0, 0) && self.built < self.built_in_all();
-                (if starts_over { 0 } else { self.built }, self.built_in_all() / arms)
-            }
+            Stage::AsBuilt => self.built.due((round, position) == (0, 0), arms),
+            Stage::Unsliced => self.unsliced.due((round, position) == (0, 0), arms),
             Stage::Replay => (self.timed, self.schedule.rounds.len()),
         };
         match (round, position).cmp(&(due / arms, due % arms)) {
@@ -379,27 +406,25 @@ impl<'a> CaseVisits<'a> {
             Stage::Verify => Some(round),
             Stage::Warmup => Some(0),
             Stage::AsBuilt => None,
-            Stage::Replay => Some(round / rounds_per_block(&plan.replay.order) % self.replicas()),
+            Stage::Replay | Stage::Unsliced => {
+                Some(round / rounds_per_block(&plan.replay.order) % self.replicas())
+            }
         };
         let replica = plan.replay.replicas.and(replica).map(|index| index as u32 + 1);
         demand!(visit.replica == replica, Replica => "another replica is scheduled there");
         let orders = &self.schedule.rounds;
         let scheduled = match visit.stage {
-            Stage::Replay | Stage::AsBuilt if orders.is_empty() => {
-                return Err(wrong!("its case has no rounds"));
-            }
-            Stage::Replay | Stage::AsBuilt => &orders[round % orders.len()][position],
-            _ => &plan.arms[position].name,
+            Stage::Verify | Stage::Warmup => &plan.arms[position].name,
+            _ if orders.is_empty() => return Err(wrong!("its case has no rounds")),
+            _ => &orders[round % orders.len()][position],
         };
         demand!(visit.arm == *scheduled, SwappedOrder => "arm {scheduled} is scheduled there");
         self.check_turn(arm, visit)?;
         match visit.stage {
             Stage::Verify => {}
             Stage::Warmup => self.warm = due + 1,
-            Stage::AsBuilt => {
-                self.built = due + 1;
-                self.built_values.retain(|_| due > 0);
-            }
+            Stage::AsBuilt => self.built.add(due),
+            Stage::Unsliced => self.unsliced.add(due),
             Stage::Replay => self.timed = due + 1,
         }
         Ok(arm)
@@ -424,8 +449,10 @@ impl<'a> CaseVisits<'a> {
         } else {
             let warm = self.warm == plan.replay.warmup_visits as usize * self.arms();
             demand!(warm, MissingVisit => "a warm-up visit is missing before it");
-            let is_due = visit.stage == Stage::AsBuilt || self.built == self.built_in_all();
+            let is_due = visit.stage == Stage::AsBuilt || self.built.is_whole();
             demand!(is_due, MissingVisit => "a visit of the steps' own binaries is missing before it");
+            let is_due = visit.stage != Stage::Replay || self.unsliced.is_whole();
+            demand!(is_due, MissingVisit => "a visit of the whole rounds is missing before it");
         }
         Ok(())
     }
@@ -437,8 +464,11 @@ impl<'a> CaseVisits<'a> {
 
     fn score(&mut self, arm: usize, visit: &Visit) -> Checked {
         let (plan, arms) = (&self.evidence.plan, self.arms());
-        let all =
-            if visit.stage == Stage::Replay { &mut self.values } else { &mut self.built_values };
+        let all = match visit.stage {
+            Stage::AsBuilt => &mut self.built.values,
+            Stage::Unsliced => &mut self.unsliced.values,
+            _ => &mut self.values,
+        };
         all.resize_with(self.schedule.series.len() * arms, || room_for(self.schedule));
         let first_of_replica =
             visit.replica.map_or(0, |it| it as usize - 1) * rounds_per_block(&plan.replay.order);
@@ -467,7 +497,7 @@ impl<'a> CaseVisits<'a> {
                 _ => mean.max(found.min).min(found.max),
             });
         }
-        if visit.stage == Stage::AsBuilt {
+        if visit.stage != Stage::Replay {
             return Ok(());
         }
         for ((from, to), bound) in counters::bounds(&visit.round_trips)? {

@@ -52,6 +52,8 @@ const DRILLS: &[(&str, Plant, &str)] = &[
     ("wrong replica ratio", Plant::Figure(Fault::Replica), "replicas"),
     ("relabelled replica", Plant::Journal(forgery::relabelled_replica), "replicas"),
     ("wrong ratio as built", Plant::Figure(Fault::AsBuilt), "a relinked step"),
+    ("wrong unsliced ratio", Plant::Figure(Fault::Unsliced), "slices"),
+    ("whole run among slices", Plant::Journal(forgery::whole_run), "slices"),
     ("wrong interaction", Plant::Figure(Fault::Interaction), "a grid"),
     ("wrong effect", Plant::Figure(Fault::Effect), "a grid or a screen"),
     ("wrong joint effect", Plant::Figure(Fault::JointEffect), "a grid or a screen"),

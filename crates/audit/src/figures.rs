@@ -225,6 +225,10 @@ fn check_comparison(stated: &Comparison, ours: &Comparison) -> Checked {
             figure("difference_interval", Fault::Other, |it| Some(it.difference_interval?[0])),
             figure("difference_interval", Fault::Other, |it| Some(it.difference_interval?[1])),
             figure("as_built", Fault::AsBuilt, |it| it.as_built),
+            figure("unsliced", Fault::Unsliced, |it| it.unsliced),
+            figure("unsliced_disagrees", Fault::Unsliced, |it| {
+                it.unsliced_disagrees.then_some(1.0)
+            }),
         ],
     )?;
     let alike = all_agree(&stated.replica_ratios, ours.replica_ratios.iter().copied());

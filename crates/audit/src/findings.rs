@@ -32,6 +32,8 @@ pub enum Fault {
     Gate,
     Replica,
     AsBuilt,
+    Unsliced,
+    Slices,
     Interaction,
     Effect,
     JointEffect,

@@ -92,6 +92,11 @@ pub fn swapped_order(forger: &mut Forger) -> Option<Fault> {
     Some(Fault::SwappedOrder)
 }
 
+pub fn whole_run(forger: &mut Forger) -> Option<Fault> {
+    victims(forger.records).find_map(|visit| visit.slices.take())?;
+    Some(Fault::Slices)
+}
+
 pub fn relabelled_replica(forger: &mut Forger) -> Option<Fault> {
     let replica = victims(forger.records).find_map(|visit| visit.replica.as_mut())?;
     *replica = if *replica == 1 { 2 } else { 1 };

@@ -42,6 +42,7 @@ fn figure_of(row: &mut Comparison, fault: Fault) -> Option<()> {
             row.total_interval.as_mut().map(|it| &mut it[1]).or(row.total_p.as_mut()).map(nudge)
         }
         Fault::Replica => row.replica_ratios.last_mut().map(nudge),
+        Fault::Unsliced => row.unsliced.as_mut().map(nudge),
         Fault::AsBuilt => row.as_built.as_mut().map(nudge),
         _ => row.median_ratio.as_mut().map(nudge),
     }

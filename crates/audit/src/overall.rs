@@ -70,6 +70,9 @@ fn interval(of: &Evidence, members: &[Member], estimate: f64, groups: usize) -> 
         let [low, high] = [0, 1].map(|end| mean(members, |row| Some(row.change_interval()?[end])));
         return Some([low?, high?]);
     }
+    if members.iter().any(|(row, _)| row.unsliced_disagrees) {
+        return None;
+    }
     let size = rounds_per_block(&of.plan.replay.order);
     let fewest = members.iter().map(|(row, _)| row.rounds as usize / size).min()?;
     let hands = of.plan.replay.replicas.map_or(fewest, |replicas| replicas as usize);

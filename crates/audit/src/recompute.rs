@@ -87,6 +87,7 @@ impl<'a> Recomputer<'a> {
             || awaited.all(|pair| {
                 let row = self.compare(view, pair);
                 !series.is_timed_for(pair)
+                    || row.unsliced_disagrees
                     || gates::lets_stop(plan, &row)
                         && (rules < 3 || gates::has_run_enough(plan, series, &row))
             }) && squares_with(plan, series)
@@ -108,6 +109,7 @@ impl<'a> Recomputer<'a> {
         if results.rules == 1 {
             row.loss_bound = None;
         }
+        let basis = basis.filter(|_| !row.unsliced_disagrees);
         if let Some(basis) = basis.filter(|_| results.rules > 1 || row.estimate.is_some()) {
             let apart = self.replicas_lie_apart(&basis);
             gates::advise(plan, view.m, apart, &mut row);
@@ -125,11 +127,13 @@ impl<'a> Recomputer<'a> {
         row.difference = Some(difference).filter(|difference| difference.is_finite());
         row.wins = differences.iter().filter(|it| sign * **it < 0.0).count() as u32;
         row.verdict = self.verdict(view, ours, theirs);
-        let built = |arm| view.course.as_built(view.index, arm);
-        row.as_built = quotients(built(&row.arm), built(&row.against)).and_then(|ratios| {
-            let blocks = || Walsh::new(self.blocks(&logs(&ratios)));
-            Some(libm::exp(blocks()?.median()))
-        });
+        let estimate = |[ours, theirs]: [&[f64]; 2]| {
+            Some(libm::exp(Walsh::new(self.blocks(&logs(&quotients(ours, theirs)?)))?.median()))
+        };
+        let arms = [&row.arm, &row.against];
+        row.as_built = estimate(arms.map(|arm| view.course.as_built(view.index, arm)));
+        row.unsliced = estimate(arms.map(|arm| view.course.unsliced(view.index, arm)));
+        row.unsliced_disagrees = self.unsliced_disagrees(view);
         let Some(ratios) = quotients(ours, theirs).filter(|_| plan.compares_ratios()) else {
             if results.rules > 1 {
                 row.difference_interval = self.locate(view, &differences).interval;
@@ -156,6 +160,27 @@ impl<'a> Recomputer<'a> {
             row.replica_ratios = self.units(&logs(&ratios)).into_iter().map(libm::exp).collect();
         }
         logs(&ratios)
+    }
+
+    /// Whether each whole round of some pair, or of some arm and the baseline, lies beyond the margin
+    /// on the same side of the median of its slices.
+    fn unsliced_disagrees(&self, view: SeriesView) -> bool {
+        let plan = &self.evidence.plan;
+        let is_apart = |(arm, against): (&String, &String)| {
+            let whole = |arm| view.course.unsliced(view.index, arm);
+            let whole = quotients(whole(arm), whole(against))?;
+            let sliced = spread(quotients(view.values(arm), view.values(against))?)?.median;
+            let edge = 1.0 + plan.analysis.margin;
+            Some(
+                whole.iter().all(|it| *it > sliced * edge)
+                    || whole.iter().all(|it| *it < sliced / edge),
+            )
+        };
+        let with_baseline = plan.arms.iter().map(|arm| (&arm.name, &plan.arms[0].name));
+        let pairs = plan.pairs.iter().map(|pair| (&pair.arm, &pair.against)).chain(with_baseline);
+        plan.replay.slice_ns.is_some()
+            && !view.series().exact
+            && pairs.filter_map(is_apart).any(|it| it)
     }
 
     pub fn interact(&mut self, view: SeriesView, square: &Square) -> Interaction {
@@ -240,7 +265,8 @@ impl<'a> Recomputer<'a> {
 
     pub fn locate(&mut self, view: SeriesView, rounds: &[f64]) -> Located {
         let units = self.units(rounds);
-        let (count, alpha) = (units.len(), view.look.map_or(0.0, |look| look.alpha));
+        let look = view.look.filter(|_| !self.unsliced_disagrees(view));
+        let (count, alpha) = (units.len(), look.map_or(0.0, |look| look.alpha));
         let Some(walsh) = Walsh::new(units).filter(|_| !self.is_exact(view)) else {
             let estimate = spread(rounds.iter().copied()).map_or(0.0, |it| it.median);
             return Located {

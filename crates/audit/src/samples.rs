@@ -108,3 +108,13 @@ pub fn check_measured(plan: &Plan, visit: &Visit, unpadded: Option<&Outputs>) ->
     }
     Ok(())
 }
+
+/// A visit that passed was in slices just where the plan says so, and has not shown that it must not be.
+pub fn check_slices(plan: &Plan, visit: &Visit) -> Checked {
+    let has_slices = plan.replay.slice_ns.is_some();
+    let is_sliced = has_slices && matches!(visit.stage, Stage::AsBuilt | Stage::Replay);
+    let due = if is_sliced { "in slices" } else { "whole" };
+    demand!(visit.slices.is_some() == is_sliced, Slices => "it should have run {due}");
+    demand!(!has_slices || visit.not_for_slices.is_none(), Slices => "it passed, though it cannot be sliced");
+    Ok(())
+}

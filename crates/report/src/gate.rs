@@ -7,6 +7,7 @@ use oneknob_format::remarks;
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{change, count, percent};
 
+use super::slices;
 use super::table::Tone;
 use super::words::{self, joined};
 use crate::notice::Fact;
@@ -97,8 +98,10 @@ pub fn open(sealed: &Sealed) -> Vec<String> {
             Some(bound) => format!("may lose up to {:.1}%", 100.0 * bound),
             None => "may lose".to_owned(),
         };
-        let need =
-            words::need(row).unwrap_or("it lies at the limit, which no rounds settle".into());
+        let need = words::need(row).unwrap_or_else(|| match row.unsliced_disagrees {
+            true => "its whole rounds disagree with its slices".into(),
+            false => "it lies at the limit, which no rounds settle".into(),
+        });
         let rare = row
             .rare_runs()
             .map(remarks::lies_in_rare_runs)
@@ -124,6 +127,11 @@ pub fn remedy(sealed: &Sealed) -> Option<Fact> {
         Some(_) => return None,
         None => results.comparisons.iter().collect(),
     };
+    let advice =
+        |text: &str| Some(Fact { label: "to settle it", text: text.into(), tone: Tone::Plain });
+    if rows.iter().any(|row| row.unsliced_disagrees) {
+        return advice("run it anew without slices, since they change how these commands compare");
+    }
     let enough = |need: fn(&Comparison) -> Option<u64>| {
         let mut needs = Vec::from_iter(rows.iter().filter_map(|row| need(row)));
         needs.sort();
@@ -137,6 +145,15 @@ pub fn remedy(sealed: &Sealed) -> Option<Fact> {
         replicas.saturating_mul(timed.div_ceil(had).next_multiple_of(2).into())
     });
     let rounds = rounds.max(grown)?;
+    if grown.is_none()
+        && rows.iter().any(|row| slices::needs_many_rounds(row))
+        && slices::are_advised(sealed)
+    {
+        return advice(
+            "run it anew with --slice (in a manifest, `replay.slice = \"4ms\"`), in which the commands meet \
+             the same noise. That takes about 20 runs of each",
+        );
+    }
     let replicas =
         replicas.map(|count| format!("--set replay.replicas={count} ")).unwrap_or_default();
     // Beyond these the manifest would be refused.
@@ -146,5 +163,5 @@ pub fn remedy(sealed: &Sealed) -> Option<Fact> {
         true => format!("run it anew with {replicas}--set replay.rounds={rounds}"),
         false => "no study of a sensible size would; quieten the host, or allow more".to_owned(),
     };
-    Some(Fact { label: "to settle it", text, tone: Tone::Plain })
+    advice(&text)
 }

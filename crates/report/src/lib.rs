@@ -32,6 +32,7 @@ pub mod screen;
 pub mod search;
 mod series;
 pub mod show;
+mod slices;
 pub mod table;
 mod terminal;
 pub mod times;

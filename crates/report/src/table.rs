@@ -10,6 +10,7 @@ use oneknob_format::text::{change, percent, quantity};
 use unicode_width::UnicodeWidthStr;
 
 use super::mark::Mark;
+use super::slices;
 use super::words::{self, amount, joined, signed};
 
 pub const ROWS_AT_A_GLANCE: usize = 10;
@@ -234,13 +235,24 @@ pub(crate) fn of_comparisons<'a>(
     let inexact = || rows.iter().filter(|row| !row.exact);
     let has_intervals = inexact().any(|row| row.interval.or(row.difference_interval).is_some());
     let has_as_built = rows.iter().any(|row| row.as_built.is_some());
+    let has_unsliced = rows.iter().any(|row| row.unsliced.is_some());
+    let advises_slices =
+        rows.iter().any(|row| slices::needs_many_rounds(row)) && slices::are_advised(sealed);
     let row = |row: &&'a Comparison| {
         let value = |median: Option<f64>| median.map(|value| amount(value, &row.unit, row.exact));
         let [against, arm] = medians.of_pair(row).map(|median| value(median).unwrap_or_default());
         let mut figures = vec![against, arm, shift(row), spread(row, has_intervals)];
         figures.extend(has_as_built.then(|| row.as_built.map(change).unwrap_or_default()));
+        figures.extend(has_unsliced.then(|| row.unsliced.map(change).unwrap_or_default()));
         let (remark, tone) = match sealed.missing.is_not_timed(&row.case) {
             true => (NOT_TIMED.to_owned(), Tone::Plain),
+            false
+                if advises_slices
+                    && slices::needs_many_rounds(row)
+                    && row.verdict == Verdict::Inconclusive =>
+            {
+                (format!("{}: try --slice", row.verdict), row.verdict.into())
+            }
             false => (words::verdict_in_full(row, analysis), row.verdict.into()),
         };
         Row {
@@ -264,6 +276,7 @@ pub(crate) fn of_comparisons<'a>(
     };
     let mut head = Row::new(subject, [heads[0], heads[1], "change", &spread], "verdict");
     head.figures.extend(has_as_built.then(|| "as built".to_owned()));
+    head.figures.extend(has_unsliced.then(|| "unsliced".to_owned()));
     Table {
         title: if metrics.len() == 1 { format!(" ({})", joined(&metrics)) } else { String::new() },
         about: String::new(),

@@ -131,6 +131,7 @@ pub fn verdict_in_full(comparison: &Comparison, analysis: &Analysis) -> String {
         return format!("{word}: {lies}");
     }
     match (comparison.verdict, need(comparison)) {
+        _ if comparison.unsliced_disagrees => format!("{word}: whole rounds disagree"),
         (Verdict::Equivalent, _) if !comparison.exact => {
             format!("no difference beyond ±{}", percent(analysis.margin))
         }

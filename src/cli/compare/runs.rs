@@ -5,6 +5,8 @@ use oneknob_format::error::refuse;
 use oneknob_format::records::{Order, Stop};
 use oneknob_study::manifest::{Duration, Manifest, Scalar, at};
 
+use crate::cli::slice::Slice;
+
 /// An interval can need more rounds than `max_rounds` gives, but not more than this.
 const ENOUGH: u32 = 40;
 
@@ -24,6 +26,8 @@ pub struct Flags {
     /// The time for each command and case, unless an interval needs more runs [default: 3s]
     #[arg(long, value_name = "DURATION", value_parser = Duration::parse)]
     budget: Option<Duration>,
+    #[command(flatten)]
+    slice: Slice,
 }
 
 impl Flags {
@@ -42,6 +46,7 @@ impl Flags {
         replay.order = rounds.filter(|rounds| rounds % 2 == 1).map(|_| at(Order::Random));
         let count = |rounds: u32| at(rounds.into());
         replay.rounds = rounds.map(count);
+        replay.slice = self.slice.length;
         replay.budget = self.budget.or(replay.budget);
         if self.rounds.is_none() && !is_alone && replay.order.is_none() {
             replay.stop = Stop::Decided;

@@ -83,6 +83,12 @@ pub struct Visit {
     pub round_trips: Vec<RoundTrip>,
     /// How long the measured processes ran, with what had to run around them.
     pub elapsed_ns: u64,
+    /// In a round in slices, how many its runs had. Its times are then those that it was charged for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slices: Option<u64>,
+    /// What it has shown that keeps its command from being timed in slices, as in "waits for a disk".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_for_slices: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -122,6 +128,17 @@ pub struct Visit {
 }
 
 impl Visit {
+    /// What `results.json` says of it, if it has failed.
+    pub fn failure(&self) -> super::Failure {
+        super::Failure {
+            task: None,
+            case: Some(self.case.clone()),
+            // A search would take the arm for one that does not work, and go on without it.
+            arm: Some(self.arm.clone()).filter(|_| self.status != VisitStatus::NotForSlices),
+            message: self.error.clone().unwrap_or_default(),
+        }
+    }
+
     /// Every list of samples, with its benchmark and its metric.
     pub fn series(&self) -> impl Iterator<Item = (Option<&str>, &str, &[f64])> {
         let named = self.benchmarks.iter().map(|(name, samples)| (Some(name.as_str()), samples));
@@ -172,11 +189,22 @@ pub enum Stage {
     /// The steps' own binaries, timed before their layouts in the orders of the first rounds. If
     /// that is cut short it starts over.
     AsBuilt,
+    /// In a study in slices, the first rounds once more as whole runs. It starts over in the same way.
+    Unsliced,
     Replay,
+}
+
+impl Stage {
+    /// Whether its rounds are made in slices, in a study that has them.
+    pub fn can_be_sliced(self) -> bool {
+        matches!(self, Stage::AsBuilt | Stage::Replay)
+    }
 }
 
 /// The rounds of the stage `as_built`.
 pub const AS_BUILT_ROUNDS: u32 = 8;
+/// The rounds of the stage `unsliced`. By chance, all lie on one side of the truth once in 128 times.
+pub const UNSLICED_ROUNDS: u32 = 8;
 
 /// How a visit ended. A case has no visit after one that is not `ok`, but for the rest of that
 /// round in the verify stage, or where a rule waits for the baseline's visit of the same round.
@@ -206,6 +234,8 @@ pub enum VisitStatus {
     BrokenGuard,
     ChangedInput,
     CheckFailed,
+    /// The study is timed in slices, and the command cannot be. That is no fault of its arm.
+    NotForSlices,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

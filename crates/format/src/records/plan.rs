@@ -351,6 +351,9 @@ pub struct Replay {
     pub replicas: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub skip: super::Skip,
+    /// The commands of a timed round run at once, and take turns for so long each.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice_ns: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

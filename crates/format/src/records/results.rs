@@ -257,6 +257,13 @@ pub struct Comparison {
     /// With `relink`, the ratio of the steps' own binaries. It decides nothing.
     #[serde(default)]
     pub as_built: Option<f64>,
+    /// In a study in slices, the ratio in the rounds that were run whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsliced: Option<f64>,
+    /// For some pair of arms, the whole rounds of this case and metric all lie more than `margin` to one
+    /// side of the sliced `median_ratio`. The row then has no interval, and is inconclusive.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub unsliced_disagrees: bool,
     /// The ratio in each replica.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replica_ratios: Vec<f64>,
@@ -462,6 +469,8 @@ impl Comparison {
             gate: None,
             replicas: None,
             as_built: None,
+            unsliced: None,
+            unsliced_disagrees: false,
             replica_ratios: Vec::new(),
             difference_interval: None,
             excess: None,

@@ -15,7 +15,7 @@ use oneknob_format::text::{quantity, shell_word};
 use super::command::Place;
 use super::pipes::{self, Watched};
 use super::study::Study;
-use crate::sys::launcher::{Ending, Exit, Launch, Launcher, Part, Process};
+use crate::sys::launcher::{Ending, Exit, Launch, Launcher, Manner, Part, Process};
 use crate::sys::watch::{Depth, FailedHead, Watch};
 use crate::sys::{disk, perf};
 
@@ -50,6 +50,7 @@ pub struct Extras<'a> {
     pub cpus: &'a [u32],
     pub counters: &'a [perf::Event],
     pub outputs: &'a [PathBuf],
+    pub manner: Manner<'a>,
 }
 
 impl CommandRunner {
@@ -153,13 +154,15 @@ impl RunDirs {
             counters: &[],
             max_output: self.max_output,
             outputs: &[],
+            manner: Manner::Whole,
         }
     }
 
     pub fn launch_with<'a>(&'a self, process: &'a Process, extras: Extras<'a>) -> Launch<'a> {
-        let Extras { env: extra_env, stdin, discard_stdout, cpus, counters, outputs } = extras;
+        let Extras { env: extra_env, stdin, discard_stdout, cpus, counters, outputs, manner } =
+            extras;
         let stdout = if discard_stdout { Path::new("/dev/null") } else { &self.stdout };
-        Launch { extra_env, stdin, stdout, cpus, counters, outputs, ..self.launch(process) }
+        Launch { extra_env, stdin, stdout, cpus, counters, outputs, manner, ..self.launch(process) }
     }
 
     /// Takes away all that the last command left.

@@ -19,7 +19,7 @@ pub fn is_wanted(name: &str, setup: &Setup, program: &Program) -> bool {
 }
 
 /// A file's inode, and the time of its last change in seconds and nanoseconds.
-type Stamp = (u64, i64, i64);
+pub type Stamp = (u64, i64, i64);
 
 /// What changes when a regular file is written. `None` if there is no such file.
 pub fn stamp(path: &Path) -> Option<Stamp> {

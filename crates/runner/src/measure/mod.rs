@@ -3,6 +3,7 @@
 //! Each kind of measurement is a [`Fixture`], and [`start`] is the one place that tells them apart.
 
 mod derived;
+mod fitness;
 mod gpu;
 mod inputs;
 pub mod native;
@@ -10,6 +11,7 @@ mod program;
 mod python;
 mod service;
 mod sides;
+mod slices;
 mod watching;
 
 use std::collections::HashMap;
@@ -30,6 +32,7 @@ use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome, compile_caches, environment};
 use crate::sys::launcher::{Ending, Exit, Launcher, Process};
 use crate::sys::{cpus, perf, signals};
+use fitness::Fitness;
 use service::Service;
 use sides::Sides;
 pub use sides::{are_alike, checkout, compiled, is_test_support};
@@ -117,6 +120,10 @@ pub struct Measurer<'a> {
     unblocked: bool,
     gpu: Option<gpu::Watch>,
     sides: Option<Sides<'a>>,
+    /// Absent unless the study times commands as a whole.
+    fitness: Option<Fitness<'a>>,
+    /// For the warm-up. To observe a command takes memory, which would count in the peak of the next one.
+    observing: Option<Launcher>,
     /// Last, since every watched launcher must end before its watch.
     watching: Watching,
 }
@@ -150,12 +157,28 @@ impl<'a> Measurer<'a> {
             unblocked: false,
             gpu: gpu::Watch::begin(study),
             sides: Sides::of(study),
+            fitness: Fitness::of(study),
+            observing: None,
             watching: Watching::default(),
         })
     }
 
     /// Makes the visit whose stage, case, arm and round are set, and fills in what it observes.
     pub fn visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
+        let may_repeat = visit.stage == Stage::Warmup && self.study.plan.replay.slice_ns.is_some();
+        let blank = may_repeat.then(|| visit.clone());
+        let mut outcome = self.watched_visit(setup, padding, visit)?;
+        // The host may hold any command up once, so it is refused only for what it shows again and again.
+        for blank in blank.iter().cycle().take(fitness::RETRIES) {
+            if outcome.is_ok() && visit.not_for_slices.is_some() {
+                visit.clone_from(blank);
+                outcome = self.watched_visit(setup, padding, visit)?;
+            }
+        }
+        Ok(outcome.and_then(|()| fitness::admit(self.study, visit)))
+    }
+
+    fn watched_visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
         let is_first = (visit.stage, visit.round) == (Stage::Verify, 0);
         let has_own_files = self.sides.as_ref().is_some_and(|it| it.differ_in(&visit.case));
         let is_gated_command =
@@ -165,21 +188,27 @@ impl<'a> Measurer<'a> {
         if !self.watching.is_on {
             if is_first {
                 self.study.note_use(Err("a visit could not be watched"), None);
+                self.fitness.iter().for_each(|fitness| fitness.see_unwatched(visit));
             }
             return self.make_visit(setup, padding, visit);
         }
         let blank = visit.clone();
         let outcome = self.make_visit(setup, padding, visit);
-        let Seen::Whole { files, tested, failed_heads } = self.watching.take(self.study) else {
+        let Seen::Whole { files, tested, written, failed_heads } = self.watching.take(self.study)
+        else {
             self.study.note_use(Err("a visit starts a setuid program"), None);
             signals::check()?;
             self.watch(false)?;
             self.watching.give_up();
             self.runner.files.clear()?;
             *visit = blank;
+            self.fitness.iter().for_each(|fitness| fitness.see_unwatched(visit));
             return self.make_visit(setup, padding, visit);
         };
         let Ok(Ok(())) = outcome else { return outcome };
+        if let Some(fitness) = &mut self.fitness {
+            fitness.see_first(setup, [&files, &tested], &written, visit);
+        }
         if keeps_used {
             let (mut used, root) = (self.study.used(), self.study.cohort.root());
             let inside =
@@ -202,6 +231,14 @@ impl<'a> Measurer<'a> {
         let checked =
             sides.check(&visit.case, setup, files).map(|edited| add_cautions(visit, edited));
         Ok(checked.map_err(|why| Trouble::new(VisitStatus::CheckFailed, why).into()))
+    }
+
+    /// Puts the launcher that observes in the place of the usual one, or back.
+    fn swap_observing(&mut self) -> Result<()> {
+        let other =
+            self.observing.take().map_or_else(|| Launcher::start_small(&self.study.alive()), Ok)?;
+        self.observing = Some(std::mem::replace(&mut self.runner.launcher, other));
+        Ok(())
     }
 
     fn watch(&mut self, on: bool) -> Result<()> {
@@ -245,8 +282,7 @@ impl<'a> Measurer<'a> {
         if let (Some(gpu), Ok(Ok(()))) = (&mut self.gpu, &outcome) {
             gpu.after(self.study, setup, residents, visit)?;
         }
-        let kept = keep_secrets(self.study, visit);
-        Ok(outcome?.and(kept).and_then(|()| add_sized_files(self.study, setup, visit)))
+        Ok(complete(self.study, setup, outcome?, visit))
     }
 
     fn variables(
@@ -342,6 +378,17 @@ impl<'a> Measurer<'a> {
     fn failed(&self, process: &Process, trouble: Trouble) -> Result<Failed> {
         Ok(Failed { trouble, details: self.runner.files.explain(self.study, process)? })
     }
+}
+
+/// What every visit needs once its commands have ended.
+fn complete(
+    study: &Study,
+    setup: &Setup,
+    outcome: Result<(), Failed>,
+    visit: &mut Visit,
+) -> Result<(), Failed> {
+    let kept = keep_secrets(study, visit);
+    outcome.and(kept).and_then(|()| add_sized_files(study, setup, visit))
 }
 
 /// Keeps secrets out of what a command had a hand in. A name cannot be rewritten, since the audit

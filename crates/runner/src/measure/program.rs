@@ -1,5 +1,6 @@
 //! A visit of a command, for `process` and `reported`.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,12 +16,13 @@ use oneknob_format::records::{
 use oneknob_harness::harnesses::parser;
 use oneknob_harness::readings::{self, Inputs, Readings};
 
-use super::derived::{ScratchFiles, is_wanted, stamp};
+use super::derived::{ScratchFiles, Stamp, is_wanted, stamp};
 use super::{Fixture, Measurer, Occasion, add_cautions, add_outputs, inputs, note_ending};
 use crate::exec::command::Place;
 use crate::exec::command_runner::{Extras, Trouble, has_bytes};
+use crate::exec::study::Study;
 use crate::exec::{Failed, Outcome, environment, store};
-use crate::sys::launcher::{Ending, Exit, Part, Process};
+use crate::sys::launcher::{Ending, Exit, Manner, Part, Process};
 use crate::sys::perf;
 
 fn leftover() -> Error {
@@ -129,17 +131,19 @@ impl<'a> Fixture<'a> for Started<'a> {
         for sample in 0..plan.replay.samples {
             let outcome = self.once(measurer, &env, sample == 0, visit)?;
             if outcome.is_err() {
-                // Whatever it got as far as writing is not the next command's.
-                tree::remove(&self.readings_file)?;
-                if has_bytes(&measurer.runner.files.stderr) {
-                    keep_log(measurer, visit)?;
-                }
-                measurer.runner.files.clear_logs()?;
+                self.clear_up(measurer, visit)?;
                 return Ok(outcome);
             }
         }
-        Ok(counters::resample(&plan.metrics, visit).map_err(|why| unusable(why).into()))
+        Ok(self.conclude_visit(measurer, visit))
     }
+}
+
+/// How things stood just before a run.
+pub struct Before {
+    outputs: Vec<Option<Stamp>>,
+    started: readings::Started,
+    scratch: Option<ScratchFiles>,
 }
 
 impl Started<'_> {
@@ -147,8 +151,18 @@ impl Started<'_> {
         is_wanted(output, self.setup, self.program)
     }
 
-    fn extras<'e>(&'e self, env: &'e [(OsString, OsString)]) -> Extras<'e> {
+    /// The variables that the command gets beyond those of the visit.
+    pub fn steering(&self) -> &[(OsString, OsString)] {
+        &self.steering
+    }
+
+    pub fn process(&self, study: &Study) -> Cow<'_, Process> {
+        study.as_started(&self.process)
+    }
+
+    pub fn extras<'e>(&'e self, env: &'e [(OsString, OsString)], manner: Manner<'e>) -> Extras<'e> {
         Extras {
+            manner,
             env,
             stdin: self.stdin.as_deref(),
             discard_stdout: self.program.discard_stdout,
@@ -167,6 +181,44 @@ impl Started<'_> {
         first: bool,
         visit: &mut Visit,
     ) -> Outcome {
+        let before = match self.get_ready(measurer, env, visit)? {
+            Ok(before) => before,
+            Err(failed) => return Ok(Err(failed)),
+        };
+        let is_observed = visit.stage == Stage::Warmup && measurer.fitness.is_some();
+        let extras = self.extras(env, if is_observed { Manner::Observed } else { Manner::Whole });
+        let process = self.process(measurer.study);
+        if is_observed {
+            measurer.swap_observing()?;
+        }
+        let exit = measurer.runner.run_with(&process, extras, visit.stage == Stage::Verify)?;
+        if is_observed {
+            measurer.swap_observing()?;
+            measurer.fitness.iter_mut().for_each(|fitness| fitness.see_warm_up(&exit, visit));
+        }
+        self.collect(measurer, (before, &exit), env, first, visit)
+    }
+
+    /// Whatever a failed run got as far as writing is not the next command's.
+    pub fn clear_up(&self, measurer: &mut Measurer, visit: &mut Visit) -> Result<()> {
+        tree::remove(&self.readings_file)?;
+        if has_bytes(&measurer.runner.files.stderr) {
+            keep_log(measurer, visit)?;
+        }
+        measurer.runner.files.clear_logs()
+    }
+
+    pub fn conclude_visit(&self, measurer: &Measurer, visit: &mut Visit) -> Result<(), Failed> {
+        counters::resample(&measurer.study.plan.metrics, visit).map_err(|why| unusable(why).into())
+    }
+
+    /// All that comes before a run.
+    pub fn get_ready(
+        &self,
+        measurer: &mut Measurer,
+        env: &[(OsString, OsString)],
+        visit: &mut Visit,
+    ) -> Outcome<Before> {
         let (study, process) = (measurer.study, &self.process);
         self.fresh.iter().try_for_each(|dir| tree::make_empty(dir))?;
         let outputs = &self.written[..self.program.outputs.len()];
@@ -186,9 +238,21 @@ impl Started<'_> {
         let (format, declared) = (study.plan.measure.format, self.declared_readings.as_deref());
         let started = readings::Started::now(parser(format), declared, &process.cwd);
         let scratch = self.derives(SCRATCH).then(|| ScratchFiles::before_run(study, self.setup));
-        let exit =
-            measurer.runner.run_with(&study.as_started(process), self.extras(env), verifies)?;
-        note_ending(visit, &exit);
+        Ok(Ok(Before { outputs: before, started, scratch }))
+    }
+
+    /// All that comes after a run.
+    pub fn collect(
+        &self,
+        measurer: &mut Measurer,
+        (Before { outputs: before, started, scratch }, exit): (Before, &Exit),
+        env: &[(OsString, OsString)],
+        first: bool,
+        visit: &mut Visit,
+    ) -> Outcome {
+        let (study, process) = (measurer.study, &self.process);
+        let outputs = &self.written[..self.program.outputs.len()];
+        note_ending(visit, exit);
         add_cautions(visit, measurer.runner.cautions(study, &self.program.exit_codes));
 
         // In a directory that is not fresh, an untouched file is left from some earlier run.
@@ -200,19 +264,19 @@ impl Started<'_> {
             let name = &self.program.outputs[index];
             Trouble::new(VisitStatus::MissingOutput, format!("did not write the file `{name}`"))
         });
-        let trouble = Trouble::with(process, &exit, &self.program.exit_codes)
+        let trouble = Trouble::with(process, exit, &self.program.exit_codes)
             .or_else(|| exit.leftover.then(|| Trouble::new(VisitStatus::Leftover, leftover())))
             .or(missing);
         let reported = fs::symlink_metadata(&self.readings_file).ok().map(|file| file.len());
         let read = match trouble {
             Some(trouble) => Err(trouble),
             None => self
-                .read(measurer, &exit, &started, reported.is_some_and(|bytes| bytes > 0))
+                .read(measurer, exit, &started, reported.is_some_and(|bytes| bytes > 0))
                 .map_err(unusable),
         };
         let readings = match read {
             Ok(readings) => readings,
-            Err(trouble) => return Ok(Err(self.failed(measurer, &exit, trouble)?)),
+            Err(trouble) => return Ok(Err(self.failed(measurer, exit, trouble)?)),
         };
         for file in &readings.raw {
             visit.raw.push(measurer.store.copy(file)?);
@@ -224,7 +288,7 @@ impl Started<'_> {
             tree::remove(&self.readings_file)?;
         }
         add_readings(visit, readings);
-        let stored = self.store_outputs(measurer, &exit, outputs, scratch)?;
+        let stored = self.store_outputs(measurer, exit, outputs, scratch)?;
         add_outputs(measurer, visit, stored, first);
         if exit.has_stderr {
             keep_log(measurer, visit)?;

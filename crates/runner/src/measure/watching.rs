@@ -14,6 +14,8 @@ pub enum Seen {
         files: BTreeSet<PathBuf>,
         /// What they only asked about.
         tested: BTreeSet<PathBuf>,
+        /// What they opened for writing.
+        written: BTreeSet<PathBuf>,
         failed_heads: Vec<FailedHead>,
     },
     /// One started a setuid program, which cannot be watched, and was stopped.
@@ -65,13 +67,14 @@ impl Watching {
 
     pub fn take(&self, study: &Study) -> Seen {
         let (mut used, mut failed_heads) = (BTreeSet::new(), Vec::new());
-        let mut tested = BTreeSet::new();
+        let (mut tested, mut written) = (BTreeSet::new(), BTreeSet::new());
         for trace in self.watches.iter().map(Watch::take) {
             if trace.privileged.is_some() {
                 return Seen::Stopped;
             }
             study.note_use(Ok(&trace), None);
             used.extend(trace.programs);
+            written.extend(trace.written);
             failed_heads.extend(trace.failed_heads);
             for reader in trace.readers {
                 used.extend(reader.files.iter().map(|path| path.to_path_buf()));
@@ -83,6 +86,6 @@ impl Watching {
                 );
             }
         }
-        Seen::Whole { files: used, tested, failed_heads }
+        Seen::Whole { files: used, tested, written, failed_heads }
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use oneknob_format::records::{
     AS_BUILT_ROUNDS, CaseSchedule, Event, Plan, Qualification, Schedule, Series, Stage,
+    UNSLICED_ROUNDS,
 };
 use oneknob_format::text::count;
 use oneknob_study::analysis::judge::Judge;
@@ -222,7 +223,7 @@ fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a 
     Ok(open)
 }
 
-/// Warms the arms up, and times the steps' own binaries if that is still to do.
+/// Warms the arms up. Then come the rounds as built and the whole ones, where they are still to do.
 fn lead_in(
     visitor: &mut Visitor,
     journal: &mut Journal,
@@ -237,18 +238,24 @@ fn lead_in(
         visitor
             .round(journal, &Round { stage, number, replica, arms: &arms, padding: 0, series: &[] })
     })?;
-    if warmed != Ended::Done
-        || plan.cases[case].as_built.is_empty()
-        || journal.cases[case].has_as_built()
-    {
-        return Ok(warmed);
+    let history = &journal.cases[case];
+    let as_built = !plan.cases[case].as_built.is_empty() && !history.has_as_built();
+    let unsliced = plan.replay.slice_ns.is_some() && !history.has_unsliced();
+    let stages =
+        [(as_built, Stage::AsBuilt, AS_BUILT_ROUNDS), (unsliced, Stage::Unsliced, UNSLICED_ROUNDS)];
+    let mut ended = warmed;
+    for (is_due, stage, rounds) in stages {
+        if ended == Ended::Done && is_due {
+            ended = until_trouble(0..rounds, |number| {
+                let (arms, padding) =
+                    scheduled(plan, planned, number % planned.rounds.len() as u32);
+                let replica = order::replica(plan, number).filter(|_| stage == Stage::Unsliced);
+                visitor
+                    .round(journal, &Round { stage, number, replica, arms: &arms, padding, series })
+            })?;
+        }
     }
-    until_trouble(0..AS_BUILT_ROUNDS, |number| {
-        let (arms, padding) = scheduled(plan, planned, number % planned.rounds.len() as u32);
-        let stage = Stage::AsBuilt;
-        visitor
-            .round(journal, &Round { stage, number, replica: None, arms: &arms, padding, series })
-    })
+    Ok(ended)
 }
 
 /// The arms of a round, and its padding.

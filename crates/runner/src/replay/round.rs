@@ -1,5 +1,7 @@
 //! One round of visits: each is made, checked and written down.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use oneknob_format::error::{Error, error};
 use oneknob_format::records::{
@@ -35,6 +37,9 @@ pub enum Ended {
     Suspended,
 }
 
+/// A visit, and how its commands went.
+type Made = (Visit, Result<(), Failed>);
+
 /// Makes the visits of one case.
 pub struct Visitor<'v, 'a> {
     measurer: &'v mut Measurer<'a>,
@@ -56,11 +61,15 @@ impl<'v, 'a> Visitor<'v, 'a> {
     pub fn round(&mut self, journal: &mut Journal, round: &Round) -> Result<Ended> {
         let mut held: Vec<(usize, Visit)> = Vec::new();
         let mut baseline: Option<Visit> = None;
+        let mut sliced = self.measure_together(&journal.cases[self.index], round)?.into_iter();
         for (position, &arm) in (0..).zip(round.arms) {
-            let Some(visit) = self.measure(&journal.cases[self.index], round, position, arm)?
-            else {
+            let history = &journal.cases[self.index];
+            let made =
+                sliced.next().map_or_else(|| self.measure(history, round, position, arm), Ok)?;
+            if signals::was_suspended() {
                 return Ok(Ended::Suspended);
-            };
+            }
+            let visit = self.believe(history, round, arm, made)?;
             if arm == 0 && self.deferred {
                 baseline = Some(visit.clone());
             }
@@ -85,30 +94,58 @@ impl<'v, 'a> Visitor<'v, 'a> {
             [arm]
     }
 
-    /// Makes one visit, and holds its samples against those before it. `None` if it was disturbed.
+    fn blank(&self, history: &History, round: &Round, position: u32, arm: usize) -> Visit {
+        Visit {
+            stage: round.stage,
+            case: self.case.id.as_str().into(),
+            arm: self.setup(round.stage, round.replica, arm).arm.clone(),
+            replica: round.replica,
+            round: round.number,
+            position,
+            attempt: history.attempt,
+            placement: self.measurer.study.placement.clone(),
+            ..Visit::default()
+        }
+    }
+
     fn measure(
         &mut self,
         history: &History,
         round: &Round,
         position: u32,
         arm: usize,
-    ) -> Result<Option<Visit>> {
-        let (study, setup) = (self.measurer.study, self.setup(round.stage, round.replica, arm));
-        let mut visit = Visit {
-            stage: round.stage,
-            case: self.case.id.as_str().into(),
-            arm: setup.arm.clone(),
-            replica: round.replica,
-            round: round.number,
-            position,
-            attempt: history.attempt,
-            placement: study.placement.clone(),
-            ..Visit::default()
-        };
+    ) -> Result<Made> {
+        let setup = self.setup(round.stage, round.replica, arm);
+        let mut visit = self.blank(history, round, position, arm);
         let outcome = self.measurer.visit(setup, round.padding, &mut visit)?;
-        if signals::was_suspended() {
-            return Ok(None);
-        }
+        Ok((visit, outcome))
+    }
+
+    /// All visits of a round in slices, and none of any other.
+    fn measure_together(&mut self, history: &History, round: &Round) -> Result<Vec<Made>> {
+        let slice =
+            self.measurer.study.plan.replay.slice_ns.filter(|_| round.stage.can_be_sliced());
+        let Some(length) = slice.map(Duration::from_nanos) else { return Ok(Vec::new()) };
+        let setups = Vec::from_iter(
+            round.arms.iter().map(|arm| self.setup(round.stage, round.replica, *arm)),
+        );
+        let blanks =
+            (0..).zip(round.arms).map(|(position, arm)| self.blank(history, round, position, *arm));
+        let mut visits = Vec::from_iter(blanks);
+        let outcomes =
+            self.measurer.visit_together((&setups, length), round.padding, &mut visits)?;
+        Ok(visits.into_iter().zip(outcomes).collect())
+    }
+
+    /// Holds the samples of a visit against those before it.
+    fn believe(
+        &self,
+        history: &History,
+        round: &Round,
+        arm: usize,
+        (mut visit, outcome): Made,
+    ) -> Result<Visit> {
+        let study = self.measurer.study;
         history.take_sizes_as_built(&study.plan, arm, &mut visit);
         let believe = |()| {
             let mut own = round.series.iter().filter(|series| series.is_of(&visit.arm));
@@ -127,7 +164,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
         if round.stage != Stage::Verify {
             visit.units.clear();
         }
-        Ok(Some(visit))
+        Ok(visit)
     }
 
     /// Checks the outputs of a visit, and writes it down.

@@ -65,6 +65,7 @@ pub fn supervised(
         counters: &[],
         max_output,
         outputs: &[],
+        manner: Default::default(),
     };
     match Launcher::start(&alive)?.run(&launch)?.ending {
         Ending::Exited(0) => Ok(stdout.clone()),

@@ -71,3 +71,13 @@ pub fn room_taken(dirs: impl IntoIterator<Item = PathBuf>, most: u64) -> u64 {
     }
     bytes
 }
+
+/// Makes a named pipe that only its owner can use.
+pub fn make_pipe(path: &Path) -> std::io::Result<()> {
+    let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+    // SAFETY: the string outlives the call.
+    match unsafe { libc::mkfifo(path.as_ptr(), 0o600) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    }
+}

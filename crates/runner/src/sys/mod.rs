@@ -8,6 +8,7 @@ pub mod host;
 pub mod launcher;
 pub mod loader;
 pub mod lock;
+pub mod memory;
 pub mod perf;
 pub mod relay;
 pub mod replace;

@@ -118,17 +118,27 @@ static THROTTLE_COUNTS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 /// Where `cpu.stat` may lie for each line of `/proc/self/cgroup`. A group counts only what its own
 /// quota does, and a container of cgroup v1 sees its group at the top of the hierarchy.
 fn quota_counts(groups: &str) -> impl Iterator<Item = PathBuf> {
+    groups_around(groups, "cpu").map(|group| group.join("cpu.stat"))
+}
+
+/// The directories of this process's groups and of those around them, for one controller.
+pub(super) fn groups_around<'a>(
+    groups: &'a str,
+    controller: &'a str,
+) -> impl Iterator<Item = PathBuf> {
     let lines = groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    lines.flat_map(|(controllers, group)| {
+    lines.flat_map(move |(controllers, group)| {
         let hierarchies = match controllers {
             "" => vec![""],
-            _ if controllers.split(',').any(|name| name == "cpu") => vec![controllers, "cpu"],
+            _ if controllers.split(',').any(|name| name == controller) => {
+                vec![controllers, controller]
+            }
             _ => Vec::new(),
         };
         hierarchies.into_iter().flat_map(|hierarchy| {
             let top = Path::new("/sys/fs/cgroup").join(hierarchy);
             let around = Path::new(group.trim_start_matches('/')).ancestors();
-            around.map(move |group| top.join(group).join("cpu.stat"))
+            around.map(move |group| top.join(group))
         })
     })
 }

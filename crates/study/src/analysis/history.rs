@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use oneknob_format::counters;
 use oneknob_format::records::{
     AS_BUILT_ROUNDS, Event, Failure, Found, HostUse, MetricOrigin, Offset, Outputs, Plan, Reached,
-    Record, Series, Stage, Visit, VisitStatus,
+    Record, Series, Stage, UNSLICED_ROUNDS, Visit, VisitStatus,
 };
 use oneknob_stats as stats;
 
@@ -25,6 +25,8 @@ pub struct History {
     pub scored: Vec<Scored>,
     /// The same for the steps' own binaries; empty unless they were timed.
     as_built: Vec<Scored>,
+    /// The same for the whole rounds of a study in slices.
+    unsliced: Vec<Scored>,
     /// By arm, the outputs of its latest visit as built.
     built_outputs: BTreeMap<usize, Outputs>,
     replicas: usize,
@@ -123,24 +125,19 @@ impl History {
             }
         }
         if visit.status != VisitStatus::Ok {
-            self.failures.push(Failure {
-                task: None,
-                case: Some(visit.case.to_string()),
-                arm: Some(visit.arm.to_string()),
-                message: visit.error.clone().unwrap_or_default(),
-            });
+            self.failures.push(visit.failure());
         }
         match visit.stage {
             Stage::Verify => self.verified.push(visit),
             Stage::Replay if visit.status == VisitStatus::Ok => self.score(arm, &visit),
             Stage::AsBuilt if visit.status == VisitStatus::Ok => {
-                if (visit.round, visit.position) == (0, 0) || self.as_built.is_empty() {
-                    self.as_built = self.scored.iter().map(|_| Scored::default()).collect();
-                }
-                self.as_built[arm].add(&visit);
+                add_or_start_over(&mut self.as_built, self.scored.len(), arm, &visit);
                 self.built_outputs.insert(arm, visit.outputs);
             }
-            Stage::Replay | Stage::AsBuilt | Stage::Warmup => {}
+            Stage::Unsliced if visit.status == VisitStatus::Ok => {
+                add_or_start_over(&mut self.unsliced, self.scored.len(), arm, &visit);
+            }
+            Stage::Replay | Stage::AsBuilt | Stage::Unsliced | Stage::Warmup => {}
         }
     }
 
@@ -245,9 +242,30 @@ impl History {
     }
 
     pub fn has_as_built(&self) -> bool {
-        let is_whole = |arm: &Scored| arm.positions.len() == AS_BUILT_ROUNDS as usize;
-        !self.as_built.is_empty() && self.as_built.iter().all(is_whole)
+        has_all(&self.as_built, AS_BUILT_ROUNDS)
     }
+
+    pub fn has_unsliced(&self) -> bool {
+        has_all(&self.unsliced, UNSLICED_ROUNDS)
+    }
+
+    /// An arm's value in each whole round, once all of those are made.
+    pub fn unsliced(&self, arm: usize, series: &Series) -> Option<&[f64]> {
+        Some(&self.unsliced.get(arm).filter(|_| self.has_unsliced())?.column(series)?.values)
+    }
+}
+
+fn has_all(arms: &[Scored], rounds: u32) -> bool {
+    !arms.is_empty() && arms.iter().all(|arm| arm.positions.len() == rounds as usize)
+}
+
+/// Adds a visit to a stage that starts over if it is cut short.
+fn add_or_start_over(stage: &mut Vec<Scored>, arms: usize, arm: usize, visit: &Visit) {
+    if (visit.round, visit.position) == (0, 0) {
+        stage.clear();
+    }
+    stage.resize_with(arms, Scored::default);
+    stage[arm].add(visit);
 }
 
 impl Scored {

@@ -46,10 +46,12 @@ impl<'a> Judge<'a> {
     pub(super) fn method(&self, series: &Series, look: Look) -> Method {
         let (analysis, replay) = (&self.plan.analysis, &self.plan.replay);
         let block = order::block_rounds(&replay.order) as usize;
+        // No interval is wide enough for an error rate of 0, so nothing of this series gets a verdict.
+        let alpha = if self.unsliced_disagrees(series, look) { 0.0 } else { look.alpha };
         Method {
             units: Units { block, replicas: replay.replicas.map(|count| count as usize) },
-            level: look.alpha / self.m.max(1) as f64,
-            risk: look.alpha,
+            level: alpha / self.m.max(1) as f64,
+            risk: alpha,
             margin: if series.exact { 0.0 } else { analysis.margin },
             better: match series.better {
                 Better::Lower => stats::Better::Lower,
@@ -57,6 +59,27 @@ impl<'a> Judge<'a> {
             },
             exact: !series.is_noisy(self.plan),
         }
+    }
+
+    /// Whether the whole rounds of any two arms that are compared all lie clearly to one side of the slices.
+    fn unsliced_disagrees(&self, series: &Series, look: Look) -> bool {
+        let plan = self.plan;
+        let ratios = |[arm, against]: [Option<&[f64]>; 2]| {
+            let pairs = arm?.iter().zip(against?);
+            pairs.map(|(a, b)| (*a > 0.0 && *b > 0.0).then(|| a / b)).collect::<Option<Vec<f64>>>()
+        };
+        let disagrees = |arms: [&String; 2]| {
+            let whole =
+                ratios(arms.map(|arm| self.history.unsliced(plan.arm_index(arm)?, series)))?;
+            let sliced = stats::median(&ratios(arms.map(|arm| self.values(arm, series, look)))?);
+            let ([least, most], edge) = (stats::range(&whole), 1.0 + plan.analysis.margin);
+            Some(least > sliced * edge || most < sliced / edge)
+        };
+        let paired = plan.pairs.iter().map(|pair| [&pair.arm, &pair.against]);
+        let mut all = paired.chain(plan.arms.iter().map(|arm| [&arm.name, &plan.arms[0].name]));
+        self.history.has_unsliced()
+            && !series.exact
+            && all.any(|arms| disagrees(arms) == Some(true))
     }
 
     /// An arm's value in each round up to a look, all of which must be there.
@@ -86,7 +109,7 @@ impl<'a> Judge<'a> {
         if pair.role == ArmRole::Variant {
             row.gate = gate::of_row(&self.plan.analysis, &row);
         }
-        if let Some(between_replicas) = between {
+        if let Some(between_replicas) = between.filter(|_| !row.unsliced_disagrees) {
             advice::add(self.plan, self.m, between_replicas, &mut row);
         }
         row
@@ -112,7 +135,9 @@ impl<'a> Judge<'a> {
         row.replicas = self.plan.replay.replicas;
         row.difference = Some(stats::median(&differences));
         row.wins = differences.iter().filter(|it| method.loss_sign() * **it < 0.0).count() as u32;
-        row.as_built = self.as_built(row, series, method);
+        row.as_built = self.beside(row, method, |arm| self.history.as_built(arm, series));
+        row.unsliced = self.beside(row, method, |arm| self.history.unsliced(arm, series));
+        row.unsliced_disagrees = self.unsliced_disagrees(series, look);
         let ratios = method.ratios(&[(1.0, arm), (-1.0, against)]);
         // Functions' differences add up to the whole change, which their ratios do not.
         let Some(ratios) = ratios.filter(|_| self.plan.compares_ratios()) else {
@@ -141,8 +166,14 @@ impl<'a> Judge<'a> {
         Some(method.units.spread_is_between_replicas(&logs))
     }
 
-    fn as_built(&self, row: &Comparison, series: &Series, method: Method) -> Option<f64> {
-        let values = |arm| self.history.as_built(self.plan.arm_index(arm)?, series);
+    /// The estimate from a few rounds that are not scored.
+    fn beside(
+        &self,
+        row: &Comparison,
+        method: Method,
+        of: impl Fn(usize) -> Option<&'a [f64]>,
+    ) -> Option<f64> {
+        let values = |arm| of(self.plan.arm_index(arm)?);
         let method = Method { units: Units { replicas: None, ..method.units }, ..method };
         let contrast = [(1.0, values(&row.arm)?), (-1.0, values(&row.against)?)];
         Some(method.ratios(&contrast)?.centre.estimate)
@@ -220,7 +251,7 @@ impl<'a> Judge<'a> {
             _ => 0,
         };
         let runs = u64::from(row.rounds) * u64::from(replay.samples);
-        runs >= least_runs && gate::is_settled(self.plan, row)
+        row.unsliced_disagrees || runs >= least_runs && gate::is_settled(self.plan, row)
     }
 
     /// Whether the rounds so far end at a look, where alone anything can end.

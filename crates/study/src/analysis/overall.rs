@@ -77,7 +77,7 @@ fn over_units(members: &[Member], method: Method, groups: usize) -> Option<[f64;
             [&row.arm, &row.against].map(|it| timed.judge.values(it, series, look));
         let logs = Vec::from_iter(arm?.iter().zip(against?).map(|(a, b)| libm::log(a / b)));
         sums.iter_mut().zip(units.of(&logs)).for_each(|(sum, unit)| *sum += unit);
-        alpha = alpha.min(look.alpha);
+        alpha = if row.unsliced_disagrees { 0.0 } else { alpha.min(look.alpha) };
     }
     let ends = Walsh::of(&sums).interval(alpha / groups as f64)?;
     Some(ends.map(|sum| libm::exp(sum / members.len() as f64)))

@@ -58,9 +58,15 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
     let holdout = cases::held_out(manifest, &cases, problems);
     let cases = cases::select(cases, request.case_filters, problems);
     let slips = names::check(manifest, &arms, problems);
-    let (measure, metrics) = metrics::resolve(manifest, problems);
+    let (mut measure, metrics) = metrics::resolve(manifest, problems);
     let model = metrics::model(manifest, &measure, &metrics, problems);
     let replay = settings::replay(manifest, &arms, request.drawn_seed, problems);
+    measure.boundary.extend(replay.slice_ns.map(|length| {
+        let milliseconds = length as f64 / 1e6;
+        format!(
+            ", in slices of {milliseconds} ms that the arms take in turn, less any wait for a CPU"
+        )
+    }));
     let graph = graph::Graph::of(manifest, &arms, problems);
     reach::check(manifest, &arms, &graph, &slips, problems);
     let mut plan = Plan {

@@ -66,6 +66,9 @@ pub fn replay(
         written.keys.forbid(&["sample_time"], &format!("the kind `{kind}`"), help, problems);
     }
     let (warmup_visits, warmup_ns) = warmup(written.warmup, kind, problems);
+    let slice_ns = slice(manifest, problems);
+    // It is the warm-up that shows whether a command waits.
+    let warmup_visits = warmup_visits.max(slice_ns.is_some().into());
     let samples = counted(written.samples, 1, limits::SAMPLES, problems).unwrap_or(usual_samples);
     let batched = kind.calls_in_batches();
     let sample_time = if batched { LONG_RUN_MS.div_ceil(samples.into()) } else { 0 };
@@ -90,7 +93,26 @@ pub fn replay(
         stop: written.stop,
         replicas: None,
         skip: written.skip,
+        slice_ns,
     }
+}
+
+fn slice(manifest: &Manifest, problems: &mut Problems) -> Option<u64> {
+    let (Duration(length), kind) = (manifest.replay.slice?, kind_of(manifest));
+    let span = manifest.replay.keys.span_of("slice");
+    if kind != Kind::Process {
+        let message = format!(
+            "the kind `{kind}` reads a clock of its own, which would run on between slices"
+        );
+        problems.error(
+            span,
+            message,
+            "remove `slice`; it is for commands that are timed as a whole",
+        );
+    } else if !(MILLISECOND / 2..=1000 * MILLISECOND).contains(&length) {
+        problems.error(span, "a slice must last from 500us to 1s", "write `slice = \"4ms\"`");
+    }
+    Some(length)
 }
 
 /// Visits, and nanoseconds.

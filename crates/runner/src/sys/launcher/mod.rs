@@ -4,12 +4,18 @@
 //! up after itself. So the runner executes itself again as a launcher, which stays small and ends
 //! all its descendants when the runner goes away.
 
+mod charge;
+mod observer;
 mod resident;
+mod ring;
 mod serve;
+mod slicer;
 mod small;
 mod spawn;
+mod steering;
 mod sweep;
 mod tether;
+mod threads;
 mod wait;
 mod wire;
 
@@ -78,9 +84,35 @@ pub struct Launch<'a> {
     /// The bytes that stdout, stderr and each of `outputs` may grow to.
     pub max_output: u64,
     pub outputs: &'a [PathBuf],
+    pub manner: Manner<'a>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Manner<'a> {
+    #[default]
+    Whole,
+    /// Whole, and looked at for `waited_ns` and `total_rss`. That disturbs it a little.
+    Observed,
+    /// In slices of this `length`, as one `among` several commands. Its turns come through the named
+    /// pipe `own`, and go on through `next`.
+    Sliced { length: Duration, among: u32, is_first: bool, own: &'a Path, next: &'a Path },
+}
+
+/// What a command waits for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    #[default]
+    Clock,
+    Disk,
+    Lock,
+    Server,
+}
+
+impl Cause {
+    const ALL: [Cause; 4] = [Cause::Clock, Cause::Disk, Cause::Lock, Cause::Server];
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ending {
     Exited(i32),
     Signaled(i32),
@@ -88,6 +120,7 @@ pub enum Ending {
     /// It wrote more than this many bytes to one place. What it wrote there has been cut short.
     Overflowed(u64),
     /// Ended at our request.
+    #[default]
     Stopped,
     /// With the `errno` of the part that failed.
     NotStarted(Part, i32),
@@ -104,11 +137,12 @@ pub enum Part {
     Program,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Exit {
     pub ending: Ending,
     /// It left processes running, which have been ended.
     pub leftover: bool,
+    /// In slices, the time that it is charged for them.
     pub wall_ns: u64,
     /// These three take in every descendant, whether its parent waited for it or not.
     pub user_ns: u64,
@@ -118,6 +152,12 @@ pub struct Exit {
     pub has_stderr: bool,
     /// For each counter; `None` if the kernel did not keep it running all the time.
     pub counts: [Option<u64>; 2],
+    pub slices: u64,
+    /// If it was observed or sliced: the part of `wall_ns` in which none of its threads could run.
+    pub waited_ns: u64,
+    pub waited_for: Cause,
+    /// If it was observed: the peak memory of all its processes together.
+    pub total_rss: u64,
 }
 
 pub struct Launcher {
@@ -173,6 +213,30 @@ impl Launcher {
     pub fn run(&mut self, launch: &Launch) -> Result<Exit> {
         self.begin(launch)?;
         await_bytes(&self.socket);
+        self.end()
+    }
+
+    /// Runs commands that take turns, each in its own launcher. After an error, the launchers must be dropped.
+    pub fn run_together(launches: &mut [(&mut Launcher, Launch)]) -> Result<Vec<Exit>> {
+        // The first starts at once, and must not be left stopped for want of the others.
+        launches.iter_mut().rev().try_for_each(|(launcher, launch)| launcher.begin(launch))?;
+        let mut exits = vec![None; launches.len()];
+        while exits.iter().any(Option::is_none) {
+            // Whichever one dies leaves the others waiting for their turns.
+            let open = launches.iter().zip(&exits).filter(|(_, exit)| exit.is_none());
+            let sockets =
+                open.map(|((launcher, _), _)| PollFd::new(&launcher.socket, PollFlags::IN));
+            let _ = poll(&mut Vec::from_iter(sockets), None);
+            for ((launcher, _), exit) in launches.iter_mut().zip(&mut exits) {
+                if exit.is_none() && launcher.has_ended() {
+                    *exit = Some(launcher.end()?);
+                }
+            }
+        }
+        Ok(exits.into_iter().flatten().collect())
+    }
+
+    fn end(&mut self) -> Result<Exit> {
         let exit = self.reply()?;
         if exit.ending == Ending::Stopped {
             // Someone signalled the launcher itself, as a cluster does to end a job.

@@ -11,11 +11,14 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 
+use super::observer::Observer;
+use super::ring::{Ring, Turn};
+use super::slicer::Slicer;
 use super::spawn::{self, Child};
 use super::sweep::{self, Reaper};
 use super::tether::Tethers;
 use super::wait::{SOCKET, TOLD_TO_STOP, Woken, catch_signals, errno, pause};
-use super::wire::{self, Request};
+use super::wire::{self, Request, Seat};
 use super::{ARGUMENT, Ending, Exit, await_bytes};
 use crate::sys::usage::cpu_ns;
 
@@ -76,7 +79,13 @@ fn serve() -> io::Result<()> {
         (&*socket).read_exact(&mut length)?;
         bytes.resize(u64::from_ne_bytes(length) as usize, 0);
         (&*socket).read_exact(&mut bytes)?;
-        let exit = run(&wire::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?, &mut tethers);
+        let request = wire::decode(&bytes).ok_or(io::ErrorKind::InvalidData)?;
+        let exit = match &request.seat {
+            Some(seat) => {
+                run_in_turn(&request, seat, &Ring::join(seat)?, &mut tethers).unwrap_or_default()
+            }
+            None => run(&request, &mut tethers, None),
+        };
         let own_ns = cpu_ns(libc::RUSAGE_SELF);
         let used_ns = own_ns.saturating_sub(reported_ns) + exit.user_ns + exit.sys_ns;
         reported_ns = own_ns;
@@ -84,25 +93,38 @@ fn serve() -> io::Result<()> {
     }
 }
 
-fn run(request: &Request, tethers: &mut Tethers) -> Exit {
-    let mut exit = Exit {
-        ending: Ending::Stopped,
-        leftover: false,
-        wall_ns: 0,
-        user_ns: 0,
-        sys_ns: 0,
-        max_rss: 0,
-        has_stdout: false,
-        has_stderr: false,
-        counts: [None; 2],
-    };
+/// `None` if the launcher was told to stop.
+fn run_in_turn(request: &Request, seat: &Seat, ring: &Ring, tethers: &mut Tethers) -> Option<Exit> {
+    let first = if seat.is_first { Turn::default() } else { ring.take()? };
+    let mut turn = Turn { ended: 0, ..first };
+    let exit = run(request, tethers, Some((ring, &mut turn)));
+    (exit.ending != Ending::Stopped).then_some(())?;
+    ring.leave(turn).map(|()| exit)
+}
+
+/// What interrupts the wait for a command's end.
+enum Escort<'a> {
+    None,
+    Observer(Observer),
+    Slicer(Box<Slicer<'a>>),
+}
+
+fn run(request: &Request, tethers: &mut Tethers, turns: Option<(&Ring, &mut Turn)>) -> Exit {
+    let mut exit = Exit::default();
     let child = match spawn::start(request) {
         Ok(child) => child,
         Err((part, errno)) => return Exit { ending: Ending::NotStarted(part, errno), ..exit },
     };
     tethers.tie(child.pid);
     let mut reaper = Reaper::default();
-    let (ending, ended) = await_end(request, &child, &mut reaper, tethers);
+    let mut escort = match turns.zip(request.seat.as_ref()) {
+        Some((turns, seat)) => Escort::Slicer(
+            Slicer::new(turns, seat.length, child.started, request.cpus.len()).into(),
+        ),
+        None if request.is_observed => Escort::Observer(Observer::new(child.started)),
+        None => Escort::None,
+    };
+    let (ending, ended) = await_end(request, &child, &mut reaper, tethers, &mut escort);
     (exit.ending, exit.wall_ns) = (ending, (ended - child.started).as_nanos() as u64);
     let by_itself = matches!(ending, Ending::Exited(_) | Ending::Signaled(_));
     // A process that was already on its way out is no leftover.
@@ -122,7 +144,13 @@ fn run(request: &Request, tethers: &mut Tethers) -> Exit {
     for (count, counter) in exit.counts.iter_mut().zip(&child.counters) {
         *count = counter.read().ok().flatten();
     }
-    Exit { user_ns: reaper.user_ns, sys_ns: reaper.sys_ns, max_rss: reaper.max_rss, ..exit }
+    (exit.user_ns, exit.sys_ns, exit.max_rss) = (reaper.user_ns, reaper.sys_ns, reaper.max_rss);
+    match escort {
+        Escort::None => {}
+        Escort::Observer(observer) => observer.fill_in(&mut exit),
+        Escort::Slicer(slicer) => slicer.fill_in(ended, &mut exit),
+    }
+    exit
 }
 
 /// How and when the command ended, or why and when it must.
@@ -131,11 +159,22 @@ fn await_end(
     child: &Child,
     reaper: &mut Reaper,
     tethers: &mut Tethers,
+    escort: &mut Escort,
 ) -> (Ending, Instant) {
-    let deadline = request.timeout.and_then(|timeout| child.started.checked_add(timeout));
     let mut tick = child.started + TICK;
+    // While it waited for its turn, the launcher may have had the signal of the command's end.
+    let mut was_away = false;
     loop {
-        let woken = pause(deadline.map_or(tick, |deadline| deadline.min(tick)), true);
+        let (due, away) = match escort {
+            Escort::None => (None, Duration::ZERO),
+            Escort::Observer(observer) => (Some(observer.due), Duration::ZERO),
+            Escort::Slicer(slicer) => (Some(slicer.due()), slicer.away),
+        };
+        let deadline = request.timeout.and_then(|it| (child.started + away).checked_add(it));
+        let woken = match std::mem::take(&mut was_away) {
+            true => Woken::Signal,
+            false => pause(deadline.into_iter().chain(due).fold(tick, Instant::min), true),
+        };
         let now = Instant::now();
         let is_late = deadline.is_some_and(|deadline| now >= deadline);
         if TOLD_TO_STOP.load(Ordering::Relaxed) {
@@ -148,7 +187,20 @@ fn await_end(
             Some(status) => Ending::Signaled(libc::WTERMSIG(status)),
             None if woken == Woken::Runner => Ending::Stopped,
             None if is_late => Ending::TimedOut,
-            None if now < tick => continue,
+            None if now < tick => match escort {
+                Escort::Observer(observer) if now >= observer.due => {
+                    observer.look();
+                    continue;
+                }
+                Escort::Slicer(slicer) if now >= slicer.due() => {
+                    was_away = true;
+                    match slicer.give_way(child.pid, tethers) {
+                        Some(()) => continue,
+                        None => Ending::Stopped,
+                    }
+                }
+                _ => continue,
+            },
             None if overflows(request, printed(child)) => Ending::Overflowed(request.max_output),
             None => {
                 tethers.tie_strays(child.pid);

@@ -66,14 +66,19 @@ impl Tethers {
         while let Some(pid) = unseen.pop() {
             unseen.extend(children_of(pid));
             let group = sweep::group_of(pid).filter(|group| *group != own);
-            if let Some(group) = group.filter(|it| self.strays.iter().all(|(tied, _)| tied != it))
-                && let Some(tether) = Tether::new()
-            {
-                tether.tie(group);
-                self.strays.push((group, tether));
-            }
+            group.into_iter().for_each(|group| self.tie_stray(group));
         }
         self.next_search = started + (started.elapsed() * 1000).min(Duration::from_secs(2));
+    }
+
+    pub fn tie_stray(&mut self, group: i32) {
+        if self.strays.iter().all(|(tied, _)| *tied != group)
+            && let Some(tether) = Tether::new()
+        {
+            self.strays.retain(|(group, _)| sweep::signal(-group, 0));
+            tether.tie(group);
+            self.strays.push((group, tether));
+        }
     }
 }
 

@@ -49,10 +49,21 @@ pub enum Woken {
     /// It spoke, was told to stop or died.
     Runner,
     Time,
+    /// The descriptor that was given to [`pause_or_read`].
+    Readable,
 }
 
 /// Sleeps until a signal comes or `deadline` passes, or with `listen` until the runner stirs.
 pub fn pause(deadline: Instant, listen: bool) -> Woken {
+    select(deadline, if listen { &[SOCKET, LIFELINE] } else { &[] })
+}
+
+/// Listens to the runner and to one more descriptor.
+pub fn pause_or_read(deadline: Instant, descriptor: i32) -> Woken {
+    select(deadline, &[SOCKET, LIFELINE, descriptor])
+}
+
+fn select(deadline: Instant, descriptors: &[i32]) -> Woken {
     let left = deadline.saturating_duration_since(Instant::now());
     // SAFETY: the sets and the time are plain data that outlive the call.
     unsafe {
@@ -60,14 +71,15 @@ pub fn pause(deadline: Instant, listen: bool) -> Woken {
         (time.tv_sec, time.tv_nsec) = (left.as_secs() as _, left.subsec_nanos() as _);
         let (mut readable, mut unblocked) = (zeroed(), zeroed());
         libc::sigemptyset(&mut unblocked);
-        if listen {
-            libc::FD_SET(SOCKET, &mut readable);
-            libc::FD_SET(LIFELINE, &mut readable);
-        }
-        match libc::pselect(2, &mut readable, null_mut(), null_mut(), &time, &unblocked) {
+        descriptors.iter().for_each(|descriptor| libc::FD_SET(*descriptor, &mut readable));
+        let end = descriptors.last().map_or(0, |highest| highest + 1);
+        match libc::pselect(end, &mut readable, null_mut(), null_mut(), &time, &unblocked) {
             ..0 => Woken::Signal,
             0 => Woken::Time,
-            1.. => Woken::Runner,
+            1.. if [SOCKET, LIFELINE].iter().any(|it| libc::FD_ISSET(*it, &readable)) => {
+                Woken::Runner
+            }
+            1.. => Woken::Readable,
         }
     }
 }

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Ending, Exit, Launch, Part};
+use super::{Cause, Ending, Exit, Launch, Manner, Part};
 use crate::sys::perf;
 
 const WORD: usize = size_of::<u64>();
-pub const REPLY_BYTES: usize = 13 * WORD;
+pub const REPLY_BYTES: usize = 17 * WORD;
 const NONE: u64 = u64::MAX;
 const PARTS: [Part; 6] =
     [Part::Directory, Part::Stdin, Part::Logs, Part::Cpus, Part::Counters, Part::Program];
@@ -31,6 +31,17 @@ pub struct Request<'a> {
     pub outputs: Vec<&'a CStr>,
     pub argv: Vec<&'a CStr>,
     pub env: Vec<&'a CStr>,
+    pub is_observed: bool,
+    pub seat: Option<Seat<'a>>,
+}
+
+/// The same for [`Manner::Sliced`].
+pub struct Seat<'a> {
+    pub length: Duration,
+    pub among: u32,
+    pub is_first: bool,
+    pub own: &'a CStr,
+    pub next: &'a CStr,
 }
 
 /// The length of the request, and then the request.
@@ -39,8 +50,16 @@ pub fn encode(launch: &Launch) -> Result<Vec<u8>> {
     let timeout = process.timeout.map_or(NONE, |timeout| timeout.as_nanos() as u64);
     let lengths =
         [launch.cpus.len(), launch.counters.len(), launch.outputs.len(), process.argv.len()];
-    let words = [0, timeout, launch.max_output]
+    let is_observed = matches!(launch.manner, Manner::Observed).into();
+    let (seat, pipes) = match launch.manner {
+        Manner::Sliced { length, among, is_first, own, next } => {
+            ([length.as_nanos() as u64, among.into(), is_first.into()], [own, next])
+        }
+        _ => ([0; 3], [Path::new(""); 2]),
+    };
+    let words = [0, timeout, launch.max_output, is_observed]
         .into_iter()
+        .chain(seat)
         .chain(lengths.map(|length| length as u64))
         .chain(launch.cpus.iter().map(|cpu| u64::from(*cpu)))
         .chain(launch.counters.iter().map(|event| event.0));
@@ -60,7 +79,8 @@ pub fn encode(launch: &Launch) -> Result<Vec<u8>> {
         Ok(())
     };
     let stdin = launch.stdin.unwrap_or(Path::new("/dev/null"));
-    for path in [&process.cwd, stdin, launch.stdout, launch.stderr, &process.program] {
+    let paths = [&process.cwd, stdin, launch.stdout, launch.stderr, &process.program];
+    for path in pipes.into_iter().chain(paths) {
         string(&[path.as_os_str().as_bytes()])?;
     }
     for path in launch.outputs {
@@ -86,7 +106,8 @@ pub fn decode(mut bytes: &[u8]) -> Option<Request<'_>> {
         bytes = rest;
         Some(u64::from_ne_bytes(*word))
     };
-    let [timeout, max_output] = [word()?, word()?];
+    let [timeout, max_output, is_observed] = [word()?, word()?, word()?];
+    let (length, among, is_first) = (Duration::from_nanos(word()?), word()? as u32, word()? != 0);
     let [cpus, counters, outputs, argv] = [word()?, word()?, word()?, word()?];
     let cpus = (0..cpus).map(|_| Some(word()? as u32)).collect::<Option<_>>()?;
     let counters = (0..counters).map(|_| word().map(perf::Event)).collect::<Option<_>>()?;
@@ -95,7 +116,10 @@ pub fn decode(mut bytes: &[u8]) -> Option<Request<'_>> {
         bytes = &bytes[string.count_bytes() + 1..];
         Some(string)
     });
+    let seat = Seat { length, among, is_first, own: strings.next()?, next: strings.next()? };
     Some(Request {
+        is_observed: is_observed != 0,
+        seat: (among > 0).then_some(seat),
         timeout: (timeout != NONE).then(|| Duration::from_nanos(timeout)),
         max_output,
         cpus,
@@ -124,7 +148,8 @@ pub fn encode_reply(exit: &Exit, cpu_ns: u64) -> [u8; REPLY_BYTES] {
     let flags = [exit.leftover, exit.has_stdout, exit.has_stderr].map(u64::from);
     let figures = [exit.wall_ns, exit.user_ns, exit.sys_ns, exit.max_rss, cpu_ns];
     let counts = exit.counts.map(|count| count.unwrap_or(NONE));
-    let words = [&ending[..], &flags, &figures, &counts].concat();
+    let seen = [exit.slices, exit.waited_ns, exit.waited_for as u64, exit.total_rss];
+    let words = [&ending[..], &flags, &seen, &figures, &counts].concat();
     let mut reply = [0; REPLY_BYTES];
     for (bytes, word) in reply.as_chunks_mut().0.iter_mut().zip(words) {
         *bytes = word.to_ne_bytes();
@@ -136,6 +161,7 @@ pub fn decode_reply(bytes: &[u8; REPLY_BYTES]) -> (Exit, u64) {
     let words: [u64; REPLY_BYTES / WORD] =
         std::array::from_fn(|i| u64::from_ne_bytes(bytes.as_chunks().0[i]));
     let [kind, number, part, leftover, has_stdout, has_stderr, figures @ ..] = words;
+    let [slices, waited_ns, cause, total_rss, figures @ ..] = figures;
     let [wall_ns, user_ns, sys_ns, max_rss, cpu_ns, counts @ ..] = figures;
     let ending = match kind {
         0 => Ending::Exited(number as i32),
@@ -157,6 +183,10 @@ pub fn decode_reply(bytes: &[u8; REPLY_BYTES]) -> (Exit, u64) {
         has_stdout,
         has_stderr,
         counts,
+        slices,
+        waited_ns,
+        waited_for: Cause::ALL[cause as usize],
+        total_rss,
     };
     (exit, cpu_ns)
 }

@@ -1,0 +1,189 @@
+"""Slices beside whole runs and hyperfine, on real programs."""
+
+import itertools
+import json
+import math
+import random
+import statistics
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench import HERE, Bench, Row
+from verdicts import shifting_load, welch
+
+COUNT_WORDS = """import collections, sys
+with open(sys.argv[1]) as lines:
+    pairs = collections.Counter(it for line in lines for it in zip(line.split(), line[::3]))
+print(len(pairs))
+"""
+FUNCTION = """int f{0}(int *a, int n, int s) {{
+    for (int i = 0; i < n; i++) s += a[i] * 1{0} / (a[n - i] | 1{0});
+    return s;
+}}
+"""
+# Each is a command, and the lines of input that keep it busy for about a third of a second.
+PROGRAMS = {
+    "gzip": ("gzip -6 -c {}", 80_000),
+    "xz": ("xz -T1 -6 -c {}", 14_000),
+    "Python": (f"{sys.executable} -S count.py {{}}", 70_000),
+    "sort, bound by memory": ("sort --parallel=1 -k3 {}", 250_000),
+    "zstd in two threads": ("zstd -q -T2 -B512K -9 -c {}", 400_000),
+    "gcc and its children": ("gcc -O2 -c -xc {}.c -o /dev/null", 100),
+}
+# The ratio of each pair, in slices and in many whole runs.
+PAIRS = [
+    ("gzip", "gzip -6 -c {}", "gzip -7 -c {}"),
+    ("gzip", "gzip -6 -c {}", "bzip2 -c {}"),
+    ("gzip", "gzip -6 -c {}", "zstd -q -12 -c {}"),
+    ("xz", "xz -T1 -6 -c {}", "xz -T1 -4 -c {}"),
+    ("xz", "xz -T1 -6 -c {}", "zstd -q -17 -c {}"),
+    ("Python", f"{sys.executable} -S count.py {{}}", "sort --parallel=1 -f {}"),
+    ("sort, bound by memory", "sort --parallel=1 -k3 {}", "sort --parallel=2 -k3 {}"),
+    ("zstd in two threads", "zstd -q -T2 -B512K -9 -c {}", "zstd -q -T1 -B512K -9 -c {}"),
+    (
+        "gcc and its children",
+        "gcc -O2 -c -xc {}.c -o /dev/null",
+        "gcc -O1 -c -xc {}.c -o /dev/null",
+    ),
+    ("gzip", "./traverse columns", "./traverse"),
+]
+LENGTHS = ["1ms", "4ms", "16ms"]
+HOSTS = [("idle", False), ("under shifting load", True)]
+
+
+def input_of(bench: Bench, program: str, more: float = 0) -> str:
+    """A file of seeded words, and beside it one of as many C functions. A larger one starts the same."""
+    lines = round(PROGRAMS[program][1] * (1 + more))
+    path, dice = bench.dir / f"input-{lines}", random.Random(1)
+    (bench.dir / "count.py").write_text(COUNT_WORDS)
+    if not path.exists():
+        words = ["".join(dice.choices("etaoinshrdlu", k=dice.randint(2, 9))) for _ in range(5000)]
+        path.write_text("".join(" ".join(dice.choices(words, k=8)) + "\n" for _ in range(lines)))
+        path.with_suffix(".c").write_text("".join(map(FUNCTION.format, range(min(lines, 999)))))
+    return path.name
+
+
+def command(bench: Bench, program: str, more: float = 0) -> str:
+    return PROGRAMS[program][0].format(input_of(bench, program, more))
+
+
+@dataclass
+class Study:
+    seconds: float
+    row: Any
+    # The logarithm of each round's ratio.
+    logs: list[float]
+
+
+def study(bench: Bench, pair: tuple[str, str], *flags: str) -> Study:
+    out: Path = bench.fresh()
+    took = bench.timed(
+        bench.oneknob, "compare", "--quiet", "--out", out, "-na", "-nb", *flags, *pair
+    )
+    visits = map(json.loads, (out / "visits.jsonl").read_text().splitlines())
+    logs = defaultdict[int, float](float)
+    for visit in visits:
+        if visit.get("stage") == "replay" and "samples" in visit:
+            sign = 1 if visit["arm"] == "b" else -1
+            logs[visit["round"]] += sign * math.log(visit["samples"]["wall"][0])
+    row = json.loads((out / "results.json").read_text())["comparisons"][0]
+    bench.run("rm", "-rf", out)
+    return Study(took, row, list(logs.values()))
+
+
+def three_ways(
+    bench: Bench, studies: int, more: float, rounds: int
+) -> Iterator[tuple[str, Study, Study, str]]:
+    """The programs take turns. Each is timed in slices, whole, and by hyperfine."""
+    for program in itertools.islice(itertools.cycle(PROGRAMS), studies):
+        pair = command(bench, program), command(bench, program, more)
+        sliced = study(bench, pair, f"--rounds={rounds}", "--slice")
+        whole = study(bench, pair, f"--rounds={rounds}")
+        _, samples = bench.hyperfine(f"--runs={rounds}", "--warmup=1", *pair)
+        yield program, sliced, whole, welch(*samples)
+
+
+def tally(results: list[tuple[str, Study, Study, str]]) -> list[Counter[str]]:
+    verdicts = ((a.row["verdict"], b.row["verdict"], theirs) for _, a, b, theirs in results)
+    return [Counter(way) for way in zip(*verdicts, strict=True)]
+
+
+def identical(bench: Bench) -> Iterator[Row]:
+    studies = bench.repeats(200)
+    for host, is_loaded in HOSTS:
+        with shifting_load(bench) if is_loaded else nullcontext():
+            results = list(three_ways(bench, studies, 0, 12))
+        ours, whole, theirs = (it["better"] + it["worse"] for it in tally(results))
+        yield Row(
+            f"Slices call identical commands different, {host}",
+            f"{ours} of {studies}",
+            f"whole runs {whole}, hyperfine {theirs}",
+            "",
+            "at most 5%, within two standard errors",
+            ours / studies <= 0.05 + 2 * math.sqrt(0.05 * 0.95 / studies),
+        )
+        scatters, costs = [], []
+        for program in PROGRAMS:
+            ways = list(zip(*(it[1:3] for it in results if it[0] == program), strict=True))
+            if ways:
+                scatter = [statistics.stdev(log for it in way for log in it.logs) for way in ways]
+                took = [sum(it.seconds for it in way) for way in ways]
+                scatters.append((program, scatter))
+                # The rounds for one width of interval grow with the square of the scatter.
+                if scatter[1] > 0.05:
+                    costs.append(took[0] / took[1] * (scatter[0] / scatter[1]) ** 2)
+        yield Row(
+            f"The scatter of their rounds, {host}, and the time for one width of interval",
+            "; ".join(f"{program} {it[0]:.1%}" for program, it in scatters),
+            "whole runs " + "; ".join(f"{it[1]:.1%}" for _, it in scatters),
+            f"{statistics.median(costs):.2f}" if costs else "none scatters by 5%",
+            "at most 0.1" if costs else "none",
+            not costs or statistics.median(costs) <= 0.1,
+        )
+
+
+def true_change(bench: Bench) -> Iterator[Row]:
+    studies = bench.repeats(20)
+    for host, is_loaded in HOSTS:
+        with shifting_load(bench) if is_loaded else nullcontext():
+            ways = tally(list(three_ways(bench, studies, 0.02, 16)))
+        ours, whole, theirs = (
+            f"{it['worse']} of {studies}, {it['better']} reversed" for it in ways
+        )
+        yield Row(
+            f"Slices find 2% more input in 16 rounds, {host}",
+            ours,
+            f"whole runs {whole}; hyperfine {theirs}",
+            "",
+            "at least 90%, none reversed",
+            ways[0]["worse"] >= 0.9 * studies and not ways[0]["better"],
+        )
+
+
+def pairs(bench: Bench) -> Iterator[Row]:
+    bench.run("cc", "-O2", "-Wall", "-Werror", HERE / "traverse.c", "-o", "traverse")
+    rounds = 2 * max(6, bench.repeats(50))
+    for program, first, second in PAIRS:
+        name = input_of(bench, program)
+        pair = first.format(name), second.format(name)
+        whole = study(bench, pair, f"--rounds={rounds}").row
+        sliced = [study(bench, pair, "--rounds=12", f"--slice={it}").row for it in LENGTHS]
+        gaps = (
+            f"{it['estimate'] / whole['estimate'] - 1:+.1%}{' (void)' * ('unsliced_disagrees' in it)}"
+            for it in sliced
+        )
+        low, high = (end / whole["estimate"] - 1 for end in whole["interval"])
+        short = [it.replace(sys.executable, "python3").split(" {}")[0] for it in (second, first)]
+        yield Row(
+            f"`{short[0]}` against `{short[1]}`: how far slices of {', '.join(LENGTHS)} are off",
+            ", ".join(gaps),
+            f"{rounds} whole rounds, good to {low:+.1%} and {high:+.1%}",
+            f"{whole['estimate']:.3f}",
+            "none",
+            True,
+        )

@@ -1,0 +1,195 @@
+//! Whether a command can be timed in slices. Every study of commands finds that out, so that its
+//! report can advise them; one that uses them fails if it cannot.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use oneknob_format::error::error;
+use oneknob_format::records::{Command, Kind, MetricOrigin, Setup, Subject, Visit, VisitStatus};
+use oneknob_format::text::quantity;
+
+use crate::exec::Failed;
+use crate::exec::command_runner::Trouble;
+use crate::exec::study::Study;
+use crate::sys::launcher::{Cause, Exit};
+use crate::sys::memory;
+
+/// A short wait is not charged in slices, so a command may wait for no more than this share of its time.
+const MOST_WAITING: f64 = 0.01;
+/// In slices, where a wait is charged only roughly, and where the host may hold a command up once.
+const MOST_WAITING_IN_SLICES: f64 = 0.1;
+
+/// How often a warm-up visit that speaks against slices is made again.
+pub const RETRIES: usize = 2;
+
+const GPUS: [&str; 4] = ["/dev/nvidia", "/dev/dri/", "/dev/kfd", "/dev/dxg"];
+
+pub struct Fitness<'a> {
+    study: &'a Study,
+    /// Those of the arms before this one, in the first verify round of a case.
+    footprints: Vec<Footprint<'a>>,
+    /// The memory of the arms so far, in a round of the warm-up.
+    memory: Vec<u64>,
+    /// Whether any arm waited in the latest run in slices.
+    has_waited: bool,
+}
+
+struct Footprint<'a> {
+    arm: &'a str,
+    prepare: Option<&'a Command>,
+    /// As they were asked for.
+    read: Vec<PathBuf>,
+    /// With their links resolved, and without those that each arm has for itself.
+    written: BTreeSet<PathBuf>,
+}
+
+impl<'a> Fitness<'a> {
+    pub fn of(study: &'a Study) -> Option<Fitness<'a>> {
+        let (footprints, has_waited) = Default::default();
+        (study.plan.measure.kind == Kind::Process).then_some(Fitness {
+            study,
+            footprints,
+            memory: Vec::new(),
+            has_waited,
+        })
+    }
+
+    fn rule_out(&self, visit: &mut Visit, why: Option<String>) {
+        let why = why.map(|why| self.study.surroundings.impersonal(&why));
+        visit.not_for_slices = visit.not_for_slices.take().or(why);
+    }
+
+    pub fn see_unwatched(&self, visit: &mut Visit) {
+        let why = "could not be watched for the files that it writes, which needs Linux and no setuid program";
+        self.rule_out(visit, Some(why.to_owned()));
+    }
+
+    /// Takes what an arm's first verify visit has read, tested for and written.
+    pub fn see_first(
+        &mut self,
+        setup: &'a Setup,
+        read: [&BTreeSet<PathBuf>; 2],
+        written: &BTreeSet<PathBuf>,
+        visit: &mut Visit,
+    ) {
+        let Subject::Program(program) = &setup.subject else { return };
+        self.footprints.truncate(visit.position as usize);
+        let is_gpu = |path: &&PathBuf| GPUS.iter().any(|it| path.to_string_lossy().starts_with(it));
+        let gpu = written.iter().filter(is_gpu).find(|device| device.exists());
+        let gpu = gpu.map(|device| format!("uses a GPU, through {}", device.display()));
+        let shared = written.iter().filter(|path| !is_device(path)).map(|path| resolved(path));
+        let own = Footprint {
+            arm: &setup.arm,
+            // In a fresh directory, what it makes is the arm's own.
+            prepare: program
+                .prepare
+                .as_deref()
+                .filter(|it| it.cwd.is_some() || program.command.cwd.is_some()),
+            read: read.into_iter().flatten().cloned().collect(),
+            written: shared.filter(|path| !path.starts_with(&self.study.work)).collect(),
+        };
+        let server = setup.service.as_ref().map(|_| "waits for a server, its service".to_owned());
+        let clash = || self.footprints.iter().find_map(|other| own.clash(other));
+        let why = gpu.or(server).or_else(|| self.own_clock(visit)).or_else(clash);
+        self.rule_out(visit, why);
+        self.footprints.push(own);
+    }
+
+    /// A clock that the command reads runs on through the other arms' slices.
+    fn own_clock(&self, visit: &Visit) -> Option<String> {
+        let is_safe = |metric: &str| {
+            self.study.plan.metrics.get(metric).is_some_and(|it| {
+                it.exact || matches!(it.from, MetricOrigin::BuiltIn | MetricOrigin::SizeOf(_))
+            })
+        };
+        let (_, metric, _) = visit.series().find(|(_, metric, _)| !is_safe(metric))?;
+        Some(format!(
+            "reports `{metric}`, which is not exact and so may come from a clock of its own"
+        ))
+    }
+
+    pub fn see_warm_up(&mut self, exit: &Exit, visit: &mut Visit) {
+        static AVAILABLE: LazyLock<u64> = LazyLock::new(memory::available);
+        self.memory.truncate(visit.position as usize);
+        self.memory.push(exit.total_rss);
+        let needed: u64 = self.memory.iter().sum();
+        let crowded = visit.position > 0 && needed > *AVAILABLE;
+        let crowded = crowded.then(|| {
+            let [needed, free] = [needed, *AVAILABLE].map(|it| quantity(it as f64, "bytes"));
+            format!(
+                "does not fit in memory with the other arms: they take {needed}, and {free} is free"
+            )
+        });
+        self.rule_out(visit, waiting(exit, MOST_WAITING).or(crowded));
+    }
+
+    /// Commands may wait only for each other, as for a lock. That shows in one run after another.
+    pub fn keep_waiting(&mut self, exits: &[Exit]) -> bool {
+        let waits = exits.iter().any(|exit| waiting(exit, MOST_WAITING_IN_SLICES).is_some());
+        std::mem::replace(&mut self.has_waited, waits) && waits
+    }
+
+    pub fn see_sliced(&self, exit: &Exit, visit: &mut Visit) {
+        self.rule_out(visit, waiting(exit, MOST_WAITING_IN_SLICES));
+    }
+}
+
+impl Footprint<'_> {
+    fn clash(&self, other: &Footprint) -> Option<String> {
+        let arm = other.arm;
+        let reads_from = |reader: &Footprint, writer: &Footprint| {
+            let read = reader.read.iter().take_while(|_| !writer.written.is_empty());
+            read.map(|path| resolved(path)).find(|path| writer.written.contains(path))
+        };
+        if let Some(file) = self.written.intersection(&other.written).next() {
+            Some(format!("writes the same file as arm {arm}, {}", file.display()))
+        } else if let Some(file) = reads_from(self, other) {
+            Some(format!("reads {}, which arm {arm} writes", file.display()))
+        } else if let Some(file) = reads_from(other, self) {
+            Some(format!("writes {}, which arm {arm} reads", file.display()))
+        } else {
+            let what = "has another `prepare` than arm";
+            (self.prepare != other.prepare)
+                .then(|| format!("{what} {arm}, and one may undo the other"))
+        }
+    }
+}
+
+/// Such as `/dev/null` and a process's own streams, which two commands may well share.
+fn is_device(path: &Path) -> bool {
+    path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc/self")
+}
+
+/// The file may be gone by now, and its directory too.
+fn resolved(path: &Path) -> PathBuf {
+    let within = |known: &Path| {
+        let rest = path.strip_prefix(known).ok()?;
+        Some(known.canonicalize().ok()?.components().chain(rest.components()).collect())
+    };
+    path.ancestors().find_map(within).unwrap_or_else(|| path.to_owned())
+}
+
+fn waiting(exit: &Exit, most: f64) -> Option<String> {
+    let share = exit.waited_ns as f64 / exit.wall_ns.max(1) as f64;
+    let what = match exit.waited_for {
+        Cause::Clock => "a clock",
+        Cause::Disk => "a disk",
+        Cause::Lock => "a lock",
+        Cause::Server => "a server",
+    };
+    (share > most).then(|| format!("waits for {what} in {:.0}% of its time", 100.0 * share))
+}
+
+/// Fails a visit that has shown its command unfit, in a study that is timed in slices.
+pub fn admit(study: &Study, visit: &Visit) -> Result<(), Failed> {
+    let Some(why) = visit.not_for_slices.as_ref().filter(|_| study.plan.replay.slice_ns.is_some())
+    else {
+        return Ok(());
+    };
+    let error = error!(
+        "cannot be timed in slices: it {why}";
+        help: "time it whole, without --slice and `replay.slice`"
+    );
+    Err(Trouble::new(VisitStatus::NotForSlices, error).into())
+}
