@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::support::Ran;
+use crate::support::{REPOSITORY, Ran, Space};
 use crate::vs::App;
 use crate::vs_long_runs::INSTALLED_BYTECODE;
 
@@ -550,12 +550,13 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
         ("test_it.py", tests),
     ]);
     app.write("README", "Read me");
+    let edit = ("lib.py", "return 1", "return 5", ["threaded", UNTOUCHED]);
+    assert_touches(&app, &["--time=1ms"], &[edit]);
     assert_touches(
         &app,
-        &["--time=1ms"],
+        &["--time=1ms", INSTALLED_BYTECODE],
         &[
             ("lib.py", "return 2", "# Why.\n        return 4", [UNTOUCHED; 2]),
-            ("lib.py", "return 1", "return 5", ["threaded", UNTOUCHED]),
             ("lib.py", "pass", "print()", ["compiled", UNTOUCHED]),
             ("lib.py", "= 10", "= 11", ["<module>"; 2]),
             ("quoted.py", "return 3", "return 33", [UNTOUCHED, "quoted.py"]),
@@ -569,7 +570,8 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
     // No file that differs is used, and yet a user who installs the new version may see a change.
     app.write("pyproject.toml", &settings.replace("six>1", "six>1.1"));
     let gate = |more: &[&str]| {
-        app.vs(&[&["--time=1ms", "--replicas=6", "--fail-beyond=5%"], more].concat())
+        app.vs(&[&["--time=1ms", "--replicas=6", "--fail-beyond=5%", INSTALLED_BYTECODE], more]
+            .concat())
     };
     let ran = gate(&[]).exits(5).says("2 benchmarks are untouched").says("the version of six");
     ran.never_says("were edited");
@@ -605,4 +607,42 @@ def test_d(benchmark): benchmark.pedantic(int)
         found.len() == 4 && found.iter().zip(expected).all(|(it, word)| it.contains(word)),
         "{found:?}"
     );
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn in_python_a_body_that_never_runs_can_still_change_its_module() {
+    let check = r#"
+from oneknob_reach import MODULE, hashes
+def of(body): return hashes(f"class A:\n  def f(self):\n    {body}\n".encode())[MODULE]
+assert of("return 1") == of("return 2") != of("return super().f()")
+assert of("return self == 1") != of("return self is 1")
+assert of("a = 1; yield") == of("b = 2; yield") != of("".join(f"a{n} = " for n in range(99)) + "1; yield")
+try: of("await self")
+except SyntaxError: print("refused")
+"#;
+    let space = Space::new();
+    space.write("check.py", check);
+    let modules = format!("{REPOSITORY}/crates/harness/src/python_project");
+    assert_eq!(space.sh(&format!("PYTHONPATH='{modules}' python3 -B check.py")), "refused\n");
+}
+
+#[test]
+#[ignore = "needs Go"]
+fn in_go_a_c_library_reaches_all_that_is_linked_with_it() {
+    let source = "package m\n// #cgo LDFLAGS: ./libw.a\n// int work(void);\nimport \"C\"\nfunc A() { C.work() }\n";
+    let test = "package m\nimport \"testing\"\nfunc BenchmarkA(b *testing.B) { A(); b.ReportMetric(1, \"ns/op\") }\n";
+    let app = App::in_go(&[
+        ("go.mod", "module m\ngo 1.21\n"),
+        ("m.go", source),
+        ("m_test.go", test),
+        ("c/w.c", "int work(void) { return 1; }"),
+    ]);
+    app.write("c/w.c", "int work(void) { return 2; }");
+    let build = "cc -c c/w.c -o c/w.o; ar rc libw.a c/w.o";
+    let found = touches(
+        &app,
+        &["--time=1ms", "--build", build, "--set=env.CGO_ENABLED='1'", "--set=env.CC='gcc'"],
+    );
+    assert!(found[0].contains("\"file\""), "{found:?}");
 }

@@ -60,18 +60,39 @@ def yields(node: ast.AST) -> bool:
 
 
 def outline(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
-    """What can be told of a body without running it: its docstring, and whether a call starts it."""
+    """What a body does without being run, and what can be told of it."""
+    nodes = list(ast.walk(function))
+    names = [it for it in nodes if isinstance(it, ast.Name)]
     is_generator = any(map(yields, function.body))
-    return [ast.Expr(ast.Constant(repr((ast.get_docstring(function, clean=False), is_generator))))]
+    has_class_cell = any(it.id in ("super", "__class__") for it in names)
+    # A call makes the frame of a generator or a coroutine, whether or not that is started.
+    variables = {it.id for it in names if isinstance(it.ctx, ast.Store)}
+    frame = (
+        len(variables) // 32 if is_generator or isinstance(function, ast.AsyncFunctionDef) else 0
+    )
+    # From 3.13 on, a class lists the attributes that its methods assign, and sizes its objects by them.
+    assigned = {
+        it.attr
+        for it in nodes
+        if isinstance(it, ast.Attribute) and isinstance(it.ctx, ast.Store)
+        if getattr(it.value, "id", None) == "self" and sys.version_info >= (3, 13)
+    }
+    docstring = ast.get_docstring(function, clean=False)
+    facts = docstring, is_generator, has_class_cell, frame, sorted(assigned)
+    return [ast.Expr(ast.Constant(repr(facts)))]
 
 
 def hashes(source: bytes) -> dict[str, str]:
-    module = ast.parse(source)
+    # A body that parses may still keep its module from loading, and so may a warning under `-W error`.
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        module = ast.parse(source)
+        compile(module, "", "exec", dont_inherit=True)
     texts: dict[str, str] = {}
     for name, function in list(functions(module)):
         texts[name] = texts.get(name, "") + ast.dump(function)
         function.body = outline(function)
-    texts[MODULE] = ast.dump(module)
+    texts[MODULE] = ast.dump(module) + repr(sorted({str(it.message) for it in seen}))
     return {name: digest(text) for name, text in texts.items()}
 
 
@@ -162,6 +183,7 @@ def report_entries() -> None:
     own_get_code = SourceFileLoader.get_code
     entered = builtins.__oneknob_entered__ = Entered()  # type: ignore[attr-defined]
     loaded: set[str] = set()
+    first_process = os.getpid()
     inspected: WeakSet[FunctionType] = WeakSet()
 
     def on_event(event: str, args: tuple[object, ...]) -> None:
@@ -186,6 +208,7 @@ def report_entries() -> None:
         if (
             path in loaded
             or TIMING
+            or os.getpid() != first_process
             or not is_own(Path(path).resolve())
             or type(loader) is not SourceFileLoader
         ):

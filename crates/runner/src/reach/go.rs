@@ -142,12 +142,18 @@ pub fn hash<'a>(linked: &'a Linked<'a>, runs_only_benchmarks: bool) -> Result<Ha
     let left_out = if runs_only_benchmarks { &LISTS_OF_TESTS[..] } else { &[] };
     let mut objects =
         Objects { linked, all, packages, named, functions, holders, standard, left_out };
-    // The compilers' versions and settings, and all that cgo has compiled.
+    // The compilers' versions and settings, and what cgo has compiled for the standard library.
     let mut context = BTreeSet::new();
     for (package, path) in listed.chain([("main", &*format!("{OWN}/main.a"))]) {
         // The first member only describes the package to those that import it.
         for member in members(input(path)?)?.into_iter().skip(1) {
             if !member.starts_with(b"go object ") {
+                // The C libraries that such a package names are linked without a record.
+                let first = objects.packages.get(&prefix(package));
+                ensure!(
+                    first.is_some_and(|it| objects.standard.contains(it)),
+                    "{package} uses cgo"
+                );
                 context.insert(Digest::of(member));
                 continue;
             }
