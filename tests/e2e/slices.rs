@@ -115,8 +115,14 @@ fn a_command_is_charged_for_its_own_slices_and_its_timeout_counts_only_those() {
             ["wall", "user", "sys"].map(|it| visit["samples"][it][0].as_f64().unwrap());
         assert!(wall <= 1.01 * (user + sys), "{visit}");
     }
+    // Threads that share one CPU take as long as all of them work.
+    compare(&space, &["-r1", "taskset -c 0 ./w 10", "taskset -c 0 ./w 10 again"]).exits(0);
+    assert!(space.visits("replay").iter().all(|it| it["samples"]["wall"][0].as_f64() > Some(36e6)));
     let endless = ["-r1", "--set=measure.timeout=1s", "./slow 1 1", "./slow 2 999999"];
-    compare(&space, &endless).exits(3).says("(round 0) passed its timeout");
+    compare(&space, &endless)
+        .exits(3)
+        .says("(round 0) passed its timeout")
+        .says("try it without slices");
     space.oneknob(&["audit", "out"]).exits(0);
 }
 
@@ -155,8 +161,12 @@ fn what_slices_would_misjudge_is_refused_by_name() {
         (&["./w 1", "./w ask"], "waits for a server"),
         (&["./w lock", "./w lock 2"], "waits for a lock"),
         (&["echo a > f", "echo b > ./f"], "writes the same file as arm"),
+        (&["./w 1", "sleep 0.05 & ./w alone 60; wait"], "waits for a clock"),
+        (&["echo > a; mv a moved", "echo > b; mv b moved"], "/moved"),
+        (&["ln -sfn in link", "ln -sfn w link"], "/link"),
+        (&["mkdir d; rmdir d", "mkdir d; rmdir ./d"], "writes the same file as arm"),
         (&["cat in", "cp w.c in"], "which arm cat in reads"),
-        (&["true", "true 2", "-p", "ln -sf a link", "-p", "ln -sf b link"], "`prepare`"),
+        (&["true", "true 2", "-p", "true a", "-p", "true b"], "`prepare`"),
         (&["true", reports], "a clock of its own"),
     ] {
         compare(&space, &[&["-r4"], commands].concat())

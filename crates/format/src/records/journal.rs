@@ -130,11 +130,12 @@ pub struct Visit {
 impl Visit {
     /// What `results.json` says of it, if it has failed.
     pub fn failure(&self) -> super::Failure {
+        // A search would take the arm for one that does not work, and go on without it.
+        let may_be_of_slices = self.status == VisitStatus::NotForSlices || self.slices.is_some();
         super::Failure {
             task: None,
             case: Some(self.case.clone()),
-            // A search would take the arm for one that does not work, and go on without it.
-            arm: Some(self.arm.clone()).filter(|_| self.status != VisitStatus::NotForSlices),
+            arm: Some(self.arm.clone()).filter(|_| !may_be_of_slices),
             message: self.error.clone().unwrap_or_default(),
         }
     }

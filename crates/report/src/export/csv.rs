@@ -40,6 +40,8 @@ pub fn results(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         let is_not_timed = sealed.missing.is_not_timed(&row.case);
         sheet.texts([if is_not_timed {
             "not timed: the run stopped, as it does without --keep-going"
+        } else if row.unsliced_disagrees {
+            "whole rounds disagree with the slices"
         } else {
             ""
         }])?;

@@ -78,7 +78,7 @@ impl<'a> Fitness<'a> {
         let is_gpu = |path: &&PathBuf| GPUS.iter().any(|it| path.to_string_lossy().starts_with(it));
         let gpu = written.iter().filter(is_gpu).find(|device| device.exists());
         let gpu = gpu.map(|device| format!("uses a GPU, through {}", device.display()));
-        let shared = written.iter().filter(|path| !is_device(path)).map(|path| resolved(path));
+        let shared = written.iter().filter(|path| !is_device(path)).flat_map(|path| places(path));
         let own = Footprint {
             arm: &setup.arm,
             // In a fresh directory, what it makes is the arm's own.
@@ -140,7 +140,7 @@ impl Footprint<'_> {
         let arm = other.arm;
         let reads_from = |reader: &Footprint, writer: &Footprint| {
             let read = reader.read.iter().take_while(|_| !writer.written.is_empty());
-            read.map(|path| resolved(path)).find(|path| writer.written.contains(path))
+            read.flat_map(|path| places(path)).find(|path| writer.written.contains(path))
         };
         if let Some(file) = self.written.intersection(&other.written).next() {
             Some(format!("writes the same file as arm {arm}, {}", file.display()))
@@ -159,6 +159,12 @@ impl Footprint<'_> {
 /// Such as `/dev/null` and a process's own streams, which two commands may well share.
 fn is_device(path: &Path) -> bool {
     path.starts_with("/dev") && !path.starts_with("/dev/shm") || path.starts_with("/proc/self")
+}
+
+/// Where a path leads, and where its last name lies, which differ if that is a link.
+fn places(path: &Path) -> [PathBuf; 2] {
+    let name = path.parent().zip(path.file_name()).map(|(dir, name)| resolved(dir).join(name));
+    [resolved(path), name.unwrap_or_else(|| resolved(path))]
 }
 
 /// The file may be gone by now, and its directory too.

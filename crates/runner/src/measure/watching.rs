@@ -14,7 +14,7 @@ pub enum Seen {
         files: BTreeSet<PathBuf>,
         /// What they only asked about.
         tested: BTreeSet<PathBuf>,
-        /// What they opened for writing.
+        /// What they opened for writing, made or removed.
         written: BTreeSet<PathBuf>,
         failed_heads: Vec<FailedHead>,
     },
@@ -74,7 +74,7 @@ impl Watching {
             }
             study.note_use(Ok(&trace), None);
             used.extend(trace.programs);
-            written.extend(trace.written);
+            written.extend(trace.written.into_iter().chain(trace.named));
             failed_heads.extend(trace.failed_heads);
             for reader in trace.readers {
                 used.extend(reader.files.iter().map(|path| path.to_path_buf()));

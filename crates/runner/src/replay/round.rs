@@ -209,6 +209,13 @@ impl<'v, 'a> Visitor<'v, 'a> {
             visit.replica.iter().fold(when, |when, replica| format!("{when}, replica {replica}"));
         let error =
             trouble.error.after(format!("arm {} on case {} ({when}) ", visit.arm, visit.case));
+        let error = match visit.slices.is_some() && trouble.status != VisitStatus::NotForSlices {
+            true => error.help(
+                "it passed as a whole run, so try it without slices. In them its own timeouts run on, a shell \
+                 with job control sees its jobs stop, and its temporary directory has another path",
+            ),
+            false => error,
+        };
         study.progress.failure(&error, &details);
         visit.status = trouble.status;
         visit.error = Some(study.surroundings.account(&error, &details));

@@ -3,21 +3,25 @@
 //! That is its CPU time, less what its threads did side by side or were ready to. The time that it spent
 //! in the queue for a CPU is left out.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::observer::Waits;
+use super::steering::Steering;
 use super::threads::Thread;
 use super::{Cause, Exit};
 
 /// A slice in which fewer threads than this were busy, on average, has one CPU to be compared on.
 const SERIAL: f64 = 1.2;
+const MOST_FOR_SIGNALS_NS: u64 = 100_000;
 
+#[derive(Default)]
 pub struct Charge {
-    cpus: f64,
     slices: u64,
-    /// By thread, its time on a CPU and in the queue when it was last stopped.
-    before: HashMap<i32, [u64; 2]>,
+    /// By id, each thread when it was last stopped, and whether it could run just before that.
+    before: HashMap<i32, (Thread, bool)>,
+    /// The CPU time in which sleeping threads did nothing but stop and go.
+    signals_ns: u64,
     /// The length of the slices in which it worked.
     spans_ns: u64,
     /// The CPU time of the threads that lived to the end of a slice, and how much of it overlapped.
@@ -36,12 +40,6 @@ struct Work {
 }
 
 impl Charge {
-    pub fn new(cpus: usize) -> Charge {
-        let (before, waits) = Default::default();
-        let cpus = cpus.max(1) as f64;
-        Charge { cpus, slices: 0, before, spans_ns: 0, seen_ns: 0, overlap_ns: 0, waits }
-    }
-
     /// Takes the threads as they were just before the stop, and after it. Returns the one that did
     /// the work, unless several did.
     pub fn add_slice<'t>(
@@ -51,30 +49,45 @@ impl Charge {
         stopped: &'t [Thread],
         waiting: Option<Cause>,
     ) -> Option<&'t Thread> {
-        let ready = Vec::from_iter(running.iter().filter(|it| it.can_run()).map(|it| it.id));
+        let ready =
+            HashSet::<i32>::from_iter(running.iter().filter(|it| it.can_run()).map(|it| it.id));
         let work = |thread: &Thread| {
-            let [ran, queued] = self.before.get(&thread.id).copied().unwrap_or_default();
-            let ran_ns = thread.ran_ns.saturating_sub(ran);
-            let queued_ns = thread.queued_ns.saturating_sub(queued);
-            Work {
-                ran_ns,
-                ready_ns: ran_ns + if ready.contains(&thread.id) { queued_ns } else { 0 },
+            let (before, is_ready) = (self.before.get(&thread.id), ready.contains(&thread.id));
+            let since = |count: fn(&Thread) -> u64| {
+                count(thread).saturating_sub(before.map_or(0, |it| count(&it.0)))
+            };
+            let ran_ns = since(|it| it.ran_ns);
+            // Each of the two signals wakes it once, and work of its own would have woken it again.
+            let has_slept = !is_ready && before.is_some_and(|(_, was_ready)| !was_ready);
+            if has_slept && since(|it| it.times_run) <= 2 && ran_ns < MOST_FOR_SIGNALS_NS {
+                self.signals_ns += ran_ns;
+                return Work { ran_ns: 0, ready_ns: 0 };
             }
+            Work { ran_ns, ready_ns: ran_ns + if is_ready { since(|it| it.queued_ns) } else { 0 } }
         };
         let works = Vec::from_iter(stopped.iter().map(work));
-        self.before = stopped.iter().map(|it| (it.id, [it.ran_ns, it.queued_ns])).collect();
-        let width = self.add([length, away].map(|it| it.as_nanos() as u64), &works, waiting);
+        self.before =
+            stopped.iter().map(|it| (it.id, (it.clone(), ready.contains(&it.id)))).collect();
+        let working = stopped.iter().zip(&works).filter(|(_, work)| work.ready_ns > 0);
+        let cpus = Steering::cpus_of(working.map(|(thread, _)| thread));
+        let width =
+            self.add([length, away].map(|it| it.as_nanos() as u64), (&works, cpus), waiting);
         let busiest = stopped.iter().zip(works).max_by_key(|(_, work)| work.ran_ns);
         busiest.map(|(thread, _)| thread).filter(|_| width < SERIAL)
     }
 
     /// Returns how many threads could have run side by side, on average.
-    fn add(&mut self, [length, away]: [u64; 2], works: &[Work], waiting: Option<Cause>) -> f64 {
+    fn add(
+        &mut self,
+        [length, away]: [u64; 2],
+        (works, cpus): (&[Work], usize),
+        waiting: Option<Cause>,
+    ) -> f64 {
         let ran_ns: u64 = works.iter().map(|work| work.ran_ns).sum();
         let ready = || works.iter().map(|work| work.ready_ns);
         // A thread in the queue stops only once it has had a CPU again.
         let span_ns = ready().max().unwrap_or(0).max(length).max(1);
-        let width = (ready().sum::<u64>() as f64 / span_ns as f64).clamp(1.0, self.cpus);
+        let width = (ready().sum::<u64>() as f64 / span_ns as f64).min(cpus as f64).max(1.0);
         self.slices += 1;
         self.seen_ns += ran_ns;
         self.overlap_ns += ran_ns - (ran_ns as f64 / width) as u64;
@@ -87,7 +100,7 @@ impl Charge {
 
     /// `last` is the length of the slice in which the command ended.
     pub fn fill_in(&self, last: Duration, exit: &mut Exit) {
-        let cpu_ns = self.seen_ns.max(exit.user_ns + exit.sys_ns);
+        let cpu_ns = self.seen_ns.max((exit.user_ns + exit.sys_ns).saturating_sub(self.signals_ns));
         // What overlapped in a thread's last slice is not seen, but no work outlasts its slices.
         let worked_ns = (cpu_ns - self.overlap_ns).min(self.spans_ns + last.as_nanos() as u64);
         (exit.waited_ns, exit.waited_for) = (self.waits.total(), self.waits.chief_cause());
@@ -104,8 +117,8 @@ mod tests {
     fn charged(threads: &[[u64; 2]], waiting: Option<Cause>) -> u64 {
         let work =
             |[ran_ns, queued]: &[u64; 2]| Work { ran_ns: *ran_ns, ready_ns: ran_ns + queued };
-        let (mut charge, works) = (Charge::new(2), Vec::from_iter(threads.iter().map(work)));
-        (0..10).for_each(|_| _ = charge.add([1000, 3000], &works, waiting));
+        let (mut charge, works) = (Charge::default(), Vec::from_iter(threads.iter().map(work)));
+        (0..10).for_each(|_| _ = charge.add([1000, 3000], (&works, 2), waiting));
         let mut exit = Exit::default();
         charge.fill_in(Duration::ZERO, &mut exit);
         exit.wall_ns

@@ -43,7 +43,11 @@ impl Observer {
         let began = Instant::now();
         let threads = threads::all();
         self.looks += 1;
-        threads::waiting(&threads).into_iter().for_each(|cause| self.waits.add(cause, 1));
+        let sleeper = || threads::has_sleeper(&threads).then_some(Cause::Clock);
+        threads::waiting(&threads)
+            .or_else(sleeper)
+            .into_iter()
+            .for_each(|cause| self.waits.add(cause, 1));
         let processes = threads.iter().filter(|thread| thread.id == thread.process);
         self.most_pages = self.most_pages.max(processes.map(|it| it.resident_pages).sum());
         // With many threads a look takes long, and must not crowd them out.

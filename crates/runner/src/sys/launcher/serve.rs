@@ -118,9 +118,9 @@ fn run(request: &Request, tethers: &mut Tethers, turns: Option<(&Ring, &mut Turn
     tethers.tie(child.pid);
     let mut reaper = Reaper::default();
     let mut escort = match turns.zip(request.seat.as_ref()) {
-        Some((turns, seat)) => Escort::Slicer(
-            Slicer::new(turns, seat.length, child.started, request.cpus.len()).into(),
-        ),
+        Some((turns, seat)) => {
+            Escort::Slicer(Slicer::new(turns, seat.length, child.started).into())
+        }
         None if request.is_observed => Escort::Observer(Observer::new(child.started)),
         None => Escort::None,
     };

@@ -29,16 +29,10 @@ pub struct Slicer<'a> {
 }
 
 impl<'a> Slicer<'a> {
-    /// For a command that was started in this `turn`, and is pinned to so many `cpus`, if any.
-    pub fn new(
-        (ring, turn): (&'a Ring, &'a mut Turn),
-        length: Duration,
-        started: Instant,
-        cpus: usize,
-    ) -> Self {
+    /// For a command that was started in this `turn`.
+    pub fn new((ring, turn): (&'a Ring, &'a mut Turn), length: Duration, started: Instant) -> Self {
         let steering = Steering::new();
-        let charge = Charge::new(if cpus == 0 { steering.cpus() } else { cpus });
-        let (away, last_away) = Default::default();
+        let (away, last_away, charge) = Default::default();
         Slicer { ring, turn, length, resumed: started, last_away, away, charge, steering }
     }
 

@@ -29,8 +29,12 @@ mod linux {
             Steering(Steered(None, sched_getaffinity(None).unwrap_or_default()))
         }
 
-        pub fn cpus(&self) -> usize {
-            self.0.1.count() as usize
+        /// How many CPUs these threads may use between them.
+        pub fn cpus_of<'t>(threads: impl Iterator<Item = &'t Thread>) -> usize {
+            let sets = Vec::from_iter(
+                threads.filter_map(|it| sched_getaffinity(Pid::from_raw(it.id)).ok()),
+            );
+            (0..CpuSet::MAX_CPU).filter(|cpu| sets.iter().any(|set| set.is_set(*cpu))).count()
         }
 
         /// Has a stopped thread wake on this CPU, which the launcher leaves free for it.
@@ -57,7 +61,7 @@ impl Steering {
         Steering
     }
 
-    pub fn cpus(&self) -> usize {
+    pub fn cpus_of<'t>(_: impl Iterator<Item = &'t super::threads::Thread>) -> usize {
         1
     }
 

@@ -17,7 +17,7 @@ pub struct Thread {
     /// Its time on a CPU so far, and its time in the queue for one.
     pub ran_ns: u64,
     pub queued_ns: u64,
-    times_run: u64,
+    pub times_run: u64,
 }
 
 impl Thread {
@@ -140,6 +140,13 @@ pub fn waiting(threads: &[Thread]) -> Option<Cause> {
     let other =
         || if threads.iter().any(Thread::has_socket) { Cause::Server } else { Cause::Clock };
     Some(sleeps.into_iter().find_map(plain).unwrap_or_else(other))
+}
+
+/// Whether a whole process only waits for the time to pass, as `sleep` does. The others may work meanwhile,
+/// but on a quieter machine they would finish first.
+pub fn has_sleeper(threads: &[Thread]) -> bool {
+    let is_sleeper = |process: &[Thread]| matches!(process, [only] if only.state == b'S' && only.sleep() == Sleep::For(Cause::Clock));
+    threads.chunk_by(|a, b| a.process == b.process).any(is_sleeper)
 }
 
 #[cfg(test)]

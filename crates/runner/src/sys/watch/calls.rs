@@ -47,6 +47,31 @@ pub const REMOVES: &[c_long] = &[
     libc::SYS_unlink,
 ];
 
+/// The calls that make or remove a name without opening it. Each comes with the place of that path among
+/// its arguments, and whether a directory stands before it.
+pub const NAMINGS: &[(c_long, usize, bool)] = &[
+    (libc::SYS_linkat, 3, true),
+    (libc::SYS_mkdirat, 1, true),
+    (libc::SYS_renameat2, 3, true),
+    (libc::SYS_symlinkat, 2, true),
+    (libc::SYS_unlinkat, 1, true),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_renameat, 3, true),
+    // The `libc` crate lacks the name for some C libraries on Arm.
+    #[cfg(target_arch = "aarch64")]
+    (38, 3, true),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_link, 1, false),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_mkdir, 0, false),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_rename, 1, false),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_symlink, 1, false),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_unlink, 0, false),
+];
+
 impl Log {
     pub(super) fn note(&mut self, call: &seccomp_notif, denies_privileges: bool) -> io::Result<()> {
         let (thread, number, args) = (call.pid, c_long::from(call.data.nr), call.data.args);
@@ -62,9 +87,17 @@ impl Log {
             }
             return Ok(());
         }
-        if REMOVES.contains(&number) {
+        let naming = NAMINGS.iter().find(|it| it.0 == number);
+        if let Some(&(_, at, has_dir)) = naming.filter(|_| self.pipelines.is_some()) {
+            let dir = if has_dir { args[at - 1] as i32 } else { libc::AT_FDCWD };
+            // `mkdir -p` asks for each directory on its way, though it is there.
+            let is_new =
+                |path: &PathBuf| REMOVES.contains(&number) || !path.is_dir() || path.is_symlink();
+            self.trace.named.extend(path_at(thread, dir, args[at]).ok().filter(is_new));
+        }
+        if naming.is_some() {
             // A compiler that has filled the disk removes its output, and so leaves no sign of it.
-            self.trace.disk_was_full |= disk::is_full(&self.alive);
+            self.trace.disk_was_full |= REMOVES.contains(&number) && disk::is_full(&self.alive);
             return Ok(());
         }
         let (path, flags) = path_of_call(thread, number, args)?;

@@ -25,7 +25,7 @@ use super::launcher::{CHILDREN, Launcher};
 pub enum Depth {
     /// Every program that is started, and every file that is opened or tested for, which costs some microseconds each.
     Files,
-    /// Also how each command of a shell's pipeline ends.
+    /// Also how each command of a shell's pipeline ends, and which names are made or removed.
     Pipelines,
 }
 
@@ -45,6 +45,8 @@ pub struct Trace {
     /// In the order of their first reads.
     pub readers: Vec<Reader>,
     pub written: HashSet<PathBuf>,
+    /// At [`Depth::Pipelines`]: the names that were made or removed in other ways, as by `rename`.
+    pub named: HashSet<PathBuf>,
     pub failed_heads: Vec<FailedHead>,
     /// The disk of the launcher's `alive` file was full when a command removed a file.
     pub disk_was_full: bool,

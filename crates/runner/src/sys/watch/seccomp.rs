@@ -9,7 +9,7 @@ use libc::{c_long, seccomp_data, seccomp_notif, sock_filter};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::calls::ARCHITECTURE;
-use super::calls::{OPENS, REMOVES, STARTS, TESTS, TESTS_AT};
+use super::calls::{NAMINGS, OPENS, REMOVES, STARTS, TESTS, TESTS_AT};
 use super::{Depth, Log};
 
 /// `execve` for the 32-bit programs of both architectures.
@@ -67,7 +67,8 @@ fn filter(architecture: u32, depth: Depth) -> Vec<sock_filter> {
     let held = match depth {
         Depth::Files => [STARTS, REMOVES, OPENS, TESTS, TESTS_AT].concat(),
         Depth::Pipelines => {
-            [STARTS, REMOVES, OPENS, TESTS, TESTS_AT, &[libc::SYS_exit_group]].concat()
+            let namings = Vec::from_iter(NAMINGS.iter().map(|it| it.0));
+            [STARTS, &namings, OPENS, TESTS, TESTS_AT, &[libc::SYS_exit_group]].concat()
         }
     };
     let mut native =
