@@ -27,7 +27,7 @@ use oneknob_format::text::{count, shell_word};
 use oneknob_runner::packed::Gathered;
 use oneknob_runner::run::Sharing;
 use oneknob_runner::source::expansion::TooLarge;
-use oneknob_runner::source::extract::extract;
+use oneknob_runner::source::extract::{HardLinks, extract};
 use oneknob_runner::sys::replace::Draft;
 use oneknob_runner::sys::{disk, signals};
 
@@ -153,7 +153,7 @@ pub fn unpack(pack: &Path, limits: Expansion, out: &Path) -> Result<Contents> {
 
 fn restore(pack: &File, shown: &str, limits: Expansion, out: &Path) -> Result<Contents> {
     let damaged = |error| as_damage(error, shown, "get another copy; nothing was unpacked");
-    let written = extract(pack, limits, out).map_err(|error| {
+    let written = extract(pack, limits, HardLinks::Links, out).map_err(|error| {
         let flag = match error.downcast_ref() {
             Some(TooLarge::Bytes(_)) => "--max-size",
             Some(TooLarge::Entries(_)) => "--max-entries",
@@ -165,7 +165,7 @@ fn restore(pack: &File, shown: &str, limits: Expansion, out: &Path) -> Result<Co
     })?;
     let cohort = Cohort::at(out)?.limited()?;
     let (contents, cohorts) = survey(&cohort, &written.files).map_err(damaged)?;
-    // A pack holds each copy of a file, where the run had linked them to one.
+    // A pack may hold each copy of a file, where the run had linked them to one.
     let mut sharing = Sharing::new(out.join(".shared"));
     for Listed { prefix, .. } in cohorts {
         let cohort = Cohort::at(&out.join(prefix))?.limited()?;

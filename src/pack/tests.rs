@@ -152,7 +152,7 @@ proptest! {
         let before = outside();
         let mut packed = tempfile::tempfile().unwrap();
         io::Write::write_all(&mut packed, &raw_tar(&entries)).unwrap();
-        if let Ok(listed) = extract(&packed, Expansion::default(), &out) {
+        if let Ok(listed) = extract(&packed, Expansion::default(), HardLinks::Links, &out) {
             prop_assert_eq!(listed.files, files_in(&out));
         }
         prop_assert_eq!(outside(), before);

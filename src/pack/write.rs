@@ -31,12 +31,14 @@ pub fn tar_zst(
         let json = to_json(omitted)?;
         tar.file(&format!("{dir}{OMITTED}"), false, json.len() as u64, &json[..])?;
     }
-    // Every layout has most of its step's files, so those are written once.
-    let has_layouts = files.iter().any(|file| file.path.split('/').nth(3) == Some(LINKS));
+    // Every layout has most of its step's files, and every probe most of the others', so those are written once.
+    let is_repeated =
+        |path: &str| path.split('/').nth(3) == Some(LINKS) || path.starts_with("probes/");
+    let has_repeats = files.iter().any(|file| is_repeated(&file.path));
     let mut first: HashMap<(Digest, bool), &str> = HashMap::new();
     for TreeEntry { path, is } in files {
         let key = is.blob().map(|blob| (blob.sha256, matches!(is, Content::Executable(_))));
-        let twin = key.filter(|_| has_layouts).map(|key| *first.entry(key).or_insert(path));
+        let twin = key.filter(|_| has_repeats).map(|key| *first.entry(key).or_insert(path));
         if let Some(twin) = twin.filter(|twin| twin != path) {
             tar.link(EntryType::Link, path, twin).with_context(|| path.clone())?;
             continue;

@@ -36,6 +36,7 @@ fn kept(ablation: &Value) -> Vec<String> {
 #[test]
 fn the_hunk_that_gains_is_found_with_the_file_that_it_needs_and_the_checkout_is_left_alone() {
     let app = app();
+    app.sh("seq 99999 > large.md; git add -A; git commit -qm large");
     app.write(
         "a.txt",
         &blocks(["+ 200\nmore\nlines", "+ 200", "+ 200", "+ 50\nneeds t.bin", "+ 201"]),
@@ -60,7 +61,9 @@ fn the_hunk_that_gains_is_found_with_the_file_that_it_needs_and_the_checkout_is_
     );
 
     app.0.oneknob(&["pack", "out", "--out", "all.tar.zst"]).exits(0);
-    app.0.oneknob(&["unpack", "all.tar.zst", "--out", "copy"]).exits(0);
+    // What the probes share counts once towards the limit.
+    let most = format!("--max-size={}", app.0.sh("du -sb out | cut -f1").trim());
+    app.0.oneknob(&["unpack", "all.tar.zst", "--out", "copy", &most]).exits(0);
     assert_eq!(app.0.oneknob(&["audit", "copy"]).exits(0).stdout.matches("rejected").count(), 10);
     let probe = format!("copy/{}", text(&ablation["confirmation"]["probe"]));
     app.0.oneknob(&["rerun", &probe]).exits(0).says("-15.0%");

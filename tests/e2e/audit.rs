@@ -13,11 +13,12 @@ fn drills(space: &Space, outcome: &str) -> Vec<String> {
     named.map(|drill| drill["name"].as_str().unwrap().to_owned()).collect()
 }
 
-/// Those that did not apply, but for the drills of gates, totals, replicas, layouts and grids,
+/// Those that did not apply, but for the drills of gates, totals, replicas, layouts, grids and slices,
 /// which have their own tests.
 fn idle_drills(space: &Space) -> Vec<String> {
     let others = ["batch", "bound", "gate", "replica", "built", "interaction", "ranking", "layout"];
-    let others = [&others[..], &["totals", "lines", "size", "changed f", "effect"]].concat();
+    let others =
+        [&others[..], &["totals", "lines", "size", "changed f", "effect", "slice"]].concat();
     let mut idle = drills(space, "not_applicable");
     idle.retain(|name| !others.iter().any(|word| name.contains(word)));
     idle

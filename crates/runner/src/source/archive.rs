@@ -10,7 +10,7 @@ use oneknob_format::privacy::without_credentials;
 use oneknob_format::records::{Digest, Expansion, Pinned, hash_stream};
 
 use super::expansion::{BYTES, TooLarge};
-use super::extract::extract;
+use super::extract::{HardLinks, extract};
 use super::once::OncePerKey;
 use super::writer::Written;
 use super::{Exported, SourceDirs, check_hash, child, lfs};
@@ -35,7 +35,7 @@ impl Archives {
             fail!("{shown} has no `sha256`"; help: "`oneknob pin` writes it into the manifest");
         }
         check_hash(&shown, hash, expected)?;
-        let extracted = extract(&file, limits, dest).map_err(|error| {
+        let extracted = extract(&file, limits, HardLinks::Copies, dest).map_err(|error| {
             let key = match error.downcast_ref() {
                 Some(TooLarge::Bytes(_)) => "max_size",
                 Some(TooLarge::Entries(_)) => "max_entries",

@@ -26,7 +26,7 @@ pub struct Tally {
     most_entries: u64,
     bytes: u64,
     entries: u64,
-    /// Of each path so far, since a hard link becomes a copy.
+    /// Of each path so far, since a hard link may become a copy.
     sizes: HashMap<String, u64>,
 }
 
@@ -42,7 +42,7 @@ impl Tally {
         }
     }
 
-    /// Counts an entry, and the directories that it implies. A sparse file's `size` has its holes.
+    /// Counts an entry and the directories that it implies, but not yet its bytes. A sparse file's `size` has its holes.
     pub fn add(&mut self, path: &str, target: &[u8], size: u64) -> Result<(), TooLarge> {
         for parent in path.rmatch_indices('/').map(|(end, _)| &path[..end]) {
             if self.sizes.contains_key(parent) {
@@ -53,7 +53,7 @@ impl Tally {
         }
         self.name(path.len() + target.len())?;
         self.sizes.insert(path.to_owned(), size);
-        self.spend(size)
+        Ok(())
     }
 
     pub fn spend(&mut self, bytes: u64) -> Result<(), TooLarge> {

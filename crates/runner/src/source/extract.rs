@@ -26,20 +26,44 @@ const FREE_HEADER_BYTES: u64 = 4096;
 
 type Entry<'a, 'b> = tar::Entry<'a, Metered<'b>>;
 
+/// What a tar's hard links become.
+#[derive(Clone, Copy, PartialEq)]
+pub enum HardLinks {
+    /// Each file can then have a time of its own.
+    Copies,
+    /// They take no room, and so do not count towards the limit unless the disk needs a copy.
+    Links,
+}
+
 /// Unpacks a plain, gzip or zstd tar into the empty directory `dest`, frozen. Nothing lands outside
 /// it. Of an entry's owner and mode, only the right to execute is kept.
-pub fn extract(mut packed: &File, limits: Expansion, dest: &Path) -> Result<Written> {
+pub fn extract(
+    mut packed: &File,
+    limits: Expansion,
+    links: HardLinks,
+    dest: &Path,
+) -> Result<Written> {
     // Reading is quick beside writing, so what is over a limit is refused before it fills a disk.
     if packed.metadata()?.is_file() {
         packed.rewind()?;
-        each_entry(packed, limits, |entry, path| match is_file(entry) {
+        each_entry(packed, limits, links, |entry, path, _| match is_file(entry) {
             true => check_length(io::copy(entry, &mut io::sink())?, entry, path),
             false => Ok(()),
         })?;
         packed.rewind()?;
     }
     let writer = TreeWriter::new(dest)?;
-    each_entry(packed, limits, |entry, path| place(entry, path, &writer))?;
+    each_entry(packed, limits, links, |entry, path, tally| {
+        let is_kept = links == HardLinks::Links && entry.header().entry_type() == EntryType::Link;
+        if is_kept {
+            let original = tidy(&entry.link_name_bytes().unwrap_or_default())?;
+            if writer.hard_link(path, &original)? {
+                return Ok(());
+            }
+            tally.spend(tally.size_of(&original))?;
+        }
+        place(entry, path, &writer)
+    })?;
     writer.finish()
 }
 
@@ -47,7 +71,8 @@ pub fn extract(mut packed: &File, limits: Expansion, dest: &Path) -> Result<Writ
 fn each_entry(
     packed: &File,
     limits: Expansion,
-    mut see: impl FnMut(&mut Entry, &str) -> Result<()>,
+    links: HardLinks,
+    mut see: impl FnMut(&mut Entry, &str, &mut Tally) -> Result<()>,
 ) -> Result<()> {
     let mut tally = Tally::new(limits, packed.metadata()?.len());
     let allowance = Cell::new(HEADER_BYTES);
@@ -68,7 +93,10 @@ fn each_entry(
                 _ => entry.size(),
             };
             tally.add(&path, &target, size)?;
-            see(&mut entry, &path)?;
+            if kind != EntryType::Link || links == HardLinks::Copies {
+                tally.spend(size)?;
+            }
+            see(&mut entry, &path, &mut tally)?;
         }
         allowance.set(HEADER_BYTES);
     }

@@ -70,6 +70,17 @@ impl<'a> TreeWriter<'a> {
         }
     }
 
+    /// Gives a further name to a file that is already in the tree. Returns whether the disk allows that.
+    pub fn hard_link(&self, path: &str, original: &str) -> Result<bool> {
+        signals::check()?;
+        self.make_room(path)?;
+        let mut state = lock(&self.state);
+        let is = state.entries.get(original).filter(|is| is.blob().is_some()).cloned();
+        let is =
+            is.filter(|_| fs::hard_link(self.root.join(original), self.root.join(path)).is_ok());
+        Ok(is.map(|is| state.entries.insert(path.to_owned(), is)).is_some())
+    }
+
     pub fn link(&self, path: &str, target: &str) -> Result<()> {
         self.make_room(path)?;
         lock(&self.state).entries.insert(path.to_owned(), Content::Link(target.to_owned()));
