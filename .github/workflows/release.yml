@@ -53,6 +53,7 @@ jobs:
 
       - run: release/package.sh dist
       - run: release/check.sh dist
+      - run: release/check-crates.sh
 
       - uses: actions/upload-artifact@v7
         with:
