@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 use std::fs;
+use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -177,6 +178,27 @@ fn what_slices_would_misjudge_is_refused_by_name() {
     }
     compare(&space, &["1us", "true"]).exits(2).says("from 500us to 1s");
     space.run_scripted("1", 2, "slice = '4ms'").exits(2).says("a clock of its own");
+}
+
+#[test]
+#[ignore = "needs unshare"]
+fn commands_that_open_a_gpu_or_do_not_fit_in_memory_together_are_refused() {
+    let space = space();
+    space.write("meminfo", "MemAvailable: 49152 kB\n");
+    let on_small_host = |commands: &str| {
+        let script = format!(
+            "mkdir -p dev; mount --rbind /dev dev; mount -t tmpfs dev /dev; ln -s $PWD/dev/* /dev\n\
+             touch /dev/nvidia-mock; mount --bind meminfo /proc/meminfo; rm -rf out\n\
+             ONEKNOB_LOCK=.lock '{}' compare --out=out --slice -r2 {commands}",
+            env!("CARGO_BIN_EXE_oneknob")
+        );
+        Ran::of(
+            Command::new("unshare").args(["-rm", "sh", "-ec", &script]).current_dir(space.root()),
+        )
+    };
+    on_small_host("'./w hold 30 30' './w hold 1 1'").exits(0);
+    on_small_host("'./w hold 30 30' './w hold 31 31'").exits(3).says("does not fit in memory");
+    on_small_host("true ': <> /dev/nvidia-mock'").exits(3).says("uses a GPU");
 }
 
 #[test]

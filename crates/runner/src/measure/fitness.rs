@@ -20,6 +20,9 @@ const MOST_WAITING: f64 = 0.01;
 /// In slices, where a wait is charged only roughly, and where the host may hold a command up once.
 const MOST_WAITING_IN_SLICES: f64 = 0.1;
 
+/// The share of a charge that may be in doubt.
+const MOST_DOUBT: f64 = 0.1;
+
 /// How often a warm-up visit that speaks against slices is made again.
 pub const RETRIES: usize = 2;
 
@@ -31,8 +34,8 @@ pub struct Fitness<'a> {
     footprints: Vec<Footprint<'a>>,
     /// The memory of the arms so far, in a round of the warm-up.
     memory: Vec<u64>,
-    /// Whether any arm waited in the latest run in slices.
-    has_waited: bool,
+    /// Whether any arm could not be charged rightly in the latest run in slices.
+    was_mischarged: bool,
 }
 
 struct Footprint<'a> {
@@ -46,12 +49,12 @@ struct Footprint<'a> {
 
 impl<'a> Fitness<'a> {
     pub fn of(study: &'a Study) -> Option<Fitness<'a>> {
-        let (footprints, has_waited) = Default::default();
+        let (footprints, was_mischarged) = Default::default();
         (study.plan.measure.kind == Kind::Process).then_some(Fitness {
             study,
             footprints,
             memory: Vec::new(),
-            has_waited,
+            was_mischarged,
         })
     }
 
@@ -124,14 +127,14 @@ impl<'a> Fitness<'a> {
         self.rule_out(visit, waiting(exit, MOST_WAITING).or(crowded));
     }
 
-    /// Commands may wait only for each other, as for a lock. That shows in one run after another.
-    pub fn keep_waiting(&mut self, exits: &[Exit]) -> bool {
-        let waits = exits.iter().any(|exit| waiting(exit, MOST_WAITING_IN_SLICES).is_some());
-        std::mem::replace(&mut self.has_waited, waits) && waits
+    /// The host may upset one run, but commands that wait for each other do so in one after another.
+    pub fn are_mischarged_again(&mut self, exits: &[Exit]) -> bool {
+        let are_mischarged = exits.iter().any(|exit| mischarged(exit).is_some());
+        std::mem::replace(&mut self.was_mischarged, are_mischarged) && are_mischarged
     }
 
     pub fn see_sliced(&self, exit: &Exit, visit: &mut Visit) {
-        self.rule_out(visit, waiting(exit, MOST_WAITING_IN_SLICES));
+        self.rule_out(visit, mischarged(exit));
     }
 }
 
@@ -174,6 +177,13 @@ fn resolved(path: &Path) -> PathBuf {
         Some(known.canonicalize().ok()?.components().chain(rest.components()).collect())
     };
     path.ancestors().find_map(within).unwrap_or_else(|| path.to_owned())
+}
+
+/// Why the charge for a run in slices cannot be trusted.
+fn mischarged(exit: &Exit) -> Option<String> {
+    let is_in_doubt = exit.doubtful_ns as f64 > MOST_DOUBT * exit.wall_ns as f64;
+    let why = "runs threads or children side by side that live for less than a slice, and a busy machine hides how they overlap";
+    waiting(exit, MOST_WAITING_IN_SLICES).or_else(|| is_in_doubt.then(|| why.to_owned()))
 }
 
 fn waiting(exit: &Exit, most: f64) -> Option<String> {

@@ -169,11 +169,11 @@ impl<'a> Measurer<'a> {
         let blank = may_repeat.then(|| visit.clone());
         let mut outcome = self.watched_visit(setup, padding, visit)?;
         // The host may hold any command up once, so it is refused only for what it shows again and again.
-        for blank in blank.iter().cycle().take(fitness::RETRIES) {
-            if outcome.is_ok() && visit.not_for_slices.is_some() {
-                visit.clone_from(blank);
-                outcome = self.watched_visit(setup, padding, visit)?;
-            }
+        for _ in 0..fitness::RETRIES {
+            let is_unfit = outcome.is_ok() && visit.not_for_slices.is_some();
+            let Some(blank) = blank.as_ref().filter(|_| is_unfit) else { break };
+            visit.clone_from(blank);
+            outcome = self.watched_visit(setup, padding, visit)?;
         }
         Ok(outcome.and_then(|()| fitness::admit(self.study, visit)))
     }
@@ -270,8 +270,7 @@ impl<'a> Measurer<'a> {
             Ok(fixture) => fixture,
             Err(failed) => return Ok(Err(failed)),
         };
-        let round = if visit.stage == Stage::Replay { visit.round } else { 0 };
-        let mut env = self.variables(setup, visit.stage, round, padding);
+        let mut env = self.variables(setup, visit, padding);
         // The first verify round tells how long a visit takes, and the others only that a replica works.
         if visit.stage == Stage::Verify && visit.round > 0 {
             env.push((PURPOSE.into(), "check".into()));
@@ -285,17 +284,12 @@ impl<'a> Measurer<'a> {
         Ok(complete(self.study, setup, outcome?, visit))
     }
 
-    fn variables(
-        &self,
-        setup: &Setup,
-        stage: Stage,
-        round: u32,
-        padding: u32,
-    ) -> Vec<(OsString, OsString)> {
+    fn variables(&self, setup: &Setup, visit: &Visit, padding: u32) -> Vec<(OsString, OsString)> {
+        let round = if visit.stage == Stage::Replay { visit.round } else { 0 };
         let mut env = self.env.clone();
         env.extend(compile_caches::of_arm(self.study, setup));
         env.extend([
-            ("ONEKNOB_STAGE".into(), stage.to_string().into()),
+            ("ONEKNOB_STAGE".into(), visit.stage.to_string().into()),
             ("ONEKNOB_ROUND".into(), round.to_string().into()),
             ("ONEKNOB_PAD".into(), "x".repeat(padding as usize).into()),
         ]);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use oneknob_format::records::{Setup, Stage, Subject, Visit};
+use oneknob_format::records::{Setup, Subject, Visit};
 
 use super::program::{Before, Started};
 use super::{Measurer, complete, fitness};
@@ -60,8 +60,7 @@ impl<'a> Measurer<'a> {
             };
             let mut seat = Seat::open(study, position)?;
             let started = self.at(&mut seat, |measurer| Started::new(measurer, setup, program));
-            let round = if visit.stage == Stage::Replay { visit.round } else { 0 };
-            let mut env = self.variables(setup, visit.stage, round, padding);
+            let mut env = self.variables(setup, visit, padding);
             env.extend_from_slice(started.steering());
             players.push(Player { seat, started, env, before: None, outcome: Ok(()) });
         }
@@ -103,14 +102,14 @@ impl<'a> Measurer<'a> {
             }
         }
         let exits = take_turns(self.study, players, length)?;
-        let keep_waiting = self.fitness.as_mut().is_some_and(|it| it.keep_waiting(&exits));
+        let is_unfit = self.fitness.as_mut().is_some_and(|it| it.are_mischarged_again(&exits));
         let ready = players.iter_mut().zip(visits);
         let ready =
             ready.filter_map(|(player, visit)| Some((player.before.take()?, player, visit)));
         for ((before, player, visit), exit) in ready.zip(&exits) {
             let Player { seat, started, env, .. } = player;
             *visit.slices.get_or_insert(0) += exit.slices;
-            self.fitness.iter().filter(|_| keep_waiting).for_each(|it| it.see_sliced(exit, visit));
+            self.fitness.iter().filter(|_| is_unfit).for_each(|it| it.see_sliced(exit, visit));
             player.outcome = self.at(seat, |measurer| {
                 started.collect(measurer, (before, exit), env, first, visit)
             })?;

@@ -13,6 +13,11 @@ use super::{Cause, Exit};
 
 /// A slice in which fewer threads than this were busy, on average, has one CPU to be compared on.
 const SERIAL: f64 = 1.2;
+/// Short-lived threads ran side by side if so many were ready when a slice ended, on average. A few more
+/// than one are ready wherever a parent starts a child.
+const SIDE_BY_SIDE: f64 = 1.6;
+/// Fewer slices give no such average.
+const LEAST_SLICES: u64 = 8;
 const MOST_FOR_SIGNALS_NS: u64 = 100_000;
 
 #[derive(Default)]
@@ -27,6 +32,9 @@ pub struct Charge {
     /// The CPU time of the threads that lived to the end of a slice, and how much of it overlapped.
     seen_ns: u64,
     overlap_ns: u64,
+    /// The slices at whose end a new thread was ready, and the CPUs that the ready threads could then have used.
+    slices_with_new: u64,
+    cpus_wanted_with_new: u64,
     /// The slices in which it did nothing but wait, each with the stop before it, in which the wait went on.
     waits: Waits,
 }
@@ -51,6 +59,11 @@ impl Charge {
     ) -> Option<&'t Thread> {
         let ready =
             HashSet::<i32>::from_iter(running.iter().filter(|it| it.can_run()).map(|it| it.id));
+        if ready.iter().any(|id| !self.before.contains_key(id)) {
+            let cpus = Steering::cpus_of(running.iter().filter(|it| it.can_run()));
+            self.slices_with_new += 1;
+            self.cpus_wanted_with_new += ready.len().min(cpus) as u64;
+        }
         let work = |thread: &Thread| {
             let (before, is_ready) = (self.before.get(&thread.id), ready.contains(&thread.id));
             let since = |count: fn(&Thread) -> u64| {
@@ -103,6 +116,12 @@ impl Charge {
         let cpu_ns = self.seen_ns.max((exit.user_ns + exit.sys_ns).saturating_sub(self.signals_ns));
         // What overlapped in a thread's last slice is not seen, but no work outlasts its slices.
         let worked_ns = (cpu_ns - self.overlap_ns).min(self.spans_ns + last.as_nanos() as u64);
+        // On an idle machine the slices' length has bounded that. On a busy one it can only be guessed.
+        let width = self.cpus_wanted_with_new as f64 / self.slices_with_new.max(1) as f64;
+        if width >= SIDE_BY_SIDE && self.slices_with_new >= LEAST_SLICES {
+            let unseen_ns = ((cpu_ns - self.seen_ns) as f64 / width) as u64;
+            exit.doubtful_ns = worked_ns.saturating_sub(self.seen_ns - self.overlap_ns + unseen_ns);
+        }
         (exit.waited_ns, exit.waited_for) = (self.waits.total(), self.waits.chief_cause());
         exit.wall_ns = (worked_ns + exit.waited_ns).max(1);
         exit.slices = self.slices + 1;
@@ -132,6 +151,42 @@ mod tests {
         assert_eq!(charged(&[[1000, 0]; 2], None), 10_000);
         assert_eq!(charged(&[[400, 600]; 2], None), 4000);
         assert_eq!(charged(&[[500, 500]; 4], None), 10_000);
+    }
+
+    /// Ten slices of 1000 µs, at whose ends the command has these threads. It takes `cpu_us` in all.
+    fn exit_of(threads: impl Fn(u64) -> Vec<Thread>, cpu_us: u64) -> Exit {
+        let mut charge = Charge::default();
+        for threads in (1..=10).map(threads) {
+            charge.add_slice([Duration::from_millis(1); 2], &threads, &threads, None);
+        }
+        let mut exit = Exit { user_ns: cpu_us * 1000, ..Exit::default() };
+        charge.fill_in(Duration::ZERO, &mut exit);
+        exit
+    }
+
+    #[test]
+    fn threads_that_only_wake_to_be_stopped_cost_nothing() {
+        let threads = |slice| {
+            let parked =
+                (2..10).map(|id| Thread::made_up(id, b'S', (slice - 1) * 10_000, 2 * slice));
+            parked.chain([Thread::made_up(1, b'R', slice * 500_000, slice)]).collect()
+        };
+        assert_eq!(exit_of(threads, 5000 + 8 * 90).wall_ns, 5_000_000);
+    }
+
+    #[test]
+    fn short_threads_side_by_side_are_in_doubt_unless_they_had_the_cpus() {
+        let exit = |cpu_ns, cpus_wanted_with_new| {
+            let (spans_ns, slices_with_new) = (10_000, 10);
+            let charge =
+                Charge { spans_ns, slices_with_new, cpus_wanted_with_new, ..Charge::default() };
+            let mut exit = Exit { user_ns: cpu_ns, ..Exit::default() };
+            charge.fill_in(Duration::ZERO, &mut exit);
+            [exit.wall_ns, exit.doubtful_ns]
+        };
+        assert_eq!(exit(20_000, 20), [10_000, 0]);
+        assert_eq!(exit(8000, 20), [8000, 4000]);
+        assert_eq!(exit(8000, 12), [8000, 0]);
     }
 
     #[test]

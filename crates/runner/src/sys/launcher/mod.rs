@@ -153,6 +153,8 @@ pub struct Exit {
     /// For each counter; `None` if the kernel did not keep it running all the time.
     pub counts: [Option<u64>; 2],
     pub slices: u64,
+    /// The part of that charge which may be too much, since short-lived threads overlapped unseen.
+    pub doubtful_ns: u64,
     /// If it was observed or sliced: the part of `wall_ns` in which none of its threads could run.
     pub waited_ns: u64,
     pub waited_for: Cause,

@@ -150,6 +150,14 @@ pub fn has_sleeper(threads: &[Thread]) -> bool {
 }
 
 #[cfg(test)]
+impl Thread {
+    pub fn made_up(id: i32, state: u8, ran_ns: u64, times_run: u64) -> Thread {
+        let (process, group, cpu, resident_pages, queued_ns) = Default::default();
+        Thread { process, id, group, state, cpu, resident_pages, ran_ns, queued_ns, times_run }
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
