@@ -176,6 +176,12 @@ fn what_slices_would_misjudge_is_refused_by_name() {
             .says(why);
         space.oneknob(&["audit", "out"]).exits(0);
     }
+    // It waits in no two runs in a row, and never in the warm-up.
+    let at_times = "[ $((ONEKNOB_ROUND % 2)) = 0 ] || sleep 0.02; ./w alone 40";
+    compare(&space, &["-r12", "./w alone 45", at_times]).exits(3).says("waits for a clock");
+    // A parent that waits for one short child after another waits for nothing else.
+    let serial = "for i in $(seq 60); do ./w alone 0; done";
+    compare(&space, &["-r6", serial, "./w alone 20"]).exits(0);
     compare(&space, &["1us", "true"]).exits(2).says("from 500us to 1s");
     space.run_scripted("1", 2, "slice = '4ms'").exits(2).says("a clock of its own");
 }

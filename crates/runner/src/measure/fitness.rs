@@ -1,7 +1,7 @@
 //! Whether a command can be timed in slices. Every study of commands finds that out, so that its
 //! report can advise them; one that uses them fails if it cannot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -15,11 +15,10 @@ use crate::exec::study::Study;
 use crate::sys::launcher::{Cause, Exit};
 use crate::sys::memory;
 
-/// A short wait is not charged in slices, so a command may wait for no more than this share of its time.
+/// A wait is charged only roughly in slices, so a command may wait for no more than this share of its time.
 const MOST_WAITING: f64 = 0.01;
-/// In slices, where a wait is charged only roughly, and where the host may hold a command up once.
-const MOST_WAITING_IN_SLICES: f64 = 0.1;
-
+/// The host may upset a run or two, so a command is refused only for what so many sliced runs show.
+const LEAST_RUNS: u32 = 3;
 /// The share of a charge that may be in doubt.
 const MOST_DOUBT: f64 = 0.1;
 
@@ -34,8 +33,31 @@ pub struct Fitness<'a> {
     footprints: Vec<Footprint<'a>>,
     /// The memory of the arms so far, in a round of the warm-up.
     memory: Vec<u64>,
-    /// Whether any arm could not be charged rightly in the latest run in slices.
-    was_mischarged: bool,
+    /// By case and arm.
+    sliced: HashMap<(String, String), Sliced>,
+}
+
+/// All the sliced runs of one command. It may wait in some of them only, or only for another arm.
+#[derive(Default)]
+struct Sliced {
+    wall_ns: u64,
+    waited: Tally,
+    doubtful: Tally,
+}
+
+#[derive(Default)]
+struct Tally {
+    ns: u64,
+    /// Those that added to it.
+    runs: u32,
+}
+
+impl Tally {
+    /// Returns its share of `whole_ns`, once enough runs have added to it and this one has too.
+    fn add(&mut self, ns: u64, whole_ns: u64) -> f64 {
+        (self.ns, self.runs) = (self.ns + ns, self.runs + u32::from(ns > 0));
+        if ns > 0 && self.runs >= LEAST_RUNS { self.ns as f64 / whole_ns as f64 } else { 0.0 }
+    }
 }
 
 struct Footprint<'a> {
@@ -49,12 +71,12 @@ struct Footprint<'a> {
 
 impl<'a> Fitness<'a> {
     pub fn of(study: &'a Study) -> Option<Fitness<'a>> {
-        let (footprints, was_mischarged) = Default::default();
+        let (footprints, sliced) = Default::default();
         (study.plan.measure.kind == Kind::Process).then_some(Fitness {
             study,
             footprints,
             memory: Vec::new(),
-            was_mischarged,
+            sliced,
         })
     }
 
@@ -124,17 +146,17 @@ impl<'a> Fitness<'a> {
                 "does not fit in memory with the other arms: they take {needed}, and {free} is free"
             )
         });
-        self.rule_out(visit, waiting(exit, MOST_WAITING).or(crowded));
+        let share = exit.waited_ns as f64 / exit.wall_ns.max(1) as f64;
+        self.rule_out(visit, waiting(share, exit.waited_for).or(crowded));
     }
 
-    /// The host may upset one run, but commands that wait for each other do so in one after another.
-    pub fn are_mischarged_again(&mut self, exits: &[Exit]) -> bool {
-        let are_mischarged = exits.iter().any(|exit| mischarged(exit).is_some());
-        std::mem::replace(&mut self.was_mischarged, are_mischarged) && are_mischarged
-    }
-
-    pub fn see_sliced(&self, exit: &Exit, visit: &mut Visit) {
-        self.rule_out(visit, mischarged(exit));
+    pub fn see_sliced(&mut self, exit: &Exit, visit: &mut Visit) {
+        let all = self.sliced.entry((visit.case.to_string(), visit.arm.to_string())).or_default();
+        all.wall_ns += exit.wall_ns;
+        let waits = waiting(all.waited.add(exit.waited_ns, all.wall_ns), exit.waited_for);
+        let is_in_doubt = all.doubtful.add(exit.doubtful_ns, all.wall_ns) > MOST_DOUBT;
+        let why = "runs threads or children side by side that live for less than a slice, and a busy machine hides how they overlap";
+        self.rule_out(visit, waits.or_else(|| is_in_doubt.then(|| why.to_owned())));
     }
 }
 
@@ -179,22 +201,14 @@ fn resolved(path: &Path) -> PathBuf {
     path.ancestors().find_map(within).unwrap_or_else(|| path.to_owned())
 }
 
-/// Why the charge for a run in slices cannot be trusted.
-fn mischarged(exit: &Exit) -> Option<String> {
-    let is_in_doubt = exit.doubtful_ns as f64 > MOST_DOUBT * exit.wall_ns as f64;
-    let why = "runs threads or children side by side that live for less than a slice, and a busy machine hides how they overlap";
-    waiting(exit, MOST_WAITING_IN_SLICES).or_else(|| is_in_doubt.then(|| why.to_owned()))
-}
-
-fn waiting(exit: &Exit, most: f64) -> Option<String> {
-    let share = exit.waited_ns as f64 / exit.wall_ns.max(1) as f64;
-    let what = match exit.waited_for {
+fn waiting(share: f64, cause: Cause) -> Option<String> {
+    let what = match cause {
         Cause::Clock => "a clock",
         Cause::Disk => "a disk",
         Cause::Lock => "a lock",
         Cause::Server => "a server",
     };
-    (share > most).then(|| format!("waits for {what} in {:.0}% of its time", 100.0 * share))
+    (share > MOST_WAITING).then(|| format!("waits for {what} in {:.0}% of its time", 100.0 * share))
 }
 
 /// Fails a visit that has shown its command unfit, in a study that is timed in slices.

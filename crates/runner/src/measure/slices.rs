@@ -102,14 +102,13 @@ impl<'a> Measurer<'a> {
             }
         }
         let exits = take_turns(self.study, players, length)?;
-        let is_unfit = self.fitness.as_mut().is_some_and(|it| it.are_mischarged_again(&exits));
         let ready = players.iter_mut().zip(visits);
         let ready =
             ready.filter_map(|(player, visit)| Some((player.before.take()?, player, visit)));
         for ((before, player, visit), exit) in ready.zip(&exits) {
             let Player { seat, started, env, .. } = player;
             *visit.slices.get_or_insert(0) += exit.slices;
-            self.fitness.iter().filter(|_| is_unfit).for_each(|it| it.see_sliced(exit, visit));
+            self.fitness.iter_mut().for_each(|it| it.see_sliced(exit, visit));
             player.outcome = self.at(seat, |measurer| {
                 started.collect(measurer, (before, exit), env, first, visit)
             })?;

@@ -13,8 +13,7 @@ use super::{Cause, Exit};
 
 /// A slice in which fewer threads than this were busy, on average, has one CPU to be compared on.
 const SERIAL: f64 = 1.2;
-/// Short-lived threads ran side by side if so many were ready when a slice ended, on average. A few more
-/// than one are ready wherever a parent starts a child.
+/// Short-lived threads ran side by side if so many were ready when a slice ended, on average.
 const SIDE_BY_SIDE: f64 = 1.6;
 /// Fewer slices give no such average.
 const LEAST_SLICES: u64 = 8;
@@ -32,10 +31,10 @@ pub struct Charge {
     /// The CPU time of the threads that lived to the end of a slice, and how much of it overlapped.
     seen_ns: u64,
     overlap_ns: u64,
-    /// The slices at whose end a new thread was ready, and the CPUs that the ready threads could then have used.
+    /// The slices at whose end a new thread was ready, and the CPUs that such threads could then have used.
     slices_with_new: u64,
     cpus_wanted_with_new: u64,
-    /// The slices in which it did nothing but wait, each with the stop before it, in which the wait went on.
+    /// What it left unused of the slices that ended in a wait, each with a stop, in which the wait went on.
     waits: Waits,
 }
 
@@ -59,10 +58,11 @@ impl Charge {
     ) -> Option<&'t Thread> {
         let ready =
             HashSet::<i32>::from_iter(running.iter().filter(|it| it.can_run()).map(|it| it.id));
-        if ready.iter().any(|id| !self.before.contains_key(id)) {
-            let cpus = Steering::cpus_of(running.iter().filter(|it| it.can_run()));
+        // A parent that has only started a child is ready too, for as long as it queues, so it does not count.
+        let new = || running.iter().filter(|it| it.can_run() && !self.before.contains_key(&it.id));
+        if new().next().is_some() {
+            self.cpus_wanted_with_new += new().count().min(Steering::cpus_of(new())) as u64;
             self.slices_with_new += 1;
-            self.cpus_wanted_with_new += ready.len().min(cpus) as u64;
         }
         let work = |thread: &Thread| {
             let (before, is_ready) = (self.before.get(&thread.id), ready.contains(&thread.id));
@@ -104,10 +104,9 @@ impl Charge {
         self.slices += 1;
         self.seen_ns += ran_ns;
         self.overlap_ns += ran_ns - (ran_ns as f64 / width) as u64;
-        match waiting.filter(|_| ran_ns < span_ns / 10) {
-            Some(cause) => self.waits.add(cause, span_ns + away),
-            None => self.spans_ns += span_ns,
-        }
+        let idle_ns = waiting.map_or(0, |_| span_ns.saturating_sub(ran_ns));
+        waiting.into_iter().for_each(|cause| self.waits.add(cause, idle_ns + away));
+        self.spans_ns += span_ns - idle_ns;
         width
     }
 
@@ -190,9 +189,9 @@ mod tests {
     }
 
     #[test]
-    fn threads_that_follow_each_other_add_up_and_a_wait_counts_with_the_stop_before_it() {
+    fn threads_that_follow_each_other_add_up_and_a_wait_counts_with_the_stop_that_hides_it() {
         assert_eq!(charged(&[[300, 0], [600, 0]], None), 9000);
         assert_eq!(charged(&[[10, 0]], Some(Cause::Clock)), 40_000);
-        assert_eq!(charged(&[[900, 0]], Some(Cause::Disk)), 9000);
+        assert_eq!(charged(&[[900, 0]], Some(Cause::Disk)), 40_000);
     }
 }

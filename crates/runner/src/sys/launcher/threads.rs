@@ -123,12 +123,10 @@ pub fn all() -> Vec<Thread> {
     threads
 }
 
-/// What the command waited for, if none of these threads could run when the last of them was read.
+/// What the command waited for, if none of its threads could run, and none has run since they were read.
 pub fn waiting(threads: &[Thread]) -> Option<Cause> {
-    let (last, others) = threads.split_last()?;
-    // One may have woken another between their readings, so the earlier ones are read again.
-    let has_slept_on = |it: &Thread| Thread::read(it.process, it.id).as_ref() == Some(it);
-    if threads.iter().any(Thread::can_run) || last.has_ended() || !others.iter().all(has_slept_on) {
+    // One may have woken or started another between their readings, so all are read again.
+    if threads.iter().any(Thread::can_run) || threads.last()?.has_ended() || all() != threads {
         return None;
     }
     let sleeps = Vec::from_iter(threads.iter().rev().map(Thread::sleep));
