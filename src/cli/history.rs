@@ -65,8 +65,8 @@ impl Points {
         chain.question = Some(format!("Which commits of {range} made a difference?"));
         if self.timed.windows(2).any(|pair| pair[1].0 - pair[0].0 > 1) {
             chain.caveats.push(format!(
-                "{} of {} commits were timed, so a step may come from any commit since the one above \
-                 it. `oneknob bisect` finds which",
+                "{} of {} commits were timed, so a step may come from any commit since the timed one \
+                 before it. `oneknob bisect` finds which",
                 self.timed.len(),
                 self.last + 1
             ));

@@ -59,7 +59,7 @@ Exit codes: 0 done; 1 a gate tripped, or a rerun differs; 2 wrong usage or manif
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// How large a cohort's JSON file, or a line of its journals, may be [default: 256MiB]
+    /// How large a cohort's JSON file, or a line of a .jsonl file, may be [default: 256MiB]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size, display_order = 900)]
     max_record: Option<u64>,
 }

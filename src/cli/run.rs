@@ -155,11 +155,11 @@ pub fn finish(open: OpenCohort, path: &Path, settings: Settings) -> Result<Endin
     Ok(ending)
 }
 
-/// Prints the summary of a cohort, and what it has in common with its `parent` if that is at hand.
+/// Prints what a cohort has in common with its `parent`, if that is at hand, and then its summary.
 pub fn tell(sealed: &Sealed, path: &Path, parent: Option<Cohort>) -> Result<()> {
-    super::print_styled(&report::summary(sealed, path, None)?)?;
     let reproduction = parent.map(|parent| report::reproduction(&parent, sealed)).transpose()?;
-    reproduction.iter().try_for_each(|text| super::print_styled(&format!("\n{text}")))
+    reproduction.iter().try_for_each(|text| super::print_styled(&format!("{text}\n")))?;
+    super::print_styled(&report::summary(sealed, path, None)?)
 }
 
 /// The cohort that this one reran, unless it has gone since.

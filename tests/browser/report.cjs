@@ -64,11 +64,11 @@ async function click(selector, words) {
   await all[found.findIndex((it) => it.includes(words))].click();
 }
 
-const rows = () => texts(".figures tbody .label");
+const rows = () => texts("#rows tbody .label");
 
 /** What the controls say, and what the page shows. */
 async function state() {
-  const controls = await page.$$eval("#filter [name], #series", (all) =>
+  const controls = await page.$$eval("#rows .filter [name], #series", (all) =>
     all.map((it) => /** @type {HTMLInputElement} */ (it).value));
   await page.$eval("svg#plot", (it) => it.focus());
   await page.keyboard.press("End");
@@ -140,6 +140,8 @@ describe("Chromium", () => {
     assert.equal(await page.$$eval("#plot .dots", (all) => all.map((it) => it.getAttribute("d")).join("").split("M").length - 1), 40);
     await page.goBack();
     assert.equal(await text("#plotted"), "gain (time)");
+    await sleep(100);
+    assert.deepEqual([await text(":focus"), await focusIsInSight()], ["loss", true]);
   });
 
   it("sorts, finds the word that a row says, and shows no mean under a filter", async () => {
@@ -156,9 +158,12 @@ describe("Chromium", () => {
 
   it("leads from a figure to each layout's binary, its build command and its source", async () => {
     await open("built");
-    assert.match(await text("#caption"), /by replica/);
+    assert.match(await text("#caption"), /by layout/);
     assert.equal((await page.$$("#plot .median")).length, 2 * 16);
     assert.equal((await page.$$("td.plot u")).length, 16);
+    await page.focus("td.plot");
+    await page.keyboard.press("ArrowRight");
+    assert.match(await text("#said"), /^layout 2: /);
     await page.select("[name=replica]", "3");
     const chain = "#chains .chain:last-child";
     const titles = (await texts(`${chain} h4`)).map((title) => title.replace(/ (steps|sources)\/.*/, ""));
@@ -183,6 +188,71 @@ describe("Chromium", () => {
     assert.match(await text("aside pre"), /command:[^]*\| no <luck> with ~secret\.API_TOKEN~/);
   });
 
+  it("folds failures that repeat, and leads from a failed row to its own reason", async () => {
+    await open("repeated");
+    assert.equal((await texts("aside pre")).length, 1);
+    await page.click("#rows tbody tr:nth-child(3) .remark a");
+    assert.match(await text(":focus pre"), /\| no 3/);
+    assert.ok(await focusIsInSight());
+  });
+
+  it("marks the rows that trip the gate, and leads to them from the answer", async () => {
+    await open("gated", "#&q=gain");
+    await click(".answer a", "See which");
+    assert.deepEqual([await rows(), await texts("#rows tbody mark")], [["loss"], ["trips the gate"]]);
+    await page.select("[name=verdict]", "keeps the gate open");
+    assert.deepEqual(await rows(), ["noisy"]);
+    await click("#audit summary", "drills");
+    await page.select("[name=drills-verdict]", "rejected");
+    assert.ok((await texts("#audit td.remark")).every((it) => it.startsWith("rejected")));
+  });
+
+  it("names the range of a step in a history's gap, and finds commits by verdict, subject and hash", async () => {
+    await open("history", "", PHONE);
+    const range = /50\.0% slower within the 2 commits \w{10}\.\.(\w{10})/;
+    const [, last] = range.exec(await text(".answer")) ?? [];
+    assert.match(await text("ol"), range);
+    assert.ok((await boxes(".history text")).every((box) => box.height > 10 && box.left >= 0 && box.right <= PHONE.width));
+    await page.$eval(".history", (it) => it.scrollIntoView());
+    const [, , point] = await boxes(".history circle");
+    await page.touchscreen.tap(point.left + 8, point.top + 8);
+    assert.match(await text("#said"), new RegExp(`^${last} `));
+    await page.select("[name=verdict]", "slower");
+    assert.deepEqual(await rows(), [last]);
+    const whole = await page.$eval("#rows tbody tr", (it) => it.dataset.find ?? "");
+    assert.match(whole, /^\w{40} ./);
+    await open("history", `#&q=${encodeURIComponent(whole)}&sort1=-2`);
+    assert.deepEqual(await rows(), [last]);
+    assert.doesNotMatch(await text("#rows"), /oldest first|above/);
+  });
+
+  it("names the function of an explanation in milliseconds, and reads out its flame graph", async () => {
+    await open("explain");
+    assert.match(await text(".answer"), /^varied takes 21\.40 ms less/);
+    assert.doesNotMatch(await text("header, #rows, #samples"), /sampled ns/);
+    await click(".answer a", "See the row");
+    assert.deepEqual(await rows(), ["varied"]);
+    await open("explain", "#&verdict=worse");
+    assert.deepEqual([await rows(), await text(".flame .good")], [["steady"], "▼ varied"]);
+    await page.focus(".flame");
+    await page.keyboard.press("End");
+    assert.match(await text("#said"), /: itself .* in base, .* in head$/);
+  });
+
+  it("shows a search's subjects, times, command and steps", async () => {
+    await open("bisect");
+    assert.match(await text("header"), /Found 1 culprit: d04de735ee Take 1503 ns[^]*1\.005 µs[^]*1\.506 µs/);
+    await page.click("header .copy");
+    assert.equal(await page.evaluate(() => `${getSelection()}`), "./bench.sh");
+    assert.deepEqual(await texts("#steps dt"), ["ends", "split", "confirm", "rest"]);
+    await page.type("[name=q]", "Take 1504");
+    await page.select("[name=verdict]", "equivalent");
+    assert.deepEqual(await rows(), ["3 split", "5 rest"]);
+    await open("tune");
+    await page.click("pre .copy");
+    assert.match(await page.evaluate(() => `${getSelection()}`), /a = 50/);
+  });
+
   it("gives an exact count every digit and no margin, and a model's miss the header", async () => {
     await open("exact", "", PHONE);
     const [plot] = await boxes("#plot");
@@ -202,10 +272,13 @@ describe("Chromium", () => {
   });
 
   it("puts the answer on a phone's first screen, and breaks no word", async () => {
-    for (const name of ["verdicts", "built", "failed", "exact", "sweep", "awkward"]) {
+    const names = ["verdicts", "built", "failed", "exact", "sweep", "awkward", "gated", "history", "explain", "bisect", "tune"];
+    for (const name of names) {
       await open(name, "", PHONE);
       assert.ok((await boxes(".answer"))[0].bottom < PHONE.height, name);
       assert.deepEqual([name, await overflows(), await brokenWords()], [name, false, []]);
+      const sideways = await page.$$eval(".sheet:not(.graph), nav", (all) => all.filter((it) => it.scrollWidth > it.clientWidth + 1).length);
+      assert.equal(sideways, 0, name);
     }
   });
 

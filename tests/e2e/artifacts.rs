@@ -53,3 +53,25 @@ fn patterns_in_an_object_file_see_its_instructions_and_its_symbols() {
     with_rule("fixed.o", r"lacks = ['^\s*ret']").exits(3).says("and must not");
     with_rule("fixed.o", "lacks = ['ret']\nwarn = true").exits(0).says("and must not");
 }
+
+#[test]
+fn an_arm_does_not_come_from_the_build_that_a_rule_holds_it_against() {
+    let space = Space::new();
+    let ran = space.run(&format!(
+        "{TWO_ARMS}[steps.build]\nshell = 'echo {{{{knob.k}}}} > made'
+        [measure]\ncommand = 'wc -c {{{{step.build}}}}/made'\n[replay]\nrounds = 2
+        [[verify]]\noutput = 'stdout'\ncompare = 'none'
+        [[verify]]\nartifact = '{{{{step.build}}}}/made'\ncompare = 'different'"
+    ));
+    ran.exits(0);
+    let page = crate::report::report(&space, "html");
+    let (_, data) = page.split_once("id=\"data\">").unwrap();
+    let data: serde_json::Value =
+        serde_json::from_str(data.split_once("</script>").unwrap().0).unwrap();
+    let needs = |arm: usize| data["lineage"]["visits"][arm][2].as_array().unwrap();
+    assert!(
+        needs(0).len() == 1 && needs(1).len() == 1 && needs(0) != needs(1),
+        "{}",
+        data["lineage"]
+    );
+}

@@ -41,6 +41,13 @@ fn history(times: &str) -> Space {
     space
 }
 
+/// Times every other commit into `out`. The step is made by one that is not timed.
+pub fn history_with_a_gap(space: &Space) {
+    let made = history("1000 1000 1000 1500 1500");
+    made.over("history", "c0..c4", &["--points=3", "--set=replay.rounds=16"]).exits(0);
+    made.sh(&format!("cp -R out '{}'", space.root().display()));
+}
+
 impl Space {
     fn over(&self, command: &str, range: &str, more: &[&str]) -> Ran {
         let args = [command, range, "--manifest", "study.toml", "--knob", "rev", "--out", "out"];
@@ -208,7 +215,9 @@ fn a_wrong_range_or_knob_is_refused_with_a_remedy() {
 fn a_history_is_one_cohort_with_its_steps_marked_and_broken_commits_left_out() {
     let space = history("1000 1000 broken 1200 1200");
     // The commit that was left out may be the one.
-    let step = format!("Step within the 2 commits up to {:.10}: +20.0% slower", space.id_of("c3"));
+    let range =
+        format!("within the 2 commits {:.10}..{:.10}", space.id_of("c1"), space.id_of("c3"));
+    let step = format!("Step {range}: 20.0% slower");
     let shown =
         space.over("history", "c0..c4", &["--set", "replay.rounds=16"]).exits(0).says(&step);
     let shown = shown.says("left out").stdout;
@@ -220,8 +229,8 @@ fn a_history_is_one_cohort_with_its_steps_marked_and_broken_commits_left_out() {
     space
         .oneknob(&["report", "out", "--format", "html"])
         .exits(0)
-        .says("<svg class=\"history\"")
-        .says(&step);
+        .says(&format!("is 20.0% slower</strong> {range}."))
+        .says(&format!("<li>20.0% slower {range}</li>"));
 
     let args =
         ["history", "c0..c4", "--manifest", "study.toml", "--points", "3", "--print-manifest"];
@@ -229,6 +238,6 @@ fn a_history_is_one_cohort_with_its_steps_marked_and_broken_commits_left_out() {
     manifest.never_says(&space.id_of("c1"));
 
     let space = history("1000 1000 1200");
-    let step = format!("Step at {:.10} c2: +20.0% slower", space.id_of("c2"));
+    let step = format!("Step at {:.10} c2: 20.0% slower", space.id_of("c2"));
     space.over("history", "c0..c2", &["--set", "replay.rounds=16"]).exits(0).says(&step);
 }

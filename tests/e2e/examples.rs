@@ -101,7 +101,8 @@ fn the_manifests_in_the_manual_run_and_its_fragments_fit_the_schema() {
         if let Err(error) = validator.validate(&study) {
             panic!("{error} at {}", error.instance_path());
         }
-        if study["arms"].is_object() && study["measure"].is_object() {
+        // One that starts with its file's name is run with the rest of its page.
+        if study["arms"].is_object() && study["measure"].is_object() && !block.starts_with("# ") {
             let space = Space::new();
             // A page that shows a manifest with files shows the quickstart's.
             space.sh(&format!("cp -R '{REPOSITORY}/experiments/quickstart/.' ."));

@@ -21,12 +21,12 @@ struct Fixture {
 const LAYOUTS: Fixture = Fixture {
     name: "layouts",
     id: "6be99928687eb2548ce0e2847bafbd5e5908c95925e6ba1177ba60fe4c9e227f",
-    figures: &["+280.1% to +535.2%", "+480.8%", "23.75 KiB"],
+    figures: &["3.80× to 6.35×", "5.81×", "23.75 KiB"],
 };
 const GRID: Fixture = Fixture {
     name: "grid",
     id: "17817b1d939a13719ac62a621269bbbbf53524509449582c357987e0e96ddefa",
-    figures: &["-71.4% to -70.8%", "+16.3% to +17.5%", "g:width=2,depth=3 is the best"],
+    figures: &["÷3.50 to ÷3.42", "+16.3% to +17.5%", "g:width=2,depth=3 is the best"],
 };
 const RARE_COSTS: Fixture = Fixture {
     name: "rare-costs",
@@ -36,17 +36,17 @@ const RARE_COSTS: Fixture = Fixture {
 const PYTHON: Fixture = Fixture {
     name: "python",
     id: "603886bdbcff42f75184846beabdcb8d03c65b54590a34ffcc651251d5370cb9",
-    figures: &["2.543 µs", "+1497.9% to +1973.3%"],
+    figures: &["2.543 µs", "16.0× to 20.7×"],
 };
 const VS_COMMAND: Fixture = Fixture {
     name: "vs-command",
     id: "9c423bcd9f71c7086e78d4126bca18bf48b7d24a7181e849fe30023550752041",
-    figures: &["-94.4% to -83.2%", "its stdout differs", "passed (fail beyond a loss of 5%)"],
+    figures: &["÷17.7 to ÷5.96", "its stdout differs", "passed (fail beyond a loss of 5%)"],
 };
 const VS_CRITERION: Fixture = Fixture {
     name: "vs-criterion",
     id: "6f1f17a4915d5daf4e719d240354f3f723c2f8b32405a7516f320056221fcd5d",
-    figures: &["884.3 ns", "+293.2% to +374.2%"],
+    figures: &["884.3 ns", "3.93× to 4.74×"],
 };
 const VS_LIBTEST: Fixture = Fixture {
     name: "vs-libtest",
@@ -56,17 +56,17 @@ const VS_LIBTEST: Fixture = Fixture {
 const VS_GO: Fixture = Fixture {
     name: "vs-go",
     id: "29118fd32a05b28d51cde8b916b826312742822d32d1ac01231f7b004b5a8a9a",
-    figures: &["30.28 µs", "+129.5% to +1671.7%"],
+    figures: &["30.28 µs", "2.30× to 17.7×"],
 };
 const VS_PYTEST: Fixture = Fixture {
     name: "vs-pytest",
     id: "84913c03483b04d48c6427b07ae14a4899b296e7f9d82d624139d5f46d7dd605",
-    figures: &["15.08 µs", "+344.7% to +349.5%"],
+    figures: &["15.08 µs", "4.45× to 4.50×"],
 };
 const VS_GOOGLE_BENCHMARK: Fixture = Fixture {
     name: "vs-google-benchmark",
     id: "eae1ba5fb09fd67fb7979f992bfebc8f899825683c77150d06b0d0f94d99bfeb",
-    figures: &["+352.5% to +1477.8%", "+995.6%"],
+    figures: &["4.53× to 15.8×", "11.0×"],
 };
 const EXPLAIN: Fixture = Fixture {
     name: "explain",

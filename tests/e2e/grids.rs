@@ -111,7 +111,7 @@ fn a_grid_opens_with_each_value_of_each_knob_and_folds_its_details() {
         ["a=1 1.100 worse", "a=2 1.200 worse", "b=1 0.800 better", "c=1 1.000 equivalent"];
     assert_eq!(effects(&results), expected);
     assert_eq!(
-        ran.stdout.lines().nth(2).unwrap().split(':').next(),
+        ran.stdout.split("\n\n").nth(1).unwrap().split(':').next(),
         Some("g, what each knob does")
     );
     ran.says("more rows on single arms").never_says("one knob at a time").never_says("together");
@@ -183,4 +183,23 @@ fn the_default_replicas_can_rank_a_grid_and_the_plan_gives_its_cost() {
     space.oneknob(&["check", "study.toml"]).says("too few to rank the arms");
     space.manifest(&text.replace("seed = 1", "rounds = 32"));
     space.oneknob(&["check", "study.toml"]).exits(0);
+}
+
+#[test]
+fn the_advice_for_a_sweep_settles_which_arm_is_best() {
+    // Both values plainly gain, so no row is open. The noise hides that one gains more.
+    let noise = "(ONEKNOB_ROUND / 2 * (a + 2) * 37 + a * 11) % 41";
+    let (space, study) = (
+        Space::new(),
+        study("arms.v.sweep.a = [1, 2]", &format!("a ? 500 - 12 * a + {noise} : 1000")),
+    );
+    let best =
+        |cohort: &str| space.json(&format!("{cohort}/results.json"))["rankings"][0]["best"].clone();
+    let said = space.run(&study).exits(0).stdout;
+    assert_eq!(best("out").as_array().unwrap().len(), 2);
+    crate::report::reads(&said, "should show which arm is best");
+    let (_, advice) = said.split_once("run it anew with --set ").unwrap();
+    let rounds = advice.split_once(". ").unwrap().0;
+    space.oneknob(&["run", "study.toml", "--out=more", "--set", rounds]).exits(0);
+    assert_eq!(best("more"), json!(["v=2"]));
 }

@@ -88,7 +88,7 @@ fn a_result_that_goes_wrong_after_many_calls() {
 fn a_result_that_is_wrong_in_one_batch_only() {
     // Poison marks a new batch: the first call is the first, so the third is the second sample.
     let body = format!("static int batch; batch += isnan(*out) != 0; {DOUBLE} *out += batch == 3;");
-    faulty(&body, CALL, "check_failed").says("first at element 0: 3.0, expected 2.0");
+    faulty(&body, CALL, "check_failed").says("the largest error is 1.00e0");
 }
 
 #[test]

@@ -70,3 +70,25 @@ fn an_array_is_never_read_as_a_text_with_no_numbers() {
     study(&nans, &nans, "out.bin", "").1.exits(3).says("name an array after its type");
     study(&nans, &nans, "out.bin", "warn = true").1.exits(0).says("is not text");
 }
+
+#[test]
+fn with_no_rule_numbers_that_differ_show_their_largest_error() {
+    let run = |a: &[u8], b: &[u8], output: &str| {
+        let space = Space::new();
+        space.write("data/a", a);
+        space.write("data/b", b);
+        let measure = format!(
+            "shell = 'cat {{{{source.data}}}}/{{{{knob.k}}}} > {output}'\noutputs = '{output}'"
+        );
+        space
+            .run(&format!("{TWO_ARMS}[sources.data]\npath = 'data'\n[measure]\n{measure}"))
+            .exits(3)
+    };
+    run(&counting(23.0), &counting(23.5), "x.f32")
+        .says("1 of 24 elements differ; the largest error is 5.00e-1, and the worst is element 23: 23.5")
+        .says("`rtol`")
+        .never_says("from there");
+    run(b"x 1.01 2", b"x 1.02 2.25", "x.txt")
+        .says("2 of 2 elements differ; the largest error is 2.50e-1");
+    run(b"x 1", b"y 2", "x.txt").says("first at byte 0").never_says("largest error");
+}

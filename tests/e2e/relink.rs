@@ -333,3 +333,27 @@ fn go_is_relinked_with_its_own_flags() {
     relinks(&space, build, "Go's linker", &["app"]);
     all_print(&space, "app 2>&1", "yes\n");
 }
+
+#[test]
+fn the_build_s_own_layout_gets_a_note_only_if_it_stands_out_in_every_round() {
+    let with_rounds_as_built = |slow_if: &str| {
+        let space = Space::new();
+        space.write("app/main.c", "int f(void) { return 0; } int main(void) { return f(); }");
+        let script = format!(
+            "n=$(cat @ROOT@/n || echo 0); t=100; {{{{step.build}}}}/main
+            if [ $ONEKNOB_STAGE{{{{knob.k}}}} = as_builtb ]; then echo $((n + 1)) > @ROOT@/n; t=$(({slow_if} ? 150 : 90)); fi
+            echo BenchmarkF 1 $t ns/op"
+        );
+        let study = format!(
+            "{}[sources.app]\npath = 'app'\n[steps.build]\nsource = 'app'\ncommand = 'cc main.c -o main'
+            relink = true\n[replay]\nreplicas = 6\nrounds = 12
+            [measure]\nkind = 'reported'\nformat = 'go'\nboundary = 'scripted'\nshell = '''{script}'''",
+            crate::support::TWO_ARMS
+        );
+        let ran = space.run(&study).exits(0);
+        assert!(space.comparison()["as_built"].as_f64() > Some(1.1));
+        ran
+    };
+    with_rounds_as_built("1").says("as built, on reads +50.0%");
+    with_rounds_as_built("n != 3").never_says("Code layout");
+}

@@ -91,15 +91,23 @@ fn the_summary_gives_each_case_in_words() {
         "-3.0% to +7.0% inconclusive: needs ~",
         "no difference beyond ±1%",
         "geometric mean +0.5%",
-        "boundary a scripted clock resolution",
-        "qualification diagnostic audit passed",
+        "boundary a scripted clock cohort",
         &id(&space, "out"),
     ] {
         reads(&summary, words);
     }
-    let place = "saved in       out\nfor plots      oneknob report out --out report.html\n\
+    let place = "\nsaved in       out\nfor details    oneknob show out\n\
+                 for plots      oneknob report out --out report.html\n\
                  for why        oneknob explain out --case loss\n";
-    assert_eq!(report(&space, "text") + place, summary);
+    let (_, end) = summary.strip_suffix(place).unwrap().rsplit_once("\n\n").unwrap();
+    reads(end, "1 slower, 1 faster, 1 inconclusive, 1 with no difference. The loss is +25.0%");
+    reads(end, "to settle it run it anew with --set replay.rounds=300. That takes ");
+    assert!(report(&space, "text").ends_with(end));
+    let shown = space.oneknob(&["show", "out"]).exits(0).stdout;
+    for words in ["boundary a scripted clock resolution", "qualification diagnostic audit passed"] {
+        reads(&shown, words);
+        reads(&report(&space, "text"), words);
+    }
     let markdown = report(&space, "markdown");
     reads(&markdown, "| case | off | on | change | 95% interval | verdict |");
     reads(&markdown, "| loss | 100.0 µs | 125.0 µs | +25.0% | +25.0% to +25.0% | **slower** |");

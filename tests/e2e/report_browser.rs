@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::report::{four_verdicts, one_of_sixty_fails, report, scripted};
 use crate::report_exports::run_awkward;
-use crate::support::{Ran, Space, TWO_ARMS};
+use crate::support::{REPOSITORY, Ran, Space, TWO_ARMS};
 
 const BUILT: &str = r#"[sources.app]
     path = 'app'
@@ -28,6 +28,13 @@ const MAIN: &str = r#"#include <stdio.h>
 const SWEEP: &str = "knobs.a = 0\narms.base = {}\narms.v.sweep.a = [1, 2, 4, 8, 16, 32, 64, 128]
     replay.rounds = 2\n[measure]\nkind = 'reported'\nformat = 'go'\nboundary = 'a scripted clock'
     shell = 'a={{knob.a}}; echo BenchmarkF 1 $((100 + a)) ns/op'";
+
+const REPEATED: &str =
+    "[cases]\nn = [1, 2, 3, 4]\n[measure]\nshell = 'echo no {{case.n}} >&2; [ {{knob.k}} = a ]'";
+
+const TUNED: &str = "knobs.a = 0\narms.base = {}\narms.v.sweep.a = [50]\nreplay.rounds = 16
+    [measure]\nkind = 'reported'\nformat = 'go'\nboundary = 'a scripted clock'
+    shell = 'a={{knob.a}}; echo BenchmarkF 1 $((100 - a)) ns/op'";
 
 const LARGE: &str = r#"[replay]
     rounds = 2
@@ -72,6 +79,22 @@ fn a_reviewer_can_use_the_page() {
     });
     keep("failed", &|space| drop(one_of_sixty_fails(space, &[])));
     keep("awkward", &run_awkward);
+    keep("repeated", &|space| {
+        space.manifest(&format!("{TWO_ARMS}{REPEATED}"));
+        space.oneknob(&["run", "study.toml", "--out=out", "--keep-going"]).exits(3);
+    });
+    keep("gated", &|space| {
+        drop(space.run(&(four_verdicts() + "[analysis]\nfail_beyond = 0.05\n")).exits(1))
+    });
+    keep("history", &crate::bisect::history_with_a_gap);
+    for stored in ["explain", "bisect"] {
+        let pack = format!("{REPOSITORY}/tests/fixtures/format-1-rules-2/{stored}.tar.zst");
+        keep(stored, &|space| drop(space.oneknob(&["unpack", &pack, "--out=out"]).exits(0)));
+    }
+    keep("tune", &|space| {
+        space.manifest(TUNED);
+        space.oneknob(&["tune", "study.toml", "--out=out"]).exits(0);
+    });
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/report.cjs");
     Ran::of(Command::new("node").arg(script).env("PAGES", pages.root())).exits(0);
 }

@@ -36,7 +36,7 @@ fn a_library_or_program_with_the_projects_code_is_refused_though_no_side_builds_
     linked("so").exits(3).says("libcost.so, which no arm built");
     linked("a").exits(3).says("in place of its own Cost.c");
     vs(&app, &[], &[app.0.path("cost").to_str().unwrap()]).exits(3).says("which no arm built");
-    vs(&app, &["--build", "cc main.c Cost.c -o app"], &["./app"]).exits(0).says("+200.0%");
+    vs(&app, &["--build", "cc main.c Cost.c -o app"], &["./app"]).exits(0).says("3.00×");
 }
 
 #[test]

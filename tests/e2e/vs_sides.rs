@@ -19,7 +19,7 @@ fn the_checkouts_copy_of_a_file_is_refused_where_it_differs_from_the_sides_own()
         let ran = shell(&app, &[], &format!("cd '{}'; cat cost", dir.display()));
         ran.exits(3).says("arm base").says("app/cost in place of its own cost");
     }
-    shell(&app, &[], &format!("cat '{}/same' cost", top.display())).exits(0).says("+200.0%");
+    shell(&app, &[], &format!("cat '{}/same' cost", top.display())).exits(0).says("3.00×");
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn a_library_or_program_that_was_built_elsewhere_is_refused() {
         let args = [&BRIEFLY[..], &["--build", build, "--", program]].concat();
         Ran::of(app.command("app", &args).env("LD_LIBRARY_PATH", app.0.path(libraries)))
     };
-    vs("./app", "nowhere").exits(0).says("+200.0%");
+    vs("./app", "nowhere").exits(0).says("3.00×");
     vs("./app", "app/mine").exits(3).says("in place of its own libcost.so").says("LD_LIBRARY_PATH");
     vs(app.0.path("whole").to_str().unwrap(), "nowhere").exits(3).says("in place of its own whole");
 }
@@ -112,7 +112,7 @@ fn a_build_may_not_read_the_checkout_in_place_of_its_own_tree() {
         shell(&app, flags, "cat built").exits(3).says("app/cost in place of its own cost");
     }
     let both = format!("cat '{}' >/dev/null; cp cost built", theirs.display());
-    shell(&app, &["--build", &both], "cat built").exits(0).says("+200.0%");
+    shell(&app, &["--build", &both], "cat built").exits(0).says("3.00×");
 }
 
 const PRINTS_COST: &str = "#include <stdio.h>\nint cost(void);\nint main(void) { printf(\"BenchmarkA 1 %d ns/op\\n\", cost()); }";
@@ -167,7 +167,7 @@ fn a_build_may_not_link_the_checkouts_archive_in_place_of_its_own() {
         )
     };
     vs(app.0.path("app").to_str().unwrap()).exits(3).says("in place of its own libcost.a");
-    vs(".").exits(0).says("+200.0%");
+    vs(".").exits(0).says("3.00×");
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn an_installed_copy_of_an_edited_script_is_refused() {
     );
     let installed = format!("'{}'", app.0.path("tool").display());
     shell(&app, &[], &installed).exits(3).says("in place of its own bin/tool");
-    shell(&app, &[], "bin/tool").exits(0).says("+200.0%");
+    shell(&app, &[], "bin/tool").exits(0).says("3.00×");
 }
 
 #[test]
@@ -235,7 +235,7 @@ fn a_build_beside_the_users_environment_can_still_use_that() {
     app.write("cost", "BenchmarkA 1 300 ns/op\n");
     app.sh("mkdir -p .venv/bin; touch .venv/pyvenv.cfg; ln -s /bin/cat .venv/bin/show");
     let vs = ["--build", "cp cost built", "-o", "../out", "--", ".venv/bin/show", "built"];
-    app.oneknob(&[&BRIEFLY[..], &vs].concat()).exits(0).says("+200.0%");
+    app.oneknob(&[&BRIEFLY[..], &vs].concat()).exits(0).says("3.00×");
     app.oneknob(&["audit", "../out"]).exits(0);
 }
 
@@ -301,7 +301,7 @@ fn a_build_may_not_take_an_installed_header_or_archive_for_its_edited_one() {
         for _ in 0..2 {
             vs(build, &outside).exits(3).says(&format!("in place of its own {file}"));
         }
-        vs(build, ".").exits(0).says("+200.0%");
+        vs(build, ".").exits(0).says("3.00×");
     }
 }
 

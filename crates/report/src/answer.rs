@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use oneknob_format::cohort::PARENT_RESULTS;
 use oneknob_format::records::{Agreement, Comparison, Replication, Results, RunStatus, Verdict};
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, count, percent};
+use oneknob_format::text::{count, percent};
 
 use super::functions::Explanation;
 use super::table::{self, Row, Table, Tone};
 use super::{failures, gate, replication, words};
+use crate::ratios::{self, change};
 
 const MOST_TABLES: usize = 4;
 
@@ -18,11 +19,26 @@ pub struct Answer {
     pub lead: String,
     pub rest: String,
     pub tone: Tone,
+    /// What bears it out, for a page to link to.
+    pub rows: Option<Rows>,
+}
+
+pub enum Rows {
+    All,
+    /// Those with this verdict, or this bearing on the gate.
+    Tagged(&'static str),
+    /// Those that a search for this finds.
+    Named(String),
+    Failures,
 }
 
 impl Answer {
-    fn new(lead: &str, rest: String, tone: Tone) -> Answer {
-        Answer { lead: lead.to_owned(), rest, tone }
+    pub fn new(lead: &str, rest: String, tone: Tone) -> Answer {
+        Answer { lead: lead.to_owned(), rest, tone, rows: None }
+    }
+
+    pub fn showing(self, rows: Rows) -> Answer {
+        Answer { rows: Some(rows), ..self }
     }
 }
 
@@ -62,7 +78,7 @@ pub fn of_rerun(sealed: &Sealed) -> Option<Answer> {
         rest +=
             ". The parent's figures follow older rules, which can make a difference by themselves";
     }
-    Some(Answer { lead: lead.to_owned(), rest, tone: replication::tone(agree) })
+    Some(Answer::new(lead, rest, replication::tone(agree)).showing(Rows::All))
 }
 
 pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
@@ -74,25 +90,34 @@ pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
         // The advice that ends the line is given with the failures.
         let cases = failures::in_a_line(sealed)
             .map(|line| format!(": {}", line.split_once(';').map_or(&*line, |(counts, _)| counts)));
-        answers.push(Answer::new("The run failed", cases.unwrap_or_default(), Tone::Bad));
+        answers.push(
+            Answer::new("The run failed", cases.unwrap_or_default(), Tone::Bad)
+                .showing(Rows::Failures),
+        );
     }
     answers.extend(of_rerun(sealed));
     answers.extend(gate::fact(sealed).map(|fact| {
         let state = sealed.results.gate.map(|gate| gate.to_string()).unwrap_or_default();
         let rest = fact.text.strip_prefix(&state).unwrap_or(&fact.text);
-        match state.is_empty() {
+        let answer = match state.is_empty() {
             true => Answer::new("Gate", format!(" {rest}"), fact.tone),
             false => Answer::new(&format!("Gate {state}"), rest.to_owned(), fact.tone),
-        }
+        };
+        let deciding =
+            sealed.results.comparisons.iter().filter(|it| it.gate == sealed.results.gate);
+        Answer { rows: deciding.filter_map(gate::tag).map(Rows::Tagged).next(), ..answer }
     }));
     answers.extend(Explanation::of(sealed).iter().flat_map(Explanation::answers));
     answers.extend(super::effects::answers(sealed));
-    let mut verdicts = Vec::from_iter(tables.iter().filter_map(verdicts));
+    let mut verdicts = super::history::answers(sealed)
+        .unwrap_or_else(|| tables.iter().filter_map(verdicts).collect());
     if verdicts.len() > MOST_TABLES {
         verdicts.sort_by_key(|answer| answer.tone != Tone::Bad);
         let more = verdicts.split_off(MOST_TABLES - 1);
         let tone = if more.iter().any(|it| it.tone == Tone::Bad) { Tone::Bad } else { Tone::Plain };
-        verdicts.push(Answer::new(&count(more.len(), "further table"), " below".into(), tone));
+        let rest = if tone == Tone::Bad { ", with losses among them" } else { "" };
+        let further = Answer::new(&count(more.len(), "further finding"), rest.into(), tone);
+        verdicts.push(further.showing(Rows::All));
     }
     answers.extend(verdicts);
     if super::touches::is_all_untouched(sealed) {
@@ -122,16 +147,25 @@ fn verdicts(table: &Table) -> Option<Answer> {
         let such = rows.iter().filter(|(_, it)| it.verdict == verdict);
         let (row, it) = such.clone().rev().max_by(|a, b| size(a.1).total_cmp(&size(b.1)))?;
         let largest = if such.count() > 1 { "largest " } else { "" };
-        Some(format!(". The {largest}{noun} is {}, in {}", table::shift(it), row.label))
+        Some((
+            format!(". The {largest}{noun} is {}, in {}", table::shift(it), row.label),
+            row.word()?,
+        ))
     };
     let extreme = largest(Verdict::Worse, "loss").or_else(|| largest(Verdict::Better, "gain"));
+    let (extreme, word) = extreme.unzip();
     let tone = rows.iter().map(|(row, _)| row.tone).max()?;
     let lead = format!("{}: {}", table.title, table::tally(&table.rows));
-    let rest = match &table.notes[..] {
-        [ranking] => format!("{}; {ranking}", extreme.unwrap_or_default()),
-        _ => extreme.unwrap_or_default(),
-    };
-    Some(Answer { lead, rest, tone })
+    let mut rest = extreme.unwrap_or_default();
+    if let [mean] = &table.totals[..]
+        && !mean.figures[3].is_empty()
+    {
+        rest += &format!(". Over all, the change is {} ({})", mean.figures[2], mean.figures[3]);
+    }
+    if let [ranking] = &table.notes[..] {
+        rest += &format!("; {ranking}");
+    }
+    Some(Answer::new(&lead, rest, tone).showing(word.map_or(Rows::All, Rows::Tagged)))
 }
 
 /// A table's only comparison, as a sentence.
@@ -140,8 +174,10 @@ fn only(table: &Table, row: &Row, comparison: &Comparison) -> Answer {
     let lead = match comparison.verdict {
         Verdict::Better | Verdict::Worse => {
             let rare = words::rare_runs(comparison).map(|lies| format!(": {lies}"));
+            let size = comparison.change().map(|ratio| ratios::size(ratio) + " ");
             format!(
-                "{arm} is {} than {against}{}",
+                "{arm} is {}{} than {against}{}",
+                size.filter(|it| it.contains('×')).unwrap_or_default(),
                 words::verdict(comparison),
                 rare.unwrap_or_default()
             )
@@ -155,7 +191,7 @@ fn only(table: &Table, row: &Row, comparison: &Comparison) -> Answer {
     };
     let subject = words::metric_of(&comparison.case, comparison.benchmark.as_deref(), metric);
     let rest = format!(". The change in {subject} is {}{spread}", table::shift(comparison));
-    Answer { lead, rest, tone: row.tone }
+    Answer::new(&lead, rest, row.tone).showing(Rows::All)
 }
 
 fn model(sealed: &Sealed) -> Option<Answer> {
@@ -166,5 +202,5 @@ fn model(sealed: &Sealed) -> Option<Answer> {
         missed => ("The model misses", missed, "outside", Tone::Bad),
     };
     let rest = format!(": {n} of {} {side} ±{tolerance}", count(all.len(), "prediction"));
-    Some(Answer::new(lead, rest, tone))
+    Some(Answer::new(lead, rest, tone).showing(Rows::Tagged(side)))
 }

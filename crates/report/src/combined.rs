@@ -10,7 +10,7 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::count;
 use serde_json::json;
 
-use crate::answer::Answer;
+use crate::answer::{Answer, Rows};
 use crate::replication::{self, Finding, Findings};
 use crate::screen::{DIM, Screen};
 use crate::table::{Row, Table};
@@ -54,11 +54,11 @@ impl Combined<'_> {
         let (mut screen, answer) = (Screen::default(), self.answer());
         let plan = &self.cohorts[0].1.plan;
         screen.heading(&plan.name, plan.question.as_deref().unwrap_or_default());
-        screen.line(0, &format!("{}{}.", answer.lead, answer.rest), answer.tone.style().bold());
         let [hosts, findings] = self.tables();
         screen.table(&hosts);
         hosts.notes.iter().for_each(|note| screen.line(2, note, DIM));
         screen.plotted(&findings, self.margin);
+        screen.answers(&[answer]);
         screen.finish()
     }
 
@@ -90,7 +90,7 @@ impl Combined<'_> {
             () => ("The cohorts agree", all, Some(true)),
         };
         let rest = format!(" in {some} of {}", count(all, "comparison"));
-        Answer { lead: lead.to_owned(), rest, tone: replication::tone(agree) }
+        Answer::new(lead, rest, replication::tone(agree)).showing(Rows::All)
     }
 
     fn tables(&self) -> [Table<'static>; 2] {

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use oneknob_format::records::{Origin, Plan, TaskId};
 use oneknob_format::sealed::Sealed;
 
+use super::origins;
 use super::words::{self, some_of};
 
 const MOST: usize = 20;
@@ -54,7 +55,7 @@ pub fn users(plan: &Plan) -> HashMap<&TaskId, BTreeSet<usize>> {
     let mut users: HashMap<&TaskId, BTreeSet<usize>> = HashMap::new();
     for case in &plan.cases {
         for (arm, setup) in case.setups.iter().enumerate().take(plan.arms.len()) {
-            let mut ahead: Vec<&TaskId> = setup.needs.iter().collect();
+            let mut ahead: Vec<&TaskId> = origins::needs(setup).collect();
             while let Some(id) = ahead.pop() {
                 if users.entry(id).or_default().insert(arm) {
                     ahead.extend(needs.get(id).copied().into_iter().flatten());

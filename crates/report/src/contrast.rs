@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use oneknob_format::cohort;
 use oneknob_format::records::{
-    Against, ArtifactRole, Digest, Host, LINKS, OutsideFile, SELF, Schedule, Setup, Target, Task,
-    TaskId, Work,
+    ArtifactRole, Digest, Host, LINKS, OutsideFile, SELF, Schedule, Task, TaskId, Work,
 };
 use oneknob_format::sealed::Sealed;
 
+use super::origins;
 use super::table::difference;
 use super::words::{self, joined, some_of};
 
@@ -359,7 +359,7 @@ fn made(sealed: &Sealed, role: ArtifactRole) -> Vec<Made<'_>> {
 fn arms_by_task(sealed: &Sealed) -> HashMap<&TaskId, BTreeSet<&str>> {
     let mut arms: HashMap<&TaskId, BTreeSet<&str>> = HashMap::new();
     for setup in sealed.plan.cases.iter().flat_map(|case| &case.setups) {
-        for need in own_needs(setup) {
+        for need in origins::needs(setup).chain(&setup.model) {
             arms.entry(need).or_default().insert(&setup.arm);
         }
     }
@@ -368,17 +368,6 @@ fn arms_by_task(sealed: &Sealed) -> HashMap<&TaskId, BTreeSet<&str>> {
         task.needs.iter().for_each(|need| arms.entry(need).or_default().extend(&users));
     }
     arms
-}
-
-/// A setup's needs, less those that only hold the baseline's side of a comparison.
-fn own_needs(setup: &Setup) -> impl Iterator<Item = &TaskId> {
-    setup.needs.iter().chain(&setup.model).filter(|need| {
-        let holds = |path: &str| cohort::tree::is_under(path, need);
-        let mut rules = setup.rules.iter();
-        let theirs =
-            rules.clone().any(|rule| matches!(&rule.against, Against::File(f) if holds(f)));
-        !theirs || rules.any(|rule| matches!(&rule.target, Target::Artifact(f) if holds(f)))
-    })
 }
 
 /// Matches the sources or the steps of two cohorts, which need not share a manifest or a knob.

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use oneknob_format::records::{Better, Change, Effect, Group, JointEffect, Verdict};
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, count};
+use oneknob_format::text::count;
 
-use super::answer::Answer;
+use super::answer::{Answer, Rows};
 use super::mark::Mark;
 use super::table::{Row, Table, Tone};
+use super::tools;
 use super::words::{self, joined};
+use crate::ratios::change;
 
 const MOST_NAMED: usize = 4;
 
@@ -61,7 +63,8 @@ fn row(
 pub fn tables(sealed: &Sealed, group: &Group) -> Vec<Table<'static>> {
     let interval = words::interval_at(sealed.plan.analysis.confidence);
     let single = |it: &Effect| {
-        let turned = format!("{} = {} → {}", it.knob, it.from, it.to);
+        let [from, to] = [&it.from, &it.to].map(|value| tools::setting(sealed, value));
+        let turned = format!("{} = {from} → {to}", it.knob);
         let label = subject(sealed, (&it.case, it.benchmark.as_deref(), &it.metric), &turned);
         Row { tone: it.verdict.into(), ..row(&label, it.estimate, it.interval, &word(sealed, it)) }
     };
@@ -133,7 +136,7 @@ pub fn answers(sealed: &Sealed) -> impl Iterator<Item = Answer> {
         let lead =
             format!("{}: {} of {} proven", group.name, proven.len(), count(all.len(), "effect"));
         let named = proven.iter().take(MOST_NAMED).map(|it| {
-            let turned = format!("{} = {}", it.knob, it.to);
+            let turned = format!("{} = {}", it.knob, tools::setting(sealed, &it.to));
             let label = subject(sealed, (&it.case, it.benchmark.as_deref(), &it.metric), &turned);
             format!("{label} ({})", it.estimate.map(change).unwrap_or_default())
         });
@@ -142,6 +145,6 @@ pub fn answers(sealed: &Sealed) -> impl Iterator<Item = Answer> {
         } else {
             format!(". The largest: {}", joined(named))
         };
-        Some(Answer { lead, rest, tone })
+        Some(Answer::new(&lead, rest, tone).showing(Rows::All))
     })
 }

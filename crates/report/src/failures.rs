@@ -1,5 +1,7 @@
 //! What failed, and which cases the run then never timed.
 
+use std::collections::HashMap;
+
 use oneknob_format::cohort::task_log_path;
 use oneknob_format::records::{Failure, Work};
 use oneknob_format::sealed::{Missing, Sealed};
@@ -12,6 +14,7 @@ use crate::notice::Item;
 /// The failures whose command and logs are shown. `results.json` has those of all.
 const MOST_IN_FULL: usize = 200;
 const MOST_NAMED: usize = 20;
+const LEAST_FOLDED: usize = 3;
 
 /// "1 failed and 59 not timed, of 60 cases", with the flag that would have timed those.
 pub fn in_a_line(sealed: &Sealed) -> Option<String> {
@@ -35,11 +38,61 @@ pub fn items(sealed: &Sealed) -> Vec<Item> {
     let lists = [("failed", failed), ("not timed", not_timed)].into_iter();
     let lists = lists.filter(|(_, cases)| !cases.is_empty() && sealed.plan.cases.len() > 1);
     let lists = lists.map(|(how, cases)| format!("{how}: {}", some_of(cases, MOST_NAMED)));
-    let failures = sealed.results.failures.iter().enumerate().map(|(i, failure)| Item {
-        text: headline(failure),
-        details: if i < MOST_IN_FULL { details(sealed, failure) } else { Vec::new() },
+    in_a_line(sealed).into_iter().chain(lists).map(Item::from).chain(folded(sealed)).collect()
+}
+
+/// Where many failures say the same, the first stands for them all.
+fn folded(sealed: &Sealed) -> Vec<Item> {
+    let (mut groups, mut places) = (Vec::<Vec<Item>>::new(), HashMap::new());
+    for (index, failure) in sealed.results.failures.iter().enumerate() {
+        let item = Item {
+            text: headline(failure),
+            details: if index < MOST_IN_FULL { details(sealed, failure) } else { Vec::new() },
+            anchor: Some(anchor(index)),
+            alike: Vec::new(),
+        };
+        let place = *places.entry(kind(first_line(&failure.message))).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(item);
+    }
+    for group in groups.iter_mut().filter(|group| group.len() >= LEAST_FOLDED) {
+        group[0].alike = group.split_off(1);
+        let more = format!(", and {} more failed in the same way", group[0].alike.len());
+        group[0].text += &more;
+    }
+    groups.concat()
+}
+
+/// Who failed and how, without the case, the round or the knobs that stand between the two.
+fn kind(line: &str) -> (&str, &str) {
+    let Some((subject, how)) = line.split_once(") ") else { return (line, "") };
+    let end = [" on case ", " ("].iter().filter_map(|mark| subject.find(mark)).min();
+    (&subject[..end.unwrap_or(subject.len())], how)
+}
+
+fn anchor(index: usize) -> String {
+    format!("failure-{index}")
+}
+
+/// For each case that has no figures, the anchor of its reason: its own failure, or that of a task which
+/// it needs, or else the one that stopped the run.
+pub fn reasons(sealed: &Sealed) -> HashMap<&str, String> {
+    let failures = Vec::from_iter(sealed.results.failures.iter().enumerate().rev());
+    let of_cases: HashMap<_, _> =
+        failures.iter().filter_map(|(index, it)| Some((it.case.as_ref()?, *index))).collect();
+    let mut of_tasks: HashMap<_, _> =
+        failures.iter().filter_map(|(index, it)| Some((it.task.as_ref()?, *index))).collect();
+    for task in &sealed.plan.tasks {
+        if let Some(&index) = task.needs.iter().find_map(|need| of_tasks.get(need)) {
+            of_tasks.entry(&task.id).or_insert(index);
+        }
+    }
+    let cases = sealed.plan.cases.iter().filter(|_| !failures.is_empty()).map(|case| {
+        let mut needs = case.all_setups().flat_map(|it| it.needs.iter().chain(&it.model));
+        let index = of_cases.get(&case.id).or_else(|| needs.find_map(|need| of_tasks.get(need)));
+        (&*case.id, anchor(index.copied().unwrap_or(0)))
     });
-    in_a_line(sealed).into_iter().chain(lists).map(Item::from).chain(failures).collect()
+    cases.collect()
 }
 
 /// The first line of a failure, after whatever it concerns and does not name itself.

@@ -5,8 +5,8 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, nanoseconds_in, quantity, shell_word};
 use serde::Serialize;
 
-use super::answer::Answer;
-use super::screen::{BOLD, DIM, Screen};
+use super::answer::{Answer, Rows};
+use super::screen::{DIM, Screen};
 use super::table::{Row, Table, Tone};
 
 /// The units of a profile. Neither is taken for a time anywhere else.
@@ -22,6 +22,11 @@ pub const MOST_MISSING: f64 = 0.05;
 pub const INCLUSIVE: &str = "inclusive_";
 
 const MOST_UNCHANGED: usize = 5;
+
+/// A profile's samples read as a time.
+pub fn unit_shown(unit: &str) -> &str {
+    if unit == SAMPLED { "ns" } else { unit }
+}
 
 /// One line that a profiled visit printed: a weight, and frames from the function that ran upwards.
 pub fn stack(line: &str) -> Option<(f64, std::str::Split<'_, char>)> {
@@ -166,7 +171,7 @@ impl<'a> Explanation<'a> {
             parent: explains.cohort,
             against,
             arm,
-            unit: if whole.unit == SAMPLED { "ns" } else { &whole.unit },
+            unit: unit_shown(&whole.unit),
             confidence: plan.analysis.confidence,
             change,
             is_timed: explains.difference.is_some(),
@@ -211,16 +216,10 @@ impl<'a> Explanation<'a> {
                 false if function.is_in_one_arm() => ". One arm does not run it, or has it inlined",
                 false => "",
             };
-            Answer {
-                lead: format!(
-                    "{} takes {}{} {more}",
-                    function.name,
-                    self.amount(size),
-                    self.noun()
-                ),
-                rest: format!("{scope}{edited}"),
-                tone: function.verdict.into(),
-            }
+            let (name, size) = (function.name, self.amount(size));
+            let lead = format!("{name} takes {size}{} {more}", self.noun());
+            Answer::new(&lead, format!("{scope}{edited}"), function.verdict.into())
+                .showing(Rows::Named(name.to_owned()))
         });
         first.into_iter().chain([self.balance()]).collect()
     }
@@ -248,7 +247,7 @@ impl<'a> Explanation<'a> {
                 self.signed(self.unexplained)
             ),
         };
-        Answer { lead, rest, tone: Tone::Plain }
+        Answer::new(&lead, rest, Tone::Plain).showing(Rows::All)
     }
 
     /// The project's functions, if there are any. Then all that differ by their own part, a few of
@@ -297,28 +296,21 @@ impl<'a> Explanation<'a> {
         Row { figures, tone, ..Row::new(function.name, [], &remark) }
     }
 
-    /// The answers and the tables.
-    pub fn show(&self, screen: &mut Screen) {
-        screen.gap();
-        for Answer { lead, rest, .. } in self.answers() {
-            screen.line(0, &format!("{lead}{rest}."), BOLD);
-        }
+    /// What `explain` prints of the cohort at `path`, with styles.
+    pub fn summary(&self, sealed: &Sealed, path: &str) -> String {
+        let mut screen = Screen::default();
+        screen.heading(&sealed.plan.name, sealed.plan.question.as_deref().unwrap_or_default());
+        screen.fact("figures", &sealed.results.boundary, Tone::Plain);
+        screen.unbroken("parent", &self.parent.to_string());
         for table in self.tables() {
             screen.table(&table);
             table.notes.iter().for_each(|note| screen.line(2, note, DIM));
         }
         screen.gap();
-    }
-
-    /// What `explain` prints of the cohort at `path`, with styles.
-    pub fn summary(&self, sealed: &Sealed, path: &str) -> String {
-        let mut screen = Screen::default();
-        screen.heading(&sealed.plan.name, sealed.plan.question.as_deref().unwrap_or_default());
-        self.show(&mut screen);
         self.warnings.iter().for_each(|warning| screen.fact("warning", warning, Tone::Unsure));
+        screen.answers(&self.answers());
+        screen.gap();
         let path = shell_word(path);
-        screen.fact("figures", &sealed.results.boundary, Tone::Plain);
-        screen.unbroken("parent", &self.parent.to_string());
         screen.unbroken("saved in", &path);
         screen.unbroken("flames", &format!("oneknob report {path} --out report.html"));
         screen.finish()

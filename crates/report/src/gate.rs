@@ -5,12 +5,12 @@ use oneknob_format::records::{
 };
 use oneknob_format::remarks;
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, count, percent};
+use oneknob_format::text::{count, percent};
 
-use super::slices;
 use super::table::Tone;
 use super::words::{self, joined};
 use crate::notice::Fact;
+use crate::ratios::change;
 
 impl From<Gate> for Tone {
     fn from(gate: Gate) -> Tone {
@@ -57,7 +57,7 @@ fn doubt(sealed: &Sealed) -> String {
     if reasons.is_empty() { "there is no variant to judge".into() } else { reasons.join(", and ") }
 }
 
-fn open_rows(sealed: &Sealed) -> impl Iterator<Item = &Comparison> {
+pub fn open_rows(sealed: &Sealed) -> impl Iterator<Item = &Comparison> {
     let rows = sealed.results.comparisons.iter();
     rows.filter(|row| row.gate == Some(Gate::Undecided) && row.verdict != Verdict::Failed)
 }
@@ -118,50 +118,11 @@ pub fn open(sealed: &Sealed) -> Vec<String> {
     holding.chain(unreported(sealed)).chain(rows.into_iter().map(line)).collect()
 }
 
-/// The flags that would settle all rows that keep the gate open, or without one the nearer half of
-/// those that are inconclusive: some differences are too small for any number of rounds.
-pub fn remedy(sealed: &Sealed) -> Option<Fact> {
-    let results = &sealed.results;
-    let rows: Vec<&Comparison> = match results.gate {
-        Some(Gate::Undecided) => open_rows(sealed).collect(),
-        Some(_) => return None,
-        None => results.comparisons.iter().collect(),
-    };
-    let advice =
-        |text: &str| Some(Fact { label: "to settle it", text: text.into(), tone: Tone::Plain });
-    if rows.iter().any(|row| row.unsliced_disagrees) {
-        return advice("run it anew without slices, since they change how these commands compare");
+/// How a row bears on a gate that has not passed.
+pub fn tag(row: &Comparison) -> Option<&'static str> {
+    match row.gate.filter(|_| row.verdict != Verdict::Failed)? {
+        Gate::Tripped => Some("trips the gate"),
+        Gate::Undecided => Some("keeps the gate open"),
+        Gate::Passed => None,
     }
-    let enough = |need: fn(&Comparison) -> Option<u64>| {
-        let mut needs = Vec::from_iter(rows.iter().filter_map(|row| need(row)));
-        needs.sort();
-        let last = needs.len().checked_sub(1)?;
-        Some(needs[if results.gate.is_some() { last } else { last / 2 }])
-    };
-    let (rounds, replicas) = (enough(|row| row.rounds_needed), enough(|row| row.replicas_needed));
-    let timed = rows.iter().filter(|row| row.replicas_needed.is_some()).map(|row| row.rounds).max();
-    let grown = replicas.zip(timed.zip(sealed.plan.replay.replicas));
-    let grown = grown.map(|(replicas, (timed, had))| {
-        replicas.saturating_mul(timed.div_ceil(had).next_multiple_of(2).into())
-    });
-    let rounds = rounds.max(grown)?;
-    if grown.is_none()
-        && rows.iter().any(|row| slices::needs_many_rounds(row))
-        && slices::are_advised(sealed)
-    {
-        return advice(
-            "run it anew with --slice (in a manifest, `replay.slice = \"4ms\"`), in which the commands meet \
-             the same noise. That takes about 20 runs of each",
-        );
-    }
-    let replicas =
-        replicas.map(|count| format!("--set replay.replicas={count} ")).unwrap_or_default();
-    // Beyond these the manifest would be refused.
-    let text = match rounds <= 1_000_000
-        && grown.is_none_or(|_| enough(|row| row.replicas_needed) <= Some(1_000))
-    {
-        true => format!("run it anew with {replicas}--set replay.rounds={rounds}"),
-        false => "no study of a sensible size would; quieten the host, or allow more".to_owned(),
-    };
-    advice(&text)
 }

@@ -7,6 +7,7 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::percent;
 
 use super::table::{self, Medians, Row, Table};
+use super::tools;
 use super::words::{self, joined};
 use oneknob_format::records::{ArmRole, Pair};
 
@@ -87,7 +88,10 @@ fn knobs(sealed: &Sealed, group: &Group) -> String {
     let arms = sealed.plan.arms.iter().filter(|arm| members.contains(&arm.name));
     let turned: BTreeSet<&str> = arms.flat_map(|arm| arm.changes()).map(|it| &*it.knob).collect();
     let values = base.iter().filter(|(knob, _)| turned.contains(*knob));
-    format!("from {}", joined(values.map(|(knob, value)| format!("{knob} = {value}"))))
+    format!(
+        "from {}",
+        joined(values.map(|(knob, value)| format!("{knob} = {}", tools::setting(sealed, value))))
+    )
 }
 
 fn best(ranking: &Ranking, is_one_of_many: bool) -> String {
@@ -123,7 +127,17 @@ fn interactions<'a>(sealed: &'a Sealed, group: &Group) -> Table<'a> {
             ..Row::new(&format!("{subject}, {knobs}"), [&estimate, &interval], &remark)
         }
     };
-    let rows = sealed.results.interactions.iter().filter(|row| squares.contains(&row.arms));
+    // A single square's row is the grid's joint effect again, at a stricter level.
+    let is_repeated = |row: &Interaction| {
+        let mut joint = sealed.results.joint_effects.iter().filter(|it| it.group == group.name);
+        squares.len() == 1
+            && joint.any(|it| {
+                (&it.case, &it.benchmark, &it.metric) == (&row.case, &row.benchmark, &row.metric)
+                    && matches!(it.verdict, Verdict::Better | Verdict::Worse)
+            })
+    };
+    let rows = sealed.results.interactions.iter();
+    let rows = rows.filter(|row| squares.contains(&row.arms) && !is_repeated(row));
     let interval = words::interval_at(analysis.confidence);
     Table {
         title: format!("{}, interactions", group.name),

@@ -4,18 +4,17 @@ use std::collections::HashMap;
 
 use oneknob_format::records::{ArmValue, Comparison, Value, Verdict};
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, count};
+use oneknob_format::text::count;
 
-use super::screen::cut;
+use super::answer::{Answer, Rows};
 use super::table::{Row, Table, Tone};
 use super::words::{self, amount};
+use crate::ratios;
 
 /// The columns of a terminal's plot.
 const PLOT: usize = 17;
 /// With more series than this, one is drawn in full only if it has a step.
 const FEW: usize = 3;
-/// The room for a subject on a line that marks no step.
-const SUBJECT: usize = 30;
 
 /// One metric of one benchmark and case, over the commits.
 pub struct Curve<'a> {
@@ -55,9 +54,69 @@ impl Curve<'_> {
         values.fold([f64::MAX, f64::MIN], |[low, high], it| [low.min(it), high.max(it)])
     }
 
-    fn steps(&self) -> usize {
-        self.points.iter().filter_map(Point::proven).count()
+    /// The proven changes, oldest first.
+    pub fn steps(&self) -> impl Iterator<Item = Step<'_>> {
+        let pairs = self.points.iter().zip(&self.points[1..]);
+        pairs.filter_map(|(from, to)| Some(Step { from, to, comparison: to.proven()? }))
     }
+}
+
+/// A proven change between two commits that were timed. Others may lie between them.
+pub struct Step<'a> {
+    from: &'a Point<'a>,
+    to: &'a Point<'a>,
+    comparison: &'a Comparison,
+}
+
+impl Step<'_> {
+    /// How many commits may have made it.
+    fn suspects(&self) -> Option<usize> {
+        self.to.place.zip(self.from.place).map(|(to, from)| to.abs_diff(from))
+    }
+
+    fn range(&self) -> String {
+        format!("{:.10}..{:.10}", self.from.commit, self.to.commit)
+    }
+
+    /// A commit is named only if no other can have made the step.
+    pub fn place(&self) -> String {
+        match self.suspects() {
+            Some(1) => format!("at {:.10} {}", self.to.commit, self.to.subject),
+            Some(many) => format!("within the {many} commits {}", self.range()),
+            None => format!("within the commits {}", self.range()),
+        }
+    }
+
+    /// "25.0% slower".
+    pub fn effect(&self) -> String {
+        let size = self.comparison.change().map(|ratio| ratios::size(ratio) + " ");
+        size.unwrap_or_default() + words::verdict(self.comparison)
+    }
+
+    fn note(&self) -> String {
+        let how = match self.suspects() {
+            Some(1) => format!(" than {:.10}", self.from.commit),
+            _ => format!(". `oneknob bisect {}`, with the same flags, finds which", self.range()),
+        };
+        format!("Step {}: {}{how}", self.place(), self.effect())
+    }
+}
+
+/// Each proven step, the largest first. `None` for any other cohort.
+pub fn answers(sealed: &Sealed) -> Option<Vec<Answer>> {
+    let curves = Some(curves(sealed)).filter(|curves| !curves.is_empty())?;
+    let mut steps =
+        Vec::from_iter(curves.iter().flat_map(|it| it.steps().map(move |step| (it, step))));
+    let size = |step: &Step| step.comparison.change().map_or(0.0, |ratio| ratio.ln().abs());
+    steps.sort_by(|a, b| size(&b.1).total_cmp(&size(&a.1)));
+    let answer = |(curve, step): &(&Curve, Step)| {
+        let lead = format!("{} is {}", curve.name, step.effect());
+        Answer::new(&lead, format!(" {}", step.place()), step.comparison.verdict.into())
+            .showing(Rows::Named(format!("{:.10}", step.to.commit)))
+    };
+    let rest = format!(" among the {} that were timed", count(curves[0].points.len(), "commit"));
+    let none = steps.is_empty().then(|| Answer::new("No step is proven", rest, Tone::Plain));
+    Some(steps.iter().map(answer).chain(none.map(|it| it.showing(Rows::All))).collect())
 }
 
 /// Each arm with its commit, if they are a chain of three or more, named as `history` names them.
@@ -118,7 +177,7 @@ pub fn curves(sealed: &Sealed) -> Vec<Curve<'_>> {
 
 /// The curves that are drawn in full.
 pub fn telling<'a, 'c>(curves: &'c [Curve<'a>]) -> impl Iterator<Item = &'c Curve<'a>> {
-    curves.iter().filter(|curve| curves.len() <= FEW || curve.steps() > 0)
+    curves.iter().filter(|curve| curves.len() <= FEW || curve.steps().next().is_some())
 }
 
 /// In place of a table for each pair of arms. `None` for any other cohort.
@@ -137,12 +196,16 @@ fn overview<'a>(curves: &[Curve<'a>]) -> Table<'a> {
             point.value.map_or('·', |it| BARS[((scale(it) * 7.0).round() as usize).min(7)])
         };
         let bars = curve.points.iter().step_by(curve.points.len().div_ceil(2 * PLOT)).map(bar);
-        Row::new(&curve.name, [&String::from_iter(bars)], &count(curve.steps(), "proven step"))
+        Row::new(
+            &curve.name,
+            [&String::from_iter(bars)],
+            &count(curve.steps().count(), "proven step"),
+        )
     };
     Table {
         title: "Overview".to_owned(),
         about: "each series on an axis of its own".to_owned(),
-        head: Row::new("series", ["oldest first"], ""),
+        head: Row::new("series", ["from old to new"], ""),
         rows: curves.iter().map(row).collect(),
         totals: Vec::new(),
         notes: Vec::new(),
@@ -151,53 +214,38 @@ fn overview<'a>(curves: &[Curve<'a>]) -> Table<'a> {
 
 fn table<'a>(sealed: &Sealed, curve: &Curve<'a>) -> Table<'a> {
     let scale = curve.scale();
-    let row = |(index, point): (usize, &Point<'a>)| {
-        let before = index.checked_sub(1).and_then(|before| curve.points[before].place);
-        let follows = before.is_some_and(|before| point.place == Some(before + 1));
+    let row = |point: &Point<'a>| {
         let at = point.value.map(|value| (scale(value) * (PLOT - 1) as f64).round() as usize);
         let mark = if point.proven().is_some() { '◆' } else { '●' };
         let plot =
             String::from_iter((0..PLOT).map(|column| if Some(column) == at { mark } else { '·' }));
         let value = point.value.map_or("lacks it".to_owned(), |it| amount(it, curve.unit, false));
-        let estimate = point.step.and_then(Comparison::change).map(change).unwrap_or_default();
-        let interval =
-            point.step.and_then(Comparison::change_interval).map(|it| it.map(change).join(" to "));
-        let remark = match point.proven() {
-            Some(step) if follows => format!("{}: {}", words::verdict(step), point.subject),
-            Some(step) => format!("{} than the commit above", words::verdict(step)),
-            None => cut(point.subject, SUBJECT),
+        let (estimate, interval) = point.step.map(|it| (it.change(), it.change_interval())).unzip();
+        let [estimate, interval] = words::figures(estimate.flatten(), interval.flatten());
+        let step = curve.steps().find(|step| step.to.commit == point.commit);
+        let remark = match step.map(|it| (words::verdict(it.comparison), it.suspects(), it)) {
+            Some((verdict, Some(1), _)) => format!("{verdict}: {}", point.subject),
+            Some((verdict, _, step)) => format!("{verdict} {}", step.place()),
+            None => point.subject.to_owned(),
         };
-        let figures = [&*value, &plot, &estimate, &interval.unwrap_or_default()];
-        let tone = point.proven().map_or(Tone::Plain, |step| step.verdict.into());
+        let place = point.place.map(|place| place.to_string()).unwrap_or_default();
+        let figures = [&*place, &value, &plot, &estimate, &interval];
         Row {
-            tone,
+            tone: point.proven().map_or(Tone::Plain, |step| step.verdict.into()),
             comparison: point.step,
             mark: point.step.and_then(crate::mark::Mark::of),
+            keywords: format!("{} {}", point.commit, point.subject),
+            is_aside: point.proven().is_none(),
             ..Row::new(&format!("{:.10}", point.commit), figures, &remark)
         }
     };
-    let steps = curve.points.windows(2).filter_map(|pair| {
-        let (before, Point { commit, subject, .. }, step) =
-            (pair[0].commit, &pair[1], pair[1].proven()?);
-        let by = step.change().map(|ratio| format!("{} ", change(ratio))).unwrap_or_default();
-        let verdict = words::verdict(step);
-        Some(match pair[1].place.zip(pair[0].place).map(|(to, from)| to.abs_diff(from)) {
-            Some(1) => format!("Step at {commit:.10} {subject}: {by}{verdict} than {before:.10}"),
-            gap => format!(
-                "Step within {} up to {commit:.10}: {by}{verdict}. `oneknob bisect \
-                 {before:.10}..{commit:.10}`, with the same flags, finds which",
-                gap.map_or("the commits".to_owned(), |gap| format!("the {gap} commits"))
-            ),
-        })
-    });
-    let none = (curve.steps() == 0).then(|| "No step is proven".to_owned());
     let interval = words::interval_at(sealed.plan.analysis.confidence);
     Table {
         title: curve.name.clone(),
-        about: "oldest first; each change is against the commit above".to_owned(),
-        head: Row::new("commit", ["median", "", "change", &interval], ""),
-        rows: curve.points.iter().enumerate().map(row).collect(),
+        about: "each change is against the timed commit before it".to_owned(),
+        head: Row::new("commit", ["no.", "median", "", "change", &interval], ""),
+        rows: curve.points.iter().map(row).collect(),
         totals: Vec::new(),
-        notes: steps.chain(none).collect(),
+        notes: curve.steps().map(|step| step.note()).collect(),
     }
 }

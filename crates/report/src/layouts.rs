@@ -4,18 +4,19 @@ use std::collections::{BTreeSet, HashSet};
 use std::io::Read;
 
 use oneknob_format::records::{
-    Comparison, Content, LedgerItem, TaskId, Verdict, WarningKind, Work,
+    AS_BUILT_ROUNDS, Comparison, Content, LedgerItem, Record, Stage, TaskId, Verdict, Visit,
+    WarningKind, Work,
 };
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, count};
+use oneknob_format::text::count;
 
 use super::words;
+use crate::ratios::{self, change};
 
 /// Layout alone seldom moves a time by more than this ratio.
 const SMALL: f64 = 1.1;
 /// The files that are opened at most, to see whether a step made machine code.
 const MOST_OPENED: usize = 200;
-/// On a busy host, the few rounds as built disagree in many rows.
 const MOST_NAMED: usize = 2;
 
 pub fn notes(sealed: &Sealed) -> Vec<String> {
@@ -24,7 +25,10 @@ pub fn notes(sealed: &Sealed) -> Vec<String> {
     if sealed.results.warnings.iter().any(|it| it.kind == WarningKind::LayoutNotVaried) {
         return Vec::from_iter(not_varied(rows.filter(|row| is_small(row)).count()));
     }
-    let mut notes = Vec::from_iter(rows.filter_map(|row| disagreement(row, margin)));
+    let odd = Vec::from_iter(rows.filter(|row| disagrees(row, margin) == Some(true)));
+    let visits = if odd.is_empty() { Vec::new() } else { visits_as_built(sealed) };
+    let steady = odd.into_iter().filter(|row| disagrees_in_every_round(row, &visits) == Some(true));
+    let mut notes = Vec::from_iter(steady.filter_map(disagreement));
     if notes.len() > MOST_NAMED + 1 {
         let more = notes.drain(MOST_NAMED..).count();
         notes.push(format!("the same holds for {more} more"));
@@ -49,26 +53,49 @@ fn not_varied(small: usize) -> Option<String> {
     })
 }
 
-/// Where the steps' own binaries lie outside the interval, and do not show what the verdict says.
-fn disagreement(row: &Comparison, margin: f64) -> Option<String> {
+/// Whether the steps' own binaries lie outside the interval, and do not show what the verdict says.
+fn disagrees(row: &Comparison, margin: f64) -> Option<bool> {
     // The few rounds as built say nothing of rare runs.
     let ranked = row.interval.filter(|_| row.total_interval.is_none());
     let (built, [low, high], edge) = (row.as_built?, ranked?, 1.0 + margin);
     let side = |ratio: f64| i8::from(ratio > edge) - i8::from(ratio < 1.0 / edge);
     let has_direction = matches!(row.verdict, Verdict::Better | Verdict::Worse);
     let shown = i8::from(has_direction && low > 1.0) - i8::from(has_direction && high < 1.0);
-    (side(built) != shown && (built > high * edge || built < low / edge)).then(|| {
-        format!(
-            "{}: as built, {} reads {} against {}, which disagrees with the {} to {} over all \
-             layouts. That is the luck of one layout and a few rounds, and not the change",
-            words::metric_of(&row.case, row.benchmark.as_deref(), &row.metric),
-            row.arm,
-            change(built),
-            row.against,
-            change(low),
-            change(high),
-        )
-    })
+    Some(side(built) != shown && (built > high * edge || built < low / edge))
+}
+
+fn visits_as_built(sealed: &Sealed) -> Vec<Visit> {
+    let visits = sealed.cohort.records().into_iter().flatten().filter_map(|record| match record {
+        Ok(Record::Visit(visit)) if visit.stage == Stage::AsBuilt => Some(*visit),
+        _ => None,
+    });
+    visits.collect()
+}
+
+/// Noise alone puts all the rounds as built on one side of the interval less than once in 128 times.
+fn disagrees_in_every_round(row: &Comparison, visits: &[Visit]) -> Option<bool> {
+    let value = |arm: &str, round| {
+        // The stage starts over if it is cut short, so the last visit counts.
+        let visit =
+            visits.iter().rfind(|it| (&*it.case, &*it.arm, it.round) == (&row.case, arm, round));
+        Some(oneknob_stats::mean(visit?.samples_of(row.benchmark.as_deref(), &row.metric)?))
+    };
+    let ratio = |round| Some(value(&row.arm, round)? / value(&row.against, round)?);
+    let ratios: Vec<f64> = (0..AS_BUILT_ROUNDS).map(ratio).collect::<Option<_>>()?;
+    let [low, high] = row.interval?;
+    Some(ratios.iter().all(|it| *it > high) || ratios.iter().all(|it| *it < low))
+}
+
+fn disagreement(row: &Comparison) -> Option<String> {
+    Some(format!(
+        "{}: as built, {} reads {} against {}, which disagrees with the {} over all layouts. So \
+         this one build owes its time to its layout, and the next build may not share that",
+        words::metric_of(&row.case, row.benchmark.as_deref(), &row.metric),
+        row.arm,
+        change(row.as_built?),
+        row.against,
+        ratios::range(row.estimate, row.interval?),
+    ))
 }
 
 fn one_layout(sealed: &Sealed) -> Option<String> {

@@ -3,6 +3,7 @@
 //! [`sealed`] reads a cohort and checks its records against their hashes. [`view`] puts it into
 //! words once, and the terminal, Markdown and HTML reports each lay those out.
 
+mod advice;
 mod allocations;
 mod answer;
 mod axis;
@@ -27,15 +28,16 @@ mod origins;
 pub mod outside;
 mod paper;
 mod program_size;
+mod ratios;
 mod replication;
 pub mod screen;
 pub mod search;
 mod series;
 pub mod show;
-mod slices;
 pub mod table;
 mod terminal;
 pub mod times;
+mod tools;
 mod touches;
 mod view;
 pub mod words;

@@ -21,16 +21,20 @@ impl Notice {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Item {
     pub text: String,
     /// Lines that keep their spacing, such as the end of a log.
     pub details: Vec<String>,
+    /// Its name on a page, if rows lead to it.
+    pub anchor: Option<String>,
+    /// Items that say the same of other cases or tasks.
+    pub alike: Vec<Item>,
 }
 
 impl From<String> for Item {
     fn from(text: String) -> Item {
-        Item { text, details: Vec::new() }
+        Item { text, ..Item::default() }
     }
 }
 
@@ -43,6 +47,20 @@ pub struct Fact {
 impl Fact {
     /// Whether a page gives it with the answer, and not with the method.
     pub fn is_leading(&self) -> bool {
-        matches!(self.label, "commit" | "deviations" | "to settle it")
+        matches!(self.label, "commit" | "deviations") || self.is_advice()
+    }
+
+    pub fn is_advice(&self) -> bool {
+        self.label == "to settle it"
+    }
+
+    /// Whether it says only what holds for nearly every run, and so can wait for `show`.
+    pub fn is_routine(&self) -> bool {
+        match self.label {
+            "resolution" | "method" => true,
+            "qualification" => self.tone == Tone::Plain,
+            "audit" => self.tone == Tone::Good,
+            _ => false,
+        }
     }
 }

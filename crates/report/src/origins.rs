@@ -2,8 +2,8 @@
 
 use oneknob_format::cohort;
 use oneknob_format::records::{
-    CallFrom, Command, Digest, Invocation, Receipt, Setup, SourceSummary, Subject, Task, Text,
-    Work, shell_variable,
+    Against, CallFrom, Command, Digest, Invocation, Receipt, Setup, SourceSummary, Subject, Target,
+    Task, TaskId, Text, Work, shell_variable,
 };
 
 use super::words::{self, joined, some_of};
@@ -68,6 +68,21 @@ fn received(receipt: &Receipt) -> Vec<Line> {
     lines.extend(labelled("logs", logs));
     lines.extend(labelled("notes", receipt.notes.iter().cloned()));
     lines
+}
+
+/// The tasks that a visit comes from. The setup also needs those that only hold the baseline's side of a check.
+pub fn needs(setup: &Setup) -> impl Iterator<Item = &TaskId> {
+    setup.needs.iter().filter(|need| {
+        let holds = |path: &str| cohort::tree::is_under(path, need);
+        let mut rules = setup.rules.iter();
+        let theirs =
+            rules.clone().any(|rule| matches!(&rule.against, Against::File(f) if holds(f)));
+        let is_named =
+            || named(setup).concat().iter().filter_map(|it| it.cohort_path()).any(|it| holds(&it));
+        !theirs
+            || is_named()
+            || rules.any(|rule| matches!(&rule.target, Target::Artifact(f) if holds(f)))
+    })
 }
 
 /// What a visit times.

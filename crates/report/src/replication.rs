@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use oneknob_format::records::{Agreement, ComparisonKey, Replication, Verdict};
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::change;
 
 use crate::mark::Mark;
+use crate::ratios::{self, change};
 use crate::table::{Row, Table, Tone};
 use crate::words::{self, joined};
 
@@ -58,7 +58,7 @@ pub fn table(
                 (None, None) => "absent".to_owned(),
             };
             let spread =
-                found.interval.map(|ends| ends.map(change).join(" to ")).unwrap_or_default();
+                found.interval.map(|ends| ratios::range(found.estimate, ends)).unwrap_or_default();
             let (label, remark) = if index == 0 { (&*label, &**conclusion) } else { ("", "") };
             let mark = Mark::new(found.estimate, found.interval);
             rows.push(Row {

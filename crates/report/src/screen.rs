@@ -4,6 +4,7 @@ use anstyle::{AnsiColor, Style};
 use oneknob_format::text::plain;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use super::answer::Answer;
 use super::axis::Axis;
 use super::table::{Row, Table, Tone};
 
@@ -46,6 +47,13 @@ impl Screen {
 
     pub fn line(&mut self, indent: usize, text: &str, style: Style) {
         self.hang(&" ".repeat(indent), PLAIN, text, style);
+    }
+
+    pub(crate) fn answers(&mut self, answers: &[Answer]) {
+        self.gap();
+        for Answer { lead, rest, tone, .. } in answers {
+            self.line(0, &format!("{lead}{rest}."), tone.style().bold());
+        }
     }
 
     pub fn item(&mut self, text: &str) {
@@ -141,6 +149,8 @@ impl Screen {
             lead += &(spaces(GAP + width - figure.width()) + &figure);
         }
         let remark = if columns.is_brief { verdict_of(&row.remark) } else { &row.remark };
+        let left = WIDTH.saturating_sub(lead.width() + GAP).max(LEAST_COLUMN);
+        let remark = &*if row.is_aside { cut(&plain(remark), left) } else { remark.to_owned() };
         let room = plain(remark).width().min(LEAST_COLUMN);
         if !remark.is_empty() && lead.width() + GAP + room <= WIDTH {
             return self.hang(&(lead + &spaces(GAP)), style, remark, remark_style);

@@ -6,12 +6,14 @@ use oneknob_format::records::{
     ArmRole, ArmValue, Better, Comparison, Gate, GeometricMean, MetricOrigin, Pair, Verdict,
 };
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, percent, quantity};
+use oneknob_format::text::{percent, quantity};
 use unicode_width::UnicodeWidthStr;
 
+use super::functions::unit_shown;
 use super::mark::Mark;
-use super::slices;
+use super::tools;
 use super::words::{self, amount, joined, signed};
+use crate::ratios::{self, change};
 
 pub const ROWS_AT_A_GLANCE: usize = 10;
 pub const NOT_TIMED: &str = "not timed";
@@ -92,6 +94,7 @@ pub fn tally(rows: &[Row]) -> String {
 }
 
 /// What a row is about, its figures, and a remark in words.
+#[derive(Default)]
 pub struct Row<'a> {
     pub label: String,
     pub figures: Vec<String>,
@@ -99,6 +102,10 @@ pub struct Row<'a> {
     pub tone: Tone,
     pub comparison: Option<&'a Comparison>,
     pub mark: Option<Mark>,
+    /// What a search finds it by beside its cells, such as a whole hash.
+    pub keywords: String,
+    /// Its remark matters so little that a terminal may cut it to one line.
+    pub is_aside: bool,
 }
 
 impl<'a> Row<'a> {
@@ -107,9 +114,7 @@ impl<'a> Row<'a> {
             label: label.to_owned(),
             figures: figures.map(str::to_owned).into(),
             remark: remark.to_owned(),
-            tone: Tone::Plain,
-            comparison: None,
-            mark: None,
+            ..Row::default()
         }
     }
 
@@ -192,7 +197,7 @@ pub(crate) fn pair_table<'a>(
             && let Some(interval) = overall.interval
         {
             if !like.exact {
-                row.figures[3] = interval.map(change).join(" to ");
+                row.figures[3] = ratios::range(Some(mean.ratio), interval);
             }
             row.remark =
                 words::verdict(&Comparison { verdict: overall.verdict, ..(*like).clone() }).into();
@@ -236,8 +241,6 @@ pub(crate) fn of_comparisons<'a>(
     let has_intervals = inexact().any(|row| row.interval.or(row.difference_interval).is_some());
     let has_as_built = rows.iter().any(|row| row.as_built.is_some());
     let has_unsliced = rows.iter().any(|row| row.unsliced.is_some());
-    let advises_slices =
-        rows.iter().any(|row| slices::needs_many_rounds(row)) && slices::are_advised(sealed);
     let row = |row: &&'a Comparison| {
         let value = |median: Option<f64>| median.map(|value| amount(value, &row.unit, row.exact));
         let [against, arm] = medians.of_pair(row).map(|median| value(median).unwrap_or_default());
@@ -246,13 +249,6 @@ pub(crate) fn of_comparisons<'a>(
         figures.extend(has_unsliced.then(|| row.unsliced.map(change).unwrap_or_default()));
         let (remark, tone) = match sealed.missing.is_not_timed(&row.case) {
             true => (NOT_TIMED.to_owned(), Tone::Plain),
-            false
-                if advises_slices
-                    && slices::needs_many_rounds(row)
-                    && row.verdict == Verdict::Inconclusive =>
-            {
-                (format!("{}: try --slice", row.verdict), row.verdict.into())
-            }
             false => (words::verdict_in_full(row, analysis), row.verdict.into()),
         };
         Row {
@@ -262,6 +258,7 @@ pub(crate) fn of_comparisons<'a>(
             tone,
             comparison: Some(row),
             mark: Mark::of(row),
+            ..Row::default()
         }
     };
     let subject = match () {
@@ -292,7 +289,7 @@ pub fn difference(sealed: &Sealed, pair: &Pair) -> String {
     let arm = sealed.plan.arms.iter().find(|arm| arm.name == pair.arm);
     match (pair.role, arm.filter(|arm| arm.role == ArmRole::Variant)) {
         (ArmRole::Reference, _) => format!("{} is an outside reference", pair.against),
-        (_, Some(arm)) => words::changes(arm),
+        (_, Some(arm)) => words::changes_with(arm, |value| tools::setting(sealed, value)),
         (_, None) => "a control, in which nothing changes".to_owned(),
     }
 }
@@ -311,8 +308,10 @@ fn spread(row: &Comparison, among_intervals: bool) -> String {
     match (row.change_interval(), row.min_ratio.zip(row.max_ratio), row.difference) {
         (_, _, None) => String::new(),
         (_, _, Some(by)) if row.exact => format!("exactly {}", signed(by, &row.unit, true)),
-        (Some([low, high]), ..) => format!("{} to {}", change(low), change(high)),
-        (None, Some((min, max)), _) => format!("{range}{} to {}", change(min), change(max)),
+        (Some(ends), ..) => ratios::range(row.change(), ends),
+        (None, Some((min, max)), _) => {
+            format!("{range}{}", ratios::range(row.change().or(row.median_ratio), [min, max]))
+        }
         (None, None, _) => row.difference_interval.map_or("no ratio".to_owned(), |ends| {
             ends.map(|end| signed(end, &row.unit, false)).join(" to ")
         }),
@@ -337,7 +336,8 @@ pub fn counter_ranges(sealed: &Sealed) -> Option<Table<'_>> {
 
 fn value_table<'a>(title: &str, values: impl Iterator<Item = &'a ArmValue>) -> Option<Table<'a>> {
     let rows = values.map(|row| {
-        let [median, min, max] = [row.median, row.min, row.max].map(|n| quantity(n, &row.unit));
+        let [median, min, max] =
+            [row.median, row.min, row.max].map(|n| quantity(n, unit_shown(&row.unit)));
         let label = words::arm_on(&row.case, row.benchmark.as_deref(), &row.arm);
         Row::new(&label, [&median, &min, &max], &row.metric)
     });

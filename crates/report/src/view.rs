@@ -8,6 +8,7 @@ use oneknob_format::records::{DrillOutcome, Gate, Kind, Order, Presence, Qualifi
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::count;
 
+use super::advice::Advice;
 use super::answer::{self, Answer};
 use super::functions::Explanation;
 use super::groups::Tables;
@@ -34,7 +35,7 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub fn of(sealed: &'a Sealed) -> View<'a> {
         let explained = Explanation::of(sealed).map(|explanation| explanation.tables());
-        let Tables { open: mut comparisons, folded } =
+        let Tables { open: mut comparisons, mut folded } =
             explained.or_else(|| super::history::tables(sealed)).map_or_else(
                 || super::groups::comparisons(sealed),
                 |open| Tables { open, ..Tables::default() },
@@ -42,6 +43,10 @@ impl<'a> View<'a> {
         let ranges = table::counter_ranges(sealed).filter(|_| !comparisons.is_empty());
         if comparisons.is_empty() {
             comparisons.extend(table::values(sealed));
+        }
+        let advice = Advice::of(sealed);
+        for table in comparisons.iter_mut().chain(&mut folded) {
+            advice.iter().for_each(|advice| advice.amend(table));
         }
         let extras = [ranges, table::predictions(sealed), table::offsets(sealed)];
         View {
@@ -52,7 +57,7 @@ impl<'a> View<'a> {
             folded,
             extras: extras.into_iter().flatten().collect(),
             notices: notices(sealed),
-            facts: facts(sealed),
+            facts: facts(sealed, advice),
         }
     }
 
@@ -155,7 +160,7 @@ fn warnings(sealed: &Sealed) -> Vec<String> {
         .collect()
 }
 
-pub fn facts(sealed: &Sealed) -> Vec<Fact> {
+pub fn facts(sealed: &Sealed, advice: Option<Advice>) -> Vec<Fact> {
     let plain = |label, text| Fact { label, text, tone: Tone::Plain };
     let mut facts =
         Vec::from_iter(commits::lines(sealed).into_iter().map(|it| plain("commit", it)));
@@ -177,7 +182,7 @@ pub fn facts(sealed: &Sealed) -> Vec<Fact> {
     }));
     let among = "among the tools of its parent's pack, with no other files";
     facts.extend(sealed.run.among_packed_tools.then(|| plain("ran", among.to_owned())));
-    facts.extend(gate::fact(sealed).into_iter().chain(gate::remedy(sealed)));
+    facts.extend(gate::fact(sealed).into_iter().chain(advice.map(Advice::fact)));
     facts.extend([qualification(sealed), audit(sealed), plain("cohort", sealed.id.to_string())]);
     facts
 }
@@ -208,7 +213,9 @@ fn method(sealed: &Sealed) -> String {
         Order::Listed(_) => "in a fixed order",
     };
     let stop = if replay.stop == Stop::Fixed { "" } else { ", until decided" };
-    let replicas = replay.replicas.map(|count| format!(", over {count} replicas as the units"));
+    let replicas = replay
+        .replicas
+        .map(|count| format!(", over {count} {}s as the units", words::replica(&sealed.plan)));
     let replicas = replicas.unwrap_or_default();
     format!("{rounds} {order}{replicas}{stop}; changes are paired within rounds")
 }

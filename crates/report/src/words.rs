@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use oneknob_format::records::{
-    Analysis, Arm, Better, Comparison, Edits, Gate, Host, Origin, Receipt, Resolution,
-    SourceSummary, Task, Text, Value, Verdict,
+    Analysis, Arm, Better, Change, Comparison, Edits, Gate, Host, Origin, Plan, Receipt,
+    Resolution, SourceSummary, Task, Text, Value, Verdict, Work,
 };
 use oneknob_format::remarks;
 pub use oneknob_format::text::some_of;
-use oneknob_format::text::{change, count, nanoseconds_in, percent, quantity, shell_word};
+use oneknob_format::text::{count, nanoseconds_in, percent, quantity, shell_word};
+
+use crate::ratios::{self, change};
 
 pub fn settings(values: &BTreeMap<String, Value>) -> String {
     joined(values.iter().map(|(key, of)| format!("{key} = {of}")))
@@ -103,13 +105,18 @@ pub fn direction(verdict: Verdict, is_time: bool) -> String {
 
 /// The cells of a ratio and its interval.
 pub fn figures(estimate: Option<f64>, interval: Option<[f64; 2]>) -> [String; 2] {
-    let interval = interval.map(|[low, high]| format!("{} to {}", change(low), change(high)));
+    let interval = interval.map(|ends| ratios::range(estimate, ends));
     [estimate.map(change), interval].map(Option::unwrap_or_default)
 }
 
 /// The knobs that an arm turns against its base.
 pub fn changes(arm: &Arm) -> String {
-    let each = joined(arm.changes().map(|it| format!("{} = {} → {}", it.knob, it.from, it.to)));
+    changes_with(arm, Value::to_string)
+}
+
+pub(crate) fn changes_with(arm: &Arm, value: impl Fn(&Value) -> String) -> String {
+    let turned = |it: &Change| format!("{} = {} → {}", it.knob, value(&it.from), value(&it.to));
+    let each = joined(arm.changes().map(turned));
     if arm.bundle.is_empty() { each } else { format!("{each}, as one change") }
 }
 
@@ -150,7 +157,25 @@ pub fn verdict_in_full(comparison: &Comparison, analysis: &Analysis) -> String {
 /// "needs ~200 rounds".
 pub fn need(comparison: &Comparison) -> Option<String> {
     let rounds = comparison.rounds_needed.map(|rounds| format!("needs ~{rounds} rounds"));
-    rounds.or(comparison.replicas_needed.map(|replicas| format!("needs ~{replicas} replicas")))
+    let noun = if comparison.as_built.is_some() { "layouts" } else { "replicas" };
+    rounds.or(comparison.replicas_needed.map(|replicas| format!("needs ~{replicas} {noun}")))
+}
+
+/// What one of the plan's replicas is called.
+pub fn replica(plan: &Plan) -> &'static str {
+    let relinks = plan.tasks.iter().any(|task| matches!(task.work, Work::Layout(_)));
+    if relinks { "layout" } else { "replica" }
+}
+
+/// "about 4 min", to the one or two figures that an estimate is good for.
+pub fn about(seconds: f64) -> String {
+    match seconds {
+        ..10.0 => "under 10 s".to_owned(),
+        ..90.0 => format!("about {:.0} s", (seconds / 10.0).round() * 10.0),
+        ..5400.0 => format!("about {:.0} min", seconds / 60.0),
+        ..172_800.0 => format!("about {:.0} hours", seconds / 3600.0),
+        _ => format!("about {:.0} days", seconds / 86400.0),
+    }
 }
 
 /// "2 better, 1 inconclusive".

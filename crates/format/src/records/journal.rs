@@ -215,9 +215,11 @@ pub const UNSLICED_ROUNDS: u32 = 8;
 pub enum VisitStatus {
     #[default]
     Ok,
+    /// The command, or a native entry's library, call file or buffer, could not be loaded.
     NotStarted,
     /// With a code that is not among `exit_codes`.
     Exited,
+    /// A signal ended it.
     Crashed,
     Timeout,
     /// It wrote more than `max_output_bytes` to one place.
@@ -230,10 +232,15 @@ pub enum VisitStatus {
     /// A reading is missing, malformed or impossible. A time of 0 or less is, but for the built-in
     /// `user` and `sys`.
     BadReading,
+    /// An output file, or an element of an output buffer, was never written.
     MissingOutput,
+    /// The library lacks the entry, or something that the entry needs.
     MissingSymbol,
+    /// A native entry wrote before or past a buffer.
     BrokenGuard,
+    /// A function wrote to one of its inputs.
     ChangedInput,
+    /// A rule did not hold.
     CheckFailed,
     /// The study is timed in slices, and the command cannot be. That is no fault of its arm.
     NotForSlices,

@@ -422,3 +422,15 @@ pub enum Encoding {
     /// What a Python function returned: `npy` if it starts as such a file does, and else `text`.
     Returned,
 }
+
+impl Encoding {
+    /// What a file's extension says: `.npy`, an element type such as `.f32`, or else text.
+    pub fn of_name(path: &str) -> Encoding {
+        match path.rsplit_once('.').map_or("", |(_, extension)| extension) {
+            "npy" => Encoding::Npy,
+            extension => {
+                serde_json::from_value(extension.into()).map_or(Encoding::Text, Encoding::Raw)
+            }
+        }
+    }
+}

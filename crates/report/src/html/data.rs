@@ -10,6 +10,7 @@ use oneknob_format::text::{plain, quantity, unit_for};
 use serde::Serialize;
 
 use super::lineage::Lineage;
+use crate::functions::unit_shown;
 use crate::series::{self, Catalog};
 use crate::{table, words};
 
@@ -18,6 +19,8 @@ struct Data<'a> {
     arms: Vec<String>,
     /// The numbers of the arms, with those of a sweep or a grid in the order written.
     order: Vec<usize>,
+    /// What a replica is called.
+    replica: &'static str,
     plots: &'a [Plot],
     lineage: Lineage,
     /// Each list starts with its head.
@@ -58,6 +61,7 @@ pub fn write(sealed: &Sealed, plots: &Plots, out: &mut dyn Write) -> Result<()> 
     let data = Data {
         arms: inert(sealed.plan.arms.iter().map(|arm| &arm.name)),
         order,
+        replica: words::replica(&sealed.plan),
         plots: &plots.all,
         lineage: Lineage::of(sealed),
         values: values.map(|row| inert(row.cells())).collect(),
@@ -140,7 +144,9 @@ impl Plot {
         let label = plain(&format!("{subject} ({})", series.metric)).into_owned();
         // In a larger unit, the last digit of an exact value would not show.
         let (scale, unit) = match samples.get(samples.len() / 2) {
-            Some(&(_, _, typical, _)) if !series.exact => unit_for(typical, &series.unit),
+            Some(&(_, _, typical, _)) if !series.exact => {
+                unit_for(typical, unit_shown(&series.unit))
+            }
             _ => (1.0, series.unit.as_str()),
         };
         Plot { label, case, unit: plain(unit).into_owned(), scale, samples }

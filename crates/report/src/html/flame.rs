@@ -8,7 +8,7 @@ use oneknob_format::cohort::output_path;
 use oneknob_format::records::Verdict;
 use oneknob_format::sealed::Sealed;
 
-use super::Text;
+use super::{CHART, Text};
 use crate::functions::{CALLERS_MISSING, Explanation, stack};
 
 /// A narrower frame could not be seen.
@@ -59,13 +59,13 @@ pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     let graph = Graph { whole: root.measure(), greatest: root.greatest_change(), explanation };
     writeln!(out, "{STYLE}<h3>Differential flame graph</h3>")?;
     about_callers(&root).iter().try_for_each(|text| writeln!(out, "<p>{text}</p>"))?;
-    writeln!(out, "<div class=\"flame\">")?;
+    writeln!(out, "<div class=\"flame\" {CHART}>")?;
     graph.draw("all", &root, graph.whole, out)?;
     Ok(writeln!(
         out,
         "</div><p class=\"note\">Each frame stands on its caller. Its width is its mean part of a visit, \
          in whichever arm that is greater. Red, with ▲, marks a function that the tables show to take more \
-         in {}, and green, with ▼, one that takes less. Point at a frame for its figures.</p>",
+         in {}, and green, with ▼, one that takes less. Point at a frame, touch it, or use the arrow keys, for its name and its figures.</p>",
         Text(graph.explanation.arm)
     )?)
 }
@@ -135,7 +135,7 @@ impl Graph<'_> {
         write!(
             out,
             "<div class=\"stack\" style=\"width:{:.3}%\"><span class=\"{tone}\" \
-             style=\"--depth:{depth:.0}%\" title=\"{}\">{mark}{}</span><div>",
+             style=\"--depth:{depth:.0}%\" data-says=\"{}\">{mark}{}</span><div>",
             100.0 * frame.width / within,
             Text(format!("{name}: itself {before} in {against}, {after} in {arm}")),
             Text(name)

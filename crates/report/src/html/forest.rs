@@ -1,14 +1,17 @@
 //! The forest plot: a column of a table that shows each row's estimate and interval on one axis.
 
 use oneknob_format::records::Comparison;
-use oneknob_format::text::{change, percent};
+use oneknob_format::text::percent;
 
 use crate::axis::Axis;
+use crate::ratios::change;
 use crate::table::{Row, Table};
 
 pub struct Forest<'a> {
     axis: Axis,
     table: &'a Table<'a>,
+    /// What a replica is called.
+    replica: &'a str,
 }
 
 fn as_built(row: &Comparison) -> Option<f64> {
@@ -16,10 +19,10 @@ fn as_built(row: &Comparison) -> Option<f64> {
 }
 
 impl<'a> Forest<'a> {
-    pub fn of(table: &'a Table<'a>, margin: f64) -> Option<Forest<'a>> {
+    pub fn of(table: &'a Table<'a>, margin: f64, replica: &'a str) -> Option<Forest<'a>> {
         let rows = table.rows.iter().filter_map(|row| row.comparison);
         let further = rows.flat_map(|row| row.replica_ratios.iter().copied().chain(as_built(row)));
-        Some(Forest { axis: Axis::around(table, margin, further)?, table })
+        Some(Forest { axis: Axis::around(table, margin, further)?, table, replica })
     }
 
     fn at(&self, ratio: f64) -> String {
@@ -44,13 +47,16 @@ impl<'a> Forest<'a> {
         let ([low, high], estimate) = (mark.extent.map(|it| self.at(it)), self.at(mark.estimate));
         let tick = |(ratio, replica): (&f64, u32)| {
             let (at, change) = (self.at(*ratio), change(*ratio));
-            format!("<u style=\"left:{at}\" title=\"replica {replica}: {change}\"></u>")
+            format!(
+                "<u style=\"left:{at}\" data-says=\"{} {replica}: {change}\"></u>",
+                self.replica
+            )
         };
         let ratios = row.comparison.iter().flat_map(|it| &it.replica_ratios);
         let replicas = String::from_iter(ratios.zip(1..).map(tick));
         let built = row.comparison.and_then(as_built).map(|ratio| {
             format!(
-                "<s style=\"left:{}\" title=\"as built: {}\"></s>",
+                "<s style=\"left:{}\" data-says=\"as built: {}\"></s>",
                 self.at(ratio),
                 change(ratio)
             )
@@ -62,8 +68,10 @@ impl<'a> Forest<'a> {
     }
 
     pub fn legend(&self) -> String {
-        let Some(margin) = self.axis.margin.map(percent) else {
-            return "A dot is the exact ratio.".to_owned();
+        let margin = match self.axis.margin {
+            None => return "A dot is the exact ratio.".to_owned(),
+            Some(0.0) => return "A dot is the estimate and a bar its interval.".to_owned(),
+            Some(margin) => percent(margin),
         };
         let rows = || self.table.rows.iter().filter_map(|row| Some((row.mark, row.comparison?)));
         let parts = [
@@ -73,7 +81,7 @@ impl<'a> Forest<'a> {
             ),
             (
                 rows().any(|(_, row)| !row.replica_ratios.is_empty()),
-                " Each tick is the ratio in one replica.",
+                &format!(" Each tick is the ratio in one {}.", self.replica),
             ),
             (
                 rows().any(|(_, row)| row.as_built.is_some()),

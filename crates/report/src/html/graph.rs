@@ -9,7 +9,7 @@ use oneknob_format::records::{TaskStatus, Work};
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::count;
 
-use super::{Text, class};
+use super::{CHART, Text, class};
 use crate::screen::cut;
 use crate::table::Tone;
 
@@ -164,7 +164,7 @@ pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     }
     let layout = Layout::of(&groups);
     let (width, height) = (left(layout.columns() - 1) + WIDTH + GAP, layout.height);
-    write!(out, "<div class=\"sheet graph\"><svg width=\"{width}\" height=\"{height}\"")?;
+    write!(out, "<div class=\"sheet graph\" {CHART}><svg width=\"{width}\" height=\"{height}\"")?;
     writeln!(out, " viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"The task graph\">")?;
     for (i, group) in groups.iter().enumerate() {
         group
@@ -177,7 +177,7 @@ pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
         let (state, tone) = group.state();
         writeln!(
             out,
-            "<g class=\"{}\" transform=\"translate({x} {y})\"><title>{}</title>\
+            "<g class=\"{}\" transform=\"translate({x} {y})\" data-says=\"{}: {state}\">\
              <rect width=\"{WIDTH}\" height=\"{HEIGHT}\" rx=\"8\"/>\
              <text x=\"12\" y=\"20\">{}</text><text x=\"12\" y=\"37\">{} · {state}</text></g>",
             class(tone),

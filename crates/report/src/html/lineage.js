@@ -77,11 +77,12 @@ function taskCards(tasks, shared = []) {
 function menu(name, values, usual, isNeeded) {
   const select = element(HTMLSelectElement, `#makings [name=${name}]`);
   select.hidden = !isNeeded;
-  const text = (/** @type {string} */ it) => (name === "replica" && Number(it) ? `replica ${it}` : it);
+  const text = (/** @type {string} */ it) => (name === "replica" && Number(it) ? `${data.replica} ${it}` : it);
   select.replaceChildren(...values.map((it, i) => new Option(text(it), it, i === usual)));
   return values.includes(chosen(name)) ? values.indexOf(chosen(name)) : usual;
 }
 
+element(HTMLElement, "#makings [name=replica]").ariaLabel = data.replica;
 view(["series", "replica", "base", "arm"], () => {
   const series = chosenPlot();
   const makings = lineage.cases[series.case];
@@ -93,7 +94,7 @@ view(["series", "replica", "base", "arm"], () => {
   const arms = [...new Set(pair)];
   const visits = arms.map((arm) => lineage.visits[makings[making][arm]]);
   const chains = visits.map((visit) => behind(visit[2]));
-  const which = makings.length === 1 ? "" : Number(names[making]) ? `, in replica ${names[making]}` : ", as built";
+  const which = makings.length === 1 ? "" : Number(names[making]) ? `, in ${data.replica} ${names[making]}` : ", as built";
   element(HTMLElement, "#about-chains").textContent =
     `For ${series.label}${which}: each arm's command, and under it the steps and sources that it came from.`;
   element(HTMLElement, "#chains").replaceChildren(...arms.map((arm, i) =>

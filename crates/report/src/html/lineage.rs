@@ -131,7 +131,7 @@ impl Builder<'_> {
                 }
             }
         }
-        self.link(lines, files, &setup.needs)
+        self.link(lines, files, &Vec::from_iter(origins::needs(setup).cloned()))
     }
 
     /// A program outside the cohort, if only one that was fingerprinted can be meant.

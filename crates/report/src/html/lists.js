@@ -6,7 +6,8 @@
  * @typedef {object} Entry
  * @property {() => string[]} cells
  * @property {() => HTMLTableRowElement} node
- * @property {string} [verdict]
+ * @property {string} [tags] Its verdict and its bearing on the gate, with a comma between.
+ * @property {string} [keywords] What a search finds it by beside its cells.
  * @property {number} [rank] Where its last cell sorts, if not by its text.
  * @property {string} [text]
  */
@@ -17,14 +18,15 @@ const PRINTED_ROWS = 2000;
 const UNITS = { "µs": 1e3, us: 1e3, ms: 1e6, s: 1e9, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30 };
 /** @type {Record<string, string>} */
 const ENTITIES = { lt: "<", gt: ">", amp: "&", quot: '"' };
-const LONGEST_FIGURES = 42;
 const TONES = ["bad", "good", "unsure", "plain"];
 const NUMERIC_HEADS = ["size", "time", "median", "least", "greatest"];
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 /** The first number in a cell, in the smallest unit of its kind. @param {string} cell */
 function amount(cell) {
-  const [, number, unit = ""] = /([-+]?\d[\d.]*) ?(\S*)/.exec(cell) ?? [];
+  const [, divided, number, unit = ""] = /(÷?)([-+]?\d[\d.]*) ?(\S*)/.exec(cell) ?? [];
+  // A factor sorts among percentages.
+  if (divided || unit === "×") return 100 * (Number(number) ** (divided ? -1 : 1) - 1);
   return Number(number) * (UNITS[unit] ?? 1);
 }
 
@@ -89,8 +91,9 @@ function pagedTable(place, entries, names, page) {
     const matches = matcher(search);
     filters = [verdict, search.trim()].filter(Boolean).map((it) => `“${it}”`).join(" and ");
     found = entries.filter((entry) =>
-      (!verdict || entry.verdict === verdict) &&
-      (!search || matches(entry.text ??= entry.cells().join(" ").toLowerCase())));
+      (!verdict || entry.tags?.split(",").includes(verdict)) &&
+      (!search || matches(entry.text ??= [...entry.cells(), entry.tags, entry.keywords].join(" ").toLowerCase())));
+    if (filters && found.length) unfold(place);
     const [head, sign] = [heads[Math.abs(Number(sort)) - 1], Math.sign(Number(sort))];
     heads.forEach((it) => it.removeAttribute("aria-sort"));
     head?.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
@@ -135,14 +138,23 @@ function opening(row) {
  * @returns {Entry}
  */
 function waiting(line, ready) {
-  const texts = () => line.split("</td>").slice(0, -1).map((cell) => cell.slice(cell.lastIndexOf(">") + 1));
-  const [, tone, verdict] = /^<tr class="(\w+)[^"]*"(?: data-verdict="([^"]*)")?/.exec(line) ?? [];
+  const decoded = (/** @type {string} */ text) => text.replace(/&(\w+);/g, (_, name) => ENTITIES[name]);
+  const [, tone, tags, keywords = ""] = /^<tr class="(\w+)[^"]*"(?: data-tags="([^"]*)")?(?: data-find="([^"]*)")?/.exec(line) ?? [];
   return {
-    cells: () => texts().map((text) => text.replace(/&(\w+);/g, (_, name) => ENTITIES[name])),
+    cells: () => line.split("</td>").slice(0, -1).map((cell) => decoded(cell.replace(/<[^>]*>/g, ""))),
     node: () => ready(Object.assign(make("tbody", ""), { innerHTML: line }).rows[0]),
-    verdict,
+    tags,
+    keywords: decoded(keywords),
     rank: TONES.indexOf(tone),
   };
+}
+
+/** On a phone, figures leave their columns, so they take their heads along. @param {HTMLTableRowElement} row @param {string[]} heads */
+function withHeads(row, heads) {
+  for (const cell of row.cells) {
+    if (cell.matches(".figure") && cell.textContent && heads[cell.cellIndex]) cell.dataset.head = heads[cell.cellIndex];
+  }
+  return row;
 }
 
 /** @param {Element} place @param {number} index */
@@ -150,23 +162,18 @@ function figures(place, index) {
   const first = [...element(HTMLTableSectionElement, "tbody", place).rows];
   const rest = place.querySelector("script")?.text.trim().split("\n") ?? [];
   const heads = Array.from(place.querySelectorAll("th"), (head) => head.textContent ?? "");
-  /** On a phone, long figures leave their columns, so they take their heads along. @param {HTMLTableRowElement} row */
-  function ready(row) {
-    const cells = [...row.cells].filter((cell) => cell.matches(".figure") && cell.textContent);
-    if (cells.map((cell) => cell.textContent).join("").length > LONGEST_FIGURES) {
-      cells.forEach((cell) => (cell.dataset.head = heads[cell.cellIndex]));
-    }
-    return opening(row);
-  }
+  const ready = (/** @type {HTMLTableRowElement} */ row) => opening(withHeads(row, heads));
+  for (const total of element(HTMLTableSectionElement, "tfoot", place).rows) withHeads(total, heads);
   const shown = first.map((row) => ({
     cells: () => Array.from(row.cells, (cell) => cell.textContent ?? ""),
     node: () => ready(row),
-    verdict: row.dataset.verdict,
+    tags: row.dataset.tags,
+    keywords: row.dataset.find,
     rank: TONES.indexOf(row.classList[0]),
   }));
   const entries = [...shown, ...rest.map((line) => waiting(line, ready))];
-  const verdict = first[0]?.dataset.verdict ? "verdict" : "";
-  pagedTable(place, entries, { search: "q", verdict, sort: `sort${index + 1}` }, first.length);
+  const [search, verdict] = (place.getAttribute("data-figures") ?? "").split(" ");
+  pagedTable(place, entries, { search, verdict, sort: `sort${index + 1}` }, first.length);
 }
 
 /** The task whose directory holds a file, if one does. @param {string} path */
@@ -188,11 +195,10 @@ function list(place) {
     const inner = task ? link(text, "task", { task }) : head[column] === "SHA-256" ? copyable(text) : text;
     return make("td", kinds[column], inner);
   }
-  const entries = rows.map((row) => ({ cells: () => row, node: () => make("tr", "", ...row.map(cell)) }));
+  const entries = rows.map((row) => ({ cells: () => row, node: () => withHeads(make("tr", "", ...row.map(cell)), head) }));
   pagedTable(place, entries, { search: name, verdict: "", sort: `sort-${name}` }, 50);
-  if (chosen(name)) place.closest("details")?.setAttribute("open", "");
 }
 
 document.querySelectorAll("[data-figures]").forEach(figures);
 document.querySelectorAll("[data-list]").forEach(list);
-document.querySelector("#filter")?.removeAttribute("hidden");
+document.querySelectorAll(".filter").forEach((it) => it.removeAttribute("hidden"));

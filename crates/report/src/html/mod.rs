@@ -21,16 +21,20 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, plain};
 
 use self::data::Plots;
-use super::answer::Answer;
-use super::table::{Table, Tone};
+use self::tables::Sheets;
+use super::answer::{Answer, Rows};
+use super::table::{Row, Table, Tone};
 use super::view::{self, View};
-use super::{listing, words};
+use super::{failures, listing, words};
 use crate::notice::{Fact, Item, Notice};
 
 const MOST_LISTINGS: usize = 50;
 const MOST_LISTING_LINES: usize = 400;
 /// The items of a notice that show before it is unfolded.
 const OPEN_ITEMS: usize = 8;
+
+/// The attributes of a drawing whose parts with `data-says` are read out, by pointer, touch and keyboard alike.
+const CHART: &str = "data-chart tabindex=\"0\"";
 
 /// User text, inert in an element or in a quoted attribute.
 pub struct Text<T>(pub T);
@@ -81,13 +85,11 @@ const SECTIONS: [(&str, &str, Section); 7] = [
     ("artifacts", "Artifacts", artifacts),
 ];
 
-/// Each uses what those before it define.
-const SCRIPTS: [&str; 4] = [
-    include_str!("page.js"),
-    include_str!("lists.js"),
-    include_str!("samples.js"),
-    include_str!("lineage.js"),
-];
+/// Each uses what those before it define. Every page has these.
+const SCRIPTS: [&str; 3] =
+    [include_str!("page.js"), include_str!("charts.js"), include_str!("lists.js")];
+/// A cohort's page has these too.
+const COHORT_SCRIPTS: [&str; 2] = [include_str!("samples.js"), include_str!("lineage.js")];
 
 pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     let (view, plots) = (View::of(sealed), Plots::of(sealed)?);
@@ -105,7 +107,13 @@ pub fn write(sealed: &Sealed, out: &mut dyn Write) -> Result<()> {
     }
     writeln!(out, "</main>\n<script type=\"application/json\" id=\"data\">")?;
     data::write(sealed, &plots, out)?;
-    Ok(writeln!(out, "\n</script>\n<script>\n{}</script>\n</body>\n</html>", SCRIPTS.concat())?)
+    writeln!(out, "\n</script>")?;
+    foot(&COHORT_SCRIPTS, out)
+}
+
+/// The end of a page, with its scripts.
+fn foot(more: &[&str], out: &mut dyn Write) -> Result<()> {
+    Ok(writeln!(out, "<script>\n{}{}</script>\n</body>\n</html>", SCRIPTS.concat(), more.concat())?)
 }
 
 fn header(view: &View, out: &mut dyn Write) -> Result<()> {
@@ -136,10 +144,26 @@ fn header(view: &View, out: &mut dyn Write) -> Result<()> {
 
 fn answer(answer: &Answer, out: &mut dyn Write) -> Result<()> {
     let (tone, lead, rest) = (class(answer.tone), Text(&answer.lead), Prose(&answer.rest));
-    Ok(writeln!(out, "<p class=\"answer {tone}\"><strong>{lead}</strong>{rest}.</p>")?)
+    let rows = |name: &str, value: &str| {
+        let escape = |byte: u8| match byte.is_ascii_alphanumeric() {
+            true => char::from(byte).to_string(),
+            false => format!("%{byte:02X}"),
+        };
+        // The link clears the reader's earlier choices, which may hide these rows.
+        let other = if name == "q" { "verdict" } else { "q" };
+        format!("rows&amp;{other}=&amp;{name}={}", String::from_iter(value.bytes().map(escape)))
+    };
+    let link = answer.rows.as_ref().map(|shown| match shown {
+        Rows::All => (rows("q", ""), "See the rows"),
+        Rows::Tagged(tag) => (rows("verdict", tag), "See which"),
+        Rows::Named(name) => (rows("q", name), "See the row"),
+        Rows::Failures => ("failure-0".to_owned(), "See why"),
+    });
+    let link = link.map(|(to, text)| format!(" <a href=\"#{to}\">{text}</a>")).unwrap_or_default();
+    Ok(writeln!(out, "<p class=\"answer {tone}\"><strong>{lead}</strong>{rest}.{link}</p>")?)
 }
 
-/// A page with no script that is only an answer and some tables.
+/// A page that is only an answer and some tables.
 pub fn write_tables(
     title: &str,
     said: &Answer,
@@ -150,9 +174,10 @@ pub fn write_tables(
     head(title, out)?;
     writeln!(out, "<header><p class=\"kicker\">oneknob</p><h1>{}</h1>", Text(title))?;
     answer(said, out)?;
-    writeln!(out, "</header>\n<main>")?;
-    all.iter().try_for_each(|table| tables::whole(table, margin, out))?;
-    Ok(writeln!(out, "</main>\n</body>\n</html>")?)
+    writeln!(out, "</header>\n<main id=\"rows\">")?;
+    Sheets::plain("q", margin).write_all(all, out)?;
+    writeln!(out, "</main>")?;
+    foot(&[], out)
 }
 
 /// All of a page up to its body.
@@ -179,18 +204,23 @@ fn facts<'a>(facts: impl Iterator<Item = &'a Fact>, out: &mut dyn Write) -> Resu
 fn results(view: &View, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     let (grave, other) = view.notices_by_gravity();
     grave.into_iter().try_for_each(|each| notice(each, out))?;
-    let margin = view.sealed.plan.analysis.margin;
-    view.replication.iter().try_for_each(|table| tables::whole(table, margin, out))?;
     history::write(view.sealed, out)?;
-    tables::filter(view, out)?;
-    for table in view.comparisons.iter().chain(&view.extras) {
-        tables::figures(table, margin, plots, out)?;
-    }
+    let sheets = Sheets {
+        replica: words::replica(&view.sealed.plan),
+        plots: Some(plots),
+        reasons: failures::reasons(view.sealed),
+        ..Sheets::plain("q", view.sealed.plan.analysis.margin)
+    };
+    let open = Vec::from_iter(view.replication.iter().chain(&view.comparisons).chain(&view.extras));
+    writeln!(out, "<div id=\"rows\">")?;
+    sheets.filter(&Vec::from_iter(open.iter().copied().chain(&view.folded)), out)?;
+    open.iter().try_for_each(|table| sheets.write(table, out))?;
     if let Some(fold) = view.fold() {
         writeln!(out, "<details><summary>{fold}</summary>")?;
-        view.folded.iter().try_for_each(|table| tables::figures(table, margin, plots, out))?;
+        view.folded.iter().try_for_each(|table| sheets.write(table, out))?;
         writeln!(out, "</details>")?;
     }
+    writeln!(out, "</div>")?;
     flame::write(view.sealed, out)?;
     writeln!(out, "<div id=\"notices\">")?;
     other.into_iter().try_for_each(|each| notice(each, out))?;
@@ -209,16 +239,27 @@ fn results(view: &View, plots: &Plots, out: &mut dyn Write) -> Result<()> {
     Ok(more.iter().try_for_each(|note| writeln!(out, "<p class=\"note\">{note}</p>"))?)
 }
 
+fn list(items: &[Item]) -> String {
+    let items = items.iter().map(|Item { text, details, anchor, alike }| {
+        let lines = details.iter().map(|it| format!("{}\n", Text(it.replace('\t', "    "))));
+        let parts = [
+            Some(anchor.as_ref().map_or("<li>".to_owned(), |id| format!("<li id=\"{id}\">"))),
+            Some(Prose(text).to_string()),
+            (!details.is_empty()).then(|| format!("<pre>{}</pre>", String::from_iter(lines))),
+            (!alike.is_empty()).then(|| {
+                format!(
+                    "<details><summary>The other {}</summary>{}</details>",
+                    alike.len(),
+                    list(alike)
+                )
+            }),
+        ];
+        String::from_iter(parts.into_iter().flatten()) + "</li>"
+    });
+    format!("<ul>{}</ul>", String::from_iter(items))
+}
+
 fn notice(notice: &Notice, out: &mut dyn Write) -> Result<()> {
-    let list = |items: &[Item]| {
-        let items = items.iter().map(|Item { text, details }| {
-            let lines = details.iter().map(|it| format!("{}\n", Text(it.replace('\t', "    "))));
-            let details =
-                (!details.is_empty()).then(|| format!("<pre>{}</pre>", String::from_iter(lines)));
-            format!("<li>{}{}</li>", Prose(text), details.unwrap_or_default())
-        });
-        format!("<ul>{}</ul>", String::from_iter(items))
-    };
     let (first, rest) = notice.items.split_at(notice.items.len().min(OPEN_ITEMS));
     write!(
         out,
@@ -265,9 +306,25 @@ fn audit(view: &View, out: &mut dyn Write) -> Result<()> {
             DrillOutcome::Accepted => ("missed", Tone::Bad),
             DrillOutcome::NotApplicable => ("not applicable", Tone::Plain),
         };
-        ([drill.name.clone(), outcome.to_owned(), drill.detail.clone()], tone)
+        Row { tone, ..Row::new(&drill.name, [], &format!("{outcome}: {}", drill.detail)) }
     });
-    tables::words(["drill", "outcome", "detail"], rows, out)
+    let summary = count(audit.drills.len(), "drill");
+    let open = if audit.passed { "" } else { " open" };
+    writeln!(out, "<details{open}><summary>{summary}</summary>")?;
+    in_words("drills", ["drill", "outcome"], rows.collect(), out)?;
+    Ok(writeln!(out, "</details>")?)
+}
+
+/// A table with no figures, under a search box of its own.
+fn in_words(
+    search: &'static str,
+    [label, remark]: [&str; 2],
+    rows: Vec<Row>,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let (title, about, totals, notes) = Default::default();
+    let table = Table { title, about, head: Row::new(label, [], remark), rows, totals, notes };
+    Sheets::plain(search, 0.0).write_all(&[&table], out)
 }
 
 fn tasks(view: &View, out: &mut dyn Write) -> Result<()> {
@@ -295,9 +352,9 @@ fn provenance(view: &View, out: &mut dyn Write) -> Result<()> {
     let cases = view.sealed.cases_by_node()?;
     let rows = nodes.iter().map(|node| {
         let cases = cases.get(&node.name).map(words::joined).unwrap_or_default();
-        ([node.name.clone(), words::host(&node.host), cases], Tone::Plain)
+        Row::new(&node.name, [], &format!("{}; timed: {cases}", words::host(&node.host)))
     });
-    tables::words(["node", "hardware", "cases timed there"], rows, out)
+    in_words("nodes", ["node", "hardware, and the cases timed there"], rows.collect(), out)
 }
 
 fn artifacts(_: &View, out: &mut dyn Write) -> Result<()> {

@@ -45,8 +45,11 @@ function make(tag, className, ...children) {
   return made;
 }
 
-/** @type {{arms: string[], order: number[], plots: Plot[], lineage: Lineage} & Record<ListName, string[][]>} */
-const data = JSON.parse(element(HTMLScriptElement, "#data").text);
+/**
+ * Only a cohort's page has these.
+ * @type {{arms: string[], order: number[], replica: string, plots: Plot[], lineage: Lineage} & Record<ListName, string[][]>}
+ */
+const data = JSON.parse(document.querySelector("#data")?.textContent ?? "null");
 
 /** @param {number} n */
 const counted = (n) => n.toLocaleString("en");
@@ -117,27 +120,36 @@ function refresh() {
 /** Changes choices where the reader stands, with no new step for Back. @param {Choices} changes */
 function choose(changes) {
   const [place, choices] = parse(location.hash);
-  history.replaceState("seen", "", address(place, { ...choices, ...changes }));
+  history.replaceState(history.state ?? {}, "", address(place, { ...choices, ...changes }));
   refresh();
+}
+
+/** Opens all that hides an element. @param {Element} inner */
+function unfold(inner) {
+  for (let fold = inner.closest("details"); fold; fold = fold.parentElement?.closest("details") ?? null) fold.open = true;
 }
 
 /** Brings the address's place into view, and the keyboard with it. */
 function arrive() {
   const place = document.getElementById(parse(location.hash)[0]);
   if (!place) return;
-  place.closest("details")?.setAttribute("open", "");
+  unfold(place);
   place.tabIndex = -1;
   place.focus({ preventScroll: true });
   place.scrollIntoView();
 }
 
-/** Follows a link within the page, and keeps the choices that it does not name. @param {string} hash */
-function follow(hash) {
-  const [place, changes] = parse(hash);
+/** The links to one address. Views are drawn anew, so a link is known by its number among them. @param {string} hash */
+const linksTo = (hash) => [...document.querySelectorAll("a")].filter((it) => it.hash === hash);
+
+/** Follows a link within the page, and keeps the choices that it does not name. @param {HTMLAnchorElement} anchor */
+function follow(anchor) {
+  const [place, changes] = parse(anchor.hash);
+  history.replaceState({ left: [anchor.hash, linksTo(anchor.hash).indexOf(anchor)] }, "");
   const kept = parse(location.hash)[1];
   // Arms that were chosen for one row say nothing of another.
   if (changes.series) kept.base = kept.arm = "";
-  history.pushState("seen", "", address(place, { ...kept, ...changes }));
+  history.pushState({}, "", address(place, { ...kept, ...changes }));
   refresh();
   arrive();
 }
@@ -145,7 +157,8 @@ function follow(hash) {
 /** A hash or a command, with a button that copies the whole of it. @param {string} text */
 function copyable(text) {
   const [code, button] = [make("code", "", text), make("button", "copy", "Copy")];
-  code.title = text;
+  // Where it is cut short, the focus shows all of it, and a touch can give it that.
+  Object.assign(code, { title: text, tabIndex: -1 });
   button.ariaLabel = `Copy ${text}`;
   button.addEventListener("click", async () => {
     getSelection()?.selectAllChildren(code);
@@ -166,7 +179,7 @@ function keepWhole(prose) {
   const texts = [];
   while (walker.nextNode()) texts.push(/** @type {Text} */ (walker.currentNode));
   for (const text of texts) {
-    if (text.parentElement?.closest(".whole, .hash, pre, noscript")) continue;
+    if (text.parentElement?.closest(".whole, .hash, pre, noscript, mark")) continue;
     const parts = text.data.split(/(\s+(?!(?:[nµm]?s|[KMG]i?B|B|MHz)\b))/);
     const breaks = (/** @type {string} */ part) => /\S[-/?|]|[-/]\S|\S \S/.test(part);
     if (parts.some(breaks)) text.replaceWith(...parts.map((it) => (breaks(it) ? make("span", "whole", it) : it)));
@@ -184,17 +197,22 @@ document.addEventListener("input", ({ target }) => {
 document.addEventListener("click", (event) => {
   if (!(event.target instanceof Element) || event.ctrlKey || event.metaKey || event.shiftKey) return;
   const row = getSelection()?.isCollapsed ? event.target.closest("tr[data-plot]") : null;
+  // A touch on a drawing asks for its figures.
+  if (event.target.closest("[data-chart]")) return;
   const anchor = event.target.closest("a") ?? row?.querySelector("a");
   if (!anchor?.hash) return;
   event.preventDefault();
-  follow(anchor.hash);
+  follow(anchor);
 });
 
-/** An address that was typed or linked to is new. To any other, the browser scrolls back by itself. */
+/** An address that was typed or linked to is new. To any other, the browser scrolls back, and the link that was followed gets the focus. */
 function enter() {
   refresh();
   if (history.state === null) arrive();
-  history.replaceState("seen", "");
+  const [hash, number] = history.state?.left ?? [];
+  // The browser moves the focus to the address's place after this event.
+  if (hash) setTimeout(() => linksTo(hash)[number]?.focus({ preventScroll: true }));
+  history.replaceState(history.state ?? {}, "");
 }
 
 addEventListener("popstate", enter);
@@ -211,4 +229,4 @@ addEventListener("beforeprint", () => {
 });
 
 document.querySelectorAll("[data-hash]").forEach((it) => it.replaceWith(copyable(it.textContent ?? "")));
-document.querySelectorAll("h1, h3, .kicker, .answer, dd, aside > ul, .note, .words td").forEach(keepWhole);
+document.querySelectorAll("h1, h3, .kicker, .answer, dd, aside > ul, .note, .remark, li, [data-figures] > p").forEach(keepWhole);

@@ -198,7 +198,7 @@ function drawSeries(series) {
     shape("path", { class: "rule", d: `M${x(0)} ${y(value)}H${x(1)}` });
     text.setAttribute("transform", `translate(${left - 8} ${y(value) + 4})`);
   }
-  shape("text", { x: left - 10, y: FRAME.height - 10, "text-anchor": "end" }, byReplica ? "replica" : "round");
+  shape("text", { x: left - 10, y: FRAME.height - 10, "text-anchor": "end" }, byReplica ? data.replica : "round");
   if (byReplica) drawReplicas(points, x, y);
   else drawRounds(points, x);
   drawn = { points, place: (point) => [x(point.x), y(point.value)], at: -1 };
@@ -206,7 +206,7 @@ function drawSeries(series) {
   const isOutside = ({ value }) => value < low || value > high;
   drawMarks(byArm, isOutside);
   drawLegend(data.order.filter((arm) => byArm.has(arm)));
-  const order = byReplica ? "by replica. A line is an arm's median in one replica" : "in the order taken";
+  const order = byReplica ? `by ${data.replica}. A line is an arm's median in one ${data.replica}` : "in the order taken";
   const beyond = points.filter(isOutside).length;
   return `${counted(samples.length)} samples${unit && ` in ${unit}`}, ${order}.` +
     (beyond ? ` A hollow mark lies beyond the axis (${beyond} here); it counts like any other.` : "");
@@ -236,7 +236,7 @@ function readOut(at) {
   const [[arm, round, , replica], [cx, cy]] = [point.sample, drawn.place(point)];
   const value = Number.isInteger(point.value) ? point.value : Number(point.value.toPrecision(7));
   const text = `${data.arms[arm]}: ${value} ${chosenPlot().unit}`.trimEnd();
-  readout.textContent = `${text}, round ${round}${replica ? `, replica ${replica}` : ""}`;
+  readout.textContent = `${text}, round ${round}${replica ? `, ${data.replica} ${replica}` : ""}`;
   plot.querySelector(".ring")?.remove();
   shape("title", {}, readout.textContent, /** @type {SVGElement} */ (shape("circle", { class: "ring", cx, cy, r: 7 })));
 }
@@ -265,6 +265,7 @@ function listSeries() {
   return found;
 }
 
+element(HTMLOptionElement, "#by option").text = `by ${data.replica}`;
 finder.hidden = data.plots.length <= MOST_OPTIONS;
 finder.addEventListener("input", () => {
   const [first] = listSeries();

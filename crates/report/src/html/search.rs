@@ -1,28 +1,44 @@
-//! The report of a search as one page, with no script.
+//! The report of a search as one page.
 
 use std::io::Write;
 
 use anyhow::Result;
 
-use super::{Text, class, head, tables};
+use super::{Prose, Sheets, Text, answer, foot, head};
 use crate::search::Story;
 
 pub(crate) fn write(story: &Story, out: &mut dyn Write) -> Result<()> {
-    let (title, answer, tone) = (Text(&story.title), Text(&story.answer.0), class(story.answer.1));
     head(&story.title, out)?;
-    writeln!(out, "<header><p class=\"kicker\">oneknob</p><h1>{title}</h1></header>\n<main>")?;
-    writeln!(out, "<aside class=\"{tone}\"><h3>{answer}</h3></aside>")?;
-    story.tables.iter().try_for_each(|table| tables::whole(table, 0.0, out))?;
-    story.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", Text(note)))?;
+    writeln!(out, "<header><p class=\"kicker\">oneknob</p><h1>{}</h1>", Text(&story.title))?;
+    answer(&story.answer(), out)?;
     writeln!(out, "<dl>")?;
-    for (label, fact) in &story.facts {
-        writeln!(out, "<dt>{label}</dt><dd><code>{}</code></dd>", Text(fact))?;
+    for (label, text) in &story.measured {
+        writeln!(out, "<dt>{label}</dt><dd>{}</dd>", Text(text))?;
+    }
+    for (label, text) in story.identity.iter().chain(&story.facts) {
+        writeln!(
+            out,
+            "<dt>{label}</dt><dd class=\"command\"><code data-hash>{}</code></dd>",
+            Text(text)
+        )?;
+    }
+    writeln!(out, "</dl></header>\n<main>")?;
+    if let Some((heading, lines)) = &story.lines {
+        let lines = Vec::from_iter(lines.lines().map(|line| Text(line).to_string())).join("\n");
+        writeln!(
+            out,
+            "<h3>{heading}</h3>\n<pre class=\"command\"><code data-hash>{lines}</code></pre>"
+        )?;
+    }
+    writeln!(out, "<div id=\"rows\">")?;
+    Sheets::plain("q", 0.0)
+        .write_all(&Vec::from_iter(story.tables.iter().chain(&story.course)), out)?;
+    writeln!(out, "</div><h3>What the steps ask</h3><dl id=\"steps\">")?;
+    for (step, question) in &story.steps {
+        writeln!(out, "<dt>{step}</dt><dd>{question}</dd>")?;
     }
     writeln!(out, "</dl>")?;
-    if let Some((heading, lines)) = &story.lines {
-        writeln!(out, "<h2>{heading}</h2>\n<pre>")?;
-        lines.lines().try_for_each(|line| writeln!(out, "{}", Text(line)))?;
-        writeln!(out, "</pre>")?;
-    }
-    Ok(writeln!(out, "</main>\n</body>\n</html>")?)
+    story.notes.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", Prose(note)))?;
+    writeln!(out, "</main>")?;
+    foot(&[], out)
 }

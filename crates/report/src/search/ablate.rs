@@ -5,7 +5,9 @@ use oneknob_format::cohort::search::SearchDir;
 use oneknob_format::records::{Ablation, Comparison, Gate, Link, Outcome, Part, goal_of};
 use oneknob_format::text::{count, percent};
 
-use super::trials::{cohort_of, course, fatal, followed, gate_words, head, phrase, row, unsteady};
+use super::trials::{
+    cohort_of, course, fatal, followed, gate_words, head, phrase, row, steps, unsteady,
+};
 use super::{Story, notes, table};
 use crate::table::{Row, Table, Tone};
 use crate::words;
@@ -63,11 +65,13 @@ pub(super) fn story(
             followed(trials)
         ),
         answer: with_gate(ablation, answer(ablation)),
-        tables: tables(ablation).into_iter().chain([course(trials)]).collect(),
+        tables: tables(ablation),
+        course: Some(course(trials)),
+        steps: steps(trials),
         notes: all_notes,
         facts: ablation.kept_file().map(apply).into_iter().collect(),
         confirmations: ablation.confirmation.iter().map(|it| it.probe.clone()).collect(),
-        lines: None,
+        ..Story::default()
     })
 }
 

@@ -1,14 +1,16 @@
 //! The report of a bisection: what it found, its path, and how to see a culprit's change again.
 
 use anyhow::Result;
+use oneknob_format::cohort::PROVENANCE;
 use oneknob_format::cohort::search::SearchDir;
 use oneknob_format::records::{
-    Better, Bisection, Link, Outcome, Probe, Purpose, Reason, Stretch, Verdict,
+    Better, Bisection, Link, Outcome, Probe, Provenance, Purpose, Reason, Stretch, Verdict,
 };
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, count, percent};
+use oneknob_format::text::{count, percent};
 
-use super::{Story, notes, table};
+use super::{Story, notes, steps, table};
+use crate::ratios::change;
 use crate::table::{Row, Table, Tone};
 use crate::words::{self, figures};
 
@@ -36,6 +38,18 @@ pub fn purpose(purpose: Purpose) -> &'static str {
     }
 }
 
+fn question(purpose: Purpose) -> &'static str {
+    match purpose {
+        Purpose::Ends => "Do the two ends of the range differ at all?",
+        Purpose::Split => {
+            "Some commits of a stretch are timed together. In which part does its change lie?"
+        }
+        Purpose::Confirm => "With fresh samples, does the suspect differ from its parent?",
+        Purpose::Branch => "Does the branch that a merge brought in hold the merge's change?",
+        Purpose::Rest => "Is there another change between those that were found?",
+    }
+}
+
 /// "time of parse".
 pub fn followed(search: &Bisection) -> String {
     let name =
@@ -56,11 +70,13 @@ fn word(search: &Bisection, verdict: Verdict) -> String {
 
 pub(super) fn story(dir: &SearchDir, search: &Bisection) -> Result<Story> {
     let stretches = search.stretches.iter().map(|stretch| candidates(search, stretch));
-    let tables = culprits(search).into_iter().chain(stretches).chain([course(search)]);
+    let tables = culprits(search).into_iter().chain(stretches);
     Ok(Story {
         title: format!("bisect {}: {}", search.range, followed(search)),
         answer: answer(search),
         tables: tables.collect(),
+        course: Some(course(dir, search)?),
+        steps: steps(search.probes.iter().map(|it| (purpose(it.purpose), question(it.purpose)))),
         notes: all_notes(dir, search)?,
         confirmations: search.culprits.iter().map(|it| it.probe.clone()).collect(),
         ..Story::default()
@@ -117,7 +133,7 @@ fn culprits(search: &Bisection) -> Option<Table<'static>> {
             [&format!("{:.10}", it.parent), &estimate, &interval],
             &remark,
         );
-        Row { tone: it.verdict.into(), ..row }
+        Row { tone: it.verdict.into(), keywords: format!("{} {}", it.commit, it.parent), ..row }
     });
     let head = Row::new("commit", ["parent", "change", "interval"], "verdict");
     let about = "each confirmed against its parent, with samples of its own";
@@ -132,7 +148,7 @@ fn candidates(search: &Bisection, stretch: &Stretch) -> Table<'static> {
     };
     let row = |commit: &String| {
         let subject = search.commit(commit).map_or("", |it| &it.subject);
-        Row::new(&format!("{commit:.10}"), [], subject)
+        Row { keywords: commit.clone(), ..Row::new(&format!("{commit:.10}"), [], subject) }
     };
     let rows = stretch.commits.iter().take(MOST_CANDIDATES).map(row).collect();
     let more = stretch.commits.len().checked_sub(MOST_CANDIDATES).filter(|more| *more > 0);
@@ -146,27 +162,38 @@ fn candidates(search: &Bisection, stretch: &Stretch) -> Table<'static> {
     Table { notes, ..table("Candidates", about, Row::new("commit", [], "subject"), rows) }
 }
 
-fn course(search: &Bisection) -> Table<'static> {
+fn course(dir: &SearchDir, search: &Bisection) -> Result<Table<'static>> {
     let mut rows = Vec::new();
     for (probe, number) in search.probes.iter().zip(1..) {
+        let provenance: Provenance = dir.cohort(&probe.path, probe.cohort)?.read(PROVENANCE)?;
+        let [start, end] =
+            [&provenance.started, &provenance.finished].map(|it| humantime::parse_rfc3339(it).ok());
+        let took = start.zip(end).and_then(|(start, end)| end.duration_since(start).ok());
+        let mut took = took.map(|it| format!("{}s", it.as_secs().max(1))).unwrap_or_default();
         let mut label = format!("{number} {}", purpose(probe.purpose));
         let span = |commits: &[String]| {
             let [first, last] = [commits.first(), commits.last()].map(|it| it.map_or("", |it| it));
             format!("{first:.10}..{last:.10}")
         };
         if probe.links.is_empty() {
-            let row = Row::new(&label, [&span(&probe.commits), "", ""], &failure(probe));
-            rows.push(Row { tone: Tone::Unsure, ..row });
+            let row = Row::new(&label, [&took, &span(&probe.commits), "", ""], &failure(probe));
+            rows.push(Row { tone: Tone::Unsure, keywords: probe.commits.join(" "), ..row });
         }
         for (pair, link) in probe.commits.windows(2).zip(&probe.links) {
             let [estimate, interval] = figures(link.estimate, link.interval);
-            let (label, word) = (std::mem::take(&mut label), word(search, link.verdict));
-            let tone = if link.is_change() { link.verdict.into() } else { Tone::Plain };
-            rows.push(Row { tone, ..Row::new(&label, [&span(pair), &estimate, &interval], &word) });
+            let [label, took] = [&mut label, &mut took].map(std::mem::take);
+            let subject = search.commit(&pair[1]).map_or("", |it| &it.subject);
+            let remark = format!("{}, up to “{subject}”", word(search, link.verdict));
+            rows.push(Row {
+                tone: if link.is_change() { link.verdict.into() } else { Tone::Plain },
+                keywords: pair.join(" "),
+                is_aside: true,
+                ..Row::new(&label, [&took, &span(pair), &estimate, &interval], &remark)
+            });
         }
     }
-    let head = Row::new("probe", ["commits", "change", "interval"], "verdict");
-    table("The path of the search", "each probe is a cohort", head, rows)
+    let head = Row::new("probe", ["time", "commits", "change", "interval"], "verdict");
+    Ok(table("The path of the search", "each probe is a cohort", head, rows))
 }
 
 fn all_notes(dir: &SearchDir, search: &Bisection) -> Result<Vec<String>> {

@@ -2,8 +2,9 @@
 
 use oneknob_format::records::{Comparison, Verdict, WarningKind};
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, count};
+use oneknob_format::text::count;
 
+use crate::ratios::change;
 use crate::words;
 
 const MOST: usize = 8;

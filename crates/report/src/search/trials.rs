@@ -9,9 +9,10 @@ use oneknob_format::records::{
     Aim, Better, Choice, Entrant, Gate, Goal, Link, Measured, Trial, Verdict, goal_of,
 };
 use oneknob_format::sealed::Sealed;
-use oneknob_format::text::{change, count};
+use oneknob_format::text::count;
 
 use super::table;
+use crate::ratios::change;
 use crate::table::{Row, Table, Tone};
 use crate::words;
 
@@ -25,6 +26,22 @@ pub fn purpose(aim: Aim) -> &'static str {
         Aim::Confirm => "confirm",
         Aim::Holdout => "holdout",
     }
+}
+
+/// Each kind of probe that was made, with the question that it asks.
+pub(super) fn steps(trials: &[Trial]) -> Vec<(&'static str, &'static str)> {
+    let question = |aim| match aim {
+        Aim::Survey => "Which values of the knobs look promising?",
+        Aim::Race => "With fresh samples, which of the best-looking combinations is ahead?",
+        Aim::Gate => "Does the whole patch pass the gate?",
+        Aim::Ends => "Does the whole patch change anything?",
+        Aim::Narrow => "Which groups of parts can be left out, with no change in the result?",
+        Aim::Confirm => {
+            "With fresh samples, does the choice differ from the base, and does each of its members matter?"
+        }
+        Aim::Holdout => "Does the winner also gain on the cases that the search never saw?",
+    };
+    super::steps(trials.iter().map(|it| (purpose(it.purpose), question(it.purpose))))
 }
 
 /// "time of parse".

@@ -8,7 +8,7 @@ use oneknob_format::records::{Aim, Choice, TuneOutcome, Tuning, Verdict, goal_of
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, percent};
 
-use super::trials::{cohort_of, course, fatal, followed, head, phrase, row, unsteady};
+use super::trials::{cohort_of, course, fatal, followed, head, phrase, row, steps, unsteady};
 use super::{Story, notes, table};
 use crate::table::{Row, Table, Tone};
 use crate::words;
@@ -53,7 +53,9 @@ pub(super) fn story(dir: &SearchDir, tuning: &Tuning) -> Result<Story> {
     Ok(Story {
         title: format!("tune {}: {}{over}", tuning.name, followed(&tuning.probes)),
         answer: answer(tuning),
-        tables: confirmed(tuning).into_iter().chain([course(&tuning.probes)]).collect(),
+        tables: confirmed(tuning),
+        course: Some(course(&tuning.probes)),
+        steps: steps(&tuning.probes),
         notes: all_notes,
         confirmations: measured().map(|it| it.probe.clone()).collect(),
         lines: tuning.paste.clone().map(|lines| ("To paste into the manifest", lines)),

@@ -135,8 +135,8 @@ fn visits<'a>(screen: &mut Screen, sealed: &'a Sealed, sha256: Digest) -> Result
     let Some(((_, case, arm), _)) = makers.first() else { return Ok(Vec::new()) };
     let Some(setup) = sealed.setup(case, arm) else { return Ok(Vec::new()) };
     screen.heading("visit", &format!("arm {arm} on case {case}"));
-    lines(screen, &origins::subject(setup), &setup.needs);
-    Ok(setup.needs.iter().collect())
+    lines(screen, &origins::subject(setup), &Vec::from_iter(origins::needs(setup).cloned()));
+    Ok(origins::needs(setup).collect())
 }
 
 /// What a stored file is to a visit.

@@ -43,7 +43,8 @@ pub fn overview(sealed: &Sealed) -> String {
     if let Some(answer) = crate::answer::of_rerun(sealed) {
         screen.fact("replication", &format!("{}{}", answer.lead, answer.rest), answer.tone);
     }
-    view::facts(sealed).iter().for_each(|fact| screen.fact(fact.label, &fact.text, fact.tone));
+    let facts = view::facts(sealed, crate::advice::Advice::of(sealed));
+    facts.iter().for_each(|fact| screen.fact(fact.label, &fact.text, fact.tone));
     screen.finish()
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use oneknob_format::cohort::tree;
 use oneknob_format::error::{Error, error};
-use oneknob_format::records::{Against, Check, Command, Found, Rule, Target};
+use oneknob_format::records::{Against, Check, Command, Encoding, Found, Rule, Target};
 use oneknob_format::text::count;
 
 use super::numeric::{self, Array};
@@ -46,15 +46,10 @@ impl Verifier<'_> {
                     .then(|| error!("is the same as {}, and must differ", against.label)),
             ),
             (Check::Numeric { atol, rtol, actual, expected }, Some(against)) => {
-                let array = |side: &Side, encoding| Array {
-                    path: side.path.clone(),
-                    encoding,
-                    buffer: side.buffer.clone(),
-                };
-                let numeric::Comparison { elements, mismatches, max_error, problem } =
+                let numeric::Comparison { elements, mismatches, max_error, problem, .. } =
                     numeric::compare(
-                        &array(target, *actual),
-                        &array(against, *expected),
+                        &target.as_array(*actual),
+                        &against.as_array(*expected),
                         *atol,
                         *rtol,
                     )?;
@@ -181,29 +176,34 @@ fn listings(
 }
 
 fn unequal(rule: &Rule, target: &Side, against: &Side) -> Result<Ruling> {
-    let (offset, line, rest) = first_difference(&target.path, &against.path)?;
-    let (place, shown) = match &target.buffer {
-        Some((dtype, _)) if target.blob.bytes == against.blob.bytes => {
-            let index = offset / dtype.bytes() as u64;
-            let element = |side: &Side| numeric::element(&side.path, *dtype, index);
-            let (ours, theirs) = (element(target)?, element(against)?);
-            (format!("element {index}: {ours}, expected {theirs}"), String::new())
-        }
-        _ => {
-            let (size, other) = (count(target.blob.bytes, "byte"), against.blob.bytes);
-            let [ours, theirs] = rest;
-            (
-                format!("byte {offset} in line {line} ({size} against {other})"),
-                format!("  from there: {ours}\n  expected:   {theirs}\n"),
-            )
-        }
+    let (offset, line, [ours, theirs]) = first_difference(&target.path, &against.path)?;
+    let (size, other) = (count(target.blob.bytes, "byte"), against.blob.bytes);
+    let first = format!(", first at byte {offset} in line {line} ({size} against {other})");
+    let quoted = format!("  from there: {ours}\n  expected:   {theirs}\n");
+    let encoding = match target.buffer {
+        Some(_) => Encoding::Buffer,
+        None if numeric::npy::is_one(&File::open(&target.path)?) => Encoding::Npy,
+        None => Encoding::of_name(&target.name),
     };
-    let remedy = match rule.against {
-        _ if numeric::npy::is_one(&File::open(&target.path)?) => {
+    let is_text = encoding == Encoding::Text;
+    // Text that only warns may differ in every visit, and is too dear to parse each time.
+    let in_numbers = match is_text && rule.warn {
+        true => None,
+        false => numeric::differences(&target.as_array(encoding), &against.as_array(encoding))?,
+    };
+    let remedy = match (&rule.against, &in_numbers) {
+        (Against::Own, _) => {
+            "an output that may change between calls needs a rule with `varies = true`"
+        }
+        (_, Some(_)) => {
             "to allow for rounding, add a [[verify]] rule with `compare = \"numeric\"` and an `rtol`"
         }
-        Against::Own => "an output that may change between calls needs a rule with `varies = true`",
         _ => "if that is as it should be, a [[verify]] rule can compare in another way",
+    };
+    let (place, shown) = match in_numbers {
+        Some(how) if is_text => (first, format!("{quoted}  numbers:    {how}\n")),
+        Some(how) => (format!(": {how}"), String::new()),
+        None => (first, quoted),
     };
     let details = error!(
         "{shown}  files:      {}\n              {}",
@@ -211,8 +211,14 @@ fn unequal(rule: &Rule, target: &Side, against: &Side) -> Result<Ruling> {
         against.path.display();
         help: "{remedy}"
     );
-    let problem = error!("differs from {}, first at {place}", against.label);
+    let problem = error!("differs from {}{place}", against.label);
     Ok(Ruling { found: None, problem: Some(problem), details })
+}
+
+impl Side {
+    fn as_array(&self, encoding: Encoding) -> Array {
+        Array { path: self.path.clone(), encoding, buffer: self.buffer.clone() }
+    }
 }
 
 /// The bits of [`Found::UnlikeLines`].

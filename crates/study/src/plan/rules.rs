@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use oneknob_format::records::{
-    Against, ArmRole, BufferRole, CallFrom, Check, Dtype, Encoding, Kind, PRINTED, RESULT, Rule,
-    SCRATCH, Subject, Target,
+    Against, ArmRole, BufferRole, CallFrom, Check, Encoding, Kind, PRINTED, RESULT, Rule, SCRATCH,
+    Subject, Target,
 };
 
 use super::fill::Filler;
 use super::keys::kind_of;
 use super::metrics::sized_output;
-use crate::manifest::{self, Compare, Placeholder, Read, Scalar, Span, suggest};
+use crate::manifest::{self, Compare, Placeholder, Read, Span, suggest};
 
 const STDOUT: &str = "stdout";
 
@@ -57,13 +57,6 @@ fn counterpart<'s>(name: &'s str, subject: &Subject, baseline: &'s Subject) -> O
     }
     let position = declared(subject).iter().position(|output| *output == name)?;
     declared(baseline).get(position).copied()
-}
-
-fn encoding_of(path: &str) -> Encoding {
-    match path.rsplit_once('.').map_or("", |(_, extension)| extension) {
-        "npy" => Encoding::Npy,
-        extension => Dtype::parse(extension).map_or(Encoding::Text, Encoding::Raw),
-    }
 }
 
 impl Filler<'_> {
@@ -161,10 +154,10 @@ impl Filler<'_> {
         let encoding = |name: &str| match subject {
             Subject::Entry(_) => Encoding::Buffer,
             Subject::Function(_) => Encoding::Returned,
-            Subject::Program(_) => encoding_of(name),
+            Subject::Program(_) => Encoding::of_name(name),
         };
         let expected = match &against {
-            Against::File(path) => encoding_of(path),
+            Against::File(path) => Encoding::of_name(path),
             Against::Baseline(theirs) | Against::SameRound(theirs) => encoding(theirs),
             Against::Own => encoding(&name),
         };
@@ -202,7 +195,7 @@ impl Filler<'_> {
                 baselines?
             }
         };
-        let check = self.check(written, [encoding_of(&path), encoding_of(&other)]);
+        let check = self.check(written, [Encoding::of_name(&path), Encoding::of_name(&other)]);
         let (target, against) = (Target::Artifact(path), Against::File(other));
         Some(Rule { target, check, against, warn: written.warn })
     }

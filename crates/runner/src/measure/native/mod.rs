@@ -1,5 +1,5 @@
 //! `kind = "native"`: calls of a function in a shared library, made by a worker process.
-//! `docs/native.md` has the protocol.
+//! `docs/native.md` outlines the method, and `worker/protocol.rs` has the messages.
 
 mod job;
 mod resolve;

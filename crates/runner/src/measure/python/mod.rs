@@ -1,5 +1,7 @@
 //! `kind = "python"`: calls of a function, made by an interpreter that serves one arm in one
-//! replica on all cases. `docs/python.md` has the method.
+//! replica on all cases. `docs/python.md` outlines the method, and `oneknob_worker` carries it out.
+//!
+//! An arm's first verify visits are watched, and so get an interpreter of their own.
 
 mod protocol;
 mod worker;

@@ -9,8 +9,7 @@ mod tokens;
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use oneknob_format::error::{Error, error};
@@ -36,6 +35,8 @@ pub struct Comparison {
     pub elements: u64,
     pub mismatches: u64,
     pub max_error: f64,
+    /// The mismatch that lies furthest beyond its tolerance, in words.
+    pub worst: Option<String>,
     /// Why the rule does not hold, if it does not.
     pub problem: Option<Error>,
 }
@@ -66,11 +67,18 @@ pub fn compare(actual: &Array, expected: &Array, atol: f64, rtol: f64) -> Result
     }
 }
 
-/// One element of a raw array, as a failure shows it.
-pub fn element(path: &Path, dtype: Dtype, index: u64) -> io::Result<String> {
-    let mut bytes = vec![0; dtype.bytes()];
-    File::open(path)?.read_exact_at(&mut bytes, index * dtype.bytes() as u64)?;
-    Ok(Layout::raw(dtype, None).decode(&bytes).to_string())
+/// How two files differ, if they have the same shape or words and some of their numbers are not equal.
+pub fn differences(actual: &Array, expected: &Array) -> Result<Option<String>> {
+    let Comparison { elements, mismatches, max_error, worst, .. } =
+        compare(actual, expected, 0.0, 0.0)?;
+    Ok(worst.map(|worst| {
+        let size = if max_error > 0.0 {
+            format!("the largest error is {max_error:.2e}, and ")
+        } else {
+            String::new()
+        };
+        format!("{mismatches} of {} differ; {size}the worst is {worst}", count(elements, "element"))
+    }))
 }
 
 enum Side {

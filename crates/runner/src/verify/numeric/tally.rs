@@ -88,11 +88,12 @@ impl Tally {
     }
 
     pub fn finish(self, shape: Option<&[u64]>) -> Comparison {
-        let problem = self.worst.as_ref().map(|worst| self.describe(worst, shape).into());
-        Comparison { problem, ..self.so_far }
+        let worst = self.worst.as_ref().map(|worst| worst.describe(shape));
+        let problem = worst.as_ref().map(|worst| self.describe(worst).into());
+        Comparison { problem, worst, ..self.so_far }
     }
 
-    fn describe(&self, worst: &Mismatch, shape: Option<&[u64]>) -> String {
+    fn describe(&self, worst: &str) -> String {
         let Comparison { elements, mismatches, .. } = self.so_far;
         let tolerance = format!("out of tolerance (atol {:?}, rtol {:?})", self.atol, self.rtol);
         let fault = match self.not_finite {
@@ -100,21 +101,23 @@ impl Tally {
             all if all == mismatches => "not finite".to_owned(),
             _ => format!("not finite or {tolerance}"),
         };
-        let place = match (worst.line, shape) {
+        let verb = if mismatches == 1 { "is" } else { "are" };
+        format!(
+            "{mismatches} of {} {verb} {fault}; the worst is {worst}",
+            count(elements, "element")
+        )
+    }
+}
+
+impl Mismatch {
+    fn describe(&self, shape: Option<&[u64]>) -> String {
+        let Mismatch { index, line, actual, expected, .. } = self;
+        let place = match (line, shape) {
             (Some(line), _) => format!(" on line {line}"),
-            (None, Some(shape @ [_, _, ..])) => {
-                format!(" at {:?}", coordinates(worst.index, shape))
-            }
+            (None, Some(shape @ [_, _, ..])) => format!(" at {:?}", coordinates(*index, shape)),
             _ => String::new(),
         };
-        format!(
-            "{mismatches} of {} {} {fault}; the worst is element {}{place}: {}, expected {}",
-            count(elements, "element"),
-            if mismatches == 1 { "is" } else { "are" },
-            worst.index,
-            worst.actual,
-            worst.expected,
-        )
+        format!("element {index}{place}: {actual}, expected {expected}")
     }
 }
 

@@ -57,7 +57,10 @@ fn a_failure_gives_the_count_the_worst_index_and_both_values() {
     let problem = "2 of 4 elements are out of tolerance (atol 0.125, rtol 0.001); \
         the worst is element 2 at [1, 0]: 3.5, expected 3";
     let problem = Some(problem.into());
-    assert_eq!(found, Comparison { elements: 4, mismatches: 2, max_error: 1.0, problem });
+    assert_eq!(
+        found,
+        Comparison { elements: 4, mismatches: 2, max_error: 1.0, problem, ..found.clone() }
+    );
 }
 
 #[test]

@@ -1,0 +1,45 @@
+//! A knob's value that stands for a tool, with the version that the run found.
+
+use oneknob_format::records::{Fingerprint, Value};
+use oneknob_format::sealed::Sealed;
+
+use super::words::first_line;
+
+/// `gcc 12.2.0` for `"{{tool.gcc}}"` or `"gcc"`, and any other value as it is written.
+pub fn setting(sealed: &Sealed, value: &Value) -> String {
+    let Value::String(text) = value else { return value.to_string() };
+    let placeholder = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
+    let declared = placeholder.and_then(|inner| inner.trim().strip_prefix("tool."));
+    let is_meant = |tool: &&Fingerprint| match declared {
+        Some(name) => tool.name.as_deref() == Some(name),
+        None => tool.path == *text || tool.path.rsplit('/').next() == Some(text),
+    };
+    let meant = sealed.provenance.tools.iter().filter(is_meant);
+    let mut versions = meant.filter_map(|tool| tool.version.as_deref());
+    let version = versions.next().filter(|first| versions.all(|other| other == *first));
+    match (declared, version) {
+        (_, Some(version)) => format!("{} {}", declared.unwrap_or(text), number(version)),
+        (Some(name), None) => name.to_owned(),
+        (None, None) => value.to_string(),
+    }
+}
+
+/// The number in what a tool says of its version, or else the whole first line.
+fn number(version: &str) -> &str {
+    let line = first_line(version);
+    let is_number =
+        |word: &&str| word.contains('.') && word.split('.').all(|it| it.parse::<u32>().is_ok());
+    line.split_whitespace().find(is_number).unwrap_or(line)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_is_its_number_where_that_stands_alone() {
+        assert_eq!(number("gcc (Debian 12.2.0-14) 12.2.0\nCopyright"), "12.2.0");
+        assert_eq!(number("Debian clang version 14.0.6"), "14.0.6");
+        assert_eq!(number("go version go1.23.1"), "go version go1.23.1");
+    }
+}
