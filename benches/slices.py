@@ -37,7 +37,7 @@ PROGRAMS = {
 }
 # The ratio of each pair, in slices and in many whole runs.
 PAIRS = [
-    ("gzip", "gzip -6 -c {}", "gzip -7 -c {}"),
+    ("gzip", "gzip -6 -c {}", "gzip -4 -c {}"),
     ("gzip", "gzip -6 -c {}", "bzip2 -c {}"),
     ("gzip", "gzip -6 -c {}", "zstd -q -12 -c {}"),
     ("xz", "xz -T1 -6 -c {}", "xz -T1 -4 -c {}"),
@@ -53,6 +53,8 @@ PAIRS = [
     ("gzip", "./traverse columns", "./traverse"),
 ]
 LENGTHS = ["1ms", "4ms", "16ms"]
+# Of the studies in slices, about this many are also made by the peers, which take as long again.
+MOST_WITH_PEERS = 50
 HOSTS = [("idle", False), ("under shifting load", True)]
 
 
@@ -96,68 +98,90 @@ def study(bench: Bench, pair: tuple[str, str], *flags: str) -> Study:
     return Study(took, row, list(logs.values()))
 
 
-def three_ways(
-    bench: Bench, studies: int, more: float, rounds: int
-) -> Iterator[tuple[str, Study, Study, str]]:
-    """The programs take turns. Each is timed in slices, whole, and by hyperfine."""
-    for program in itertools.islice(itertools.cycle(PROGRAMS), studies):
+@dataclass
+class Outcome:
+    program: str
+    sliced: Study
+    # The same study in whole runs, and hyperfine's verdict.
+    peers: tuple[Study, str] | None
+
+
+def three_ways(bench: Bench, studies: int, more: float, rounds: int) -> Iterator[Outcome]:
+    """The programs take turns. Each is timed in slices, and at even spaces also whole and by hyperfine."""
+    every = math.ceil(studies / MOST_WITH_PEERS)
+    for number, program in zip(range(studies), itertools.cycle(PROGRAMS)):
         pair = command(bench, program), command(bench, program, more)
-        sliced = study(bench, pair, f"--rounds={rounds}", "--slice")
-        whole = study(bench, pair, f"--rounds={rounds}")
-        _, samples = bench.hyperfine(f"--runs={rounds}", "--warmup=1", *pair)
-        yield program, sliced, whole, welch(*samples)
+        sliced, peers = study(bench, pair, f"--rounds={rounds}", "--slice"), None
+        if number // len(PROGRAMS) % every == 0:
+            whole = study(bench, pair, f"--rounds={rounds}")
+            _, samples = bench.hyperfine(f"--runs={rounds}", "--warmup=1", *pair)
+            peers = whole, welch(*samples)
+        yield Outcome(program, sliced, peers)
 
 
-def tally(results: list[tuple[str, Study, Study, str]]) -> list[Counter[str]]:
-    verdicts = ((a.row["verdict"], b.row["verdict"], theirs) for _, a, b, theirs in results)
-    return [Counter(way) for way in zip(*verdicts, strict=True)]
+def tally(outcomes: list[Outcome]) -> list[Counter[str]]:
+    """The verdicts in slices, in whole runs and of hyperfine."""
+    peers = [it.peers for it in outcomes if it.peers]
+    return [
+        Counter(it.sliced.row["verdict"] for it in outcomes),
+        Counter(whole.row["verdict"] for whole, _ in peers),
+        Counter(theirs for _, theirs in peers),
+    ]
 
 
 def identical(bench: Bench) -> Iterator[Row]:
     studies = bench.repeats(200)
     for host, is_loaded in HOSTS:
         with shifting_load(bench) if is_loaded else nullcontext():
-            results = list(three_ways(bench, studies, 0, 12))
-        ours, whole, theirs = (it["better"] + it["worse"] for it in tally(results))
+            outcomes = list(three_ways(bench, studies, 0, 12))
+        verdicts = tally(outcomes)
+        ours, whole, theirs = (f"{it['better'] + it['worse']} of {it.total()}" for it in verdicts)
+        share = (verdicts[0]["better"] + verdicts[0]["worse"]) / studies
         yield Row(
             f"Slices call identical commands different, {host}",
-            f"{ours} of {studies}",
+            ours,
             f"whole runs {whole}, hyperfine {theirs}",
             "",
             "at most 5%, within two standard errors",
-            ours / studies <= 0.05 + 2 * math.sqrt(0.05 * 0.95 / studies),
+            share <= 0.05 + 2 * math.sqrt(0.05 * 0.95 / studies),
         )
-        scatters, costs = [], []
-        for program in PROGRAMS:
-            ways = list(zip(*(it[1:3] for it in results if it[0] == program), strict=True))
-            if ways:
-                scatter = [statistics.stdev(log for it in way for log in it.logs) for way in ways]
-                took = [sum(it.seconds for it in way) for way in ways]
-                scatters.append((program, scatter))
-                # The rounds for one width of interval grow with the square of the scatter.
-                if scatter[1] > 0.05:
-                    costs.append(took[0] / took[1] * (scatter[0] / scatter[1]) ** 2)
-        yield Row(
-            f"The scatter of their rounds, {host}, and the time for one width of interval",
-            "; ".join(f"{program} {it[0]:.1%}" for program, it in scatters),
-            "whole runs " + "; ".join(f"{it[1]:.1%}" for _, it in scatters),
-            f"{statistics.median(costs):.2f}" if costs else "none scatters by 5%",
-            "at most 0.1" if costs else "none",
-            not costs or statistics.median(costs) <= 0.1,
-        )
+        yield savings(host, outcomes)
+
+
+def savings(host: str, outcomes: list[Outcome]) -> Row:
+    scatters, costs = [], []
+    for program in PROGRAMS:
+        both = [(it.sliced, it.peers[0]) for it in outcomes if it.peers and it.program == program]
+        if ways := list(zip(*both, strict=True)):
+            scatter = [statistics.stdev(log for it in way for log in it.logs) for way in ways]
+            took = [sum(it.seconds for it in way) for way in ways]
+            scatters.append((program, scatter))
+            # The rounds for one width of interval grow with the square of the scatter.
+            if scatter[1] > 0.05:
+                costs.append(took[0] / took[1] * (scatter[0] / scatter[1]) ** 2)
+    return Row(
+        f"The scatter of their rounds, {host}, and the time for one width of interval",
+        "; ".join(f"{program} {it[0]:.1%}" for program, it in scatters),
+        "whole runs " + "; ".join(f"{it[1]:.1%}" for _, it in scatters),
+        f"{statistics.median(costs):.2f}" if costs else "none scatters by 5%",
+        "at most 0.1" if costs else "none",
+        not costs or statistics.median(costs) <= 0.1,
+    )
 
 
 def true_change(bench: Bench) -> Iterator[Row]:
     studies = bench.repeats(20)
     for host, is_loaded in HOSTS:
         with shifting_load(bench) if is_loaded else nullcontext():
-            ways = tally(list(three_ways(bench, studies, 0.02, 16)))
+            outcomes = list(three_ways(bench, studies, 0.02, 16))
+        ways = tally(outcomes)
         ours, whole, theirs = (
-            f"{it['worse']} of {studies}, {it['better']} reversed" for it in ways
+            f"{it['worse']} of {it.total()}, {it['better']} reversed" for it in ways
         )
+        missed = Counter(it.program for it in outcomes if it.sliced.row["verdict"] != "worse")
         yield Row(
             f"Slices find 2% more input in 16 rounds, {host}",
-            ours,
+            ours + "".join(f"; {count} missed in {program}" for program, count in missed.items()),
             f"whole runs {whole}; hyperfine {theirs}",
             "",
             "at least 90%, none reversed",

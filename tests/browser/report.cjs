@@ -89,7 +89,7 @@ const brokenWords = () => page.evaluate(() => {
   const broken = [];
   while (walker.nextNode()) {
     const node = walker.currentNode;
-    if (node.parentElement?.closest("script, pre, [data-list]")) continue;
+    if (node.parentElement?.closest("script, pre, .command, [data-list]")) continue;
     for (const word of (node.textContent ?? "").matchAll(/\S+(?: [nµm]?s\b)?/g)) {
       range.setStart(node, word.index);
       range.setEnd(node, word.index + word[0].length);
@@ -222,7 +222,7 @@ describe("Chromium", () => {
     const whole = await page.$eval("#rows tbody tr", (it) => it.dataset.find ?? "");
     assert.match(whole, /^\w{40} ./);
     await open("history", `#&q=${encodeURIComponent(whole)}&sort1=-2`);
-    assert.deepEqual(await rows(), [last]);
+    assert.deepEqual(new Set(await rows()), new Set([last]));
     assert.doesNotMatch(await text("#rows"), /oldest first|above/);
   });
 

@@ -115,7 +115,7 @@ fi"#,
     let lead = "parse takes 700 ns more";
     explain(&space, &["why"]).exits(0).says(lead).says("2 functions account for +700 ns");
     let page = space.oneknob(&["report", "why", "--format", "html"]).exits(0);
-    assert_eq!(page.stdout.matches("<table class=\"figures\"").count(), 2);
+    assert_eq!(page.stdout.matches("<div data-figures=\"q ").count(), 2);
     let page = page.says(lead).never_says("largest loss").never_says("Callers are missing");
     page.says("parse: itself 1.000 µs in off, 1.500 µs in on\">▲ parse<").says("▲ &lt;b&gt;<");
 }

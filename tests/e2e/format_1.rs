@@ -92,7 +92,7 @@ fn listings_that_were_counted_past_their_bound_still_audit() {
 #[test]
 fn a_case_that_stopped_before_its_gate_was_decided_stands_and_is_not_called_passed() {
     let id = "9ad3ef0e34d2430e74fd9f46ce871664ca34d5e7cf52dd7f3068fcd92a35b82f";
-    opened_with("stopping", id, 1).oneknob(&["report", "old"]).says("gates          not tripped");
+    opened_with("stopping", id, 1).oneknob(&["report", "old"]).says("Gate not tripped");
 }
 
 #[test]

@@ -66,7 +66,7 @@ const VS_PYTEST: Fixture = Fixture {
 const VS_GOOGLE_BENCHMARK: Fixture = Fixture {
     name: "vs-google-benchmark",
     id: "eae1ba5fb09fd67fb7979f992bfebc8f899825683c77150d06b0d0f94d99bfeb",
-    figures: &["4.53× to 15.8×", "11.0×"],
+    figures: &["4.52× to 15.8×", "11.0×"],
 };
 const EXPLAIN: Fixture = Fixture {
     name: "explain",

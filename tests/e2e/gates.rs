@@ -28,7 +28,7 @@ fn a_gate_has_three_states_and_each_its_exit_code() {
     ] {
         let (results, ran) = gate_on(formula, "", GATE, code);
         assert_eq!(results["gate"], gate, "{formula}");
-        ran.says(&format!("gates          {gate}"));
+        ran.says(&format!("Gate {gate}"));
     }
     assert_eq!(gate_on("1000", "", "rounds = 12", 0).0["gate"], Value::Null);
 }

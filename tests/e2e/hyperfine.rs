@@ -170,7 +170,8 @@ fn what_cannot_be_honoured_says_why() {
 fn an_odd_number_of_runs_has_a_drawn_order_and_a_verdict() {
     let space = Space::new();
     let ran = compare(&space, &["-r", "41", "true", "true 1"]).exits(0);
-    ran.says("41 rounds in random order").never_says("order is fixed");
+    ran.never_says("order is fixed");
+    space.oneknob(&["show", "out"]).says("41 rounds in random order");
     let first = space.visits("replay").into_iter().filter(|it| it["position"] == 0);
     assert!((1..41).contains(&first.filter(|it| it["arm"] == "true").count()));
     assert!(space.json("out/results.json")["comparisons"][0]["interval"].is_array());

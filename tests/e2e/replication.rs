@@ -125,7 +125,9 @@ fn every_report_opens_with_it_and_the_audit_needs_no_parent() {
     for format in ["text", "markdown", "html", "svg", "latex"] {
         let report = space.oneknob(&["report", "again", "--format", format]).exits(0).stdout;
         let body = report.rsplit("</style>").next().unwrap();
-        let opening = &body[body.find("Replication").unwrap()..body.rfind("(time)").unwrap()];
+        // A terminal's reader starts at the end.
+        let end = if format == "text" { body.len() } else { body.rfind("(time)").unwrap() };
+        let opening = &body[body.find("Replication").unwrap()..end];
         assert!(
             ["50.0", "2.0", "smaller"].iter().all(|it| opening.contains(it)),
             "{format}: {report}"

@@ -213,7 +213,7 @@ fn gates_controls_and_references_are_told_apart() {
     reads(&ran.stdout, "again against off (time): a control");
     reads(&ran.stdout, "off against peer (time): peer is an outside reference");
     reads(&ran.stdout, "Gates tripped");
-    reads(&ran.stdout, "gates tripped by 1 comparison (fail if worse)");
+    reads(&ran.stdout, "Gate tripped by 1 comparison (fail if worse)");
 }
 
 #[test]
@@ -231,10 +231,10 @@ fn counters_show_every_digit_with_their_model_and_offsets() {
         "exactly +1 cycle worse",
         "x, off 1000000 cycles 1234567 cycles +234567 cycles +23.5% outside ±10%",
         "proven bound estimate x, core ahead of host 80 to 110 95",
-        "(clock core, 1050 MHz, 20 steps taken off)",
     ] {
         reads(&ran.stdout, words);
     }
+    reads(&report(&space, "text"), "(clock core, 1050 MHz, 20 steps taken off)");
 }
 
 #[test]

@@ -170,7 +170,7 @@ fn what_slices_would_misjudge_is_refused_by_name() {
         (&["true", "true 2", "-p", "true a", "-p", "true b"], "`prepare`"),
         (&["true", reports], "a clock of its own"),
     ] {
-        compare(&space, &[&["-r4"], commands].concat())
+        compare(&space, &[&["-r8"], commands].concat())
             .exits(3)
             .says("cannot be timed in slices")
             .says(why);

@@ -332,7 +332,8 @@ fn an_untouched_command_passes_a_gate_untimed_and_its_evidence_is_audited() {
         app.0.oneknob(&["report", "out", "--format", format]).exits(0).says("untouched");
     }
     app.oneknob(&["rerun", "../out", "--out=../again", "--expect-same"]).exits(0);
-    assert!(vs(&["--out=../all", "--all", "--set=replay.rounds=12"]).stdout.contains("12 rounds"));
+    vs(&["--out=../all", "--all", "--set=replay.rounds=12"]);
+    app.0.oneknob(&["show", "all"]).says("12 rounds");
 }
 
 #[test]

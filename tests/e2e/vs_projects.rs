@@ -179,7 +179,7 @@ fn more_benchmarks_than_the_layouts_can_judge_get_more_layouts() {
         );
     ran.exits(0)
         .says("Starting over with 23 layouts")
-        .says("+200")
+        .says("3.00×")
         .says("slower")
         .says("program size");
 }

@@ -4,6 +4,7 @@ use oneknob_format::records::{Comparison, Gate, Group, Kind, Ranking, Record, St
 use oneknob_format::sealed::Sealed;
 use oneknob_stats::to_settle;
 
+use super::functions::{Explanation, Function};
 use super::table::{Table, Tone};
 use super::{gate, groups, words};
 use crate::notice::Fact;
@@ -36,6 +37,12 @@ impl Advice {
         let rows: Vec<&Comparison> = match sealed.results.gate {
             Some(Gate::Undecided) => gate::open_rows(sealed).collect(),
             Some(_) => return None,
+            // Most functions of any profile are too small to settle.
+            None if Explanation::of(sealed)
+                .is_some_and(|it| it.functions.iter().any(Function::is_named)) =>
+            {
+                return None;
+            }
             None => sealed.results.comparisons.iter().collect(),
         };
         let plain = |text| Some(Advice { text, is_to_slice: false });

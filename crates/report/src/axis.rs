@@ -71,7 +71,7 @@ impl Axis {
             let powers = multiples(((high - low) / MOST).ceil(), low, high);
             let label = |power: f64| match power < 0.0 {
                 true => format!("÷{}", (-power).exp2()),
-                false => format!("×{}", power.exp2()),
+                false => format!("{}×", power.exp2()),
             };
             return powers.map(|power| (power.exp2(), label(power))).collect();
         }
@@ -99,7 +99,7 @@ mod tests {
     fn ticks_are_round_and_include_no_change() {
         let labels = |axis: Axis| Vec::from_iter(axis.tick_values().into_iter().map(|it| it.1));
         assert_eq!(labels(axis(0.88, 1.06)), ["-10%", "-5%", "0", "+5%"]);
-        assert_eq!(labels(axis(0.2, 20.0)), ["÷4", "×1", "×4", "×16"]);
+        assert_eq!(labels(axis(0.2, 20.0)), ["÷4", "1×", "4×", "16×"]);
     }
 
     #[test]

@@ -162,8 +162,10 @@ fn warnings(sealed: &Sealed) -> Vec<String> {
 
 pub fn facts(sealed: &Sealed, advice: Option<Advice>) -> Vec<Fact> {
     let plain = |label, text| Fact { label, text, tone: Tone::Plain };
-    let mut facts =
-        Vec::from_iter(commits::lines(sealed).into_iter().map(|it| plain("commit", it)));
+    // A history's table lists its commits.
+    let is_history = !super::history::curves(sealed).is_empty();
+    let commits = if is_history { Vec::new() } else { commits::lines(sealed) };
+    let mut facts = Vec::from_iter(commits.into_iter().map(|it| plain("commit", it)));
     facts.extend(super::program_size::line(sealed).map(|line| plain("program size", line)));
     facts.extend([
         plain("boundary", sealed.results.boundary.clone()),
