@@ -80,6 +80,8 @@ class Study:
     row: Any
     # The logarithm of each round's ratio.
     logs: list[float]
+    # The same for the whole rounds that check a study in slices.
+    unsliced_logs: list[float]
 
 
 def study(bench: Bench, pair: tuple[str, str], *flags: str) -> Study:
@@ -88,14 +90,14 @@ def study(bench: Bench, pair: tuple[str, str], *flags: str) -> Study:
         bench.oneknob, "compare", "--quiet", "--out", out, "-na", "-nb", *flags, *pair
     )
     visits = map(json.loads, (out / "visits.jsonl").read_text().splitlines())
-    logs = defaultdict[int, float](float)
+    logs = {stage: defaultdict[int, float](float) for stage in ("replay", "unsliced")}
     for visit in visits:
-        if visit.get("stage") == "replay" and "samples" in visit:
+        if visit.get("stage") in logs and "samples" in visit:
             sign = 1 if visit["arm"] == "b" else -1
-            logs[visit["round"]] += sign * math.log(visit["samples"]["wall"][0])
+            logs[visit["stage"]][visit["round"]] += sign * math.log(visit["samples"]["wall"][0])
     row = json.loads((out / "results.json").read_text())["comparisons"][0]
     bench.run("rm", "-rf", out)
-    return Study(took, row, list(logs.values()))
+    return Study(took, row, list(logs["replay"].values()), list(logs["unsliced"].values()))
 
 
 @dataclass
@@ -190,24 +192,28 @@ def true_change(bench: Bench) -> Iterator[Row]:
 
 
 def pairs(bench: Bench) -> Iterator[Row]:
+    """The ratio of two different programs moves with the host's load, so all four ways take turns."""
     bench.run("cc", "-O2", "-Wall", "-Werror", HERE / "traverse.c", "-o", "traverse")
-    rounds = 2 * max(6, bench.repeats(50))
     for program, first, second in PAIRS:
         name = input_of(bench, program)
         pair = first.format(name), second.format(name)
-        whole = study(bench, pair, f"--rounds={rounds}").row
-        sliced = [study(bench, pair, "--rounds=12", f"--slice={it}").row for it in LENGTHS]
-        gaps = (
-            f"{it['estimate'] / whole['estimate'] - 1:+.1%}{' (void)' * ('unsliced_disagrees' in it)}"
-            for it in sliced
-        )
-        low, high = (end / whole["estimate"] - 1 for end in whole["interval"])
+        sliced, whole = defaultdict[str, list[float]](list), list[float]()
+        for length in LENGTHS * bench.repeats(4):
+            made = study(bench, pair, "--rounds=4", f"--slice={length}")
+            sliced[length] += made.logs
+            whole += made.unsliced_logs
+        whole.sort()
+        middle = statistics.median(whole)
+        # The order statistics that hold a median with 95% confidence.
+        rank = max(0, math.floor(len(whole) / 2 - math.sqrt(len(whole))))
+        low, high = (math.expm1(end - middle) for end in (whole[rank], whole[-1 - rank]))
+        gaps = (math.expm1(statistics.median(sliced[it]) - middle) for it in LENGTHS)
         short = [it.replace(sys.executable, "python3").split(" {}")[0] for it in (second, first)]
         yield Row(
             f"`{short[0]}` against `{short[1]}`: how far slices of {', '.join(LENGTHS)} are off",
-            ", ".join(gaps),
-            f"{rounds} whole rounds, good to {low:+.1%} and {high:+.1%}",
-            f"{whole['estimate']:.3f}",
+            ", ".join(f"{gap:+.1%}" for gap in gaps),
+            f"{len(whole)} whole rounds, good to {low:+.1%} and {high:+.1%}",
+            f"{math.exp(middle):.3f}",
             "none",
             True,
         )

@@ -9,9 +9,9 @@ const FLAG: &str = "--slice";
 #[derive(clap::Args, Clone, Copy, Default)]
 #[group(skip)]
 pub struct Slice {
-    /// Run the commands at once, taking turns for so long each, so that they meet the same noise [default: 4ms]
+    /// Run the commands at once, taking turns for so long each, so that they meet the same noise [default: 16ms]
     #[arg(long = "slice", value_name = "DURATION", value_parser = Duration::parse)]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "4ms")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "16ms")]
     pub length: Option<Duration>,
 }
 

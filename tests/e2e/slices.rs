@@ -177,7 +177,7 @@ fn what_slices_would_misjudge_is_refused_by_name() {
         space.oneknob(&["audit", "out"]).exits(0);
     }
     // It waits in no two runs in a row, and never in the warm-up.
-    let at_times = "[ $((ONEKNOB_ROUND % 2)) = 0 ] || sleep 0.02; ./w alone 40";
+    let at_times = "[ $((ONEKNOB_ROUND % 2)) = 0 ] || sleep 0.008; ./w alone 40";
     compare(&space, &["-r12", "./w alone 45", at_times]).exits(3).says("waits for a clock");
     // A parent that waits for one short child after another waits for nothing else.
     let serial = "for i in $(seq 60); do ./w alone 0; done";
@@ -285,8 +285,8 @@ fn slices_are_advised_only_for_commands_that_could_have_them() {
         let flags = ["compare", "--out=out", "-r12", "sh study.sh 0", "sh study.sh 1"];
         space.oneknob(&flags).exits(0)
     };
-    run("./w alone 60").says("inconclusive: try --slice").never_says("replay.rounds");
-    run("sleep 0.1").says("to settle it").never_says("--slice");
+    run("./w alone 160").says("inconclusive: try --slice").never_says("replay.rounds");
+    run("sleep 0.2").says("to settle it").never_says("--slice");
 }
 
 #[test]
@@ -309,8 +309,8 @@ fn the_searches_take_slices_and_end_at_a_refusal_without_blaming_a_commit() {
             &[start, &flags, &["--set=replay.rounds=12", "--", "sh", "-c", script]].concat(),
         )
     };
-    run(&["vs", "HEAD~3"], &holds).exits(0).says("in slices of 4 ms");
-    run(&["history", "HEAD~2..HEAD~"], &holds).exits(0).says("in slices of 4 ms");
+    run(&["vs", "HEAD~3"], &holds).exits(0).says("in slices of 16 ms");
+    run(&["history", "HEAD~2..HEAD~"], &holds).exits(0).says("in slices of 16 ms");
     run(&["bisect", "HEAD~3..HEAD"], &holds).exits(0).says("Found 1 culprit");
     assert_eq!(app.0.sh("grep -L slice_ns out/probes/*/plan.json || :"), "");
     run(&["ablate", "HEAD~3"], &holds).exits(0).says("with 1 of 2 parts");

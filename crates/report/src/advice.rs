@@ -12,7 +12,7 @@ use crate::notice::Fact;
 /// Fewer whole rounds than this are no hardship.
 const MANY_ROUNDS: u64 = 100;
 /// A shorter command has too few slices to gain much.
-const SHORTEST_FOR_SLICES_NS: u64 = 50_000_000;
+const SHORTEST_FOR_SLICES_NS: u64 = 150_000_000;
 /// A dozen in slices, and the whole ones that check them.
 const ROUNDS_WITH_SLICES: u64 = 20;
 /// A manifest with more would be refused.
@@ -56,7 +56,7 @@ impl Advice {
         if replicas.is_none() && rows.iter().any(|row| slices_would_help(row)) && can_slice(sealed)
         {
             let text = format!(
-                "run it anew with --slice (in a manifest, `replay.slice = \"4ms\"`), in which the \
+                "run it anew with --slice (in a manifest, `replay.slice = \"16ms\"`), in which the \
                  commands meet the same noise. That takes {}",
                 words::about(seconds * ROUNDS_WITH_SLICES as f64)
             );

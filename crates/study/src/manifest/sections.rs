@@ -330,7 +330,7 @@ section! {
         warmup: Option<At<Warmup>>,
         /// The least time that a batch of calls takes. Default: 250 ms divided by `samples`.
         sample_time: Option<Duration>,
-        /// Runs the commands of a round at once, taking turns for so long each, as in "4ms".
+        /// Runs the commands of a round at once, taking turns for so long each, as in "16ms".
         slice: Option<Duration>,
         /// Fixes the orders; below 2^53. Default: drawn and recorded.
         seed: Option<At<u64>>,

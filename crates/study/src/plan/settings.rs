@@ -110,7 +110,7 @@ fn slice(manifest: &Manifest, problems: &mut Problems) -> Option<u64> {
             "remove `slice`; it is for commands that are timed as a whole",
         );
     } else if !(MILLISECOND / 2..=1000 * MILLISECOND).contains(&length) {
-        problems.error(span, "a slice must last from 500us to 1s", "write `slice = \"4ms\"`");
+        problems.error(span, "a slice must last from 500us to 1s", "write `slice = \"16ms\"`");
     }
     Some(length)
 }

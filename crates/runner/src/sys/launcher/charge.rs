@@ -89,6 +89,11 @@ impl Charge {
         busiest.map(|(thread, _)| thread).filter(|_| width < SERIAL)
     }
 
+    /// For a wait that was seen in the middle of a slice.
+    pub fn add_wait(&mut self, cause: Cause, length: Duration) {
+        self.waits.add(cause, length.as_nanos() as u64);
+    }
+
     /// Returns how many threads could have run side by side, on average.
     fn add(
         &mut self,

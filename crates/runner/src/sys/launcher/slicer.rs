@@ -15,6 +15,9 @@ use super::{Exit, sweep};
 /// Between two looks at whether the threads have come to rest.
 const REST: Duration = Duration::from_micros(20);
 
+/// Between two looks at whether the command waits, so that a long slice hides no short wait.
+const WATCH: Duration = Duration::from_millis(4);
+
 pub struct Slicer<'a> {
     ring: &'a Ring,
     turn: &'a mut Turn,
@@ -22,6 +25,7 @@ pub struct Slicer<'a> {
     /// When the present slice began, and how long the command had been stopped before it.
     resumed: Instant,
     last_away: Duration,
+    looked: Instant,
     /// All the time for which it has been stopped.
     pub away: Duration,
     charge: Charge,
@@ -33,19 +37,34 @@ impl<'a> Slicer<'a> {
     pub fn new((ring, turn): (&'a Ring, &'a mut Turn), length: Duration, started: Instant) -> Self {
         let steering = Steering::new();
         let (away, last_away, charge) = Default::default();
-        Slicer { ring, turn, length, resumed: started, last_away, away, charge, steering }
+        Slicer {
+            ring,
+            turn,
+            length,
+            resumed: started,
+            looked: started,
+            last_away,
+            away,
+            charge,
+            steering,
+        }
     }
 
     pub fn due(&self) -> Instant {
-        self.resumed + self.length
+        (self.resumed + self.length).min(self.looked + WATCH)
     }
 
-    /// Ends this slice, and returns when the next has begun. `None` if the launcher is to stop.
+    /// Ends this slice if its time is up, and returns when the next has begun. `None` if the launcher is to stop.
     /// Either way the command runs again.
     pub fn give_way(&mut self, group: i32, tethers: &mut Tethers) -> Option<()> {
         let running = threads::all();
         let waiting = threads::waiting(&running);
         let (mut groups, ended) = (BTreeSet::from([group]), Instant::now());
+        if ended < self.resumed + self.length {
+            waiting.into_iter().for_each(|cause| self.charge.add_wait(cause, WATCH));
+            self.looked = ended;
+            return Some(());
+        }
         let mut steered = None;
         let mut sit_out = || {
             let stopped = stop(&running, &mut groups, (group, tethers))?;
@@ -59,6 +78,7 @@ impl<'a> Slicer<'a> {
         };
         let goes_on = sit_out();
         self.resumed = Instant::now();
+        self.looked = self.resumed;
         groups.iter().for_each(|group| _ = sweep::signal(-group, libc::SIGCONT));
         drop(steered);
         self.last_away = self.resumed - ended;
