@@ -186,7 +186,7 @@ fn describe(audit: &Audit) -> Result<String> {
             DrillOutcome::NotApplicable => format!("not applicable: {}", drill.detail),
             outcome => outcome.to_string(),
         };
-        writeln!(text, "  {:<22}{outcome}", drill.name)?;
+        writeln!(text, "  {:<21} {outcome}", drill.name)?;
     }
     Ok(text)
 }

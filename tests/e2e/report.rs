@@ -118,6 +118,32 @@ fn the_summary_gives_each_case_in_words() {
 }
 
 #[test]
+fn a_loss_from_zero_is_named_before_a_small_one() {
+    let space = Space::new();
+    let script = r#"case $n$k in xa) c=0;; xb) c=5000;; ya) c=100;; yb) c=101;; esac; say count "\"value\": $c""#;
+    let study =
+        scripted("['x', 'y']", 2, script) + "[metrics.count]\nunit = 'bytes'\nexact = true\n";
+    let ran =
+        space.run(&study.replace("kind = 'reported'", "kind = 'reported'\nmetrics = ['count']"));
+    reads(&ran.exits(0).stdout, "2 worse. One loss is +5000 bytes, in x");
+}
+
+#[test]
+fn only_failures_with_the_same_last_words_are_folded_and_none_gets_advice_on_rounds() {
+    let space = Space::new();
+    let script =
+        "case $n in [123]) echo no room for $n >&2; exit 1;; 4) echo bad sum >&2; exit 1;; esac";
+    space.manifest(&scripted("[1, 2, 3, 4, 5]", 2, script));
+    space
+        .oneknob(&["run", "study.toml", "--out=out", "--keep-going"])
+        .exits(3)
+        .never_says("to settle it");
+    let text = report(&space, "text");
+    reads(&text, "and 2 more failed in the same way");
+    reads(&text, "| bad sum");
+}
+
+#[test]
 fn the_summary_ends_with_a_command_that_can_be_pasted() {
     let space = Space::new();
     space.manifest(&scripted("['x']", 2, ""));

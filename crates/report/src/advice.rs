@@ -1,12 +1,14 @@
 //! What would settle the questions that a study has left open, and what that would cost.
 
-use oneknob_format::records::{Comparison, Gate, Group, Kind, Ranking, Record, Stage, Verdict};
+use oneknob_format::records::{
+    Comparison, Gate, Group, Kind, Ranking, Record, RunStatus, Stage, Verdict,
+};
 use oneknob_format::sealed::Sealed;
 use oneknob_stats::to_settle;
 
 use super::functions::{Explanation, Function};
 use super::table::{Table, Tone};
-use super::{gate, groups, words};
+use super::{gate, groups, history, words};
 use crate::notice::Fact;
 
 /// Fewer whole rounds than this are no hardship.
@@ -35,14 +37,10 @@ struct Need {
 impl Advice {
     pub fn of(sealed: &Sealed) -> Option<Advice> {
         let rows: Vec<&Comparison> = match sealed.results.gate {
+            _ if sealed.results.status == RunStatus::Failed => return None,
             Some(Gate::Undecided) => gate::open_rows(sealed).collect(),
             Some(_) => return None,
-            // Most functions of any profile are too small to settle.
-            None if Explanation::of(sealed)
-                .is_some_and(|it| it.functions.iter().any(Function::is_named)) =>
-            {
-                return None;
-            }
+            None if is_answered(sealed) => return None,
             None => sealed.results.comparisons.iter().collect(),
         };
         let plain = |text| Some(Advice { text, is_to_slice: false });
@@ -73,6 +71,13 @@ impl Advice {
                 "no study of a sensible size would. Quieten the host, as `oneknob doctor` says, or raise {limit}"
             ));
         }
+        let has_no_interval =
+            |row: &&Comparison| row.interval.or(row.difference_interval).is_none();
+        let settles =
+            match rows.iter().filter(|row| of_row(sealed, row).is_some()).any(has_no_interval) {
+                true => ", and is the least that gives every row an interval".to_owned(),
+                false => settles + ". This assumes that the estimate is right",
+            };
         let replicas = replicas.map(|count| format!("--set replay.replicas={count} "));
         plain(format!(
             "run it anew with {}--set replay.rounds={rounds}. That takes {}{settles}",
@@ -94,6 +99,12 @@ impl Advice {
     pub fn fact(self) -> Fact {
         Fact { label: "to settle it", text: self.text, tone: Tone::Plain }
     }
+}
+
+/// A profile that names a function, or a history that shows a step, has many small rows that need no settling.
+fn is_answered(sealed: &Sealed) -> bool {
+    Explanation::of(sealed).is_some_and(|it| it.functions.iter().any(Function::is_named))
+        || history::curves(sealed).iter().any(|curve| curve.steps().next().is_some())
 }
 
 /// What settles a whole gate; or else a sweep's or a grid's own questions; or else the nearer half of

@@ -95,6 +95,10 @@ pub fn of(sealed: &Sealed, tables: &[Table]) -> Vec<Answer> {
                 .showing(Rows::Failures),
         );
     }
+    if !sealed.results.downgrades.is_empty() {
+        let rest = ", so its figures are only diagnostic".into();
+        answers.push(Answer::new("The run is not qualified", rest, Tone::Unsure));
+    }
     answers.extend(of_rerun(sealed));
     answers.extend(gate::fact(sealed).map(|fact| {
         let state = sealed.results.gate.map(|gate| gate.to_string()).unwrap_or_default();
@@ -143,14 +147,18 @@ fn verdicts(table: &Table) -> Option<Answer> {
         return Some(only(table, row, comparison));
     }
     let largest = |verdict: Verdict, noun: &str| {
-        let size = |it: &Comparison| it.change().map_or(0.0, |ratio| ratio.ln().abs());
+        // A change from 0 or to 0 has no ratio, and is larger than any that has one.
+        let size = |it: &Comparison| it.change().map_or(f64::INFINITY, |ratio| ratio.ln().abs());
         let such = rows.iter().filter(|(_, it)| it.verdict == verdict);
         let (row, it) = such.clone().rev().max_by(|a, b| size(a.1).total_cmp(&size(b.1)))?;
-        let largest = if such.count() > 1 { "largest " } else { "" };
-        Some((
-            format!(". The {largest}{noun} is {}, in {}", table::shift(it), row.label),
-            row.word()?,
-        ))
+        let can_be_ranked =
+            such.clone().all(|(_, other)| other.metric == it.metric && other.change().is_some());
+        let which = match such.count() {
+            1 => "The",
+            _ if can_be_ranked => "The largest",
+            _ => "One",
+        };
+        Some((format!(". {which} {noun} is {}, in {}", table::shift(it), row.label), row.word()?))
     };
     let extreme = largest(Verdict::Worse, "loss").or_else(|| largest(Verdict::Better, "gain"));
     let (extreme, word) = extreme.unzip();
@@ -160,7 +168,10 @@ fn verdicts(table: &Table) -> Option<Answer> {
     if let [mean] = &table.totals[..]
         && !mean.figures[3].is_empty()
     {
-        rest += &format!(". Over all, the change is {} ({})", mean.figures[2], mean.figures[3]);
+        rest += &format!(
+            ". Over all, the change is {} (interval {})",
+            mean.figures[2], mean.figures[3]
+        );
     }
     if let [ranking] = &table.notes[..] {
         rest += &format!("; {ranking}");

@@ -51,7 +51,9 @@ fn folded(sealed: &Sealed) -> Vec<Item> {
             anchor: Some(anchor(index)),
             alike: Vec::new(),
         };
-        let place = *places.entry(kind(first_line(&failure.message))).or_insert(groups.len());
+        let place = *places
+            .entry((kind(first_line(&failure.message)), last_words(failure)))
+            .or_insert(groups.len());
         groups.resize_with(groups.len().max(place + 1), Vec::new);
         groups[place].push(item);
     }
@@ -68,6 +70,13 @@ fn kind(line: &str) -> (&str, &str) {
     let Some((subject, how)) = line.split_once(") ") else { return (line, "") };
     let end = [" on case ", " ("].iter().filter_map(|mark| subject.find(mark)).min();
     (&subject[..end.unwrap_or(subject.len())], how)
+}
+
+/// The last line that the command printed, without the case and any numbers, which differ in one and the same error.
+fn last_words(failure: &Failure) -> String {
+    let line = failure.message.lines().rfind(|line| line.trim_start().starts_with('|'));
+    let line = line.unwrap_or_default().replace(failure.case.as_deref().unwrap_or_default(), "");
+    line.replace(|c: char| c.is_ascii_digit(), "")
 }
 
 fn anchor(index: usize) -> String {

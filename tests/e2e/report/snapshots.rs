@@ -11,7 +11,7 @@ use crate::support::Space;
 /// What depends on the host or the moment, and what stands in its place. Warnings go whole, since a
 /// busy host adds its own.
 const MASKS: [(&str, &str); 6] = [
-    (r"takes\s+(under|about)\s+\d+\s+\w+", "takes [TIME]"),
+    (r"takes\s+(under|about)\s+\d+\s+\w+\.\s+This[\s\w]+right", "takes [TIME]"),
     (r"[0-9a-f]{64}", "[ID]"),
     (r"\d+ drills? rejected(, \d+ not applicable)?", "[DRILLS]"),
     (r"\nWarnings\n( .*\n)+", ""),

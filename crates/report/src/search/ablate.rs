@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use oneknob_format::cohort::search::SearchDir;
-use oneknob_format::records::{Ablation, Comparison, Gate, Link, Outcome, Part, goal_of};
+use oneknob_format::records::{Ablation, Comparison, Gate, Link, Outcome, Part, Verdict, goal_of};
 use oneknob_format::text::{count, percent};
 
 use super::trials::{
@@ -97,6 +97,9 @@ fn answer(ablation: &Ablation) -> (String, Tone) {
         (Some(Outcome::Found), _, Some(own)) => {
             let rest = match all - kept {
                 0 => "No part could be left out".to_owned(),
+                _ if ablation.rest.as_ref().is_some_and(|it| it.link.verdict == Verdict::Untouched) => {
+                    "The rest of the patch does not reach what is timed".to_owned()
+                }
                 1 => format!("The other one changes less than {margin}"),
                 others => format!("The other {others} together change less than {margin}"),
             };
@@ -123,7 +126,7 @@ fn tables(ablation: &Ablation) -> Vec<Table<'static>> {
         sums.into_iter().filter_map(|(label, it)| Some(row(trials, label, &it.as_ref()?.link)));
     let mut tables = vec![table(
         "The change",
-        "each from a probe that timed both sides",
+        "each from a probe that had both sides",
         head("parts"),
         sums.collect(),
     )];

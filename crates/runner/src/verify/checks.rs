@@ -196,7 +196,7 @@ fn unequal(rule: &Rule, target: &Side, against: &Side) -> Result<Ruling> {
             "an output that may change between calls needs a rule with `varies = true`"
         }
         (_, Some(_)) => {
-            "to allow for rounding, add a [[verify]] rule with `compare = \"numeric\"` and an `rtol`"
+            "if that is only rounding, add a [[verify]] rule with `compare = \"numeric\"` and an `rtol`"
         }
         _ => "if that is as it should be, a [[verify]] rule can compare in another way",
     };
