@@ -185,10 +185,10 @@ fn only(table: &Table, row: &Row, comparison: &Comparison) -> Answer {
     let lead = match comparison.verdict {
         Verdict::Better | Verdict::Worse => {
             let rare = words::rare_runs(comparison).map(|lies| format!(": {lies}"));
-            let size = comparison.change().map(|ratio| ratios::size(ratio) + " ");
+            let large = comparison.change().filter(|ratio| ratios::is_large(*ratio));
             format!(
                 "{arm} is {}{} than {against}{}",
-                size.filter(|it| it.contains('×')).unwrap_or_default(),
+                large.map(|ratio| ratios::size(ratio) + " ").unwrap_or_default(),
                 words::verdict(comparison),
                 rare.unwrap_or_default()
             )

@@ -5,7 +5,7 @@ use oneknob_format::text;
 /// From a factor that rounds to 3, either way, a percentage is hard to picture.
 const LARGE: f64 = 2.9995;
 
-fn is_large(ratio: f64) -> bool {
+pub fn is_large(ratio: f64) -> bool {
     ratio.is_normal() && ratio > 0.0 && ratio.max(1.0 / ratio) >= LARGE
 }
 

@@ -1,4 +1,4 @@
-//! A knob's value that stands for a tool, with the version that the run found.
+//! The tool that a word or a knob's value stands for, and the version that the run found.
 
 use oneknob_format::records::{Fingerprint, Value};
 use oneknob_format::sealed::Sealed;
@@ -10,11 +10,7 @@ pub fn setting(sealed: &Sealed, value: &Value) -> String {
     let Value::String(text) = value else { return value.to_string() };
     let placeholder = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
     let declared = placeholder.and_then(|inner| inner.trim().strip_prefix("tool."));
-    let is_meant = |tool: &&Fingerprint| match declared {
-        Some(name) => tool.name.as_deref() == Some(name),
-        None => tool.path == *text || tool.path.rsplit('/').next() == Some(text),
-    };
-    let meant = sealed.provenance.tools.iter().filter(is_meant);
+    let meant = meant(sealed, declared, text);
     let mut versions = meant.filter_map(|tool| tool.version.as_deref());
     let version = versions.next().filter(|first| versions.all(|other| other == *first));
     match (declared, version) {
@@ -22,6 +18,18 @@ pub fn setting(sealed: &Sealed, value: &Value) -> String {
         (Some(name), None) => name.to_owned(),
         (None, None) => value.to_string(),
     }
+}
+
+/// The tools that were `declared` under a name, or else those that `word` names by path or by file name.
+pub fn meant<'a>(
+    sealed: &'a Sealed,
+    declared: Option<&'a str>,
+    word: &'a str,
+) -> impl Iterator<Item = &'a Fingerprint> {
+    sealed.provenance.tools.iter().filter(move |tool| match declared {
+        Some(name) => tool.name.as_deref() == Some(name),
+        None => tool.path == word || tool.path.rsplit('/').next() == Some(word),
+    })
 }
 
 /// The number in what a tool says of its version, or else the whole first line.

@@ -12,6 +12,7 @@ use oneknob_format::text::plain;
 use serde::Serialize;
 
 use crate::origins::{self, Line};
+use crate::tools;
 
 const MOST_FILES: usize = 4;
 
@@ -137,11 +138,11 @@ impl Builder<'_> {
     /// A program outside the cohort, if only one that was fingerprinted can be meant.
     fn tool(&self, program: &Text) -> Option<Line> {
         let word = program.to_string();
-        let tools = self.sealed.provenance.tools.iter().filter(|tool| !tool.library);
-        let mut meant = tools.filter(|tool| match program.pieces().next() {
-            Some(Piece::Late(Late::Tool(name))) => tool.name.as_deref() == Some(name),
-            _ => tool.path == word || tool.path.rsplit('/').next() == Some(&word),
-        });
+        let declared = match program.pieces().next() {
+            Some(Piece::Late(Late::Tool(name))) => Some(name),
+            _ => None,
+        };
+        let mut meant = tools::meant(self.sealed, declared, &word).filter(|tool| !tool.library);
         let tool = meant.next()?;
         meant.all(|other| other.sha256 == tool.sha256).then(|| Line {
             label: "runs",

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use oneknob_format::cohort::search::SearchDir;
-use oneknob_format::records::{Ablation, Comparison, Gate, Link, Outcome, Part, Verdict, goal_of};
+use oneknob_format::records::{Ablation, Gate, Link, Outcome, Part, Verdict, goal_of};
 use oneknob_format::text::{count, percent};
 
 use super::trials::{
-    cohort_of, course, fatal, followed, gate_words, head, phrase, row, steps, unsteady,
+    cohort_of, course, fatal, followed, follows, gate_words, head, phrase, row, steps, unsteady,
 };
 use super::{Story, notes, table};
 use crate::table::{Row, Table, Tone};
@@ -22,15 +22,11 @@ pub(super) fn story(
 ) -> Result<Story> {
     let (trials, mut all_notes) = (&ablation.probes, Vec::new());
     if let Some((whole, goal)) = ablation.whole.as_ref().zip(goal_of(trials)) {
-        let is_followed = |row: &Comparison| {
-            (Some(&row.case), &row.benchmark, &row.metric)
-                == (goal.case.as_ref(), &goal.benchmark, &goal.metric)
-        };
         let (ends, sealed) = cohort_of(dir, whole)?;
         all_notes = notes::of_ends(
             &sealed,
             &whole.probe,
-            is_followed,
+            |row| follows(goal, row),
             whole.link.is_change().then(|| followed(trials)),
         );
         all_notes.extend(ends.outputs_differ.then(|| {

@@ -118,10 +118,7 @@ fn command(probe: &Sealed) -> Option<String> {
 fn medians(search: &Search, probe: &Sealed) -> Vec<String> {
     let is_followed = |row: &&Comparison| match search {
         Search::Bisect(it) => it.followed().is_none_or(|followed| followed.is(row)),
-        _ => goal_of(search.trials()).is_none_or(|goal| {
-            let is_of_case = |case| (case, &goal.benchmark) == (&row.case, &row.benchmark);
-            goal.metric == row.metric && goal.case.as_ref().is_none_or(is_of_case)
-        }),
+        _ => goal_of(search.trials()).is_none_or(|goal| trials::follows(goal, row)),
     };
     let (medians, first) = (Medians::of(probe), probe.plan.pairs.first());
     let rows = probe.results.comparisons.iter().filter(is_followed);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use oneknob_format::cohort::search::SearchDir;
 use oneknob_format::records::{
-    Aim, Better, Choice, Entrant, Gate, Goal, Link, Measured, Trial, Verdict, goal_of,
+    Aim, Better, Choice, Comparison, Entrant, Gate, Goal, Link, Measured, Trial, Verdict, goal_of,
 };
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::count;
@@ -53,6 +53,12 @@ pub fn followed(trials: &[Trial]) -> String {
         Some(Goal { metric, .. }) => metric.clone(),
         None => "what is measured".to_owned(),
     }
+}
+
+/// Whether the search goes by this row. A goal with no case takes in all of them.
+pub(super) fn follows(goal: &Goal, row: &Comparison) -> bool {
+    let is_of_case = |case| (case, &goal.benchmark) == (&row.case, &row.benchmark);
+    goal.metric == row.metric && goal.case.as_ref().is_none_or(is_of_case)
 }
 
 pub(super) fn word(trials: &[Trial], verdict: Verdict) -> String {
