@@ -1,7 +1,7 @@
 //! Whether a command can be timed in slices. Every study of commands finds that out, so that its
 //! report can advise them; one that uses them fails if it cannot.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -21,6 +21,11 @@ const MOST_WAITING: f64 = 0.01;
 const LEAST_RUNS: u32 = 3;
 /// The share of a charge that may be in doubt.
 const MOST_DOUBT: f64 = 0.1;
+/// On a busy machine the overlap of threads is a guess, whose errors cancel only between arms that
+/// overlap alike. So after this many runs, the guessed share of one arm's time may be no more than
+/// twice that of another, plus `GUESS_LEEWAY`.
+const RUNS_FOR_GUESSES: u32 = 6;
+const GUESS_LEEWAY: f64 = 0.08;
 
 /// How often a warm-up visit that speaks against slices is made again.
 pub const RETRIES: usize = 2;
@@ -34,15 +39,25 @@ pub struct Fitness<'a> {
     /// The memory of the arms so far, in a round of the warm-up.
     memory: Vec<u64>,
     /// By case and arm.
-    sliced: HashMap<(String, String), Sliced>,
+    sliced: HashMap<String, BTreeMap<String, Sliced>>,
 }
 
 /// All the sliced runs of one command. It may wait in some of them only, or only for another arm.
 #[derive(Default)]
 struct Sliced {
+    runs: u32,
     wall_ns: u64,
+    guessed_ns: u64,
     waited: Tally,
     doubtful: Tally,
+}
+
+impl Sliced {
+    fn overlaps_more_than(&self, other: &Sliced) -> bool {
+        let guessed = |it: &Sliced| it.guessed_ns as f64 / it.wall_ns as f64;
+        self.runs.min(other.runs) >= RUNS_FOR_GUESSES
+            && guessed(self) > 2.0 * guessed(other) + GUESS_LEEWAY
+    }
 }
 
 #[derive(Default)]
@@ -151,12 +166,19 @@ impl<'a> Fitness<'a> {
     }
 
     pub fn see_sliced(&mut self, exit: &Exit, visit: &mut Visit) {
-        let all = self.sliced.entry((visit.case.to_string(), visit.arm.to_string())).or_default();
+        let arms = self.sliced.entry(visit.case.to_string()).or_default();
+        let all = arms.entry(visit.arm.to_string()).or_default();
+        all.runs += 1;
         all.wall_ns += exit.wall_ns;
+        all.guessed_ns += exit.guessed_ns;
         let waits = waiting(all.waited.add(exit.waited_ns, all.wall_ns), exit.waited_for);
         let is_in_doubt = all.doubtful.add(exit.doubtful_ns, all.wall_ns) > MOST_DOUBT;
         let why = "runs threads or children side by side that live for less than a slice, and a busy machine hides how they overlap";
-        self.rule_out(visit, waits.or_else(|| is_in_doubt.then(|| why.to_owned())));
+        let unlike = arms.iter().find(|(_, other)| arms[&*visit.arm].overlaps_more_than(other));
+        let unlike = unlike.map(|(arm, _)| {
+            format!("has more threads or children at work side by side than arm {arm}, and a busy machine hides how much they gain")
+        });
+        self.rule_out(visit, waits.or_else(|| is_in_doubt.then(|| why.to_owned())).or(unlike));
     }
 }
 
@@ -222,4 +244,14 @@ pub fn admit(study: &Study, visit: &Visit) -> Result<(), Failed> {
         help: "time it whole, without --slice and `replay.slice`"
     );
     Err(Trouble::new(VisitStatus::NotForSlices, error).into())
+}
+
+#[test]
+fn arms_may_guess_at_much_of_their_overlap_if_they_do_so_alike() {
+    let arm = |runs, guessed_ns| Sliced { runs, wall_ns: 100, guessed_ns, ..Sliced::default() };
+    let is_refused = |[runs, own, other]: [u64; 3]| {
+        arm(runs as u32, own).overlaps_more_than(&arm(runs as u32, other))
+    };
+    assert_eq!([[6, 27, 3], [6, 90, 0]].map(is_refused), [true; 2]);
+    assert_eq!([[5, 27, 3], [6, 90, 50], [6, 5, 0], [6, 0, 27]].map(is_refused), [false; 4]);
 }

@@ -18,6 +18,9 @@ const SIDE_BY_SIDE: f64 = 1.6;
 /// Fewer slices give no such average.
 const LEAST_SLICES: u64 = 8;
 const MOST_FOR_SIGNALS_NS: u64 = 100_000;
+/// A thread that is served this much less than the busiest one queues only to look round and sleep
+/// again, as a runtime's monitor does. It has no work to do side by side.
+const LEAST_SERVED: f64 = 0.25;
 
 #[derive(Default)]
 pub struct Charge {
@@ -42,7 +45,7 @@ pub struct Charge {
 #[derive(Clone, Copy)]
 struct Work {
     ran_ns: u64,
-    /// With its time in the queue, unless it only woke to be stopped.
+    /// With its time in the queue, if it had work to do.
     ready_ns: u64,
 }
 
@@ -64,6 +67,8 @@ impl Charge {
             self.cpus_wanted_with_new += new().count().min(Steering::cpus_of(new())) as u64;
             self.slices_with_new += 1;
         }
+        let served = |it: &Thread| it.ran_ns as f64 / (it.ran_ns + it.queued_ns).max(1) as f64;
+        let usual = stopped.iter().max_by_key(|it| it.ran_ns).map_or(0.0, served);
         let work = |thread: &Thread| {
             let (before, is_ready) = (self.before.get(&thread.id), ready.contains(&thread.id));
             let since = |count: fn(&Thread) -> u64| {
@@ -76,7 +81,8 @@ impl Charge {
                 self.signals_ns += ran_ns;
                 return Work { ran_ns: 0, ready_ns: 0 };
             }
-            Work { ran_ns, ready_ns: ran_ns + if is_ready { since(|it| it.queued_ns) } else { 0 } }
+            let has_work = is_ready && served(thread) >= LEAST_SERVED * usual;
+            Work { ran_ns, ready_ns: ran_ns + if has_work { since(|it| it.queued_ns) } else { 0 } }
         };
         let works = Vec::from_iter(stopped.iter().map(work));
         self.before =
@@ -119,7 +125,9 @@ impl Charge {
     pub fn fill_in(&self, last: Duration, exit: &mut Exit) {
         let cpu_ns = self.seen_ns.max((exit.user_ns + exit.sys_ns).saturating_sub(self.signals_ns));
         // What overlapped in a thread's last slice is not seen, but no work outlasts its slices.
-        let worked_ns = (cpu_ns - self.overlap_ns).min(self.spans_ns + last.as_nanos() as u64);
+        let most_ns = cpu_ns.min(self.spans_ns + last.as_nanos() as u64);
+        let worked_ns = (cpu_ns - self.overlap_ns).min(most_ns);
+        exit.guessed_ns = most_ns - worked_ns;
         // On an idle machine the slices' length has bounded that. On a busy one it can only be guessed.
         let width = self.cpus_wanted_with_new as f64 / self.slices_with_new.max(1) as f64;
         if width >= SIDE_BY_SIDE && self.slices_with_new >= LEAST_SLICES {
@@ -176,6 +184,28 @@ mod tests {
             parked.chain([Thread::made_up(1, b'R', slice * 500_000, slice)]).collect()
         };
         assert_eq!(exit_of(threads, 5000 + 8 * 90).wall_ns, 5_000_000);
+    }
+
+    #[test]
+    fn a_thread_that_queues_only_to_sleep_again_shortens_nothing() {
+        let thread = |id, ran_ns, slice| {
+            let mut thread = Thread::made_up(id, b'R', slice * ran_ns, 5 * slice);
+            thread.queued_ns = slice * (1_000_000 - ran_ns);
+            thread
+        };
+        let exit = exit_of(|slice| vec![thread(1, 400_000, slice), thread(2, 10_000, slice)], 4100);
+        assert!((4_000_000..=4_100_000).contains(&exit.wall_ns), "{}", exit.wall_ns);
+    }
+
+    #[test]
+    fn an_overlap_is_a_guess_where_the_threads_had_no_cpus_for_it() {
+        let guessed = |ran_ns| {
+            let (mut charge, mut exit) = (Charge::default(), Exit::default());
+            charge.add([1000, 0], (&[Work { ran_ns, ready_ns: 1000 }; 2], 2), None);
+            charge.fill_in(Duration::ZERO, &mut exit);
+            exit.guessed_ns
+        };
+        assert_eq!([1000, 800, 400].map(guessed), [0, 200, 400]);
     }
 
     #[test]

@@ -155,6 +155,8 @@ pub struct Exit {
     pub slices: u64,
     /// The part of that charge which may be too much, since short-lived threads overlapped unseen.
     pub doubtful_ns: u64,
+    /// What was left out of that charge for threads that were ready side by side, but had no CPUs for it.
+    pub guessed_ns: u64,
     /// If it was observed or sliced: the part of `wall_ns` in which none of its threads could run.
     pub waited_ns: u64,
     pub waited_for: Cause,

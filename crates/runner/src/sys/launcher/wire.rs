@@ -12,7 +12,7 @@ use super::{Cause, Ending, Exit, Launch, Manner, Part};
 use crate::sys::perf;
 
 const WORD: usize = size_of::<u64>();
-pub const REPLY_BYTES: usize = 18 * WORD;
+pub const REPLY_BYTES: usize = 19 * WORD;
 const NONE: u64 = u64::MAX;
 const PARTS: [Part; 6] =
     [Part::Directory, Part::Stdin, Part::Logs, Part::Cpus, Part::Counters, Part::Program];
@@ -148,8 +148,14 @@ pub fn encode_reply(exit: &Exit, cpu_ns: u64) -> [u8; REPLY_BYTES] {
     let flags = [exit.leftover, exit.has_stdout, exit.has_stderr].map(u64::from);
     let figures = [exit.wall_ns, exit.user_ns, exit.sys_ns, exit.max_rss, cpu_ns];
     let counts = exit.counts.map(|count| count.unwrap_or(NONE));
-    let seen =
-        [exit.slices, exit.doubtful_ns, exit.waited_ns, exit.waited_for as u64, exit.total_rss];
+    let seen = [
+        exit.slices,
+        exit.doubtful_ns,
+        exit.guessed_ns,
+        exit.waited_ns,
+        exit.waited_for as u64,
+        exit.total_rss,
+    ];
     let words = [&ending[..], &flags, &seen, &figures, &counts].concat();
     let mut reply = [0; REPLY_BYTES];
     for (bytes, word) in reply.as_chunks_mut().0.iter_mut().zip(words) {
@@ -162,7 +168,7 @@ pub fn decode_reply(bytes: &[u8; REPLY_BYTES]) -> (Exit, u64) {
     let words: [u64; REPLY_BYTES / WORD] =
         std::array::from_fn(|i| u64::from_ne_bytes(bytes.as_chunks().0[i]));
     let [kind, number, part, leftover, has_stdout, has_stderr, figures @ ..] = words;
-    let [slices, doubtful_ns, waited_ns, cause, total_rss, figures @ ..] = figures;
+    let [slices, doubtful_ns, guessed_ns, waited_ns, cause, total_rss, figures @ ..] = figures;
     let [wall_ns, user_ns, sys_ns, max_rss, cpu_ns, counts @ ..] = figures;
     let ending = match kind {
         0 => Ending::Exited(number as i32),
@@ -186,6 +192,7 @@ pub fn decode_reply(bytes: &[u8; REPLY_BYTES]) -> (Exit, u64) {
         counts,
         slices,
         doubtful_ns,
+        guessed_ns,
         waited_ns,
         waited_for: Cause::ALL[cause as usize],
         total_rss,
