@@ -15,7 +15,7 @@ use super::report::{Output, Subject};
 
 /// Show several cohorts of one study together, and say where they disagree
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(mut_arg("format", |format| format.hide_possible_values(true)), after_help = "Examples:
   oneknob combine runs/laptop runs/server runs/arm
   oneknob combine runs/laptop runs/server --out hosts.svg
 

@@ -77,6 +77,9 @@ fn data_from_outside_downgrades_a_qualified_study_and_installed_tools_do_not() {
     space.sh("cp study.toml unpinned.toml");
     space.oneknob(&["pin", "study.toml"]).exits(0);
     run(&space, "out", &[]).exits(0).says("Downgraded").says("tuning.h");
+    for format in ["--format=latex", "--format=svg"] {
+        space.oneknob(&["report", "out", format]).exits(0).says("only diagnostic");
+    }
     space.sh("mv prefix/tuning.h table src; cp unpinned.toml study.toml");
     let set = [
         "--set=steps.build.command=cc -I. main.c -o app",

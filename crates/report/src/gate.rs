@@ -10,7 +10,7 @@ use oneknob_format::text::{count, percent};
 use super::table::Tone;
 use super::words::{self, joined};
 use crate::notice::Fact;
-use crate::ratios::change;
+use crate::ratios::{change, is_large};
 
 impl From<Gate> for Tone {
     fn from(gate: Gate) -> Tone {
@@ -95,6 +95,9 @@ pub fn open(sealed: &Sealed) -> Vec<String> {
             row.change().map(|ratio| format!(" is {}, and", change(ratio))).unwrap_or_default();
         let doubt = match row.greatest_loss().filter(|_| sealed.plan.analysis.fail_beyond.is_some())
         {
+            Some(bound) if is_large(1.0 + bound) => {
+                format!("may be up to {} as bad", change(1.0 + bound))
+            }
             Some(bound) => format!("may lose up to {:.1}%", 100.0 * bound),
             None => "may lose".to_owned(),
         };

@@ -5,9 +5,18 @@ use oneknob_format::sealed::Sealed;
 
 use super::words::first_line;
 
-/// `gcc 12.2.0` for `"{{tool.gcc}}"` or `"gcc"`, and any other value as it is written.
+/// `gcc 12.2.0` for `"{{tool.gcc}}"` or `"gcc"`, also in a list, and any other value as it is written.
 pub fn setting(sealed: &Sealed, value: &Value) -> String {
-    let Value::String(text) = value else { return value.to_string() };
+    let text = match value {
+        Value::String(text) => text,
+        Value::List(items) => {
+            return format!(
+                "[{}]",
+                Vec::from_iter(items.iter().map(|it| setting(sealed, it))).join(", ")
+            );
+        }
+        _ => return value.to_string(),
+    };
     let placeholder = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
     let declared = placeholder.and_then(|inner| inner.trim().strip_prefix("tool."));
     let meant = meant(sealed, declared, text);
@@ -37,7 +46,10 @@ fn number(version: &str) -> &str {
     let line = first_line(version);
     let is_number =
         |word: &&str| word.contains('.') && word.split('.').all(|it| it.parse::<u32>().is_ok());
-    line.split_whitespace().find(is_number).unwrap_or(line)
+    line.split_whitespace()
+        .map(|word| word.trim_start_matches(char::is_alphabetic))
+        .find(is_number)
+        .unwrap_or(line)
 }
 
 #[cfg(test)]
@@ -45,9 +57,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_version_is_its_number_where_that_stands_alone() {
+    fn a_version_is_its_number_where_it_has_one() {
         assert_eq!(number("gcc (Debian 12.2.0-14) 12.2.0\nCopyright"), "12.2.0");
         assert_eq!(number("Debian clang version 14.0.6"), "14.0.6");
-        assert_eq!(number("go version go1.23.1"), "go version go1.23.1");
+        assert_eq!(number("go version go1.23.1 linux/amd64"), "1.23.1");
+        assert_eq!(number("tool, built from a1b2"), "tool, built from a1b2");
     }
 }

@@ -14,6 +14,10 @@ pub fn with_tables<T>(sealed: &Sealed, write: impl FnOnce(&[&str], &[&Table]) ->
     let cautions = [
         (!sealed.audit.passed, "The audit failed, so trust none of these figures"),
         (!sealed.results.failures.is_empty(), "The run failed, so some figures are missing"),
+        (
+            !sealed.results.downgrades.is_empty(),
+            "The run is not qualified, so its figures are only diagnostic",
+        ),
     ];
     let cautions = Vec::from_iter(cautions.into_iter().filter(|it| it.0).map(|it| it.1));
     write(
