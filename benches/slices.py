@@ -26,7 +26,7 @@ FUNCTION = """int f{0}(int *a, int n, int s) {{
     return s;
 }}
 """
-# Each is a command, and the lines of input that keep it busy for about a third of a second.
+# Each is a command, and the lines of input that keep it busy for 0.3 to 1.3 s.
 PROGRAMS = {
     "gzip": ("gzip -6 -c {}", 80_000),
     "xz": ("xz -T1 -6 -c {}", 14_000),
@@ -35,6 +35,8 @@ PROGRAMS = {
     "zstd in two threads": ("zstd -q -T2 -B512K -9 -c {}", 400_000),
     "gcc and its children": ("gcc -O2 -c -xc {}.c -o /dev/null", 100),
 }
+# The lines for 0.2 to 0.3 s, where there are hundreds of studies.
+FEWER_LINES = dict(zip(PROGRAMS, [70_000, 7_000, 37_500, 200_000, 90_000, 50], strict=True))
 # The ratio of each pair, in slices and in many whole runs.
 PAIRS = [
     ("gzip", "gzip -6 -c {}", "gzip -4 -c {}"),
@@ -54,13 +56,12 @@ PAIRS = [
 ]
 LENGTHS = ["1ms", "4ms", "16ms"]
 # Of the studies in slices, about this many are also made by the peers, which take as long again.
-MOST_WITH_PEERS = 50
+MOST_WITH_PEERS = 30
 HOSTS = [("idle", False), ("under shifting load", True)]
 
 
-def input_of(bench: Bench, program: str, more: float = 0) -> str:
+def input_of(bench: Bench, lines: int) -> str:
     """A file of seeded words, and beside it one of as many C functions. A larger one starts the same."""
-    lines = round(PROGRAMS[program][1] * (1 + more))
     path, dice = bench.dir / f"input-{lines}", random.Random(1)
     (bench.dir / "count.py").write_text(COUNT_WORDS)
     if not path.exists():
@@ -71,7 +72,7 @@ def input_of(bench: Bench, program: str, more: float = 0) -> str:
 
 
 def command(bench: Bench, program: str, more: float = 0) -> str:
-    return PROGRAMS[program][0].format(input_of(bench, program, more))
+    return PROGRAMS[program][0].format(input_of(bench, round(FEWER_LINES[program] * (1 + more))))
 
 
 @dataclass
@@ -195,7 +196,7 @@ def pairs(bench: Bench) -> Iterator[Row]:
     """The ratio of two different programs moves with the host's load, so all four ways take turns."""
     bench.run("cc", "-O2", "-Wall", "-Werror", HERE / "traverse.c", "-o", "traverse")
     for program, first, second in PAIRS:
-        name = input_of(bench, program)
+        name = input_of(bench, PROGRAMS[program][1])
         pair = first.format(name), second.format(name)
         sliced, whole = defaultdict[str, list[float]](list), list[float]()
         for length in LENGTHS * bench.repeats(4):
