@@ -9,9 +9,11 @@ use oneknob_format::error::Code;
 use oneknob_format::error::fail;
 use oneknob_format::records::Format;
 use oneknob_format::text::shell_word;
-use oneknob_harness::drive::{BRIEF, Build, LONG_TRACE, Request, TIME, listed_in};
+use oneknob_harness::drive::{
+    BRIEF, Build, GLANCE_PARTS, LONG_TRACE, Request, Sharing, TIME, listed_in,
+};
 use oneknob_harness::{Harness, harnesses, recorded_start};
-use oneknob_runner::measure::PURPOSE;
+use oneknob_runner::measure::{PURPOSE, TOGETHER};
 use oneknob_runner::reach::{self, Measured, Trees};
 use oneknob_study::manifest::Scalar;
 use regex::Regex;
@@ -146,15 +148,20 @@ pub fn run(args: Args) -> Result<Code> {
             let only = only.or_else(|| std::env::var("ONEKNOB_ONLY").ok());
             let open = only.map_or_else(|| listed_in("ONEKNOB_OPEN"), |name| Ok(vec![name]))?;
             let skipped = listed_in("ONEKNOB_SKIPPED")?.into_iter().collect();
-            let is_traced = std::env::var(PURPOSE).is_ok_and(|purpose| purpose.ends_with("trace"));
-            let (time, filter, args) = (time_for(time), filter.as_deref(), &args[..]);
+            let purpose = std::env::var(PURPOSE).unwrap_or_default();
+            let (time, filter, args) = (time_for(&purpose, time), filter.as_deref(), &args[..]);
             let request = Request {
                 time,
                 filter,
                 exclude,
                 open,
                 skipped,
-                is_traced,
+                is_traced: purpose.ends_with("trace"),
+                sharing: match std::env::var_os(TOGETHER) {
+                    _ if purpose == "glance" => Sharing::Briefly,
+                    Some(_) => Sharing::All,
+                    None => Sharing::ByLength,
+                },
                 args,
                 ..Request::default()
             };
@@ -178,11 +185,12 @@ pub fn run(args: Args) -> Result<Code> {
 
 /// A visit whose times are not used need only show that the benchmarks run, and one under a
 /// profiler must last long enough to be sampled.
-fn time_for(asked: Duration) -> Duration {
-    match std::env::var(PURPOSE).as_deref() {
-        Ok("check") => asked.min(BRIEF),
-        Ok("long trace") => asked * LONG_TRACE,
-        Ok("profile") => asked.max(Duration::from_millis(400)),
+fn time_for(purpose: &str, asked: Duration) -> Duration {
+    match purpose {
+        "check" => asked.min(BRIEF),
+        "glance" => (asked / GLANCE_PARTS).max(asked.min(BRIEF)),
+        "long trace" => asked * LONG_TRACE,
+        "profile" => asked.max(Duration::from_millis(400)),
         _ => asked,
     }
 }

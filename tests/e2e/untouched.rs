@@ -28,7 +28,9 @@ fn touches(app: &App, flags: &[&str]) -> Vec<String> {
     let mut all: BTreeMap<String, Value> =
         serde_json::from_value(reached["benchmarks"].take()).unwrap();
     all.extend(all.is_empty().then(|| (String::new(), reached["whole"].take())));
-    all.values().map(|touches| touches["head"].to_string()).collect()
+    // The traces find nothing in a benchmark that a busy host gets timed for its leftovers.
+    let traced = |touches: &Value| touches["head"].to_string().replace("leftovers", "untouched");
+    all.values().map(traced).collect()
 }
 
 #[track_caller]
@@ -471,7 +473,7 @@ var scanned [4]any
 const GO_TEST: &str = "package m
 import \"testing\"
 func BenchmarkA(b *testing.B) { for i := 0; i < b.N; i++ { A(1) } }
-func BenchmarkB(b *testing.B) { for i := 0; i < b.N; i++ { B(1) } }
+func BenchmarkB(b *testing.B) { B(1); b.ReportMetric(5, \"ns/op\") }
 ";
 
 #[test]
@@ -512,6 +514,41 @@ fn in_go_an_edit_reaches_what_the_compiler_makes_of_it_and_only_that_is_timed() 
         Vec::from_iter(visits.map(|it| it["benchmarks"].as_object().unwrap().len())),
         [1; 8]
     );
+}
+
+/// Each reports a scripted time. `fill` is so slow that it would get a process of its own, and it
+/// is decided before `scan`, whose first rounds point both ways.
+const LEAVES_DATA: &str = r#"
+#include <benchmark/benchmark.h>
+static int left;
+__attribute__((noipa)) int size() { return 100; }
+void fill(benchmark::State &state) { left = size(); for (auto _ : state) state.SetIterationTime(left * 1e-5); }
+void other(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(1e-5); }
+void scan(benchmark::State &state) {
+    int round = atoi(getenv("ONEKNOB_ROUND")), is_reversed = left && round < 32 && round % 4 > 1;
+    for (auto _ : state) state.SetIterationTime(1e-7 * (is_reversed ? 120 - left / 10 : 10 + left));
+}
+BENCHMARK(fill)->UseManualTime();
+BENCHMARK(other)->UseManualTime();
+BENCHMARK(scan)->UseManualTime();
+BENCHMARK_MAIN();
+"#;
+
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn a_benchmark_that_uses_what_a_changed_one_leaves_is_timed_with_that_one_to_its_end() {
+    let app = App::new(&[("b.cc", LEAVES_DATA)]);
+    app.write("b.cc", &LEAVES_DATA.replace("return 100", "return 200"));
+    let ran = app.vs(&["--time=2ms", "--build", "c++ -O2 b.cc -lbenchmark -o b", "--out=../out"]);
+    ran.exits(0).says("data that a changed");
+    let results = app.0.json("out/results.json");
+    let rows = results["comparisons"].as_array().unwrap().iter();
+    let [fill, other, scan] = Vec::from_iter(rows.filter(|it| it["metric"] == "time"))[..] else {
+        panic!("{results}");
+    };
+    assert_eq!([fill, other, scan].map(|it| &it["verdict"]), ["worse", "untouched", "worse"]);
+    assert!(scan["rounds"].as_u64() > fill["rounds"].as_u64(), "{fill} {scan}");
+    app.0.oneknob(&["audit", "out"]).exits(0);
 }
 
 const PYTHON: &str = "

@@ -58,7 +58,7 @@ pub fn check(evidence: &Evidence, arms: &[Arm], reached: &Reached) -> Checked {
         let traced = traced.ok_or_else(|| wrong!(Reach => "{name} was not traced"))?;
         let found = differences(traced, base, variant);
         match touch {
-            Touch::Doubt(_) => {}
+            Touch::Doubt(_) | Touch::Leftovers => {}
             Touch::Untouched => {
                 let first = found.first();
                 demand!(first.is_none(), Reach => "{name} is touched by {:?}", first.unwrap_or(touch));

@@ -45,6 +45,9 @@ pub fn notes(sealed: &Sealed) -> Vec<String> {
                 "the list of benchmarks or a variable of theirs, such as the package's version, differs for {named}"
             ),
             Touch::File(path) => format!("{} differs, and is used by {named}", inner(path)),
+            Touch::Leftovers => format!(
+                "nothing that differs is used by {named}, but data that a changed benchmark leaves behind may be"
+            ),
             Touch::Doubt(why) => format!("what reaches {named} is not known: {why}"),
         }
     };

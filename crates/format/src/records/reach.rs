@@ -79,6 +79,8 @@ pub enum Touch {
     Linked(String),
     /// It reads or lists this path, which differs.
     File(String),
+    /// It uses nothing that differs, but its time differs when it runs with benchmarks that do.
+    Leftovers,
     /// Why that is not known.
     Doubt(String),
 }

@@ -9,6 +9,7 @@ pub(crate) mod pace;
 
 pub(crate) use built::Program;
 pub(crate) use commands::{cannot_start, check, quietly, run, stdout_of, tool};
+pub use pace::Sharing;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -38,6 +39,8 @@ pub const BRIEF: Duration = Duration::from_millis(1);
 pub const TIME: &str = "250ms";
 /// How many times as long as a visit the second trace of a benchmark is.
 pub const LONG_TRACE: u32 = 4;
+/// A glance at a benchmark is this part of a visit.
+pub const GLANCE_PARTS: u32 = 25;
 /// Linux takes no longer argument.
 const LONGEST_PATTERN: usize = 120_000;
 
@@ -61,6 +64,7 @@ pub struct Request<'a> {
     pub skipped: BTreeSet<String>,
     /// A tracer follows the visit.
     pub is_traced: bool,
+    pub sharing: Sharing,
     pub args: &'a [String],
     /// Set by the harness, once it finds a benchmark that is wanted.
     pub has_match: Cell<bool>,

@@ -27,6 +27,18 @@ const MOST_NAME_BYTES: usize = 40_000;
 /// How long the first call of each benchmark took, by the name under which it is reported.
 pub type FirstCalls = BTreeMap<String, Duration>;
 
+/// Which of a program's benchmarks share a process.
+#[derive(Clone, Copy, Default)]
+pub enum Sharing {
+    /// Those that need the same length.
+    #[default]
+    ByLength,
+    /// All, at the greatest length that any needs.
+    All,
+    /// All, for no longer than was asked.
+    Briefly,
+}
+
 /// Some of a program's benchmarks, which one process times.
 #[derive(Debug, PartialEq)]
 pub struct Run {
@@ -75,8 +87,14 @@ impl Request<'_> {
     /// `are_all` says that no benchmark of the visit's own pattern is excluded.
     fn by_length(&self, first_calls: &FirstCalls, are_all: bool) -> Vec<Run> {
         let mut by_length: BTreeMap<Duration, Vec<&String>> = BTreeMap::new();
+        let slowest = first_calls.values().max().copied().unwrap_or_default();
         for (name, took) in first_calls {
-            let length = if self.skipped.contains(name) { BRIEF } else { length(self.time, *took) };
+            let length = match self.sharing {
+                _ if self.skipped.contains(name) => BRIEF,
+                Sharing::ByLength => length(self.time, *took),
+                Sharing::All => length(self.time, slowest),
+                Sharing::Briefly => self.time,
+            };
             by_length.entry(length).or_default().push(name);
         }
         if by_length.len() <= 1 && are_all {

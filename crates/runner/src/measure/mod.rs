@@ -41,6 +41,8 @@ use watching::{Seen, Watching};
 /// The variable that tells a harness of a visit that is not scored: `check`, `profile`, `trace` or
 /// `long trace`.
 pub const PURPOSE: &str = "ONEKNOB_PURPOSE";
+/// Set where the benchmarks of a scored visit must share a process.
+pub const TOGETHER: &str = "ONEKNOB_TOGETHER";
 
 /// How many interpreters may stay alive beside those of the replica that is being visited.
 const MOST_IDLE: usize = 32;
@@ -118,6 +120,8 @@ pub struct Measurer<'a> {
     python: Option<PathBuf>,
     /// Whether some arm of the case at hand waits for the GPU, so that none is timed blocked.
     unblocked: bool,
+    /// Whether the visits that follow get [`TOGETHER`].
+    pub is_together: bool,
     gpu: Option<gpu::Watch>,
     sides: Option<Sides<'a>>,
     /// Absent unless the study times commands as a whole.
@@ -155,6 +159,7 @@ impl<'a> Measurer<'a> {
             replica: None,
             python: None,
             unblocked: false,
+            is_together: false,
             gpu: gpu::Watch::begin(study),
             sides: Sides::of(study),
             fitness: Fitness::of(study),
@@ -176,6 +181,14 @@ impl<'a> Measurer<'a> {
             outcome = self.watched_visit(setup, padding, visit)?;
         }
         Ok(outcome.and_then(|()| fitness::admit(self.study, visit)))
+    }
+
+    /// Makes a visit in which a harness runs its benchmarks briefly, and together if it can.
+    pub fn glance(&mut self, setup: &'a Setup, visit: &mut Visit) -> Outcome {
+        self.env.push((PURPOSE.into(), "glance".into()));
+        let outcome = self.watched_visit(setup, 0, visit);
+        self.env.pop();
+        outcome
     }
 
     fn watched_visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
@@ -288,6 +301,7 @@ impl<'a> Measurer<'a> {
         let round = if visit.stage == Stage::Replay { visit.round } else { 0 };
         let mut env = self.env.clone();
         env.extend(compile_caches::of_arm(self.study, setup));
+        env.extend(self.is_together.then(|| (TOGETHER.into(), "1".into())));
         env.extend([
             ("ONEKNOB_STAGE".into(), visit.stage.to_string().into()),
             ("ONEKNOB_ROUND".into(), round.to_string().into()),

@@ -1,6 +1,7 @@
 //! The visits of each case: once to verify it, and then round after round to time it.
 
 pub mod journal;
+mod leftovers;
 mod round;
 
 use std::collections::BTreeSet;
@@ -84,8 +85,8 @@ fn verify_case(
     study.progress.working_on(|| study.plan.cases[case].id.clone());
     let arms: Vec<usize> = (0..study.plan.arms.len()).collect();
     let replicas = study.plan.replay.replicas;
-    find_untouched(study, journal, case)?;
     let mut visitor = Visitor::new(measurer, case);
+    find_untouched(study, &mut visitor, journal, case)?;
     let mut reason = INTERRUPTED;
     signals::was_suspended();
     let visited = |journal: &Journal| journal.cases[case].verified.len();
@@ -116,10 +117,21 @@ fn verify_case(
 }
 
 /// Writes down what the changes reach in a case, and tells its commands which benchmarks they do not.
-fn find_untouched(study: &Study, journal: &mut Journal, case: usize) -> Result<()> {
+fn find_untouched(
+    study: &Study,
+    visitor: &mut Visitor,
+    journal: &mut Journal,
+    case: usize,
+) -> Result<()> {
     let planned = &study.plan.cases[case];
     if !planned.reach.is_empty() && journal.cases[case].traced.is_none() {
-        journal.append(vec![Event::Reached(reach::of_case(study, planned)?.into()).into()])?;
+        let mut reached = reach::of_case(study, planned)?;
+        study.skip(&[])?;
+        leftovers::doubt_heirs(&study.plan, &mut reached, |number, arm, open| {
+            study.ask_for(open)?;
+            Ok(visitor.glance(number, arm)?.as_ref().map(leftovers::times))
+        })?;
+        journal.append(vec![Event::Reached(reached.into()).into()])?;
     }
     let benchmarks = journal.cases[case].traced.iter().flat_map(|reached| &reached.benchmarks);
     let skipped = benchmarks.filter(|(_, touches)| study.plan.skips(touches));
@@ -166,6 +178,7 @@ fn time_case(
             Some(series) => awaited.insert(series),
             None => awaited.insert(narrow(study, judge, &planned.series)?),
         };
+        visitor.keep_together(leftovers::any_heir(series));
         let start = journal.cases[case].finished_rounds(plan);
         if journal.cases[case].has_reached(start) {
             journal.abandon(case, Stage::Replay, start, reason)?;
@@ -208,8 +221,10 @@ fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a 
     let endings = judge.endings();
     let is_open = |it: &&Series| !it.skipped && endings[&judge.stops_with(it)].is_none();
     let open = Vec::from_iter(all.iter().filter(is_open));
+    let has_heir = leftovers::any_heir(&open);
+    let run = Vec::from_iter(all.iter().filter(|it| is_open(it) || has_heir && !it.skipped));
     let names =
-        open.iter().filter_map(|it| it.benchmark.as_deref()).filter(|_| open.len() < all.len());
+        run.iter().filter_map(|it| it.benchmark.as_deref()).filter(|_| run.len() < all.len());
     let names = Vec::from_iter(BTreeSet::from_iter(names));
     if !names.is_empty() {
         let (left, of) = (

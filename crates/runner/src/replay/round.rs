@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use oneknob_format::error::{Error, error};
 use oneknob_format::records::{
     Against, Case, Plan, Record, Series, Setup, Stage, Visit, VisitStatus,
@@ -87,6 +87,25 @@ impl<'v, 'a> Visitor<'v, 'a> {
             }
         }
         Ok(if journal.cases[self.index].has_failed() { Ended::Failed } else { Ended::Done })
+    }
+
+    /// A short visit that is neither checked nor written down. Nothing if it fails. The replicas
+    /// take turns, so that the luck of one layout does not last.
+    pub fn glance(&mut self, number: u32, arm: &str) -> Result<Option<Visit>> {
+        let study = self.measurer.study;
+        let replica = study.plan.replay.replicas.map(|all| number % all + 1);
+        let arm = study.plan.arm_index(arm).context("a pair names no arm")?;
+        let (stage, case) = (Stage::Warmup, self.case.id.as_str().into());
+        let setup = self.setup(stage, replica, arm);
+        let mut visit = Visit { stage, case, arm: setup.arm.clone(), replica, ..Visit::default() };
+        let outcome = self.measurer.glance(setup, &mut visit)?;
+        signals::check()?;
+        Ok(outcome.ok().map(|()| visit))
+    }
+
+    /// Whether a harness is to time all that it is asked for in one process.
+    pub fn keep_together(&mut self, together: bool) {
+        self.measurer.is_together = together;
     }
 
     fn setup(&self, stage: Stage, replica: Option<u32>, arm: usize) -> &'a Setup {
