@@ -86,19 +86,19 @@ class Bench:
         self.made += 1
         return self.dir / f"made-{self.made}"
 
-    def run(self, *command: str | Path) -> str:
+    def run(self, *command: str | Path, codes: Sequence[int] = (0,)) -> str:
         done = subprocess.run(command, cwd=self.dir, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
+        if done.returncode not in codes:
             raise SystemExit(
                 f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
             )
         return done.stdout
 
-    def timed(self, *command: str | Path) -> float:
+    def timed(self, *command: str | Path, codes: Sequence[int] = (0,)) -> float:
         """The wall time of a command, with nothing older waiting to be written to the disk."""
         os.sync()
         start = time.perf_counter()
-        self.run(*command)
+        self.run(*command, codes=codes)
         return time.perf_counter() - start
 
     def write(self, text: str) -> Path:

@@ -26,7 +26,7 @@ FUNCTION = """int f{0}(int *a, int n, int s) {{
     return s;
 }}
 """
-# Each is a command, and the lines of input that keep it busy for 0.3 to 1.3 s.
+# Each is a command, and the lines of input that keep it busy for some tenths of a second.
 PROGRAMS = {
     "gzip": ("gzip -6 -c {}", 80_000),
     "xz": ("xz -T1 -6 -c {}", 14_000),
@@ -35,8 +35,8 @@ PROGRAMS = {
     "zstd in two threads": ("zstd -q -T2 -B512K -9 -c {}", 400_000),
     "gcc and its children": ("gcc -O2 -c -xc {}.c -o /dev/null", 100),
 }
-# The lines for 0.2 to 0.3 s, where there are hundreds of studies.
-FEWER_LINES = dict(zip(PROGRAMS, [70_000, 7_000, 37_500, 200_000, 90_000, 50], strict=True))
+# Where there are hundreds of studies, each input is sized so that its program takes this long.
+SHORT_SECONDS = 0.21
 # The ratio of each pair, in slices and in many whole runs.
 PAIRS = [
     ("gzip", "gzip -6 -c {}", "gzip -4 -c {}"),
@@ -71,8 +71,20 @@ def input_of(bench: Bench, lines: int) -> str:
     return path.name
 
 
-def command(bench: Bench, program: str, more: float = 0) -> str:
-    return PROGRAMS[program][0].format(input_of(bench, round(FEWER_LINES[program] * (1 + more))))
+def command(bench: Bench, program: str, lines: float) -> str:
+    return PROGRAMS[program][0].format(input_of(bench, round(lines)))
+
+
+def short_inputs(bench: Bench) -> dict[str, int]:
+    """For each program, the lines that keep it busy for `SHORT_SECONDS` on this machine."""
+    sizes = {}
+    for program, (_, lines) in PROGRAMS.items():
+        # No program's time is quite in proportion to its input, so the first guess is corrected.
+        for _ in range(3):
+            _, [times] = bench.hyperfine("--runs=5", command(bench, program, lines))
+            lines = math.ceil(lines * SHORT_SECONDS / statistics.median(times))
+        sizes[program] = lines
+    return sizes
 
 
 @dataclass
@@ -87,16 +99,19 @@ class Study:
 
 def study(bench: Bench, pair: tuple[str, str], *flags: str) -> Study:
     out: Path = bench.fresh()
-    took = bench.timed(
-        bench.oneknob, "compare", "--quiet", "--out", out, "-na", "-nb", *flags, *pair
-    )
-    visits = map(json.loads, (out / "visits.jsonl").read_text().splitlines())
+    words = ["compare", "--quiet", "--out", str(out), "-na", "-nb", *flags, *pair]
+    took = bench.timed(bench.oneknob, *words, codes=(0, 3))
+    visits = [json.loads(line) for line in (out / "visits.jsonl").read_text().splitlines()]
+    if any(visit.get("status") == "not_for_slices" for visit in visits):
+        return Study(took, {"verdict": "refused"}, [], [])
     logs = {stage: defaultdict[int, float](float) for stage in ("replay", "unsliced")}
     for visit in visits:
         if visit.get("stage") in logs and "samples" in visit:
             sign = 1 if visit["arm"] == "b" else -1
             logs[visit["stage"]][visit["round"]] += sign * math.log(visit["samples"]["wall"][0])
     row = json.loads((out / "results.json").read_text())["comparisons"][0]
+    if row["verdict"] == "failed":
+        raise SystemExit(f"{pair} failed")
     bench.run("rm", "-rf", out)
     return Study(took, row, list(logs["replay"].values()), list(logs["unsliced"].values()))
 
@@ -109,11 +124,14 @@ class Outcome:
     peers: tuple[Study, str] | None
 
 
-def three_ways(bench: Bench, studies: int, more: float, rounds: int) -> Iterator[Outcome]:
+def three_ways(
+    bench: Bench, sizes: dict[str, int], studies: int, more: float, rounds: int
+) -> Iterator[Outcome]:
     """The programs take turns. Each is timed in slices, and at even spaces also whole and by hyperfine."""
     every = math.ceil(studies / MOST_WITH_PEERS)
     for number, program in zip(range(studies), itertools.cycle(PROGRAMS)):
-        pair = command(bench, program), command(bench, program, more)
+        lines = sizes[program]
+        pair = command(bench, program, lines), command(bench, program, lines * (1 + more))
         sliced, peers = study(bench, pair, f"--rounds={rounds}", "--slice"), None
         if number // len(PROGRAMS) % every == 0:
             whole = study(bench, pair, f"--rounds={rounds}")
@@ -133,16 +151,16 @@ def tally(outcomes: list[Outcome]) -> list[Counter[str]]:
 
 
 def identical(bench: Bench) -> Iterator[Row]:
-    studies = bench.repeats(200)
+    studies, sizes = bench.repeats(200), short_inputs(bench)
     for host, is_loaded in HOSTS:
         with shifting_load(bench) if is_loaded else nullcontext():
-            outcomes = list(three_ways(bench, studies, 0, 12))
+            outcomes = list(three_ways(bench, sizes, studies, 0, 12))
         verdicts = tally(outcomes)
         ours, whole, theirs = (f"{it['better'] + it['worse']} of {it.total()}" for it in verdicts)
         share = (verdicts[0]["better"] + verdicts[0]["worse"]) / studies
         yield Row(
             f"Slices call identical commands different, {host}",
-            ours,
+            f"{ours}; {verdicts[0]['refused']} refused",
             f"whole runs {whole}, hyperfine {theirs}",
             "",
             "at most 5%, within two standard errors",
@@ -154,7 +172,8 @@ def identical(bench: Bench) -> Iterator[Row]:
 def savings(host: str, outcomes: list[Outcome]) -> Row:
     scatters, costs = [], []
     for program in PROGRAMS:
-        both = [(it.sliced, it.peers[0]) for it in outcomes if it.peers and it.program == program]
+        own = [it for it in outcomes if it.program == program and it.sliced.logs]
+        both = [(it.sliced, it.peers[0]) for it in own if it.peers]
         if ways := list(zip(*both, strict=True)):
             scatter = [statistics.stdev(log for it in way for log in it.logs) for way in ways]
             took = [sum(it.seconds for it in way) for way in ways]
@@ -173,18 +192,19 @@ def savings(host: str, outcomes: list[Outcome]) -> Row:
 
 
 def true_change(bench: Bench) -> Iterator[Row]:
-    studies = bench.repeats(20)
+    studies, sizes = bench.repeats(20), short_inputs(bench)
     for host, is_loaded in HOSTS:
         with shifting_load(bench) if is_loaded else nullcontext():
-            outcomes = list(three_ways(bench, studies, 0.02, 16))
+            outcomes = list(three_ways(bench, sizes, studies, 0.02, 16))
         ways = tally(outcomes)
         ours, whole, theirs = (
             f"{it['worse']} of {it.total()}, {it['better']} reversed" for it in ways
         )
-        missed = Counter(it.program for it in outcomes if it.sliced.row["verdict"] != "worse")
+        ends = ((it.program, it.sliced.row["verdict"]) for it in outcomes)
+        missed = Counter(f"{end} in {program}" for program, end in ends if end != "worse")
         yield Row(
             f"Slices find 2% more input in 16 rounds, {host}",
-            ours + "".join(f"; {count} missed in {program}" for program, count in missed.items()),
+            ours + "".join(f"; {count} {end}" for end, count in missed.items()),
             f"whole runs {whole}; hyperfine {theirs}",
             "",
             "at least 90%, none reversed",
