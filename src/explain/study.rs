@@ -107,6 +107,7 @@ fn outline(
             cohort: Some(parent.id),
             difference: timed(parent, row, spec),
             changed,
+            layouts: spec.replicas.is_some() && parent.plan.has_layouts(),
             ..Explains::default()
         }),
         ..Manifest::default()

@@ -69,6 +69,7 @@ fn layouts_that_were_dropped_are_profiled_as_the_bytes_that_were_timed() {
     let timed = programs();
     assert_eq!(space.sh("find out -name app -type f | wc -l").trim(), "2");
     explain(&space, &["out", "--out", "why", "--set", "replay.rounds=6"]).exits(0);
+    space.oneknob(&["report", "why", "--format=html"]).says("3 layouts").never_says("3 replicas");
     if cfg!(target_arch = "x86_64") {
         assert_eq!(space.json("why/plan.json")["explains"]["changed"], json!(["main"]));
     }

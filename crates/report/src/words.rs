@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use oneknob_format::records::{
     Analysis, Arm, Better, Change, Comparison, Edits, Gate, Host, Origin, Plan, Receipt,
-    Resolution, SourceSummary, Task, Text, Value, Verdict, Work,
+    Resolution, SourceSummary, Task, Text, Value, Verdict,
 };
 use oneknob_format::remarks;
 pub use oneknob_format::text::some_of;
@@ -163,8 +163,7 @@ pub fn need(comparison: &Comparison) -> Option<String> {
 
 /// What one of the plan's replicas is called.
 pub fn replica(plan: &Plan) -> &'static str {
-    let relinks = plan.tasks.iter().any(|task| matches!(task.work, Work::Layout(_)));
-    if relinks { "layout" } else { "replica" }
+    if plan.has_layouts() { "layout" } else { "replica" }
 }
 
 /// "about 4 min", to the one or two figures that an estimate is good for.

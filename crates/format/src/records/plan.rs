@@ -68,6 +68,12 @@ impl Plan {
         self.explains.is_none()
     }
 
+    /// Whether its replicas are code layouts: its own, or those of the cohort that it explains.
+    pub fn has_layouts(&self) -> bool {
+        self.explains.as_ref().is_some_and(|it| it.layouts)
+            || self.tasks.iter().any(|task| matches!(task.work, Work::Layout(_)))
+    }
+
     /// A copy of all that does not grow with the size of the study.
     pub fn without_cases_and_tasks(&self) -> Plan {
         Plan {
@@ -163,6 +169,9 @@ pub struct Explains {
     /// The project's functions whose code differs between them, as far as that cohort shows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
+    /// Whether the replicas are that cohort's code layouts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub layouts: bool,
 }
 
 /// The value of a knob or of a case's key.

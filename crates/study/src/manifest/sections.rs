@@ -427,6 +427,8 @@ section! {
         difference: Option<f64>,
         /// The project's functions whose code differs between them.
         changed: Vec<String>,
+        /// Whether the replicas are that cohort's code layouts.
+        layouts: bool,
     }
 }
 

@@ -79,7 +79,8 @@ pub fn build(manifest: &Manifest, request: &Request, problems: &mut Problems) ->
             let lacks =
                 || problems.error(Span::Whole, "[explains] names no `cohort`", "give its id");
             let cohort = it.cohort.ok_or_else(lacks).ok()?;
-            Some(Explains { cohort, difference: it.difference, changed: it.changed.clone() })
+            let (difference, changed) = (it.difference, it.changed.clone());
+            Some(Explains { cohort, difference, changed, layouts: it.layouts })
         }),
         qualification: manifest.qualification,
         overrides: request.overrides.to_vec(),
