@@ -54,6 +54,13 @@ fn an_undecided_gate_exits_with_0_unless_asked_and_says_what_it_needs() {
 }
 
 #[test]
+fn a_large_bound_on_a_loss_reads_as_a_factor() {
+    let formula = "1000 + on * (round < 2 ? -50 : 4000)";
+    let ran = Space::new().run_scripted(formula, 12, "[analysis]\nfail_beyond = 0.1");
+    ran.exits(0).says("may be up to 5.00× as bad");
+}
+
+#[test]
 fn the_bound_on_a_loss_is_not_divided_among_the_rows() {
     let bound = |cases: &str| {
         let space = Space::new();

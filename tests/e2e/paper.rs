@@ -50,6 +50,13 @@ fn overall_is_the_geometric_mean_with_an_interval_and_samples_say_where_they_bel
 }
 
 #[test]
+fn the_mean_has_no_verdict_in_a_table_whose_rows_have_too_few_rounds_for_one() {
+    let space = scripted(&format!("{CASES}\nreplay.rounds = 12"));
+    assert_eq!(space.json("out/results.json")["overall"][0]["verdict"], "better");
+    space.oneknob(&["report", "out"]).says("12 rounds give no interval").never_says("faster");
+}
+
+#[test]
 fn a_sweep_shows_each_arms_mean_over_the_cases() {
     let space = Space::new();
     let study = r#"

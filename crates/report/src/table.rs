@@ -195,6 +195,8 @@ pub(crate) fn pair_table<'a>(
         // A comparison of that metric lends its words to the verdict.
         if let Some((overall, like)) = overall.zip(rows.iter().find(|it| it.metric == mean.metric))
             && let Some(interval) = overall.interval
+            // The mean needs fewer rounds than its rows, but alone it would contradict the warning about them.
+            && rows.iter().any(|it| it.metric == mean.metric && it.change_interval().is_some())
         {
             if !like.exact {
                 row.figures[3] = ratios::range(Some(mean.ratio), interval);
