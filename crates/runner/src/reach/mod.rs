@@ -4,11 +4,9 @@
 //! [`of_case`] sets those of its arms against each other.
 
 mod elf;
-mod frames;
 mod go;
 mod hashes;
 mod linked;
-mod linker;
 mod log;
 mod trace;
 

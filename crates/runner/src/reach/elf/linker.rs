@@ -6,7 +6,7 @@ use anyhow::Result;
 use object::{Object, ObjectSection, ObjectSymbol, Relocation, RelocationTarget, SymbolKind};
 use oneknob_format::records::{Digest, Hasher};
 
-use super::linked::{Linked, steady};
+use crate::reach::linked::{Linked, steady};
 
 /// The sections that list the functions which run before and after `main`.
 pub const INITIALISERS: [&str; 5] =

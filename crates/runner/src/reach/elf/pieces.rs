@@ -1,27 +1,22 @@
-//! Hashing the functions of a program that was linked from ELF objects, as for C, C++ and Rust.
-//!
-//! A piece is a section of an object, whose relocations say what it refers to. Inputs that are
-//! installed were not copied, and are the same for every arm.
+//! What goes into a hash. A piece is a section of an object, whose relocations say what it refers to.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use object::{
-    Object, ObjectKind, ObjectSection, ObjectSymbol, Relocation, RelocationKind, RelocationTarget,
+    Object, ObjectSection, ObjectSymbol, Relocation, RelocationKind, RelocationTarget,
     SectionFlags, SectionIndex, SectionKind, SymbolIndex, SymbolKind, elf,
 };
-use oneknob_format::records::Digest;
 
-use super::frames::{Frame, frames};
-use super::hashes::{self, Piece};
-use super::linked::{Hashed, Linked, members, steady};
-use super::linker::{self, INITIALISERS};
+use super::objects::Objects;
+use crate::reach::hashes::Piece;
+use crate::reach::linked::steady;
 
 /// Parts of the names that compilers give to constants, and number anew after any edit.
 const ANONYMOUS: [&str; 7] = [".L", "anon.", "alloc_", "vtable.", ".str", "switch.table", "CSWTCH"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Id<'a> {
+pub enum Id<'a> {
     Section(usize, SectionIndex),
     /// Every function with this name in the program.
     Function(&'a str),
@@ -35,145 +30,12 @@ enum Id<'a> {
     Sections(&'a str),
 }
 
-struct Input<'a> {
-    file: object::File<'a>,
-    /// The source file, unless it is Rust's, whose names tell its functions apart by themselves.
-    source: &'a str,
-    /// The name of a function that starts at each place.
-    starts: HashMap<(SectionIndex, u64), &'a str>,
-    frames: HashMap<SectionIndex, Vec<Frame<'a>>>,
-}
-
-struct Objects<'a> {
-    linked: &'a Linked<'a>,
-    inputs: Vec<Input<'a>>,
-    globals: HashMap<&'a str, Vec<(usize, SymbolIndex)>>,
-    /// By steady name, local ones included.
-    functions: HashMap<String, Vec<(usize, SymbolIndex)>>,
-    /// What [`linker::grounds`] gives.
-    grounds: Digest,
-    first_names: HashMap<u64, &'a str>,
-    /// The names that the program itself defines.
-    defined: HashSet<&'a str>,
-}
-
-pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
-    let (program, (inputs, globals, functions)) = (linked.program, Default::default());
-    let defined = program.symbols().filter(|it| !it.is_undefined()).filter_map(|it| it.name().ok());
-    let (defined, first_names, grounds) =
-        (defined.collect(), linker::first_names(linked), Digest::of(""));
-    let mut objects = Objects { linked, inputs, globals, functions, grounds, first_names, defined };
-    // A linker script or LLVM's bitcode can bear on any function.
-    let mut unread = BTreeSet::new();
-    let mut inputs = Vec::from_iter(linked.inputs);
-    let places: HashMap<&str, usize> = linked
-        .args
-        .iter()
-        .map(|arg| arg.trim_start_matches("./"))
-        .zip(0..linked.args.len())
-        .rev()
-        .collect();
-    inputs.sort_by_key(|(path, _)| places.get(path.as_str()));
-    let mut spans = Vec::new();
-    for (_, input) in inputs {
-        let first = objects.inputs.len();
-        for member in members(input)? {
-            match object::File::parse(member) {
-                Ok(file) if file.kind() == ObjectKind::Relocatable => objects.add(file)?,
-                Ok(_) => {}
-                Err(_) => _ = unread.insert(Digest::of(linked.surroundings.masked(member))),
-            }
-        }
-        spans.push(first..objects.inputs.len());
-    }
-    let files =
-        spans.into_iter().map(|span| objects.inputs[span].iter().map(|it| &it.file).collect());
-    objects.grounds = linker::grounds(linked, &Vec::from_iter(files))?;
-    let exported = program.dynamic_symbols().filter(|it| !it.is_undefined());
-    let exported = BTreeSet::from_iter(exported.filter_map(|it| it.name().ok()));
-    let mut roots = Vec::from_iter(linked.functions.keys().map(|name| Id::Function(name)));
-    let mut used = HashSet::new();
-    let functions = hashes::of(&roots, |id| {
-        used.insert(id.clone());
-        objects.piece(id)
-    })?;
-    // Another library, or code that is installed, may read such data by its name.
-    let data = program.symbols().filter(|it| it.is_global() && it.kind() != SymbolKind::Text);
-    let data = Vec::from_iter(
-        data.filter(|it| it.name().is_ok_and(|name| objects.globals.contains_key(name))),
-    );
-    // Rust's own library names none of a project's variables.
-    let is_installed = |name: &str| !objects.functions.contains_key(name) && !is_rusts(name);
-    let named = linker::named_by_installed_code(linked, &data, is_installed);
-    let data = data.iter().filter_map(|it| it.name().ok()).filter(|name| {
-        exported.contains(name) || named.contains(name) || !used.contains(&Id::Global(name))
-    });
-    roots = BTreeSet::from_iter(data).into_iter().map(Id::Global).collect();
-    // Names do not tell the order of two initialisers that have the same one.
-    let initialisers = linker::initialisers(program)?;
-    let is_shared = |name: &String| linked.functions.get(name).is_some_and(|it| it.len() > 1);
-    if initialisers.iter().flatten().any(is_shared) {
-        roots.extend(objects.sections(|name| INITIALISERS.iter().any(|it| name.starts_with(it))));
-        unread.insert(objects.grounds);
-    }
-    let mut context = hashes::of(&roots, |id| objects.piece(id))?;
-    context.extend(unread);
-    // A symbol's visibility decides how the linker binds the calls of it.
-    let bound = program.dynamic_symbols().filter(|it| !it.is_undefined());
-    let bound = BTreeSet::from_iter(bound.map(|it| format!("{:?}", (it.name(), it.flags()))));
-    context.push(Digest::of(format!("{:?}", (bound, initialisers))));
-    let is_own = linked.functions.keys().map(|name| {
-        let crates = &linked.surroundings.crates;
-        objects.functions.contains_key(name)
-            && (!is_rusts(name) || crates.iter().any(|it| is_of_crate(name, it)))
-    });
-    Ok(Hashed { functions: functions.into_iter().zip(is_own).collect(), context })
-}
-
-fn is_rusts(symbol: &str) -> bool {
-    let ends_in_hash = symbol.rsplit_once("17h").is_some_and(|(_, hash)| hash.len() >= 17);
-    symbol.starts_with("_R") || symbol.starts_with("_ZN") && ends_in_hash
-}
-
-/// A symbol spells a crate's name after its length, or between `$` and `..` where it names a type.
-fn is_of_crate(symbol: &str, name: &str) -> bool {
-    symbol.contains(&format!("{}{name}", name.len())) || symbol.contains(&format!("${name}.."))
-}
-
 fn has_flag(section: &object::Section, flag: elf::SectionFlags) -> bool {
     matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(flag))
 }
 
 impl<'a> Objects<'a> {
-    fn add(&mut self, file: object::File<'a>) -> Result<()> {
-        let (number, mut starts, mut source) = (self.inputs.len(), HashMap::new(), "");
-        for symbol in
-            file.symbols().filter(|it| !it.is_undefined() || it.kind() == SymbolKind::File)
-        {
-            let (name, place) = (symbol.name()?, (number, symbol.index()));
-            match (symbol.kind(), symbol.section_index()) {
-                (SymbolKind::File, _) => source = name.rsplit('/').next().unwrap_or(name),
-                (SymbolKind::Text, Some(section)) => {
-                    starts.entry((section, symbol.address())).or_insert(name);
-                    self.functions.entry(steady(name).into_owned()).or_default().push(place);
-                }
-                _ => {}
-            }
-            if symbol.is_global() {
-                self.globals.entry(name).or_default().push(place);
-            }
-        }
-        let source = if starts.values().any(|name| is_rusts(name)) || source.contains("-cgu.") {
-            ""
-        } else {
-            source
-        };
-        let frames = frames(&file)?;
-        self.inputs.push(Input { file, source, starts, frames });
-        Ok(())
-    }
-
-    fn piece(&self, id: &Id<'a>) -> Result<Piece<Id<'a>>> {
+    pub fn piece(&self, id: &Id<'a>) -> Result<Piece<Id<'a>>> {
         let definition = |(input, symbol): &(usize, SymbolIndex)| Id::Definition(*input, *symbol);
         Ok(match *id {
             Id::Section(input, section) => self.section(input, section)?,
@@ -221,69 +83,12 @@ impl<'a> Objects<'a> {
     }
 
     /// The sections of all objects that have such a name, in the order of the link.
-    fn sections(&self, is_such: impl Fn(&str) -> bool) -> Vec<Id<'a>> {
+    pub fn sections(&self, is_such: impl Fn(&str) -> bool) -> Vec<Id<'a>> {
         let all = self.inputs.iter().enumerate().flat_map(|(number, input)| {
             let named = input.file.sections().filter(|it| it.name().is_ok_and(&is_such));
             named.map(move |section| Id::Section(number, section.index()))
         });
         all.collect()
-    }
-
-    fn is_local(&self, (input, symbol): (usize, SymbolIndex)) -> bool {
-        self.inputs[input].file.symbol_by_index(symbol).is_ok_and(|it| it.is_local())
-    }
-
-    /// Whether a compiler made each definition, as its section tells. What assembly calls a function may be a table.
-    fn is_compiled(&self, function: &str) -> bool {
-        let section_of = |(input, symbol): &(usize, SymbolIndex)| {
-            let file = &self.inputs[*input].file;
-            file.section_by_index(file.symbol_by_index(*symbol).ok()?.section_index()?)
-                .ok()?
-                .name()
-                .ok()
-        };
-        let mut all = self.functions.get(function).into_iter().flatten();
-        all.all(|it| section_of(it).is_some_and(|name| name.starts_with(".text.")))
-    }
-
-    /// The definitions of a function that the linker may have taken. Where many objects have their
-    /// own version of an inline function, those are the ones whose bytes it wrote.
-    fn taken(&self, name: &str) -> Vec<(usize, SymbolIndex)> {
-        let all = self.functions.get(name).map_or(&[][..], Vec::as_slice);
-        let is_match =
-            |it: &(usize, SymbolIndex), written| self.is_written_as(*it, written) == Some(true);
-        let copies = &self.linked.functions[name];
-        if all.len() == 1
-            || !copies.iter().all(|copy| all.iter().any(|it| is_match(it, copy.bytes)))
-        {
-            return all.to_vec();
-        }
-        all.iter()
-            .filter(|it| copies.iter().any(|copy| is_match(it, copy.bytes)))
-            .copied()
-            .collect()
-    }
-
-    fn is_written_as(
-        &self,
-        (number, symbol): (usize, SymbolIndex),
-        written: &[u8],
-    ) -> Option<bool> {
-        let file = &self.inputs[number].file;
-        let symbol =
-            file.symbol_by_index(symbol).ok().filter(|it| it.size() == written.len() as u64)?;
-        let (section, start) =
-            (file.section_by_index(symbol.section_index()?).ok()?, symbol.address() as usize);
-        let mut bytes = section.data().ok()?.get(start..)?.get(..written.len())?.to_vec();
-        // The linker fills in addresses, and may rewrite the instructions that hold them.
-        for (at, _) in section.relocations() {
-            let Some(at) = (at as usize).checked_sub(start).filter(|at| *at < written.len()) else {
-                continue;
-            };
-            let near = at.saturating_sub(3)..(at + 5).min(written.len());
-            bytes[near.clone()].copy_from_slice(&written[near]);
-        }
-        Some(bytes == written)
     }
 
     fn section(&self, number: usize, index: SectionIndex) -> Result<Piece<Id<'a>>> {
@@ -394,12 +199,6 @@ impl<'a> Objects<'a> {
             piece.add(steady(name).as_bytes());
         }
         Ok(())
-    }
-
-    /// Whether two source files of one name each have such a function, so that names cannot tell those apart.
-    fn has_namesake(&self, function: &str, source: &str) -> bool {
-        let all = self.functions.get(function).into_iter().flatten();
-        !source.is_empty() && all.filter(|it| self.inputs[it.0].source == source).nth(1).is_some()
     }
 
     /// Adds what lies at a symbol, and `addend` past it.
