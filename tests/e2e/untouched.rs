@@ -226,6 +226,42 @@ fn in_c_namesakes_are_told_apart_and_data_that_only_the_loader_sees_counts() {
     assert_touches(&app, &flags, &[("x/u.c", "return 1", "return 2", ["function"])]);
 }
 
+/// Rust compiles a generic function in each unit that uses it, and not always alike. It names the units
+/// `-cgu`, and a copy that other units may call `.llvm`. C can spell both.
+#[test]
+fn unlike_copies_of_a_function_reach_only_those_who_get_another() {
+    let local = |name, n| {
+        format!(
+            "static __attribute__((noipa)) int h(void) {{ return {n}; }} int {name}(void) {{ return h(); }}"
+        )
+    };
+    let promoted = r#"int one(void) asm("g.llvm.1"), two(void) asm("g.llvm.2");
+        int one(void) { return 1; } int two(void) { return 2; }"#;
+    let main = r#"int x(void), g(void) asm("g.llvm.1"); int main(void) { return x() + g() > 9; }"#;
+    let app = App::new(&[
+        ("x-cgu.c", &local("x", 1)),
+        ("y-cgu.c", &local("y", 2)),
+        ("z-cgu.c", &local("z", 1)),
+        ("promoted.c", promoted),
+        ("main.c", main),
+    ]);
+    assert_touches(
+        &app,
+        &["--build", "cc -O2 *.c -o app", "--", "./app"],
+        &[
+            ("main.c", "int main", "void unused(void) {} int main", [UNTOUCHED]),
+            ("x-cgu.c", "return 1", "return 2", ["\"x\""]),
+            ("main.c", "llvm.1", "llvm.2", ["main"]),
+            (
+                "promoted.c",
+                "1; } int two(void) { return 2",
+                "2; } int two(void) { return 1",
+                ["main"],
+            ),
+        ],
+    );
+}
+
 #[test]
 fn in_c_what_the_linker_chose_counts() {
     let main = "#include <argp.h>

@@ -231,7 +231,7 @@ fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a 
             names.len(),
             count(all.chunk_by(|a, b| a.benchmark == b.benchmark).count(), "benchmark"),
         );
-        study.progress.working_on(|| format!("{}: {left} of {of} still open", judge.schedule.case));
+        study.progress.working_on(|| format!("{}: {left} of {of} still run", judge.schedule.case));
     }
     study.ask_for(&names)?;
     study.skip(&[])?;

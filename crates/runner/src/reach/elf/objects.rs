@@ -79,8 +79,21 @@ impl<'a> Objects<'a> {
         Ok(())
     }
 
-    pub fn is_local(&self, (input, symbol): (usize, SymbolIndex)) -> bool {
-        self.inputs[input].file.symbol_by_index(symbol).is_ok_and(|it| it.is_local())
+    /// Whether a definition is its object's own, so that the linker takes it beside its namesakes.
+    /// Where LLVM lets other objects use a local symbol, it adds the hash of the module to its name.
+    pub fn is_private(&self, (input, symbol): (usize, SymbolIndex)) -> bool {
+        let is_promoted = |it: &object::Symbol| it.name().is_ok_and(|it| it.contains(".llvm."));
+        self.inputs[input]
+            .file
+            .symbol_by_index(symbol)
+            .is_ok_and(|it| it.is_local() || is_promoted(&it))
+    }
+
+    /// The source file that tells a local symbol from its namesakes, or else nothing.
+    pub fn source_of(&self, (input, symbol): (usize, SymbolIndex)) -> &'a str {
+        let input = &self.inputs[input];
+        let is_local = input.file.symbol_by_index(symbol).is_ok_and(|it| it.is_local());
+        if is_local { input.source } else { "" }
     }
 
     /// Whether a compiler made each definition, as its section tells. What assembly calls a function may be a table.
@@ -136,9 +149,14 @@ impl<'a> Objects<'a> {
         Some(bytes == written)
     }
 
-    /// Whether two source files of one name each have such a function, so that names cannot tell those apart.
+    /// Whether a name and what [`Self::source_of`] gives fit several functions. They do where two source
+    /// files have one name, and where Rust compiles a function anew in each unit that uses it.
     pub fn has_namesake(&self, function: &str, source: &str) -> bool {
         let all = self.functions.get(function).into_iter().flatten();
-        !source.is_empty() && all.filter(|it| self.inputs[it.0].source == source).nth(1).is_some()
+        let (private, shared): (Vec<_>, Vec<_>) = all
+            .copied()
+            .filter(|it| self.source_of(*it) == source)
+            .partition(|it| self.is_private(*it));
+        private.len() + shared.len().min(1) > 1
     }
 }

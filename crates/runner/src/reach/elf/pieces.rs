@@ -20,7 +20,7 @@ pub enum Id<'a> {
     Section(usize, SectionIndex),
     /// Every function with this name in the program.
     Function(&'a str),
-    /// Those of them that all objects can see, of which the linker took one.
+    /// Those of them that are not private to an object, of which the linker took one.
     GlobalFunction(&'a str),
     /// Every definition of a symbol that all objects can see.
     Global(&'a str),
@@ -41,8 +41,8 @@ impl<'a> Objects<'a> {
             Id::Section(input, section) => self.section(input, section)?,
             Id::Function(name) => {
                 let taken = self.taken(name);
-                let locals = taken.iter().filter(|it| self.is_local(**it)).map(definition);
-                let mut piece = Piece::any_of(locals.chain([Id::GlobalFunction(name)]));
+                let private = taken.iter().filter(|it| self.is_private(**it)).map(definition);
+                let mut piece = Piece::any_of(private.chain([Id::GlobalFunction(name)]));
                 let sizes = self.linked.functions[name].iter().map(|it| it.bytes.len());
                 piece.add(format!("{:?}", BTreeSet::from_iter(sizes)));
                 piece
@@ -50,7 +50,7 @@ impl<'a> Objects<'a> {
             Id::GlobalFunction(name) => {
                 let taken = self.taken(name);
                 Piece::one_of(
-                    taken.iter().filter(|it| !self.is_local(**it)).map(definition),
+                    taken.iter().filter(|it| !self.is_private(**it)).map(definition),
                     self.grounds,
                 )
             }
@@ -60,11 +60,7 @@ impl<'a> Objects<'a> {
             Id::Definition(input, symbol) => {
                 let mut piece = Piece::new();
                 // Static functions of one name are not copies of each other.
-                piece.add(if self.is_local((input, symbol)) {
-                    self.inputs[input].source
-                } else {
-                    ""
-                });
+                piece.add(self.source_of((input, symbol)));
                 self.place(&mut piece, input, symbol, 0)?;
                 piece
             }
@@ -175,12 +171,12 @@ impl<'a> Objects<'a> {
         let copies = name.iter().flat_map(|name| &self.linked.functions[&**name]);
         let first_names = BTreeSet::from_iter(copies.map(|it| self.first_names[&it.address]));
         first_names.into_iter().for_each(|first| piece.add(first));
-        let name = name.filter(|it| self.is_compiled(it));
-        if let Some(name) =
-            name.filter(|it| !symbol.is_local() || !self.has_namesake(it, input.source))
+        // Namesakes may be unlike, so a caller takes in the one that it calls.
+        let source = self.source_of((number, index));
+        if let Some(name) = name.filter(|it| self.is_compiled(it) && !self.has_namesake(it, source))
         {
             piece.add(name.as_bytes());
-            piece.add(if symbol.is_local() { input.source } else { "" });
+            piece.add(source);
             return Ok(());
         }
         if symbol.is_local() {
