@@ -1,20 +1,21 @@
 //! The course of one case: each of its records must be the one that the schedule calls for next.
 
-use std::cmp::Ordering;
+mod turns;
+mod values;
+
 use std::collections::BTreeMap;
 
 use oneknob_format::cohort::VISITS;
 use oneknob_format::records::{
-    AS_BUILT_ROUNDS, Abandon, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset,
-    Outputs, Reached, Record, Setup, Stage, Stop, Subject, UNSLICED_ROUNDS, Visit, VisitStatus,
+    AS_BUILT_ROUNDS, Against, Case, CaseSchedule, Event, Failure, HostUse, Offset, Outputs,
+    Reached, Record, Setup, Stage, Subject, UNSLICED_ROUNDS, Visit, VisitStatus,
 };
 
-use super::arithmetic::spread;
 use super::contents::Contents;
 use super::evidence::Evidence;
-use super::findings::{Checked, Findings, demand, wrong};
+use super::findings::{Checked, Findings, demand};
 use super::rules::{self, Trial};
-use super::schedule::{check_series, rounds_per_block};
+use super::schedule::check_series;
 use super::{counters, native, python, reach, samples};
 
 /// The drills need the timed visits of so many rounds.
@@ -195,24 +196,6 @@ impl<'a> CaseVisits<'a> {
         self.timed.is_multiple_of(self.arms()).then(|| self.timed / self.arms())
     }
 
-    /// The value of an arm in each round.
-    pub fn values(&self, series: usize, arm: &str) -> &[f64] {
-        self.column(&self.values, series, arm)
-    }
-
-    pub fn as_built(&self, series: usize, arm: &str) -> &[f64] {
-        self.column(&self.built.values, series, arm)
-    }
-
-    pub fn unsliced(&self, series: usize, arm: &str) -> &[f64] {
-        self.column(&self.unsliced.values, series, arm)
-    }
-
-    fn column<'v>(&self, all: &'v [Vec<f64>], series: usize, arm: &str) -> &'v [f64] {
-        let arm = self.evidence.plan.arm_index(arm);
-        arm.and_then(|arm| all.get(series * self.arms() + arm)).map_or(&[], Vec::as_slice)
-    }
-
     pub fn unpadded(&self, arm: usize) -> Option<&Outputs> {
         self.unpadded.get(&arm)
     }
@@ -374,176 +357,6 @@ impl<'a> CaseVisits<'a> {
                 findings,
             );
         }
-    }
-
-    /// Holds a visit against the schedule, and returns its arm.
-    fn place(&mut self, visit: &Visit) -> Checked<usize> {
-        let (plan, arms) = (&self.evidence.plan, self.arms());
-        let arm = plan.arm_index(&visit.arm).ok_or_else(|| wrong!("no such arm is planned"))?;
-        demand!(visit.attempt == self.attempt, "it should be of attempt {}", self.attempt);
-        let (round, position) = (visit.round as usize, visit.position as usize);
-        demand!(position < arms, "a round has no position {position}");
-        let warm_up = plan.replay.warmup_visits as usize;
-        let (due, rounds) = match visit.stage {
-            Stage::Verify => (self.verified.len(), self.replicas()),
-            // Each time that a run takes the case up again, it warms up again.
-            Stage::Warmup if (round, position) == (0, 0) => (0, warm_up),
-            Stage::Warmup => (self.warm, warm_up),
-            Stage::AsBuilt => self.built.due((round, position) == (0, 0), arms),
-            Stage::Unsliced => self.unsliced.due((round, position) == (0, 0), arms),
-            Stage::Replay => (self.timed, self.schedule.rounds.len()),
-        };
-        match (round, position).cmp(&(due / arms, due % arms)) {
-            Ordering::Less => return Err(wrong!(DuplicateVisit => "its place is already taken")),
-            Ordering::Greater => {
-                let (round, position) = (due / arms, due % arms);
-                return Err(wrong!(MissingVisit =>
-                    "the visit of round {round} at position {position} is missing before it"));
-            }
-            Ordering::Equal => demand!(round < rounds, "no such round is scheduled"),
-        }
-        let replica = match visit.stage {
-            Stage::Verify => Some(round),
-            Stage::Warmup => Some(0),
-            Stage::AsBuilt => None,
-            Stage::Replay | Stage::Unsliced => {
-                Some(round / rounds_per_block(&plan.replay.order) % self.replicas())
-            }
-        };
-        let replica = plan.replay.replicas.and(replica).map(|index| index as u32 + 1);
-        demand!(visit.replica == replica, Replica => "another replica is scheduled there");
-        let orders = &self.schedule.rounds;
-        let scheduled = match visit.stage {
-            Stage::Verify | Stage::Warmup => &plan.arms[position].name,
-            _ if orders.is_empty() => return Err(wrong!("its case has no rounds")),
-            _ => &orders[round % orders.len()][position],
-        };
-        demand!(visit.arm == *scheduled, SwappedOrder => "arm {scheduled} is scheduled there");
-        self.check_turn(arm, visit)?;
-        match visit.stage {
-            Stage::Verify => {}
-            Stage::Warmup => self.warm = due + 1,
-            Stage::AsBuilt => self.built.add(due),
-            Stage::Unsliced => self.unsliced.add(due),
-            Stage::Replay => self.timed = due + 1,
-        }
-        Ok(arm)
-    }
-
-    /// Whether all that must come before this visit has, and nothing has ended the case.
-    fn check_turn(&self, arm: usize, visit: &Visit) -> Checked {
-        let Evidence { plan, ledger, .. } = self.evidence;
-        if visit.stage == Stage::Verify {
-            demand!(self.failures.is_empty() || visit.position > 0, "it follows a failed visit");
-            let setup = self.setup(visit, arm);
-            let needs = setup.needs.iter().filter(|need| setup.model.as_ref() != Some(need));
-            let mut lacking = needs.filter(|need| !ledger.succeeded(need));
-            return lacking.next().map_or(Ok(()), |need| Err(wrong!("{need} was never made")));
-        }
-        demand!(self.is_verified(), MissingVisit => "not every arm has passed its verify visit");
-        let finishes_round = self.round.as_ref().is_some_and(|round| !round.waiting.is_empty());
-        demand!(self.failures.is_empty() || finishes_round, "it follows a failed visit");
-        if visit.stage == Stage::Warmup {
-            let between_blocks = self.timed.is_multiple_of(self.block());
-            demand!(between_blocks, "it warms up in the middle of a block");
-        } else {
-            let warm = self.warm == plan.replay.warmup_visits as usize * self.arms();
-            demand!(warm, MissingVisit => "a warm-up visit is missing before it");
-            let is_due = visit.stage == Stage::AsBuilt || self.built.is_whole();
-            demand!(is_due, MissingVisit => "a visit of the steps' own binaries is missing before it");
-            let is_due = visit.stage != Stage::Replay || self.unsliced.is_whole();
-            demand!(is_due, MissingVisit => "a visit of the whole rounds is missing before it");
-        }
-        Ok(())
-    }
-
-    /// The visits in a block.
-    fn block(&self) -> usize {
-        rounds_per_block(&self.evidence.plan.replay.order) * self.arms()
-    }
-
-    fn score(&mut self, arm: usize, visit: &Visit) -> Checked {
-        let (plan, arms) = (&self.evidence.plan, self.arms());
-        let all = match visit.stage {
-            Stage::AsBuilt => &mut self.built.values,
-            Stage::Unsliced => &mut self.unsliced.values,
-            _ => &mut self.values,
-        };
-        all.resize_with(self.schedule.series.len() * arms, || room_for(self.schedule));
-        let first_of_replica =
-            visit.replica.map_or(0, |it| it as usize - 1) * rounds_per_block(&plan.replay.order);
-        for (series, values) in self.schedule.series.iter().zip(all.chunks_mut(arms)) {
-            if !series.is_of(&visit.arm) || series.skipped {
-                continue;
-            }
-            let (benchmark, metric) = (series.benchmark.as_deref(), &series.metric);
-            let samples = visit.samples_of(benchmark, metric).unwrap_or_default();
-            let Some(found) = spread(samples.iter().copied()) else {
-                // Whether its benchmark had ended is checked with the looks.
-                let may_have_ended = plan.replay.stop == Stop::Each && visit.stage == Stage::Replay;
-                let may_lapse = !series.compared && visit.mentions(benchmark, metric);
-                demand!(may_have_ended || may_lapse, "it has no sample of {metric}");
-                continue;
-            };
-            values[arm].resize(visit.round as usize, f64::NAN);
-            let earlier =
-                values[arm].get(first_of_replica).filter(|_| visit.stage == Stage::Replay);
-            let first = earlier.filter(|value| !value.is_nan()).unwrap_or(&found.min);
-            let repeats = [found.min, found.max] == [*first; 2];
-            demand!(repeats || !series.exact, "{metric} varies, though it is declared exact");
-            let mean = samples.iter().sum::<f64>() / samples.len() as f64;
-            values[arm].push(match self.evidence.results.rules {
-                ..3 => found.median,
-                _ => mean.max(found.min).min(found.max),
-            });
-        }
-        if visit.stage != Stage::Replay {
-            return Ok(());
-        }
-        for ((from, to), bound) in counters::bounds(&visit.round_trips)? {
-            let (case, from, to) = (visit.case.to_string(), from.to_owned(), to.to_owned());
-            let estimate = counters::estimate(bound);
-            self.offsets.push((visit.round, Offset { case, from, to, bound, estimate }));
-        }
-        self.check_node(visit)
-    }
-
-    fn check_node(&mut self, visit: &Visit) -> Checked {
-        let node = visit.placement.as_ref().map(|placement| &placement.node);
-        let on_cluster = self.evidence.on_cluster();
-        demand!(node.is_some() == on_cluster, "its placement does not fit the run's executor");
-        let Some(node) = node else { return Ok(()) };
-        if let Some(first) = &self.node {
-            demand!(node == first, "it ran on the node {node}, and its case began on {first}");
-        } else {
-            let described = self.evidence.ledger.nodes.iter().any(|known| known.name == *node);
-            demand!(described, "it ran on the node {node}, of which nothing is on record");
-            self.node = Some(node.clone());
-        }
-        Ok(())
-    }
-
-    /// Only what is unfinished may be taken back, so that no one can pick the rounds that count.
-    fn abandon(&mut self, abandon: &Abandon) -> Checked {
-        demand!(abandon.attempt == self.attempt, "it should abandon attempt {}", self.attempt);
-        demand!(self.failures.is_empty(), "it abandons a case that has failed");
-        let kept = (abandon.round as usize).saturating_mul(self.arms());
-        let restarts = kept == 0 && self.evidence.on_cluster();
-        match abandon.stage {
-            Stage::Verify if kept == 0 && self.timed == 0 && (restarts || !self.is_verified()) => {
-                self.verified.clear();
-            }
-            Stage::Replay if restarts || kept == self.timed - self.timed % self.block() => {
-                self.timed = kept;
-                let columns = self.values.iter_mut();
-                columns.for_each(|values| values.truncate(abandon.round as usize));
-                while self.offsets.pop_if(|(round, _)| *round >= abandon.round).is_some() {}
-                self.node.take_if(|_| kept == 0);
-            }
-            _ => return Err(wrong!("it abandons more or less than the unfinished block")),
-        }
-        self.attempt = self.attempt.saturating_add(1);
-        Ok(())
     }
 }
 
