@@ -15,6 +15,7 @@ use crate::ratios::{self, change};
 const MOST_TABLES: usize = 4;
 
 /// What it is about, which is set in bold, and the rest of the sentence.
+#[derive(Default)]
 pub struct Answer {
     pub lead: String,
     pub rest: String,

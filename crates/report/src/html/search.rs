@@ -10,7 +10,7 @@ use crate::search::Story;
 pub(crate) fn write(story: &Story, out: &mut dyn Write) -> Result<()> {
     head(&story.title, out)?;
     writeln!(out, "<header><p class=\"kicker\">oneknob</p><h1>{}</h1>", Text(&story.title))?;
-    answer(&story.answer(), out)?;
+    answer(&story.answer, out)?;
     writeln!(out, "<dl>")?;
     for (label, text) in &story.measured {
         writeln!(out, "<dt>{label}</dt><dd>{}</dd>", Text(text))?;

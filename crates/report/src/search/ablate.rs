@@ -8,7 +8,8 @@ use oneknob_format::text::{count, percent};
 use super::trials::{
     cohort_of, course, fatal, followed, follows, gate_words, head, phrase, row, steps, unsteady,
 };
-use super::{Story, notes, table};
+use super::{Story, notes, outcome, table, undecided};
+use crate::answer::Answer;
 use crate::table::{Row, Table, Tone};
 use crate::words;
 
@@ -71,17 +72,18 @@ pub(super) fn story(
     })
 }
 
-fn with_gate(ablation: &Ablation, (answer, tone): (String, Tone)) -> (String, Tone) {
+fn with_gate(ablation: &Ablation, answer: Answer) -> Answer {
     match ablation.probes.iter().find_map(|it| Some((it.gate?, &it.path))) {
-        None | Some((Gate::Passed, _)) => (answer, tone),
-        Some((gate, path)) => (
-            format!("{answer}. The report of {path} says why {}", gate_words(gate)),
-            tone.max(Tone::Unsure),
-        ),
+        None | Some((Gate::Passed, _)) => answer,
+        Some((gate, path)) => Answer {
+            rest: format!("{}. The report of {path} says why {}", answer.rest, gate_words(gate)),
+            tone: answer.tone.max(Tone::Unsure),
+            ..answer
+        },
     }
 }
 
-fn answer(ablation: &Ablation) -> (String, Tone) {
+fn answer(ablation: &Ablation) -> Answer {
     let [whole, own] =
         [&ablation.whole, &ablation.confirmation].map(|it| it.as_ref().map(|it| it.link));
     let (kept, all, margin) =
@@ -89,7 +91,7 @@ fn answer(ablation: &Ablation) -> (String, Tone) {
     let compared = ablation.study.follow.as_deref().unwrap_or("what both sides measure");
     let say = |link: &Link| phrase(&ablation.probes, link);
     let text = match (ablation.outcome, whole, own) {
-        (Some(Outcome::NoChange), ..) => return (format!("No change beyond ±{margin} in {compared}"), Tone::Plain),
+        (Some(Outcome::NoChange), ..) => return outcome("No change", format!(" beyond ±{margin} in {compared}"), Tone::Plain),
         (Some(Outcome::Found), _, Some(own)) => {
             let rest = match all - kept {
                 0 => "No part could be left out".to_owned(),
@@ -99,7 +101,7 @@ fn answer(ablation: &Ablation) -> (String, Tone) {
                 1 => format!("The other one changes less than {margin}"),
                 others => format!("The other {others} together change less than {margin}"),
             };
-            return (format!("Found: with {kept} of {} it is {}. {rest}", count(all, "part"), say(&own)), own.verdict.into());
+            return outcome("Found", format!(": with {kept} of {} it is {}. {rest}", count(all, "part"), say(&own)), own.verdict.into());
         }
         (_, None, _) => "the patch could not be compared with its base".to_owned(),
         _ if fatal(&ablation.probes).is_some() => "a probe failed, and no part is to blame".to_owned(),
@@ -108,7 +110,7 @@ fn answer(ablation: &Ablation) -> (String, Tone) {
         }
         (_, Some(whole), _) => format!("the whole patch is {}, but {kept} of its {} are not confirmed to do the same", say(&whole), count(all, "part")),
     };
-    (format!("Undecided: {text}"), Tone::Unsure)
+    undecided(&text)
 }
 
 fn tables(ablation: &Ablation) -> Vec<Table<'static>> {

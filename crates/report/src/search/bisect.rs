@@ -9,7 +9,8 @@ use oneknob_format::records::{
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, percent};
 
-use super::{Story, notes, steps, table};
+use super::{Story, notes, outcome, steps, table, undecided};
+use crate::answer::Answer;
 use crate::ratios::change;
 use crate::table::{Row, Table, Tone};
 use crate::words::{self, figures};
@@ -87,38 +88,32 @@ fn last_of_ends(search: &Bisection) -> Option<&Probe> {
     search.probes.iter().rfind(|probe| probe.purpose == Purpose::Ends)
 }
 
-fn answer(search: &Bisection) -> (String, Tone) {
+fn answer(search: &Bisection) -> Answer {
     let ends = last_of_ends(search).and_then(|probe| probe.links.first());
     let left = count(search.candidates.len(), "candidate");
     let is_drift = search.stretches.iter().any(|stretch| stretch.reason == Reason::Drift);
     match (search.outcome, ends) {
         (Some(Outcome::NoChange), _) => {
             let margin = percent(search.study.margin);
-            (format!("No change: the ends do not differ beyond ±{margin}"), Tone::Plain)
+            outcome("No change", format!(": the ends do not differ beyond ±{margin}"), Tone::Plain)
         }
         (Some(Outcome::Found), _) => {
             let culprits =
                 search.culprits.iter().map(|it| format!("{:.10} {}", it.commit, it.subject));
-            let found = format!(
-                "Found {}: {}",
-                count(search.culprits.len(), "culprit"),
-                Vec::from_iter(culprits).join("; ")
-            );
+            let lead = format!("Found {}", count(search.culprits.len(), "culprit"));
+            let found = format!(": {}", Vec::from_iter(culprits).join("; "));
             let tone =
                 search.culprits.iter().map(|it| it.verdict.into()).max().unwrap_or(Tone::Plain);
             let rest = format!(". Part of the change is unexplained, with {left}");
-            (found + if search.candidates.is_empty() { "" } else { &rest }, tone)
+            outcome(&lead, found + if search.candidates.is_empty() { "" } else { &rest }, tone)
         }
-        (_, None) => ("Undecided: the ends could not be compared".to_owned(), Tone::Bad),
-        (_, Some(link)) if !link.is_change() => {
-            let text = "Undecided: the ends are shown neither to differ nor to be equivalent, so no \
-                        commit is named. A larger --budget or more --replicas may tell";
-            (text.to_owned(), Tone::Unsure)
-        }
-        _ if is_drift => {
-            (format!("Undecided: a drift over many commits, with {left}"), Tone::Unsure)
-        }
-        _ => (format!("Undecided: the ends differ, and there are {left}"), Tone::Unsure),
+        (_, None) => Answer { tone: Tone::Bad, ..undecided("the ends could not be compared") },
+        (_, Some(link)) if !link.is_change() => undecided(
+            "the ends are shown neither to differ nor to be equivalent, so no commit is named. \
+             A larger --budget or more --replicas may tell",
+        ),
+        _ if is_drift => undecided(&format!("a drift over many commits, with {left}")),
+        _ => undecided(&format!("the ends differ, and there are {left}")),
     }
 }
 

@@ -27,7 +27,7 @@ const MOST_MEDIANS: usize = 3;
 #[derive(Default)]
 pub(crate) struct Story {
     pub title: String,
-    answer: (String, Tone),
+    pub answer: Answer,
     /// What was found.
     pub tables: Vec<Table<'static>>,
     /// The probes, in order.
@@ -62,7 +62,7 @@ pub fn text(dir: &SearchDir, path: &str) -> Result<String> {
     }
     screen.gap();
     story.notes.iter().for_each(|note| screen.item(note));
-    screen.answers(&[story.answer()]);
+    screen.answers(&[story.answer]);
     screen.gap();
     story.facts.iter().for_each(|(label, fact)| screen.unbroken(label, fact));
     let lines = story
@@ -72,7 +72,8 @@ pub fn text(dir: &SearchDir, path: &str) -> Result<String> {
 }
 
 pub(crate) fn as_markdown(story: &Story, out: &mut dyn Write) -> Result<()> {
-    writeln!(out, "## {}\n\n**{}**", escape(&story.title), escape(&story.answer.0))?;
+    let answer = format!("{}{}", story.answer.lead, story.answer.rest);
+    writeln!(out, "## {}\n\n**{}**", escape(&story.title), escape(&answer))?;
     let line = |row: &Row| Vec::from_iter(row.cells().map(|cell| escape(cell))).join(" | ");
     for Table { title, about, head, rows, notes, .. } in story.tables.iter().chain(&story.course) {
         writeln!(out, "\n### {title}: {about}\n\n| {} |", line(head))?;
@@ -133,13 +134,16 @@ fn medians(search: &Search, probe: &Sealed) -> Vec<String> {
     rows.filter_map(line).take(MOST_MEDIANS).collect()
 }
 
-impl Story {
-    pub(crate) fn answer(&self) -> Answer {
-        let (text, tone) = &self.answer;
-        let (lead, rest) = text.split_at(text.find(':').unwrap_or(text.len()));
-        Answer::new(lead, rest.to_owned(), *tone).showing(Rows::All)
-    }
+/// An answer that the whole of a search bears out.
+fn outcome(lead: &str, rest: String, tone: Tone) -> Answer {
+    Answer::new(lead, rest, tone).showing(Rows::All)
+}
 
+fn undecided(why: &str) -> Answer {
+    outcome("Undecided", format!(": {why}"), Tone::Unsure)
+}
+
+impl Story {
     pub(crate) fn of(dir: &SearchDir, path: &str) -> Result<Story> {
         dir.search
             .cohorts()

@@ -9,7 +9,8 @@ use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, percent};
 
 use super::trials::{cohort_of, course, fatal, followed, head, phrase, row, steps, unsteady};
-use super::{Story, notes, table};
+use super::{Story, notes, outcome, table, undecided};
+use crate::answer::Answer;
 use crate::table::{Row, Table, Tone};
 use crate::words;
 
@@ -63,7 +64,7 @@ pub(super) fn story(dir: &SearchDir, tuning: &Tuning) -> Result<Story> {
     })
 }
 
-fn answer(tuning: &Tuning) -> (String, Tone) {
+fn answer(tuning: &Tuning) -> Answer {
     let winner =
         words::joined(tuning.winner.iter().map(|(knob, value)| format!("{knob} = {value}")));
     let [confirmed, held_out] = [&tuning.confirmation, &tuning.holdout]
@@ -76,16 +77,16 @@ fn answer(tuning: &Tuning) -> (String, Tone) {
     let mut links = tuning.probes.iter().flat_map(|it| &it.arms).filter_map(|it| it.link);
     let lacks_ratio = links.any(|it| it.estimate.is_none());
     let text = match (tuning.outcome, gain, held_out) {
-        (Some(TuneOutcome::Found), Some(gain), None) => return (format!("Found: {gain}"), Tone::Good),
+        (Some(TuneOutcome::Found), Some(gain), None) => return outcome("Found", format!(": {gain}"), Tone::Good),
         (Some(TuneOutcome::Found), Some(gain), Some(held_out)) => {
-            return (format!("Found: {gain}. On the held-out cases it is {held_out}"), Tone::Good);
+            return outcome("Found", format!(": {gain}. On the held-out cases it is {held_out}"), Tone::Good);
         }
         (Some(TuneOutcome::Overfitted), Some(gain), held_out) => {
             let there = held_out.map_or("it fails".to_owned(), |it| format!("it is {it}"));
-            return (format!("Overfitted: on the searched cases {gain}, but on the held-out ones {there}"), Tone::Bad);
+            return outcome("Overfitted", format!(": on the searched cases {gain}, but on the held-out ones {there}"), Tone::Bad);
         }
         (Some(TuneOutcome::NoGain), ..) => {
-            return (format!("No gain beyond {margin} in {}", coverage(tuning)), Tone::Plain);
+            return outcome("No gain", format!(" beyond {margin} in {}", coverage(tuning)), Tone::Plain);
         }
         (_, Some(gain), _) if fatal(&tuning.probes).is_some() => format!("on the searched cases {gain}, but the held-out ones cannot be timed"),
         (_, Some(gain), None) if tuning.is_out_of_budget => format!("on the searched cases {gain}, but {budget} before the held-out ones"),
@@ -98,7 +99,7 @@ fn answer(tuning: &Tuning) -> (String, Tone) {
         _ if gains_together => format!("some knobs gain together, but not each is proven to gain more than {margin}. A smaller `analysis.margin` or more rounds may keep them"),
         _ => "no gain was confirmed, and one is not ruled out. More rounds or replicas, or another `margin`, may tell".to_owned(),
     };
-    (format!("Undecided: {text}"), Tone::Unsure)
+    undecided(&text)
 }
 
 /// How much of the space was timed.
