@@ -237,6 +237,7 @@ fn combined_cohorts_say_where_they_disagree() {
             .says("disagree")
             .says(&cpu);
     }
+    space.oneknob(&["combine", "--help"]).exits(0).says("latex").never_says("csv");
     space.oneknob(&["combine", "out", "out"]).exits(2).says("the same cohort");
     let stranger = first("500", "question = 'Another?'");
     space

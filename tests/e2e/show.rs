@@ -173,3 +173,17 @@ fn a_native_entry_gets_its_library_and_buffers() {
     let library = shown.lines().find_map(|line| line.strip_prefix("# library")).unwrap();
     assert!(std::path::Path::new(library.trim()).is_file(), "{shown}");
 }
+
+#[test]
+fn a_knob_that_holds_a_tool_shows_its_name_and_version_also_in_a_list() {
+    let tools = "tools.old = { path = '/bin/true', version = 'echo old 1.2' }
+        tools.new = { path = '/bin/sleep', version = 'echo new v3.4 for this host' }
+        templates = ['cc']\nmeasure.command = '{{knob.cc}} 0'\nreplay.rounds = 2\narms.a = {}";
+    for (old, new, shown) in [
+        ("'{{tool.old}}'", "'{{tool.new}}'", ["old 1.2", "new 3.4"]),
+        ("['{{tool.old}}']", "['{{tool.new}}', '0']", ["[old 1.2]", "[new 3.4, "]),
+    ] {
+        let manifest = format!("{tools}\nknobs.cc = {old}\narms.b.set.cc = {new}");
+        Space::new().run(&manifest).exits(0).says(shown[0]).says(shown[1]);
+    }
+}
