@@ -184,6 +184,10 @@ fn boxes(n: usize) {
     NOW.fetch_add(1_000_000, Relaxed);
     (0..n * lib::BOXES).for_each(|_| drop(divan::black_box(Box::new(0u64))));
 }
+#[divan::bench(sample_size = 100_000)]
+fn nothing(bencher: divan::Bencher) {
+    bencher.with_inputs(|| NOW.fetch_add(2000, Relaxed)).bench_values(|_| ());
+}
 #[divan::bench(ignore)]
 fn corpus() {}
 fn main() { divan::Divan::from_args().min_time(std::time::Duration::ZERO).main() }
@@ -202,7 +206,8 @@ fn divan_leaves_out_the_first_call_and_counts_allocations() {
     ]);
     app.write("src/lib.rs", "pub const BOXES: usize = 3;");
     vs(&app, &["--all"]).exits(0).says("b::corpus").says("0 to 3 allocs/op").says("program size");
-    assert_eq!(names(&app), ["b::boxes::1::t=1", "b::boxes::1::t=2", "b::flush"]);
+    assert_eq!(names(&app), ["b::boxes::1::t=1", "b::boxes::1::t=2", "b::flush", "b::nothing"]);
+    assert_eq!(counted(&app, "b::nothing", "time"), [0.001; 2]);
     assert_eq!(counted(&app, "b::boxes::1::t=1", "B/op"), [0.0, 24.0]);
     assert_long_and_warm(&app, "flush");
 }

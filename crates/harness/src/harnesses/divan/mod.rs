@@ -26,6 +26,8 @@ const WARM_UP: &str = "ONEKNOB_WARM_UP";
 const LONGEST_RUN: Duration = Duration::from_secs(10);
 /// In a shorter sample, the clock's own cost and steps would be much of the time.
 const SHORTEST_SAMPLE_NS: f64 = 1500.0;
+/// divan takes the cost of its loop off each time, and prints 0 where less than this is left.
+const LEAST_NS: f64 = 0.001;
 
 impl Harness for Divan {
     fn name(&self) -> &'static str {
@@ -72,7 +74,7 @@ impl Harness for Divan {
                     request.leave_out(name, "it never calls its `Bencher`, or shares its name");
                     continue;
                 };
-                report(name, "time", row.nanoseconds, "ns")?;
+                report(name, "time", row.nanoseconds.max(LEAST_NS), "ns")?;
                 let none = program.counts_allocations.then_some([0.0; 2]);
                 if let Some([count, bytes]) = row.allocations.or(none) {
                     report(name, "allocs/op", count, "")?;
