@@ -139,7 +139,9 @@ impl<'a> Objects<'a> {
         let texts = file.section_by_index(symbol.section_index()?).ok()?;
         // Unlike any `&str` of the program's, the name is followed by a zero.
         let name = texts.data().ok()?.get(start..)?.get(..=length)?;
-        Some(has_flag(&texts, elf::SHF_STRINGS) && name.ends_with(b".rs\0"))
+        // Lines and columns count from 1, so a 64-bit number hardly passes for them.
+        let is_place = bytes[16..].chunks(4).all(|number| number != [0; 4]);
+        Some(is_place && has_flag(&texts, elf::SHF_STRINGS) && name.ends_with(b".rs\0"))
     }
 
     fn refer(
