@@ -422,6 +422,8 @@ pub fn generic<T: Into<u64>>(n: T) -> u64 { n.into() * 3 }
 #[inline(never)] pub fn unentered(n: usize) -> u64 { TABLE[0][n] + 7 }
 #[inline(never)] pub fn lookup(n: usize) -> u64 { std::hint::black_box(TABLE)[n][n] }
 #[inline(never)] pub fn place() -> u32 { std::hint::black_box(&(\"input.rs\", 8_u32, 9_u32)).1 }
+#[repr(C)] pub struct Job(&'static [u8], pub u64);
+#[inline(never)] pub fn job() -> u64 { std::hint::black_box(&const { Job(c\"main.rs\".to_bytes(), 100) }).1 }
 ";
 
 const RUST_MAIN: &str = r#"
@@ -430,7 +432,7 @@ use app::*;
 fn main() {
     let shape: &dyn Shape = black_box(&Pair { a: 2, b: 3 });
     let more = if black_box(false) { unentered(black_box(0)) + u64::from(shape.idle()) } else { 0 };
-    println!("{} {} {} {} {more}", place(), shape.area(), generic(black_box(2_u8)), lookup(black_box(1)));
+    println!("{} {} {} {} {} {more}", job(), place(), shape.area(), generic(black_box(2_u8)), lookup(black_box(1)));
 }
 "#;
 
@@ -447,6 +449,7 @@ fn in_rust_line_numbers_and_unentered_methods_reach_nothing() {
             ("src/lib.rs", "self.a + 5", "self.b / 5", [UNTOUCHED]),
             ("src/lib.rs", "3, 4]", "3, 5]", ["lookup"]),
             ("src/lib.rs", "8_u32", "7_u32", ["place"]),
+            ("src/lib.rs", "100)", "200)", ["job"]),
             ("src/lib.rs", "* 3", "* 5", ["main"]),
             ("src/lib.rs", "self.a * self.b", "self.a + self.b", ["area"]),
         ],
@@ -552,39 +555,47 @@ fn in_go_an_edit_reaches_what_the_compiler_makes_of_it_and_only_that_is_timed() 
     );
 }
 
-/// Each reports a scripted time. `fill` is so slow that it would get a process of its own, and it
-/// is decided before `scan`, whose first rounds point both ways.
+/// Each reports a scripted time. `fill` leaves data, `pass` hands it on, and `scan` uses it. `fill` is so
+/// slow that it would get a process of its own, and it is decided before `scan`, whose first rounds point
+/// both ways.
 const LEAVES_DATA: &str = r#"
 #include <benchmark/benchmark.h>
-static int left;
+static int filled, left;
 __attribute__((noipa)) int size() { return 100; }
-void fill(benchmark::State &state) { left = size(); for (auto _ : state) state.SetIterationTime(left * 1e-5); }
-void other(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(1e-5); }
+void fill(benchmark::State &state) { filled = size(); for (auto _ : state) state.SetIterationTime(filled * 1e-5); }
+void pass(benchmark::State &state) { left = filled; for (auto _ : state) state.SetIterationTime(1e-5); }
 void scan(benchmark::State &state) {
     int round = atoi(getenv("ONEKNOB_ROUND")), is_reversed = left && round < 32 && round % 4 > 1;
     for (auto _ : state) state.SetIterationTime(1e-7 * (is_reversed ? 120 - left / 10 : 10 + left));
 }
 BENCHMARK(fill)->UseManualTime();
-BENCHMARK(other)->UseManualTime();
+BENCHMARK(pass)->UseManualTime();
 BENCHMARK(scan)->UseManualTime();
 BENCHMARK_MAIN();
 "#;
 
 #[test]
 #[ignore = "needs Google Benchmark"]
-fn a_benchmark_that_uses_what_a_changed_one_leaves_is_timed_with_that_one_to_its_end() {
-    let app = App::new(&[("b.cc", LEAVES_DATA)]);
-    app.write("b.cc", &LEAVES_DATA.replace("return 100", "return 200"));
-    let ran = app.vs(&["--time=2ms", "--build", "c++ -O2 b.cc -lbenchmark -o b", "--out=../out"]);
-    ran.exits(0).says("data that a changed");
-    let results = app.0.json("out/results.json");
-    let rows = results["comparisons"].as_array().unwrap().iter();
-    let [fill, other, scan] = Vec::from_iter(rows.filter(|it| it["metric"] == "time"))[..] else {
-        panic!("{results}");
-    };
-    assert_eq!([fill, other, scan].map(|it| &it["verdict"]), ["worse", "untouched", "worse"]);
-    assert!(scan["rounds"].as_u64() > fill["rounds"].as_u64(), "{fill} {scan}");
-    app.0.oneknob(&["audit", "out"]).exits(0);
+fn a_benchmark_that_uses_what_others_leave_is_timed_in_the_whole_suite_to_its_end() {
+    let (app, larger) = (App::new(&[("b.cc", LEAVES_DATA)]), LEAVES_DATA.replace("n 100", "n 200"));
+    // A harmless edit to `scan` itself must not hide the other.
+    for (out, edited) in
+        [("out", &larger), ("both", &larger.replace("% 4 > 1", "% 4 > 1 && left != 7"))]
+    {
+        app.write("b.cc", edited);
+        let build = "c++ -O2 b.cc -lbenchmark -o b";
+        let ran = app.vs(&["--time=2ms", "--build", build, &format!("--out=../{out}")]);
+        ran.exits(0).says("data that other benchmarks leave");
+        let results = app.0.json(&format!("{out}/results.json"));
+        let rows = results["comparisons"].as_array().unwrap().iter();
+        let [fill, pass, scan] = Vec::from_iter(rows.filter(|it| it["metric"] == "time"))[..]
+        else {
+            panic!("{results}");
+        };
+        assert_eq!([fill, pass, scan].map(|it| &it["verdict"]), ["worse", "untouched", "worse"]);
+        assert!(scan["rounds"].as_u64() > fill["rounds"].as_u64(), "{fill} {scan}");
+        app.0.oneknob(&["audit", out]).exits(0);
+    }
 }
 
 const PYTHON: &str = "

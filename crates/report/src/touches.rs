@@ -46,7 +46,7 @@ pub fn notes(sealed: &Sealed) -> Vec<String> {
             ),
             Touch::File(path) => format!("{} differs, and is used by {named}", inner(path)),
             Touch::Leftovers => format!(
-                "nothing that differs is used by {named}, but data that a changed benchmark leaves behind may be"
+                "data that other benchmarks leave behind may carry the change to {named}, so the whole suite ran in each visit"
             ),
             Touch::Doubt(why) => format!("what reaches {named} is not known: {why}"),
         }

@@ -79,7 +79,7 @@ pub enum Touch {
     Linked(String),
     /// It reads or lists this path, which differs.
     File(String),
-    /// It uses nothing that differs, but its time differs when it runs with benchmarks that do.
+    /// Its time changes otherwise when it runs with the rest of the suite than when it runs alone.
     Leftovers,
     /// Why that is not known.
     Doubt(String),

@@ -86,7 +86,7 @@ fn verify_case(
     let arms: Vec<usize> = (0..study.plan.arms.len()).collect();
     let replicas = study.plan.replay.replicas;
     let mut visitor = Visitor::new(measurer, case);
-    find_untouched(study, &mut visitor, journal, case)?;
+    let has_heir = find_untouched(study, &mut visitor, journal, case)?;
     let mut reason = INTERRUPTED;
     signals::was_suspended();
     let visited = |journal: &Journal| journal.cases[case].verified.len();
@@ -106,6 +106,8 @@ fn verify_case(
         let timed = series.iter().filter(|it| !it.skipped).filter_map(|it| it.benchmark.as_deref());
         let is_narrowed = series.iter().any(|series| series.skipped);
         study.ask_for(&Vec::from_iter(BTreeSet::from_iter(timed.filter(|_| is_narrowed))))?;
+        // The first round's length stands for that of a timed one.
+        visitor.keep_together(has_heir && number == 0);
         let (stage, replica) = (Stage::Verify, replicas.map(|_| number + 1));
         visitor.round(
             journal,
@@ -117,25 +119,28 @@ fn verify_case(
 }
 
 /// Writes down what the changes reach in a case, and tells its commands which benchmarks they do not.
+/// Returns whether the whole suite must run, for an heir.
 fn find_untouched(
     study: &Study,
     visitor: &mut Visitor,
     journal: &mut Journal,
     case: usize,
-) -> Result<()> {
+) -> Result<bool> {
     let planned = &study.plan.cases[case];
     if !planned.reach.is_empty() && journal.cases[case].traced.is_none() {
         let mut reached = reach::of_case(study, planned)?;
         study.skip(&[])?;
-        leftovers::doubt_heirs(&study.plan, &mut reached, |number, arm, open| {
-            study.ask_for(open)?;
+        leftovers::mark_heirs(&study.plan, &mut reached, |number, arm, only| {
+            study.ask_for(only.as_slice())?;
             Ok(visitor.glance(number, arm)?.as_ref().map(leftovers::times))
         })?;
         journal.append(vec![Event::Reached(reached.into()).into()])?;
     }
     let benchmarks = journal.cases[case].traced.iter().flat_map(|reached| &reached.benchmarks);
-    let skipped = benchmarks.filter(|(_, touches)| study.plan.skips(touches));
-    study.skip(&Vec::from_iter(skipped.map(|(name, _)| name.as_str())))
+    let has_heir = leftovers::any_heir(benchmarks.clone().map(|(_, touches)| touches));
+    let skipped = benchmarks.filter(|(_, touches)| !has_heir && study.plan.skips(touches));
+    study.skip(&Vec::from_iter(skipped.map(|(name, _)| name.as_str())))?;
+    Ok(has_heir)
 }
 
 /// Warms up and times a verified case, from its first unfinished block to its end, or up to the
@@ -178,7 +183,7 @@ fn time_case(
             Some(series) => awaited.insert(series),
             None => awaited.insert(narrow(study, judge, &planned.series)?),
         };
-        visitor.keep_together(leftovers::any_heir(series));
+        visitor.keep_together(leftovers::any_heir(series.iter().map(|it| &it.touches)));
         let start = journal.cases[case].finished_rounds(plan);
         if journal.cases[case].has_reached(start) {
             journal.abandon(case, Stage::Replay, start, reason)?;
@@ -221,17 +226,16 @@ fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a 
     let endings = judge.endings();
     let is_open = |it: &&Series| !it.skipped && endings[&judge.stops_with(it)].is_none();
     let open = Vec::from_iter(all.iter().filter(is_open));
-    let has_heir = leftovers::any_heir(&open);
-    let run = Vec::from_iter(all.iter().filter(|it| is_open(it) || has_heir && !it.skipped));
-    let names =
-        run.iter().filter_map(|it| it.benchmark.as_deref()).filter(|_| run.len() < all.len());
+    let is_narrowed =
+        open.len() < all.len() && !leftovers::any_heir(open.iter().map(|it| &it.touches));
+    let names = open.iter().filter_map(|it| it.benchmark.as_deref()).filter(|_| is_narrowed);
     let names = Vec::from_iter(BTreeSet::from_iter(names));
     if !names.is_empty() {
         let (left, of) = (
             names.len(),
             count(all.chunk_by(|a, b| a.benchmark == b.benchmark).count(), "benchmark"),
         );
-        study.progress.working_on(|| format!("{}: {left} of {of} still run", judge.schedule.case));
+        study.progress.working_on(|| format!("{}: {left} of {of} still open", judge.schedule.case));
     }
     study.ask_for(&names)?;
     study.skip(&[])?;
