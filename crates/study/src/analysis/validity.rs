@@ -2,7 +2,7 @@
 
 use oneknob_format::error::{Error, error};
 use oneknob_format::records::{ArmRole, Described, MetricOrigin, Plan, Visit};
-use oneknob_format::text::nanoseconds_in;
+use oneknob_format::text::{nanoseconds_in, quote};
 
 /// A metric as the plan describes it, with what it leaves open taken from the harness.
 pub fn describe(plan: &Plan, metric: &str, told: Option<&Described>) -> Described {
@@ -23,7 +23,7 @@ pub fn describe(plan: &Plan, metric: &str, told: Option<&Described>) -> Describe
 
 /// Says what is wrong with a visit's samples, if anything is.
 pub fn flaw(plan: &Plan, role: ArmRole, visit: &Visit) -> Option<Error> {
-    for (_, metric, values) in visit.series() {
+    for (benchmark, metric, values) in visit.series() {
         let Some(value) = values.iter().find(|value| **value <= 0.0) else { continue };
         let built_in = plan.metrics.get(metric).is_some_and(|it| it.from == MetricOrigin::BuiltIn);
         // The kernel splits CPU time by its ticks, so either part can be nothing.
@@ -32,8 +32,9 @@ pub fn flaw(plan: &Plan, role: ArmRole, visit: &Visit) -> Option<Error> {
         }
         let unit = describe(plan, metric, visit.units.get(metric)).unit;
         if nanoseconds_in(&unit).is_some() || unit.is_empty() && matches!(metric, "time" | "wall") {
+            let of = benchmark.map(|name| format!(" of {}", quote(name))).unwrap_or_default();
             return Some(error!(
-                "gave {value} for `{metric}`, and nothing takes no time";
+                "gave {value} for `{metric}`{of}, and nothing takes no time";
                 help: "time more work in each sample, or use a finer clock"
             ));
         }
