@@ -534,6 +534,12 @@ fn in_go_an_edit_reaches_what_the_compiler_makes_of_it_and_only_that_is_timed() 
                 "func TestNew(t *testing.T) {}\nfunc BenchmarkA",
                 [UNTOUCHED; 2],
             ),
+            (
+                "m_test.go",
+                "func BenchmarkA",
+                "func BenchmarkNew(b *testing.B) { filled[0] = 1 }\nfunc BenchmarkA",
+                ["main."; 2],
+            ),
             ("m.go", "\"b\"}", "\"bc\"}", [UNTOUCHED, "m.B"]),
             ("m.go", "second = first", "second = &pair{}", ["m.A", UNTOUCHED]),
             ("m.s", "$5", "$6", [UNTOUCHED, "m.B"]),
@@ -596,6 +602,24 @@ fn a_benchmark_that_uses_what_others_leave_is_timed_in_the_whole_suite_to_its_en
         assert!(scan["rounds"].as_u64() > fill["rounds"].as_u64(), "{fill} {scan}");
         app.0.oneknob(&["audit", out]).exits(0);
     }
+}
+
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn a_leak_reaches_a_later_benchmark_once_it_has_piled_up() {
+    let source = r#"#include <benchmark/benchmark.h>
+        static long leaked;
+        __attribute__((noipa)) int leak() { return 0; }
+        void call(benchmark::State &state) { for (auto _ : state) leaked += leak(), state.SetIterationTime(1e-5); }
+        void walk(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(1e-5 + 1e-9 * leaked); }
+        BENCHMARK(call)->UseManualTime();
+        BENCHMARK(walk)->UseManualTime();
+        BENCHMARK_MAIN();"#;
+    let app = App::new(&[("b.cc", source)]);
+    app.write("b.cc", &source.replace("return 0", "return 1"));
+    let vs =
+        app.vs(&["--time=100ms", "--fail-beyond=25%", "--build", "c++ -O2 b.cc -lbenchmark -o b"]);
+    vs.exits(1).says("carry the change to walk");
 }
 
 const PYTHON: &str = "

@@ -183,9 +183,9 @@ impl<'a> Measurer<'a> {
         Ok(outcome.and_then(|()| fitness::admit(self.study, visit)))
     }
 
-    /// Makes a visit in which a harness runs its benchmarks briefly, and together if it can.
-    pub fn glance(&mut self, setup: &'a Setup, visit: &mut Visit) -> Outcome {
-        self.env.push((PURPOSE.into(), "glance".into()));
+    /// Makes a visit in which a harness runs its benchmarks together if it can.
+    pub fn glance(&mut self, setup: &'a Setup, is_long: bool, visit: &mut Visit) -> Outcome {
+        self.env.push((PURPOSE.into(), if is_long { "long glance" } else { "glance" }.into()));
         let outcome = self.watched_visit(setup, 0, visit);
         self.env.pop();
         outcome

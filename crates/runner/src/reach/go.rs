@@ -44,9 +44,8 @@ const STATIC: [u8; 2] = [0xff; 2];
 /// The highest numbers of packages stand for kinds of symbol.
 const LAST_PACKAGE: usize = (1 << 31) - 1;
 
-/// What `go test` lists for `main`. A benchmark that only one arm has shows in its verify visit.
-const LISTS_OF_TESTS: [&str; 4] =
-    ["main.tests", "main.benchmarks", "main.fuzzTargets", "main.examples"];
+/// What `go test` lists for `main`, beside the benchmarks. A new one of those may leave data to the others.
+const LISTS_OF_TESTS: [&str; 3] = ["main.tests", "main.fuzzTargets", "main.examples"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Id<'a> {

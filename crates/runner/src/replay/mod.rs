@@ -130,9 +130,9 @@ fn find_untouched(
     if !planned.reach.is_empty() && journal.cases[case].traced.is_none() {
         let mut reached = reach::of_case(study, planned)?;
         study.skip(&[])?;
-        leftovers::mark_heirs(&study.plan, &mut reached, |number, arm, only| {
-            study.ask_for(only.as_slice())?;
-            Ok(visitor.glance(number, arm)?.as_ref().map(leftovers::times))
+        leftovers::mark_heirs(&study.plan, &mut reached, |arm, glance| {
+            study.ask_for(glance.benchmarks)?;
+            Ok(visitor.glance(arm, glance)?.as_ref().map(leftovers::times))
         })?;
         journal.append(vec![Event::Reached(reached.into()).into()])?;
     }
