@@ -115,7 +115,7 @@ fn are_alike(a: Option<f64>, b: Option<f64>) -> bool {
 
 /// Nothing if a glance at the suite fails.
 fn heirs(suite: &Suite, glance: &mut Glancer) -> Result<Option<BTreeSet<String>>> {
-    if suite.len() < 2 || suite.values().all(|it| **it == Touch::Untouched) {
+    if suite.values().all(|it| **it == Touch::Untouched) {
         return Ok(Some(BTreeSet::new()));
     }
     let Some(first) = in_short_runs(suite, glance)? else { return Ok(None) };
@@ -229,6 +229,16 @@ mod tests {
         assert_eq!(with([10.0, 0.0], [10.0, 0.0]), (Some(false), [12, 0]));
         assert_eq!(with([10.0, 20.0], [10.0, 10.0]), (Some(true), [64, 0]));
         assert_eq!(with([10.0, 20.0], [10.0, 0.0]), (Some(true), [64, 0]));
+    }
+
+    #[test]
+    fn the_only_benchmark_of_a_base_may_be_the_heir_of_a_new_one() {
+        let mut glance = |side, it: Glance| {
+            let time = if side == 1 && it.benchmarks.is_empty() { 2.0 } else { 1.0 };
+            Ok(Some(Times::from([("a".to_owned(), time)])))
+        };
+        let found = heirs(&BTreeMap::from([("a", &TOUCHED)]), &mut glance).unwrap();
+        assert_eq!(found, Some(BTreeSet::from(["a".to_owned()])));
     }
 
     #[test]
