@@ -28,8 +28,8 @@ fn touches(app: &App, flags: &[&str]) -> Vec<String> {
     let mut all: BTreeMap<String, Value> =
         serde_json::from_value(reached["benchmarks"].take()).unwrap();
     all.extend(all.is_empty().then(|| (String::new(), reached["whole"].take())));
-    // The traces find nothing in a benchmark that a busy host gets timed for its leftovers.
-    let traced = |touches: &Value| touches["head"].to_string().replace("leftovers", "untouched");
+    // A busy host may get any benchmark timed for leftovers.
+    let traced = |it: &Value| it["head"].get("leftovers").unwrap_or(&it["head"]).to_string();
     all.values().map(traced).collect()
 }
 
@@ -591,7 +591,8 @@ fn a_benchmark_that_uses_what_others_leave_is_timed_in_the_whole_suite_to_its_en
         app.write("b.cc", edited);
         let build = "c++ -O2 b.cc -lbenchmark -o b";
         let ran = app.vs(&["--time=2ms", "--build", build, &format!("--out=../{out}")]);
-        ran.exits(0).says("data that other benchmarks leave");
+        let ran = ran.exits(0).says("data that other benchmarks leave");
+        assert_eq!(ran.stdout.contains("is run by scan"), out == "both", "{}", ran.stdout);
         let results = app.0.json(&format!("{out}/results.json"));
         let rows = results["comparisons"].as_array().unwrap().iter();
         let [fill, pass, scan] = Vec::from_iter(rows.filter(|it| it["metric"] == "time"))[..]

@@ -34,7 +34,7 @@ pub fn read<'a>(evidence: &'a Evidence, case: &Case, contents: &Contents) -> Che
     case.reach.iter().map(arm).collect()
 }
 
-/// A benchmark, the places of a variant and its base among the arms, and how it is said to be reached.
+/// A benchmark, the places of a variant and its base among the arms, and what its traces are said to show.
 type Claim<'r> = (Option<&'r str>, [usize; 2], &'r Touch);
 
 pub fn claims<'r>(evidence: &Evidence, reached: &'r Reached) -> Checked<Vec<Claim<'r>>> {
@@ -43,6 +43,7 @@ pub fn claims<'r>(evidence: &Evidence, reached: &'r Reached) -> Checked<Vec<Clai
     let each = all.flat_map(|(benchmark, touches)| touches.iter().map(move |it| (benchmark, it)));
     let place = |arm: &str| evidence.plan.arm_index(arm);
     each.map(|(benchmark, (arm, touch))| {
+        let touch = if let Touch::Leftovers(traced) = touch { traced } else { touch };
         let pair = evidence.plan.pairs.iter().find(|pair| pair.arm == *arm);
         let places = pair.and_then(|pair| Some([place(arm)?, place(&pair.against)?]));
         Ok((benchmark, places.ok_or_else(|| wrong!("{arm} is no variant"))?, touch))
@@ -58,7 +59,7 @@ pub fn check(evidence: &Evidence, arms: &[Arm], reached: &Reached) -> Checked {
         let traced = traced.ok_or_else(|| wrong!(Reach => "{name} was not traced"))?;
         let found = differences(traced, base, variant);
         match touch {
-            Touch::Doubt(_) | Touch::Leftovers => {}
+            Touch::Doubt(_) => {}
             Touch::Untouched => {
                 let first = found.first();
                 demand!(first.is_none(), Reach => "{name} is touched by {:?}", first.unwrap_or(touch));

@@ -15,12 +15,20 @@ pub fn is_all_untouched(sealed: &Sealed) -> bool {
 
 /// One line for all that is untouched, and one for each way in which the others are reached.
 pub fn notes(sealed: &Sealed) -> Vec<String> {
+    let leftovers = Touch::Leftovers(Touch::Untouched.into());
     let mut subjects: BTreeMap<(&str, &Touch), BTreeSet<String>> = BTreeMap::new();
     for row in sealed.results.comparisons.iter().filter(|row| row.verdict != Verdict::Failed) {
-        let Some(touch) = &row.touch else { continue };
+        let Some(touch) = row.touch.as_deref() else { continue };
         let subject = words::subject(&row.case, row.benchmark.as_deref());
         let subject = if subject == "default" { "the command".to_owned() } else { subject };
-        subjects.entry((&row.arm, touch)).or_default().insert(subject);
+        let ways = match touch {
+            Touch::Leftovers(traced) if **traced == Touch::Untouched => vec![&leftovers],
+            Touch::Leftovers(traced) => vec![&leftovers, traced],
+            _ => vec![touch],
+        };
+        for way in ways {
+            subjects.entry((&row.arm, way)).or_default().insert(subject.clone());
+        }
     }
     let line = |((arm, touch), subjects): ((&str, &Touch), BTreeSet<String>)| {
         let arm = if sealed.plan.pairs.len() > 1 { format!("{arm}: ") } else { String::new() };
@@ -45,8 +53,8 @@ pub fn notes(sealed: &Sealed) -> Vec<String> {
                 "the list of benchmarks or a variable of theirs, such as the package's version, differs for {named}"
             ),
             Touch::File(path) => format!("{} differs, and is used by {named}", inner(path)),
-            Touch::Leftovers => format!(
-                "data that other benchmarks leave behind may carry the change to {named}, so the whole suite ran in each visit"
+            Touch::Leftovers(_) => format!(
+                "data that other benchmarks leave behind may carry the change to {named}, so the rest of the suite ran too"
             ),
             Touch::Doubt(why) => format!("what reaches {named} is not known: {why}"),
         }

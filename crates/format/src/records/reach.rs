@@ -80,7 +80,8 @@ pub enum Touch {
     /// It reads or lists this path, which differs.
     File(String),
     /// Its time changes otherwise when it runs with the rest of the suite than when it runs alone.
-    Leftovers,
+    /// This holds what its traces found.
+    Leftovers(Box<Touch>),
     /// Why that is not known.
     Doubt(String),
 }

@@ -49,7 +49,9 @@ pub fn mark_heirs(
         for (name, touches) in &mut reached.benchmarks {
             let Some(touch) = touches.get_mut(&pair.arm) else { continue };
             match &heirs {
-                Some(heirs) if heirs.contains(name) => *touch = Touch::Leftovers,
+                Some(heirs) if heirs.contains(name) => {
+                    *touch = Touch::Leftovers(touch.clone().into())
+                }
                 None if *touch == Touch::Untouched => {
                     *touch = Touch::Doubt("an unscored run of the suite failed".to_owned());
                 }
@@ -62,7 +64,7 @@ pub fn mark_heirs(
 
 /// Whether one of these benchmarks is an heir. Any other may hand its data on, so all must run with it.
 pub fn any_heir<'a>(benchmarks: impl IntoIterator<Item = &'a Touches>) -> bool {
-    benchmarks.into_iter().flat_map(Touches::values).any(|it| *it == Touch::Leftovers)
+    benchmarks.into_iter().flat_map(Touches::values).any(|it| matches!(it, Touch::Leftovers(_)))
 }
 
 /// Takes a glance at the base (0) or the variant (1).
