@@ -10,8 +10,8 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use oneknob_format::records::{Plan, Reached, Touch, Touches, Visit};
 
-/// The host may slow one arm in a glance or two, and so hide a difference.
-const LEAST_GLANCES: u32 = 3;
+/// The host may slow one arm in a short glance or two, and so hide a difference.
+const LEAST_SHORT_GLANCES: u32 = 3;
 const MOST_GLANCES: u32 = 16;
 /// Two changes are alike if neither ratio is this many times the other.
 const ALIKE: f64 = 1.2;
@@ -45,17 +45,13 @@ pub fn mark_heirs(
         let suite = suite.filter_map(|(name, touches)| Some((&**name, touches.get(&pair.arm)?)));
         let arms = [&pair.against, &pair.arm];
         let mut glance = |side: usize, how: Glance| glance(arms[side], how);
-        let heirs = heirs(&suite.collect(), &mut glance)?;
+        let found = heirs(&suite.collect(), &mut glance)?;
         for (name, touches) in &mut reached.benchmarks {
             let Some(touch) = touches.get_mut(&pair.arm) else { continue };
-            match &heirs {
-                Some(heirs) if heirs.contains(name) => {
-                    *touch = Touch::Leftovers(touch.clone().into())
-                }
-                None if *touch == Touch::Untouched => {
-                    *touch = Touch::Doubt("an unscored run of the suite failed".to_owned());
-                }
-                _ => {}
+            if found.heirs.contains(name) {
+                *touch = Touch::Leftovers(touch.clone().into());
+            } else if found.has_failed && *touch == Touch::Untouched {
+                *touch = Touch::Doubt("an unscored run of the suite failed".to_owned());
             }
         }
     }
@@ -72,26 +68,28 @@ type Glancer<'a> = dyn FnMut(usize, Glance) -> Result<Option<Times>> + 'a;
 type Suite<'a> = BTreeMap<&'a str, &'a Touch>;
 
 /// The least time of each benchmark so far, in the base and in the variant.
-#[derive(Default)]
 struct Least {
     times: [Times; 2],
     is_long: bool,
 }
 
 impl Least {
-    /// Takes the glances with these numbers at each side. False if one fails.
+    fn new(is_long: bool) -> Self {
+        Self { times: Default::default(), is_long }
+    }
+
+    /// Takes the glances with these numbers at each side. False as soon as one fails.
     fn take(
         &mut self,
         numbers: RangeInclusive<u32>,
         benchmarks: &[&str],
         glance: &mut Glancer,
     ) -> Result<bool> {
-        let mut have_passed = true;
         for number in numbers {
             for side in if number % 2 == 0 { [0, 1] } else { [1, 0] } {
-                let times = glance(side, Glance { number, benchmarks, is_long: self.is_long })?;
-                have_passed &= times.is_some();
-                for (name, time) in times.into_iter().flatten() {
+                let how = Glance { number, benchmarks, is_long: self.is_long };
+                let Some(times) = glance(side, how)? else { return Ok(false) };
+                for (name, time) in times {
                     self.times[side]
                         .entry(name)
                         .and_modify(|it| *it = it.min(time))
@@ -99,7 +97,7 @@ impl Least {
                 }
             }
         }
-        Ok(have_passed)
+        Ok(true)
     }
 
     /// Nothing if just one side has a time.
@@ -115,63 +113,61 @@ fn are_alike(a: Option<f64>, b: Option<f64>) -> bool {
     a.zip(b).map_or(a == b, |(a, b)| a.max(b) <= ALIKE * a.min(b))
 }
 
-/// Nothing if a glance at the suite fails.
-fn heirs(suite: &Suite, glance: &mut Glancer) -> Result<Option<BTreeSet<String>>> {
-    if suite.values().all(|it| **it == Touch::Untouched) {
-        return Ok(Some(BTreeSet::new()));
-    }
-    let Some(first) = in_short_runs(suite, glance)? else { return Ok(None) };
-    let Some(more) = in_long_runs(suite, &first, glance)? else { return Ok(None) };
-    Ok(Some(first.into_iter().chain(more).map(str::to_owned).collect()))
+#[derive(Default)]
+struct Found {
+    heirs: BTreeSet<String>,
+    /// A glance at the suite failed, so there may be more.
+    has_failed: bool,
 }
 
-/// Those that change in the whole suite, and never come to change alike alone.
-fn in_short_runs<'a>(suite: &Suite<'a>, glance: &mut Glancer) -> Result<Option<Vec<&'a str>>> {
-    // What cannot be traced often cannot run alone either.
-    let traced = suite.iter().filter(|(_, touch)| !matches!(touch, Touch::Doubt(_)));
-    let mut open = Vec::from_iter(traced.map(|(name, _)| *name));
-    let (mut together, mut alone) = (Least::default(), BTreeMap::<&str, Least>::new());
-    let later = (LEAST_GLANCES..MOST_GLANCES).map(|number| number..=number);
-    for numbers in [0..=LEAST_GLANCES - 1].into_iter().chain(later) {
-        if open.is_empty() {
-            break;
+fn heirs(suite: &Suite, glance: &mut Glancer) -> Result<Found> {
+    let mut found = Found::default();
+    if suite.values().any(|it| **it != Touch::Untouched) {
+        // A leak needs a long run to pile up.
+        for is_long in [false, true] {
+            found.add_heirs(suite, is_long, glance)?;
         }
-        if !together.take(numbers.clone(), &[], glance)? {
-            return Ok(None);
-        }
-        open.retain(|name| !are_alike(together.ratio(name), Some(1.0)));
-        // Alone, an untouched benchmark is known not to change.
-        for name in open.iter().filter(|name| *suite[*name] != Touch::Untouched) {
-            alone.entry(name).or_default().take(numbers.clone(), &[name], glance)?;
-        }
-        open.retain(|name| {
-            alone.get(name).is_none_or(|it| !are_alike(together.ratio(name), it.ratio(name)))
-        });
     }
-    Ok(Some(open))
+    Ok(found)
 }
 
-/// The untouched ones, beside those `known`, that change once data has had the time to pile up, as
-/// from a leak. These glances are dear, so each leaves out what an earlier one has cleared.
-fn in_long_runs<'a>(
-    suite: &Suite<'a>,
-    known: &[&str],
-    glance: &mut Glancer,
-) -> Result<Option<Vec<&'a str>>> {
-    let (mut open, touched): (Vec<&str>, Vec<&str>) =
-        suite.keys().partition(|name| *suite[*name] == Touch::Untouched && !known.contains(name));
-    let mut least = Least { is_long: true, ..Least::default() };
-    for number in 0..MOST_GLANCES {
-        if open.is_empty() {
-            break;
+impl Found {
+    /// Adds the benchmarks that change in the suite, and never come to change alike alone.
+    fn add_heirs(&mut self, suite: &Suite, is_long: bool, glance: &mut Glancer) -> Result<()> {
+        let is_untouched = |name: &str| *suite[name] == Touch::Untouched;
+        // What cannot be traced often cannot run alone either.
+        let traced = suite.iter().filter(|(_, touch)| !matches!(touch, Touch::Doubt(_)));
+        let mut open =
+            Vec::from_iter(traced.map(|(name, _)| *name).filter(|it| !self.heirs.contains(*it)));
+        let (mut together, mut alone) = (Least::new(is_long), BTreeMap::new());
+        let mut taken = 0;
+        while taken < MOST_GLANCES && !open.is_empty() && !self.has_failed {
+            let last = if is_long { taken } else { taken.max(LEAST_SHORT_GLANCES - 1) };
+            // Long glances are dear, so the later ones leave out what is untouched and cleared.
+            let is_needed =
+                |it: &&str| !is_untouched(it) || open.contains(it) || self.heirs.contains(*it);
+            let is_narrowed = is_long && taken > 0;
+            let asked = suite.keys().copied().filter(|it| is_narrowed && is_needed(it));
+            if !together.take(taken..=last, &Vec::from_iter(asked), glance)? {
+                self.has_failed = true;
+                break;
+            }
+            open.retain(|name| !are_alike(together.ratio(name), Some(1.0)));
+            // Alone, an untouched benchmark is known not to change.
+            for name in open.iter().filter(|name| !is_untouched(name)) {
+                let least = alone.entry(*name).or_insert_with(|| Least::new(is_long));
+                least.take(taken..=last, &[name], glance)?;
+            }
+            open.retain(|name| {
+                alone.get(name).is_none_or(|it| !are_alike(together.ratio(name), it.ratio(name)))
+            });
+            taken = last + 1;
         }
-        let benchmarks = if number == 0 { Vec::new() } else { [&touched[..], &open].concat() };
-        if !least.take(number..=number, &benchmarks, glance)? {
-            return Ok(None);
+        if taken > 0 {
+            self.heirs.extend(open.into_iter().map(str::to_owned));
         }
-        open.retain(|name| !are_alike(least.ratio(name), Some(1.0)));
+        Ok(())
     }
-    Ok(Some(open))
 }
 
 #[cfg(test)]
@@ -181,21 +177,30 @@ mod tests {
     const UNTOUCHED: Touch = Touch::Untouched;
     const TOUCHED: Touch = Touch::File(String::new());
 
-    /// Whether `b` is an heir in a suite of two, and the short and the long visits that it took. `time`
+    #[derive(Debug, PartialEq)]
+    enum Outcome {
+        Cleared,
+        Heir,
+        Doubted,
+    }
+    use Outcome::*;
+
+    /// What becomes of `b` in a suite of two, and the short and the long visits that it took. `time`
     /// gives that of `b`. It fails the visit with nothing, and leaves `b` out with 0.
     fn found(
         [a, b]: [Touch; 2],
         time: impl Fn(usize, Glance) -> Option<f64>,
-    ) -> (Option<bool>, [u32; 2]) {
+    ) -> (Outcome, [u32; 2]) {
         let mut visits = [0, 0];
         let mut glance = |side, how: Glance| {
             visits[usize::from(how.is_long)] += 1;
             let times = |b| [("a".to_owned(), 1.0), ("b".to_owned(), b)].into_iter();
             Ok(time(side, how).map(|b| times(b).filter(|(_, time)| *time > 0.0).collect()))
         };
-        let heirs = heirs(&BTreeMap::from([("a", &a), ("b", &b)]), &mut glance).unwrap();
-        assert!(heirs.iter().flatten().all(|name| name == "b"));
-        (heirs.map(|it| !it.is_empty()), visits)
+        let found = heirs(&BTreeMap::from([("a", &a), ("b", &b)]), &mut glance).unwrap();
+        assert!(found.heirs.iter().all(|name| name == "b"));
+        let other = if found.has_failed { Doubted } else { Cleared };
+        (if found.heirs.is_empty() { other } else { Heir }, visits)
     }
 
     #[test]
@@ -203,20 +208,23 @@ mod tests {
         for slower in 0..2 {
             let time =
                 |side, it: Glance| Some(if side == slower || it.number < 2 { 13.0 } else { 10.0 });
-            assert_eq!(found([TOUCHED, UNTOUCHED], time), (Some(true), [32, 0]));
+            assert_eq!(found([TOUCHED, UNTOUCHED], time), (Heir, [32, 2]));
         }
     }
 
     #[test]
     fn a_difference_that_passes_does_not_count() {
         let time = |side, it: Glance| Some(if side == 1 && it.number < 5 { 30.0 } else { 10.0 });
-        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Some(false), [12, 12]));
+        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Cleared, [12, 12]));
     }
 
     #[test]
-    fn a_difference_that_needs_a_long_run_counts() {
-        let time = |side, it: Glance| Some(if side == 1 && it.is_long { 30.0 } else { 10.0 });
-        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Some(true), [6, 32]));
+    fn a_difference_that_needs_a_long_run_counts_for_an_edited_benchmark_too() {
+        let time = |side, it: Glance| {
+            Some(if side == 1 && it.is_long && it.benchmarks != ["b"] { 30.0 } else { 10.0 })
+        };
+        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Heir, [6, 32]));
+        assert_eq!(found([TOUCHED, TOUCHED], time), (Heir, [6, 64]));
     }
 
     #[test]
@@ -226,11 +234,11 @@ mod tests {
                 Some(if it.benchmarks == ["b"] { alone } else { together }[side])
             })
         };
-        assert_eq!(with([10.0, 11.0], [10.0, 30.0]), (Some(false), [6, 0]));
-        assert_eq!(with([10.0, 20.0], [50.0, 100.0]), (Some(false), [12, 0]));
-        assert_eq!(with([10.0, 0.0], [10.0, 0.0]), (Some(false), [12, 0]));
-        assert_eq!(with([10.0, 20.0], [10.0, 10.0]), (Some(true), [64, 0]));
-        assert_eq!(with([10.0, 20.0], [10.0, 0.0]), (Some(true), [64, 0]));
+        assert_eq!(with([10.0, 11.0], [10.0, 30.0]), (Cleared, [6, 2]));
+        assert_eq!(with([10.0, 20.0], [50.0, 100.0]), (Cleared, [12, 4]));
+        assert_eq!(with([10.0, 0.0], [10.0, 0.0]), (Cleared, [12, 4]));
+        assert_eq!(with([10.0, 20.0], [10.0, 10.0]), (Heir, [64, 2]));
+        assert_eq!(with([10.0, 20.0], [10.0, 0.0]), (Heir, [64, 2]));
     }
 
     #[test]
@@ -240,13 +248,29 @@ mod tests {
             Ok(Some(Times::from([("a".to_owned(), time)])))
         };
         let found = heirs(&BTreeMap::from([("a", &TOUCHED)]), &mut glance).unwrap();
-        assert_eq!(found, Some(BTreeSet::from(["a".to_owned()])));
+        assert_eq!(found.heirs, BTreeSet::from(["a".to_owned()]));
     }
 
     #[test]
-    fn a_failure_decides_nothing_and_a_suite_that_nothing_reaches_is_not_visited() {
-        assert_eq!(found([TOUCHED, UNTOUCHED], |side, _| (side == 0).then_some(1.0)).0, None);
-        assert_eq!(found([TOUCHED, UNTOUCHED], |_, it| (!it.is_long).then_some(1.0)).0, None);
-        assert_eq!(found([UNTOUCHED, UNTOUCHED], |_, _| None), (Some(false), [0, 0]));
+    fn a_failure_ends_the_glances_and_clears_nothing() {
+        let with = |fails: fn(Glance) -> bool| {
+            found([TOUCHED, UNTOUCHED], |_, it| (!fails(it)).then_some(1.0))
+        };
+        assert_eq!(with(|_| true), (Doubted, [1, 0]));
+        assert_eq!(with(|it| it.is_long), (Doubted, [6, 1]));
+    }
+
+    #[test]
+    fn an_heir_stays_one_though_a_later_glance_fails() {
+        let with = |fails: fn(Glance) -> bool| {
+            found([TOUCHED, UNTOUCHED], |side, it| (!fails(it)).then_some([1.0, 2.0][side]))
+        };
+        assert_eq!(with(|it| it.is_long), (Heir, [32, 1]));
+        assert_eq!(with(|it| it.number == 5), (Heir, [11, 0]));
+    }
+
+    #[test]
+    fn a_suite_that_nothing_reaches_is_not_visited() {
+        assert_eq!(found([UNTOUCHED, UNTOUCHED], |_, _| None), (Cleared, [0, 0]));
     }
 }

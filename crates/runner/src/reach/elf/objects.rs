@@ -153,10 +153,9 @@ impl<'a> Objects<'a> {
     /// files have one name, and where Rust compiles a function anew in each unit that uses it.
     pub fn has_namesake(&self, function: &str, source: &str) -> bool {
         let all = self.functions.get(function).into_iter().flatten();
-        let (private, shared): (Vec<_>, Vec<_>) = all
-            .copied()
-            .filter(|it| self.source_of(*it) == source)
-            .partition(|it| self.is_private(*it));
-        private.len() + shared.len().min(1) > 1
+        let fitting = all.filter(|it| self.source_of(**it) == source);
+        let private = fitting.clone().filter(|it| self.is_private(**it)).count();
+        // The linker keeps one of those that are shared.
+        private + usize::from(fitting.count() > private) > 1
     }
 }
