@@ -61,7 +61,8 @@ impl Project {
         Ok(is_built)
     }
 
-    /// The lines that give a copy what the build finds around the checkout, and those that end that.
+    /// The lines that give a copy what the build finds around the checkout, and those that end
+    /// the build.
     fn surroundings(
         &self,
         manifest: &mut Manifest,
@@ -70,8 +71,9 @@ impl Project {
         let (adopted, settings) =
             (self.adopt_benchmarks(manifest, commits)?, self.lend_settings(manifest)?);
         let ([point, point_back], [init, remove]) =
-            (self.lend_neighbours(manifest), self.lend_version());
-        Ok([[adopted, settings, point, init].concat(), [point_back, remove].concat()])
+            (self.lend_neighbours(manifest, commits), self.lend_version());
+        let last = [point_back, remove, self.installation_checks(commits)].concat();
+        Ok([[adopted, settings, point, init].concat(), last])
     }
 
     /// The line that gives a side with no lock file the checkout's, or else one resolved for the base.
@@ -96,7 +98,7 @@ impl Project {
         manifest.sources.put("base", self.git_source(&escaped(base)));
         let cargo_toml = format!("--manifest-path={}Cargo.toml", escaped(root));
         let update = ["cargo", "update", "--workspace", &cargo_toml].map(str::to_owned);
-        let [point, _] = self.lend_neighbours(manifest);
+        let [point, _] = self.lend_neighbours(manifest, commits);
         let step = Step {
             source: Some("base".into()),
             run: match point.is_empty() {

@@ -623,6 +623,30 @@ fn a_leak_reaches_a_later_benchmark_once_it_has_piled_up() {
     vs.exits(1).says("carry the change to walk");
 }
 
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn what_a_benchmark_leaves_may_change_a_gated_count_and_no_time() {
+    let source = r#"#include <benchmark/benchmark.h>
+        static int size = 64;
+        __attribute__((noipa)) void tune() { size = 64; }
+        void set(benchmark::State &state) {
+            for (auto _ : state) tune(), state.SetIterationTime(1e-5);
+            state.counters["bytes"] = 1;
+        }
+        void use(benchmark::State &state) {
+            for (auto _ : state) state.SetIterationTime(1e-5);
+            state.counters["bytes"] = size;
+        }
+        BENCHMARK(set)->UseManualTime();
+        BENCHMARK(use)->UseManualTime();
+        BENCHMARK_MAIN();"#;
+    let app = App::new(&[("b.cc", source)]);
+    app.write("b.cc", &source.replace("{ size = 64; }", "{ size = 1024; }"));
+    let flags = ["--time=1ms", "--replicas=8", "--set=measure.metrics=['time', 'bytes']"];
+    let gate = ["--fail-beyond=25%", "--build", "c++ -O2 b.cc -lbenchmark -o b"];
+    app.vs(&[flags, gate].concat()).exits(1).says("carry the change to use");
+}
+
 const PYTHON: &str = "
 import importlib, inspect, threading
 import quoted, reloaded

@@ -53,11 +53,33 @@ fn one_compiler_may_not_take_an_installed_header_while_another_takes_the_sides()
 #[test]
 fn python_code_may_not_stand_in_for_an_edited_extension_module() {
     let script = "print('BenchmarkA 1 100 ns/op')";
-    let app = App::new(&[("run.py", script), ("_fast.c", "#include <Python.h>\n"), ("tool.c", "")]);
+    let app = App::new(&[("run.py", script), ("tool.c", ""), ("setup.py", "setup()")]);
     // Only the script's being opened matters, so no interpreter is needed.
-    let run = || vs(&app, &[], &["sh", "-c", "cut -d\\' -f2 run.py"]);
+    let run = |build: &[&str]| vs(&app, build, &["sh", "-c", "cut -d\\' -f2 run.py"]);
     app.write("tool.c", "int unrelated;");
-    run().exits(0);
-    app.write("_fast.c", "#include <Python.h>\nint slower;");
-    run().exits(3).says("loaded no extension module").says("build_ext -i");
+    app.write("setup.py", "setup(version='2')");
+    run(&[]).exits(0);
+
+    app.write("_fast.c", "#include <Python.h>\n");
+    app.write("setup.py", "setup(ext_modules=all)");
+    app.sh("git add -A; git commit -qm extension");
+    let in_place = ["--build", "touch _fast.so"];
+    for (file, is_direct) in [("_fast.c", true), ("tool.c", false), ("setup.py", false)] {
+        app.sh(&format!("git checkout -q .; echo >> {file}"));
+        run(&[]).exits(3).says("loaded no extension module").says(file).says("build_ext -i");
+        run(&in_place).exits(if is_direct { 3 } else { 0 });
+    }
+}
+
+#[test]
+fn a_build_that_installs_packages_must_install_each_whose_version_differs() {
+    let script = "#!/bin/sh\necho 'BenchmarkA 1 100 ns/op'";
+    let app = App::new(&[("run.py", script), ("requirements/base.txt", "a.b==1")]);
+    app.sh("chmod +x run.py; git commit -qam program");
+    app.write("requirements/base.txt", "a.b==2");
+    let after = |build: &str| vs(&app, &["--build", build], &["./run.py"]);
+    let unmeasured = "the change in the version of a-b";
+    after(": pip install cython").exits(0).says(unmeasured);
+    after(": pip install --no-deps --target . .").exits(3).says("different versions of a-b");
+    after(": pip install --target . .; mkdir A_b-2.dist-info").exits(0).never_says(unmeasured);
 }

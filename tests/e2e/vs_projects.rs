@@ -85,6 +85,7 @@ fn go_takes_a_module_beside_the_repository_and_a_flag_for_its_tests_and_shows_al
     ]);
     app.0.write("the-lib/go.mod", "module lib\n");
     app.0.write("the-lib/lib.go", "package lib\nconst Size = 64\n");
+    app.sh("cp -r ../the-lib ../its-fork; sed -i s/the-lib/its-fork/ go.mod");
     app.write("m.go", "package m\nconst copies = 3\n");
     let flags = ["--arg=-short", "--time=1ms", "--replicas=1", "--set=replay.rounds=16"];
     let gate = ["--fail-beyond=5%", "--set=measure.metrics=['time', 'allocs/op']"];

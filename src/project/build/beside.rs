@@ -25,7 +25,11 @@ static UPWARDS: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Project {
     /// The lines that go before a build, and those that go after it.
-    pub(super) fn lend_neighbours(&self, manifest: &mut Manifest) -> [Vec<String>; 2] {
+    pub(super) fn lend_neighbours(
+        &self,
+        manifest: &mut Manifest,
+        commits: &[String],
+    ) -> [Vec<String>; 2] {
         let (mut before, mut after, mut lent) = (Vec::new(), Vec::new(), Vec::new());
         let lists_dependencies = |path: &&String| match path.rsplit('/').next() {
             Some("Cargo.toml") => self.may_build_with(Toolchain::Cargo),
@@ -33,8 +37,11 @@ impl Project {
             _ => false,
         };
         for file in self.checkout.files.iter().filter(lists_dependencies) {
-            let (text, own) = (self.checkout.text(file), quoted(&format!("./{file}")));
-            let code = text.lines().filter(|line| !line.trim_start().starts_with(['#', '/']));
+            let own = quoted(&format!("./{file}"));
+            // The first side may name another directory than the checkout does.
+            let texts = [WORKTREE, &commits[0]].map(|commit| self.checkout.text_at(commit, file));
+            let code = texts.iter().flatten().flat_map(|text| text.lines());
+            let code = code.filter(|line| !line.trim_start().starts_with(['#', '/']));
             let paths = code.flat_map(|line| UPWARDS.captures_iter(line).flat_map(|it| it.get(2)));
             let paths = BTreeSet::from_iter(paths.map(|path| path.as_str()));
             let count = before.len();

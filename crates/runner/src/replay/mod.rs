@@ -132,7 +132,7 @@ fn find_untouched(
         study.skip(&[])?;
         leftovers::mark_heirs(&study.plan, &mut reached, |arm, glance| {
             study.ask_for(glance.benchmarks)?;
-            Ok(visitor.glance(arm, glance)?.as_ref().map(leftovers::times))
+            Ok(visitor.glance(arm, glance)?.map(|visit| leftovers::figures(&study.plan, &visit)))
         })?;
         journal.append(vec![Event::Reached(reached.into()).into()])?;
     }

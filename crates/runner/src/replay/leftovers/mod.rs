@@ -4,25 +4,34 @@
 //! unscored visits in which the benchmarks run together. An heir changes otherwise there than alone.
 //! A glance can only get more timed, which is never wrong, so the journal does not keep it.
 
+mod changes;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use oneknob_format::records::{Plan, Reached, Touch, Touches, Visit};
 
+use changes::{Changes, Likeness};
+
 /// The host may slow one arm in a short glance or two, and so hide a difference.
 const LEAST_SHORT_GLANCES: u32 = 3;
 const MOST_GLANCES: u32 = 16;
-/// Two changes are alike if neither ratio is this many times the other.
-const ALIKE: f64 = 1.2;
 
-/// The mean time of each benchmark in one visit.
-pub type Times = BTreeMap<String, f64>;
+/// By benchmark, the mean of each metric in one visit.
+pub type Figures = BTreeMap<String, BTreeMap<String, f64>>;
 
-pub fn times(visit: &Visit) -> Times {
-    let timed = visit.series().filter(|(_, metric, all)| *metric == "time" && !all.is_empty());
-    let mean = |all: &[f64]| all.iter().sum::<f64>() / all.len() as f64;
-    timed.filter_map(|(name, _, all)| Some((name?.to_owned(), mean(all)))).collect()
+/// The times, and whatever else gets a verdict.
+pub fn figures(plan: &Plan, visit: &Visit) -> Figures {
+    let mut figures = Figures::new();
+    for (name, metric, all) in visit.series() {
+        let is_judged = metric == "time" || plan.measure.metrics.iter().any(|it| it == metric);
+        if let Some(name) = name.filter(|_| is_judged && !all.is_empty()) {
+            let mean = all.iter().sum::<f64>() / all.len() as f64;
+            figures.entry(name.to_owned()).or_default().insert(metric.to_owned(), mean);
+        }
+    }
+    figures
 }
 
 #[derive(Clone, Copy)]
@@ -38,7 +47,7 @@ pub struct Glance<'a> {
 pub fn mark_heirs(
     plan: &Plan,
     reached: &mut Reached,
-    mut glance: impl FnMut(&str, Glance) -> Result<Option<Times>>,
+    mut glance: impl FnMut(&str, Glance) -> Result<Option<Figures>>,
 ) -> Result<()> {
     for pair in &plan.pairs {
         let suite = reached.benchmarks.iter();
@@ -64,18 +73,18 @@ pub fn any_heir<'a>(benchmarks: impl IntoIterator<Item = &'a Touches>) -> bool {
 }
 
 /// Takes a glance at the base (0) or the variant (1).
-type Glancer<'a> = dyn FnMut(usize, Glance) -> Result<Option<Times>> + 'a;
+type Glancer<'a> = dyn FnMut(usize, Glance) -> Result<Option<Figures>> + 'a;
 type Suite<'a> = BTreeMap<&'a str, &'a Touch>;
 
-/// The least time of each benchmark so far, in the base and in the variant.
-struct Least {
-    times: [Times; 2],
+/// Glances of one length, and what they have shown of each benchmark.
+struct Seen {
+    changes: BTreeMap<String, Changes>,
     is_long: bool,
 }
 
-impl Least {
+impl Seen {
     fn new(is_long: bool) -> Self {
-        Self { times: Default::default(), is_long }
+        Self { changes: BTreeMap::new(), is_long }
     }
 
     /// Takes the glances with these numbers at each side. False as soon as one fails.
@@ -88,29 +97,21 @@ impl Least {
         for number in numbers {
             for side in if number % 2 == 0 { [0, 1] } else { [1, 0] } {
                 let how = Glance { number, benchmarks, is_long: self.is_long };
-                let Some(times) = glance(side, how)? else { return Ok(false) };
-                for (name, time) in times {
-                    self.times[side]
-                        .entry(name)
-                        .and_modify(|it| *it = it.min(time))
-                        .or_insert(time);
+                let Some(all) = glance(side, how)? else { return Ok(false) };
+                for (name, figures) in all {
+                    self.changes.entry(name).or_default().add(side, figures);
                 }
             }
         }
         Ok(true)
     }
 
-    /// Nothing if just one side has a time.
-    fn ratio(&self, name: &str) -> Option<f64> {
-        match self.times.each_ref().map(|times| times.get(name)) {
-            [Some(base), Some(variant)] => Some(variant / base),
-            [base, variant] => (base == variant).then_some(1.0),
-        }
+    /// Whether a benchmark changes as in `other` glances, or with none, whether it stays the same.
+    fn likeness(&self, name: &str, other: Option<&Seen>) -> Likeness {
+        let none = Changes::default();
+        let [own, other] = [Some(self), other].map(|it| it?.changes.get(name));
+        own.unwrap_or(&none).likeness(other.unwrap_or(&none))
     }
-}
-
-fn are_alike(a: Option<f64>, b: Option<f64>) -> bool {
-    a.zip(b).map_or(a == b, |(a, b)| a.max(b) <= ALIKE * a.min(b))
 }
 
 #[derive(Default)]
@@ -139,7 +140,7 @@ impl Found {
         let traced = suite.iter().filter(|(_, touch)| !matches!(touch, Touch::Doubt(_)));
         let mut open =
             Vec::from_iter(traced.map(|(name, _)| *name).filter(|it| !self.heirs.contains(*it)));
-        let (mut together, mut alone) = (Least::new(is_long), BTreeMap::new());
+        let (mut together, mut alone) = (Seen::new(is_long), BTreeMap::new());
         let mut taken = 0;
         while taken < MOST_GLANCES && !open.is_empty() && !self.has_failed {
             let last = if is_long { taken } else { taken.max(LEAST_SHORT_GLANCES - 1) };
@@ -152,20 +153,19 @@ impl Found {
                 self.has_failed = true;
                 break;
             }
-            open.retain(|name| !are_alike(together.ratio(name), Some(1.0)));
+            open.retain(|name| together.likeness(name, None) != Likeness::Alike);
             // Alone, an untouched benchmark is known not to change.
             for name in open.iter().filter(|name| !is_untouched(name)) {
-                let least = alone.entry(*name).or_insert_with(|| Least::new(is_long));
-                least.take(taken..=last, &[name], glance)?;
+                let seen = alone.entry(*name).or_insert_with(|| Seen::new(is_long));
+                seen.take(taken..=last, &[name], glance)?;
             }
-            open.retain(|name| {
-                alone.get(name).is_none_or(|it| !are_alike(together.ratio(name), it.ratio(name)))
-            });
+            open.retain(|name| together.likeness(name, alone.get(name)) != Likeness::Alike);
             taken = last + 1;
         }
-        if taken > 0 {
-            self.heirs.extend(open.into_iter().map(str::to_owned));
-        }
+        open.retain(|name| {
+            taken > 0 && together.likeness(name, alone.get(name)) == Likeness::Unlike
+        });
+        self.heirs.extend(open.into_iter().map(str::to_owned));
         Ok(())
     }
 }
@@ -185,6 +185,10 @@ mod tests {
     }
     use Outcome::*;
 
+    fn timed((name, time): (&str, f64)) -> (String, BTreeMap<String, f64>) {
+        (name.to_owned(), [("time".to_owned(), time)].into())
+    }
+
     /// What becomes of `b` in a suite of two, and the short and the long visits that it took. `time`
     /// gives that of `b`. It fails the visit with nothing, and leaves `b` out with 0.
     fn found(
@@ -194,8 +198,8 @@ mod tests {
         let mut visits = [0, 0];
         let mut glance = |side, how: Glance| {
             visits[usize::from(how.is_long)] += 1;
-            let times = |b| [("a".to_owned(), 1.0), ("b".to_owned(), b)].into_iter();
-            Ok(time(side, how).map(|b| times(b).filter(|(_, time)| *time > 0.0).collect()))
+            let times = |b| [("a", 1.0), ("b", b)].into_iter().filter(|(_, time)| *time > 0.0);
+            Ok(time(side, how).map(|b| times(b).map(timed).collect()))
         };
         let found = heirs(&BTreeMap::from([("a", &a), ("b", &b)]), &mut glance).unwrap();
         assert!(found.heirs.iter().all(|name| name == "b"));
@@ -214,8 +218,30 @@ mod tests {
 
     #[test]
     fn a_difference_that_passes_does_not_count() {
-        let time = |side, it: Glance| Some(if side == 1 && it.number < 5 { 30.0 } else { 10.0 });
-        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Cleared, [12, 12]));
+        let time = |side, it: Glance| Some(if side == 1 && it.number < 5 { 15.0 } else { 10.0 });
+        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Cleared, [24, 24]));
+        let time = |side, it: Glance| Some(if side == 1 && it.number < 4 { 30.0 } else { 10.0 });
+        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Cleared, [32, 32]));
+    }
+
+    #[test]
+    fn a_difference_counts_though_one_process_in_four_escapes_it() {
+        let time =
+            |side, it: Glance| Some(if side == 1 && it.number % 4 > 0 { 30.0 } else { 10.0 });
+        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Heir, [32, 2]));
+    }
+
+    #[test]
+    fn a_difference_counts_in_any_metric_and_none_at_all_is_a_figure_too() {
+        for (bytes, is_heir) in [([64.0, 1024.0], true), ([0.0, 8.0], true), ([0.0, 0.0], false)] {
+            let mut glance = |side: usize, _: Glance| {
+                let mut b = timed(("b", 1.0));
+                b.1.insert("B/op".to_owned(), bytes[side]);
+                Ok(Some(Figures::from([timed(("a", 1.0)), b])))
+            };
+            let found = heirs(&BTreeMap::from([("a", &TOUCHED), ("b", &UNTOUCHED)]), &mut glance);
+            assert_eq!(found.unwrap().heirs.contains("b"), is_heir);
+        }
     }
 
     #[test]
@@ -245,7 +271,7 @@ mod tests {
     fn the_only_benchmark_of_a_base_may_be_the_heir_of_a_new_one() {
         let mut glance = |side, it: Glance| {
             let time = if side == 1 && it.benchmarks.is_empty() { 2.0 } else { 1.0 };
-            Ok(Some(Times::from([("a".to_owned(), time)])))
+            Ok(Some(Figures::from([timed(("a", time))])))
         };
         let found = heirs(&BTreeMap::from([("a", &TOUCHED)]), &mut glance).unwrap();
         assert_eq!(found.heirs, BTreeSet::from(["a".to_owned()]));

@@ -1,0 +1,330 @@
+//! The versions that a Python project asks for, in any of the files that can say so.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use regex::Regex;
+use toml::{Table, Value};
+
+use super::pattern;
+
+const LOCK_FILES: [&str; 3] = ["uv.lock", "poetry.lock", "pdm.lock"];
+
+/// By package, each version that is asked for or locked.
+type Versions = BTreeMap<String, BTreeSet<String>>;
+/// A package's name, and what is asked of it.
+type Requirement = (String, String);
+/// Requirements, after the name of the file, the extra or the group that they make up.
+type List = (String, Vec<Requirement>);
+type Read<'a> = dyn Fn(&str) -> Option<String> + 'a;
+
+/// The packages that a project needs in order to run, and those that they need in turn. Of a list of
+/// tools, only what is `imported` or needed anyway counts.
+pub fn versions(
+    files: &[&str],
+    imported: &BTreeSet<String>,
+    read: impl Fn(&str) -> Option<String>,
+) -> Versions {
+    let project = table(&read, "pyproject.toml");
+    let lists = [in_pyproject(&project, &read), in_setup(&read), in_lists(files, &read)].concat();
+    let mut asked = Vec::<(String, Requirement)>::new();
+    for (label, list) in lists {
+        asked.extend(list.into_iter().map(|it| (label.clone(), it)));
+    }
+    let is_needed = |label, name| !is_for_tools(label) || imported.contains(name);
+    let needed = asked.iter().filter(|(label, (name, _))| is_needed(label, name));
+    let mut needed = Vec::from_iter(needed.map(|(_, (name, _))| name.clone()));
+    let sources = requirements_in(at(&project, &["tool", "uv", "sources"]));
+    let asked = Vec::from_iter(asked.into_iter().map(|(_, it)| it).chain(sources));
+
+    let locks = LOCK_FILES.map(|file| table(&read, file));
+    let locked = locks.iter().filter_map(|lock| lock.get("package")?.as_array()).flatten();
+    let locked = Vec::from_iter(locked.filter_map(|package| Some((pinned(package)?, package))));
+    let mut all = Versions::new();
+    while let Some(name) = needed.pop() {
+        if all.contains_key(&name) {
+            continue;
+        }
+        let own = asked.iter().chain(locked.iter().map(|(it, _)| it));
+        let own = own.filter(|(its, version)| *its == name && !version.is_empty());
+        all.insert(name.clone(), own.map(|(_, version)| version.clone()).collect());
+        for (_, package) in locked.iter().filter(|((its, _), _)| *its == name) {
+            needed.extend(requirements_in(package.get("dependencies")).into_iter().map(|it| it.0));
+        }
+    }
+    all.remove("python");
+    all
+}
+
+/// Whether the name of a file, an extra or a group says that it serves the project's developers.
+pub fn is_for_tools(label: &str) -> bool {
+    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?ix)(^|[^a-z])(bench|build|check|ci\b|cov|dev|doc|example|format|lint|mypy|nox
+              |pre-commit|release|setup|style|test|tool|tox|typ)",
+        )
+    });
+    WORDS.is_match(label)
+}
+
+fn table(read: &Read, file: &str) -> Value {
+    Value::Table(read(file).and_then(|text| text.parse::<Table>().ok()).unwrap_or_default())
+}
+
+fn at<'v>(top: &'v Value, keys: &[&str]) -> Option<&'v Value> {
+    keys.iter().try_fold(top, |value, key| value.get(key))
+}
+
+fn in_pyproject(project: &Value, read: &Read) -> Vec<List> {
+    let main = [["project", "dependencies"].as_slice(), &["tool", "poetry", "dependencies"]];
+    let main = main.into_iter().flat_map(|keys| requirements_in(at(project, keys)));
+    let named = at(project, &["tool", "setuptools", "dynamic", "dependencies", "file"]);
+    let named =
+        named.iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(*it), |all| all));
+    let named = listed_in(named.filter_map(Value::as_str).map(str::to_owned).collect(), read);
+    let groups = [
+        ["project", "optional-dependencies"].as_slice(),
+        &["dependency-groups"],
+        &["tool", "poetry", "group"],
+    ];
+    let groups = groups.into_iter().filter_map(|keys| at(project, keys)?.as_table()).flatten();
+    let groups = groups
+        .map(|(name, it)| (name.clone(), requirements_in(it.get("dependencies").or(Some(it)))));
+    groups.chain([(String::new(), main.chain(named).collect())]).collect()
+}
+
+fn in_setup(read: &Read) -> Vec<List> {
+    let [settings, script] = ["setup.cfg", "setup.py"].map(|it| read(it).unwrap_or_default());
+    let mut main = Vec::new();
+    for list in pattern(r"install_requires *=(.*(\n[ \t]+.*)*)").captures_iter(&settings) {
+        main.extend(list[1].lines().filter_map(requirement));
+    }
+    let in_script = pattern(r#"install_requires *= *\[((?:[^\]"']|"[^"]*"|'[^']*')*)"#);
+    for list in in_script.captures_iter(&script) {
+        main.extend(list[1].split(['"', '\'']).skip(1).step_by(2).filter_map(requirement));
+    }
+    // Any other text that is a name with a version may be an extra, or the main list in a variable.
+    let versioned = pattern(r"^\s*[\w.-]+(\[.*\])? *([<>=~!]=|[<>]|@) *\w");
+    let other = |texts: Vec<&str>| {
+        texts.into_iter().filter(|it| versioned.is_match(it)).filter_map(requirement).collect()
+    };
+    let label = if in_script.is_match(&script) { "setup.py" } else { "" };
+    let values = settings.lines().map(|line| line.split_once(" = ").map_or(line, |it| it.1));
+    vec![
+        (String::new(), main),
+        (label.to_owned(), other(script.split(['"', '\'']).collect())),
+        ("setup.cfg".to_owned(), other(values.collect())),
+    ]
+}
+
+/// The files of pip, Pipenv and conda. Those that lock do not say who needs a package.
+fn in_lists(files: &[&str], read: &Read) -> Vec<List> {
+    let [pips, condas, locks] = [
+        r"(^|/)(requirements/.*|[^/]*(requirements|constraints)[^/]*)\.(txt|in)$",
+        r"(^|/)environment[^/]*\.ya?ml$",
+        r"(^|/)pylock[^/]*\.toml$",
+    ]
+    .map(pattern);
+    let mut all = Vec::new();
+    for &file in files {
+        if pips.is_match(file) {
+            all.push((file.to_owned(), listed_in(vec![file.to_owned()], read)));
+        } else if condas.is_match(file) {
+            let text = read(file).unwrap_or_default();
+            let items = text.lines().filter_map(|line| line.trim_start().strip_prefix("- "));
+            let items = items.map(|it| it.rsplit("::").next().unwrap_or(it));
+            all.push((file.to_owned(), items.filter_map(requirement).collect()));
+        } else if locks.is_match(file) {
+            let lock = table(read, file);
+            let packages = lock.get("packages").and_then(Value::as_array).into_iter().flatten();
+            all.push((file.to_owned(), packages.filter_map(pinned).collect()));
+        }
+    }
+    let lock = read("Pipfile.lock").and_then(|text| serde_json::from_str::<Pipenv>(&text).ok());
+    for (label, packages) in lock.into_iter().flatten().filter(|(label, _)| label != "_meta") {
+        let version = |it: &serde_json::Value| it.get("version").or(it.get("ref")).cloned();
+        let packages = packages
+            .iter()
+            .filter_map(|(name, it)| Some((spelled(name), version(it)?.to_string())));
+        all.push((label, packages.collect()));
+    }
+    let pipfile = table(read, "Pipfile");
+    all.extend(
+        ["packages", "dev-packages"].map(|it| (it.to_owned(), requirements_in(pipfile.get(it)))),
+    );
+    all
+}
+
+/// The groups of a `Pipfile.lock`, each with its packages.
+type Pipenv = BTreeMap<String, BTreeMap<String, serde_json::Value>>;
+
+/// The version and the commit in a lock file's entry. Nothing for the project's own.
+fn pinned(package: &Value) -> Option<Requirement> {
+    let own = [["source", "editable"].as_slice(), &["source", "virtual"], &["directory"]];
+    let parts = [
+        ["version"].as_slice(),
+        &["source", "git"],
+        &["source", "resolved_reference"],
+        &["revision"],
+        &["vcs", "commit-id"],
+    ];
+    let parts = parts.into_iter().filter_map(|keys| at(package, keys)).map(Value::to_string);
+    let name = spelled(package.get("name")?.as_str()?);
+    own.iter().all(|keys| at(package, keys).is_none()).then(|| (name, parts.collect()))
+}
+
+/// The requirements in these files, and in those that they take in or are constrained by.
+fn listed_in(mut files: Vec<String>, read: &Read) -> Vec<Requirement> {
+    const MOST_FILES: usize = 100;
+    let (option, mut all) =
+        (pattern(r"^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)"), Vec::new());
+    for _ in 0..MOST_FILES {
+        let Some(file) = files.pop() else { break };
+        for line in read(&file).unwrap_or_default().lines() {
+            all.extend(by_place(line).or_else(|| requirement(line)));
+            files.extend(option.captures(line).map(|named| beside(&file, &named[1])));
+        }
+    }
+    all
+}
+
+/// A path that starts at a file's directory, with no `.` or `..` left in it for git to refuse.
+fn beside(file: &str, path: &str) -> String {
+    let mut names = Vec::from_iter(file.split('/'));
+    names.pop();
+    for name in path.split('/').filter(|name| *name != ".") {
+        if name == ".." { names.truncate(names.len().saturating_sub(1)) } else { names.push(name) }
+    }
+    names.join("/")
+}
+
+/// A list of requirements, a list of tables that each have a `name`, or a table by name.
+fn requirements_in(value: Option<&Value>) -> Vec<Requirement> {
+    let listed = value.and_then(Value::as_array).into_iter().flatten();
+    let listed = listed.filter_map(|it| requirement(it.get("name").unwrap_or(it).as_str()?));
+    let named = value.and_then(Value::as_table).into_iter().flatten();
+    listed.chain(named.filter_map(|(name, it)| requirement(&format!("{name} {it}")))).collect()
+}
+
+/// A name as PyPI spells it.
+pub fn spelled(name: &str) -> String {
+    name.to_lowercase().replace(['_', '.'], "-")
+}
+
+/// A requirement that is only the path or the URL of an archive or a repository.
+fn by_place(line: &str) -> Option<Requirement> {
+    static PARTS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"^\s*(?:-e +)?((?:[^\s#]*/)?(\w[\w.-]*?)(?:-\d\S*\.(?:whl|tar\.gz|zip)|(?:\.git)?@\S+))",
+        )
+    });
+    let parts = PARTS.captures(line).filter(|it| it[1].contains('/') || !it[1].contains('@'))?;
+    Some((spelled(&parts[2]), parts[1].to_owned()))
+}
+
+/// A package's name, and what follows it, less spaces, hashes and comments.
+fn requirement(line: &str) -> Option<Requirement> {
+    static PARTS: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^[\s\u{feff}]*(\w[\w.-]*)(.*?)(\s#.*|--hash.*|\\\s*)?$"));
+    let parts = PARTS.captures(line)?;
+    Some((spelled(&parts[1]), parts[2].split_whitespace().collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(files: &[(&str, &str)]) -> Vec<String> {
+        let names = Vec::from_iter(files.iter().map(|it| it.0));
+        let read = |name: &str| Some(files.iter().find(|it| it.0 == name)?.1.to_owned());
+        let all = versions(&names, &BTreeSet::from(["imported".to_owned()]), read);
+        all.into_iter().map(|(name, all)| name + &String::from_iter(all)).collect()
+    }
+
+    #[test]
+    fn each_way_to_declare_a_dependency_gives_its_version() {
+        for file in [
+            ("pyproject.toml", "[project]\ndependencies = ['A_b[c] >= 1']"),
+            ("requirements.txt", "\u{feff}a.b[c]>=1 \\\r\n  --hash=sha256:00\r\n# other\r\n"),
+            ("requirements.txt", "a-b[c]>=1  # why"),
+            ("setup.cfg", "[options]\ninstall_requires =\n  a-b[c]>=1\nzip_safe = no"),
+            ("setup.py", "setup(install_requires=[\n  'a-b[c]>=1',\n], tests_require=['d'])"),
+            ("setup.py", "NEEDS = ['a-b[c]>=1']\nsetup(name='d', install_requires=NEEDS)"),
+            ("pyproject.toml", "project.optional-dependencies.fast = ['a-b[c]>=1']"),
+            ("pyproject.toml", "dependency-groups.run = ['a-b[c]>=1', { include-group = 'd' }]"),
+            ("requirements/base.txt", "a-b[c]>=1"),
+            ("requirements.in", "a-b[c]>=1"),
+            ("constraints.txt", "a-b[c]>=1"),
+            ("environment.yml", "name: d\ndependencies:\n  - conda-forge::a-b[c]>=1"),
+        ] {
+            assert_eq!(of(&[file]), ["a-b[c]>=1"], "{file:?}");
+        }
+        let chain = [
+            ("requirements.txt", "-r in/a.txt"),
+            ("in/a.txt", "a\n-c ../c.txt"),
+            ("c.txt", "a==1\n-r c.txt"),
+        ];
+        assert_eq!(of(&chain), ["a==1"]);
+        let named =
+            "tool.setuptools.dynamic.dependencies.file = ['r.in']\ntool.uv.sources.a.rev = 'f0'";
+        assert_eq!(of(&[("pyproject.toml", named), ("r.in", "a")]), ["a{rev=\"f0\"}"]);
+        let poetry = "[tool.poetry.dependencies]\npython = '3'\na = '^1'";
+        assert_eq!(of(&[("pyproject.toml", poetry)]), ["a\"^1\""]);
+    }
+
+    #[test]
+    fn a_change_of_a_pin_a_commit_or_an_archive_is_one_of_that_package() {
+        let uv = "[[package]]\nname = 'a'\nversion = '3'\nsource.git = 'https://h/a#f1'";
+        for (file, text) in [
+            ("Pipfile", "packages.a = '==1'"),
+            ("Pipfile.lock", r#"{"_meta": {"hash": {}}, "default": {"a": {"version": "==1"}}}"#),
+            ("Pipfile.lock", r#"{"default": {"a": {"ref": "f1"}}}"#),
+            ("pylock.toml", "packages = [{ name = 'a', version = '1' }]"),
+            ("pyproject.toml", "tool.poetry.group.run.dependencies.a = '1'"),
+            ("requirements.txt", "./wheels/a-1.0-py3-none-any.whl"),
+            ("requirements.txt", "a-1.0.tar.gz"),
+            ("requirements.txt", "-e git+ssh://git@h/d/a.git@f1#egg=a"),
+            ("requirements.txt", "a @ git+https://h/d/e@f1"),
+            ("requirements-dev.txt", "a==1"),
+            ("uv.lock", uv),
+        ] {
+            let with = |text: &str| of(&[(file, text), ("setup.cfg", "install_requires = a")]);
+            let [old, new] = [with(text), with(&text.replace('1', "2"))];
+            assert!(old.len() == 1 && new.len() == 1 && old != new, "{file}: {old:?} {new:?}");
+        }
+    }
+
+    #[test]
+    fn of_a_list_of_tools_only_what_is_imported_counts() {
+        for file in [
+            ("dev-requirements.txt", "ruff==1\nimported==1"),
+            ("docs/requirements.txt", "ruff==1\nimported==1"),
+            ("pyproject.toml", "project.optional-dependencies.tests = ['ruff==1', 'imported==1']"),
+            ("setup.cfg", "[options.extras_require]\na = imported==1\nb =\n  ruff==1"),
+            ("setup.py", "setup(install_requires=[], extras={'a': ['ruff==1', 'imported==1']})"),
+        ] {
+            assert_eq!(of(&[file]), ["imported==1"], "{file:?}");
+        }
+    }
+
+    #[test]
+    fn the_version_of_the_project_itself_does_not_count() {
+        let lock = "package = [{ name = 'own', version = '1', source.editable = '.' }]";
+        let project = "project.optional-dependencies.all = ['own']";
+        assert_eq!(of(&[("pyproject.toml", project), ("uv.lock", lock)]), ["own"]);
+    }
+
+    #[test]
+    fn a_lock_file_counts_for_what_the_project_needs_to_run_and_not_for_its_tools() {
+        for (file, needs) in
+            LOCK_FILES.into_iter().zip(["[{ name = 'b' }]", "{ b = '*' }", "['b>1']"])
+        {
+            let lock = format!(
+                "package = [{{ name = 'a', version = '1', dependencies = {needs} }},\n\
+                 {{ name = 'b', version = '2', dependencies = ['a'] }}, {{ name = 'ruff', version = '3' }}]"
+            );
+            let files = [("pyproject.toml", "project.dependencies = ['a']"), (file, &lock)];
+            assert_eq!(of(&files), ["a\"1\"", "b\"2\""], "{file}");
+        }
+    }
+}
