@@ -61,8 +61,7 @@ impl Project {
         Ok(is_built)
     }
 
-    /// The lines that give a copy what the build finds around the checkout, and those that end
-    /// the build.
+    /// The lines that give a copy what the build finds around the checkout, and those that end that.
     fn surroundings(
         &self,
         manifest: &mut Manifest,
@@ -72,8 +71,7 @@ impl Project {
             (self.adopt_benchmarks(manifest, commits)?, self.lend_settings(manifest)?);
         let ([point, point_back], [init, remove]) =
             (self.lend_neighbours(manifest, commits), self.lend_version());
-        let last = [point_back, remove, self.installation_checks(commits)].concat();
-        Ok([[adopted, settings, point, init].concat(), last])
+        Ok([[adopted, settings, point, init].concat(), [point_back, remove].concat()])
     }
 
     /// The line that gives a side with no lock file the checkout's, or else one resolved for the base.

@@ -11,8 +11,8 @@ mod edits;
 mod failure;
 mod flags;
 mod parts;
+mod python;
 mod range;
-mod requirements;
 mod study;
 mod variables;
 

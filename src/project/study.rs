@@ -60,7 +60,7 @@ impl Project {
         };
         let (old, new) = (&commits[0], &commits[commits.len() - 1]);
         manifest.caveats.extend(self.edited_benchmarks(old, new)?);
-        manifest.left_out.extend(self.unmeasured_requirements(&commits));
+        manifest.left_out.extend(self.unmeasured_in_python(old, new)?);
         manifest.sources.put("project", self.git_source(&format!("{{{{knob.{REVISION}}}}}")));
         manifest.knobs.put(REVISION, &*sides[0].rev);
         manifest.arms.put(&sides[0].name, Arm::default());

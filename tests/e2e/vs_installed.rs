@@ -53,33 +53,37 @@ fn one_compiler_may_not_take_an_installed_header_while_another_takes_the_sides()
 #[test]
 fn python_code_may_not_stand_in_for_an_edited_extension_module() {
     let script = "print('BenchmarkA 1 100 ns/op')";
-    let app = App::new(&[("run.py", script), ("tool.c", ""), ("setup.py", "setup()")]);
+    let app = App::new(&[("run.py", script), ("_fast.c", "#include <Python.h>\n"), ("tool.c", "")]);
     // Only the script's being opened matters, so no interpreter is needed.
     let run = |build: &[&str]| vs(&app, build, &["sh", "-c", "cut -d\\' -f2 run.py"]);
     app.write("tool.c", "int unrelated;");
-    app.write("setup.py", "setup(version='2')");
     run(&[]).exits(0);
-
-    app.write("_fast.c", "#include <Python.h>\n");
-    app.write("setup.py", "setup(ext_modules=all)");
-    app.sh("git add -A; git commit -qm extension");
-    let in_place = ["--build", "touch _fast.so"];
-    for (file, is_direct) in [("_fast.c", true), ("tool.c", false), ("setup.py", false)] {
-        app.sh(&format!("git checkout -q .; echo >> {file}"));
-        run(&[]).exits(3).says("loaded no extension module").says(file).says("build_ext -i");
-        run(&in_place).exits(if is_direct { 3 } else { 0 });
-    }
+    let apart = run(&["--build", "mkdir lib; cp tool.c lib/_fast.abi3.so"]);
+    apart.exits(3).says("loaded no extension module").says("lib/_fast.abi3.so");
+    run(&["--build", "cp tool.c _fast.abi3.so"]).exits(0);
+    app.write("_fast.c", "#include <Python.h>\nint slower;");
+    run(&[]).exits(3).says("loaded no extension module").says("build_ext -i");
 }
 
 #[test]
-fn a_build_that_installs_packages_must_install_each_whose_version_differs() {
-    let script = "#!/bin/sh\necho 'BenchmarkA 1 100 ns/op'";
-    let app = App::new(&[("run.py", script), ("requirements/base.txt", "a.b==1")]);
-    app.sh("chmod +x run.py; git commit -qam program");
-    app.write("requirements/base.txt", "a.b==2");
-    let after = |build: &str| vs(&app, &["--build", build], &["./run.py"]);
-    let unmeasured = "the change in the version of a-b";
-    after(": pip install cython").exits(0).says(unmeasured);
-    after(": pip install --no-deps --target . .").exits(3).says("different versions of a-b");
-    after(": pip install --target . .; mkdir A_b-2.dist-info").exits(0).never_says(unmeasured);
+fn a_change_of_dependencies_or_of_what_may_go_into_an_unbuilt_extension_is_left_out() {
+    let names = ["run.py", "flags.py", "pk/__init__.py", "pk/n.inc", "README.md", "tests/a.c"];
+    let own = [("setup.py", "setup(ext_modules=all)"), ("requirements/base.txt", "a==1\n")];
+    let app = App::new(&[&names.map(|it| (it, ""))[..], &own].concat());
+    let after = |edit: &str, flags: &[&str]| {
+        app.sh(&format!("git checkout -q .; {edit}"));
+        app.vs(&[flags, &["--print-manifest", "--", "./run.py"]].concat()).exits(0)
+    };
+    for file in ["flags.py", "pk/n.inc", "setup.py"] {
+        let edit = format!("echo >> {file}");
+        after(&edit, &[]).says(&format!("extension module, which the edit of {file} may change"));
+        after(&edit, &["--build=make"]).never_says("left_out");
+    }
+    after("echo | tee README.md pk/__init__.py tests/a.c; touch flags.py", &[])
+        .never_says("left_out");
+    // No build shows that it installs the very version that its side asks for.
+    for (list, changed) in [("a==2", "a,"), ("", "a,"), ("a==1\nb<2", "b,")] {
+        let edit = format!("echo '{list}' > requirements/base.txt");
+        after(&edit, &["--build=pip install --target . ."]).says(&format!("version of {changed}"));
+    }
 }

@@ -105,6 +105,17 @@ fn a_benchmark_whose_parameter_is_a_path_in_the_tree_has_one_name_on_both_sides(
 }
 
 #[test]
+#[ignore = "needs pytest-benchmark"]
+fn pytest_takes_no_settings_from_the_checkout_above_a_side_that_has_none() {
+    let test = "def test_a(benchmark): benchmark(int)\n";
+    let app = App::new(&[("pyproject.toml", "project.version = '1'"), ("test_it.py", test)]);
+    app.write("pyproject.toml", "project.version = '2'");
+    let ran =
+        app.oneknob(&["vs", "--time=1ms", "--replicas=6", "--fail-beyond=5%", "--out=runs/a"]);
+    ran.exits(0).says("is untouched");
+}
+
+#[test]
 #[ignore = "needs Google Benchmark"]
 fn benchmarks_are_found_in_a_cmake_project_of_their_own_and_behind_a_shared_main() {
     let source = "#include <benchmark/benchmark.h>\n\

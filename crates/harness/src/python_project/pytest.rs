@@ -36,6 +36,7 @@ fn is_conftest(path: &str) -> bool {
 /// Finds the files with benchmarks, so that no visit collects the whole suite, and collects them
 /// once, which compiles all that they import.
 pub fn build(build: &Build, plugin: &Driver, has_benchmark: fn(&str, &str) -> bool) -> Result<()> {
+    end_search_for_settings()?;
     let mut program = plugin.install(build)?;
     let mut places = Vec::new();
     for path in files_under(build.dir)?.iter().filter(|path| path.ends_with(".py")) {
@@ -65,6 +66,20 @@ pub fn build(build: &Build, plugin: &Driver, has_benchmark: fn(&str, &str) -> bo
     Program::save(&programs)?;
     let mut collect = command(&programs[0], build.args)?;
     run(collect.env_remove("PYTHONDONTWRITEBYTECODE").arg("--collect-only"))
+}
+
+/// pytest looks upwards until it finds settings, and above a side's copy may lie the user's checkout.
+/// So the copy's top gets an empty section, in the file that yields to all others.
+fn end_search_for_settings() -> Result<()> {
+    const FILE: &str = "setup.cfg";
+    const SECTION: &str = "[tool:pytest]";
+    let own = fs::read(FILE).unwrap_or_default();
+    if !String::from_utf8_lossy(&own).lines().any(|line| line.starts_with(SECTION)) {
+        // It may be a link, whose target must stay as it is.
+        let _ = fs::remove_file(FILE);
+        fs::write(FILE, [&own, format!("\n{SECTION}\n").as_bytes()].concat())?;
+    }
+    Ok(())
 }
 
 /// The files in which a plain `pytest` finds benchmarks, as in a class that inherits its tests.

@@ -74,14 +74,3 @@ pub fn is_python_extension(source: &Path) -> bool {
         |text: Vec<u8>| SIGNS.iter().any(|it| memmem::find(&text, it.as_bytes()).is_some());
     source.extension().is_some_and(|it| it == "pyx") || fs::read(source).is_ok_and(holds_sign)
 }
-
-/// Whether a file says how an extension module of Python's is built.
-pub fn steers_python_extension(file: &Path) -> bool {
-    const NAMES: &str =
-        "Cargo.lock Cargo.toml CMakeLists.txt meson.build pyproject.toml setup.cfg setup.py";
-    const SIGNS: &str = "Extension( cythonize ext_modules ext-modules extension_module maturin \
-                         mesonpy nanobind pybind11 pyo3 Python_add_library scikit_build";
-    let holds_sign =
-        |text: Vec<u8>| SIGNS.split(' ').any(|it| memmem::find(&text, it.as_bytes()).is_some());
-    NAMES.split(' ').any(|name| file.ends_with(name)) && fs::read(file).is_ok_and(holds_sign)
-}

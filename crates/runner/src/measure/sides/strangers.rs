@@ -11,9 +11,7 @@ use oneknob_format::records::{Work, hash_file};
 use oneknob_format::text::shell_word;
 use oneknob_harness::programs::{is_library, is_machine_code};
 
-use super::compiled::{
-    Traits, is_compiled_source, is_named_after, is_python_extension, steers_python_extension,
-};
+use super::compiled::{Traits, is_compiled_source, is_named_after, is_python_extension};
 use super::{Side, Tree, Used, are_alike, is_script, is_test_support};
 use crate::exec::hashed_files::Stamp;
 use crate::exec::study::Study;
@@ -253,38 +251,30 @@ impl Search<'_> {
         if self.runs_own_code() || !self.used.own.iter().any(|(_, path)| is_python(path)) {
             return None;
         }
-        let is_extension = |(tree, path): &(&Tree, &PathBuf)| {
-            !is_test_support(path)
-                && is_compiled_source(path)
-                && is_python_extension(&self.on_disk(tree, path))
-        };
-        let mut edited = self.edited_sources();
-        edited.retain(|(_, path)| !is_test_support(path));
-        // Any other source may be a part of it, and a build's settings change it too.
-        let indirect = || {
-            let part = edited.first().filter(|_| self.own.files().any(|it| is_extension(&it)));
-            let settings = self.own.files().filter(|(tree, path)| {
-                !is_test_support(path)
-                    && self.differs(tree, path)
-                    && steers_python_extension(&self.on_disk(tree, path))
-            });
-            let found = part.copied().or_else(|| settings.min_by_key(|(_, path)| *path));
-            found.filter(|_| !self.has_library_among_sources())
-        };
-        let (_, source) = edited.iter().copied().find(is_extension).or_else(indirect)?;
+        let mut edited =
+            self.edited_sources().into_iter().filter(|(_, path)| !is_test_support(path));
+        let source = edited.find(|(tree, path)| is_python_extension(&self.on_disk(tree, path)));
+        let (_, changed) = source.or_else(|| self.misplaced_extension())?;
         Some(error!(
-            "loaded no extension module that its arm built, so the edit of {} would not be timed",
-            source.display();
+            "loaded no extension module that its arm built, so the change in {} would not be timed",
+            changed.display();
             help: "build it beside its package, as in --build 'python setup.py build_ext -i'"
         ))
     }
 
-    /// Whether a build left a library in a directory of the sources, where Python would find it.
-    fn has_library_among_sources(&self) -> bool {
-        let (sources, built): (Vec<_>, Vec<_>) =
-            self.own.files().partition(|(tree, _)| matches!(tree.task.work, Work::Source(_)));
-        let dirs = BTreeSet::from_iter(sources.iter().map(|(_, path)| path.parent()));
-        built.iter().any(|(_, path)| is_library(path) && dirs.contains(&path.parent()))
+    /// An extension module that the arms differ in, where no build put one among the sources.
+    fn misplaced_extension(&self) -> Option<(&Tree<'_>, &PathBuf)> {
+        let is_source = |tree: &Tree| matches!(tree.task.work, Work::Source(_));
+        let sources = self.own.files().filter(|(tree, _)| is_source(tree));
+        let dirs = BTreeSet::from_iter(sources.map(|(_, path)| path.parent()));
+        let built = Vec::from_iter(self.own.files().filter(|(_, path)| {
+            let is_tagged =
+                [".cpython-", ".abi3."].iter().any(|it| path.to_string_lossy().contains(it));
+            is_tagged && is_library(path) && package_path(path).is_none()
+        }));
+        let is_in_place = built.iter().any(|(_, path)| dirs.contains(&path.parent()));
+        let changed = built.into_iter().filter(|(tree, path)| self.differs(tree, path));
+        changed.min_by_key(|(_, path)| *path).filter(|_| !is_in_place)
     }
 
     /// A script that the user made in the checkout, where the arms differ in scripts of that language

@@ -14,7 +14,7 @@ const LOCK_FILES: [&str; 3] = ["uv.lock", "poetry.lock", "pdm.lock"];
 type Versions = BTreeMap<String, BTreeSet<String>>;
 /// A package's name, and what is asked of it.
 type Requirement = (String, String);
-/// Requirements, after the name of the file, the extra or the group that they make up.
+/// Requirements, after the name of the file or the extra that they make up.
 type List = (String, Vec<Requirement>);
 type Read<'a> = dyn Fn(&str) -> Option<String> + 'a;
 
@@ -32,9 +32,13 @@ pub fn versions(
         asked.extend(list.into_iter().map(|it| (label.clone(), it)));
     }
     let is_needed = |label, name| !is_for_tools(label) || imported.contains(name);
-    let needed = asked.iter().filter(|(label, (name, _))| is_needed(label, name));
+    let is_harness = |name: &str| name.starts_with("pytest") || name.starts_with("asv");
+    let needed =
+        asked.iter().filter(|(label, (name, _))| is_needed(label, name) && !is_harness(name));
     let mut needed = Vec::from_iter(needed.map(|(_, (name, _))| name.clone()));
-    let sources = requirements_in(at(&project, &["tool", "uv", "sources"]));
+    let sources = ["sources", "override-dependencies", "constraint-dependencies"];
+    let sources =
+        sources.iter().flat_map(|key| requirements_in(at(&project, &["tool", "uv", key])));
     let asked = Vec::from_iter(asked.into_iter().map(|(_, it)| it).chain(sources));
 
     let locks = LOCK_FILES.map(|file| table(&read, file));
@@ -56,11 +60,11 @@ pub fn versions(
     all
 }
 
-/// Whether the name of a file, an extra or a group says that it serves the project's developers.
+/// Whether the name of a file or an extra says that it serves the project's developers.
 pub fn is_for_tools(label: &str) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?ix)(^|[^a-z])(bench|build|check|ci\b|cov|dev|doc|example|format|lint|mypy|nox
+            r"(?ix)^\.|(^|[^a-z])(bench|build|check|ci\b|cov|dev|doc|example|format|lint|mypy|nox
               |pre-commit|release|setup|style|test|tool|tox|typ)",
         )
     });
@@ -82,15 +86,14 @@ fn in_pyproject(project: &Value, read: &Read) -> Vec<List> {
     let named =
         named.iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(*it), |all| all));
     let named = listed_in(named.filter_map(Value::as_str).map(str::to_owned).collect(), read);
-    let groups = [
-        ["project", "optional-dependencies"].as_slice(),
-        &["dependency-groups"],
-        &["tool", "poetry", "group"],
-    ];
-    let groups = groups.into_iter().filter_map(|keys| at(project, keys)?.as_table()).flatten();
-    let groups = groups
-        .map(|(name, it)| (name.clone(), requirements_in(it.get("dependencies").or(Some(it)))));
-    groups.chain([(String::new(), main.chain(named).collect())]).collect()
+    let tables = |keys: &[&str]| at(project, keys).and_then(Value::as_table).into_iter().flatten();
+    let extras = tables(&["project", "optional-dependencies"]);
+    let extras = extras.map(|(name, it)| (name.clone(), requirements_in(Some(it))));
+    // A group is never installed with the project, whatever its name.
+    let groups = tables(&["dependency-groups"]).chain(tables(&["tool", "poetry", "group"]));
+    let groups = groups.flat_map(|(_, it)| requirements_in(it.get("dependencies").or(Some(it))));
+    let others = [("dev", groups.collect()), ("", main.chain(named).collect())];
+    extras.chain(others.map(|(label, list)| (label.to_owned(), list))).collect()
 }
 
 fn in_setup(read: &Read) -> Vec<List> {
@@ -251,7 +254,6 @@ mod tests {
             ("setup.py", "setup(install_requires=[\n  'a-b[c]>=1',\n], tests_require=['d'])"),
             ("setup.py", "NEEDS = ['a-b[c]>=1']\nsetup(name='d', install_requires=NEEDS)"),
             ("pyproject.toml", "project.optional-dependencies.fast = ['a-b[c]>=1']"),
-            ("pyproject.toml", "dependency-groups.run = ['a-b[c]>=1', { include-group = 'd' }]"),
             ("requirements/base.txt", "a-b[c]>=1"),
             ("requirements.in", "a-b[c]>=1"),
             ("constraints.txt", "a-b[c]>=1"),
@@ -281,6 +283,7 @@ mod tests {
             ("Pipfile.lock", r#"{"default": {"a": {"ref": "f1"}}}"#),
             ("pylock.toml", "packages = [{ name = 'a', version = '1' }]"),
             ("pyproject.toml", "tool.poetry.group.run.dependencies.a = '1'"),
+            ("pyproject.toml", "tool.uv.override-dependencies = ['a==1']"),
             ("requirements.txt", "./wheels/a-1.0-py3-none-any.whl"),
             ("requirements.txt", "a-1.0.tar.gz"),
             ("requirements.txt", "-e git+ssh://git@h/d/a.git@f1#egg=a"),
@@ -298,6 +301,12 @@ mod tests {
     fn of_a_list_of_tools_only_what_is_imported_counts() {
         for file in [
             ("dev-requirements.txt", "ruff==1\nimported==1"),
+            (".github/requirements.txt", "ruff==1\nimported==1"),
+            ("requirements/codspeed.txt", "pytest-cov==1\nimported==1"),
+            (
+                "pyproject.toml",
+                "dependency-groups.a = ['ruff', 'imported==1', { include-group = 'b' }]",
+            ),
             ("docs/requirements.txt", "ruff==1\nimported==1"),
             ("pyproject.toml", "project.optional-dependencies.tests = ['ruff==1', 'imported==1']"),
             ("setup.cfg", "[options.extras_require]\na = imported==1\nb =\n  ruff==1"),
