@@ -70,6 +70,8 @@ fn a_change_of_dependencies_or_of_what_may_go_into_an_unbuilt_extension_is_left_
     let names = ["run.py", "flags.py", "pk/__init__.py", "pk/n.inc", "README.md", "tests/a.c"];
     let own = [("setup.py", "setup(ext_modules=all)"), ("requirements/base.txt", "a==1\n")];
     let app = App::new(&[&names.map(|it| (it, ""))[..], &own].concat());
+    app.sh("git init -q vendor; git -C vendor -c user.name=a -c user.email=a@a commit -qm 1 --allow-empty; \
+            git add vendor; git commit -qm vendor");
     let after = |edit: &str, flags: &[&str]| {
         app.sh(&format!("git checkout -q .; {edit}"));
         app.vs(&[flags, &["--print-manifest", "--", "./run.py"]].concat()).exits(0)
@@ -86,4 +88,7 @@ fn a_change_of_dependencies_or_of_what_may_go_into_an_unbuilt_extension_is_left_
         let edit = format!("echo '{list}' > requirements/base.txt");
         after(&edit, &["--build=pip install --target . ."]).says(&format!("version of {changed}"));
     }
+    after("git rm -q requirements/base.txt", &["--build=make"]).says("version of a,");
+    let newer = "git -C vendor -c user.name=a -c user.email=a@a commit -qm 2 --allow-empty";
+    after(newer, &[]).says("vendor may change");
 }

@@ -99,7 +99,7 @@ fn go_takes_a_module_beside_the_repository_and_a_flag_for_its_tests_and_shows_al
 fn a_benchmark_whose_parameter_is_a_path_in_the_tree_has_one_name_on_both_sides() {
     let test = "import pytest\n@pytest.mark.parametrize('path', [__file__])\n\
                 def test_a(benchmark, path): benchmark(len, path)\n";
-    let app = App::new(&[("pytest.ini", ""), ("test_it.py", test)]);
+    let app = App::new(&[("setup.cfg", "\u{feff}[tool:pytest]\r\n"), ("test_it.py", test)]);
     app.vs(&[&BRIEFLY[..], &["--time=1ms"]].concat()).exits(0).never_says("only the base");
     assert_eq!(names(&app), ["test_it.py::test_a[test_it.py]"]);
 }

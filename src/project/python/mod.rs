@@ -37,7 +37,7 @@ impl Project {
                 None => "--set 'left_out=[]'".to_owned(),
             })
         };
-        let packages = self.changed_requirements(dir, [old, new]);
+        let packages = self.changed_requirements(dir, [old, new])?;
         let dependencies = remedy("python-dependencies", &packages).map(|remedy| {
             format!(
                 "the change in the version of {}, unless --build installs each side's in its tree. \
@@ -57,38 +57,46 @@ impl Project {
     }
 
     /// The packages that only one commit needs, or that they need in different versions.
-    fn changed_requirements(&self, dir: &str, commits: [&str; 2]) -> Vec<String> {
-        let files = self.checkout.files.iter().filter_map(|path| path.strip_prefix(dir));
-        let (files, imported) = (Vec::from_iter(files), self.imported_packages(dir));
+    fn changed_requirements(&self, dir: &str, commits: [&str; 2]) -> Result<Vec<String>> {
+        let files = self.checkout.files.iter().cloned().chain(self.checkout.files_at(commits[0])?);
+        let (files, imported) =
+            (Vec::from_iter(BTreeSet::from_iter(files)), self.imported_packages(dir));
         let [old, new] = commits.map(|commit| {
-            let read = |file: &str| self.checkout.text_at(commit, &format!("{dir}{file}"));
-            requirements::versions(&files, &imported, read)
+            requirements::versions(dir, &files, &imported, |file| {
+                self.checkout.text_at(commit, file)
+            })
         });
         let changed = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name));
-        Vec::from_iter(BTreeSet::from_iter(changed.cloned()))
+        Ok(Vec::from_iter(BTreeSet::from_iter(changed.cloned())))
     }
 
     /// Anything may go into an extension module but prose, tests and the packages' Python code.
     fn edits_of_unbuilt_extension(&self, dir: &str, old: &str, new: &str) -> Result<Vec<String>> {
         let signs = pattern(
-            r"(?ix)cython | (ext|cffi)[-_]modules | maturin | mesonpy | nanobind | pybind11
-              | rust_extensions | scikit.build | setuptools.rust | tool\.poetry\.build",
+            r#"(?imx)cython | (ext|cffi)[-_]modules | maturin | mesonpy | nanobind | pybind11
+              | rust_extensions | scikit.build | setuptools.rust | tool\.poetry\.build
+              | ^build\s*=\s*["'].*\.py"#,
         );
         let builds_one = |file: &&str| signs.is_match(&self.checkout.text(&format!("{dir}{file}")));
         if self.flags.build.is_some() || !["pyproject.toml", "setup.py"].iter().any(builds_one) {
             return Ok(Vec::new());
         }
-        let aside = pattern(r"^(\.|docs?/)|(^|/)[A-Z]+$|\.(md|rst|pyi)$");
+        let aside = pattern(r"^(\.[^/]*$|\.git|docs?/)|(^|/)[A-Z]+$|\.(md|rst|pyi)$");
         let module = pattern(r"^((?:src/|lib/|python/)?[^/]+/).*\.py$");
         let is_module = |path: &str| {
             let init = module.captures(path).map(|it| format!("{dir}{}__init__.py", &it[1]));
             init.is_some_and(|it| self.checkout.has_at(new, &it))
         };
+        // git may list a file that was only touched. A submodule has no text.
+        let is_same = |path: &str| {
+            let was = self.checkout.text_at(old, path);
+            was.is_some() && was == self.checkout.text_at(new, path)
+        };
         let mut edited = self.checkout.touched(old, new)?;
         edited.retain(|path| {
             let inner = path.strip_prefix(dir).unwrap_or(path);
             !(aside.is_match(inner) || is_test_support(inner.as_ref()) || is_module(inner))
-                && self.checkout.text_at(old, path) != self.checkout.text_at(new, path)
+                && !is_same(path)
         });
         Ok(edited)
     }

@@ -18,30 +18,36 @@ type Requirement = (String, String);
 type List = (String, Vec<Requirement>);
 type Read<'a> = dyn Fn(&str) -> Option<String> + 'a;
 
-/// The packages that a project needs in order to run, and those that they need in turn. Of a list of
-/// tools, only what is `imported` or needed anyway counts.
+/// The packages that the project in `dir` needs in order to run, and those that they need in turn. Of
+/// a list of tools, only what is `imported` or needed anyway counts. Paths start at the checkout's top.
 pub fn versions(
-    files: &[&str],
+    dir: &str,
+    files: &[String],
     imported: &BTreeSet<String>,
     read: impl Fn(&str) -> Option<String>,
 ) -> Versions {
-    let project = table(&read, "pyproject.toml");
-    let lists = [in_pyproject(&project, &read), in_setup(&read), in_lists(files, &read)].concat();
-    let mut asked = Vec::<(String, Requirement)>::new();
-    for (label, list) in lists {
-        asked.extend(list.into_iter().map(|it| (label.clone(), it)));
+    let inner = Vec::from_iter(files.iter().filter_map(|path| path.strip_prefix(dir)));
+    let mut lists = in_lists(&inner, &|file| read(&format!("{dir}{file}")));
+    let mut locks = Vec::new();
+    // A workspace has its members below it, and their lock file at its top.
+    let marks = pattern(r"^(.*/)?(pyproject\.toml|setup\.(py|cfg)|(uv|poetry|pdm)\.lock)$");
+    let places =
+        files.iter().filter_map(|it| Some(marks.captures(it)?.get(1).map_or("", |it| it.as_str())));
+    for place in BTreeSet::from_iter(places.filter(|it| it.starts_with(dir) || dir.starts_with(it)))
+    {
+        let below = place.strip_prefix(dir).unwrap_or_default();
+        if !is_for_tools(below) {
+            let read = |file: &str| read(&format!("{place}{file}"));
+            lists.extend(in_pyproject(&read).into_iter().chain([in_setup(&read)]));
+            locks.extend(LOCK_FILES.map(|file| table(&read, file)));
+        }
     }
-    let is_needed = |label, name| !is_for_tools(label) || imported.contains(name);
+    let asked = lists.iter().flat_map(|(label, list)| list.iter().map(move |it| (label, it)));
     let is_harness = |name: &str| name.starts_with("pytest") || name.starts_with("asv");
-    let needed =
-        asked.iter().filter(|(label, (name, _))| is_needed(label, name) && !is_harness(name));
+    let needed = asked.clone().filter(|(label, (name, _))| {
+        (!is_for_tools(label) || imported.contains(name)) && !is_harness(name)
+    });
     let mut needed = Vec::from_iter(needed.map(|(_, (name, _))| name.clone()));
-    let sources = ["sources", "override-dependencies", "constraint-dependencies"];
-    let sources =
-        sources.iter().flat_map(|key| requirements_in(at(&project, &["tool", "uv", key])));
-    let asked = Vec::from_iter(asked.into_iter().map(|(_, it)| it).chain(sources));
-
-    let locks = LOCK_FILES.map(|file| table(&read, file));
     let locked = locks.iter().filter_map(|lock| lock.get("package")?.as_array()).flatten();
     let locked = Vec::from_iter(locked.filter_map(|package| Some((pinned(package)?, package))));
     let mut all = Versions::new();
@@ -49,11 +55,14 @@ pub fn versions(
         if all.contains_key(&name) {
             continue;
         }
-        let own = asked.iter().chain(locked.iter().map(|(it, _)| it));
+        let own = asked.clone().map(|(_, it)| it).chain(locked.iter().map(|(it, _)| it));
         let own = own.filter(|(its, version)| *its == name && !version.is_empty());
         all.insert(name.clone(), own.map(|(_, version)| version.clone()).collect());
         for (_, package) in locked.iter().filter(|((its, _), _)| *its == name) {
-            needed.extend(requirements_in(package.get("dependencies")).into_iter().map(|it| it.0));
+            let extras = package.get("optional-dependencies").and_then(Value::as_table);
+            let extras = extras.into_iter().flatten().filter(|(extra, _)| !is_for_tools(extra));
+            let needs = extras.map(|(_, it)| Some(it)).chain([package.get("dependencies")]);
+            needed.extend(needs.flat_map(requirements_in).map(|(name, _)| name));
         }
     }
     all.remove("python");
@@ -64,8 +73,9 @@ pub fn versions(
 pub fn is_for_tools(label: &str) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?ix)^\.|(^|[^a-z])(bench|build|check|ci\b|cov|dev|doc|example|format|lint|mypy|nox
-              |pre-commit|release|setup|style|test|tool|tox|typ)",
+            r"(?ix) ^\. | (^|[^a-z]) (bench(mark)?|build|check|ci|cov(erage)?|dev(elop(ment)?)?|doc|example
+              |format|lint(er|ing)?|mypy|nox(file)?|pre-commit|release|style|test(ing)?|tool|tox|typ(e|ing))
+              s? ([^a-z]|$)",
         )
     });
     WORDS.is_match(label)
@@ -79,7 +89,8 @@ fn at<'v>(top: &'v Value, keys: &[&str]) -> Option<&'v Value> {
     keys.iter().try_fold(top, |value, key| value.get(key))
 }
 
-fn in_pyproject(project: &Value, read: &Read) -> Vec<List> {
+fn in_pyproject(read: &Read) -> Vec<List> {
+    let project = &table(read, "pyproject.toml");
     let main = [["project", "dependencies"].as_slice(), &["tool", "poetry", "dependencies"]];
     let main = main.into_iter().flat_map(|keys| requirements_in(at(project, keys)));
     let named = at(project, &["tool", "setuptools", "dynamic", "dependencies", "file"]);
@@ -92,32 +103,31 @@ fn in_pyproject(project: &Value, read: &Read) -> Vec<List> {
     // A group is never installed with the project, whatever its name.
     let groups = tables(&["dependency-groups"]).chain(tables(&["tool", "poetry", "group"]));
     let groups = groups.flat_map(|(_, it)| requirements_in(it.get("dependencies").or(Some(it))));
-    let others = [("dev", groups.collect()), ("", main.chain(named).collect())];
+    let uvs = ["sources", "dev-dependencies", "override-dependencies", "constraint-dependencies"];
+    let uvs = uvs.iter().flat_map(|key| requirements_in(at(project, &["tool", "uv", key])));
+    let others = [("dev", groups.chain(uvs).collect()), ("", main.chain(named).collect())];
     extras.chain(others.map(|(label, list)| (label.to_owned(), list))).collect()
 }
 
-fn in_setup(read: &Read) -> Vec<List> {
+fn in_setup(read: &Read) -> List {
     let [settings, script] = ["setup.cfg", "setup.py"].map(|it| read(it).unwrap_or_default());
     let mut main = Vec::new();
     for list in pattern(r"install_requires *=(.*(\n[ \t]+.*)*)").captures_iter(&settings) {
-        main.extend(list[1].lines().filter_map(requirement));
+        main.extend(match list[1].trim().strip_prefix("file:") {
+            Some(files) => listed_in(files.split(',').map(|it| it.trim().into()).collect(), read),
+            None => list[1].lines().filter_map(requirement).collect(),
+        });
     }
     let in_script = pattern(r#"install_requires *= *\[((?:[^\]"']|"[^"]*"|'[^']*')*)"#);
     for list in in_script.captures_iter(&script) {
         main.extend(list[1].split(['"', '\'']).skip(1).step_by(2).filter_map(requirement));
     }
     // Any other text that is a name with a version may be an extra, or the main list in a variable.
-    let versioned = pattern(r"^\s*[\w.-]+(\[.*\])? *([<>=~!]=|[<>]|@) *\w");
-    let other = |texts: Vec<&str>| {
-        texts.into_iter().filter(|it| versioned.is_match(it)).filter_map(requirement).collect()
-    };
-    let label = if in_script.is_match(&script) { "setup.py" } else { "" };
+    let versioned = pattern(r"^\s*[\w.-]+(\[.*\])? *(([<>=~!]=|[<>]) *\d|@ *[\w+]+://)");
     let values = settings.lines().map(|line| line.split_once(" = ").map_or(line, |it| it.1));
-    vec![
-        (String::new(), main),
-        (label.to_owned(), other(script.split(['"', '\'']).collect())),
-        ("setup.cfg".to_owned(), other(values.collect())),
-    ]
+    let others = script.split(['"', '\'']).chain(values).filter(|it| versioned.is_match(it));
+    main.extend(others.filter_map(requirement));
+    (String::new(), main)
 }
 
 /// The files of pip, Pipenv and conda. Those that lock do not say who needs a package.
@@ -161,7 +171,7 @@ fn in_lists(files: &[&str], read: &Read) -> Vec<List> {
 /// The groups of a `Pipfile.lock`, each with its packages.
 type Pipenv = BTreeMap<String, BTreeMap<String, serde_json::Value>>;
 
-/// The version and the commit in a lock file's entry. Nothing for the project's own.
+/// The version and the commit in a lock file's entry. One of the checkout's own packages has neither.
 fn pinned(package: &Value) -> Option<Requirement> {
     let own = [["source", "editable"].as_slice(), &["source", "virtual"], &["directory"]];
     let parts = [
@@ -173,7 +183,8 @@ fn pinned(package: &Value) -> Option<Requirement> {
     ];
     let parts = parts.into_iter().filter_map(|keys| at(package, keys)).map(Value::to_string);
     let name = spelled(package.get("name")?.as_str()?);
-    own.iter().all(|keys| at(package, keys).is_none()).then(|| (name, parts.collect()))
+    let is_own = own.iter().any(|keys| at(package, keys).is_some());
+    Some((name, parts.filter(|_| !is_own).collect()))
 }
 
 /// The requirements in these files, and in those that they take in or are constrained by.
@@ -183,7 +194,8 @@ fn listed_in(mut files: Vec<String>, read: &Read) -> Vec<Requirement> {
         (pattern(r"^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)"), Vec::new());
     for _ in 0..MOST_FILES {
         let Some(file) = files.pop() else { break };
-        for line in read(&file).unwrap_or_default().lines() {
+        // PowerShell saves the output of `pip freeze` as UTF-16.
+        for line in read(&file).unwrap_or_default().replace(['\0', '\u{fffd}'], "").lines() {
             all.extend(by_place(line).or_else(|| requirement(line)));
             files.extend(option.captures(line).map(|named| beside(&file, &named[1])));
         }
@@ -238,9 +250,9 @@ mod tests {
     use super::*;
 
     fn of(files: &[(&str, &str)]) -> Vec<String> {
-        let names = Vec::from_iter(files.iter().map(|it| it.0));
+        let names = Vec::from_iter(files.iter().map(|it| it.0.to_owned()));
         let read = |name: &str| Some(files.iter().find(|it| it.0 == name)?.1.to_owned());
-        let all = versions(&names, &BTreeSet::from(["imported".to_owned()]), read);
+        let all = versions("", &names, &BTreeSet::from(["imported".to_owned()]), read);
         all.into_iter().map(|(name, all)| name + &String::from_iter(all)).collect()
     }
 
@@ -252,9 +264,16 @@ mod tests {
             ("requirements.txt", "a-b[c]>=1  # why"),
             ("setup.cfg", "[options]\ninstall_requires =\n  a-b[c]>=1\nzip_safe = no"),
             ("setup.py", "setup(install_requires=[\n  'a-b[c]>=1',\n], tests_require=['d'])"),
-            ("setup.py", "NEEDS = ['a-b[c]>=1']\nsetup(name='d', install_requires=NEEDS)"),
+            (
+                "setup.py",
+                "NEEDS = ['a-b[c]>=1']\nsetup(author_email='d@e', install_requires=NEEDS)",
+            ),
             ("pyproject.toml", "project.optional-dependencies.fast = ['a-b[c]>=1']"),
             ("requirements/base.txt", "a-b[c]>=1"),
+            ("setup.cfg", "[options.extras_require]\nfast = a-b[c]>=1"),
+            ("setup.py", "setup(install_requires=[], extras_require={'fast': ['a-b[c]>=1']})"),
+            ("packages/member/pyproject.toml", "project.dependencies = ['a-b[c]>=1']"),
+            ("docker/requirements.txt", "\u{fffd}\u{fffd}a\0-\0b\0[\0c\0]\0>\0=\x001\0\r\0\n\0"),
             ("requirements.in", "a-b[c]>=1"),
             ("constraints.txt", "a-b[c]>=1"),
             ("environment.yml", "name: d\ndependencies:\n  - conda-forge::a-b[c]>=1"),
@@ -270,6 +289,7 @@ mod tests {
         let named =
             "tool.setuptools.dynamic.dependencies.file = ['r.in']\ntool.uv.sources.a.rev = 'f0'";
         assert_eq!(of(&[("pyproject.toml", named), ("r.in", "a")]), ["a{rev=\"f0\"}"]);
+        assert_eq!(of(&[("setup.cfg", "install_requires = file: r"), ("r", "a")]), ["a"]);
         let poetry = "[tool.poetry.dependencies]\npython = '3'\na = '^1'";
         assert_eq!(of(&[("pyproject.toml", poetry)]), ["a\"^1\""]);
     }
@@ -309,8 +329,7 @@ mod tests {
             ),
             ("docs/requirements.txt", "ruff==1\nimported==1"),
             ("pyproject.toml", "project.optional-dependencies.tests = ['ruff==1', 'imported==1']"),
-            ("setup.cfg", "[options.extras_require]\na = imported==1\nb =\n  ruff==1"),
-            ("setup.py", "setup(install_requires=[], extras={'a': ['ruff==1', 'imported==1']})"),
+            ("pyproject.toml", "tool.uv.dev-dependencies = ['ruff==1', 'imported==1']"),
         ] {
             assert_eq!(of(&[file]), ["imported==1"], "{file:?}");
         }
@@ -321,6 +340,22 @@ mod tests {
         let lock = "package = [{ name = 'own', version = '1', source.editable = '.' }]";
         let project = "project.optional-dependencies.all = ['own']";
         assert_eq!(of(&[("pyproject.toml", project), ("uv.lock", lock)]), ["own"]);
+    }
+
+    #[test]
+    fn a_member_needs_what_its_workspace_locks_for_it_through_siblings_and_extras() {
+        let lock = "package = [\n\
+            { name = 'sibling', version = '1', source.editable = 's', dependencies = ['a'] },\n\
+            { name = 'a', version = '2', optional-dependencies.fast = ['b'] },\n\
+            { name = 'b', version = '3' }]";
+        let files = BTreeMap::from([
+            ("uv.lock", lock),
+            ("m/pyproject.toml", "project.dependencies = ['sibling']"),
+            ("other/pyproject.toml", "project.dependencies = ['c']"),
+        ]);
+        let names = Vec::from_iter(files.keys().map(|it| it.to_string()));
+        let all = versions("m/", &names, &BTreeSet::new(), |it| Some(files.get(it)?.to_string()));
+        assert_eq!(format!("{all:?}"), r#"{"a": {"\"2\""}, "b": {"\"3\""}, "sibling": {}}"#);
     }
 
     #[test]

@@ -74,7 +74,8 @@ fn end_search_for_settings() -> Result<()> {
     const FILE: &str = "setup.cfg";
     const SECTION: &str = "[tool:pytest]";
     let own = fs::read(FILE).unwrap_or_default();
-    if !String::from_utf8_lossy(&own).lines().any(|line| line.starts_with(SECTION)) {
+    let text = String::from_utf8_lossy(&own);
+    if !text.trim_start_matches('\u{feff}').lines().any(|line| line.starts_with(SECTION)) {
         // It may be a link, whose target must stay as it is.
         let _ = fs::remove_file(FILE);
         fs::write(FILE, [&own, format!("\n{SECTION}\n").as_bytes()].concat())?;
