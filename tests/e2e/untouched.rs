@@ -263,6 +263,23 @@ fn unlike_copies_of_a_function_reach_only_those_who_get_another() {
 }
 
 #[test]
+fn the_numbers_that_lto_gives_to_copies_of_a_rust_function_do_not_count() {
+    let main = r#"static int one(void) asm("_RNvC1a1f.5"), two(void) asm("_RNvC1a1f.7");
+        __attribute__((used, noipa)) static int one(void) { return 1; }
+        __attribute__((used, noipa)) static int two(void) { return 2; }
+        int main(void) { return one() > 9; }"#;
+    assert_touches(
+        &App::new(&[("main.c", main)]),
+        &["--build", "cc -O2 main.c -o app", "--", "./app"],
+        &[
+            ("main.c", "1f.5", "1f.6", [UNTOUCHED]),
+            ("main.c", "return 1", "return 3", ["function"]),
+            ("main.c", "return one", "return two", ["main"]),
+        ],
+    );
+}
+
+#[test]
 fn in_c_what_the_linker_chose_counts() {
     let main = "#include <argp.h>
         extern int n, weak; extern const int __start_list[], table[]; int order, of_list(void);

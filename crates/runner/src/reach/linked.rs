@@ -12,6 +12,7 @@ use object::{Architecture, Object, ObjectSection, ObjectSymbol, SymbolKind};
 use oneknob_format::records::{CodeFile, Digest};
 use regex::bytes;
 
+use super::elf::is_rusts;
 use super::{elf, go, hashes};
 use crate::relink::{Binary, Link, Linker, OWN, Store};
 
@@ -152,15 +153,17 @@ fn functions<'a>(
     functions
 }
 
-/// A symbol's name without what compilers and linkers add to it: LLVM's hash of its whole module,
-/// and Go's mark of a calling convention. Go's linker also writes `·` as a dot.
+/// A symbol's name without what compilers and linkers add to it: LLVM's hash of its whole module, its
+/// number for each copy of a Rust function under LTO, and Go's mark of a calling convention. Go's
+/// linker also writes `·` as a dot.
 pub fn steady(name: &str) -> Cow<'_, str> {
     static ADDED: LazyLock<regex::Regex> =
         LazyLock::new(|| regex::Regex::new(r"\.llvm\.[0-9]+|\.abi0$").expect("a fixed pattern"));
     let name = if name.contains(".llvm.") || name.ends_with(".abi0") {
         ADDED.replace_all(name, "")
     } else {
-        name.into()
+        let copied = name.rsplit_once('.').filter(|(_, number)| number.parse::<u32>().is_ok());
+        copied.map(|(name, _)| name).filter(|name| is_rusts(name)).unwrap_or(name).into()
     };
     if name.contains('·') { name.replace('·', ".").into() } else { name }
 }

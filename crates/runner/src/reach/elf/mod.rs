@@ -16,7 +16,8 @@ use oneknob_format::records::Digest;
 use super::hashes;
 use super::linked::{Hashed, Linked, members};
 use linker::INITIALISERS;
-use objects::{Objects, is_rusts};
+use objects::Objects;
+pub use objects::is_rusts;
 use pieces::Id;
 
 pub fn hash<'a>(linked: &'a Linked<'a>) -> Result<Hashed> {
