@@ -15,6 +15,7 @@ import layouts
 import overhead
 import python
 import reach
+import repositories
 import reruns
 import scale
 import searches
@@ -41,6 +42,7 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "mutations": (reach.mutations, ["cargo", "cc", "nm", "valgrind"]),
     "untouched": (reach.savings, ["cargo", "git"]),
     "histories": (histories.untouched_shares, ["git"]),
+    "repositories": (repositories.verdicts, ["cargo", "cmake", "git", "go", "npm", "pnpm"]),
     "disk": (vs.cohort_size, ["cargo", "git", "du"]),
     "explain": (explain.planted_and_identical, ["cc", "perf"]),
     "packed": (reruns.bare_machines, ["bwrap", "cargo", "clang", "gcc", "go", "make", "python3"]),
