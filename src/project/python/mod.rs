@@ -95,8 +95,8 @@ impl Project {
         let mut edited = self.checkout.touched(old, new)?;
         edited.retain(|path| {
             let inner = path.strip_prefix(dir).unwrap_or(path);
-            !(aside.is_match(inner) || is_test_support(inner.as_ref()) || is_module(inner))
-                && !is_same(path)
+            let is_no_part = aside.is_match(inner) || is_test_support(inner.as_ref());
+            !(is_no_part || is_module(inner) || is_same(path))
         });
         Ok(edited)
     }

@@ -227,7 +227,7 @@ mod tests {
     #[test]
     fn a_difference_counts_though_one_process_in_four_escapes_it() {
         let time =
-            |side, it: Glance| Some(if side == 1 && it.number % 4 > 0 { 30.0 } else { 10.0 });
+            |side, it: Glance| Some(if side == 1 && it.number % 4 < 3 { 30.0 } else { 10.0 });
         assert_eq!(found([TOUCHED, UNTOUCHED], time), (Heir, [32, 2]));
     }
 
