@@ -1,6 +1,8 @@
 //! The changes to a Python project that its own files do not carry: those in the versions of its
 //! dependencies, and those in an extension module that nothing builds.
 
+mod layout;
+mod lists;
 mod requirements;
 
 use std::collections::BTreeSet;
@@ -8,10 +10,11 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use oneknob_format::text::some_of;
 use oneknob_harness::Toolchain;
-use oneknob_runner::measure::is_test_support;
 use regex::Regex;
 
 use super::Project;
+use layout::Layout;
+use requirements::Requirements;
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a fixed pattern")
@@ -27,7 +30,9 @@ impl Project {
             return Ok(Vec::new());
         }
         let tree = self.checkout.tree();
-        let dir = tree.python_root().unwrap_or_default();
+        let old_files = self.checkout.files_at(old)?;
+        let files = self.checkout.files.iter().chain(&old_files);
+        let layout = Layout::new(tree.python_root().unwrap_or_default(), files);
         let exclude = self.flags.exclude.as_deref().and_then(|it| Regex::new(it).ok());
         let remedy = |name: &str, found: &[String]| {
             let is_open =
@@ -37,7 +42,7 @@ impl Project {
                 None => "--set 'left_out=[]'".to_owned(),
             })
         };
-        let packages = self.changed_requirements(dir, [old, new])?;
+        let packages = self.changed_requirements(&layout, [old, new]);
         let dependencies = remedy("python-dependencies", &packages).map(|remedy| {
             format!(
                 "the change in the version of {}, unless --build installs each side's in its tree. \
@@ -45,7 +50,7 @@ impl Project {
                 some_of(&packages, 3)
             )
         });
-        let files = self.edits_of_unbuilt_extension(dir, old, new)?;
+        let files = self.edits_of_unbuilt_extension(&layout, old, new)?;
         let extensions = remedy("python-extensions", &files).map(|remedy| {
             format!(
                 "the project's extension module, which the edit of {} may change. Build it beside \
@@ -57,21 +62,26 @@ impl Project {
     }
 
     /// The packages that only one commit needs, or that they need in different versions.
-    fn changed_requirements(&self, dir: &str, commits: [&str; 2]) -> Result<Vec<String>> {
-        let files = self.checkout.files.iter().cloned().chain(self.checkout.files_at(commits[0])?);
-        let (files, imported) =
-            (Vec::from_iter(BTreeSet::from_iter(files)), self.imported_packages(dir));
-        let [old, new] = commits.map(|commit| {
-            requirements::versions(dir, &files, &imported, |file| {
-                self.checkout.text_at(commit, file)
-            })
-        });
+    fn changed_requirements(&self, layout: &Layout, commits: [&str; 2]) -> Vec<String> {
+        let [old, new] = commits
+            .map(|commit| Requirements::read(layout, &|file| self.checkout.text_at(commit, file)));
+        if old == new {
+            return Vec::new();
+        }
+        let imported = self.imported_packages(layout);
+        let (old, new) = (old.versions(&imported), new.versions(&imported));
         let changed = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name));
-        Ok(Vec::from_iter(BTreeSet::from_iter(changed.cloned())))
+        Vec::from_iter(BTreeSet::from_iter(changed.map(|name| name.to_string())))
     }
 
     /// Anything may go into an extension module but prose, tests and the packages' Python code.
-    fn edits_of_unbuilt_extension(&self, dir: &str, old: &str, new: &str) -> Result<Vec<String>> {
+    fn edits_of_unbuilt_extension(
+        &self,
+        layout: &Layout,
+        old: &str,
+        new: &str,
+    ) -> Result<Vec<String>> {
+        let dir = layout.dir;
         let signs = pattern(
             r#"(?imx)cython | (ext|cffi)[-_]modules | maturin | mesonpy | nanobind | pybind11
               | rust_extensions | scikit.build | setuptools.rust | tool\.poetry\.build
@@ -95,22 +105,19 @@ impl Project {
         let mut edited = self.checkout.touched(old, new)?;
         edited.retain(|path| {
             let inner = path.strip_prefix(dir).unwrap_or(path);
-            let is_no_part = aside.is_match(inner) || is_test_support(inner.as_ref());
+            let is_no_part = aside.is_match(inner) || layout.is_test(path);
             !(is_no_part || is_module(inner) || is_same(path))
         });
         Ok(edited)
     }
 
     /// What the project's packages and its benchmarks import.
-    fn imported_packages(&self, dir: &str) -> BTreeSet<String> {
-        let own = self.checkout.files.iter().filter(|path| {
-            let inner = path.strip_prefix(dir).filter(|inner| inner.ends_with(".py"));
-            inner.is_some_and(|it| !is_test_support(it.as_ref()) && !requirements::is_for_tools(it))
-        });
-        let own = own.chain(self.suite.iter().flat_map(|suite| &suite.files));
+    fn imported_packages(&self, layout: &Layout) -> BTreeSet<String> {
+        let benchmarks = self.suite.iter().flat_map(|suite| &suite.files);
+        let own = layout.modules().chain(benchmarks.map(String::as_str));
         let (import, mut all) = (pattern(r"(?m)^[ \t]*(?:from|import) +(\w+)"), BTreeSet::new());
         for text in own.map(|path| self.checkout.text(path)) {
-            all.extend(import.captures_iter(&text).map(|it| requirements::spelled(&it[1])));
+            all.extend(import.captures_iter(&text).map(|it| lists::spelled(&it[1])));
         }
         all
     }

@@ -1,259 +1,139 @@
-//! The versions that a Python project asks for, in any of the files that can say so.
+//! The packages that a Python project needs in order to run, and the versions that it asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
-use regex::Regex;
-use toml::{Table, Value};
-
-use super::pattern;
-
-const LOCK_FILES: [&str; 3] = ["uv.lock", "poetry.lock", "pdm.lock"];
+use super::layout::{Layout, is_for_tools};
+use super::lists::{self, Declared, List, Read};
 
 /// By package, each version that is asked for or locked.
-type Versions = BTreeMap<String, BTreeSet<String>>;
-/// A package's name, and what is asked of it.
-type Requirement = (String, String);
-/// Requirements, after the name of the file or the extra that they make up.
-type List = (String, Vec<Requirement>);
-type Read<'a> = dyn Fn(&str) -> Option<String> + 'a;
+type Versions<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
-/// The packages that the project in `dir` needs in order to run, and those that they need in turn. Of
-/// a list of tools, only what is `imported` or needed anyway counts. Paths start at the checkout's top.
-pub fn versions(
-    dir: &str,
-    files: &[String],
-    imported: &BTreeSet<String>,
-    read: impl Fn(&str) -> Option<String>,
-) -> Versions {
-    let inner = Vec::from_iter(files.iter().filter_map(|path| path.strip_prefix(dir)));
-    let mut lists = in_lists(&inner, &|file| read(&format!("{dir}{file}")));
-    let mut locks = Vec::new();
-    // A workspace has its members below it, and their lock file at its top.
-    let marks = pattern(r"^(.*/)?(pyproject\.toml|setup\.(py|cfg)|(uv|poetry|pdm)\.lock)$");
-    let places =
-        files.iter().filter_map(|it| Some(marks.captures(it)?.get(1).map_or("", |it| it.as_str())));
-    for place in BTreeSet::from_iter(places.filter(|it| it.starts_with(dir) || dir.starts_with(it)))
-    {
-        let below = place.strip_prefix(dir).unwrap_or_default();
-        if !is_for_tools(below) {
-            let read = |file: &str| read(&format!("{place}{file}"));
-            lists.extend(in_pyproject(&read).into_iter().chain([in_setup(&read)]));
-            locks.extend(LOCK_FILES.map(|file| table(&read, file)));
-        }
-    }
-    let asked = lists.iter().flat_map(|(label, list)| list.iter().map(move |it| (label, it)));
-    let is_harness = |name: &str| name.starts_with("pytest") || name.starts_with("asv");
-    let needed = asked.clone().filter(|(label, (name, _))| {
-        (!is_for_tools(label) || imported.contains(name)) && !is_harness(name)
-    });
-    let mut needed = Vec::from_iter(needed.map(|(_, (name, _))| name.clone()));
-    let locked = locks.iter().filter_map(|lock| lock.get("package")?.as_array()).flatten();
-    let locked = Vec::from_iter(locked.filter_map(|package| Some((pinned(package)?, package))));
-    let mut all = Versions::new();
-    while let Some(name) = needed.pop() {
-        if all.contains_key(&name) {
-            continue;
-        }
-        let own = asked.clone().map(|(_, it)| it).chain(locked.iter().map(|(it, _)| it));
-        let own = own.filter(|(its, version)| *its == name && !version.is_empty());
-        all.insert(name.clone(), own.map(|(_, version)| version.clone()).collect());
-        for (_, package) in locked.iter().filter(|((its, _), _)| *its == name) {
-            let extras = package.get("optional-dependencies").and_then(Value::as_table);
-            let extras = extras.into_iter().flatten().filter(|(extra, _)| !is_for_tools(extra));
-            let needs = extras.map(|(_, it)| Some(it)).chain([package.get("dependencies")]);
-            needed.extend(needs.flat_map(requirements_in).map(|(name, _)| name));
-        }
-    }
-    all.remove("python");
-    all
+/// All that one commit's files say of packages.
+#[derive(PartialEq)]
+pub struct Requirements {
+    /// The project and its members, each after whether it lies among tools.
+    projects: Vec<(bool, Declared)>,
+    /// The lists in files of their own, likewise.
+    lists: Vec<(bool, List)>,
 }
 
-/// Whether the name of a file or an extra says that it serves the project's developers.
-pub fn is_for_tools(label: &str) -> bool {
-    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?ix) ^\. | (^|[^a-z]) (bench(mark)?|build|check|ci|cov(erage)?|dev(elop(ment)?)?|doc|example
-              |format|lint(er|ing)?|mypy|nox(file)?|pre-commit|release|style|test(ing)?|tool|tox|typ(e|ing))
-              s? ([^a-z]|$)",
-        )
-    });
-    WORDS.is_match(label)
-}
-
-fn table(read: &Read, file: &str) -> Value {
-    Value::Table(read(file).and_then(|text| text.parse::<Table>().ok()).unwrap_or_default())
-}
-
-fn at<'v>(top: &'v Value, keys: &[&str]) -> Option<&'v Value> {
-    keys.iter().try_fold(top, |value, key| value.get(key))
-}
-
-fn in_pyproject(read: &Read) -> Vec<List> {
-    let project = &table(read, "pyproject.toml");
-    let main = [["project", "dependencies"].as_slice(), &["tool", "poetry", "dependencies"]];
-    let main = main.into_iter().flat_map(|keys| requirements_in(at(project, keys)));
-    let named = at(project, &["tool", "setuptools", "dynamic", "dependencies", "file"]);
-    let named =
-        named.iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(*it), |all| all));
-    let named = listed_in(named.filter_map(Value::as_str).map(str::to_owned).collect(), read);
-    let tables = |keys: &[&str]| at(project, keys).and_then(Value::as_table).into_iter().flatten();
-    let extras = tables(&["project", "optional-dependencies"]);
-    let extras = extras.map(|(name, it)| (name.clone(), requirements_in(Some(it))));
-    // A group is never installed with the project, whatever its name.
-    let groups = tables(&["dependency-groups"]).chain(tables(&["tool", "poetry", "group"]));
-    let groups = groups.flat_map(|(_, it)| requirements_in(it.get("dependencies").or(Some(it))));
-    let uvs = ["sources", "dev-dependencies", "override-dependencies", "constraint-dependencies"];
-    let uvs = uvs.iter().flat_map(|key| requirements_in(at(project, &["tool", "uv", key])));
-    let others = [("dev", groups.chain(uvs).collect()), ("", main.chain(named).collect())];
-    extras.chain(others.map(|(label, list)| (label.to_owned(), list))).collect()
-}
-
-fn in_setup(read: &Read) -> List {
-    let [settings, script] = ["setup.cfg", "setup.py"].map(|it| read(it).unwrap_or_default());
-    let mut main = Vec::new();
-    for list in pattern(r"install_requires *=(.*(\n[ \t]+.*)*)").captures_iter(&settings) {
-        main.extend(match list[1].trim().strip_prefix("file:") {
-            Some(files) => listed_in(files.split(',').map(|it| it.trim().into()).collect(), read),
-            None => list[1].lines().filter_map(requirement).collect(),
+impl Requirements {
+    pub fn read(layout: &Layout, read: &Read) -> Self {
+        let read = &|path: &str| layout.files.contains(path).then(|| read(path))?;
+        let projects = layout.projects.iter().map(|dir| {
+            let mut project = lists::declared(&|file| read(&lists::beside(dir, file)));
+            project.name = project.name.or_else(|| dir.rsplit('/').nth(1).map(lists::spelled));
+            (layout.is_among_tools(dir), project)
         });
+        let files = layout.files.iter().filter(|path| path.starts_with(layout.dir));
+        let lists = files.filter_map(|it| Some((lists::in_file(it, read)?, it)));
+        let lists = lists.map(|(list, path)| (layout.is_among_tools(path), list));
+        Self { projects: projects.collect(), lists: lists.collect() }
     }
-    let in_script = pattern(r#"install_requires *= *\[((?:[^\]"']|"[^"]*"|'[^']*')*)"#);
-    for list in in_script.captures_iter(&script) {
-        main.extend(list[1].split(['"', '\'']).skip(1).step_by(2).filter_map(requirement));
+
+    /// The packages that are needed, and those that they need in turn. A tool, or a project among
+    /// tools, counts only if it is `imported` or needed anyway.
+    pub fn versions<'a>(&'a self, imported: &BTreeSet<String>) -> Versions<'a> {
+        let mut walk =
+            Walk { imported, asked: Versions::new(), needs: BTreeMap::new(), open: Vec::new() };
+        for (is_aside, list) in &self.lists {
+            walk.add_list(list, *is_aside);
+        }
+        let mut waiting = BTreeMap::<_, Vec<_>>::new();
+        for (is_aside, project) in &self.projects {
+            match project.name.as_deref().filter(|name| *is_aside && !imported.contains(*name)) {
+                Some(name) => waiting.entry(name).or_default().push(project),
+                None => walk.add_project(project),
+            }
+        }
+        let mut needed = BTreeSet::new();
+        while let Some(name) = walk.open.pop() {
+            needed.insert(name);
+            for project in waiting.remove(name).unwrap_or_default() {
+                walk.add_project(project);
+            }
+            walk.open.extend(walk.needs.remove(name).unwrap_or_default());
+        }
+        needed.remove("python");
+        needed.into_iter().map(|name| (name, walk.asked.remove(name).unwrap_or_default())).collect()
     }
-    // Any other text that is a name with a version may be an extra, or the main list in a variable.
-    let versioned = pattern(r"^\s*[\w.-]+(\[.*\])? *(([<>=~!]=|[<>]) *\d|@ *[\w+]+://)");
-    let values = settings.lines().map(|line| line.split_once(" = ").map_or(line, |it| it.1));
-    let others = script.split(['"', '\'']).chain(values).filter(|it| versioned.is_match(it));
-    main.extend(others.filter_map(requirement));
-    (String::new(), main)
 }
 
-/// The files of pip, Pipenv and conda. Those that lock do not say who needs a package.
-fn in_lists(files: &[&str], read: &Read) -> Vec<List> {
-    let [pips, condas, locks] = [
-        r"(^|/)(requirements/.*|[^/]*(requirements|constraints)[^/]*)\.(txt|in)$",
-        r"(^|/)environment[^/]*\.ya?ml$",
-        r"(^|/)pylock[^/]*\.toml$",
-    ]
-    .map(pattern);
-    let mut all = Vec::new();
-    for &file in files {
-        if pips.is_match(file) {
-            all.push((file.to_owned(), listed_in(vec![file.to_owned()], read)));
-        } else if condas.is_match(file) {
-            let text = read(file).unwrap_or_default();
-            let items = text.lines().filter_map(|line| line.trim_start().strip_prefix("- "));
-            let items = items.map(|it| it.rsplit("::").next().unwrap_or(it));
-            all.push((file.to_owned(), items.filter_map(requirement).collect()));
-        } else if locks.is_match(file) {
-            let lock = table(read, file);
-            let packages = lock.get("packages").and_then(Value::as_array).into_iter().flatten();
-            all.push((file.to_owned(), packages.filter_map(pinned).collect()));
+struct Walk<'a, 'i> {
+    imported: &'i BTreeSet<String>,
+    asked: Versions<'a>,
+    /// By locked package, those that it needs.
+    needs: BTreeMap<&'a str, Vec<&'a str>>,
+    /// Needed packages whose own needs are still to follow.
+    open: Vec<&'a str>,
+}
+
+impl<'a> Walk<'a, '_> {
+    fn add_project(&mut self, project: &'a Declared) {
+        for ((name, version), needs) in &project.locked {
+            self.add_version(name, version);
+            self.needs.entry(name).or_default().extend(needs.iter().map(String::as_str));
+        }
+        for list in &project.lists {
+            self.add_list(list, false);
         }
     }
-    let lock = read("Pipfile.lock").and_then(|text| serde_json::from_str::<Pipenv>(&text).ok());
-    for (label, packages) in lock.into_iter().flatten().filter(|(label, _)| label != "_meta") {
-        let version = |it: &serde_json::Value| it.get("version").or(it.get("ref")).cloned();
-        let packages = packages
-            .iter()
-            .filter_map(|(name, it)| Some((spelled(name), version(it)?.to_string())));
-        all.push((label, packages.collect()));
-    }
-    let pipfile = table(read, "Pipfile");
-    all.extend(
-        ["packages", "dev-packages"].map(|it| (it.to_owned(), requirements_in(pipfile.get(it)))),
-    );
-    all
-}
 
-/// The groups of a `Pipfile.lock`, each with its packages.
-type Pipenv = BTreeMap<String, BTreeMap<String, serde_json::Value>>;
-
-/// The version and the commit in a lock file's entry. One of the checkout's own packages has neither.
-fn pinned(package: &Value) -> Option<Requirement> {
-    let own = [["source", "editable"].as_slice(), &["source", "virtual"], &["directory"]];
-    let parts = [
-        ["version"].as_slice(),
-        &["source", "git"],
-        &["source", "resolved_reference"],
-        &["revision"],
-        &["vcs", "commit-id"],
-    ];
-    let parts = parts.into_iter().filter_map(|keys| at(package, keys)).map(Value::to_string);
-    let name = spelled(package.get("name")?.as_str()?);
-    let is_own = own.iter().any(|keys| at(package, keys).is_some());
-    Some((name, parts.filter(|_| !is_own).collect()))
-}
-
-/// The requirements in these files, and in those that they take in or are constrained by.
-fn listed_in(mut files: Vec<String>, read: &Read) -> Vec<Requirement> {
-    const MOST_FILES: usize = 100;
-    let (option, mut all) =
-        (pattern(r"^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)"), Vec::new());
-    for _ in 0..MOST_FILES {
-        let Some(file) = files.pop() else { break };
-        // PowerShell saves the output of `pip freeze` as UTF-16.
-        for line in read(&file).unwrap_or_default().replace(['\0', '\u{fffd}'], "").lines() {
-            all.extend(by_place(line).or_else(|| requirement(line)));
-            files.extend(option.captures(line).map(|named| beside(&file, &named[1])));
+    fn add_list(&mut self, (label, list): &'a List, is_aside: bool) {
+        let holds_tools = is_aside || is_for_tools(label);
+        for (name, version) in list {
+            self.add_version(name, version);
+            let is_harness = name.starts_with("pytest") || name.starts_with("asv");
+            if !is_harness && (!holds_tools || self.imported.contains(name)) {
+                self.open.push(name);
+            }
         }
     }
-    all
-}
 
-/// A path that starts at a file's directory, with no `.` or `..` left in it for git to refuse.
-fn beside(file: &str, path: &str) -> String {
-    let mut names = Vec::from_iter(file.split('/'));
-    names.pop();
-    for name in path.split('/').filter(|name| *name != ".") {
-        if name == ".." { names.truncate(names.len().saturating_sub(1)) } else { names.push(name) }
+    fn add_version(&mut self, name: &'a str, version: &'a str) {
+        if !version.is_empty() {
+            self.asked.entry(name).or_default().insert(version);
+        }
     }
-    names.join("/")
-}
-
-/// A list of requirements, a list of tables that each have a `name`, or a table by name.
-fn requirements_in(value: Option<&Value>) -> Vec<Requirement> {
-    let listed = value.and_then(Value::as_array).into_iter().flatten();
-    let listed = listed.filter_map(|it| requirement(it.get("name").unwrap_or(it).as_str()?));
-    let named = value.and_then(Value::as_table).into_iter().flatten();
-    listed.chain(named.filter_map(|(name, it)| requirement(&format!("{name} {it}")))).collect()
-}
-
-/// A name as PyPI spells it.
-pub fn spelled(name: &str) -> String {
-    name.to_lowercase().replace(['_', '.'], "-")
-}
-
-/// A requirement that is only the path or the URL of an archive or a repository.
-fn by_place(line: &str) -> Option<Requirement> {
-    static PARTS: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"^\s*(?:-e +)?((?:[^\s#]*/)?(\w[\w.-]*?)(?:-\d\S*\.(?:whl|tar\.gz|zip)|(?:\.git)?@\S+))",
-        )
-    });
-    let parts = PARTS.captures(line).filter(|it| it[1].contains('/') || !it[1].contains('@'))?;
-    Some((spelled(&parts[2]), parts[1].to_owned()))
-}
-
-/// A package's name, and what follows it, less spaces, hashes and comments.
-fn requirement(line: &str) -> Option<Requirement> {
-    static PARTS: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^[\s\u{feff}]*(\w[\w.-]*)(.*?)(\s#.*|--hash.*|\\\s*)?$"));
-    let parts = PARTS.captures(line)?;
-    Some((spelled(&parts[1]), parts[2].split_whitespace().collect()))
 }
 
 #[cfg(test)]
 mod tests {
+    use super::lists::LOCK_FILES;
     use super::*;
 
     fn of(files: &[(&str, &str)]) -> Vec<String> {
+        within("", files)
+    }
+
+    fn within(dir: &str, files: &[(&str, &str)]) -> Vec<String> {
         let names = Vec::from_iter(files.iter().map(|it| it.0.to_owned()));
         let read = |name: &str| Some(files.iter().find(|it| it.0 == name)?.1.to_owned());
-        let all = versions("", &names, &BTreeSet::from(["imported".to_owned()]), read);
-        all.into_iter().map(|(name, all)| name + &String::from_iter(all)).collect()
+        let all = Requirements::read(&Layout::new(dir, &names), &read);
+        let all = all.versions(&BTreeSet::from(["imported".to_owned()]));
+        all.into_iter().map(|(name, all)| name.to_owned() + &String::from_iter(all)).collect()
+    }
+
+    #[test]
+    fn a_member_counts_though_its_name_is_a_tools_word() {
+        for member in ["format", "packages/format", "libs/build/core", "benchmarks"] {
+            let [project, list] =
+                ["pyproject.toml", "requirements.txt"].map(|it| format!("{member}/{it}"));
+            let files = [(&*project, "project.dependencies = ['a==1']"), (&*list, "b==1")];
+            assert_eq!(of(&files), ["a==1", "b==1"], "{member}");
+        }
+    }
+
+    #[test]
+    fn a_project_among_tools_counts_if_it_is_needed_or_imported() {
+        let with = |name: &str, needed: &str| {
+            let inner = format!("project = {{ name = '{name}', dependencies = ['a==1'] }}");
+            of(&[("tools/one/pyproject.toml", &inner), ("requirements.txt", needed)])
+        };
+        assert_eq!(with("Own_One", "b"), ["b"]);
+        assert_eq!(with("Own_One", "own-one"), ["a==1", "own-one"]);
+        assert_eq!(with("imported", ""), ["a==1"]);
+        assert_eq!(of(&[("tools/imported/setup.cfg", "install_requires = a")]), ["a"]);
     }
 
     #[test]
@@ -290,6 +170,8 @@ mod tests {
             "tool.setuptools.dynamic.dependencies.file = ['r.in']\ntool.uv.sources.a.rev = 'f0'";
         assert_eq!(of(&[("pyproject.toml", named), ("r.in", "a")]), ["a{rev=\"f0\"}"]);
         assert_eq!(of(&[("setup.cfg", "install_requires = file: r"), ("r", "a")]), ["a"]);
+        let above = [("m/setup.cfg", "install_requires = file: r"), ("m/r", "-r ../s"), ("s", "a")];
+        assert_eq!(within("m/", &above), ["a"]);
         let poetry = "[tool.poetry.dependencies]\npython = '3'\na = '^1'";
         assert_eq!(of(&[("pyproject.toml", poetry)]), ["a\"^1\""]);
     }
@@ -348,14 +230,12 @@ mod tests {
             { name = 'sibling', version = '1', source.editable = 's', dependencies = ['a'] },\n\
             { name = 'a', version = '2', optional-dependencies.fast = ['b'] },\n\
             { name = 'b', version = '3' }]";
-        let files = BTreeMap::from([
+        let files = [
             ("uv.lock", lock),
             ("m/pyproject.toml", "project.dependencies = ['sibling']"),
             ("other/pyproject.toml", "project.dependencies = ['c']"),
-        ]);
-        let names = Vec::from_iter(files.keys().map(|it| it.to_string()));
-        let all = versions("m/", &names, &BTreeSet::new(), |it| Some(files.get(it)?.to_string()));
-        assert_eq!(format!("{all:?}"), r#"{"a": {"\"2\""}, "b": {"\"3\""}, "sibling": {}}"#);
+        ];
+        assert_eq!(within("m/", &files), ["a\"2\"", "b\"3\"", "sibling"]);
     }
 
     #[test]

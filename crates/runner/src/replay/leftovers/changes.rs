@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use oneknob_stats::mean;
+
 /// Two changes are alike if neither ratio is this many times the other.
 const ALIKE: f64 = 1.2;
 /// Means that are this many standard errors apart are not so by chance.
@@ -56,10 +58,10 @@ impl Change {
         let least = |all: &[f64]| all.iter().copied().reduce(f64::min);
         let each = Vec::from_iter(base.iter().zip(variant).map(|(base, variant)| variant - base));
         let count = each.len() as f64;
-        let mean = each.iter().sum::<f64>() / count;
+        let (least, mean) = (least(variant)? - least(base)?, mean(&each));
         let squares: f64 = each.iter().map(|it| (it - mean).powi(2)).sum();
         let variance_of_mean = squares / count / (count - 1.0).max(1.0);
-        Some(Change { least: least(variant)? - least(base)?, mean, variance_of_mean })
+        Some(Change { least, mean, variance_of_mean })
     }
 
     fn likeness(self, other: Change) -> Likeness {

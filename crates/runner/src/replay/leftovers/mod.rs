@@ -11,6 +11,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use oneknob_format::records::{Plan, Reached, Touch, Touches, Visit};
+use oneknob_stats::mean;
 
 use changes::{Changes, Likeness};
 
@@ -27,8 +28,7 @@ pub fn figures(plan: &Plan, visit: &Visit) -> Figures {
     for (name, metric, all) in visit.series() {
         let is_judged = metric == "time" || plan.measure.metrics.iter().any(|it| it == metric);
         if let Some(name) = name.filter(|_| is_judged && !all.is_empty()) {
-            let mean = all.iter().sum::<f64>() / all.len() as f64;
-            figures.entry(name.to_owned()).or_default().insert(metric.to_owned(), mean);
+            figures.entry(name.to_owned()).or_default().insert(metric.to_owned(), mean(all));
         }
     }
     figures
