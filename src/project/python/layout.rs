@@ -1,4 +1,4 @@
-//! Which files of a Python checkout serve only its developers.
+//! The Python projects of a checkout, and which of their files serve only their developers.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -14,7 +14,7 @@ use super::pattern;
 pub struct Layout<'a> {
     pub dir: &'a str,
     pub files: BTreeSet<&'a str>,
-    /// The project's directory, those of its members, and those of the workspaces above it.
+    /// The directories of this project and all others.
     pub projects: BTreeSet<&'a str>,
 }
 
@@ -24,9 +24,22 @@ impl<'a> Layout<'a> {
         let marks = pattern(r"^(.*/)?(pyproject\.toml|setup\.(py|cfg)|(uv|poetry|pdm)\.lock)$");
         let place =
             |file: &&'a str| Some(marks.captures(file)?.get(1).map_or("", |it| it.as_str()));
-        let is_near = |place: &&str| place.starts_with(dir) || dir.starts_with(place);
-        let projects = files.iter().filter_map(place).filter(is_near).chain([dir]).collect();
+        let projects = files.iter().filter_map(place).chain([dir]).collect();
         Self { dir, files, projects }
+    }
+
+    /// The directory of the innermost project that holds a path, and the path from there.
+    pub fn split<'p>(&self, path: &'p str) -> (&'p str, &'p str) {
+        let mut ends = path.rmatch_indices('/').map(|(slash, _)| slash + 1);
+        path.split_at(ends.find(|end| self.projects.contains(&path[..*end])).unwrap_or(0))
+    }
+
+    /// Whether a path counts without anything asking for it: it belongs to this project, to one of
+    /// its members or to a workspace above it, and not to their tools.
+    pub fn is_central(&self, path: &str) -> bool {
+        let (project, inner) = self.split(path);
+        let is_workspace = self.dir.starts_with(project) && inner.is_empty();
+        is_workspace || path.starts_with(self.dir) && !self.is_among_tools(path)
     }
 
     /// Whether a path is in a directory such as `docs` or `examples`.
@@ -40,16 +53,19 @@ impl<'a> Layout<'a> {
             || self.top_directories(path).any(|(_, name)| is_for_tests(name))
     }
 
-    /// The Python files of the project and its members, less their tests and scripts.
-    pub fn modules(&self) -> impl Iterator<Item = &'a str> {
-        let is_scripts = |(whole, name): (&str, &str)| {
+    /// Whether a file is a test, or lies among tools and in no package.
+    pub fn is_beside_code(&self, path: &str) -> bool {
+        let holds_tools = |(whole, name): (&str, &str)| {
             is_for_tools(name) && !self.files.contains(&*format!("{whole}__init__.py"))
         };
-        self.files.iter().copied().filter(move |path| {
+        self.is_test(path) || self.top_directories(path).any(holds_tools)
+    }
+
+    /// The Python files of the project and its members, less their tests and tools.
+    pub fn modules(&self) -> impl Iterator<Item = &'a str> {
+        self.files.iter().copied().filter(|path| {
             let is_python = path.starts_with(self.dir) && path.ends_with(".py");
-            is_python
-                && !(path.ends_with("noxfile.py") || self.is_test(path))
-                && !self.top_directories(path).any(is_scripts)
+            is_python && !path.ends_with("noxfile.py") && !self.is_beside_code(path)
         })
     }
 
@@ -59,8 +75,8 @@ impl<'a> Layout<'a> {
         path.match_indices('/').filter_map(move |(end, _)| {
             let start = path[..end].rfind('/').map_or(0, |slash| slash + 1);
             let (parent, whole) = (&path[..start], &path[..=end]);
-            let is_top = parent.starts_with(self.dir) && self.projects.contains(parent);
-            (is_top && !self.projects.contains(whole)).then(|| (whole, &path[start..end]))
+            let is_top = self.projects.contains(parent) && !self.projects.contains(whole);
+            (is_top && !self.dir.starts_with(whole)).then(|| (whole, &path[start..end]))
         })
     }
 }
@@ -73,8 +89,9 @@ fn is_for_tests(name: &str) -> bool {
 pub fn is_for_tools(name: &str) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?ix) ^\. | (^|[^a-z]) (bench(mark)?|build|check|ci|cov(erage)?|dev(elop(ment)?)?|doc|example
-              |format|lint(er|ing)?|mypy|nox(file)?|pre-commit|release|style|test(ing)?|tool|tox|typ(e|ing))
+            r"(?ix) ^\. | (^|[^a-z]) (bench(mark)?|build|check|ci|cov(er(age)?)?|dev(el(op(ment)?)?)?
+              |doc(umentation)?|example|flake8|format(ting)?|lint(er|ing)?|mypy|nox(file)?|pre-commit
+              |qa|quality|release|rtd|script|(code)?style|test(ing)?|tool|towncrier|tox|typ(e|ing)|website)
               s? ([^a-z]|$)",
         )
     });

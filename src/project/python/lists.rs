@@ -32,7 +32,7 @@ pub fn declared(read: &Read) -> Declared {
     let keys = [["project", "name"].as_slice(), &["tool", "poetry", "name"]];
     let name = keys.iter().find_map(|keys| at(project, keys)?.as_str()).map(spelled);
     let mut lists = in_pyproject(project, read);
-    lists.push(in_setup(read));
+    lists.extend(in_setup(read));
     lists.extend(in_pipenv(read));
     let locks = LOCK_FILES.map(|file| table(read, file));
     let packages = locks.iter().filter_map(|lock| lock.get("package")?.as_array()).flatten();
@@ -57,56 +57,80 @@ fn at<'v>(top: &'v Value, keys: &[&str]) -> Option<&'v Value> {
 }
 
 fn in_pyproject(project: &Value, read: &Read) -> Vec<List> {
-    let main = [["project", "dependencies"].as_slice(), &["tool", "poetry", "dependencies"]];
+    let tables = |keys: &[&str]| at(project, keys).and_then(Value::as_table).into_iter().flatten();
+    let main = [
+        ["project", "dependencies"].as_slice(),
+        &["tool", "poetry", "dependencies"],
+        &["tool", "poetry", "group", "main", "dependencies"],
+    ];
     let main = main.into_iter().flat_map(|keys| requirements_in(at(project, keys)));
+    // Poetry has an extra's versions among the main ones, and its names in a list of its own.
+    let (optional, main): (Vec<_>, Vec<_>) = main.partition(|it| it.1.contains("optional=true"));
     let named = at(project, &["tool", "setuptools", "dynamic", "dependencies", "file"]);
     let named =
         named.iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(*it), |all| all));
     let named = listed_in(named.filter_map(Value::as_str).map(str::to_owned).collect(), read);
-    let tables = |keys: &[&str]| at(project, keys).and_then(Value::as_table).into_iter().flatten();
-    let extras = tables(&["project", "optional-dependencies"]);
+    let extras =
+        tables(&["project", "optional-dependencies"]).chain(tables(&["tool", "poetry", "extras"]));
     let extras = extras.map(|(name, it)| (name.clone(), requirements_in(Some(it))));
     // A group is never installed with the project, whatever its name.
     let groups = tables(&["dependency-groups"]).chain(tables(&["tool", "poetry", "group"]));
     let groups = groups.flat_map(|(_, it)| requirements_in(it.get("dependencies").or(Some(it))));
     let uvs = ["sources", "dev-dependencies", "override-dependencies", "constraint-dependencies"];
     let uvs = uvs.iter().flat_map(|key| requirements_in(at(project, &["tool", "uv", key])));
-    let others = [("dev", groups.chain(uvs).collect()), ("", main.chain(named).collect())];
+    let others =
+        [("dev", groups.chain(uvs).chain(optional).collect()), ("", [main, named].concat())];
     extras.chain(others.map(|(label, list)| (label.to_owned(), list))).collect()
 }
 
-fn in_setup(read: &Read) -> List {
+/// Each list bears its key or its variable's name. Outside `install_requires`, a requirement is told
+/// from other text by its version.
+fn in_setup(read: &Read) -> Vec<List> {
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [
+            r"(?m)^([\w.-]+) *=(.*(?:\n(?:[ \t#].*)?$)*)",
+            r#"([\w.-]+)["']? *[:=] *\[((?:[^\]"']|"[^"]*"|'[^']*')*)"#,
+            r"^\s*[\w.-]+(\[.*\])? *(([<>=~!]=|[<>]) *\d|@ *[\w+]+://)",
+        ]
+        .map(pattern)
+    });
+    let [in_settings, in_script, versioned] = &*PATTERNS;
+    let list = |key: &str, texts: &mut dyn Iterator<Item = &str>| {
+        let lines = texts.flat_map(str::lines);
+        let lines = lines.filter(|it| key == "install_requires" || versioned.is_match(it));
+        (key.to_owned(), lines.filter_map(requirement).collect())
+    };
     let [settings, script] = ["setup.cfg", "setup.py"].map(|it| read(it).unwrap_or_default());
-    let mut main = Vec::new();
-    for list in pattern(r"install_requires *=(.*(\n[ \t]+.*)*)").captures_iter(&settings) {
-        main.extend(match list[1].trim().strip_prefix("file:") {
-            Some(files) => listed_in(files.split(',').map(|it| it.trim().into()).collect(), read),
-            None => list[1].lines().filter_map(requirement).collect(),
+    let mut all = Vec::new();
+    for (_, [key, value]) in in_settings.captures_iter(&settings).map(|it| it.extract()) {
+        let files = value.trim().strip_prefix("file:").filter(|_| key == "install_requires");
+        let files = files.map(|all| all.split(',').map(|it| it.trim().into()).collect());
+        all.push(match files {
+            Some(files) => (String::new(), listed_in(files, read)),
+            None => list(key, &mut value.lines()),
         });
     }
-    let in_script = pattern(r#"install_requires *= *\[((?:[^\]"']|"[^"]*"|'[^']*')*)"#);
-    for list in in_script.captures_iter(&script) {
-        main.extend(list[1].split(['"', '\'']).skip(1).step_by(2).filter_map(requirement));
+    for (_, [key, value]) in in_script.captures_iter(&script).map(|it| it.extract()) {
+        all.push(list(
+            key,
+            &mut value.split(['"', '\'']).filter(|it| !it.contains('#') || it.contains("://")),
+        ));
     }
-    // Any other text that is a name with a version may be an extra, or the main list in a variable.
-    let versioned = pattern(r"^\s*[\w.-]+(\[.*\])? *(([<>=~!]=|[<>]) *\d|@ *[\w+]+://)");
-    let values = settings.lines().map(|line| line.split_once(" = ").map_or(line, |it| it.1));
-    let others = script.split(['"', '\'']).chain(values).filter(|it| versioned.is_match(it));
-    main.extend(others.filter_map(requirement));
-    (String::new(), main)
+    all.push(list("", &mut in_script.split(&script).flat_map(|it| it.split(['"', '\'']))));
+    all
 }
 
 /// The list in a file of pip or conda, if the path names one. Those that lock do not say who needs a package.
 pub fn in_file(path: &str, read: &Read) -> Option<List> {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?x) (^|/) (?<name> (requirements/.*|[^/]*(requirements|constraints)[^/]*)\.(txt|in)
+            r"(?x) (^|/) (?<name> (requirements/.*|[^/]*(requirements|constraints)[^/]*)\.(txt|in|lock|pip)
               | environment[^/]*\.ya?ml | pylock[^/]*\.toml )$",
         )
     });
     let name = NAMES.captures(path)?["name"].to_owned();
     let list = match path.rsplit_once('.')?.1 {
-        "txt" | "in" => listed_in(vec![path.to_owned()], read),
+        "txt" | "in" | "lock" | "pip" => listed_in(vec![path.to_owned()], read),
         "toml" => {
             let lock = table(read, path);
             lock.get("packages")?.as_array()?.iter().filter_map(pinned).collect()
@@ -114,6 +138,7 @@ pub fn in_file(path: &str, read: &Read) -> Option<List> {
         _ => {
             let text = read(path)?;
             let items = text.lines().filter_map(|line| line.trim_start().strip_prefix("- "));
+            let items = items.map(|it| it.replace(['"', '\''], ""));
             items.filter_map(|it| requirement(it.rsplit("::").next()?)).collect()
         }
     };

@@ -1,10 +1,13 @@
 //! The changes to a Python project that its own files do not carry: those in the versions of its
 //! dependencies, and those in an extension module that nothing builds.
 
+mod extensions;
+mod imports;
 mod layout;
 mod lists;
 mod requirements;
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -29,10 +32,7 @@ impl Project {
         if !runs_python && self.toolchain() != Some(Toolchain::Python) {
             return Ok(Vec::new());
         }
-        let tree = self.checkout.tree();
-        let old_files = self.checkout.files_at(old)?;
-        let files = self.checkout.files.iter().chain(&old_files);
-        let layout = Layout::new(tree.python_root().unwrap_or_default(), files);
+        let [packages, files] = self.python_changes(old, new)?;
         let exclude = self.flags.exclude.as_deref().and_then(|it| Regex::new(it).ok());
         let remedy = |name: &str, found: &[String]| {
             let is_open =
@@ -42,7 +42,6 @@ impl Project {
                 None => "--set 'left_out=[]'".to_owned(),
             })
         };
-        let packages = self.changed_requirements(&layout, [old, new]);
         let dependencies = remedy("python-dependencies", &packages).map(|remedy| {
             format!(
                 "the change in the version of {}, unless --build installs each side's in its tree. \
@@ -50,10 +49,9 @@ impl Project {
                 some_of(&packages, 3)
             )
         });
-        let files = self.edits_of_unbuilt_extension(&layout, old, new)?;
         let extensions = remedy("python-extensions", &files).map(|remedy| {
             format!(
-                "the project's extension module, which the edit of {} may change. Build it beside \
+                "any extension module, which the edit of {} may change. Build it beside \
                  its package with --build, or accept that with {remedy}",
                 some_of(&files, 3)
             )
@@ -61,64 +59,49 @@ impl Project {
         Ok(dependencies.into_iter().chain(extensions).collect())
     }
 
-    /// The packages that only one commit needs, or that they need in different versions.
-    fn changed_requirements(&self, layout: &Layout, commits: [&str; 2]) -> Vec<String> {
-        let [old, new] = commits
-            .map(|commit| Requirements::read(layout, &|file| self.checkout.text_at(commit, file)));
-        if old == new {
-            return Vec::new();
+    /// The packages that only one commit needs or that they need in different versions, and the
+    /// edited files that may go into an extension which nothing builds.
+    fn python_changes(&self, old: &str, new: &str) -> Result<[Vec<String>; 2]> {
+        let (checkout, tree) = (&self.checkout, self.checkout.tree());
+        let old_files = checkout.files_at(old)?;
+        let files = checkout.files.iter().chain(&old_files);
+        let layout = Layout::new(tree.python_root().unwrap_or_default(), files);
+        let text = |path: &str| checkout.text(path);
+        let imported =
+            LazyCell::new(|| imports::imported(&layout, &self.python_benchmarks(), text));
+        let [was, is] = [old, new]
+            .map(|commit| Requirements::read(&layout, &|file| checkout.text_at(commit, file)));
+
+        let mut packages = BTreeSet::new();
+        if was != is {
+            let [was, is] = [&was, &is].map(|it| it.needs(&imported).versions);
+            let changed = was.keys().chain(is.keys()).filter(|it| was.get(*it) != is.get(*it));
+            packages.extend(changed.map(|name| name.to_string()));
         }
-        let imported = self.imported_packages(layout);
-        let (old, new) = (old.versions(&imported), new.versions(&imported));
-        let changed = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name));
-        Vec::from_iter(BTreeSet::from_iter(changed.map(|name| name.to_string())))
+
+        let (owners, mut edited) = (extensions::owners(&layout, text), Vec::new());
+        if self.flags.build.is_none()
+            && !owners.is_empty()
+            && !owners.is_disjoint(&is.needs(&imported).projects)
+        {
+            // git may list a file that was only touched. A submodule has no text.
+            let is_same = |path: &str| {
+                let was = checkout.text_at(old, path);
+                was.is_some() && was == checkout.text_at(new, path)
+            };
+            edited = checkout.touched(old, new)?;
+            edited.retain(|it| extensions::may_go_into_one(&layout, it, text) && !is_same(it));
+        }
+        Ok([Vec::from_iter(packages), edited])
     }
 
-    /// Anything may go into an extension module but prose, tests and the packages' Python code.
-    fn edits_of_unbuilt_extension(
-        &self,
-        layout: &Layout,
-        old: &str,
-        new: &str,
-    ) -> Result<Vec<String>> {
-        let dir = layout.dir;
-        let signs = pattern(
-            r#"(?imx)cython | (ext|cffi)[-_]modules | maturin | mesonpy | nanobind | pybind11
-              | rust_extensions | scikit.build | setuptools.rust | tool\.poetry\.build
-              | ^build\s*=\s*["'].*\.py"#,
-        );
-        let builds_one = |file: &&str| signs.is_match(&self.checkout.text(&format!("{dir}{file}")));
-        if self.flags.build.is_some() || !["pyproject.toml", "setup.py"].iter().any(builds_one) {
-            return Ok(Vec::new());
-        }
-        let aside = pattern(r"^(\.[^/]*$|\.git|docs?/)|(^|/)[A-Z]+$|\.(md|rst|pyi)$");
-        let module = pattern(r"^((?:src/|lib/|python/)?[^/]+/).*\.py$");
-        let is_module = |path: &str| {
-            let init = module.captures(path).map(|it| format!("{dir}{}__init__.py", &it[1]));
-            init.is_some_and(|it| self.checkout.has_at(new, &it))
-        };
-        // git may list a file that was only touched. A submodule has no text.
-        let is_same = |path: &str| {
-            let was = self.checkout.text_at(old, path);
-            was.is_some() && was == self.checkout.text_at(new, path)
-        };
-        let mut edited = self.checkout.touched(old, new)?;
-        edited.retain(|path| {
-            let inner = path.strip_prefix(dir).unwrap_or(path);
-            let is_no_part = aside.is_match(inner) || layout.is_test(path);
-            !(is_no_part || is_module(inner) || is_same(path))
+    /// The files of the suite, or the scripts that the timed command names.
+    fn python_benchmarks(&self) -> Vec<&str> {
+        let suite = self.suite.iter().flat_map(|suite| &suite.files);
+        let scripts = self.checkout.files.iter().filter(|path| {
+            let names_it = |word: &String| path.ends_with(word.trim_start_matches("./"));
+            self.flags.command.iter().filter(|word| word.ends_with(".py")).any(names_it)
         });
-        Ok(edited)
-    }
-
-    /// What the project's packages and its benchmarks import.
-    fn imported_packages(&self, layout: &Layout) -> BTreeSet<String> {
-        let benchmarks = self.suite.iter().flat_map(|suite| &suite.files);
-        let own = layout.modules().chain(benchmarks.map(String::as_str));
-        let (import, mut all) = (pattern(r"(?m)^[ \t]*(?:from|import) +(\w+)"), BTreeSet::new());
-        for text in own.map(|path| self.checkout.text(path)) {
-            all.extend(import.captures_iter(&text).map(|it| lists::spelled(&it[1])));
-        }
-        all
+        suite.chain(scripts).map(String::as_str).collect()
     }
 }

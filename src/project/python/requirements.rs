@@ -10,57 +10,76 @@ type Versions<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 /// All that one commit's files say of packages.
 #[derive(PartialEq)]
-pub struct Requirements {
-    /// The project and its members, each after whether it lies among tools.
-    projects: Vec<(bool, Declared)>,
-    /// The lists in files of their own, likewise.
-    lists: Vec<(bool, List)>,
+pub struct Requirements<'a>(Vec<Member<'a>>);
+
+/// One of the checkout's projects.
+#[derive(PartialEq)]
+struct Member<'a> {
+    dir: &'a str,
+    is_central: bool,
+    declared: Declared,
+    /// The lists in files of their own, each after whether it lies among tools.
+    files: Vec<(bool, List)>,
 }
 
-impl Requirements {
-    pub fn read(layout: &Layout, read: &Read) -> Self {
+/// What a project needs in order to run.
+pub struct Needs<'a> {
+    pub versions: Versions<'a>,
+    /// The directories of the checkout's own projects that take part.
+    pub projects: BTreeSet<&'a str>,
+}
+
+impl<'a> Requirements<'a> {
+    pub fn read(layout: &Layout<'a>, read: &Read) -> Self {
         let read = &|path: &str| layout.files.contains(path).then(|| read(path))?;
-        let projects = layout.projects.iter().map(|dir| {
-            let mut project = lists::declared(&|file| read(&lists::beside(dir, file)));
-            project.name = project.name.or_else(|| dir.rsplit('/').nth(1).map(lists::spelled));
-            (layout.is_among_tools(dir), project)
+        let mut files = BTreeMap::<_, Vec<_>>::new();
+        for (path, list) in
+            layout.files.iter().filter_map(|it| Some((it, lists::in_file(it, read)?)))
+        {
+            let project = layout.split(path).0;
+            // Of a workspace above, only the project files and the lock are this project's concern.
+            if path.starts_with(layout.dir) || !layout.dir.starts_with(project) {
+                files.entry(project).or_default().push((layout.is_among_tools(path), list));
+            }
+        }
+        let members = layout.projects.iter().map(|&dir| {
+            let mut declared = lists::declared(&|file| read(&lists::beside(dir, file)));
+            declared.name = declared.name.or_else(|| dir.rsplit('/').nth(1).map(lists::spelled));
+            let files = files.remove(dir).unwrap_or_default();
+            Member { dir, is_central: layout.is_central(dir), declared, files }
         });
-        let files = layout.files.iter().filter(|path| path.starts_with(layout.dir));
-        let lists = files.filter_map(|it| Some((lists::in_file(it, read)?, it)));
-        let lists = lists.map(|(list, path)| (layout.is_among_tools(path), list));
-        Self { projects: projects.collect(), lists: lists.collect() }
+        Self(members.collect())
     }
 
-    /// The packages that are needed, and those that they need in turn. A tool, or a project among
-    /// tools, counts only if it is `imported` or needed anyway.
-    pub fn versions<'a>(&'a self, imported: &BTreeSet<String>) -> Versions<'a> {
-        let mut walk =
-            Walk { imported, asked: Versions::new(), needs: BTreeMap::new(), open: Vec::new() };
-        for (is_aside, list) in &self.lists {
-            walk.add_list(list, *is_aside);
-        }
+    /// Follows the packages that are needed to those that they need in turn. A tool, or a project
+    /// that is not central, counts only if it is `imported` or needed anyway.
+    pub fn needs(&'a self, imported: &BTreeSet<String>) -> Needs<'a> {
+        let mut walk = Walk::default();
         let mut waiting = BTreeMap::<_, Vec<_>>::new();
-        for (is_aside, project) in &self.projects {
-            match project.name.as_deref().filter(|name| *is_aside && !imported.contains(*name)) {
-                Some(name) => waiting.entry(name).or_default().push(project),
-                None => walk.add_project(project),
+        for member in &self.0 {
+            let name = member.declared.name.as_deref();
+            match name.filter(|name| !member.is_central && !imported.contains(*name)) {
+                Some(name) => waiting.entry(name).or_default().push(member),
+                None => walk.add(member, imported),
             }
         }
         let mut needed = BTreeSet::new();
         while let Some(name) = walk.open.pop() {
             needed.insert(name);
-            for project in waiting.remove(name).unwrap_or_default() {
-                walk.add_project(project);
+            for member in waiting.remove(name).unwrap_or_default() {
+                walk.add(member, imported);
             }
             walk.open.extend(walk.needs.remove(name).unwrap_or_default());
         }
         needed.remove("python");
-        needed.into_iter().map(|name| (name, walk.asked.remove(name).unwrap_or_default())).collect()
+        let versions = needed.into_iter().map(|it| (it, walk.asked.remove(it).unwrap_or_default()));
+        Needs { versions: versions.collect(), projects: walk.projects }
     }
 }
 
-struct Walk<'a, 'i> {
-    imported: &'i BTreeSet<String>,
+#[derive(Default)]
+struct Walk<'a> {
+    projects: BTreeSet<&'a str>,
     asked: Versions<'a>,
     /// By locked package, those that it needs.
     needs: BTreeMap<&'a str, Vec<&'a str>>,
@@ -68,24 +87,23 @@ struct Walk<'a, 'i> {
     open: Vec<&'a str>,
 }
 
-impl<'a> Walk<'a, '_> {
-    fn add_project(&mut self, project: &'a Declared) {
-        for ((name, version), needs) in &project.locked {
+impl<'a> Walk<'a> {
+    fn add(&mut self, member: &'a Member, imported: &BTreeSet<String>) {
+        self.projects.insert(member.dir);
+        for ((name, version), needs) in &member.declared.locked {
             self.add_version(name, version);
             self.needs.entry(name).or_default().extend(needs.iter().map(String::as_str));
         }
-        for list in &project.lists {
-            self.add_list(list, false);
-        }
-    }
-
-    fn add_list(&mut self, (label, list): &'a List, is_aside: bool) {
-        let holds_tools = is_aside || is_for_tools(label);
-        for (name, version) in list {
-            self.add_version(name, version);
-            let is_harness = name.starts_with("pytest") || name.starts_with("asv");
-            if !is_harness && (!holds_tools || self.imported.contains(name)) {
-                self.open.push(name);
+        let files = member.files.iter().map(|(is_among_tools, list)| (*is_among_tools, list));
+        let declared = member.declared.lists.iter().map(|list| (false, list));
+        for (is_among_tools, (label, list)) in files.chain(declared) {
+            let holds_tools = is_among_tools || is_for_tools(label);
+            for (name, version) in list {
+                self.add_version(name, version);
+                let is_harness = name.starts_with("pytest") || name.starts_with("asv");
+                if !is_harness && (!holds_tools || imported.contains(name)) {
+                    self.open.push(name);
+                }
             }
         }
     }
@@ -110,7 +128,7 @@ mod tests {
         let names = Vec::from_iter(files.iter().map(|it| it.0.to_owned()));
         let read = |name: &str| Some(files.iter().find(|it| it.0 == name)?.1.to_owned());
         let all = Requirements::read(&Layout::new(dir, &names), &read);
-        let all = all.versions(&BTreeSet::from(["imported".to_owned()]));
+        let all = all.needs(&BTreeSet::from(["imported".to_owned()])).versions;
         all.into_iter().map(|(name, all)| name.to_owned() + &String::from_iter(all)).collect()
     }
 
@@ -122,6 +140,26 @@ mod tests {
             let files = [(&*project, "project.dependencies = ['a==1']"), (&*list, "b==1")];
             assert_eq!(of(&files), ["a==1", "b==1"], "{member}");
         }
+    }
+
+    #[test]
+    fn a_sibling_counts_without_a_lock_file_if_it_is_needed() {
+        let files = [
+            ("libs/app/pyproject.toml", "project.dependencies = ['core']"),
+            ("libs/core/pyproject.toml", "project.dependencies = ['a==1']"),
+            ("libs/core/requirements.txt", "b==1"),
+            ("libs/other/pyproject.toml", "project.dependencies = ['c==1']"),
+        ];
+        assert_eq!(within("libs/app/", &files), ["a==1", "b==1", "core"]);
+    }
+
+    #[test]
+    fn poetrys_main_group_and_its_extras_count_as_they_do_elsewhere() {
+        let project = "[tool.poetry]\n\
+            group.main.dependencies.a = '1'\n\
+            dependencies = { b.optional = true, c.optional = true }\n\
+            extras = { docs = ['b', 'c'], fast = ['c'] }";
+        assert_eq!(of(&[("pyproject.toml", project)]), ["a\"1\"", "c{optional=true}"]);
     }
 
     #[test]
@@ -155,6 +193,10 @@ mod tests {
             ("packages/member/pyproject.toml", "project.dependencies = ['a-b[c]>=1']"),
             ("docker/requirements.txt", "\u{fffd}\u{fffd}a\0-\0b\0[\0c\0]\0>\0=\x001\0\r\0\n\0"),
             ("requirements.in", "a-b[c]>=1"),
+            ("requirements.lock", "a-b[c]>=1"),
+            ("requirements/common.pip", "a-b[c]>=1"),
+            ("environment.yml", "dependencies:\n  - \"a-b[c]>=1\""),
+            ("setup.py", "setup(install_requires='''\n  a-b[c]>=1\n'''.split())"),
             ("constraints.txt", "a-b[c]>=1"),
             ("environment.yml", "name: d\ndependencies:\n  - conda-forge::a-b[c]>=1"),
         ] {
@@ -210,6 +252,9 @@ mod tests {
                 "dependency-groups.a = ['ruff', 'imported==1', { include-group = 'b' }]",
             ),
             ("docs/requirements.txt", "ruff==1\nimported==1"),
+            ("setup.cfg", "[options.extras_require]\ndev =\n  ruff==1\n  imported==1"),
+            ("setup.py", "setup(extras_require={'dev': ['ruff[a]==1', 'imported==1']})"),
+            ("setup.py", "setup(tests_require=['ruff==1', 'imported==1'])"),
             ("pyproject.toml", "project.optional-dependencies.tests = ['ruff==1', 'imported==1']"),
             ("pyproject.toml", "tool.uv.dev-dependencies = ['ruff==1', 'imported==1']"),
         ] {
