@@ -19,7 +19,7 @@ static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The directories of the projects that hold sources to compile, or whose settings build some.
 pub fn owners<'a>(layout: &Layout<'a>, read: impl Fn(&str) -> String) -> BTreeSet<&'a str> {
-    let source = pattern(r"(?i)\.(c|cc|cpp|cxx|cu|f|f90|pyx|rs|zig)$");
+    let source = pattern(r"(?i)\.(c|cc|cpp|cxx|cu|f|f90|pyx|rs|zig)(\.in|\.tp)?$");
     let shows_one = |path: &&&str| match layout.split(path).1 {
         "pyproject.toml" | "setup.py" => SIGNS.is_match(&read(path)),
         _ => source.is_match(path) && !layout.is_beside_code(path),
@@ -52,7 +52,7 @@ mod tests {
     fn an_extension_shows_in_a_projects_sources_or_in_its_settings() {
         for (file, text, expected) in [
             ("member/src/lib.rs", "", vec!["member/"]),
-            ("own/fast.pyx", "", vec![""]),
+            ("own/fast.pyx.in", "", vec![""]),
             ("member/setup.py", "setup(ext_modules=[])", vec!["member/"]),
             ("setup.py", "setup(classifiers=['Programming Language :: Cython'])", vec![]),
             ("examples/input.c", "", vec![]),

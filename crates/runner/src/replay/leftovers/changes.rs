@@ -13,8 +13,11 @@ const ERRORS: f64 = 3.0;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likeness {
     Alike,
+    /// The means differ, but chance may explain that.
     Unsure,
+    /// The least figures differ, which one lucky process may explain.
     Unlike,
+    SurelyUnlike,
 }
 
 /// By metric, the logarithm of a benchmark's figure in each glance at the base and at the variant.
@@ -36,7 +39,7 @@ impl Changes {
             match [self, other].map(|all| all.0.get(metric).map_or(none, Change::of)) {
                 [Some(a), Some(b)] => a.likeness(b),
                 [None, None] => Likeness::Alike,
-                _ => Likeness::Unlike,
+                _ => Likeness::SurelyUnlike,
             }
         };
         self.0.keys().chain(other.0.keys()).map(of).max().unwrap_or(Likeness::Alike)
@@ -68,7 +71,9 @@ impl Change {
         let (by_least, by_mean) =
             ((self.least - other.least).abs(), (self.mean - other.mean).abs());
         let error = (self.variance_of_mean + other.variance_of_mean).sqrt();
-        if by_least > ALIKE.ln() || by_mean > ALIKE.ln().max(ERRORS * error) {
+        if by_mean > ALIKE.ln().max(ERRORS * error) {
+            Likeness::SurelyUnlike
+        } else if by_least > ALIKE.ln() {
             Likeness::Unlike
         } else if by_mean > ALIKE.ln() {
             Likeness::Unsure

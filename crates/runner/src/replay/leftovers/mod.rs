@@ -17,7 +17,9 @@ use changes::{Changes, Likeness};
 
 /// The host may slow one arm in a short glance or two, and so hide a difference.
 const LEAST_SHORT_GLANCES: u32 = 3;
-const MOST_GLANCES: u32 = 16;
+const LEAST_GLANCES_AT_AN_HEIR: u32 = 16;
+/// An heir gets the whole suite timed, so many glances are cheaper than a false one.
+const MOST_GLANCES: u32 = 64;
 
 /// By benchmark, the mean of each metric in one visit.
 pub type Figures = BTreeMap<String, BTreeMap<String, f64>>;
@@ -159,11 +161,16 @@ impl Found {
                 let seen = alone.entry(*name).or_insert_with(|| Seen::new(is_long));
                 seen.take(taken..=last, &[name], glance)?;
             }
-            open.retain(|name| together.likeness(name, alone.get(name)) != Likeness::Alike);
             taken = last + 1;
+            let likeness = |name: &str| together.likeness(name, alone.get(name));
+            open.retain(|name| likeness(name) != Likeness::Alike);
+            if taken >= LEAST_GLANCES_AT_AN_HEIR {
+                let sure = open.extract_if(.., |name| likeness(name) == Likeness::SurelyUnlike);
+                self.heirs.extend(sure.map(str::to_owned));
+            }
         }
         open.retain(|name| {
-            taken > 0 && together.likeness(name, alone.get(name)) == Likeness::Unlike
+            taken > 0 && together.likeness(name, alone.get(name)) >= Likeness::Unlike
         });
         self.heirs.extend(open.into_iter().map(str::to_owned));
         Ok(())
@@ -221,7 +228,18 @@ mod tests {
         let time = |side, it: Glance| Some(if side == 1 && it.number < 5 { 15.0 } else { 10.0 });
         assert_eq!(found([TOUCHED, UNTOUCHED], time), (Cleared, [24, 24]));
         let time = |side, it: Glance| Some(if side == 1 && it.number < 4 { 30.0 } else { 10.0 });
-        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Cleared, [32, 32]));
+        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Cleared, [50, 50]));
+    }
+
+    #[test]
+    fn a_lucky_process_makes_an_heir_only_if_the_other_side_never_has_such_luck() {
+        let with = |lucky: [u32; 2]| {
+            found([TOUCHED, UNTOUCHED], |side, it| {
+                Some(if it.number == lucky[side] { 6.0 } else { 10.0 })
+            })
+        };
+        assert_eq!(with([0, 30]), (Cleared, [62, 62]));
+        assert_eq!(with([0, MOST_GLANCES]), (Heir, [128, 2]));
     }
 
     #[test]
