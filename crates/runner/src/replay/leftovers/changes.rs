@@ -7,17 +7,16 @@ use oneknob_stats::mean;
 
 /// Two changes are alike if neither ratio is this many times the other.
 const ALIKE: f64 = 1.2;
-/// Means that are this many standard errors apart are not so by chance.
-const ERRORS: f64 = 3.0;
+/// Means that are this many standard errors apart are not so by chance, though a large suite is
+/// looked at after each glance.
+const ERRORS: f64 = 6.0;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likeness {
     Alike,
-    /// The means differ, but chance may explain that.
+    /// They differ so far, but chance may explain that.
     Unsure,
-    /// The least figures differ, which one lucky process may explain.
     Unlike,
-    SurelyUnlike,
 }
 
 /// By metric, the logarithm of a benchmark's figure in each glance at the base and at the variant.
@@ -39,7 +38,7 @@ impl Changes {
             match [self, other].map(|all| all.0.get(metric).map_or(none, Change::of)) {
                 [Some(a), Some(b)] => a.likeness(b),
                 [None, None] => Likeness::Alike,
-                _ => Likeness::SurelyUnlike,
+                _ => Likeness::Unlike,
             }
         };
         self.0.keys().chain(other.0.keys()).map(of).max().unwrap_or(Likeness::Alike)
@@ -72,10 +71,8 @@ impl Change {
             ((self.least - other.least).abs(), (self.mean - other.mean).abs());
         let error = (self.variance_of_mean + other.variance_of_mean).sqrt();
         if by_mean > ALIKE.ln().max(ERRORS * error) {
-            Likeness::SurelyUnlike
-        } else if by_least > ALIKE.ln() {
             Likeness::Unlike
-        } else if by_mean > ALIKE.ln() {
+        } else if by_least.max(by_mean) > ALIKE.ln() {
             Likeness::Unsure
         } else {
             Likeness::Alike

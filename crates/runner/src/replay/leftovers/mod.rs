@@ -165,20 +165,19 @@ impl Found {
             let likeness = |name: &str| together.likeness(name, alone.get(name));
             open.retain(|name| likeness(name) != Likeness::Alike);
             if taken >= LEAST_GLANCES_AT_AN_HEIR {
-                let sure = open.extract_if(.., |name| likeness(name) == Likeness::SurelyUnlike);
+                let sure = open.extract_if(.., |name| likeness(name) == Likeness::Unlike);
                 self.heirs.extend(sure.map(str::to_owned));
             }
         }
-        open.retain(|name| {
-            taken > 0 && together.likeness(name, alone.get(name)) >= Likeness::Unlike
-        });
-        self.heirs.extend(open.into_iter().map(str::to_owned));
+        self.heirs.extend(open.into_iter().filter(|_| taken > 0).map(str::to_owned));
         Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
     use super::*;
 
     const UNTOUCHED: Touch = Touch::Untouched;
@@ -240,6 +239,23 @@ mod tests {
         };
         assert_eq!(with([0, 30]), (Cleared, [62, 62]));
         assert_eq!(with([0, MOST_GLANCES]), (Heir, [128, 2]));
+    }
+
+    #[test]
+    fn on_a_host_that_often_halves_its_speed_a_loss_makes_an_heir_and_noise_does_not() {
+        let heirs_in = |studies: u64, loss: f64| {
+            let is_heir = |seed: &u64| {
+                let time = |side, it: Glance| {
+                    let visit = (seed, side, it.number, it.is_long);
+                    let luck = BuildHasherDefault::<DefaultHasher>::new().hash_one(visit) % 10;
+                    Some([1.0, loss][side] * if luck < 6 { 1.0 } else { luck as f64 / 4.0 })
+                };
+                found([TOUCHED, UNTOUCHED], time).0 == Heir
+            };
+            (0..studies).filter(is_heir).count()
+        };
+        assert!(heirs_in(2000, 1.0) <= 1);
+        assert!(heirs_in(100, 1.5) >= 95);
     }
 
     #[test]
