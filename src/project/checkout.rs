@@ -128,7 +128,7 @@ impl Checkout {
 
     /// The files of `old` that may differ in `new`. `git diff` would write to the index.
     pub(super) fn touched(&self, old: &str, new: &str) -> Result<Vec<String>> {
-        let options = ["-z", "--name-only", "--diff-filter=MD"];
+        let options = ["-z", "--name-only", "--diff-filter=MDT"];
         match new {
             WORKTREE => self.paths(&[&["diff-index"], &options[..], &[old, "--"]].concat()),
             _ => self.paths(&[&["diff-tree", "-r"], &options[..], &[old, new, "--"]].concat()),

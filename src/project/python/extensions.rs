@@ -17,12 +17,18 @@ static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// Whether a file is in a compiled language.
+pub fn is_source(path: &str) -> bool {
+    static ENDING: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)\.(c|cc|cpp|cxx|cu|f|f90|pyx|rs|zig)(\.in|\.tp)?$"));
+    ENDING.is_match(path)
+}
+
 /// The directories of the projects that hold sources to compile, or whose settings build some.
 pub fn owners<'a>(layout: &Layout<'a>, read: impl Fn(&str) -> String) -> BTreeSet<&'a str> {
-    let source = pattern(r"(?i)\.(c|cc|cpp|cxx|cu|f|f90|pyx|rs|zig)(\.in|\.tp)?$");
     let shows_one = |path: &&&str| match layout.split(path).1 {
         "pyproject.toml" | "setup.py" => SIGNS.is_match(&read(path)),
-        _ => source.is_match(path) && !layout.is_beside_code(path),
+        _ => is_source(path) && !layout.is_beside_code(path),
     };
     layout.files.iter().filter(shows_one).map(|path| layout.split(path).0).collect()
 }

@@ -7,7 +7,10 @@ use std::sync::LazyLock;
 use oneknob_runner::measure::is_test_support;
 use regex::Regex;
 
+use super::lists::LOCK_FILES;
 use super::pattern;
+
+const PROJECT_FILES: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
 
 /// The files of a checkout, seen from the project in one directory. All paths start at the
 /// checkout's top, and those of directories end in a slash or are empty.
@@ -21,9 +24,10 @@ pub struct Layout<'a> {
 impl<'a> Layout<'a> {
     pub fn new(dir: &'a str, files: impl IntoIterator<Item = &'a String>) -> Self {
         let files = BTreeSet::from_iter(files.into_iter().map(String::as_str));
-        let marks = pattern(r"^(.*/)?(pyproject\.toml|setup\.(py|cfg)|(uv|poetry|pdm)\.lock)$");
-        let place =
-            |file: &&'a str| Some(marks.captures(file)?.get(1).map_or("", |it| it.as_str()));
+        let place = |file: &&'a str| {
+            let (dir, name) = file.split_at(file.rfind('/').map_or(0, |slash| slash + 1));
+            (PROJECT_FILES.contains(&name) || LOCK_FILES.contains(&name)).then_some(dir)
+        };
         let projects = files.iter().filter_map(place).chain([dir]).collect();
         Self { dir, files, projects }
     }
@@ -34,12 +38,11 @@ impl<'a> Layout<'a> {
         path.split_at(ends.find(|end| self.projects.contains(&path[..*end])).unwrap_or(0))
     }
 
-    /// Whether a path counts without anything asking for it: it belongs to this project, to one of
-    /// its members or to a workspace above it, and not to their tools.
-    pub fn is_central(&self, path: &str) -> bool {
-        let (project, inner) = self.split(path);
-        let is_workspace = self.dir.starts_with(project) && inner.is_empty();
-        is_workspace || path.starts_with(self.dir) && !self.is_among_tools(path)
+    /// Whether a project counts without anything asking for it: it is this one, a workspace above it,
+    /// or a member that is not among their tools.
+    pub fn is_central(&self, project: &str) -> bool {
+        self.dir.starts_with(project)
+            || project.starts_with(self.dir) && !self.is_among_tools(project)
     }
 
     /// Whether a path is in a directory such as `docs` or `examples`.
@@ -47,6 +50,7 @@ impl<'a> Layout<'a> {
         self.top_directories(path).any(|(_, name)| is_for_tools(name) || is_for_tests(name))
     }
 
+    /// Below a project's top only `tests` says so, since packages such as `django.test` are code.
     pub fn is_test(&self, path: &str) -> bool {
         let inner = path.strip_prefix(self.dir).unwrap_or(path);
         inner.split('/').any(|name| ["tests", "conftest.py"].contains(&name))

@@ -40,10 +40,12 @@ pub fn declared(read: &Read) -> Declared {
     Declared { name, lists, locked }
 }
 
-/// The packages that a lock file's entry needs, with or without its extras.
+/// The packages that a lock file's entry needs, with or without its extras. A lock has all extras of
+/// the checkout's own packages, and of the others only those that something asks for.
 fn needs(package: &Value) -> Vec<String> {
     let extras = package.get("optional-dependencies").and_then(Value::as_table);
-    let extras = extras.into_iter().flatten().filter(|(extra, _)| !is_for_tools(extra));
+    let extras =
+        extras.into_iter().flatten().filter(|(name, _)| !(is_own(package) && is_for_tools(name)));
     let lists = extras.map(|(_, it)| Some(it)).chain([package.get("dependencies")]);
     lists.flat_map(requirements_in).map(|(name, _)| name).collect()
 }
@@ -124,7 +126,7 @@ fn in_setup(read: &Read) -> Vec<List> {
 pub fn in_file(path: &str, read: &Read) -> Option<List> {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?x) (^|/) (?<name> (requirements/.*|[^/]*(requirements|constraints)[^/]*)\.(txt|in|lock|pip)
+            r"(?x) (^|/) (?<name> (req(uirement)?s/.*|[^/]*(reqs|requirements|constraints)[^/]*)\.(txt|in|lock|pip)
               | environment[^/]*\.ya?ml | pylock[^/]*\.toml )$",
         )
     });
@@ -167,7 +169,6 @@ type Pipenv = BTreeMap<String, BTreeMap<String, serde_json::Value>>;
 
 /// The version and the commit in a lock file's entry. One of the checkout's own packages has neither.
 fn pinned(package: &Value) -> Option<Requirement> {
-    let own = [["source", "editable"].as_slice(), &["source", "virtual"], &["directory"]];
     let parts = [
         ["version"].as_slice(),
         &["source", "git"],
@@ -177,8 +178,13 @@ fn pinned(package: &Value) -> Option<Requirement> {
     ];
     let parts = parts.into_iter().filter_map(|keys| at(package, keys)).map(Value::to_string);
     let name = spelled(package.get("name")?.as_str()?);
-    let is_own = own.iter().any(|keys| at(package, keys).is_some());
-    Some((name, parts.filter(|_| !is_own).collect()))
+    Some((name, parts.filter(|_| !is_own(package)).collect()))
+}
+
+/// Whether a lock file's entry is for one of the checkout's own packages.
+fn is_own(package: &Value) -> bool {
+    let marks = [["source", "editable"].as_slice(), &["source", "virtual"], &["directory"]];
+    marks.iter().any(|keys| at(package, keys).is_some())
 }
 
 /// The requirements in these files, and in those that they take in or are constrained by.

@@ -63,14 +63,21 @@ impl Project {
     /// edited files that may go into an extension which nothing builds.
     fn python_changes(&self, old: &str, new: &str) -> Result<[Vec<String>; 2]> {
         let (checkout, tree) = (&self.checkout, self.checkout.tree());
-        let old_files = checkout.files_at(old)?;
+        let old_files = BTreeSet::from_iter(checkout.files_at(old)?);
+        let touched = BTreeSet::from_iter(checkout.touched(old, new)?);
         let files = checkout.files.iter().chain(&old_files);
         let layout = Layout::new(tree.python_root().unwrap_or_default(), files);
         let text = |path: &str| checkout.text(path);
         let imported =
             LazyCell::new(|| imports::imported(&layout, &self.python_benchmarks(), text));
-        let [was, is] = [old, new]
-            .map(|commit| Requirements::read(&layout, &|file| checkout.text_at(commit, file)));
+        let new_text = |path: &str| checkout.text_at(new, path);
+        // Each file that is read from a commit costs a process, and the new side is usually the work tree.
+        let old_text = |path: &str| {
+            let commit = if touched.contains(path) { old } else { new };
+            old_files.contains(path).then(|| checkout.text_at(commit, path))?
+        };
+        let (was, is) =
+            (Requirements::read(&layout, &old_text), Requirements::read(&layout, &new_text));
 
         let mut packages = BTreeSet::new();
         if was != is {
@@ -79,18 +86,22 @@ impl Project {
             packages.extend(changed.map(|name| name.to_string()));
         }
 
-        let (owners, mut edited) = (extensions::owners(&layout, text), Vec::new());
-        if self.flags.build.is_none()
-            && !owners.is_empty()
-            && !owners.is_disjoint(&is.needs(&imported).projects)
-        {
-            // git may list a file that was only touched. A submodule has no text.
-            let is_same = |path: &str| {
-                let was = checkout.text_at(old, path);
-                was.is_some() && was == checkout.text_at(new, path)
-            };
-            edited = checkout.touched(old, new)?;
-            edited.retain(|it| extensions::may_go_into_one(&layout, it, text) && !is_same(it));
+        let added = checkout.files.iter().filter(|it| !old_files.contains(*it));
+        let added = added.filter(|it| extensions::is_source(it) && checkout.has_at(new, it));
+        // git may list a file that was only touched. A submodule has no text.
+        let is_same = |path: &str| old_text(path).is_some_and(|was| Some(was) == new_text(path));
+        let edited = touched.iter().chain(added).filter(|it| {
+            self.flags.build.is_none()
+                && extensions::may_go_into_one(&layout, it, text)
+                && !is_same(it)
+        });
+        let mut edited = Vec::from_iter(edited.cloned());
+        let lacks_extensions = || {
+            let owners = extensions::owners(&layout, text);
+            owners.is_empty() || owners.is_disjoint(&is.needs(&imported).projects)
+        };
+        if !edited.is_empty() && lacks_extensions() {
+            edited.clear();
         }
         Ok([Vec::from_iter(packages), edited])
     }

@@ -22,6 +22,15 @@ struct Member<'a> {
     files: Vec<(bool, List)>,
 }
 
+impl Member<'_> {
+    /// Each after whether its name or its place says that it holds tools.
+    fn lists(&self) -> impl Iterator<Item = (bool, &List)> {
+        let files = self.files.iter().map(|(is_among_tools, list)| (*is_among_tools, list));
+        let all = files.chain(self.declared.lists.iter().map(|list| (false, list)));
+        all.map(|(is_among_tools, list)| (is_among_tools || is_for_tools(&list.0), list))
+    }
+}
+
 /// What a project needs in order to run.
 pub struct Needs<'a> {
     pub versions: Versions<'a>,
@@ -33,12 +42,12 @@ impl<'a> Requirements<'a> {
     pub fn read(layout: &Layout<'a>, read: &Read) -> Self {
         let read = &|path: &str| layout.files.contains(path).then(|| read(path))?;
         let mut files = BTreeMap::<_, Vec<_>>::new();
-        for (path, list) in
-            layout.files.iter().filter_map(|it| Some((it, lists::in_file(it, read)?)))
-        {
+        for path in &layout.files {
             let project = layout.split(path).0;
             // Of a workspace above, only the project files and the lock are this project's concern.
-            if path.starts_with(layout.dir) || !layout.dir.starts_with(project) {
+            if (path.starts_with(layout.dir) || !layout.dir.starts_with(project))
+                && let Some(list) = lists::in_file(path, read)
+            {
                 files.entry(project).or_default().push((layout.is_among_tools(path), list));
             }
         }
@@ -54,7 +63,7 @@ impl<'a> Requirements<'a> {
     /// Follows the packages that are needed to those that they need in turn. A tool, or a project
     /// that is not central, counts only if it is `imported` or needed anyway.
     pub fn needs(&'a self, imported: &BTreeSet<String>) -> Needs<'a> {
-        let mut walk = Walk::default();
+        let mut walk = Walk { extras: self.extras_asked_for(), ..Walk::default() };
         let mut waiting = BTreeMap::<_, Vec<_>>::new();
         for member in &self.0 {
             let name = member.declared.name.as_deref();
@@ -75,10 +84,22 @@ impl<'a> Requirements<'a> {
         let versions = needed.into_iter().map(|it| (it, walk.asked.remove(it).unwrap_or_default()));
         Needs { versions: versions.collect(), projects: walk.projects }
     }
+
+    /// The package and the extra of each requirement like `own[format]` that is in no list of tools.
+    fn extras_asked_for(&self) -> BTreeSet<(&str, String)> {
+        let lists = self.0.iter().flat_map(Member::lists).filter(|(holds_tools, _)| !holds_tools);
+        let extras = lists.flat_map(|(_, (_, list))| list).filter_map(|(name, asked)| {
+            let extras = asked.strip_prefix('[')?.split_once(']')?.0.split(',');
+            Some(extras.map(|extra| (name.as_str(), lists::spelled(extra))))
+        });
+        extras.flatten().collect()
+    }
 }
 
 #[derive(Default)]
 struct Walk<'a> {
+    /// The extras that count whatever their names, each after its package.
+    extras: BTreeSet<(&'a str, String)>,
     projects: BTreeSet<&'a str>,
     asked: Versions<'a>,
     /// By locked package, those that it needs.
@@ -94,10 +115,9 @@ impl<'a> Walk<'a> {
             self.add_version(name, version);
             self.needs.entry(name).or_default().extend(needs.iter().map(String::as_str));
         }
-        let files = member.files.iter().map(|(is_among_tools, list)| (*is_among_tools, list));
-        let declared = member.declared.lists.iter().map(|list| (false, list));
-        for (is_among_tools, (label, list)) in files.chain(declared) {
-            let holds_tools = is_among_tools || is_for_tools(label);
+        let own = member.declared.name.as_deref().unwrap_or_default();
+        for (holds_tools, (label, list)) in member.lists() {
+            let holds_tools = holds_tools && !self.extras.contains(&(own, lists::spelled(label)));
             for (name, version) in list {
                 self.add_version(name, version);
                 let is_harness = name.starts_with("pytest") || name.starts_with("asv");
@@ -188,6 +208,7 @@ mod tests {
             ),
             ("pyproject.toml", "project.optional-dependencies.fast = ['a-b[c]>=1']"),
             ("requirements/base.txt", "a-b[c]>=1"),
+            ("reqs/base.txt", "a-b[c]>=1"),
             ("setup.cfg", "[options.extras_require]\nfast = a-b[c]>=1"),
             ("setup.py", "setup(install_requires=[], extras_require={'fast': ['a-b[c]>=1']})"),
             ("packages/member/pyproject.toml", "project.dependencies = ['a-b[c]>=1']"),
@@ -260,6 +281,21 @@ mod tests {
         ] {
             assert_eq!(of(&[file]), ["imported==1"], "{file:?}");
         }
+    }
+
+    #[test]
+    fn an_extra_with_a_tools_name_counts_where_something_that_runs_asks_for_it() {
+        let with = |extra: &str| {
+            let extras = format!("{{ format = ['a==1'], {extra} = ['own[format]'] }}");
+            let project = format!("project = {{ name = 'own', optional-dependencies = {extras} }}");
+            of(&[("pyproject.toml", &project)])
+        };
+        assert_eq!(with("all"), ["a==1", "own[format]"]);
+        assert_eq!(with("dev"), [""; 0]);
+        let lock = "package = [\n\
+            { name = 'a', version = '1', optional-dependencies.format = ['b'] },\n\
+            { name = 'b', version = '2' }]";
+        assert_eq!(of(&[("requirements.txt", "a"), ("uv.lock", lock)]), ["a\"1\"", "b\"2\""]);
     }
 
     #[test]
