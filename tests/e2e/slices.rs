@@ -176,9 +176,10 @@ fn what_slices_would_misjudge_is_refused_by_name() {
             .says(why);
         space.oneknob(&["audit", "out"]).exits(0);
     }
-    // It waits in no two runs in a row, and never in the warm-up.
+    // It waits in no two runs in a row, and never in the warm-up. A busy machine hides some of
+    // these waits, so there are many rounds, of which the refusal ends the rest.
     let at_times = "[ $((ONEKNOB_ROUND % 2)) = 0 ] || sleep 0.008; ./w alone 40";
-    compare(&space, &["-r12", "./w alone 45", at_times]).exits(3).says("waits for a clock");
+    compare(&space, &["-r200", "./w alone 45", at_times]).exits(3).says("waits for a clock");
     // A parent that waits for one short child after another waits for nothing else.
     let serial = "for i in $(seq 60); do ./w alone 0; done";
     compare(&space, &["-r6", serial, "./w alone 20"]).exits(0);
