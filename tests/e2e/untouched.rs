@@ -528,7 +528,7 @@ var scanned [4]any
 
 const GO_TEST: &str = "package m
 import \"testing\"
-func BenchmarkA(b *testing.B) { for i := 0; i < b.N; i++ { A(1) } }
+func BenchmarkA(b *testing.B) { for i := 0; i < b.N; i++ { A(1) }; b.ReportMetric(3, \"ns/op\") }
 func BenchmarkB(b *testing.B) { B(1); b.ReportMetric(5, \"ns/op\") }
 ";
 
@@ -664,6 +664,11 @@ fn what_a_benchmark_leaves_may_change_a_gated_count_and_no_time() {
     app.vs(&[flags, gate].concat()).exits(1).says("carry the change to use");
 }
 
+/// Makes every call in a file of pytest take as long. With real times, the glances would go on for minutes.
+const STEADY_CLOCK: &str = "import itertools, pytest
+pytestmark = pytest.mark.benchmark(timer=itertools.count().__next__)
+";
+
 const PYTHON: &str = "
 import importlib, inspect, threading
 import quoted, reloaded
@@ -698,7 +703,7 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
         ("lib.py", PYTHON),
         ("quoted.py", quoted),
         ("reloaded.py", quoted),
-        ("test_it.py", tests),
+        ("test_it.py", &format!("{STEADY_CLOCK}{tests}")),
     ]);
     app.write("README", "Read me");
     let edit = ("lib.py", "return 1", "return 5", ["threaded", UNTOUCHED]);
@@ -746,7 +751,8 @@ def test_b(benchmark, monkeypatch):
 def test_c(benchmark): benchmark.pedantic(importlib.import_module, ('cold',))
 def test_d(benchmark): benchmark.pedantic(int)
 ";
-    let modules = ["child.py", "stubbed.py", "cold.py"];
+    let (tests, modules) =
+        (&*format!("{STEADY_CLOCK}{tests}"), ["child.py", "stubbed.py", "cold.py"]);
     let app = App::new(
         &[modules.map(|it| (it, "def f(): return 1\n")).as_slice(), &[("test_it.py", tests)]]
             .concat(),

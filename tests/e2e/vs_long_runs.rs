@@ -100,7 +100,7 @@ def test_corpus(benchmark):
 fn pytest_warms_up_keeps_rare_costs_and_gives_unfinished_work_no_time() {
     let lacking = "import pytest\npytest.importorskip('absent')\ndef test_a(benchmark): pass\n";
     let app = App::new(&[("pytest.ini", ""), ("test_it.py", PYTEST), ("test_lacking.py", lacking)]);
-    let ran = app.vs(&[&GATE[..], &["-o", "../out"]].concat()).exits(5);
+    let ran = app.vs(&[&GATE[..], &["-o", "../out", INSTALLED_BYTECODE]].concat()).exits(5);
     let ran =
         ["test_coroutine", "test_dropped", "test_generator", "test_corpus", "test_lacking.py"]
             .into_iter()
@@ -133,22 +133,8 @@ fn pytest_names_a_benchmark_that_its_settings_deselect() {
                  @pytest.mark.slow\ndef test_big(benchmark): benchmark(int)\n";
     let settings = "[pytest]\naddopts = -m 'not slow'\nmarkers = slow\n";
     let app = App::new(&[("pytest.ini", settings), ("test_it.py", tests)]);
-    let vs =
-        |more: &[&str]| {
-            app.vs(&[
-                &[
-                    "--set",
-                    "replay.rounds=2",
-                    "--replicas",
-                    "1",
-                    "--time",
-                    "1ms",
-                    INSTALLED_BYTECODE,
-                ][..],
-                more,
-            ]
-            .concat())
-        };
+    let flags = ["--set=replay.rounds=2", "--replicas=1", "--time=1ms", INSTALLED_BYTECODE];
+    let vs = |more: &[&str]| app.vs(&[&flags[..], more].concat());
     vs(&[]).exits(0).says("did not time `test_it.py::test_big`");
     vs(&["--arg=-k", "--arg=small"]).exits(0).never_says("test_big");
 }

@@ -2,6 +2,7 @@
 
 use crate::vs::App;
 use crate::vs_harnesses::{BRIEFLY, names};
+use crate::vs_long_runs::INSTALLED_BYTECODE;
 
 /// Stands in for a library called `criterion`. It reports the dependency's number as its time.
 const HARNESS: &str = r##"
@@ -100,7 +101,9 @@ fn a_benchmark_whose_parameter_is_a_path_in_the_tree_has_one_name_on_both_sides(
     let test = "import pytest\n@pytest.mark.parametrize('path', [__file__])\n\
                 def test_a(benchmark, path): benchmark(len, path)\n";
     let app = App::new(&[("setup.cfg", "\u{feff}[tool:pytest]\r\n"), ("test_it.py", test)]);
-    app.vs(&[&BRIEFLY[..], &["--time=1ms"]].concat()).exits(0).never_says("only the base");
+    app.vs(&[&BRIEFLY[..], &["--time=1ms", INSTALLED_BYTECODE]].concat())
+        .exits(0)
+        .never_says("only the base");
     assert_eq!(names(&app), ["test_it.py::test_a[test_it.py]"]);
 }
 
@@ -110,8 +113,8 @@ fn pytest_takes_no_settings_from_the_checkout_above_a_side_that_has_none() {
     let test = "def test_a(benchmark): benchmark(int)\n";
     let app = App::new(&[("pyproject.toml", "project.version = '1'"), ("test_it.py", test)]);
     app.write("pyproject.toml", "project.version = '2'");
-    let ran =
-        app.oneknob(&["vs", "--time=1ms", "--replicas=6", "--fail-beyond=5%", "--out=runs/a"]);
+    let gate = ["--time=1ms", "--replicas=6", "--fail-beyond=5%", INSTALLED_BYTECODE];
+    let ran = app.vs(&[&gate[..], &["--out=runs/a"]].concat());
     ran.exits(0).says("is untouched");
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::assert_long_and_warm;
+use super::{INSTALLED_BYTECODE, assert_long_and_warm};
 use crate::support::Ran;
 use crate::vs::App;
 use crate::vs_harnesses::{BRIEFLY, names};
@@ -69,7 +69,7 @@ fn pytest_codspeed_times_its_fixtures_and_its_marks() {
     let settings = "[dependency-groups]\ndev = ['pytest-codspeed']\n[tool.pytest.ini_options]\naddopts = '--codspeed'\n";
     let app =
         App::new(&[("pyproject.toml", settings), ("lib.py", CLOCK), ("test_it.py", CODSPEED)]);
-    vs(&app, &[])
+    vs(&app, &[INSTALLED_BYTECODE])
         .exits(0)
         .says("Found pytest-codspeed")
         .says("test_generator")

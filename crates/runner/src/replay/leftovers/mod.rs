@@ -176,7 +176,7 @@ impl Found {
 
 #[cfg(test)]
 mod tests {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    use oneknob_format::records::Digest;
 
     use super::*;
 
@@ -246,8 +246,8 @@ mod tests {
         let heirs_in = |studies: u64, loss: f64| {
             let is_heir = |seed: &u64| {
                 let time = |side, it: Glance| {
-                    let visit = (seed, side, it.number, it.is_long);
-                    let luck = BuildHasherDefault::<DefaultHasher>::new().hash_one(visit) % 10;
+                    let visit = Digest::of(format!("{seed} {side} {} {}", it.number, it.is_long));
+                    let luck = u64::from_str_radix(&visit.short(), 16).unwrap() % 10;
                     Some([1.0, loss][side] * if luck < 6 { 1.0 } else { luck as f64 / 4.0 })
                 };
                 found([TOUCHED, UNTOUCHED], time).0 == Heir
