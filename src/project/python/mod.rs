@@ -87,23 +87,24 @@ impl Project {
         }
 
         let added = checkout.files.iter().filter(|it| !old_files.contains(*it));
-        let added = added.filter(|it| extensions::is_source(it) && checkout.has_at(new, it));
+        let added = added.filter(|it| extensions::is_source(it));
+        let needs_an_extension = LazyCell::new(|| {
+            let owners = extensions::owners(&layout, text);
+            !owners.is_empty() && !owners.is_disjoint(&is.needs(&imported).projects)
+        });
         // git may list a file that was only touched. A submodule has no text.
-        let is_same = |path: &str| old_text(path).is_some_and(|was| Some(was) == new_text(path));
+        let differs = |path: &str| match old_files.contains(path) {
+            true => old_text(path).is_none_or(|was| Some(was) != new_text(path)),
+            false => checkout.has_at(new, path),
+        };
+        // The last test may cost a process for each file.
         let edited = touched.iter().chain(added).filter(|it| {
             self.flags.build.is_none()
                 && extensions::may_go_into_one(&layout, it, text)
-                && !is_same(it)
+                && *needs_an_extension
+                && differs(it)
         });
-        let mut edited = Vec::from_iter(edited.cloned());
-        let lacks_extensions = || {
-            let owners = extensions::owners(&layout, text);
-            owners.is_empty() || owners.is_disjoint(&is.needs(&imported).projects)
-        };
-        if !edited.is_empty() && lacks_extensions() {
-            edited.clear();
-        }
-        Ok([Vec::from_iter(packages), edited])
+        Ok([Vec::from_iter(packages), edited.cloned().collect()])
     }
 
     /// The files of the suite, or the scripts that the timed command names.
