@@ -1,10 +1,12 @@
 //! The user's checkout, and what its commits hold. Paths start at its top.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use oneknob_format::cohort::search::{STUDY, is_search};
+use oneknob_format::cohort::tree::is_under;
 use oneknob_format::cohort::{PLAN, is_cohort};
 use oneknob_format::error::{Code, Error, refuse};
 use oneknob_format::privacy::files::looks_like_credential;
@@ -20,6 +22,7 @@ pub struct Checkout {
     pub head: &'static str,
     pub has_untracked: bool,
     /// The tracked files and the untracked ones that are not ignored, less cohorts, searches and credentials.
+    /// They are sorted.
     pub(super) files: Vec<String>,
 }
 
@@ -121,9 +124,16 @@ impl Checkout {
 
     /// Whether a file, or any file under a directory, is among [`Checkout::files`].
     pub(super) fn lists(&self, path: &str) -> bool {
-        self.files
-            .iter()
-            .any(|file| oneknob_format::cohort::tree::is_under(file, path) || file == path)
+        let first_from =
+            |start: &str| self.files.get(self.files.partition_point(|file| file.as_str() < start));
+        // `a.b` sorts between `a` and `a/b`.
+        [path, &format!("{path}/")].into_iter().filter_map(first_from).any(|it| is_under(it, path))
+    }
+
+    /// Those of [`Checkout::files`] that `old` lacks.
+    pub(super) fn added_since(&self, old: &str) -> Result<Vec<String>> {
+        let old = BTreeSet::from_iter(self.files_at(old)?);
+        Ok(self.files.iter().filter(|path| !old.contains(*path)).cloned().collect())
     }
 
     /// The files of `old` that may differ in `new`. `git diff` would write to the index.

@@ -90,8 +90,10 @@ fn a_change_of_dependencies_or_of_what_may_go_into_an_unbuilt_extension_is_left_
     }
     after("git rm -q requirements/base.txt", &["--build=make"]).says("version of a,");
     after("git reset -q --hard; touch notes.txt", &[]).never_says("extension module");
+    after("ln -sf setup.py flags.py", &[]).says("the edit of flags.py may change");
     after("touch pk/added.c", &[]).says("the edit of pk/added.c may change");
     app.sh("rm pk/added.c");
     let newer = "git -C vendor -c user.name=a -c user.email=a@a commit -qm 2 --allow-empty";
     after(newer, &[]).says("vendor may change");
+    after("git sparse-checkout set pk", &["--build=make"]).never_says("version of");
 }

@@ -29,9 +29,7 @@ impl Project {
             return Ok(Vec::new());
         }
         let (checkout, base, head) = (&self.checkout, &commits[0], &commits[commits.len() - 1]);
-        let old = BTreeSet::from_iter(checkout.files_at(base)?);
-        let added = checkout.files.iter().filter(|path| !old.contains(*path)).cloned();
-        let changed = Vec::from_iter(checkout.touched(base, head)?.into_iter().chain(added));
+        let changed = [checkout.touched(base, head)?, checkout.added_since(base)?].concat();
         let mut paths = BTreeSet::from_iter(self.benchmarks_among(changed.clone(), base, head));
         // A command's benchmarks are known only by their place.
         paths.extend(

@@ -126,7 +126,8 @@ fn in_setup(read: &Read) -> Vec<List> {
 pub fn in_file(path: &str, read: &Read) -> Option<List> {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?x) (^|/) (?<name> (req(uirement)?s/.*|[^/]*(reqs|requirements|constraints)[^/]*)\.(txt|in|lock|pip)
+            r"(?x) (^|/) (?<name> (req(uirement)?s/.* | [^/]*((\b|_|dev|test)reqs|requirements|constraints)[^/]*)
+                \.(txt|in|lock|pip)
               | environment[^/]*\.ya?ml | pylock[^/]*\.toml )$",
         )
     });

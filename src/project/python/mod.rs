@@ -71,7 +71,7 @@ impl Project {
         let imported =
             LazyCell::new(|| imports::imported(&layout, &self.python_benchmarks(), text));
         let new_text = |path: &str| checkout.text_at(new, path);
-        // Each file that is read from a commit costs a process, and the new side is usually the work tree.
+        // A sparse checkout or a filter makes a file in the work tree unlike its blob, with no edit.
         let old_text = |path: &str| {
             let commit = if touched.contains(path) { old } else { new };
             old_files.contains(path).then(|| checkout.text_at(commit, path))?
@@ -86,8 +86,8 @@ impl Project {
             packages.extend(changed.map(|name| name.to_string()));
         }
 
-        let added = checkout.files.iter().filter(|it| !old_files.contains(*it));
-        let added = added.filter(|it| extensions::is_source(it));
+        let added = checkout.added_since(old)?;
+        let added = added.iter().filter(|it| extensions::is_source(it));
         let needs_an_extension = LazyCell::new(|| {
             let owners = extensions::owners(&layout, text);
             !owners.is_empty() && !owners.is_disjoint(&is.needs(&imported).projects)

@@ -209,6 +209,8 @@ mod tests {
             ("pyproject.toml", "project.optional-dependencies.fast = ['a-b[c]>=1']"),
             ("requirements/base.txt", "a-b[c]>=1"),
             ("reqs/base.txt", "a-b[c]>=1"),
+            ("pip_reqs.txt", "a-b[c]>=1"),
+            ("reqs.txt", "a-b[c]>=1"),
             ("setup.cfg", "[options.extras_require]\nfast = a-b[c]>=1"),
             ("setup.py", "setup(install_requires=[], extras_require={'fast': ['a-b[c]>=1']})"),
             ("packages/member/pyproject.toml", "project.dependencies = ['a-b[c]>=1']"),
@@ -223,6 +225,7 @@ mod tests {
         ] {
             assert_eq!(of(&[file]), ["a-b[c]>=1"], "{file:?}");
         }
+        assert_eq!(of(&[("word_freqs.txt", "a 12")]), [""; 0]);
         let chain = [
             ("requirements.txt", "-r in/a.txt"),
             ("in/a.txt", "a\n-c ../c.txt"),
