@@ -74,7 +74,7 @@ class Bench:
     dir: Path
     # Scales the number of repeats and studies, but never the size of the work.
     effort: float
-    # Checkouts of other projects, for the benchmarks that walk a history.
+    # Checkouts of other projects.
     projects: list[Path]
     made: int = 0
 

@@ -42,7 +42,7 @@ BENCHMARKS: dict[str, tuple[Callable[[Bench], Iterator[Row]], list[str]]] = {
     "mutations": (reach.mutations, ["cargo", "cc", "nm", "valgrind"]),
     "untouched": (reach.savings, ["cargo", "git"]),
     "histories": (histories.untouched_shares, ["git"]),
-    "repositories": (repositories.verdicts, ["cargo", "cmake", "git", "go", "npm", "pnpm"]),
+    "repositories": (repositories.verdicts, ["git"]),
     "disk": (vs.cohort_size, ["cargo", "git", "du"]),
     "explain": (explain.planted_and_identical, ["cc", "perf"]),
     "packed": (reruns.bare_machines, ["bwrap", "cargo", "clang", "gcc", "go", "make", "python3"]),
@@ -85,7 +85,7 @@ def main() -> int:
         action="append",
         default=[],
         metavar="DIR",
-        help="for `histories`: a checkout with benchmarks; may be repeated",
+        help="for `histories` and `repositories`: a checkout with benchmarks; may be repeated",
     )
     arguments = parser.parse_args()
     names = arguments.names or list(BENCHMARKS)
