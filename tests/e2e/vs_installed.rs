@@ -63,6 +63,46 @@ fn python_code_may_not_stand_in_for_an_edited_extension_module() {
     run(&["--build", "cp tool.c _fast.abi3.so"]).exits(0);
     app.write("_fast.c", "#include <Python.h>\nint slower;");
     run(&[]).exits(3).says("loaded no extension module").says("build_ext -i");
+    app.sh("printf '\\n#include \"k.h\"' >> _fast.c; touch k.h; git add -A; git commit -qm header");
+    app.write("k.h", "int slower;");
+    run(&["--build=true"]).exits(3).says("the change in k.h would not be timed");
+}
+
+#[test]
+fn a_removed_dependency_may_not_come_from_the_environment() {
+    let app = App::new(&[("run.py", "import quick"), ("other.py", ""), ("needs", "quick.py")]);
+    app.sh("mkdir ../site-packages; touch ../site-packages/quick.py");
+    app.write("needs", "none.py");
+    let installed = app.0.path("site-packages/quick.py").display().to_string();
+    let run = |script: &str| {
+        let opens = format!("cat {script} quick.py || cat '{installed}'");
+        let command = format!("({opens}) > /dev/null; echo BenchmarkA 1 100 ns/op");
+        vs(&app, &["--build=xargs touch < needs"], &["sh", "-c", &command])
+    };
+    run("run.py").exits(3).says("only another arm's build installs quick");
+    // The harness may need the package for itself.
+    run("other.py").exits(0);
+}
+
+#[test]
+fn a_change_of_what_is_compiled_or_installed_by_default_is_left_out() {
+    let project = "project.dependencies = ['a']";
+    let own =
+        [("setup.py", "mypycify(all)"), ("pyproject.toml", project), (".python-version", "3")];
+    let app = App::new(&[&[("run.py", "import a"), ("pk/__init__.py", "")][..], &own].concat());
+    let after = |file: &str, text: &str| {
+        app.sh("git checkout -q .");
+        app.write(file, text);
+        app.vs(&["--build=pip install -r none", "--print-manifest", "--", "./run.py"]).exits(0)
+    };
+    after("setup.py", "setup()").says("the edit of setup.py may change");
+    after("pk/__init__.py", "a = 1").says("the edit of pk/__init__.py may change");
+    after(".python-version", "4").says("version of Python,");
+    for moved in ["project.optional-dependencies.fast = ['a']", "dependency-groups.dev = ['a']"] {
+        after("pyproject.toml", moved).says("presence or version of a,");
+    }
+    after("pyproject.toml", &format!("{project}\ndependency-groups.dev = ['a']"))
+        .never_says("of a,");
 }
 
 #[test]

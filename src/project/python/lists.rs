@@ -34,6 +34,8 @@ pub fn declared(read: &Read) -> Declared {
     let mut lists = in_pyproject(project, read);
     lists.extend(in_setup(read));
     lists.extend(in_pipenv(read));
+    lists.extend(in_pixi(&table(read, "pixi.toml")));
+    lists.extend(at(project, &["tool", "pixi"]).into_iter().flat_map(in_pixi));
     let locks = LOCK_FILES.map(|file| table(read, file));
     let packages = locks.iter().filter_map(|lock| lock.get("package")?.as_array()).flatten();
     let locked = packages.filter_map(|package| Some((pinned(package)?, needs(package)))).collect();
@@ -122,7 +124,7 @@ fn in_setup(read: &Read) -> Vec<List> {
     all
 }
 
-/// The list in a file of pip or conda, if the path names one. Those that lock do not say who needs a package.
+/// The list in a file of pip or conda, if the path names one.
 pub fn in_file(path: &str, read: &Read) -> Option<List> {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -146,6 +148,28 @@ pub fn in_file(path: &str, read: &Read) -> Option<List> {
         }
     };
     Some((name, list))
+}
+
+/// pip-compile and uv follow each pin with a comment, `# via`, that names the packages which need it.
+/// This gives each of those, with the pinned one.
+pub fn via(text: &str) -> Vec<(String, String)> {
+    let comment = pattern(r"\s# (?:via|  ) *(\w[\w., -]*)");
+    let (mut pinned, mut all) = (String::new(), Vec::new());
+    for line in text.lines() {
+        pinned = requirement(line).map_or(pinned, |(name, _)| name);
+        let names = comment.captures(line).map_or("", |it| it.extract::<1>().1[0]);
+        all.extend(names.split_terminator(',').map(|it| (spelled(it.trim()), pinned.clone())));
+    }
+    all
+}
+
+fn in_pixi(top: &Value) -> Vec<List> {
+    let features = top.get("feature").and_then(Value::as_table).into_iter().flatten();
+    let list = |(name, it): (&str, &Value)| {
+        let lists = ["dependencies", "pypi-dependencies"].map(|key| requirements_in(it.get(key)));
+        (name.to_owned(), lists.concat())
+    };
+    features.map(|(name, it)| (&**name, it)).chain([("", top)]).map(list).collect()
 }
 
 fn in_pipenv(read: &Read) -> Vec<List> {

@@ -44,8 +44,8 @@ impl Project {
         };
         let dependencies = remedy("python-dependencies", &packages).map(|remedy| {
             format!(
-                "the change in the version of {}, unless --build installs each side's in its tree. \
-                 If it does, or to accept that, give {remedy}",
+                "the change in the presence or version of {}, unless --build installs each side's in \
+                 its tree. If it does, or to accept that, give {remedy}",
                 some_of(&packages, 3)
             )
         });
@@ -81,15 +81,27 @@ impl Project {
 
         let mut packages = BTreeSet::new();
         if was != is {
-            let [was, is] = [&was, &is].map(|it| it.needs(&imported).versions);
+            let [was, is] = [&was, &is].map(|it| it.needs(&imported).asked);
             let changed = was.keys().chain(is.keys()).filter(|it| was.get(*it) != is.get(*it));
             packages.extend(changed.map(|name| name.to_string()));
         }
 
+        let pins = |it: &str| {
+            it.strip_suffix(".python-version").is_some_and(|dir| layout.dir.starts_with(dir))
+        };
+        if touched.iter().any(|it| pins(it) && old_text(it) != new_text(it)) {
+            packages.insert("Python".to_owned());
+        }
+
+        // A change may take an extension away, as well as bring one.
+        let both_texts = |path: &str| match touched.contains(path) {
+            true => old_text(path).unwrap_or_default() + "\n" + &text(path),
+            false => text(path),
+        };
         let added = checkout.added_since(old)?;
         let added = added.iter().filter(|it| extensions::is_source(it));
         let needs_an_extension = LazyCell::new(|| {
-            let owners = extensions::owners(&layout, text);
+            let owners = extensions::owners(&layout, both_texts);
             !owners.is_empty() && !owners.is_disjoint(&is.needs(&imported).projects)
         });
         // git may list a file that was only touched. A submodule has no text.
@@ -97,11 +109,11 @@ impl Project {
             true => old_text(path).is_none_or(|was| Some(was) != new_text(path)),
             false => checkout.has_at(new, path),
         };
-        // The last test may cost a process for each file.
+        // The last tests may cost a process for each file.
         let edited = touched.iter().chain(added).filter(|it| {
-            self.flags.build.is_none()
-                && extensions::may_go_into_one(&layout, it, text)
+            !self.flags.build.as_deref().is_some_and(extensions::may_be_built_by)
                 && *needs_an_extension
+                && extensions::may_go_into_one(&layout, it, both_texts)
                 && differs(it)
         });
         Ok([Vec::from_iter(packages), edited.cloned().collect()])

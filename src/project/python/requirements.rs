@@ -5,8 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::layout::{Layout, is_for_tools};
 use super::lists::{self, Declared, List, Read};
 
-/// By package, each version that is asked for or locked.
-type Versions<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+/// What is asked of one package.
+#[derive(Default, PartialEq)]
+pub struct Asked<'a> {
+    /// Each that is required or locked.
+    versions: BTreeSet<&'a str>,
+    /// The lists that name it, less those of tools. A move to an extra takes it from most users.
+    lists: BTreeSet<&'a str>,
+}
 
 /// All that one commit's files say of packages.
 #[derive(PartialEq)]
@@ -20,6 +26,8 @@ struct Member<'a> {
     declared: Declared,
     /// The lists in files of their own, each after whether it lies among tools.
     files: Vec<(bool, List)>,
+    /// Each package that those files say is needed by another, after that one.
+    via: Vec<(String, String)>,
 }
 
 impl Member<'_> {
@@ -33,7 +41,7 @@ impl Member<'_> {
 
 /// What a project needs in order to run.
 pub struct Needs<'a> {
-    pub versions: Versions<'a>,
+    pub asked: BTreeMap<&'a str, Asked<'a>>,
     /// The directories of the checkout's own projects that take part.
     pub projects: BTreeSet<&'a str>,
 }
@@ -41,7 +49,7 @@ pub struct Needs<'a> {
 impl<'a> Requirements<'a> {
     pub fn read(layout: &Layout<'a>, read: &Read) -> Self {
         let read = &|path: &str| layout.files.contains(path).then(|| read(path))?;
-        let mut files = BTreeMap::<_, Vec<_>>::new();
+        let (mut files, mut via) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for path in &layout.files {
             let project = layout.split(path).0;
             // Of a workspace above, only the project files and the lock are this project's concern.
@@ -49,13 +57,15 @@ impl<'a> Requirements<'a> {
                 && let Some(list) = lists::in_file(path, read)
             {
                 files.entry(project).or_default().push((layout.is_among_tools(path), list));
+                via.entry(project).or_default().extend(lists::via(&read(path).unwrap_or_default()));
             }
         }
         let members = layout.projects.iter().map(|&dir| {
             let mut declared = lists::declared(&|file| read(&lists::beside(dir, file)));
             declared.name = declared.name.or_else(|| dir.rsplit('/').nth(1).map(lists::spelled));
-            let files = files.remove(dir).unwrap_or_default();
-            Member { dir, is_central: layout.is_central(dir), declared, files }
+            let (files, via) =
+                (files.remove(dir).unwrap_or_default(), via.remove(dir).unwrap_or_default());
+            Member { dir, is_central: layout.is_central(dir), declared, files, via }
         });
         Self(members.collect())
     }
@@ -81,8 +91,8 @@ impl<'a> Requirements<'a> {
             walk.open.extend(walk.needs.remove(name).unwrap_or_default());
         }
         needed.remove("python");
-        let versions = needed.into_iter().map(|it| (it, walk.asked.remove(it).unwrap_or_default()));
-        Needs { versions: versions.collect(), projects: walk.projects }
+        let asked = needed.into_iter().map(|it| (it, walk.asked.remove(it).unwrap_or_default()));
+        Needs { asked: asked.collect(), projects: walk.projects }
     }
 
     /// The package and the extra of each requirement like `own[format]` that is in no list of tools.
@@ -101,7 +111,7 @@ struct Walk<'a> {
     /// The extras that count whatever their names, each after its package.
     extras: BTreeSet<(&'a str, String)>,
     projects: BTreeSet<&'a str>,
-    asked: Versions<'a>,
+    asked: BTreeMap<&'a str, Asked<'a>>,
     /// By locked package, those that it needs.
     needs: BTreeMap<&'a str, Vec<&'a str>>,
     /// Needed packages whose own needs are still to follow.
@@ -115,11 +125,19 @@ impl<'a> Walk<'a> {
             self.add_version(name, version);
             self.needs.entry(name).or_default().extend(needs.iter().map(String::as_str));
         }
+        for (name, needed) in &member.via {
+            self.needs.entry(name).or_default().push(needed);
+        }
         let own = member.declared.name.as_deref().unwrap_or_default();
         for (holds_tools, (label, list)) in member.lists() {
             let holds_tools = holds_tools && !self.extras.contains(&(own, lists::spelled(label)));
             for (name, version) in list {
                 self.add_version(name, version);
+                self.asked
+                    .entry(name)
+                    .or_default()
+                    .lists
+                    .extend((!holds_tools).then_some(&**label));
                 let is_harness = name.starts_with("pytest") || name.starts_with("asv");
                 if !is_harness && (!holds_tools || imported.contains(name)) {
                     self.open.push(name);
@@ -130,7 +148,7 @@ impl<'a> Walk<'a> {
 
     fn add_version(&mut self, name: &'a str, version: &'a str) {
         if !version.is_empty() {
-            self.asked.entry(name).or_default().insert(version);
+            self.asked.entry(name).or_default().versions.insert(version);
         }
     }
 }
@@ -148,8 +166,18 @@ mod tests {
         let names = Vec::from_iter(files.iter().map(|it| it.0.to_owned()));
         let read = |name: &str| Some(files.iter().find(|it| it.0 == name)?.1.to_owned());
         let all = Requirements::read(&Layout::new(dir, &names), &read);
-        let all = all.needs(&BTreeSet::from(["imported".to_owned()])).versions;
-        all.into_iter().map(|(name, all)| name.to_owned() + &String::from_iter(all)).collect()
+        let all = all.needs(&BTreeSet::from(["imported".to_owned()])).asked;
+        all.into_iter()
+            .map(|(name, it)| name.to_owned() + &String::from_iter(it.versions))
+            .collect()
+    }
+
+    #[test]
+    fn a_pin_among_tools_counts_if_its_comment_says_that_a_needed_package_brought_it() {
+        let pins = "a==1\nb==2 \\\n    --hash=0\n    # via\n    #   A\n    #   ruff\nc==3  # via b\n\
+                    d==4\n    # via ruff\n# a comment\n";
+        let files = [("setup.cfg", "install_requires = a"), ("requirements-dev.txt", pins)];
+        assert_eq!(of(&files), ["a==1", "b==2", "c==3"]);
     }
 
     #[test]
@@ -249,6 +277,8 @@ mod tests {
             ("Pipfile", "packages.a = '==1'"),
             ("Pipfile.lock", r#"{"_meta": {"hash": {}}, "default": {"a": {"version": "==1"}}}"#),
             ("Pipfile.lock", r#"{"default": {"a": {"ref": "f1"}}}"#),
+            ("pixi.toml", "dependencies.a = '1'"),
+            ("pyproject.toml", "tool.pixi.feature.b.pypi-dependencies.a = '1'"),
             ("pylock.toml", "packages = [{ name = 'a', version = '1' }]"),
             ("pyproject.toml", "tool.poetry.group.run.dependencies.a = '1'"),
             ("pyproject.toml", "tool.uv.override-dependencies = ['a==1']"),

@@ -30,6 +30,16 @@ pub fn is_named_after(binary: &Path, source: &Path) -> bool {
     binary.len() >= 3 && binary == source
 }
 
+/// Whether a source in C or its kin takes in a header of this name.
+pub fn includes(source: &Path, header: &Path) -> bool {
+    let text = String::from_utf8_lossy(&fs::read(source).unwrap_or_default()).into_owned();
+    let mut words = text
+        .lines()
+        .filter(|it| it.contains("include"))
+        .flat_map(|it| it.split(['"', '<', '>', '/']));
+    words.any(|word| header.file_name().is_some_and(|name| name == word))
+}
+
 /// What compiling a source leaves in a program: the names of its functions, and its longer strings.
 pub struct Traits {
     functions: BTreeSet<String>,

@@ -50,6 +50,11 @@ impl<'a> Side<'a> {
         self.0.iter().filter(is_alike).find_map(|tree| tree.files.get(path).copied())
     }
 
+    fn has_in_a_source(&self, path: &Path) -> bool {
+        let mut sources = self.0.iter().filter(|tree| matches!(tree.task.work, Work::Source(_)));
+        sources.any(|tree| tree.files.contains_key(path))
+    }
+
     fn files(&self) -> impl Iterator<Item = (&Tree<'a>, &PathBuf)> {
         self.0.iter().flat_map(|tree| tree.files.keys().map(move |path| (&**tree, path)))
     }
@@ -182,8 +187,8 @@ impl<'a> Sides<'a> {
         let more = edited.len().saturating_sub(MOST_NAMED);
         edited.splice(edited.len() - more.., (more > 0).then(|| format!("{more} more")));
         let message = format!(
-            "reads data or helpers of the benchmark that were edited ({}), so the two sides may not do \
-             the same work. To be sure, commit that edit by itself and compare with that commit",
+            "reads data or helpers of the benchmark that were added or edited ({}), so the two sides \
+             may not do the same work. To be sure, commit that edit by itself and compare with that commit",
             edited.join(", ")
         );
         (!edited.is_empty()).then_some(Caution::new(WarningKind::Source, message))

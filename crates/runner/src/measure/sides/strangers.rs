@@ -1,7 +1,9 @@
 //! Finding a stranger: a file outside the cohort that a visit used in place of one of its side's own.
 
-use std::collections::{BTreeSet, HashMap};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use oneknob_format::cohort::PLAN;
@@ -11,7 +13,7 @@ use oneknob_format::records::{Work, hash_file};
 use oneknob_format::text::shell_word;
 use oneknob_harness::programs::{is_library, is_machine_code};
 
-use super::compiled::{Traits, is_compiled_source, is_named_after, is_python_extension};
+use super::compiled::{Traits, includes, is_compiled_source, is_named_after, is_python_extension};
 use super::{Side, Tree, Used, are_alike, is_script, is_test_support};
 use crate::exec::hashed_files::Stamp;
 use crate::exec::study::Study;
@@ -29,6 +31,7 @@ impl Search<'_> {
         let refusal = (self.in_checkout())
             .or_else(|| self.installed_by_another_side())
             .or_else(|| self.installed_module())
+            .or_else(|| self.dependency_of_another_side())
             .or_else(|| self.other_build())
             .or_else(|| self.installed_copy())
             .or_else(|| self.passed_over_by_a_build())
@@ -133,6 +136,32 @@ impl Search<'_> {
         })
     }
 
+    /// An installed package that the side's code imports, though only another side's build installs it.
+    fn dependency_of_another_side(&self) -> Option<Error> {
+        let is_theirs_alone = |module: &Path| {
+            let has_it = |side: &Side| side.0.iter().any(|tree| tree.files.contains_key(module));
+            let installs_it = |side: &&Side| has_it(side) && !side.has_in_a_source(module);
+            !has_it(self.own) && self.others.iter().any(installs_it)
+        };
+        let modules = self.used.outside.iter().filter_map(|it| Some((it, package_path(it)?)));
+        let packages: BTreeMap<_, _> = modules
+            .filter(|(_, module)| is_theirs_alone(module))
+            .filter_map(|(outside, module)| Some((stem(module.iter().next()?.as_ref())?, outside)))
+            .collect();
+        let scripts = self.used.own.iter().filter(|(_, it)| !packages.is_empty() && is_python(it));
+        scripts.filter_map(|(tree, path)| fs::read_to_string(self.on_disk(tree, path)).ok()).find_map(|text| {
+            let imports = text.lines().filter(|line| line.contains("import"));
+            let mut words = imports.flat_map(|it| it.split(|c: char| !c.is_alphanumeric() && c != '_'));
+            let (package, outside) = words.find_map(|word| packages.get_key_value(word))?;
+            Some(error!(
+                "used {}, though only another arm's build installs {package}, so the arms would not \
+                 run what they differ in",
+                outside.display();
+                help: "use an environment without {package}, or install it in every arm's tree"
+            ))
+        })
+    }
+
     /// A program or library outside, with the name of one that this side built and did not use.
     fn other_build(&self) -> Option<Error> {
         let own_stems = BTreeSet::from_iter(self.used.own.iter().filter_map(|(_, it)| stem(it)));
@@ -229,7 +258,7 @@ impl Search<'_> {
         let traits = |(tree, path): &(&Tree, &PathBuf)| Traits::of(&self.on_disk(tree, path));
         self.used.outside.iter().filter(is_named).filter(|it| is_machine_code(it)).find_map(
             |outside| {
-                let bytes = std::fs::read(outside).ok()?;
+                let bytes = fs::read(outside).ok()?;
                 // A program is often stripped, and then only some of its sources show in it.
                 let is_program = !is_library(outside) && !self.runs_own_code();
                 if is_program && sources.iter().any(|source| traits(source).show_in(&bytes)) {
@@ -247,13 +276,19 @@ impl Search<'_> {
 
     /// Many packages fall back on Python code where their extension module is missing.
     fn extension_not_loaded(&self) -> Option<Error> {
-        let is_python = |path: &Path| path.extension().is_some_and(|it| it == "py");
         if self.runs_own_code() || !self.used.own.iter().any(|(_, path)| is_python(path)) {
             return None;
         }
+        let extensions = LazyCell::new(|| {
+            let sources = self.own.files().filter(|(_, path)| is_compiled_source(path));
+            let sources = sources.map(|(tree, path)| self.on_disk(tree, path));
+            Vec::from_iter(sources.filter(|it| is_python_extension(it)))
+        });
         let mut edited =
             self.edited_sources().into_iter().filter(|(_, path)| !is_test_support(path));
-        let source = edited.find(|(tree, path)| is_python_extension(&self.on_disk(tree, path)));
+        let source = edited.find(|(tree, path)| {
+            extensions.iter().any(|it| *it == self.on_disk(tree, path) || includes(it, path))
+        });
         let (_, changed) = source.or_else(|| self.misplaced_extension())?;
         Some(error!(
             "loaded no extension module that its arm built, so the change in {} would not be timed",
@@ -346,6 +381,10 @@ fn stem(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()?.split('.').next()
 }
 
+fn is_python(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "py")
+}
+
 fn is_system(path: &Path) -> bool {
     ["/bin", "/lib", "/usr/bin", "/usr/lib"].iter().any(|it| path.starts_with(it))
 }
@@ -365,7 +404,7 @@ fn unbuilt(outside: &Path, edited: &Path) -> Error {
 }
 
 fn in_place_of(outside: &Path, tree: &Tree, own: &Path) -> Error {
-    let remedy = if own.extension() == Some(OsStr::new("py")) || package_path(outside).is_some() {
+    let remedy = if is_python(own) || package_path(outside).is_some() {
         let is_package = |dir: &&Path| tree.files.contains_key(&dir.join("__init__.py"));
         let top = own.ancestors().filter(is_package).last().unwrap_or(own);
         let kind = if matches!(tree.task.work, Work::Source(_)) { "source" } else { "step" };
