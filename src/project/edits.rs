@@ -118,9 +118,14 @@ fn stem_of(name: &str) -> &str {
     name.rsplit_once('.').map_or(name, |(stem, _)| stem)
 }
 
+/// The name of the directory of benchmarks that a file lies in.
+pub(super) fn benchmark_directory(path: &str) -> Option<&str> {
+    let is_named = |dir: &&str| ["bench", "benches", "benchmark", "benchmarks"].contains(dir);
+    path.rsplit('/').skip(1).find(is_named).filter(|_| !path.ends_with(".md"))
+}
+
 pub(super) fn is_benchmark_directory(path: &str) -> bool {
-    let is_named = |dir| ["bench", "benches", "benchmark", "benchmarks"].contains(&dir);
-    path.rsplit('/').skip(1).any(is_named) && !path.ends_with(".md")
+    benchmark_directory(path).is_some()
 }
 
 /// Like [`squeezed`] for Python, in which indentation is part of the code.

@@ -74,6 +74,22 @@ fn the_base_can_take_the_heads_benchmarks_but_not_the_code_that_they_time() {
 }
 
 #[test]
+fn the_base_cannot_take_a_directory_of_benchmarks_that_the_library_imports() {
+    for (helper, library, import) in [
+        ("fin/benchmarks/index.py", "fin/__init__.py", "from .benchmarks.index import a"),
+        ("bench/index.go", "fin.go", "import (\n\tb \"m/bench\"\n)"),
+    ] {
+        let app = App::new(&[(helper, "old"), (library, "# See bench and benchmarks.")]);
+        let run = || app.vs(&["--benchmarks=head", "--print-manifest", "--", "true"]);
+        app.write(helper, "new");
+        app.write("a_test.go", import);
+        run().exits(0).says("head's version of");
+        app.write(library, import);
+        run().exits(2).says(&format!("{library} uses code in bench"));
+    }
+}
+
+#[test]
 #[ignore = "needs Go"]
 fn go_takes_a_module_beside_the_repository_and_a_flag_for_its_tests_and_shows_allocations() {
     let test = "package m\nimport (\"testing\"; \"lib\")\nvar kept []byte\n\

@@ -9,14 +9,18 @@ use oneknob_format::error::refuse;
 use oneknob_format::records::SELF;
 use oneknob_format::text::some_of;
 use oneknob_harness::Toolchain;
+use oneknob_runner::measure::is_test_support;
 use oneknob_study::manifest::{Manifest, Put, Tool};
+use regex::Regex;
 
 use crate::project::Project;
 use crate::project::command::quoted;
-use crate::project::edits::is_benchmark_directory;
+use crate::project::edits::{benchmark_directory, is_benchmark_directory};
 
 /// What a `Cargo.toml` says of its benchmarks alone.
 const CARGOS_KEYS: [&str; 2] = ["bench", "dev-dependencies"];
+/// The languages in which a directory's name shows where its code is imported.
+const CODE_ENDINGS: &str = "c cc cjs cpp go h hpp java js mjs py ts";
 
 impl Project {
     /// The lines that put the head's benchmarks in a side's copy.
@@ -42,6 +46,12 @@ impl Project {
             refuse!(
                 "{path} holds benchmarks beside the code that they time, so the base cannot take it";
                 help: "move them to benches/, or commit their edit by itself and compare with that commit"
+            );
+        }
+        if let Some((user, dir)) = self.code_that_uses(&paths) {
+            refuse!(
+                "{user} uses code in {dir}/, so the base cannot take the edit there without the change";
+                help: "commit the edit of the benchmarks by itself, and compare with that commit"
             );
         }
         if paths.is_empty() {
@@ -77,6 +87,29 @@ impl Project {
             ));
         }
         Ok(lines)
+    }
+
+    /// A file that is no test or benchmark, and imports from the directory of benchmarks in which one
+    /// of these helpers lies. Also that directory's name.
+    fn code_that_uses<'p>(&self, paths: &'p BTreeSet<String>) -> Option<(&String, &'p str)> {
+        let defines = |path: &String| self.suite.iter().any(|it| it.files.contains(path));
+        let helpers =
+            paths.iter().filter(|it| !defines(it)).filter_map(|it| benchmark_directory(it));
+        let dirs = BTreeSet::from_iter(helpers);
+        let import = Regex::new(r#"^\s*(from |import |#include "|(\S+ )?"[^" ]+"$)|require\("#);
+        let import = import.expect("a fixed pattern");
+        let is_code = |path: &&String| {
+            let name = path.rsplit('/').next().unwrap_or(path);
+            CODE_ENDINGS.split(' ').any(|it| name.rsplit('.').next() == Some(it))
+                && !(is_test_support(path.as_ref()) || defines(path))
+                && !["bench", "_test.", ".test.", "test_"].iter().any(|it| name.contains(it))
+        };
+        self.checkout.files.iter().filter(|it| !dirs.is_empty() && is_code(it)).find_map(|path| {
+            let text = self.checkout.text(path);
+            let imports = text.lines().filter(|line| import.is_match(line));
+            let mut words = imports.flat_map(|it| it.split(['.', '/', ' ', ',', '"', '\'']));
+            Some((path, *words.find_map(|word| dirs.get(word))?))
+        })
     }
 }
 
