@@ -158,7 +158,7 @@ impl Tracing<'_> {
             false => command.status()?,
         };
         let has_passed = ending.code().is_some_and(|code| self.measured.exit_codes.contains(&code));
-        ensure!(has_passed, "it could not be traced, and then ended with {ending}");
+        ensure!(has_passed, "a run to see what it executes ended with {ending}");
         let readings = readings::read(&Inputs {
             parser: parser(*format),
             metrics: &BTreeMap::new(),

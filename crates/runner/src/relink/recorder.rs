@@ -121,7 +121,8 @@ impl Recorder {
         if kept.is_empty() && cautions.is_empty() {
             cautions.push(caution(error!(
                 "it linked no ELF program or shared library that it keeps, so no layout was varied";
-                help: "set `relink` on the step that links what is timed, and list that in its `outputs`"
+                help: "check that the build links what is timed. In a manifest, set `relink` on the step \
+                       that does, and list the program in its `outputs`"
             )));
         }
         files.extend(self.keep(kept.into_values().collect(), &result)?);
