@@ -3,7 +3,6 @@
 use oneknob_format::records::{
     ArmRole, Comparison, Gate, Presence, RunStatus, Verdict, WarningKind,
 };
-use oneknob_format::remarks;
 use oneknob_format::sealed::Sealed;
 use oneknob_format::text::{count, percent};
 
@@ -105,11 +104,7 @@ pub fn open(sealed: &Sealed) -> Vec<String> {
             true => "its whole rounds disagree with its slices".into(),
             false => "it lies at the limit, which no rounds settle".into(),
         });
-        let rare = row
-            .rare_runs()
-            .map(remarks::lies_in_rare_runs)
-            .map(|it| format!("; {it}"))
-            .unwrap_or_default();
+        let rare = words::rare_runs(row).map(|it| format!("; {it}")).unwrap_or_default();
         format!("{subject}: {} against {}{size} {doubt}; {need}{rare}", row.arm, row.against)
     };
     let mut rows = Vec::from_iter(open_rows(sealed));

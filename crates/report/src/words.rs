@@ -6,7 +6,6 @@ use oneknob_format::records::{
     Analysis, Arm, Better, Change, Comparison, Edits, Gate, Host, Origin, Plan, Receipt,
     Resolution, SourceSummary, Task, Text, Value, Verdict,
 };
-use oneknob_format::remarks;
 pub use oneknob_format::text::some_of;
 use oneknob_format::text::{count, nanoseconds_in, percent, quantity, shell_word};
 
@@ -124,10 +123,14 @@ pub(crate) fn changes_with(arm: &Arm, value: impl Fn(&Value) -> String) -> Strin
 pub fn rare_runs(comparison: &Comparison) -> Option<&'static str> {
     let is_proven = matches!(comparison.verdict, Verdict::Better | Verdict::Worse);
     let typical_share = comparison.estimate?.ln() / comparison.total_ratio?.ln();
-    comparison
-        .rare_runs()
-        .map(remarks::lies_in_rare_runs)
-        .filter(|_| !(is_proven && typical_share > 0.5))
+    match (comparison.rare_runs()?, is_proven) {
+        (_, true) if typical_share > 0.5 => None,
+        (Verdict::Worse, true) => Some("the cost lies in rare runs"),
+        (_, true) => Some("the gain lies in rare runs"),
+        // The host may have caused them.
+        (Verdict::Worse, false) => Some("a cost may lie in rare runs"),
+        (_, false) => Some("a gain may lie in rare runs"),
+    }
 }
 
 /// The verdict with what a reader needs to act on it.

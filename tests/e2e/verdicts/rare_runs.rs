@@ -29,9 +29,10 @@ fn a_loss_that_the_totals_prove_trips_the_gate_and_every_report_says_where_it_li
     ran.exits(1).says("+118.8%").says(": the cost lies");
     assert_eq!((&row["estimate"], &row["verdict"]), (&json!(1.0), &json!("worse")));
     assert_near(&row["total_ratio"], 2.1875, 1e-12);
-    for format in ["text", "markdown", "html", "json"] {
+    for format in ["text", "markdown", "html"] {
         space.oneknob(&["report", "out", "--format", format]).says("the cost lies in rare runs");
     }
+    space.oneknob(&["report", "out", "--format", "json"]).says("in which rare runs count");
     space.oneknob(&["report", "out", "--format", "csv"]).says(",2.1875,");
     let drills = space.json("out/audit.json")["drills"].as_array().unwrap().clone();
     for name in ["wrong total", "wrong test of totals"] {
@@ -44,7 +45,7 @@ fn a_single_dear_run_leaves_a_row_neither_equivalent_nor_better() {
     for typical in [1000, 900] {
         let (row, ran) = run(&rarely(typical, 50, 20_000), 64, GATE);
         assert_eq!(row["verdict"], "inconclusive");
-        ran.exits(5).says("the cost lies in rare runs").says("--set replay.rounds=");
+        ran.exits(5).says("a cost may lie").says("--set replay.rounds=").never_says("cost lies");
     }
     let by_verdict = "[analysis]\nfail_if = ['worse']\nundecided = 'fail'";
     run(&rarely(1000, 50, 20_000), 64, by_verdict).1.exits(5);
@@ -61,7 +62,7 @@ fn a_gain_that_outweighs_the_dear_runs_stands() {
 fn a_variant_that_spares_the_dear_runs_is_not_called_worse() {
     let (row, ran) = run("on ? 1100 : round % 16 == 5 ? 20000 : 1000", 64, GATE);
     assert_eq!(row["verdict"], "inconclusive");
-    ran.exits(5).says("a gain lies in rare runs");
+    ran.exits(5).says("a gain may lie in rare runs");
 }
 
 #[test]

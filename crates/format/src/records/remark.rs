@@ -145,13 +145,12 @@ pub enum RowRemark {
         against: String,
         verdict: Verdict,
     },
-    /// The ratios of the totals and of a typical round, and the direction of the first.
+    /// The ratios of the totals and of a typical round.
     RareRuns {
         arm: String,
         against: String,
         total: f64,
         typical: f64,
-        verdict: Verdict,
     },
     WithinOffset {
         arm: String,

@@ -5,7 +5,7 @@ mod cautions;
 mod words;
 
 pub use cautions::{Cautions, of_tasks, of_visits};
-pub use words::{TO_ACCEPT_A_FAILED_HEAD, lies_in_rare_runs, wording, words};
+pub use words::{TO_ACCEPT_A_FAILED_HEAD, wording, words};
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -118,8 +118,8 @@ pub fn no_ratio(rows: &[&Comparison]) -> Option<Warning> {
 }
 
 pub fn rare_runs(row: &Comparison) -> Option<Warning> {
-    let (verdict, total, typical) = (row.rare_runs()?, row.total_ratio?, row.estimate?);
-    let remark = |arm, against| RowRemark::RareRuns { arm, against, total, typical, verdict };
+    let (total, typical) = (row.total_interval.and(row.total_ratio)?, row.estimate?);
+    let remark = |arm, against| RowRemark::RareRuns { arm, against, total, typical };
     Some(of_comparison(WarningKind::RareRuns, row, remark))
 }
 

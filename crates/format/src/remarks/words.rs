@@ -140,11 +140,11 @@ fn of_row(remark: &RowRemark, unit: &str) -> String {
         RowRemark::ControlDiffers { arm, against, verdict } => {
             format!("the control {arm} came out {verdict} than {against}, which it is the same as")
         }
-        RowRemark::RareRuns { arm, against, total, typical, verdict } => format!(
-            "{arm} against {against} is {} in total and {} in a typical round, so {}",
+        RowRemark::RareRuns { arm, against, total, typical } => format!(
+            "{arm} against {against} is {} in total and {} in a typical round, so it is judged by \
+             its total, in which rare runs count",
             change(*total),
-            change(*typical),
-            lies_in_rare_runs(*verdict)
+            change(*typical)
         ),
         RowRemark::WithinOffset { arm, against, slack } => format!(
             "{arm} and {against} differ by less than the {} that the clocks' offsets leave open",
@@ -196,15 +196,6 @@ fn of_host(excess: Excess) -> String {
             )
         }
         Excess::Battery => "the host ran on its battery".to_owned(),
-    }
-}
-
-/// For a comparison whose totals give this verdict, and whose ranks miss it.
-pub fn lies_in_rare_runs(verdict: Verdict) -> &'static str {
-    if verdict == Verdict::Worse {
-        "the cost lies in rare runs"
-    } else {
-        "a gain lies in rare runs"
     }
 }
 
