@@ -82,11 +82,11 @@ fn verify_case(
     until: u32,
 ) -> Result<()> {
     let study = measurer.study;
-    study.progress.working_on(|| study.plan.cases[case].id.clone());
     let arms: Vec<usize> = (0..study.plan.arms.len()).collect();
     let replicas = study.plan.replay.replicas;
     let mut visitor = Visitor::new(measurer, case);
     let has_heir = find_untouched(study, &mut visitor, journal, case)?;
+    study.progress.working_on(|| study.plan.cases[case].id.clone());
     let mut reason = INTERRUPTED;
     signals::was_suspended();
     let visited = |journal: &Journal| journal.cases[case].verified.len();
@@ -130,7 +130,15 @@ fn find_untouched(
     if !planned.reach.is_empty() && journal.cases[case].traced.is_none() {
         let mut reached = reach::of_case(study, planned)?;
         study.skip(&[])?;
+        let mut latest = None;
         leftovers::mark_heirs(&study.plan, &mut reached, |arm, glance| {
+            // On a busy host these can take many minutes.
+            if latest < Some((glance.is_long, glance.number)) {
+                latest = Some((glance.is_long, glance.number));
+                let (length, number) =
+                    (if glance.is_long { "long" } else { "short" }, glance.number + 1);
+                study.progress.working_on(|| format!("{}: {length} glance {number}", planned.id));
+            }
             study.ask_for(glance.benchmarks)?;
             Ok(visitor.glance(arm, glance)?.map(|visit| leftovers::figures(&study.plan, &visit)))
         })?;

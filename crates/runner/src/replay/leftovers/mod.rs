@@ -8,6 +8,7 @@ mod changes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use oneknob_format::records::{Plan, Reached, Touch, Touches, Visit};
@@ -18,8 +19,12 @@ use changes::{Changes, Likeness};
 /// The host may slow one arm in a short glance or two, and so hide a difference.
 const LEAST_SHORT_GLANCES: u32 = 3;
 const LEAST_GLANCES_AT_AN_HEIR: u32 = 16;
-/// An heir gets the whole suite timed, so many glances are cheaper than a false one.
+/// An heir gets the whole suite timed, so many glances can be cheaper than a false one.
 const MOST_GLANCES: u32 = 64;
+/// How often each side would run an untouched benchmark for the sake of an heir, in a short study.
+const RUNS_FOR_AN_HEIR: usize = 32;
+/// For each side. Glances that take less are never cut short, however small the budget.
+const LEAST_PATIENCE: Duration = Duration::from_secs(60);
 
 /// By benchmark, the mean of each metric in one visit.
 pub type Figures = BTreeMap<String, BTreeMap<String, f64>>;
@@ -51,12 +56,13 @@ pub fn mark_heirs(
     reached: &mut Reached,
     mut glance: impl FnMut(&str, Glance) -> Result<Option<Figures>>,
 ) -> Result<()> {
+    let patience = 2 * Duration::from_nanos(plan.replay.budget_ns).max(LEAST_PATIENCE);
     for pair in &plan.pairs {
         let suite = reached.benchmarks.iter();
         let suite = suite.filter_map(|(name, touches)| Some((&**name, touches.get(&pair.arm)?)));
         let arms = [&pair.against, &pair.arm];
         let mut glance = |side: usize, how: Glance| glance(arms[side], how);
-        let found = heirs(&suite.collect(), &mut glance)?;
+        let found = heirs(&suite.collect(), patience, &mut glance)?;
         for (name, touches) in &mut reached.benchmarks {
             let Some(touch) = touches.get_mut(&pair.arm) else { continue };
             if found.heirs.contains(name) {
@@ -123,12 +129,13 @@ struct Found {
     has_failed: bool,
 }
 
-fn heirs(suite: &Suite, glance: &mut Glancer) -> Result<Found> {
+/// After `patience`, glances of one length go on only while they cost less than a false heir would.
+fn heirs(suite: &Suite, patience: Duration, glance: &mut Glancer) -> Result<Found> {
     let mut found = Found::default();
     if suite.values().any(|it| **it != Touch::Untouched) {
         // A leak needs a long run to pile up.
         for is_long in [false, true] {
-            found.add_heirs(suite, is_long, glance)?;
+            found.add_heirs(suite, is_long, patience, glance)?;
         }
     }
     Ok(found)
@@ -136,22 +143,31 @@ fn heirs(suite: &Suite, glance: &mut Glancer) -> Result<Found> {
 
 impl Found {
     /// Adds the benchmarks that change in the suite, and never come to change alike alone.
-    fn add_heirs(&mut self, suite: &Suite, is_long: bool, glance: &mut Glancer) -> Result<()> {
+    fn add_heirs(
+        &mut self,
+        suite: &Suite,
+        is_long: bool,
+        patience: Duration,
+        glance: &mut Glancer,
+    ) -> Result<()> {
         let is_untouched = |name: &str| *suite[name] == Touch::Untouched;
         // What cannot be traced often cannot run alone either.
         let traced = suite.iter().filter(|(_, touch)| !matches!(touch, Touch::Doubt(_)));
         let mut open =
             Vec::from_iter(traced.map(|(name, _)| *name).filter(|it| !self.heirs.contains(*it)));
         let (mut together, mut alone) = (Seen::new(is_long), BTreeMap::new());
-        let mut taken = 0;
+        let (start, mut taken, mut runs) = (Instant::now(), 0, 0);
+        let runs_saved = RUNS_FOR_AN_HEIR * suite.keys().filter(|it| is_untouched(it)).count();
         while taken < MOST_GLANCES && !open.is_empty() && !self.has_failed {
             let last = if is_long { taken } else { taken.max(LEAST_SHORT_GLANCES - 1) };
             // Long glances are dear, so the later ones leave out what is untouched and cleared.
             let is_needed =
                 |it: &&str| !is_untouched(it) || open.contains(it) || self.heirs.contains(*it);
             let is_narrowed = is_long && taken > 0;
-            let asked = suite.keys().copied().filter(|it| is_narrowed && is_needed(it));
-            if !together.take(taken..=last, &Vec::from_iter(asked), glance)? {
+            let asked =
+                Vec::from_iter(suite.keys().copied().filter(|it| is_narrowed && is_needed(it)));
+            let mut runs_in_each = if is_narrowed { asked.len() } else { suite.len() };
+            if !together.take(taken..=last, &asked, glance)? {
                 self.has_failed = true;
                 break;
             }
@@ -160,13 +176,18 @@ impl Found {
             for name in open.iter().filter(|name| !is_untouched(name)) {
                 let seen = alone.entry(*name).or_insert_with(|| Seen::new(is_long));
                 seen.take(taken..=last, &[name], glance)?;
+                runs_in_each += 1;
             }
+            runs += runs_in_each * (taken..=last).count();
             taken = last + 1;
             let likeness = |name: &str| together.likeness(name, alone.get(name));
             open.retain(|name| likeness(name) != Likeness::Alike);
             if taken >= LEAST_GLANCES_AT_AN_HEIR {
                 let sure = open.extract_if(.., |name| likeness(name) == Likeness::Unlike);
                 self.heirs.extend(sure.map(str::to_owned));
+            }
+            if start.elapsed() >= patience && runs >= runs_saved {
+                break;
             }
         }
         self.heirs.extend(open.into_iter().filter(|_| taken > 0).map(str::to_owned));
@@ -198,6 +219,14 @@ mod tests {
     /// What becomes of `b` in a suite of two, and the short and the long visits that it took. `time`
     /// gives that of `b`. It fails the visit with nothing, and leaves `b` out with 0.
     fn found(
+        touches: [Touch; 2],
+        time: impl Fn(usize, Glance) -> Option<f64>,
+    ) -> (Outcome, [u32; 2]) {
+        found_with(Duration::MAX, touches, time)
+    }
+
+    fn found_with(
+        patience: Duration,
         [a, b]: [Touch; 2],
         time: impl Fn(usize, Glance) -> Option<f64>,
     ) -> (Outcome, [u32; 2]) {
@@ -207,7 +236,7 @@ mod tests {
             let times = |b| [("a", 1.0), ("b", b)].into_iter().filter(|(_, time)| *time > 0.0);
             Ok(time(side, how).map(|b| times(b).map(timed).collect()))
         };
-        let found = heirs(&BTreeMap::from([("a", &a), ("b", &b)]), &mut glance).unwrap();
+        let found = heirs(&BTreeMap::from([("a", &a), ("b", &b)]), patience, &mut glance).unwrap();
         assert!(found.heirs.iter().all(|name| name == "b"));
         let other = if found.has_failed { Doubted } else { Cleared };
         (if found.heirs.is_empty() { other } else { Heir }, visits)
@@ -273,7 +302,11 @@ mod tests {
                 b.1.insert("B/op".to_owned(), bytes[side]);
                 Ok(Some(Figures::from([timed(("a", 1.0)), b])))
             };
-            let found = heirs(&BTreeMap::from([("a", &TOUCHED), ("b", &UNTOUCHED)]), &mut glance);
+            let found = heirs(
+                &BTreeMap::from([("a", &TOUCHED), ("b", &UNTOUCHED)]),
+                Duration::MAX,
+                &mut glance,
+            );
             assert_eq!(found.unwrap().heirs.contains("b"), is_heir);
         }
     }
@@ -307,8 +340,42 @@ mod tests {
             let time = if side == 1 && it.benchmarks.is_empty() { 2.0 } else { 1.0 };
             Ok(Some(Figures::from([timed(("a", time))])))
         };
-        let found = heirs(&BTreeMap::from([("a", &TOUCHED)]), &mut glance).unwrap();
+        let found = heirs(&BTreeMap::from([("a", &TOUCHED)]), Duration::MAX, &mut glance).unwrap();
         assert_eq!(found.heirs, BTreeSet::from(["a".to_owned()]));
+    }
+
+    #[test]
+    fn slow_glances_end_once_they_have_cost_as_much_as_an_heir_would() {
+        let time = |side, it: Glance| {
+            let is_lucky = side == 0 && it.number == 0 && it.benchmarks != ["b"];
+            Some(if is_lucky { 6.0 } else { 10.0 })
+        };
+        assert_eq!(found([TOUCHED, UNTOUCHED], time), (Heir, [128, 2]));
+        assert_eq!(found_with(Duration::ZERO, [TOUCHED, UNTOUCHED], time), (Heir, [32, 2]));
+        assert_eq!(found([TOUCHED, TOUCHED], time), (Heir, [256, 2]));
+        assert_eq!(found_with(Duration::ZERO, [TOUCHED, TOUCHED], time), (Heir, [12, 2]));
+    }
+
+    #[test]
+    fn glances_that_are_cut_short_clear_nothing_that_all_of_them_would_not() {
+        let mut outcomes = Vec::new();
+        for seed in 0..600 {
+            let time = |side, it: Glance| {
+                let visit =
+                    format!("{seed} {side} {} {} {:?}", it.number, it.is_long, it.benchmarks);
+                let luck = u64::from_str_radix(&Digest::of(visit).short(), 16).unwrap() % 10;
+                let is_hit = side == 1 && it.benchmarks != ["b"] && (it.is_long || seed % 2 == 0);
+                let loss = if is_hit { [1.0, 1.25, 1.5][seed % 3] } else { 1.0 };
+                Some(loss * if luck < 6 { 1.0 } else { luck as f64 / 4.0 })
+            };
+            let touches = || [TOUCHED, if seed < 300 { TOUCHED } else { UNTOUCHED }];
+            outcomes
+                .push([Duration::ZERO, Duration::MAX].map(|it| found_with(it, touches(), time).0));
+        }
+        assert!(!outcomes.contains(&[Cleared, Heir]));
+        for seen in [[Heir, Cleared], [Heir, Heir], [Cleared, Cleared]] {
+            assert!(outcomes.contains(&seen), "{seen:?}");
+        }
     }
 
     #[test]
