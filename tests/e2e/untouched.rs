@@ -729,10 +729,10 @@ fn in_python_bodies_count_by_function_and_all_else_by_module() {
         app.vs(&[&["--time=1ms", "--replicas=6", "--fail-beyond=5%", INSTALLED_BYTECODE], more]
             .concat())
     };
-    let ran = gate(&[]).exits(5).says("2 benchmarks are untouched").says("the version of six");
-    ran.never_says("were edited");
+    let ran = gate(&[]).exits(5).says("2 benchmarks are untouched").says("version of six");
+    ran.never_says("or edited");
     let accepted = gate(&["--exclude=python-dependencies", "--print-manifest"]);
-    accepted.exits(0).never_says("the version of six");
+    accepted.exits(0).never_says("version of six");
 }
 
 #[test]

@@ -54,7 +54,8 @@ pub fn notes(sealed: &Sealed) -> Vec<String> {
             ),
             Touch::File(path) => format!("{} differs, and is used by {named}", inner(path)),
             Touch::Leftovers(_) => format!(
-                "data that other benchmarks leave behind may carry the change to {named}, so the rest of the suite ran too"
+                "unscored runs did not rule out that the change reaches {named} through data that other \
+                 benchmarks leave behind, so the whole suite ran together"
             ),
             Touch::Doubt(why) => format!("what reaches {named} is not known: {why}"),
         }

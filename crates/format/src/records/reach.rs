@@ -79,7 +79,7 @@ pub enum Touch {
     Linked(String),
     /// It reads or lists this path, which differs.
     File(String),
-    /// Its time changes otherwise when it runs with the rest of the suite than when it runs alone.
+    /// Its time may change otherwise when it runs with the rest of the suite than when it runs alone.
     /// This holds what its traces found.
     Leftovers(Box<Touch>),
     /// Why that is not known.
