@@ -153,11 +153,11 @@ pub fn in_file(path: &str, read: &Read) -> Option<List> {
 /// pip-compile and uv follow each pin with a comment, `# via`, that names the packages which need it.
 /// This gives each of those, with the pinned one.
 pub fn via(text: &str) -> Vec<(String, String)> {
-    let comment = pattern(r"\s# (?:via|  ) *(\w[\w., -]*)");
+    static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"\s# (?:via|  ) *(\w[\w., -]*)"));
     let (mut pinned, mut all) = (String::new(), Vec::new());
     for line in text.lines() {
         pinned = requirement(line).map_or(pinned, |(name, _)| name);
-        let names = comment.captures(line).map_or("", |it| it.extract::<1>().1[0]);
+        let names = COMMENT.captures(line).map_or("", |it| it.extract::<1>().1[0]);
         all.extend(names.split_terminator(',').map(|it| (spelled(it.trim()), pinned.clone())));
     }
     all

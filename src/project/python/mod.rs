@@ -109,9 +109,10 @@ impl Project {
             true => old_text(path).is_none_or(|was| Some(was) != new_text(path)),
             false => checkout.has_at(new, path),
         };
+        let is_built = self.flags.build.as_deref().is_some_and(extensions::may_be_built_by);
         // The last tests may cost a process for each file.
         let edited = touched.iter().chain(added).filter(|it| {
-            !self.flags.build.as_deref().is_some_and(extensions::may_be_built_by)
+            !is_built
                 && *needs_an_extension
                 && extensions::may_go_into_one(&layout, it, both_texts)
                 && differs(it)
