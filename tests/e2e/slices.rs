@@ -162,7 +162,7 @@ fn what_slices_would_misjudge_is_refused_by_name() {
         (&["./w 1", "./w ask"], "waits for a server"),
         (&["./w lock", "./w lock 2"], "waits for a lock"),
         (&["echo a > f", "echo b > ./f"], "writes the same file as arm"),
-        (&["./w 1", "sleep 0.05 & ./w alone 60; wait"], "waits for a clock"),
+        (&["./w 1", "sleep 0.25 & ./w alone 300; wait"], "waits for a clock"),
         (&["echo > a; mv a moved", "echo > b; mv b moved"], "/moved"),
         (&["ln -sfn in link", "ln -sfn w link"], "/link"),
         (&["mkdir d; rmdir d", "mkdir d; rmdir ./d"], "writes the same file as arm"),
