@@ -158,7 +158,7 @@ pub fn run(args: Args) -> Result<Code> {
                 skipped,
                 is_traced: purpose.ends_with("trace"),
                 sharing: match std::env::var_os(TOGETHER) {
-                    _ if purpose.ends_with("glance") => Sharing::Briefly,
+                    _ if purpose == "check" || purpose.ends_with("glance") => Sharing::Briefly,
                     Some(_) => Sharing::All,
                     None => Sharing::ByLength,
                 },

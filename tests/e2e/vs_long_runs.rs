@@ -69,6 +69,28 @@ fn go_outlasts_a_slow_first_call_and_names_a_skipped_benchmark() {
     gate("Flush|Corpus").exits(0).says("BenchmarkQuick").never_says("no corpus");
 }
 
+#[test]
+#[ignore = "needs Go"]
+fn a_slow_benchmark_gets_its_ten_calls_when_it_is_timed_and_one_when_a_layout_is_checked() {
+    let slow = r#"package m
+import ("testing"; "time")
+func BenchmarkSlow(b *testing.B) {
+    time.Sleep(time.Duration(b.N) * 2 * time.Millisecond)
+    b.ReportMetric(float64(b.N), "calls")
+}
+"#;
+    let app = App::in_go(&[("go.mod", "module m\n"), ("m_test.go", slow)]);
+    app.vs(&["--replicas=2", "--set=replay.rounds=4", "--time=50ms", "-o", "../out"]).exits(0);
+    let calls = |stage| {
+        Vec::from_iter(app.0.visits(stage).into_iter().map(|visit| {
+            let all = visit["benchmarks"].as_object().unwrap();
+            all.values().next().unwrap()["calls"][0].as_f64().unwrap()
+        }))
+    };
+    assert_eq!(calls("verify")[2..], [1.0, 1.0]);
+    assert!(calls("replay").iter().sum::<f64>() >= 80.0, "{:?}", calls("replay"));
+}
+
 const PYTEST: &str = "
 import pytest
 now, calls = [0.0], [0]
