@@ -12,6 +12,8 @@ use oneknob_format::text::{plain, plain_lines};
 
 /// Plain output names this many items of a stage, and after that one a second.
 const NAMED_ITEMS: u64 = 100;
+/// Plain output says how far a long item has got once it has been silent for so long.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 /// Draws only when it is called, on the caller's thread, so never during a timed interval.
 pub struct Progress {
@@ -83,6 +85,13 @@ impl Progress {
         }
     }
 
+    /// Says how far the present item has got, where a log would otherwise look stuck.
+    pub fn still_working_on(&self, what: impl FnOnce() -> String) {
+        if self.style == Mode::Lines && self.stage().last_line.elapsed() >= LONGEST_SILENCE {
+            self.working_on(what);
+        }
+    }
+
     pub fn advance(&self, units: u64) {
         self.stage().bar.inc(units);
     }
@@ -127,4 +136,16 @@ impl Drop for Progress {
 /// A closed stderr must not end a long run.
 fn say(line: &str) {
     let _ = anstream::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+#[test]
+fn a_long_item_is_named_again_only_after_a_silence() {
+    let mut progress = Progress::new(false);
+    progress.style = Mode::Lines;
+    let lines_after = |silence| {
+        progress.stage().last_line -= silence;
+        progress.still_working_on(|| "a round".to_owned());
+        progress.stage().named
+    };
+    assert_eq!([Duration::ZERO, LONGEST_SILENCE, Duration::ZERO].map(lines_after), [0, 1, 1]);
 }

@@ -60,6 +60,13 @@ impl<'v, 'a> Visitor<'v, 'a> {
     }
 
     pub fn round(&mut self, journal: &mut Journal, round: &Round) -> Result<Ended> {
+        self.measurer.study.progress.still_working_on(|| {
+            let kind = match round.stage {
+                Stage::Verify | Stage::Replay => "round",
+                Stage::Warmup | Stage::AsBuilt | Stage::Unsliced => "unscored round",
+            };
+            format!("{}: {kind} {}", self.case.id, round.number + 1)
+        });
         let mut held: Vec<(usize, Visit)> = Vec::new();
         let mut baseline: Option<Visit> = None;
         let mut sliced = self.measure_together(&journal.cases[self.index], round)?.into_iter();
