@@ -77,10 +77,12 @@ import ("testing"; "time")
 func BenchmarkSlow(b *testing.B) {
     time.Sleep(time.Duration(b.N) * 2 * time.Millisecond)
     b.ReportMetric(float64(b.N), "calls")
+    if b.N > 1 { b.ReportMetric(1, "spread") }
 }
 "#;
     let app = App::in_go(&[("go.mod", "module m\n"), ("m_test.go", slow)]);
-    app.vs(&["--replicas=2", "--set=replay.rounds=4", "--time=50ms", "-o", "../out"]).exits(0);
+    let flags = ["--replicas=2", "--set=replay.rounds=4", "--time=200ms", "--out=../out"];
+    app.vs(&[&flags[..], &["--set=measure.metrics=['time', 'spread']"]].concat()).exits(0);
     let calls = |stage| {
         Vec::from_iter(app.0.visits(stage).into_iter().map(|visit| {
             let all = visit["benchmarks"].as_object().unwrap();
