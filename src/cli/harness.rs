@@ -10,10 +10,10 @@ use oneknob_format::error::fail;
 use oneknob_format::records::Format;
 use oneknob_format::text::shell_word;
 use oneknob_harness::drive::{
-    BRIEF, Build, GLANCE_PARTS, LONG_TRACE, Request, Sharing, TIME, listed_in,
+    BRIEF, Build, GLANCE_PARTS, LONG_TRACE, Lengths, Request, Sharing, TIME, listed_in,
 };
 use oneknob_harness::{Harness, harnesses, recorded_start};
-use oneknob_runner::measure::{PURPOSE, TOGETHER};
+use oneknob_runner::measure::{LENGTHS, PURPOSE, TOGETHER};
 use oneknob_runner::reach::{self, Measured, Trees};
 use oneknob_study::manifest::Scalar;
 use regex::Regex;
@@ -162,6 +162,7 @@ pub fn run(args: Args) -> Result<Code> {
                     Some(_) => Sharing::All,
                     None => Sharing::ByLength,
                 },
+                least_lengths: Lengths::in_lines(&listed_in(LENGTHS)?),
                 args,
                 ..Request::default()
             };

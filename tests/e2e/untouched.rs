@@ -608,7 +608,7 @@ fn a_benchmark_that_uses_what_others_leave_is_timed_in_the_whole_suite_to_its_en
         app.write("b.cc", edited);
         let build = "c++ -O2 b.cc -lbenchmark -o b";
         let ran = app.vs(&["--time=2ms", "--build", build, &format!("--out=../{out}")]);
-        let ran = ran.exits(0).says("data that other benchmarks leave");
+        let ran = ran.exits(0).says("the whole suite ran together");
         assert_eq!(ran.stdout.contains("is run by scan"), out == "both", "{}", ran.stdout);
         let results = app.0.json(&format!("{out}/results.json"));
         let rows = results["comparisons"].as_array().unwrap().iter();
@@ -637,7 +637,67 @@ fn a_leak_reaches_a_later_benchmark_once_it_has_piled_up() {
     app.write("b.cc", &source.replace("return 0", "return 1"));
     let vs =
         app.vs(&["--time=100ms", "--fail-beyond=25%", "--build", "c++ -O2 b.cc -lbenchmark -o b"]);
-    vs.exits(1).says("carry the change to walk");
+    vs.exits(1).says("the change reaches walk");
+}
+
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn what_a_benchmark_leaves_is_seen_though_its_user_or_the_whole_suite_cannot_be_traced() {
+    // `load` is so slow that it would get a process of its own.
+    let source = r#"#include <benchmark/benchmark.h>
+        #include <unistd.h>
+        static int chunks = 1;
+        __attribute__((noipa)) void tune() { chunks = 1; }
+        void load(benchmark::State &state) { for (auto _ : state) tune(), state.SetIterationTime(1e-3); }
+        void save(benchmark::State &state) {
+            rename("absent", "other");
+            for (auto _ : state) state.SetIterationTime(1e-5 * chunks);
+        }
+        BENCHMARK(load)->UseManualTime();
+        BENCHMARK(save)->UseManualTime();
+        BENCHMARK_MAIN();"#;
+    let untraceable = r#"if (std::string(getenv("ONEKNOB_PURPOSE") ?: "") == "trace") _exit(1);"#;
+    for (doubt, why) in [("", "moves a file"), (untraceable, "exit")] {
+        let source = source.replace("rename(", &format!("{doubt} rename("));
+        let app = App::new(&[("b.cc", &source)]);
+        app.write("b.cc", &source.replace("{ chunks = 1; }", "{ chunks = 4; }"));
+        let flags = ["--time=2ms", "--replicas=8", "--fail-beyond=25%", "--out=../out"];
+        let vs = app.vs(&[&flags[..], &["--build", "c++ -O2 b.cc -lbenchmark -o b"]].concat());
+        vs.exits(1).says("the whole suite ran together").says(why);
+        assert_eq!(time_ratios(&app), [1.0, 4.0]);
+        app.0.oneknob(&["audit", "out"]).exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn a_first_call_that_is_slow_on_one_side_makes_neither_side_leave_more_data() {
+    let source = r#"#include <benchmark/benchmark.h>
+        static long calls, entries;
+        __attribute__((noipa)) double setup() { return 3e-4; }
+        __attribute__((noipa)) int each() { return 1; }
+        void put(benchmark::State &state) {
+            for (auto _ : state) entries += each(), state.SetIterationTime(1e-5 + (calls++ ? 0 : setup()));
+        }
+        void scan(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(1e-9 * entries); }
+        BENCHMARK(put)->UseManualTime();
+        BENCHMARK(scan)->UseManualTime();
+        BENCHMARK_MAIN();"#;
+    let app = App::new(&[("b.cc", source)]);
+    app.write("b.cc", &source.replace("return 3e-4", "return 0").replace("return 1", "return 2"));
+    let flags = ["--time=4ms", "--replicas=2", "--set=replay.rounds=4", "--out=../out"];
+    app.vs(&[&flags[..], &["--build", "c++ -O2 b.cc -lbenchmark -o b"]].concat()).exits(0);
+    let ratios = time_ratios(&app);
+    assert!((1.8..2.2).contains(&ratios[1]), "{ratios:?}");
+}
+
+/// For each benchmark, the head's median time over the base's, to two places.
+fn time_ratios(app: &App) -> Vec<f64> {
+    let results = app.0.json("out/results.json");
+    let rows = results["comparisons"].as_array().unwrap().iter();
+    let ratios =
+        rows.filter(|it| it["metric"] == "time").map(|it| it["median_ratio"].as_f64().unwrap());
+    ratios.map(|ratio| (100.0 * ratio).round() / 100.0).collect()
 }
 
 #[test]
@@ -661,7 +721,7 @@ fn what_a_benchmark_leaves_may_change_a_gated_count_and_no_time() {
     app.write("b.cc", &source.replace("{ size = 64; }", "{ size = 1024; }"));
     let flags = ["--time=1ms", "--replicas=8", "--set=measure.metrics=['time', 'bytes']"];
     let gate = ["--fail-beyond=25%", "--build", "c++ -O2 b.cc -lbenchmark -o b"];
-    app.vs(&[flags, gate].concat()).exits(1).says("carry the change to use");
+    app.vs(&[flags, gate].concat()).exits(1).says("the change reaches use");
 }
 
 /// Makes every call in a file of pytest take as long. With real times, the glances would go on for minutes.

@@ -171,6 +171,12 @@ impl Command {
         self.texts().flat_map(Text::tools)
     }
 
+    /// Whether it has the form of `oneknob harness run`.
+    pub fn is_harness_run(&self) -> bool {
+        let Invocation::Argv(words) = &self.run else { return false };
+        words.get(1..3) == Some(&["harness", "run"].map(Text::literal))
+    }
+
     /// Whether it runs in a directory that the cohort does not hold.
     pub fn runs_outside(&self) -> bool {
         self.cwd.as_ref().is_some_and(|cwd| cwd.cohort_path().is_none())

@@ -9,7 +9,7 @@ pub(crate) mod pace;
 
 pub(crate) use built::Program;
 pub(crate) use commands::{cannot_start, check, quietly, run, stdout_of, tool};
-pub use pace::Sharing;
+pub use pace::{LENGTHENED, Lengths, Sharing};
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -65,6 +65,7 @@ pub struct Request<'a> {
     /// A tracer follows the visit.
     pub is_traced: bool,
     pub sharing: Sharing,
+    pub least_lengths: Lengths,
     pub args: &'a [String],
     /// Set by the harness, once it finds a benchmark that is wanted.
     pub has_match: Cell<bool>,

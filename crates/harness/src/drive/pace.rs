@@ -27,6 +27,32 @@ const MOST_NAME_BYTES: usize = 40_000;
 /// How long the first call of each benchmark took, by the name under which it is reported.
 pub type FirstCalls = BTreeMap<String, Duration>;
 
+/// Starts a line on stderr that goes on with a length in nanoseconds, and a benchmark's name.
+pub const LENGTHENED: &str = "oneknob: lengthened to ";
+
+/// The greatest length that any side has given to a benchmark, by its name as it is printed.
+#[derive(Default)]
+pub struct Lengths(BTreeMap<String, Duration>);
+
+impl Lengths {
+    fn line(name: &str, length: Duration) -> String {
+        format!("{LENGTHENED}{} ns: {}", length.as_nanos(), plain(name))
+    }
+
+    pub fn in_lines(lines: &[String]) -> Lengths {
+        let all = lines.iter().filter_map(|line| {
+            let (nanoseconds, name) = line.strip_prefix(LENGTHENED)?.split_once(" ns: ")?;
+            Some((name.to_owned(), Duration::from_nanos(nanoseconds.parse().ok()?)))
+        });
+        // Of those with one name, the last stays.
+        Lengths(BTreeSet::from_iter(all).into_iter().collect())
+    }
+
+    fn of(&self, name: &str) -> Duration {
+        self.0.get(&*plain(name)).copied().unwrap_or_default()
+    }
+}
+
 /// Which of a program's benchmarks share a process.
 #[derive(Clone, Copy, Default)]
 pub enum Sharing {
@@ -72,8 +98,12 @@ impl Request<'_> {
         first_calls.iter().for_each(|(name, took)| print_first_call(name, *took));
         let mut tried = BTreeSet::from([Vec::new()]);
         loop {
-            let runs = self.by_length(&first_calls, first_calls.len() == all);
+            let lengths = self.lengths(&first_calls);
+            let runs = self.by_length(&lengths, first_calls.len() == all);
             let Some(untried) = runs.iter().find(|run| !tried.contains(&run.names)) else {
+                for (name, length) in lengths.into_iter().filter(|(_, it)| *it > self.time) {
+                    eprintln!("{}", Lengths::line(name, length));
+                }
                 return Ok(runs);
             };
             for (name, took) in call_once(&untried.names)? {
@@ -84,18 +114,28 @@ impl Request<'_> {
         }
     }
 
-    /// `are_all` says that no benchmark of the visit's own pattern is excluded.
-    fn by_length(&self, first_calls: &FirstCalls, are_all: bool) -> Vec<Run> {
-        let mut by_length: BTreeMap<Duration, Vec<&String>> = BTreeMap::new();
-        let slowest = first_calls.values().max().copied().unwrap_or_default();
-        for (name, took) in first_calls {
+    fn lengths<'n>(&self, first_calls: &'n FirstCalls) -> BTreeMap<&'n String, Duration> {
+        let own = |(name, took): (&String, &Duration)| {
+            length(self.time, *took).max(self.least_lengths.of(name))
+        };
+        let greatest = first_calls.iter().map(own).max().unwrap_or_default();
+        let lengths = first_calls.iter().map(|(name, took)| {
             let length = match self.sharing {
                 _ if self.skipped.contains(name) => BRIEF,
-                Sharing::ByLength => length(self.time, *took),
-                Sharing::All => length(self.time, slowest),
+                Sharing::ByLength => own((name, took)),
+                Sharing::All => greatest,
                 Sharing::Briefly => self.time,
             };
-            by_length.entry(length).or_default().push(name);
+            (name, length)
+        });
+        lengths.collect()
+    }
+
+    /// `are_all` says that no benchmark of the visit's own pattern is excluded.
+    fn by_length(&self, lengths: &BTreeMap<&String, Duration>, are_all: bool) -> Vec<Run> {
+        let mut by_length: BTreeMap<Duration, Vec<&String>> = BTreeMap::new();
+        for (name, length) in lengths {
+            by_length.entry(*length).or_default().push(name);
         }
         if by_length.len() <= 1 && are_all {
             let length = by_length.into_keys().next().unwrap_or(self.time);
@@ -152,6 +192,20 @@ mod tests {
         assert_eq!(runs(None, &mixed), [(250, "a c".into()), (1000, "b".into())]);
         assert_eq!(runs(Some("[bc]"), &mixed), [(250, "a".into())]);
         assert_eq!(runs(Some("."), &mixed), []);
+    }
+
+    #[test]
+    fn a_benchmark_runs_for_as_long_as_it_does_on_any_side() {
+        let runs = |sharing| {
+            let lines = [4 * TIME, 2 * TIME].map(|length| Lengths::line("a ns: b", length));
+            let least_lengths = Lengths::in_lines(&lines);
+            let request = Request { time: TIME, sharing, least_lengths, ..Request::default() };
+            let calls = ["a ns: b", "c"].map(|name| (name.to_owned(), Duration::ZERO));
+            let runs = request.runs(calls.into(), |_| Ok(FirstCalls::new())).unwrap().into_iter();
+            Vec::from_iter(runs.map(|run| (run.length.as_millis(), run.names.join(" "))))
+        };
+        assert_eq!(runs(Sharing::ByLength), [(250, "c".into()), (1000, "a ns: b".into())]);
+        assert_eq!(runs(Sharing::All), [(1000, String::new())]);
     }
 
     #[test]

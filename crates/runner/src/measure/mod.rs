@@ -6,6 +6,7 @@ mod derived;
 mod fitness;
 mod gpu;
 mod inputs;
+mod lengths;
 pub mod native;
 mod program;
 mod python;
@@ -25,6 +26,7 @@ use oneknob_format::privacy::secrets;
 use oneknob_format::records::{
     Caution, Keep, Kind, MetricOrigin, Outputs, Plan, Setup, Stage, Subject, Visit, VisitStatus,
 };
+use oneknob_study::analysis::history::History;
 
 use crate::exec::command_runner::{self, CommandRunner, Trouble};
 use crate::exec::store::Store;
@@ -33,6 +35,7 @@ use crate::exec::{Failed, Outcome, compile_caches, environment};
 use crate::sys::launcher::{Ending, Exit, Launcher, Process};
 use crate::sys::{cpus, perf, signals};
 use fitness::Fitness;
+pub use lengths::LENGTHS;
 use service::Service;
 use sides::Sides;
 pub use sides::{are_alike, checkout, compiled, is_test_support};
@@ -122,6 +125,8 @@ pub struct Measurer<'a> {
     unblocked: bool,
     /// Whether the visits that follow get [`TOGETHER`].
     pub is_together: bool,
+    /// The file that [`LENGTHS`] names while the case at hand is timed, if it needs one.
+    lengths: Option<PathBuf>,
     gpu: Option<gpu::Watch>,
     sides: Option<Sides<'a>>,
     /// Absent unless the study times commands as a whole.
@@ -160,6 +165,7 @@ impl<'a> Measurer<'a> {
             python: None,
             unblocked: false,
             is_together: false,
+            lengths: None,
             gpu: gpu::Watch::begin(study),
             sides: Sides::of(study),
             fitness: Fitness::of(study),
@@ -302,6 +308,7 @@ impl<'a> Measurer<'a> {
         let mut env = self.env.clone();
         env.extend(compile_caches::of_arm(self.study, setup));
         env.extend(self.is_together.then(|| (TOGETHER.into(), "1".into())));
+        env.extend(self.lengths.iter().map(|path| (LENGTHS.into(), path.into())));
         env.extend([
             ("ONEKNOB_STAGE".into(), visit.stage.to_string().into()),
             ("ONEKNOB_ROUND".into(), round.to_string().into()),
@@ -337,10 +344,12 @@ impl<'a> Measurer<'a> {
         self.fixtures.extract_if(|key, _| key.1 == left).try_for_each(|(_, it)| it.stop())
     }
 
-    /// Prepares to time a case whose arms had these verify visits.
-    pub fn begin_timing(&mut self, verified: &[Visit]) {
+    /// Prepares to time a case that is verified.
+    pub fn begin_timing(&mut self, history: &History) -> Result<()> {
         self.unblocked =
-            verified.iter().any(|it| it.python.as_ref().is_some_and(|seen| seen.waits));
+            history.verified.iter().any(|it| it.python.as_ref().is_some_and(|seen| seen.waits));
+        self.lengths = lengths::share(self.study, history.verified_in(None))?;
+        Ok(())
     }
 
     /// Stops every arm. A later visit starts its own again.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use oneknob_format::records::{
-    AS_BUILT_ROUNDS, CaseSchedule, Event, Plan, Qualification, Schedule, Series, Stage,
+    AS_BUILT_ROUNDS, CaseSchedule, Event, Plan, Qualification, Schedule, Series, Stage, Subject,
     UNSLICED_ROUNDS,
 };
 use oneknob_format::text::count;
@@ -131,7 +131,10 @@ fn find_untouched(
         let mut reached = reach::of_case(study, planned)?;
         study.skip(&[])?;
         let mut latest = None;
-        leftovers::mark_heirs(&study.plan, &mut reached, |arm, glance| {
+        let is_harness = planned.all_setups().any(
+            |setup| matches!(&setup.subject, Subject::Program(it) if it.command.is_harness_run()),
+        );
+        leftovers::mark_heirs(&study.plan, &mut reached, is_harness, |arm, glance| {
             // On a busy host these can take many minutes.
             if latest < Some((glance.is_long, glance.number)) {
                 latest = Some((glance.is_long, glance.number));
@@ -144,8 +147,10 @@ fn find_untouched(
         })?;
         journal.append(vec![Event::Reached(reached.into()).into()])?;
     }
-    let benchmarks = journal.cases[case].traced.iter().flat_map(|reached| &reached.benchmarks);
-    let has_heir = leftovers::any_heir(benchmarks.clone().map(|(_, touches)| touches));
+    let traced = journal.cases[case].traced.iter();
+    let benchmarks = traced.clone().flat_map(|reached| &reached.benchmarks);
+    let has_heir =
+        leftovers::any_heir(traced.flat_map(|it| it.benchmarks.values().chain([&it.whole])));
     let skipped = benchmarks.filter(|(_, touches)| !has_heir && study.plan.skips(touches));
     study.skip(&Vec::from_iter(skipped.map(|(name, _)| name.as_str())))?;
     Ok(has_heir)
@@ -170,7 +175,7 @@ fn time_case(
     progress.working_on(|| {
         format!("{}: {at_most}{}", planned.case, count(rounds_left(journal), "round"))
     });
-    measurer.begin_timing(&journal.cases[case].verified);
+    measurer.begin_timing(&journal.cases[case])?;
     let block = order::block_rounds(&plan.replay.order);
     let mut visitor = Visitor::new(measurer, case);
     let mut reason = INTERRUPTED;

@@ -151,7 +151,7 @@ impl Planner<'_> {
         let is_harness = measure.kind == Kind::Reported
             && program.readings.is_none()
             && measured[0].pieces().eq([Piece::Late(Late::Tool(self.tool))])
-            && measured.get(1..3) == Some(&["harness", "run"].map(Text::literal));
+            && program.command.is_harness_run();
         let mut options = vec![format!("--format={}", measure.format)];
         options.extend(is_harness.then(|| "--each".to_owned()));
         options.extend(measure.benchmarks.iter().map(|name| format!("--benchmark={name}")));

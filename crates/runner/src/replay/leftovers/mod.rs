@@ -51,17 +51,28 @@ pub struct Glance<'a> {
 }
 
 /// Marks the heirs of each pair of arms. `glance` gets an arm, and gives nothing if its visit fails.
+/// A harness splits its suite, and so needs glances even if none of it could be traced.
 pub fn mark_heirs(
     plan: &Plan,
     reached: &mut Reached,
+    is_harness: bool,
     mut glance: impl FnMut(&str, Glance) -> Result<Option<Figures>>,
 ) -> Result<()> {
     let patience = 2 * Duration::from_nanos(plan.replay.budget_ns).max(LEAST_PATIENCE);
     for pair in &plan.pairs {
-        let suite = reached.benchmarks.iter();
-        let suite = suite.filter_map(|(name, touches)| Some((&**name, touches.get(&pair.arm)?)));
         let arms = [&pair.against, &pair.arm];
         let mut glance = |side: usize, how: Glance| glance(arms[side], how);
+        let whole = reached.whole.get_mut(&pair.arm);
+        if let Some(whole) = whole.filter(|it| is_harness && **it != Touch::Untouched) {
+            let listing = Glance { number: 0, benchmarks: &[], is_long: false };
+            let listed = glance(0, listing)?.unwrap_or_default();
+            let suite = listed.keys().map(|name| (&**name, &*whole));
+            if !heirs(&suite.collect(), patience, &mut glance)?.heirs.is_empty() {
+                *whole = Touch::Leftovers(whole.clone().into());
+            }
+        }
+        let suite = reached.benchmarks.iter();
+        let suite = suite.filter_map(|(name, touches)| Some((&**name, touches.get(&pair.arm)?)));
         let found = heirs(&suite.collect(), patience, &mut glance)?;
         for (name, touches) in &mut reached.benchmarks {
             let Some(touch) = touches.get_mut(&pair.arm) else { continue };
@@ -151,10 +162,7 @@ impl Found {
         glance: &mut Glancer,
     ) -> Result<()> {
         let is_untouched = |name: &str| *suite[name] == Touch::Untouched;
-        // What cannot be traced often cannot run alone either.
-        let traced = suite.iter().filter(|(_, touch)| !matches!(touch, Touch::Doubt(_)));
-        let mut open =
-            Vec::from_iter(traced.map(|(name, _)| *name).filter(|it| !self.heirs.contains(*it)));
+        let mut open = Vec::from_iter(suite.keys().copied().filter(|it| !self.heirs.contains(*it)));
         let (mut together, mut alone) = (Seen::new(is_long), BTreeMap::new());
         let (start, mut taken, mut runs) = (Instant::now(), 0, 0);
         let runs_saved = RUNS_FOR_AN_HEIR * suite.keys().filter(|it| is_untouched(it)).count();
@@ -332,6 +340,20 @@ mod tests {
         assert_eq!(with([10.0, 0.0], [10.0, 0.0]), (Cleared, [12, 4]));
         assert_eq!(with([10.0, 20.0], [10.0, 10.0]), (Heir, [64, 2]));
         assert_eq!(with([10.0, 20.0], [10.0, 0.0]), (Heir, [64, 2]));
+    }
+
+    #[test]
+    fn a_benchmark_that_could_not_be_traced_may_be_an_heir_even_if_it_fails_alone() {
+        let with = |together: [f64; 2], alone: Option<[f64; 2]>| {
+            let time = |side: usize, it: Glance| {
+                Some(if it.benchmarks == ["b"] { alone? } else { together }[side])
+            };
+            found([TOUCHED, Touch::Doubt(String::new())], time).0
+        };
+        assert_eq!(with([10.0, 20.0], Some([10.0, 10.0])), Heir);
+        assert_eq!(with([10.0, 20.0], Some([10.0, 20.0])), Cleared);
+        assert_eq!(with([10.0, 20.0], None), Heir);
+        assert_eq!(with([10.0, 10.0], None), Cleared);
     }
 
     #[test]
