@@ -50,6 +50,8 @@ def ratio_row(work: str, peer: str, times: Pairs, limit: float) -> Row:
 
 
 def seconds(value: float) -> str:
+    if value >= 100:
+        return f"{value:,.0f} s"
     for unit, scale in [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)]:
         if value >= scale:
             return f"{value / scale:.3g} {unit}"

@@ -44,7 +44,7 @@ impl Lengths {
             let (nanoseconds, name) = line.strip_prefix(LENGTHENED)?.split_once(" ns: ")?;
             Some((name.to_owned(), Duration::from_nanos(nanoseconds.parse().ok()?)))
         });
-        // Of those with one name, the last stays.
+        // Sorted, so that a name's greatest length comes last, and is the one that stays.
         Lengths(BTreeSet::from_iter(all).into_iter().collect())
     }
 
