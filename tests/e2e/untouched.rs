@@ -11,6 +11,8 @@ use crate::support::{REPOSITORY, Ran, Space};
 use crate::vs::App;
 use crate::vs_long_runs::INSTALLED_BYTECODE;
 
+const BUILD_GOOGLE_BENCHMARK: &str = "--build=c++ -O2 b.cc -lbenchmark -o b";
+
 /// A file, a text in it with its replacement, and a word of how that reaches each benchmark.
 type Edit<'a, const N: usize> = (&'a str, &'a str, &'a str, [&'a str; N]);
 
@@ -501,7 +503,7 @@ fn in_cpp_a_template_and_a_catch_clause_reach_their_own_benchmarks() {
     let app = App::new(&[("b.cc", CPP)]);
     assert_touches(
         &app,
-        &["--time=1ms", "--build", "c++ -O2 b.cc -lbenchmark -o b"],
+        &["--time=1ms", BUILD_GOOGLE_BENCHMARK],
         &[
             ("b.cc", "N + 1", "N + 2", [UNTOUCHED, "scaled", "the tracer slows"]),
             ("b.cc", "catch (Small)", "catch (Large)", ["BM_a", UNTOUCHED, "the tracer slows"]),
@@ -606,8 +608,7 @@ fn a_benchmark_that_uses_what_others_leave_is_timed_in_the_whole_suite_to_its_en
         [("out", &larger), ("both", &larger.replace("% 4 > 1", "% 4 > 1 && left != 7"))]
     {
         app.write("b.cc", edited);
-        let build = "c++ -O2 b.cc -lbenchmark -o b";
-        let ran = app.vs(&["--time=2ms", "--build", build, &format!("--out=../{out}")]);
+        let ran = app.vs(&["--time=2ms", BUILD_GOOGLE_BENCHMARK, &format!("--out=../{out}")]);
         let ran = ran.exits(0).says("the whole suite ran together");
         assert_eq!(ran.stdout.contains("is run by scan"), out == "both", "{}", ran.stdout);
         let results = app.0.json(&format!("{out}/results.json"));
@@ -635,8 +636,7 @@ fn a_leak_reaches_a_later_benchmark_once_it_has_piled_up() {
         BENCHMARK_MAIN();"#;
     let app = App::new(&[("b.cc", source)]);
     app.write("b.cc", &source.replace("return 0", "return 1"));
-    let vs =
-        app.vs(&["--time=100ms", "--fail-beyond=25%", "--build", "c++ -O2 b.cc -lbenchmark -o b"]);
+    let vs = app.vs(&["--time=100ms", "--fail-beyond=25%", BUILD_GOOGLE_BENCHMARK]);
     vs.exits(1).says("the change reaches walk");
 }
 
@@ -662,7 +662,7 @@ fn what_a_benchmark_leaves_is_seen_though_its_user_or_the_whole_suite_cannot_be_
         let app = App::new(&[("b.cc", &source)]);
         app.write("b.cc", &source.replace("{ chunks = 1; }", "{ chunks = 4; }"));
         let flags = ["--time=2ms", "--replicas=8", "--fail-beyond=25%", "--out=../out"];
-        let vs = app.vs(&[&flags[..], &["--build", "c++ -O2 b.cc -lbenchmark -o b"]].concat());
+        let vs = app.vs(&[&flags[..], &[BUILD_GOOGLE_BENCHMARK]].concat());
         vs.exits(1).says("the whole suite ran together").says(why);
         assert_eq!(time_ratios(&app), [1.0, 4.0]);
         app.0.oneknob(&["audit", "out"]).exits(0);
@@ -686,7 +686,7 @@ fn a_first_call_that_is_slow_on_one_side_makes_neither_side_leave_more_data() {
     let app = App::new(&[("b.cc", source)]);
     app.write("b.cc", &source.replace("return 3e-4", "return 0").replace("return 1", "return 2"));
     let flags = ["--time=4ms", "--replicas=2", "--set=replay.rounds=4", "--out=../out"];
-    app.vs(&[&flags[..], &["--build", "c++ -O2 b.cc -lbenchmark -o b"]].concat()).exits(0);
+    app.vs(&[&flags[..], &[BUILD_GOOGLE_BENCHMARK]].concat()).exits(0);
     let ratios = time_ratios(&app);
     assert!((1.8..2.2).contains(&ratios[1]), "{ratios:?}");
 }
@@ -720,8 +720,8 @@ fn what_a_benchmark_leaves_may_change_a_gated_count_and_no_time() {
     let app = App::new(&[("b.cc", source)]);
     app.write("b.cc", &source.replace("{ size = 64; }", "{ size = 1024; }"));
     let flags = ["--time=1ms", "--replicas=8", "--set=measure.metrics=['time', 'bytes']"];
-    let gate = ["--fail-beyond=25%", "--build", "c++ -O2 b.cc -lbenchmark -o b"];
-    app.vs(&[flags, gate].concat()).exits(1).says("the change reaches use");
+    let gate = ["--fail-beyond=25%", BUILD_GOOGLE_BENCHMARK];
+    app.vs(&[&flags[..], &gate].concat()).exits(1).says("the change reaches use");
 }
 
 /// Makes every call in a file of pytest take as long. With real times, the glances would go on for minutes.

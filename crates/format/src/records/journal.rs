@@ -128,6 +128,16 @@ pub struct Visit {
 }
 
 impl Visit {
+    /// Whether it is in the first verify round, which shows what a command reports and how long it takes.
+    pub fn is_first(&self) -> bool {
+        self.stage == Stage::Verify && self.round == 0
+    }
+
+    /// Whether it is in a later verify round, which only shows that a replica works, and so may be brief.
+    pub fn is_check(&self) -> bool {
+        self.stage == Stage::Verify && self.round > 0
+    }
+
     /// What `results.json` says of it, if it has failed.
     pub fn failure(&self) -> super::Failure {
         // A search would take the arm for one that does not work, and go on without it.

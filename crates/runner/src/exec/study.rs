@@ -149,7 +149,7 @@ impl Study {
         let Some(path) = self.open_benchmarks() else { return Ok(()) };
         let wanted = Vec::from_iter(self.plan.measure.benchmarks.iter().map(String::as_str));
         let names = if open.is_empty() { &wanted } else { open };
-        write_names(&path, names)
+        write_lines(&path, names)
     }
 
     /// The file that tells commands which benchmarks will not be timed, and need only be seen to run.
@@ -158,7 +158,7 @@ impl Study {
     }
 
     pub fn skip(&self, benchmarks: &[&str]) -> Result<()> {
-        self.skipped_benchmarks().map_or(Ok(()), |path| write_names(&path, benchmarks))
+        self.skipped_benchmarks().map_or(Ok(()), |path| write_lines(&path, benchmarks))
     }
 
     /// Appends to the ledger, after any programs and files outside that were used for the first time.
@@ -225,7 +225,7 @@ fn recall_secrets(cohort: &Cohort, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn write_names(path: &std::path::Path, names: &[&str]) -> Result<()> {
-    let lines = String::from_iter(names.iter().flat_map(|name| [name, "\n"]));
-    std::fs::write(path, lines).with_context(|| format!("cannot write {}", path.display()))
+pub fn write_lines(path: &std::path::Path, lines: &[impl AsRef<str>]) -> Result<()> {
+    let text = String::from_iter(lines.iter().flat_map(|line| [line.as_ref(), "\n"]));
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }

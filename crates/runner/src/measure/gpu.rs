@@ -45,7 +45,7 @@ impl Watch {
         residents: usize,
         visit: &mut Visit,
     ) -> Result<()> {
-        if (visit.stage, visit.round) == (Stage::Verify, 0) && uses_gpu(study) {
+        if visit.is_first() && uses_gpu(study) {
             self.note_software(study, setup, visit)?;
         }
         let plan = &study.plan;

@@ -198,7 +198,7 @@ impl<'a> Measurer<'a> {
     }
 
     fn watched_visit(&mut self, setup: &'a Setup, padding: u32, visit: &mut Visit) -> Outcome {
-        let is_first = (visit.stage, visit.round) == (Stage::Verify, 0);
+        let is_first = visit.is_first();
         let has_own_files = self.sides.as_ref().is_some_and(|it| it.differ_in(&visit.case));
         let is_gated_command =
             self.study.plan.analysis.is_gated() && matches!(setup.subject, Subject::Program(_));
@@ -290,8 +290,7 @@ impl<'a> Measurer<'a> {
             Err(failed) => return Ok(Err(failed)),
         };
         let mut env = self.variables(setup, visit, padding);
-        // The first verify round tells how long a visit takes, and the others only that a replica works.
-        if visit.stage == Stage::Verify && visit.round > 0 {
+        if visit.is_check() {
             env.push((PURPOSE.into(), "check".into()));
         }
         let outcome = self.serve(setup, fixture.as_mut(), env, visit);

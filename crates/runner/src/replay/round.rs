@@ -273,8 +273,7 @@ fn other_unit(history: &History, visit: &Visit) -> Option<Error> {
 
 /// A benchmark that the plan names, and that a verify visit lacks.
 fn absentee(plan: &Plan, visit: &Visit) -> Option<Error> {
-    let mut wanted =
-        plan.measure.benchmarks.iter().filter(|_| (visit.stage, visit.round) == (Stage::Verify, 0));
+    let mut wanted = plan.measure.benchmarks.iter().filter(|_| visit.is_first());
     let name = wanted.find(|name| !visit.benchmarks.contains_key(*name))?;
     Some(error!(
         "lacks the benchmark {name}";

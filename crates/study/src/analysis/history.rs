@@ -98,8 +98,7 @@ impl History {
                 if plan.analysis.is_gated() && visit.status == VisitStatus::Ok {
                     self.habits.entry(arm).or_default().add(&visit);
                 }
-                let ends_first_round =
-                    (visit.stage, visit.round, arm + 1) == (Stage::Verify, 0, plan.arms.len());
+                let ends_first_round = visit.is_first() && arm + 1 == plan.arms.len();
                 self.add(arm, *visit);
                 if ends_first_round && self.traced.is_some() {
                     self.is_skipped = untimed_case(plan, "", self).is_skipped(plan);

@@ -1,7 +1,7 @@
 //! Whether the samples of a visit can be believed, taken by themselves.
 
 use oneknob_format::error::{Error, error};
-use oneknob_format::records::{ArmRole, Described, MetricOrigin, Plan, Stage, Visit};
+use oneknob_format::records::{ArmRole, Described, MetricOrigin, Plan, Visit};
 use oneknob_format::text::{nanoseconds_in, quote};
 
 /// A metric as the plan describes it, with what it leaves open taken from the harness.
@@ -39,8 +39,8 @@ pub fn flaw(plan: &Plan, role: ArmRole, visit: &Visit) -> Option<Error> {
             ));
         }
     }
-    // Such a visit only checks a replica, and may be too brief for a metric such as a percentile.
-    if visit.stage == Stage::Verify && visit.round > 0 {
+    // It may be too brief for a metric such as a percentile.
+    if visit.is_check() {
         return None;
     }
     let reports = |metric: &&String| visit.series().any(|(_, name, _)| name == *metric);

@@ -219,7 +219,7 @@ fn record(reply: Reply, visit: &mut Visit) {
             visit.samples.insert(metric.to_owned(), samples.collect());
         }
     }
-    if (visit.stage, visit.round) == (Stage::Verify, 0) {
+    if visit.is_first() {
         visit.software = software;
     }
     if waits && visit.stage == Stage::Verify {
