@@ -187,7 +187,12 @@ mod tests {
     fn hashed(file: &str, sides: [&[(&str, &str)]; 2]) -> Project {
         let reach = sides.map(|functions| {
             let functions = functions.iter().map(|it| (it.0.into(), it.1.into())).collect();
-            let code = CodeFile { context: Digest::of(""), functions, own: BTreeSet::new() };
+            let code = CodeFile {
+                context: Digest::of(""),
+                functions,
+                own: BTreeSet::new(),
+                sizes: Vec::new(),
+            };
             Reach { code: [(format!("steps/build/{file}"), code)].into(), ..Reach::default() }
         });
         Project { reach: Some(reach), ..Project::default() }

@@ -155,6 +155,21 @@ fn in_c_code_reaches_a_command_only_where_that_enters_it() {
 }
 
 #[test]
+fn the_edited_function_is_named_before_one_that_only_shares_its_constants() {
+    let source = "
+static const int digits[] = {3, 1, 4, 1}, steps[] = {5, 9, 2, 6};
+__attribute__((noinline)) int digit(int n) { return digits[n]; }
+__attribute__((noinline)) int step(int n) { return steps[n]; }
+int main(int argc, char **argv) { return digit(argc) + step(argc) < 0; }";
+    let edited = "{ static const int more[] = {7, 8}; return steps[n] * more[n]; }";
+    assert_touches(
+        &App::new(&[("main.c", source)]),
+        &["--build", "cc -O2 main.c -o app", "--", "./app"],
+        &[("main.c", "{ return steps[n]; }", edited, [r#""symbol":"step""#])],
+    );
+}
+
+#[test]
 fn in_c_data_and_files_reach_a_command_at_any_remove() {
     assert_touches(
         &in_c(),

@@ -44,6 +44,9 @@ pub struct CodeFile {
     pub functions: BTreeMap<String, String>,
     /// The places in `functions` of the project's own, as against those of its dependencies.
     pub own: BTreeSet<u32>,
+    /// The bytes of machine code of each of `functions`. They only help to name one that was edited.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sizes: Vec<u64>,
 }
 
 /// What the processes of one benchmark did, from their start to their end.

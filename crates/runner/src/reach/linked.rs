@@ -96,7 +96,12 @@ pub fn code(
     let how = format!("{:?}", (&link.program, options, &link.env, loaded));
     let context = hashes::joined(Digest::of(surroundings.masked(how.as_bytes())), context);
     let mut code = Code {
-        file: CodeFile { context, functions: BTreeMap::new(), own: BTreeSet::new() },
+        file: CodeFile {
+            context,
+            functions: BTreeMap::new(),
+            own: BTreeSet::new(),
+            sizes: Vec::new(),
+        },
         starts: BTreeMap::new(),
     };
     for (place, ((name, copies), (hash, is_own))) in
@@ -104,6 +109,7 @@ pub fn code(
     {
         code.file.functions.insert(name, format!("{hash:.16}"));
         code.file.own.extend(is_own.then_some(place));
+        code.file.sizes.push(copies.iter().map(|copy| copy.bytes.len() as u64).sum());
         copies.iter().for_each(|copy| code.starts.entry(copy.offset).or_default().push(place));
     }
     Ok(code)

@@ -120,7 +120,7 @@ pub fn survey(trees: &Trees, measured: Option<&Measured>) -> Result<()> {
             read_if_there(&used.join(MODULES))?;
         for (path, functions) in modules {
             let own = BTreeSet::from_iter(0..functions.len() as u32);
-            let file = CodeFile { context: Digest::of(""), functions, own };
+            let file = CodeFile { context: Digest::of(""), functions, own, sizes: Vec::new() };
             code.insert(format!("{folder}/{path}"), Code { file, starts: BTreeMap::new() });
         }
     }

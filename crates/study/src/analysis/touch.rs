@@ -3,6 +3,7 @@
 //! Until a program enters a function that differs, or reads a file that does, both arms do the same.
 //! So a benchmark is untouched if its base did neither.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant};
 
@@ -79,15 +80,28 @@ struct Changes<'a> {
     base: &'a Side<'a>,
     variant: &'a Side<'a>,
     /// For each file of code that both have, the functions that differ, by their places in the base's.
-    functions: BTreeMap<&'a str, BTreeMap<u32, &'a str>>,
+    functions: BTreeMap<&'a str, BTreeMap<u32, Differing<'a>>>,
+}
+
+struct Differing<'a> {
+    symbol: &'a str,
+    is_own: bool,
+    /// By how many bytes its code has grown or shrunk, if both sides have it.
+    resized: u64,
 }
 
 impl<'a> Changes<'a> {
     fn between(base: &'a Side<'a>, variant: &'a Side<'a>) -> Changes<'a> {
         let functions = base.reach.code.iter().filter_map(|(path, old)| {
             let new = variant.reach.code.get(path)?;
-            let differing = (0..).zip(&old.functions).filter_map(|(place, (symbol, hash))| {
-                (new.functions.get(symbol) != Some(hash)).then_some((place, symbol.as_str()))
+            let new_sizes = BTreeMap::from_iter(new.functions.keys().zip(&new.sizes));
+            let all = (0..).zip(&old.functions);
+            let differing =
+                all.filter(|(_, (symbol, hash))| new.functions.get(*symbol) != Some(hash));
+            let differing = differing.map(|(place, (symbol, _))| {
+                let sizes = old.sizes.get(place as usize).zip(new_sizes.get(symbol));
+                let resized = sizes.map_or(0, |(old, new)| old.abs_diff(**new));
+                (place, Differing { symbol, is_own: old.own.contains(&place), resized })
             });
             Some((path.as_str(), differing.collect()))
         });
@@ -114,14 +128,14 @@ impl<'a> Changes<'a> {
             .unwrap_or(Touch::Untouched)
     }
 
-    /// A function that differs and was entered; one of the project's own if there is one.
+    /// A function that differs and was entered; one of the project's own if there is one. Those that share a
+    /// section of constants with an edited function differ too, so the most resized comes first.
     fn function(&self, traced: &Traced) -> Option<Touch> {
         let entered = traced.entered.iter().flat_map(|(path, entered)| {
             let differing = self.functions.get(&**path).into_iter().flatten();
-            differing.filter(|(place, _)| entered.contains(place)).map(move |it| (path, it))
+            differing.filter(|(place, _)| entered.contains(place)).map(move |it| (path, it.1))
         });
-        let (path, (_, symbol)) = entered
-            .min_by_key(|(path, (place, _))| !self.base.reach.code[*path].own.contains(place))?;
-        Some(Touch::Function { symbol: (*symbol).to_owned(), path: path.clone() })
+        let (path, function) = entered.min_by_key(|(_, it)| Reverse((it.is_own, it.resized)))?;
+        Some(Touch::Function { symbol: function.symbol.to_owned(), path: path.clone() })
     }
 }
