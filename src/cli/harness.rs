@@ -10,7 +10,8 @@ use oneknob_format::error::fail;
 use oneknob_format::records::Format;
 use oneknob_format::text::shell_word;
 use oneknob_harness::drive::{
-    BRIEF, Build, GLANCE_PARTS, LONG_TRACE, Lengths, Request, Sharing, TIME, listed_in,
+    BRIEF, Build, GLANCE_PARTS, LONG_TRACE, LONGEST_GLANCE, Lengths, Request, Sharing, TIME,
+    listed_in,
 };
 use oneknob_harness::{Harness, harnesses, recorded_start};
 use oneknob_runner::measure::{LENGTHS, PURPOSE, TOGETHER};
@@ -158,7 +159,8 @@ pub fn run(args: Args) -> Result<Code> {
                 skipped,
                 is_traced: purpose.ends_with("trace"),
                 sharing: match std::env::var_os(TOGETHER) {
-                    _ if purpose == "check" || purpose.ends_with("glance") => Sharing::Briefly,
+                    _ if purpose == "check" || purpose == "glance" => Sharing::Within(1),
+                    _ if purpose == "long glance" => Sharing::Within(LONGEST_GLANCE),
                     Some(_) => Sharing::All,
                     None => Sharing::ByLength,
                 },

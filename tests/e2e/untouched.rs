@@ -706,6 +706,25 @@ fn a_first_call_that_is_slow_on_one_side_makes_neither_side_leave_more_data() {
     assert!((1.8..2.2).contains(&ratios[1]), "{ratios:?}");
 }
 
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn a_first_call_that_outlasts_the_time_hides_no_leak() {
+    let source = r#"#include <benchmark/benchmark.h>
+        static long calls, entries;
+        __attribute__((noipa)) int leaked() { return 0; }
+        void put(benchmark::State &state) {
+            for (auto _ : state) entries += leaked(), state.SetIterationTime(calls++ ? 1e-5 : 5e-3);
+        }
+        void scan(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(1e-5 + 1e-8 * entries); }
+        BENCHMARK(put)->UseManualTime();
+        BENCHMARK(scan)->UseManualTime();
+        BENCHMARK_MAIN();"#;
+    let app = App::new(&[("b.cc", source)]);
+    app.write("b.cc", &source.replace("return 0", "return 1"));
+    let flags = ["--time=4ms", "--replicas=8", "--fail-beyond=25%", BUILD_GOOGLE_BENCHMARK];
+    app.vs(&flags).exits(1).says("the change reaches scan");
+}
+
 /// For each benchmark, the head's median time over the base's, to two places.
 fn time_ratios(app: &App) -> Vec<f64> {
     let results = app.0.json("out/results.json");

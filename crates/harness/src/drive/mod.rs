@@ -41,6 +41,8 @@ pub const TIME: &str = "250ms";
 pub const LONG_TRACE: u32 = 4;
 /// A glance at a benchmark is this part of a visit.
 pub const GLANCE_PARTS: u32 = 25;
+/// How many times a slow first call may lengthen a long glance, which every benchmark then pays for.
+pub const LONGEST_GLANCE: u32 = 16;
 /// Linux takes no longer argument.
 const LONGEST_PATTERN: usize = 120_000;
 

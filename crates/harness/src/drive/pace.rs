@@ -61,8 +61,8 @@ pub enum Sharing {
     ByLength,
     /// All, at the greatest length that any needs.
     All,
-    /// All, for no longer than was asked.
-    Briefly,
+    /// The same, but for at most so many times what was asked.
+    Within(u32),
 }
 
 /// Some of a program's benchmarks, which one process times.
@@ -124,7 +124,7 @@ impl Request<'_> {
                 _ if self.skipped.contains(name) => BRIEF,
                 Sharing::ByLength => own((name, took)),
                 Sharing::All => greatest,
-                Sharing::Briefly => self.time,
+                Sharing::Within(times) => greatest.min(self.time * times),
             };
             (name, length)
         });
@@ -206,6 +206,9 @@ mod tests {
         };
         assert_eq!(runs(Sharing::ByLength), [(250, "c".into()), (1000, "a ns: b".into())]);
         assert_eq!(runs(Sharing::All), [(1000, String::new())]);
+        for (times, length) in [(1, 250), (2, 500), (16, 1000)] {
+            assert_eq!(runs(Sharing::Within(times)), [(length, String::new())]);
+        }
     }
 
     #[test]
