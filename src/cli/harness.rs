@@ -10,8 +10,7 @@ use oneknob_format::error::fail;
 use oneknob_format::records::Format;
 use oneknob_format::text::shell_word;
 use oneknob_harness::drive::{
-    BRIEF, Build, GLANCE_PARTS, LONG_TRACE, LONGEST_GLANCE, Lengths, Request, Sharing, TIME,
-    listed_in,
+    BRIEF, Build, GLANCE_PARTS, LONG_TRACE, Request, Sharing, SlowCalls, TIME, listed_in,
 };
 use oneknob_harness::{Harness, harnesses, recorded_start};
 use oneknob_runner::measure::{LENGTHS, PURPOSE, TOGETHER};
@@ -159,12 +158,12 @@ pub fn run(args: Args) -> Result<Code> {
                 skipped,
                 is_traced: purpose.ends_with("trace"),
                 sharing: match std::env::var_os(TOGETHER) {
-                    _ if purpose == "check" || purpose == "glance" => Sharing::Within(1),
-                    _ if purpose == "long glance" => Sharing::Within(LONGEST_GLANCE),
+                    _ if purpose == "check" || purpose == "glance" => Sharing::Briefly,
+                    _ if purpose == "long glance" => Sharing::AsTold,
                     Some(_) => Sharing::All,
                     None => Sharing::ByLength,
                 },
-                least_lengths: Lengths::in_lines(&listed_in(LENGTHS)?),
+                slow_calls: SlowCalls::in_lines(&listed_in(LENGTHS)?),
                 args,
                 ..Request::default()
             };

@@ -708,29 +708,47 @@ fn a_first_call_that_is_slow_on_one_side_makes_neither_side_leave_more_data() {
 
 #[test]
 #[ignore = "needs Google Benchmark"]
-fn a_first_call_that_outlasts_the_time_hides_no_leak() {
+fn a_slow_first_call_hides_no_leak_from_the_glances() {
     let source = r#"#include <benchmark/benchmark.h>
+        #include <cstdlib>
         static long calls, entries;
-        __attribute__((noipa)) int leaked() { return 0; }
-        void put(benchmark::State &state) {
-            for (auto _ : state) entries += leaked(), state.SetIterationTime(calls++ ? 1e-5 : 5e-3);
+        __attribute__((noipa)) double add() { return entries += KEPT, calls++ ? 1e-4 : FIRST; }
+        void put(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(add()); }
+        void scan(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(1e-4 + 2e-7 * entries); }
+        void pool(benchmark::State &state) {
+            if (state.max_iterations > ROOM) abort();
+            for (auto _ : state) state.SetIterationTime(1e-4);
         }
-        void scan(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(1e-5 + 1e-8 * entries); }
         BENCHMARK(put)->UseManualTime();
         BENCHMARK(scan)->UseManualTime();
+        BENCHMARK(pool)->UseManualTime();
         BENCHMARK_MAIN();"#;
-    let app = App::new(&[("b.cc", source)]);
-    app.write("b.cc", &source.replace("return 0", "return 1"));
-    let flags = ["--time=4ms", "--replicas=8", "--fail-beyond=25%", BUILD_GOOGLE_BENCHMARK];
-    app.vs(&flags).exits(1).says("the change reaches scan");
+    let with = |(first, kept), room| {
+        source.replace("FIRST", first).replace("KEPT", kept).replace("ROOM", room)
+    };
+    let vs = |base, head, room| {
+        let app = App::new(&[("b.cc", &with(base, room))]);
+        app.write("b.cc", &with(head, room));
+        let flags = ["--time=5ms", "--replicas=2", "--set=replay.rounds=4", "--out=../out"];
+        (app.vs(&[&flags[..], &[BUILD_GOOGLE_BENCHMARK]].concat()), app)
+    };
+    // The first call outlasts `--time`. Or the base alone would run 8 times as long, and so keep as much.
+    for (base, head) in [(("6e-3", "0"), ("6e-3", "1")), (("3e-3", "1"), ("1e-4", "8"))] {
+        let (ran, app) = vs(base, head, "9999");
+        ran.exits(0).says("the whole suite ran together");
+        let ratios = time_ratios(&app);
+        assert!(ratios.iter().any(|ratio| *ratio > 2.0), "{ratios:?}");
+    }
+    // The suite cannot run together for so long, and apart it would show no loss.
+    vs(("6e-3", "0"), ("6e-3", "1"), "400").0.exits(3);
 }
 
-/// For each benchmark, the head's median time over the base's, to two places.
+/// For each benchmark that was timed, the head's median time over the base's, to two places.
 fn time_ratios(app: &App) -> Vec<f64> {
     let results = app.0.json("out/results.json");
     let rows = results["comparisons"].as_array().unwrap().iter();
     let ratios =
-        rows.filter(|it| it["metric"] == "time").map(|it| it["median_ratio"].as_f64().unwrap());
+        rows.filter(|it| it["metric"] == "time").filter_map(|it| it["median_ratio"].as_f64());
     ratios.map(|ratio| (100.0 * ratio).round() / 100.0).collect()
 }
 

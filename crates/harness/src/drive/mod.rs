@@ -9,7 +9,7 @@ pub(crate) mod pace;
 
 pub(crate) use built::Program;
 pub(crate) use commands::{cannot_start, check, quietly, run, stdout_of, tool};
-pub use pace::{LENGTHENED, Lengths, Sharing};
+pub use pace::{LENGTHENED, Sharing, SlowCalls};
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -41,8 +41,6 @@ pub const TIME: &str = "250ms";
 pub const LONG_TRACE: u32 = 4;
 /// A glance at a benchmark is this part of a visit.
 pub const GLANCE_PARTS: u32 = 25;
-/// How many times a slow first call may lengthen a long glance, which every benchmark then pays for.
-pub const LONGEST_GLANCE: u32 = 16;
 /// Linux takes no longer argument.
 const LONGEST_PATTERN: usize = 120_000;
 
@@ -67,7 +65,7 @@ pub struct Request<'a> {
     /// A tracer follows the visit.
     pub is_traced: bool,
     pub sharing: Sharing,
-    pub least_lengths: Lengths,
+    pub slow_calls: SlowCalls,
     pub args: &'a [String],
     /// Set by the harness, once it finds a benchmark that is wanted.
     pub has_match: Cell<bool>,

@@ -18,6 +18,8 @@ use super::{BRIEF, Request};
 const FIRST_CALL_PARTS: u32 = 40;
 /// With the usual time this is a second, which is what Go takes by itself.
 const MOST_STRETCH: u32 = 4;
+/// Under [`Sharing::AsTold`], where a whole suite pays for one slow call.
+const MOST_TOLD_STRETCH: u32 = 16;
 pub(crate) const LEAST_CALLS: u32 = 10;
 /// A call that takes longer is only made again twice.
 const LONG_CALL: Duration = Duration::from_secs(1);
@@ -27,42 +29,46 @@ const MOST_NAME_BYTES: usize = 40_000;
 /// How long the first call of each benchmark took, by the name under which it is reported.
 pub type FirstCalls = BTreeMap<String, Duration>;
 
-/// Starts a line on stderr that goes on with a length in nanoseconds, and a benchmark's name.
-pub const LENGTHENED: &str = "oneknob: lengthened to ";
+/// Starts a line on stderr that goes on with the time of a first call in nanoseconds, and the name of
+/// a benchmark that must run longer for it.
+pub const LENGTHENED: &str = "oneknob: lengthened for a first call of ";
 
-/// The greatest length that any side has given to a benchmark, by its name as it is printed.
+/// The first calls for which any side has lengthened a benchmark, by its name as it is printed.
 #[derive(Default)]
-pub struct Lengths(BTreeMap<String, Duration>);
+pub struct SlowCalls(BTreeMap<String, Vec<Duration>>);
 
-impl Lengths {
-    fn line(name: &str, length: Duration) -> String {
-        format!("{LENGTHENED}{} ns: {}", length.as_nanos(), plain(name))
+impl SlowCalls {
+    fn line(name: &str, call: Duration) -> String {
+        format!("{LENGTHENED}{} ns: {}", call.as_nanos(), plain(name))
     }
 
-    pub fn in_lines(lines: &[String]) -> Lengths {
+    pub fn in_lines(lines: &[String]) -> SlowCalls {
         let all = lines.iter().filter_map(|line| {
             let (nanoseconds, name) = line.strip_prefix(LENGTHENED)?.split_once(" ns: ")?;
-            Some((name.to_owned(), Duration::from_nanos(nanoseconds.parse().ok()?)))
+            Some((name, Duration::from_nanos(nanoseconds.parse().ok()?)))
         });
-        // Sorted, so that a name's greatest length comes last, and is the one that stays.
-        Lengths(BTreeSet::from_iter(all).into_iter().collect())
+        let mut calls = SlowCalls::default();
+        all.for_each(|(name, call)| calls.0.entry(name.to_owned()).or_default().push(call));
+        calls
     }
 
-    fn of(&self, name: &str) -> Duration {
-        self.0.get(&*plain(name)).copied().unwrap_or_default()
+    fn of(&self, name: &str) -> impl Iterator<Item = Duration> {
+        self.0.get(&*plain(name)).into_iter().flatten().copied()
     }
 }
 
 /// Which of a program's benchmarks share a process.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Sharing {
     /// Those that need the same length.
     #[default]
     ByLength,
     /// All, at the greatest length that any needs.
     All,
-    /// The same, but for at most so many times what was asked.
-    Within(u32),
+    /// All, for no longer than was asked.
+    Briefly,
+    /// All, at a length that only the [`SlowCalls`] set, and that is therefore the same on every side.
+    AsTold,
 }
 
 /// Some of a program's benchmarks, which one process times.
@@ -98,11 +104,13 @@ impl Request<'_> {
         first_calls.iter().for_each(|(name, took)| print_first_call(name, *took));
         let mut tried = BTreeSet::from([Vec::new()]);
         loop {
-            let lengths = self.lengths(&first_calls);
-            let runs = self.by_length(&lengths, first_calls.len() == all);
+            let deciding = self.deciding_calls(&first_calls);
+            let runs = self.by_length(&deciding, first_calls.len() == all);
             let Some(untried) = runs.iter().find(|run| !tried.contains(&run.names)) else {
-                for (name, length) in lengths.into_iter().filter(|(_, it)| *it > self.time) {
-                    eprintln!("{}", Lengths::line(name, length));
+                for (name, call) in
+                    deciding.iter().filter(|it| length(self.time, *it.1) > self.time)
+                {
+                    eprintln!("{}", SlowCalls::line(name, *call));
                 }
                 return Ok(runs);
             };
@@ -114,28 +122,38 @@ impl Request<'_> {
         }
     }
 
-    fn lengths<'n>(&self, first_calls: &'n FirstCalls) -> BTreeMap<&'n String, Duration> {
-        let own = |(name, took): (&String, &Duration)| {
-            length(self.time, *took).max(self.least_lengths.of(name))
-        };
-        let greatest = first_calls.iter().map(own).max().unwrap_or_default();
-        let lengths = first_calls.iter().map(|(name, took)| {
-            let length = match self.sharing {
-                _ if self.skipped.contains(name) => BRIEF,
-                Sharing::ByLength => own((name, took)),
-                Sharing::All => greatest,
-                Sharing::Within(times) => greatest.min(self.time * times),
-            };
-            (name, length)
+    /// For each benchmark, the first call that sets its length. It may be one of another side, or of
+    /// another benchmark in the same process.
+    fn deciding_calls(&self, first_calls: &FirstCalls) -> FirstCalls {
+        let need = |call: &Duration| (length(self.time, *call), *call);
+        let each = first_calls.iter().map(|(name, took)| {
+            let own = Some(*took).filter(|_| self.sharing != Sharing::AsTold);
+            let slowest = self.slow_calls.of(name).chain(own).max_by_key(need);
+            (name.clone(), slowest.unwrap_or_default())
         });
-        lengths.collect()
+        let mut calls = FirstCalls::from_iter(each);
+        if self.sharing != Sharing::ByLength {
+            let slowest = calls.values().copied().max_by_key(need).unwrap_or_default();
+            calls.values_mut().for_each(|call| *call = slowest);
+        }
+        calls
+    }
+
+    fn length_of(&self, name: &str, deciding_call: Duration) -> Duration {
+        let needed = length(self.time, deciding_call);
+        match self.sharing {
+            _ if self.skipped.contains(name) => BRIEF,
+            Sharing::ByLength | Sharing::All => needed,
+            Sharing::AsTold => needed.min(self.time * MOST_TOLD_STRETCH),
+            Sharing::Briefly => self.time,
+        }
     }
 
     /// `are_all` says that no benchmark of the visit's own pattern is excluded.
-    fn by_length(&self, lengths: &BTreeMap<&String, Duration>, are_all: bool) -> Vec<Run> {
+    fn by_length(&self, deciding_calls: &FirstCalls, are_all: bool) -> Vec<Run> {
         let mut by_length: BTreeMap<Duration, Vec<&String>> = BTreeMap::new();
-        for (name, length) in lengths {
-            by_length.entry(*length).or_default().push(name);
+        for (name, call) in deciding_calls {
+            by_length.entry(self.length_of(name, *call)).or_default().push(name);
         }
         if by_length.len() <= 1 && are_all {
             let length = by_length.into_keys().next().unwrap_or(self.time);
@@ -196,18 +214,26 @@ mod tests {
 
     #[test]
     fn a_benchmark_runs_for_as_long_as_it_does_on_any_side() {
-        let runs = |sharing| {
-            let lines = [4 * TIME, 2 * TIME].map(|length| Lengths::line("a ns: b", length));
-            let least_lengths = Lengths::in_lines(&lines);
-            let request = Request { time: TIME, sharing, least_lengths, ..Request::default() };
-            let calls = ["a ns: b", "c"].map(|name| (name.to_owned(), Duration::ZERO));
+        let runs = |sharing, told: &[u64], own| {
+            let line = |ms: &u64| SlowCalls::line("a ns: b", Duration::from_millis(*ms));
+            let slow_calls = SlowCalls::in_lines(&Vec::from_iter(told.iter().map(line)));
+            let request = Request { time: TIME, sharing, slow_calls, ..Request::default() };
+            let calls = [("a ns: b", own), ("c", 0)];
+            let calls = calls.map(|(name, ms)| (name.to_owned(), Duration::from_millis(ms)));
             let runs = request.runs(calls.into(), |_| Ok(FirstCalls::new())).unwrap().into_iter();
             Vec::from_iter(runs.map(|run| (run.length.as_millis(), run.names.join(" "))))
         };
-        assert_eq!(runs(Sharing::ByLength), [(250, "c".into()), (1000, "a ns: b".into())]);
-        assert_eq!(runs(Sharing::All), [(1000, String::new())]);
-        for (times, length) in [(1, 250), (2, 500), (16, 1000)] {
-            assert_eq!(runs(Sharing::Within(times)), [(length, String::new())]);
+        let apart = [(250, "c".into()), (1000, "a ns: b".into())];
+        assert_eq!(runs(Sharing::ByLength, &[50, 8], 0), apart);
+        for (sharing, told, own, length) in [
+            (Sharing::All, &[50, 8][..], 0, 1000),
+            (Sharing::All, &[1500], 900, 16000),
+            (Sharing::Briefly, &[50], 50, 250),
+            (Sharing::AsTold, &[], 50, 250),
+            (Sharing::AsTold, &[8], 50, 500),
+            (Sharing::AsTold, &[900], 0, 4000),
+        ] {
+            assert_eq!(runs(sharing, told, own), [(length, String::new())]);
         }
     }
 

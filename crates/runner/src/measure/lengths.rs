@@ -3,6 +3,7 @@
 //! A slow first call gets a benchmark a longer run, and a longer run may leave more data behind.
 //! So a length that one arm needs must hold for all.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
@@ -16,19 +17,28 @@ use crate::exec::study::{Study, write_lines};
 /// The variable that names a file with each line in which a harness said that it lengthened a run.
 pub const LENGTHS: &str = "ONEKNOB_LENGTHS";
 
-/// Makes that file from the arms' first verify visits, unless they have no such line.
-pub fn share(study: &Study, verified: &[Visit]) -> Result<Option<PathBuf>> {
-    let mut lines = Vec::new();
-    for log in verified.iter().filter(|it| !it.benchmarks.is_empty()).flat_map(|it| &it.logs) {
-        let path = study.cohort.path(visit_log_path(log.sha256));
-        let log = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let log = String::from_utf8_lossy(&log);
-        lines.extend(log.lines().filter(|it| it.starts_with(LENGTHENED)).map(str::to_owned));
+/// Those lines, from some visits of every arm.
+#[derive(Default)]
+pub struct Lengths(BTreeSet<String>);
+
+impl Lengths {
+    pub fn learn(&mut self, study: &Study, visit: &Visit) -> Result<()> {
+        for log in visit.logs.iter().filter(|_| !visit.benchmarks.is_empty()) {
+            let path = study.cohort.path(visit_log_path(log.sha256));
+            let log = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            let log = String::from_utf8_lossy(&log);
+            self.0.extend(log.lines().filter(|it| it.starts_with(LENGTHENED)).map(str::to_owned));
+        }
+        Ok(())
     }
-    if lines.is_empty() {
-        return Ok(None);
+
+    /// Makes the file, unless there is no line.
+    pub fn share(&self, study: &Study) -> Result<Option<PathBuf>> {
+        if self.0.is_empty() {
+            return Ok(None);
+        }
+        let path = study.work.join("lengths");
+        write_lines(&path, &Vec::from_iter(&self.0))?;
+        Ok(Some(path))
     }
-    let path = study.work.join("lengths");
-    write_lines(&path, &lines)?;
-    Ok(Some(path))
 }

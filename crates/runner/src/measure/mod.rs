@@ -35,7 +35,7 @@ use crate::exec::{Failed, Outcome, compile_caches, environment};
 use crate::sys::launcher::{Ending, Exit, Launcher, Process};
 use crate::sys::{cpus, perf, signals};
 use fitness::Fitness;
-pub use lengths::LENGTHS;
+pub use lengths::{LENGTHS, Lengths};
 use service::Service;
 use sides::Sides;
 pub use sides::{are_alike, checkout, compiled, is_test_support};
@@ -189,11 +189,23 @@ impl<'a> Measurer<'a> {
         Ok(outcome.and_then(|()| fitness::admit(self.study, visit)))
     }
 
-    /// Makes a visit in which a harness runs its benchmarks together if it can.
-    pub fn glance(&mut self, setup: &'a Setup, is_long: bool, visit: &mut Visit) -> Outcome {
+    /// Makes a visit in which a harness runs its benchmarks together if it can. The short ones
+    /// find the `lengths` that the long ones keep to.
+    pub fn glance(
+        &mut self,
+        setup: &'a Setup,
+        is_long: bool,
+        lengths: &mut Lengths,
+        visit: &mut Visit,
+    ) -> Outcome {
+        self.lengths = if is_long { lengths.share(self.study)? } else { None };
         self.env.push((PURPOSE.into(), if is_long { "long glance" } else { "glance" }.into()));
         let outcome = self.watched_visit(setup, 0, visit);
         self.env.pop();
+        self.lengths = None;
+        if !is_long {
+            lengths.learn(self.study, visit)?;
+        }
         outcome
     }
 
@@ -347,7 +359,9 @@ impl<'a> Measurer<'a> {
     pub fn begin_timing(&mut self, history: &History) -> Result<()> {
         self.unblocked =
             history.verified.iter().any(|it| it.python.as_ref().is_some_and(|seen| seen.waits));
-        self.lengths = lengths::share(self.study, history.verified_in(None))?;
+        let mut lengths = Lengths::default();
+        history.verified_in(None).iter().try_for_each(|visit| lengths.learn(self.study, visit))?;
+        self.lengths = lengths.share(self.study)?;
         Ok(())
     }
 

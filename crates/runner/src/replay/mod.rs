@@ -19,7 +19,7 @@ use oneknob_study::analysis::schedule;
 use oneknob_study::plan::order;
 
 use crate::exec::study::Study;
-use crate::measure::Measurer;
+use crate::measure::{Lengths, Measurer};
 use crate::reach;
 use crate::sys::signals;
 use crate::sys::usage::Totals;
@@ -130,7 +130,7 @@ fn find_untouched(
     if !planned.reach.is_empty() && journal.cases[case].traced.is_none() {
         let mut reached = reach::of_case(study, planned)?;
         study.skip(&[])?;
-        let mut latest = None;
+        let (mut latest, mut lengths) = (None, Lengths::default());
         let is_harness = planned.all_setups().any(
             |setup| matches!(&setup.subject, Subject::Program(it) if it.command.is_harness_run()),
         );
@@ -143,7 +143,8 @@ fn find_untouched(
                 study.progress.working_on(|| format!("{}: {length} glance {number}", planned.id));
             }
             study.ask_for(glance.benchmarks)?;
-            Ok(visitor.glance(arm, glance)?.map(|visit| leftovers::figures(&study.plan, &visit)))
+            let visit = visitor.glance(arm, glance, &mut lengths)?;
+            Ok(visit.map(|visit| leftovers::figures(&study.plan, &visit)))
         })?;
         journal.append(vec![Event::Reached(reached.into()).into()])?;
     }

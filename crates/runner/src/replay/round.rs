@@ -15,7 +15,7 @@ use super::journal::Journal;
 use super::leftovers::Glance;
 use crate::exec::Failed;
 use crate::exec::command_runner::Trouble;
-use crate::measure::Measurer;
+use crate::measure::{Lengths, Measurer};
 use crate::sys::{disk, signals};
 use crate::verify::{Precedents, Verifier};
 
@@ -99,14 +99,19 @@ impl<'v, 'a> Visitor<'v, 'a> {
 
     /// A visit that is neither checked nor written down. Nothing if it fails. The replicas
     /// take turns, so that the luck of one layout does not last.
-    pub fn glance(&mut self, arm: &str, glance: Glance) -> Result<Option<Visit>> {
+    pub fn glance(
+        &mut self,
+        arm: &str,
+        glance: Glance,
+        lengths: &mut Lengths,
+    ) -> Result<Option<Visit>> {
         let study = self.measurer.study;
         let replica = study.plan.replay.replicas.map(|all| glance.number % all + 1);
         let arm = study.plan.arm_index(arm).context("a pair names no arm")?;
         let (stage, case) = (Stage::Warmup, self.case.id.as_str().into());
         let setup = self.setup(stage, replica, arm);
         let mut visit = Visit { stage, case, arm: setup.arm.clone(), replica, ..Visit::default() };
-        let outcome = self.measurer.glance(setup, glance.is_long, &mut visit)?;
+        let outcome = self.measurer.glance(setup, glance.is_long, lengths, &mut visit)?;
         signals::check()?;
         Ok(outcome.ok().map(|()| visit))
     }

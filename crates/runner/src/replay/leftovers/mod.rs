@@ -65,9 +65,9 @@ pub fn mark_heirs(
         let whole = reached.whole.get_mut(&pair.arm);
         if let Some(whole) = whole.filter(|it| is_harness && **it != Touch::Untouched) {
             let listing = Glance { number: 0, benchmarks: &[], is_long: false };
-            let listed = glance(0, listing)?.unwrap_or_default();
-            let suite = listed.keys().map(|name| (&**name, &*whole));
-            if !heirs(&suite.collect(), patience, &mut glance)?.heirs.is_empty() {
+            let listed = glance(0, listing)?;
+            let suite = listed.iter().flatten().map(|(name, _)| (&**name, &*whole));
+            if listed.is_none() || !heirs(&suite.collect(), patience, &mut glance)?.is_empty() {
                 *whole = Touch::Leftovers(whole.clone().into());
             }
         }
@@ -76,10 +76,8 @@ pub fn mark_heirs(
         let found = heirs(&suite.collect(), patience, &mut glance)?;
         for (name, touches) in &mut reached.benchmarks {
             let Some(touch) = touches.get_mut(&pair.arm) else { continue };
-            if found.heirs.contains(name) {
+            if found.contains(name) {
                 *touch = Touch::Leftovers(touch.clone().into());
-            } else if found.has_failed && *touch == Touch::Untouched {
-                *touch = Touch::Doubt("an unscored run of the suite failed".to_owned());
             }
         }
     }
@@ -133,74 +131,63 @@ impl Seen {
     }
 }
 
-#[derive(Default)]
-struct Found {
-    heirs: BTreeSet<String>,
-    /// A glance at the suite failed, so there may be more.
-    has_failed: bool,
-}
-
 /// After `patience`, glances of one length go on only while they cost less than a false heir would.
-fn heirs(suite: &Suite, patience: Duration, glance: &mut Glancer) -> Result<Found> {
-    let mut found = Found::default();
+fn heirs(suite: &Suite, patience: Duration, glance: &mut Glancer) -> Result<BTreeSet<String>> {
+    let mut found = BTreeSet::new();
     if suite.values().any(|it| **it != Touch::Untouched) {
         // A leak needs a long run to pile up.
         for is_long in [false, true] {
-            found.add_heirs(suite, is_long, patience, glance)?;
+            add_heirs(&mut found, suite, is_long, patience, glance)?;
         }
     }
     Ok(found)
 }
 
-impl Found {
-    /// Adds the benchmarks that change in the suite, and never come to change alike alone.
-    fn add_heirs(
-        &mut self,
-        suite: &Suite,
-        is_long: bool,
-        patience: Duration,
-        glance: &mut Glancer,
-    ) -> Result<()> {
-        let is_untouched = |name: &str| *suite[name] == Touch::Untouched;
-        let mut open = Vec::from_iter(suite.keys().copied().filter(|it| !self.heirs.contains(*it)));
-        let (mut together, mut alone) = (Seen::new(is_long), BTreeMap::new());
-        let (start, mut taken, mut runs) = (Instant::now(), 0, 0);
-        let runs_saved = RUNS_FOR_AN_HEIR * suite.keys().filter(|it| is_untouched(it)).count();
-        while taken < MOST_GLANCES && !open.is_empty() && !self.has_failed {
-            let last = if is_long { taken } else { taken.max(LEAST_SHORT_GLANCES - 1) };
-            // Long glances are dear, so the later ones leave out what is untouched and cleared.
-            let is_needed =
-                |it: &&str| !is_untouched(it) || open.contains(it) || self.heirs.contains(*it);
-            let is_narrowed = is_long && taken > 0;
-            let asked =
-                Vec::from_iter(suite.keys().copied().filter(|it| is_narrowed && is_needed(it)));
-            let mut runs_in_each = if is_narrowed { asked.len() } else { suite.len() };
-            if !together.take(taken..=last, &asked, glance)? {
-                self.has_failed = true;
-                break;
-            }
-            open.retain(|name| together.likeness(name, None) != Likeness::Alike);
-            // Alone, an untouched benchmark is known not to change.
-            for name in open.iter().filter(|name| !is_untouched(name)) {
-                let seen = alone.entry(*name).or_insert_with(|| Seen::new(is_long));
-                seen.take(taken..=last, &[name], glance)?;
-                runs_in_each += 1;
-            }
-            runs += runs_in_each * (taken..=last).count();
-            taken = last + 1;
-            let likeness = |name: &str| together.likeness(name, alone.get(name));
-            open.retain(|name| likeness(name) != Likeness::Alike);
-            if taken >= LEAST_GLANCES_AT_AN_HEIR {
-                let sure = open.extract_if(.., |name| likeness(name) == Likeness::Unlike);
-                self.heirs.extend(sure.map(str::to_owned));
-            }
-            if start.elapsed() >= patience && runs >= runs_saved {
-                break;
-            }
+/// Adds the benchmarks that change in the suite, and never come to change alike alone.
+/// A glance that fails clears nothing.
+fn add_heirs(
+    heirs: &mut BTreeSet<String>,
+    suite: &Suite,
+    is_long: bool,
+    patience: Duration,
+    glance: &mut Glancer,
+) -> Result<()> {
+    let is_untouched = |name: &str| *suite[name] == Touch::Untouched;
+    let mut open = Vec::from_iter(suite.keys().copied().filter(|it| !heirs.contains(*it)));
+    let (mut together, mut alone) = (Seen::new(is_long), BTreeMap::new());
+    let (start, mut taken, mut runs) = (Instant::now(), 0, 0);
+    let runs_saved = RUNS_FOR_AN_HEIR * suite.keys().filter(|it| is_untouched(it)).count();
+    while taken < MOST_GLANCES && !open.is_empty() {
+        let last = if is_long { taken } else { taken.max(LEAST_SHORT_GLANCES - 1) };
+        // Long glances are dear, so the later ones leave out what is untouched and cleared.
+        let is_needed = |it: &&str| !is_untouched(it) || open.contains(it) || heirs.contains(*it);
+        let is_narrowed = is_long && taken > 0;
+        let asked = Vec::from_iter(suite.keys().copied().filter(|it| is_narrowed && is_needed(it)));
+        let mut runs_in_each = if is_narrowed { asked.len() } else { suite.len() };
+        if !together.take(taken..=last, &asked, glance)? {
+            break;
         }
-        self.heirs.extend(open.into_iter().filter(|_| taken > 0).map(str::to_owned));
-        Ok(())
+        open.retain(|name| together.likeness(name, None) != Likeness::Alike);
+        // Alone, an untouched benchmark is known not to change.
+        for name in open.iter().filter(|name| !is_untouched(name)) {
+            let seen = alone.entry(*name).or_insert_with(|| Seen::new(is_long));
+            seen.take(taken..=last, &[name], glance)?;
+            runs_in_each += 1;
+        }
+        runs += runs_in_each * (taken..=last).count();
+        taken = last + 1;
+        let likeness = |name: &str| together.likeness(name, alone.get(name));
+        open.retain(|name| likeness(name) != Likeness::Alike);
+        if taken >= LEAST_GLANCES_AT_AN_HEIR {
+            let sure = open.extract_if(.., |name| likeness(name) == Likeness::Unlike);
+            heirs.extend(sure.map(str::to_owned));
+        }
+        if start.elapsed() >= patience && runs >= runs_saved {
+            break;
+        }
     }
+    heirs.extend(open.into_iter().map(str::to_owned));
+    Ok(())
 }
 
 #[cfg(test)]
@@ -216,7 +203,6 @@ mod tests {
     enum Outcome {
         Cleared,
         Heir,
-        Doubted,
     }
     use Outcome::*;
 
@@ -238,16 +224,17 @@ mod tests {
         [a, b]: [Touch; 2],
         time: impl Fn(usize, Glance) -> Option<f64>,
     ) -> (Outcome, [u32; 2]) {
-        let mut visits = [0, 0];
+        let (mut visits, mut has_failed) = ([0, 0], false);
         let mut glance = |side, how: Glance| {
             visits[usize::from(how.is_long)] += 1;
             let times = |b| [("a", 1.0), ("b", b)].into_iter().filter(|(_, time)| *time > 0.0);
-            Ok(time(side, how).map(|b| times(b).map(timed).collect()))
+            let time = time(side, how);
+            has_failed |= time.is_none();
+            Ok(time.map(|b| times(b).map(timed).collect()))
         };
         let found = heirs(&BTreeMap::from([("a", &a), ("b", &b)]), patience, &mut glance).unwrap();
-        assert!(found.heirs.iter().all(|name| name == "b"));
-        let other = if found.has_failed { Doubted } else { Cleared };
-        (if found.heirs.is_empty() { other } else { Heir }, visits)
+        assert!(has_failed || found.iter().all(|name| name == "b"));
+        (if found.contains("b") { Heir } else { Cleared }, visits)
     }
 
     #[test]
@@ -315,7 +302,7 @@ mod tests {
                 Duration::MAX,
                 &mut glance,
             );
-            assert_eq!(found.unwrap().heirs.contains("b"), is_heir);
+            assert_eq!(found.unwrap().contains("b"), is_heir);
         }
     }
 
@@ -363,7 +350,7 @@ mod tests {
             Ok(Some(Figures::from([timed(("a", time))])))
         };
         let found = heirs(&BTreeMap::from([("a", &TOUCHED)]), Duration::MAX, &mut glance).unwrap();
-        assert_eq!(found.heirs, BTreeSet::from(["a".to_owned()]));
+        assert_eq!(found, BTreeSet::from(["a".to_owned()]));
     }
 
     #[test]
@@ -405,8 +392,8 @@ mod tests {
         let with = |fails: fn(Glance) -> bool| {
             found([TOUCHED, UNTOUCHED], |_, it| (!fails(it)).then_some(1.0))
         };
-        assert_eq!(with(|_| true), (Doubted, [1, 0]));
-        assert_eq!(with(|it| it.is_long), (Doubted, [6, 1]));
+        assert_eq!(with(|_| true), (Heir, [1, 0]));
+        assert_eq!(with(|it| it.is_long), (Heir, [6, 1]));
     }
 
     #[test]
@@ -415,7 +402,7 @@ mod tests {
             found([TOUCHED, UNTOUCHED], |side, it| (!fails(it)).then_some([1.0, 2.0][side]))
         };
         assert_eq!(with(|it| it.is_long), (Heir, [32, 1]));
-        assert_eq!(with(|it| it.number == 5), (Heir, [11, 0]));
+        assert_eq!(with(|it| it.number == 5), (Heir, [11, 2]));
     }
 
     #[test]
