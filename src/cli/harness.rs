@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use oneknob_format::error::Code;
-use oneknob_format::error::fail;
+use oneknob_format::error::{Code, Error, fail};
 use oneknob_format::records::Format;
 use oneknob_format::text::shell_word;
 use oneknob_harness::drive::{
@@ -19,6 +18,10 @@ use oneknob_study::manifest::Scalar;
 use regex::Regex;
 
 use crate::project::{adopt, duration, repoint};
+
+const RAN_TOGETHER: &str = "all benchmarks ran together, each as long as the slowest needs, since the \
+    change may reach one through data that others leave; `--exclude` the one that fails or the slowest, \
+    or time them apart with `--all`";
 
 /// In a manifest: build a project's own benchmarks, or time them once
 ///
@@ -147,7 +150,9 @@ pub fn run(args: Args) -> Result<Code> {
         Command::Run { harness, time, filter, exclude, only, quick: _, args } => {
             let only = only.or_else(|| std::env::var("ONEKNOB_ONLY").ok());
             let open = only.map_or_else(|| listed_in("ONEKNOB_OPEN"), |name| Ok(vec![name]))?;
-            let skipped = listed_in("ONEKNOB_SKIPPED")?.into_iter().collect();
+            let is_together = std::env::var_os(TOGETHER).is_some();
+            let (bystanders, skipped) =
+                listed_in("ONEKNOB_SKIPPED")?.into_iter().partition(|_| is_together);
             let purpose = std::env::var(PURPOSE).unwrap_or_default();
             let (time, filter, args) = (time_for(&purpose, time), filter.as_deref(), &args[..]);
             let request = Request {
@@ -156,18 +161,22 @@ pub fn run(args: Args) -> Result<Code> {
                 exclude,
                 open,
                 skipped,
+                bystanders,
                 is_traced: purpose.ends_with("trace"),
-                sharing: match std::env::var_os(TOGETHER) {
-                    _ if purpose == "check" || purpose == "glance" => Sharing::Briefly,
-                    _ if purpose == "long glance" => Sharing::AsTold,
-                    Some(_) => Sharing::All,
-                    None => Sharing::ByLength,
+                sharing: match &*purpose {
+                    "check" | "glance" => Sharing::Briefly,
+                    "long glance" => Sharing::AsTold,
+                    _ if is_together => Sharing::All,
+                    _ => Sharing::ByLength,
                 },
                 slow_calls: SlowCalls::in_lines(&listed_in(LENGTHS)?),
                 args,
                 ..Request::default()
             };
-            harness.run(&request)?;
+            harness.run(&request).map_err(|error| match is_together {
+                true => Error::of(&error).help(RAN_TOGETHER).into(),
+                false => error,
+            })?;
             if let Some(filter) =
                 filter.filter(|_| request.open.is_empty() && !request.has_match.get())
             {

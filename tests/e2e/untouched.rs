@@ -740,7 +740,27 @@ fn a_slow_first_call_hides_no_leak_from_the_glances() {
         assert!(ratios.iter().any(|ratio| *ratio > 2.0), "{ratios:?}");
     }
     // The suite cannot run together for so long, and apart it would show no loss.
-    vs(("6e-3", "0"), ("6e-3", "1"), "400").0.exits(3);
+    vs(("6e-3", "0"), ("6e-3", "1"), "400").0.exits(3).says("all benchmarks ran together");
+}
+
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn a_slow_untouched_benchmark_does_not_run_the_others_until_a_cache_is_full_on_both_sides() {
+    let source = r#"#include <benchmark/benchmark.h>
+        static long entries;
+        __attribute__((noipa)) void add() { entries += 1; }
+        void put(benchmark::State &state) { for (auto _ : state) add(), state.SetIterationTime(1e-4); }
+        void scan(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(entries < 1000 ? 1e-4 : 5e-4); }
+        void load(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(6e-3); }
+        BENCHMARK(put)->UseManualTime();
+        BENCHMARK(scan)->UseManualTime();
+        BENCHMARK(load)->UseManualTime();
+        BENCHMARK_MAIN();"#;
+    let app = App::new(&[("b.cc", source)]);
+    app.write("b.cc", &source.replace("+= 1", "+= 20"));
+    let flags = ["--time=5ms", "--replicas=2", "--set=replay.rounds=4", "--out=../out"];
+    app.vs(&[&flags[..], &[BUILD_GOOGLE_BENCHMARK]].concat()).exits(0);
+    assert_eq!(time_ratios(&app), [1.0, 5.0]);
 }
 
 /// For each benchmark that was timed, the head's median time over the base's, to two places.

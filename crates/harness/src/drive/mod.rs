@@ -62,6 +62,8 @@ pub struct Request<'a> {
     pub open: Vec<String>,
     /// Those that the study does not time, and that need only be seen to run.
     pub skipped: BTreeSet<String>,
+    /// Those that it does not time either, but that run like the others for the data that they leave.
+    pub bystanders: BTreeSet<String>,
     /// A tracer follows the visit.
     pub is_traced: bool,
     pub sharing: Sharing,

@@ -104,13 +104,12 @@ impl Request<'_> {
         first_calls.iter().for_each(|(name, took)| print_first_call(name, *took));
         let mut tried = BTreeSet::from([Vec::new()]);
         loop {
-            let deciding = self.deciding_calls(&first_calls);
+            let deciding = self.deciding_calls(&first_calls, self.sharing != Sharing::AsTold);
             let runs = self.by_length(&deciding, first_calls.len() == all);
             let Some(untried) = runs.iter().find(|run| !tried.contains(&run.names)) else {
-                for (name, call) in
-                    deciding.iter().filter(|it| length(self.time, *it.1) > self.time)
-                {
-                    eprintln!("{}", SlowCalls::line(name, *call));
+                let all = self.deciding_calls(&first_calls, true).into_iter();
+                for (name, call) in all.filter(|(_, call)| length(self.time, *call) > self.time) {
+                    eprintln!("{}", SlowCalls::line(&name, call));
                 }
                 return Ok(runs);
             };
@@ -124,11 +123,11 @@ impl Request<'_> {
 
     /// For each benchmark, the first call that sets its length. It may be one of another side, or of
     /// another benchmark in the same process.
-    fn deciding_calls(&self, first_calls: &FirstCalls) -> FirstCalls {
+    fn deciding_calls(&self, first_calls: &FirstCalls, counts_own: bool) -> FirstCalls {
         let need = |call: &Duration| (length(self.time, *call), *call);
         let each = first_calls.iter().map(|(name, took)| {
-            let own = Some(*took).filter(|_| self.sharing != Sharing::AsTold);
-            let slowest = self.slow_calls.of(name).chain(own).max_by_key(need);
+            let calls = self.slow_calls.of(name).chain(counts_own.then_some(*took));
+            let slowest = calls.filter(|_| !self.bystanders.contains(name)).max_by_key(need);
             (name.clone(), slowest.unwrap_or_default())
         });
         let mut calls = FirstCalls::from_iter(each);
@@ -235,6 +234,17 @@ mod tests {
         ] {
             assert_eq!(runs(sharing, told, own), [(length, String::new())]);
         }
+    }
+
+    #[test]
+    fn a_bystander_lengthens_no_process() {
+        let bystanders = ["slow".to_owned()].into();
+        let request =
+            Request { time: TIME, sharing: Sharing::All, bystanders, ..Request::default() };
+        let calls = [("slow", 300), ("timed", 8)];
+        let calls = calls.map(|(name, ms)| (name.to_owned(), Duration::from_millis(ms)));
+        let runs = request.runs(calls.into(), |_| Ok(FirstCalls::new())).unwrap();
+        assert_eq!(runs, [Run { length: 2 * TIME, names: Vec::new() }]);
     }
 
     #[test]

@@ -17,7 +17,7 @@ mod watching;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use oneknob_format::cohort;
@@ -189,23 +189,20 @@ impl<'a> Measurer<'a> {
         Ok(outcome.and_then(|()| fitness::admit(self.study, visit)))
     }
 
-    /// Makes a visit in which a harness runs its benchmarks together if it can. The short ones
-    /// find the `lengths` that the long ones keep to.
+    /// Makes a visit in which a harness runs its benchmarks together if it can. Only the file of
+    /// `lengths` can make it longer than was asked.
     pub fn glance(
         &mut self,
         setup: &'a Setup,
         is_long: bool,
-        lengths: &mut Lengths,
+        lengths: Option<&Path>,
         visit: &mut Visit,
     ) -> Outcome {
-        self.lengths = if is_long { lengths.share(self.study)? } else { None };
+        self.lengths = lengths.map(Path::to_owned);
         self.env.push((PURPOSE.into(), if is_long { "long glance" } else { "glance" }.into()));
         let outcome = self.watched_visit(setup, 0, visit);
         self.env.pop();
         self.lengths = None;
-        if !is_long {
-            lengths.learn(self.study, visit)?;
-        }
         outcome
     }
 

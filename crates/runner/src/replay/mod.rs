@@ -6,12 +6,13 @@ mod round;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use oneknob_format::records::{
-    AS_BUILT_ROUNDS, CaseSchedule, Event, Plan, Qualification, Schedule, Series, Stage, Subject,
-    UNSLICED_ROUNDS,
+    AS_BUILT_ROUNDS, Case, CaseSchedule, Event, Plan, Qualification, Reached, Schedule, Series,
+    Stage, Subject, UNSLICED_ROUNDS,
 };
 use oneknob_format::text::count;
 use oneknob_study::analysis::judge::Judge;
@@ -130,31 +131,56 @@ fn find_untouched(
     if !planned.reach.is_empty() && journal.cases[case].traced.is_none() {
         let mut reached = reach::of_case(study, planned)?;
         study.skip(&[])?;
-        let (mut latest, mut lengths) = (None, Lengths::default());
-        let is_harness = planned.all_setups().any(
-            |setup| matches!(&setup.subject, Subject::Program(it) if it.command.is_harness_run()),
-        );
-        leftovers::mark_heirs(&study.plan, &mut reached, is_harness, |arm, glance| {
-            // On a busy host these can take many minutes.
-            if latest < Some((glance.is_long, glance.number)) {
-                latest = Some((glance.is_long, glance.number));
-                let (length, number) =
-                    (if glance.is_long { "long" } else { "short" }, glance.number + 1);
-                study.progress.working_on(|| format!("{}: {length} glance {number}", planned.id));
-            }
-            study.ask_for(glance.benchmarks)?;
-            let visit = visitor.glance(arm, glance, &mut lengths)?;
-            Ok(visit.map(|visit| leftovers::figures(&study.plan, &visit)))
-        })?;
+        // A leak needs a long run to pile up. If a slow first call uses that up, it needs a longer one.
+        let found = take_glances(study, visitor, planned, &mut reached, &[false, true], None)?;
+        if let Some(lengths) = found.share(study)? {
+            take_glances(study, visitor, planned, &mut reached, &[true], Some(&lengths))?;
+        }
         journal.append(vec![Event::Reached(reached.into()).into()])?;
     }
     let traced = journal.cases[case].traced.iter();
     let benchmarks = traced.clone().flat_map(|reached| &reached.benchmarks);
     let has_heir =
         leftovers::any_heir(traced.flat_map(|it| it.benchmarks.values().chain([&it.whole])));
-    let skipped = benchmarks.filter(|(_, touches)| !has_heir && study.plan.skips(touches));
+    let skipped = benchmarks.filter(|(_, touches)| study.plan.skips(touches));
     study.skip(&Vec::from_iter(skipped.map(|(name, _)| name.as_str())))?;
     Ok(has_heir)
+}
+
+/// Marks the heirs that glances show, and returns the lengths that the long ones would have needed.
+fn take_glances(
+    study: &Study,
+    visitor: &mut Visitor,
+    case: &Case,
+    reached: &mut Reached,
+    are_long: &[bool],
+    lengths: Option<&Path>,
+) -> Result<Lengths> {
+    let (mut latest, mut needed) = (None, Lengths::default());
+    let is_harness = case
+        .all_setups()
+        .any(|setup| matches!(&setup.subject, Subject::Program(it) if it.command.is_harness_run()));
+    leftovers::mark_heirs(&study.plan, reached, is_harness, are_long, |arm, glance| {
+        // On a busy host these can take many minutes.
+        if latest < Some((glance.is_long, glance.number)) {
+            latest = Some((glance.is_long, glance.number));
+            let length = match lengths {
+                Some(_) => "lengthened",
+                None if glance.is_long => "long",
+                None => "short",
+            };
+            study
+                .progress
+                .working_on(|| format!("{}: {length} glance {}", case.id, glance.number + 1));
+        }
+        study.ask_for(glance.benchmarks)?;
+        let Some(visit) = visitor.glance(arm, glance, lengths)? else { return Ok(None) };
+        if glance.is_long {
+            needed.learn(study, &visit)?;
+        }
+        Ok(Some(leftovers::figures(&study.plan, &visit)))
+    })?;
+    Ok(needed)
 }
 
 /// Warms up and times a verified case, from its first unfinished block to its end, or up to the
@@ -240,8 +266,8 @@ fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a 
     let endings = judge.endings();
     let is_open = |it: &&Series| !it.skipped && endings[&judge.stops_with(it)].is_none();
     let open = Vec::from_iter(all.iter().filter(is_open));
-    let is_narrowed =
-        open.len() < all.len() && !leftovers::any_heir(open.iter().map(|it| &it.touches));
+    let has_heir = leftovers::any_heir(open.iter().map(|it| &it.touches));
+    let is_narrowed = open.len() < all.len() && !has_heir;
     let names = open.iter().filter_map(|it| it.benchmark.as_deref()).filter(|_| is_narrowed);
     let names = Vec::from_iter(BTreeSet::from_iter(names));
     if !names.is_empty() {
@@ -252,7 +278,8 @@ fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a 
         study.progress.working_on(|| format!("{}: {left} of {of} still open", judge.schedule.case));
     }
     study.ask_for(&names)?;
-    study.skip(&[])?;
+    let bystanders = all.iter().filter(|it| has_heir && it.skipped);
+    study.skip(&Vec::from_iter(bystanders.filter_map(|it| it.benchmark.as_deref())))?;
     Ok(open)
 }
 

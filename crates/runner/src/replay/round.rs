@@ -1,5 +1,6 @@
 //! One round of visits: each is made, checked and written down.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -15,7 +16,7 @@ use super::journal::Journal;
 use super::leftovers::Glance;
 use crate::exec::Failed;
 use crate::exec::command_runner::Trouble;
-use crate::measure::{Lengths, Measurer};
+use crate::measure::Measurer;
 use crate::sys::{disk, signals};
 use crate::verify::{Precedents, Verifier};
 
@@ -103,7 +104,7 @@ impl<'v, 'a> Visitor<'v, 'a> {
         &mut self,
         arm: &str,
         glance: Glance,
-        lengths: &mut Lengths,
+        lengths: Option<&Path>,
     ) -> Result<Option<Visit>> {
         let study = self.measurer.study;
         let replica = study.plan.replay.replicas.map(|all| glance.number % all + 1);

@@ -50,12 +50,14 @@ pub struct Glance<'a> {
     pub is_long: bool,
 }
 
-/// Marks the heirs of each pair of arms. `glance` gets an arm, and gives nothing if its visit fails.
+/// Marks the heirs of each pair of arms, by glances of each length in `are_long`. `glance` gets an arm,
+/// and gives nothing if its visit fails.
 /// A harness splits its suite, and so needs glances even if none of it could be traced.
 pub fn mark_heirs(
     plan: &Plan,
     reached: &mut Reached,
     is_harness: bool,
+    are_long: &[bool],
     mut glance: impl FnMut(&str, Glance) -> Result<Option<Figures>>,
 ) -> Result<()> {
     let patience = 2 * Duration::from_nanos(plan.replay.budget_ns).max(LEAST_PATIENCE);
@@ -63,20 +65,24 @@ pub fn mark_heirs(
         let arms = [&pair.against, &pair.arm];
         let mut glance = |side: usize, how: Glance| glance(arms[side], how);
         let whole = reached.whole.get_mut(&pair.arm);
-        if let Some(whole) = whole.filter(|it| is_harness && **it != Touch::Untouched) {
+        if let Some(whole) =
+            whole.filter(|it| is_harness && **it != Touch::Untouched && !is_heir(it))
+        {
             let listing = Glance { number: 0, benchmarks: &[], is_long: false };
             let listed = glance(0, listing)?;
             let suite = listed.iter().flatten().map(|(name, _)| (&**name, &*whole));
-            if listed.is_none() || !heirs(&suite.collect(), patience, &mut glance)?.is_empty() {
+            if listed.is_none()
+                || !heirs(&suite.collect(), are_long, patience, &mut glance)?.is_empty()
+            {
                 *whole = Touch::Leftovers(whole.clone().into());
             }
         }
         let suite = reached.benchmarks.iter();
         let suite = suite.filter_map(|(name, touches)| Some((&**name, touches.get(&pair.arm)?)));
-        let found = heirs(&suite.collect(), patience, &mut glance)?;
+        let found = heirs(&suite.collect(), are_long, patience, &mut glance)?;
         for (name, touches) in &mut reached.benchmarks {
             let Some(touch) = touches.get_mut(&pair.arm) else { continue };
-            if found.contains(name) {
+            if found.contains(name) && !is_heir(touch) {
                 *touch = Touch::Leftovers(touch.clone().into());
             }
         }
@@ -86,7 +92,11 @@ pub fn mark_heirs(
 
 /// Whether one of these benchmarks is an heir. Any other may hand its data on, so all must run with it.
 pub fn any_heir<'a>(benchmarks: impl IntoIterator<Item = &'a Touches>) -> bool {
-    benchmarks.into_iter().flat_map(Touches::values).any(|it| matches!(it, Touch::Leftovers(_)))
+    benchmarks.into_iter().flat_map(Touches::values).any(is_heir)
+}
+
+fn is_heir(touch: &Touch) -> bool {
+    matches!(touch, Touch::Leftovers(_))
 }
 
 /// Takes a glance at the base (0) or the variant (1).
@@ -132,11 +142,16 @@ impl Seen {
 }
 
 /// After `patience`, glances of one length go on only while they cost less than a false heir would.
-fn heirs(suite: &Suite, patience: Duration, glance: &mut Glancer) -> Result<BTreeSet<String>> {
-    let mut found = BTreeSet::new();
+fn heirs(
+    suite: &Suite,
+    are_long: &[bool],
+    patience: Duration,
+    glance: &mut Glancer,
+) -> Result<BTreeSet<String>> {
+    let known = suite.iter().filter(|(_, touch)| is_heir(touch));
+    let mut found = known.map(|(name, _)| (*name).to_owned()).collect();
     if suite.values().any(|it| **it != Touch::Untouched) {
-        // A leak needs a long run to pile up.
-        for is_long in [false, true] {
+        for &is_long in are_long {
             add_heirs(&mut found, suite, is_long, patience, glance)?;
         }
     }
@@ -232,7 +247,9 @@ mod tests {
             has_failed |= time.is_none();
             Ok(time.map(|b| times(b).map(timed).collect()))
         };
-        let found = heirs(&BTreeMap::from([("a", &a), ("b", &b)]), patience, &mut glance).unwrap();
+        let found =
+            heirs(&BTreeMap::from([("a", &a), ("b", &b)]), &[false, true], patience, &mut glance)
+                .unwrap();
         assert!(has_failed || found.iter().all(|name| name == "b"));
         (if found.contains("b") { Heir } else { Cleared }, visits)
     }
@@ -299,6 +316,7 @@ mod tests {
             };
             let found = heirs(
                 &BTreeMap::from([("a", &TOUCHED), ("b", &UNTOUCHED)]),
+                &[false, true],
                 Duration::MAX,
                 &mut glance,
             );
@@ -349,7 +367,9 @@ mod tests {
             let time = if side == 1 && it.benchmarks.is_empty() { 2.0 } else { 1.0 };
             Ok(Some(Figures::from([timed(("a", time))])))
         };
-        let found = heirs(&BTreeMap::from([("a", &TOUCHED)]), Duration::MAX, &mut glance).unwrap();
+        let found =
+            heirs(&BTreeMap::from([("a", &TOUCHED)]), &[false, true], Duration::MAX, &mut glance)
+                .unwrap();
         assert_eq!(found, BTreeSet::from(["a".to_owned()]));
     }
 
