@@ -763,6 +763,29 @@ fn a_slow_untouched_benchmark_does_not_run_the_others_until_a_cache_is_full_on_b
     assert_eq!(time_ratios(&app), [1.0, 5.0]);
 }
 
+#[test]
+#[ignore = "needs Google Benchmark"]
+fn an_untouched_benchmark_may_leave_the_data_on_which_an_edit_shows() {
+    let source = r#"#include <benchmark/benchmark.h>
+        static long entries;
+        __attribute__((noipa)) int cost() { return 1; }
+        void fill(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(entries++ ? 1e-4 : FIRST); }
+        void lookup(benchmark::State &state) { for (auto _ : state) state.SetIterationTime(2e-5 * cost()); }
+        BENCHMARK(fill)->UseManualTime();
+        BENCHMARK(lookup)->UseManualTime();
+        BENCHMARK_MAIN();"#;
+    // The second outlasts `--time`. The table then fills only in a lengthened run.
+    for first in ["1e-4", "6e-3"] {
+        let source = source.replace("FIRST", first);
+        let app = App::new(&[("b.cc", &source)]);
+        app.write("b.cc", &source.replace("return 1", "return entries > 50 ? 5 : 1"));
+        let flags = ["--time=5ms", "--replicas=2", "--set=replay.rounds=4", "--out=../out"];
+        let ran = app.vs(&[&flags[..], &[BUILD_GOOGLE_BENCHMARK]].concat());
+        ran.exits(0).says("the whole suite ran together");
+        assert_eq!(time_ratios(&app), [5.0]);
+    }
+}
+
 /// For each benchmark that was timed, the head's median time over the base's, to two places.
 fn time_ratios(app: &App) -> Vec<f64> {
     let results = app.0.json("out/results.json");

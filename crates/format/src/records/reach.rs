@@ -100,6 +100,10 @@ pub struct Reached {
     /// For each benchmark that has no entry of its own.
     pub whole: Touches,
     pub benchmarks: BTreeMap<String, Touches>,
+    /// A change through leftover data showed in runs as long as the slowest benchmark needs. So the suite
+    /// keeps to that length, even if that benchmark is untouched.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lengthened: bool,
 }
 
 impl Reached {

@@ -132,22 +132,30 @@ fn find_untouched(
         let mut reached = reach::of_case(study, planned)?;
         study.skip(&[])?;
         // A leak needs a long run to pile up. If a slow first call uses that up, it needs a longer one.
-        let found = take_glances(study, visitor, planned, &mut reached, &[false, true], None)?;
-        if let Some(lengths) = found.share(study)? {
-            take_glances(study, visitor, planned, &mut reached, &[true], Some(&lengths))?;
+        let (_, needed) =
+            take_glances(study, visitor, planned, &mut reached, &[false, true], None)?;
+        if let Some(lengths) = needed.share(study)? {
+            (reached.is_lengthened, _) =
+                take_glances(study, visitor, planned, &mut reached, &[true], Some(&lengths))?;
         }
         journal.append(vec![Event::Reached(reached.into()).into()])?;
     }
     let traced = journal.cases[case].traced.iter();
+    let may_skip = !is_lengthened(journal, case);
     let benchmarks = traced.clone().flat_map(|reached| &reached.benchmarks);
     let has_heir =
         leftovers::any_heir(traced.flat_map(|it| it.benchmarks.values().chain([&it.whole])));
-    let skipped = benchmarks.filter(|(_, touches)| study.plan.skips(touches));
+    let skipped = benchmarks.filter(|(_, touches)| may_skip && study.plan.skips(touches));
     study.skip(&Vec::from_iter(skipped.map(|(name, _)| name.as_str())))?;
     Ok(has_heir)
 }
 
-/// Marks the heirs that glances show, and returns the lengths that the long ones would have needed.
+fn is_lengthened(journal: &Journal, case: usize) -> bool {
+    journal.cases[case].traced.iter().any(|reached| reached.is_lengthened)
+}
+
+/// Marks the heirs that glances show, and returns whether they showed any, and the lengths that the long
+/// ones would have needed.
 fn take_glances(
     study: &Study,
     visitor: &mut Visitor,
@@ -155,32 +163,33 @@ fn take_glances(
     reached: &mut Reached,
     are_long: &[bool],
     lengths: Option<&Path>,
-) -> Result<Lengths> {
+) -> Result<(bool, Lengths)> {
     let (mut latest, mut needed) = (None, Lengths::default());
     let is_harness = case
         .all_setups()
         .any(|setup| matches!(&setup.subject, Subject::Program(it) if it.command.is_harness_run()));
-    leftovers::mark_heirs(&study.plan, reached, is_harness, are_long, |arm, glance| {
-        // On a busy host these can take many minutes.
-        if latest < Some((glance.is_long, glance.number)) {
-            latest = Some((glance.is_long, glance.number));
-            let length = match lengths {
-                Some(_) => "lengthened",
-                None if glance.is_long => "long",
-                None => "short",
-            };
-            study
-                .progress
-                .working_on(|| format!("{}: {length} glance {}", case.id, glance.number + 1));
-        }
-        study.ask_for(glance.benchmarks)?;
-        let Some(visit) = visitor.glance(arm, glance, lengths)? else { return Ok(None) };
-        if glance.is_long {
-            needed.learn(study, &visit)?;
-        }
-        Ok(Some(leftovers::figures(&study.plan, &visit)))
-    })?;
-    Ok(needed)
+    let has_found =
+        leftovers::mark_heirs(&study.plan, reached, is_harness, are_long, |arm, glance| {
+            // On a busy host these can take many minutes.
+            if latest < Some((glance.is_long, glance.number)) {
+                latest = Some((glance.is_long, glance.number));
+                let length = match lengths {
+                    Some(_) => "lengthened",
+                    None if glance.is_long => "long",
+                    None => "short",
+                };
+                study
+                    .progress
+                    .working_on(|| format!("{}: {length} glance {}", case.id, glance.number + 1));
+            }
+            study.ask_for(glance.benchmarks)?;
+            let Some(visit) = visitor.glance(arm, glance, lengths)? else { return Ok(None) };
+            if glance.is_long {
+                needed.learn(study, &visit)?;
+            }
+            Ok(Some(leftovers::figures(&study.plan, &visit)))
+        })?;
+    Ok((has_found, needed))
 }
 
 /// Warms up and times a verified case, from its first unfinished block to its end, or up to the
@@ -221,7 +230,9 @@ fn time_case(
         }
         let series = match awaited.take().filter(|_| !judge.is_at_look()) {
             Some(series) => awaited.insert(series),
-            None => awaited.insert(narrow(study, judge, &planned.series)?),
+            None => {
+                awaited.insert(narrow(study, judge, &planned.series, is_lengthened(journal, case))?)
+            }
         };
         visitor.keep_together(leftovers::any_heir(series.iter().map(|it| &it.touches)));
         let start = journal.cases[case].finished_rounds(plan);
@@ -262,7 +273,12 @@ fn time_case(
 }
 
 /// The series that are still open. Where each benchmark stops by itself, the commands are told.
-fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a Series>> {
+fn narrow<'a>(
+    study: &Study,
+    judge: Judge,
+    all: &'a [Series],
+    is_lengthened: bool,
+) -> Result<Vec<&'a Series>> {
     let endings = judge.endings();
     let is_open = |it: &&Series| !it.skipped && endings[&judge.stops_with(it)].is_none();
     let open = Vec::from_iter(all.iter().filter(is_open));
@@ -278,7 +294,7 @@ fn narrow<'a>(study: &Study, judge: Judge, all: &'a [Series]) -> Result<Vec<&'a 
         study.progress.working_on(|| format!("{}: {left} of {of} still open", judge.schedule.case));
     }
     study.ask_for(&names)?;
-    let bystanders = all.iter().filter(|it| has_heir && it.skipped);
+    let bystanders = all.iter().filter(|it| has_heir && !is_lengthened && it.skipped);
     study.skip(&Vec::from_iter(bystanders.filter_map(|it| it.benchmark.as_deref())))?;
     Ok(open)
 }

@@ -62,7 +62,7 @@ pub fn reached<'a>(
     variants: impl Iterator<Item = (&'a str, &'a Side<'a>, &'a Side<'a>)>,
 ) -> Reached {
     let (whole, benchmarks) = Default::default();
-    let mut reached = Reached { case: case.to_owned(), whole, benchmarks };
+    let mut reached = Reached { case: case.to_owned(), whole, benchmarks, is_lengthened: false };
     for (name, variant, base) in variants {
         let changes = Changes::between(base, variant);
         for traced in &base.reach.traces {

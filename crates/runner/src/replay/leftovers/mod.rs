@@ -50,8 +50,8 @@ pub struct Glance<'a> {
     pub is_long: bool,
 }
 
-/// Marks the heirs of each pair of arms, by glances of each length in `are_long`. `glance` gets an arm,
-/// and gives nothing if its visit fails.
+/// Marks the heirs of each pair of arms, by glances of each length in `are_long`, and returns whether
+/// these showed any. `glance` gets an arm, and gives nothing if its visit fails.
 /// A harness splits its suite, and so needs glances even if none of it could be traced.
 pub fn mark_heirs(
     plan: &Plan,
@@ -59,22 +59,27 @@ pub fn mark_heirs(
     is_harness: bool,
     are_long: &[bool],
     mut glance: impl FnMut(&str, Glance) -> Result<Option<Figures>>,
-) -> Result<()> {
+) -> Result<bool> {
+    let mut has_found = false;
+    let mut mark = |touch: &mut Touch| {
+        has_found = true;
+        if !is_heir(touch) {
+            *touch = Touch::Leftovers(touch.clone().into());
+        }
+    };
     let patience = 2 * Duration::from_nanos(plan.replay.budget_ns).max(LEAST_PATIENCE);
     for pair in &plan.pairs {
         let arms = [&pair.against, &pair.arm];
         let mut glance = |side: usize, how: Glance| glance(arms[side], how);
         let whole = reached.whole.get_mut(&pair.arm);
-        if let Some(whole) =
-            whole.filter(|it| is_harness && **it != Touch::Untouched && !is_heir(it))
-        {
+        if let Some(whole) = whole.filter(|it| is_harness && **it != Touch::Untouched) {
             let listing = Glance { number: 0, benchmarks: &[], is_long: false };
             let listed = glance(0, listing)?;
             let suite = listed.iter().flatten().map(|(name, _)| (&**name, &*whole));
             if listed.is_none()
                 || !heirs(&suite.collect(), are_long, patience, &mut glance)?.is_empty()
             {
-                *whole = Touch::Leftovers(whole.clone().into());
+                mark(whole);
             }
         }
         let suite = reached.benchmarks.iter();
@@ -82,12 +87,12 @@ pub fn mark_heirs(
         let found = heirs(&suite.collect(), are_long, patience, &mut glance)?;
         for (name, touches) in &mut reached.benchmarks {
             let Some(touch) = touches.get_mut(&pair.arm) else { continue };
-            if found.contains(name) && !is_heir(touch) {
-                *touch = Touch::Leftovers(touch.clone().into());
+            if found.contains(name) {
+                mark(touch);
             }
         }
     }
-    Ok(())
+    Ok(has_found)
 }
 
 /// Whether one of these benchmarks is an heir. Any other may hand its data on, so all must run with it.
@@ -148,8 +153,7 @@ fn heirs(
     patience: Duration,
     glance: &mut Glancer,
 ) -> Result<BTreeSet<String>> {
-    let known = suite.iter().filter(|(_, touch)| is_heir(touch));
-    let mut found = known.map(|(name, _)| (*name).to_owned()).collect();
+    let mut found = BTreeSet::new();
     if suite.values().any(|it| **it != Touch::Untouched) {
         for &is_long in are_long {
             add_heirs(&mut found, suite, is_long, patience, glance)?;
@@ -174,9 +178,10 @@ fn add_heirs(
     let runs_saved = RUNS_FOR_AN_HEIR * suite.keys().filter(|it| is_untouched(it)).count();
     while taken < MOST_GLANCES && !open.is_empty() {
         let last = if is_long { taken } else { taken.max(LEAST_SHORT_GLANCES - 1) };
-        // Long glances are dear, so the later ones leave out what is untouched and cleared.
+        // Long glances are dear, so the later ones leave out what is untouched and cleared. But any
+        // benchmark may leave the data on which a touched one shows its change.
         let is_needed = |it: &&str| !is_untouched(it) || open.contains(it) || heirs.contains(*it);
-        let is_narrowed = is_long && taken > 0;
+        let is_narrowed = is_long && taken > 0 && open.iter().all(|it| is_untouched(it));
         let asked = Vec::from_iter(suite.keys().copied().filter(|it| is_narrowed && is_needed(it)));
         let mut runs_in_each = if is_narrowed { asked.len() } else { suite.len() };
         if !together.take(taken..=last, &asked, glance)? {
